@@ -1,0 +1,334 @@
+use super::*;
+use crate::analysis::summarize;
+use crate::record::{
+    BackendInfo, Cell, Failure, FailureKind, Finish, Load, Manifest, Mark, Metric, Origin, Pass, PlannedCell, Record,
+    Response, SampleEntry, Score, Timing, Usage, Workload,
+};
+
+/// How one request went.
+#[derive(Clone, Copy)]
+struct Went {
+    right: bool,
+    refused: bool,
+    cut_off: bool,
+    ttft_ms: f64,
+    tpot_ms: f64,
+    tokens: u64,
+    cached: u64,
+}
+
+const WELL: Went =
+    Went { right: true, refused: false, cut_off: false, ttft_ms: 400.0, tpot_ms: 5.0, tokens: 121, cached: 0 };
+
+fn cell(backend: &str, length: u64, concurrency: u32) -> Cell {
+    Cell {
+        task: "passkey".into(),
+        length: Some(length),
+        backend: backend.into(),
+        load: Load::concurrent(concurrency),
+        ..Cell::default()
+    }
+}
+
+fn both() -> [Cell; 2] {
+    ["a", "b"].map(|backend| cell(backend, 4096, 1))
+}
+
+fn response(went: Went, epoch_us: u64, sent_us: u64) -> Response {
+    let first = sent_us + (went.ttft_ms * 1000.0) as u64;
+    let last = first + (went.tpot_ms * 1000.0) as u64 * (went.tokens - 1);
+    Response {
+        output: went.right.to_string(),
+        failure: went.refused.then(|| Failure::new(FailureKind::Overloaded, "busy")),
+        finish: Some(Finish::Stop),
+        usage: Usage {
+            prompt_tokens: Some(1000),
+            output_tokens: Some(went.tokens),
+            cached_tokens: Some(went.cached),
+            ..Usage::default()
+        },
+        timing: Some(Timing {
+            epoch_us,
+            due_us: sent_us,
+            sent_us,
+            first_token_us: Some(first),
+            last_token_us: Some(last),
+            end_us: last,
+            chunks: went.tokens,
+            ..Timing::default()
+        }),
+        ..Response::default()
+    }
+}
+
+/// A run of recorded instants, with one request after another. `went` takes a cell, a round and a sample.
+fn recorded(cells: &[Cell], samples: u64, rounds: u32, went: impl Fn(&Cell, u32, u64) -> Went) -> Run {
+    let mut names = Vec::from_iter(cells.iter().map(|cell| cell.backend.clone()));
+    names.sort();
+    names.dedup();
+    let manifest = Manifest {
+        rounds,
+        took_turns: true,
+        backends: names.into_iter().map(|name| BackendInfo { name, ..BackendInfo::default() }).collect(),
+        workloads: vec![Workload {
+            metrics: vec![Metric { name: "accuracy".into(), revision: "1".into() }],
+            ..Workload::default()
+        }],
+        cells: cells
+            .iter()
+            .map(|cell| PlannedCell {
+                cell: cell.clone(),
+                workload: 0,
+                samples,
+                requests: Some(samples),
+                duration_s: None,
+            })
+            .collect(),
+        ..Manifest::new(Origin::Measured)
+    };
+    let entries = (0..samples).map(|id| SampleEntry {
+        id: id.to_string(),
+        prompt_hash: Some(id.to_string()),
+        ..SampleEntry::default()
+    });
+    let mut run = Run::new("run".into(), manifest, vec![entries.collect()]);
+    for (pass, (cell, round)) in cells.iter().flat_map(|cell| (0..rounds).map(move |round| (cell, round))).enumerate() {
+        let mut now_us = 0;
+        for index in 0..samples {
+            let went = went(cell, round, index);
+            let response = response(went, pass as u64 * 1_000_000_000_000, now_us);
+            now_us = response.timing.as_ref().unwrap().end_us;
+            assert!(run.add_record(Record {
+                cell: cell.clone(),
+                round,
+                index,
+                sample: index.to_string(),
+                response,
+                ..Record::default()
+            }));
+            if !went.refused {
+                let (values, marks) = (
+                    [("accuracy".into(), f64::from(went.right))].into(),
+                    Vec::from_iter(went.cut_off.then_some(Mark::CutOff)),
+                );
+                run.add_score(Score { record: run.records().len() - 1, values, marks, ..Score::default() });
+            }
+        }
+    }
+    run
+}
+
+fn gated(run: &Run, limits: Limits) -> Comparisons {
+    gate(run, None, None, limits).unwrap()
+}
+
+fn flipping(samples: u64, lost: u64, gained: u64) -> Run {
+    recorded(&both(), samples, 1, |cell, _, index| Went {
+        right: if cell.backend == "b" { index >= lost } else { !(lost..lost + gained).contains(&index) },
+        ..WELL
+    })
+}
+
+fn kinds(warnings: &[crate::analysis::Warning]) -> Vec<&str> {
+    warnings.iter().map(|warning| warning.kind).collect()
+}
+
+const SLOWDOWN: Limits = Limits {
+    max_slowdown: Some(5.0),
+    max_score_drop: None,
+    max_diverged: None,
+    min_score: None,
+    drift: None,
+    tolerance: None,
+};
+
+#[test]
+fn worked_verdicts_on_scores() {
+    let verdict = |(samples, lost, gained)| gated(&flipping(samples, lost, gained), Limits::default()).verdict.unwrap();
+    use Verdict::{Fail, Inconclusive, Pass};
+    assert_eq!(
+        [(10, 0, 0), (100, 0, 0), (200, 6, 5), (100, 12, 2), (64, 1, 0)].map(verdict),
+        [Inconclusive, Pass, Pass, Fail, Inconclusive]
+    );
+    assert_eq!(
+        gated(&flipping(200, 6, 5), Limits { max_score_drop: Some(1.0), ..Limits::default() }).verdict,
+        Some(Inconclusive)
+    );
+    assert_eq!(gated(&flipping(10, 0, 0), Limits::default()).checks[0].needed, Some(52));
+}
+
+#[test]
+fn worked_verdicts_on_speed() {
+    for (ratios, expected) in [
+        ([0.90, 1.08, 0.95, 1.04, 0.93], Verdict::Inconclusive),
+        ([0.90, 0.92, 0.91, 0.89, 0.93], Verdict::Fail),
+        ([1.0, 1.01, 0.99, 1.0, 1.01], Verdict::Pass),
+    ] {
+        let run = recorded(&both(), 4, 5, |cell, round, _| {
+            let ratio = if cell.backend == "b" { ratios[round as usize] } else { 1.0 };
+            Went { ttft_ms: 400.0 / ratio, tpot_ms: 5.0 / ratio, ..WELL }
+        });
+        assert_eq!(
+            gated(&run, SLOWDOWN).checks.iter().find(|check| check.measure == Measure::Throughput).unwrap().verdict,
+            expected
+        );
+    }
+}
+
+#[test]
+fn speed_against_a_stored_run_needs_an_allowance_for_drift() {
+    let run = || recorded(&both()[..1], 60, 3, |_, _, _| WELL);
+    let verdict = |drift| gate(&run(), Some(&run()), None, Limits { drift, ..SLOWDOWN }).unwrap().verdict.unwrap();
+    assert_eq!(
+        [None, Some(2.0), Some(8.0)].map(verdict),
+        [Verdict::Inconclusive, Verdict::Pass, Verdict::Inconclusive]
+    );
+}
+
+#[test]
+fn warm_rounds_are_marked_and_kept_out_of_a_cold_comparison() {
+    let run = recorded(&both(), 4, 3, |cell, round, _| {
+        if cell.backend == "b" && round > 0 { Went { ttft_ms: 20.0, cached: 990, ..WELL } } else { WELL }
+    });
+    let summary = summarize(&run);
+    assert_eq!(
+        (summary.results[1].ttft_ms.as_ref().unwrap().mean, &summary.results[1].warm_rounds[..]),
+        (400.0, &[1, 2][..])
+    );
+    assert!(kinds(&summary.warnings).contains(&"cache_not_cold"));
+    assert_eq!(gated(&run, Limits::default()).comparisons[0].speed.as_ref().unwrap().ttft_ms.ratio, Some(1.0));
+}
+
+#[test]
+fn the_logprobs_pass_is_not_timed_and_one_without_logprobs_never_passes() {
+    let mut run = recorded(&both(), 60, 1, |_, _, _| WELL);
+    for (cell, index) in both().iter().flat_map(|cell| (0..60).map(move |index| (cell.clone(), index))) {
+        assert!(run.add_record(Record {
+            cell,
+            index,
+            pass: Pass::Logprobs,
+            response: response(Went { tpot_ms: 15.0, ..WELL }, 1, 0),
+            ..Record::default()
+        }));
+    }
+    assert_eq!(summarize(&run).results[0].tpot_ms.as_ref().unwrap().max, 5.0);
+    let result = gated(&run, Limits { max_diverged: Some(0), ..Limits::default() });
+    assert_eq!(result.verdict, Some(Verdict::Inconclusive));
+    assert!(result.checks.iter().any(|check| check.message.contains("not supported")));
+}
+
+#[test]
+fn a_server_that_refuses_half_is_not_called_faster_or_less_accurate() {
+    let run = recorded(&both(), 100, 2, |cell, _, index| {
+        if cell.backend == "b" { Went { refused: index % 2 == 0, ttft_ms: 200.0, tpot_ms: 2.5, ..WELL } } else { WELL }
+    });
+    let result = gated(&run, SLOWDOWN);
+    assert!(result.comparisons[0].speed.as_ref().unwrap().measures().iter().all(|(_, ratio)| ratio.ratio.is_none()));
+    assert_eq!(
+        (result.verdict, result.is_complete(), result.comparisons[0].score.as_ref().unwrap().change),
+        (Some(Verdict::Inconclusive), false, 0.0)
+    );
+    assert_eq!(summarize(&run).results[1].scores.score.as_ref().unwrap().mean, 0.5);
+}
+
+#[test]
+fn with_unequal_output_only_tpot_is_compared() {
+    let run =
+        recorded(&both(), 4, 2, |cell, _, _| Went { tokens: if cell.backend == "b" { 63 } else { 1024 }, ..WELL });
+    let result = gated(&run, Limits::default());
+    let speed = result.comparisons[0].speed.as_ref().unwrap();
+    assert_eq!((speed.output_tokens_per_s.ratio, speed.tpot_ms.ratio), (None, Some(1.0)));
+    assert!(result.warnings[0].message.contains("1024.0 tokens against 63.0"));
+}
+
+#[test]
+fn lengths_are_judged_one_by_one() {
+    let cells = Vec::from_iter(
+        [4096, 32_768, 131_072].into_iter().flat_map(|length| ["a", "b"].map(|backend| cell(backend, length, 1))),
+    );
+    let run = recorded(&cells, 64, 1, |cell, _, index| Went {
+        right: cell.backend == "a" || cell.length < Some(131_072) || index >= 40,
+        ..WELL
+    });
+    let result = gated(&run, Limits::default());
+    assert_eq!(
+        Vec::from_iter(result.checks.iter().map(|check| check.verdict)),
+        [Verdict::Pass, Verdict::Pass, Verdict::Fail]
+    );
+    assert!(result.checks[2].subject.contains("128k") && result.checks[2].message.contains("lost on 0, 1, 2"));
+}
+
+#[test]
+fn a_score_that_depends_on_load_is_reported() {
+    let run = recorded(&[cell("a", 4096, 1), cell("a", 4096, 8)], 20, 1, |cell, _, _| Went {
+        right: cell.load.concurrency == Some(1),
+        ..WELL
+    });
+    assert!(kinds(&summarize(&run).warnings).contains(&"load_dependent"));
+    let result = gated(&run, Limits::default());
+    assert_eq!((result.across, result.verdict), (Across::Load, Some(Verdict::Fail)));
+}
+
+#[test]
+fn two_broken_servers_do_not_pass() {
+    let all_wrong = recorded(&both(), 200, 1, |_, _, _| Went { right: false, ..WELL });
+    let mostly_cut_off =
+        recorded(&both(), 200, 1, |_, _, index| Went { right: index < 50, cut_off: index >= 50, ..WELL });
+    assert_eq!(
+        [all_wrong, mostly_cut_off].map(|run| gated(&run, Limits::default()).verdict),
+        [Some(Verdict::Inconclusive); 2]
+    );
+}
+
+#[test]
+fn a_missing_cell_or_other_prompts_do_not_pass() {
+    let of = |lengths: &[u64]| {
+        recorded(&Vec::from_iter(lengths.iter().map(|length| cell("a", *length, 1))), 100, 1, |_, _, _| WELL)
+    };
+    let verdict =
+        |candidate: Run| gate(&of(&[1024, 2048]), Some(&candidate), None, Limits::default()).unwrap().verdict.unwrap();
+    let mut reworded = of(&[1024, 2048]);
+    reworded.samples[0][7].prompt_hash = Some("other".into());
+    assert_eq!(
+        [of(&[1024, 2048]), of(&[1024]), reworded].map(verdict),
+        [Verdict::Pass, Verdict::Inconclusive, Verdict::Inconclusive]
+    );
+}
+
+#[test]
+fn a_rate_at_which_latency_keeps_growing_does_not_hold() {
+    let at_ten_a_second = Cell { load: Load { rate: Some(10.0), ..Load::default() }, ..cell("a", 4096, 1) };
+    let holds = |growth_ms: f64| {
+        let mut run = recorded(std::slice::from_ref(&at_ten_a_second), 100, 1, |_, _, index| Went {
+            ttft_ms: 400.0 + growth_ms * index as f64,
+            ..WELL
+        });
+        run.manifest.goodput = "e2e:60000".parse().ok();
+        crate::analysis::judge_load(&summarize(&run), 10.0, 0.99, String::new()).unwrap().holds
+    };
+    assert_eq!([0.0, 5.0, 25.0].map(holds), [true, true, false]);
+}
+
+#[test]
+fn a_floor_works_on_one_backend() {
+    let run = recorded(&both()[..1], 10, 1, |_, _, index| Went { right: index < 7, ..WELL });
+    assert_eq!(
+        [70.0, 71.0].map(|floor| gated(&run, Limits { min_score: Some(floor), ..Limits::default() }).verdict.unwrap()),
+        [Verdict::Pass, Verdict::Fail]
+    );
+    assert!(gate(&run, None, None, Limits::default()).is_err());
+}
+
+#[test]
+fn the_load_at_which_speculation_stops_paying_is_named() {
+    let cells =
+        Vec::from_iter([1, 8, 64].into_iter().flat_map(|load| ["a", "b"].map(|backend| cell(backend, 4096, load))));
+    let mut run = recorded(&cells, 4, 3, |cell, _, _| match (cell.backend.as_str(), cell.load.concurrency) {
+        ("a", _) => WELL,
+        (_, load) => Went { tpot_ms: if load < Some(64) { 2.0 } else { 6.0 }, ..WELL },
+    });
+    run.manifest.backends[1].settings.insert("speculation".into(), "ngram".into());
+    assert!(
+        gated(&run, Limits::default()).speculation[0].contains("speculation on b stops paying at c=64 (0.89 times")
+    );
+}

@@ -1,0 +1,84 @@
+//! What can be said of a gate before any request is sent.
+
+use anyhow::{Result, bail, ensure};
+
+use super::gate::usual_pairing;
+use super::pairing;
+use super::side::Side;
+use super::some_of;
+use crate::record::{Origin, Run};
+use crate::stats::PairedScores;
+
+pub fn check_prompts_pair(baseline: &Run, plan: &Run) -> Result<()> {
+    for (before, after) in pairing::between(baseline, plan)?.sides {
+        let ids = pairing::planned_apart(before, after);
+        if ids.is_empty() {
+            continue;
+        }
+        let (old, new) = (before.workload(), after.workload());
+        let cause = match () {
+            () if baseline.manifest.origin == Origin::Imported => "the predictions are for other rows",
+            () if old.version != new.version => "the task has a new version",
+            () if old.template_hash != new.template_hash => "the template has changed",
+            () if baseline.manifest.seed != plan.manifest.seed || before.entries().len() != after.entries().len() => {
+                "the seed or the number of samples has changed"
+            }
+            () if new.data == "generated" => "the tokenizer or the output limit has changed",
+            () => "the data has changed",
+        };
+        bail!(
+            "{}: {} samples no longer pair with {} ({}): {cause}. Restore that, or record a new baseline",
+            after.cell().work_label(),
+            ids.len(),
+            baseline.name,
+            some_of(&ids)
+        );
+    }
+    Ok(())
+}
+
+pub fn check_gate_has_work(plan: &Run, baseline: Option<&Run>) -> Result<()> {
+    if let Some(baseline) = baseline {
+        let missing = Vec::from_iter(pairing::between(baseline, plan)?.missing.iter().map(ToString::to_string));
+        ensure!(
+            missing.is_empty(),
+            "the gate cannot pass, since this run lacks the baseline's {}; run those too, or export one backend with `paribench baseline --backend NAME`",
+            some_of(&missing)
+        );
+        return Ok(());
+    }
+    let has_floor = plan.manifest.workloads.iter().any(|workload| workload.limits.min_score.is_some());
+    ensure!(
+        has_floor || !pairing::within(plan, Some(usual_pairing(plan, false))).sides.is_empty(),
+        "--gate has nothing to check; add a second --backend, a --baseline, or --min-score PERCENT"
+    );
+    Ok(())
+}
+
+/// Warnings for checks that cannot pass even if nothing differs.
+pub fn too_few_to_pass(plan: &Run, baseline: Option<&Run>) -> Vec<String> {
+    let has_baseline = baseline.is_some();
+    let mut warnings = Vec::new();
+    let compares = has_baseline
+        || plan.manifest.backends.len() > 1
+        || plan.manifest.workloads.iter().all(|workload| workload.limits.min_score.is_none());
+    for side in Side::all(plan).filter(|_| compares) {
+        let (limits, samples, work) = (side.workload().limits, side.planned().samples, side.cell().work_label());
+        match PairedScores::fewest_that_can_pass(limits.score_drop()) {
+            _ if side.workload().metrics.is_empty() => {}
+            Some(fewest) if fewest <= samples => {}
+            Some(fewest) => warnings.push(format!("{work}: {samples} samples cannot pass the gate even if none changes; that takes at least {fewest} (--samples)")),
+            None => warnings.push(format!("{work}: no number of samples can rule out so small a drop; raise --max-score-drop")),
+        }
+        if limits.max_slowdown.is_some() && baseline.into_iter().chain([plan]).any(|run| run.manifest.rounds < 2) {
+            warnings.push("a speed check cannot pass on one round; use --rounds 5, for any baseline too".into());
+        }
+        if limits.max_slowdown.is_some() && limits.drift.is_none() && (has_baseline || !plan.manifest.took_turns) {
+            warnings
+                .push("a speed check between sides that do not take turns cannot pass without --drift PERCENT".into());
+        }
+    }
+    warnings.sort();
+    warnings.dedup();
+    warnings
+}

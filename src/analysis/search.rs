@@ -1,0 +1,146 @@
+//! What a search found, and whether one of its trials holds.
+
+use anyhow::{Context, Result, ensure};
+use serde::Serialize;
+
+use super::comparison::compare;
+use super::summary::{CellResult, Summary};
+use crate::record::{FORMAT, FailureKind, Limits, Run};
+use crate::stats::{SIGNIFICANCE, median};
+
+#[derive(Debug, Serialize)]
+pub struct Search {
+    pub format: u32,
+    /// `rate`, `concurrency` or `length`.
+    pub over: &'static str,
+    pub backends: Vec<Boundary>,
+}
+
+impl Search {
+    pub fn new(over: &'static str) -> Search {
+        Search { format: FORMAT, over, backends: Vec::new() }
+    }
+}
+
+#[derive(Debug, Serialize)]
+pub struct Boundary {
+    pub backend: String,
+    /// The highest value that held, and the lowest that did not.
+    pub holds_at: Option<f64>,
+    pub breaks_at: Option<f64>,
+    /// Why the search ended early.
+    pub stopped: Option<String>,
+    pub trials: Vec<Trial>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Trial {
+    pub value: f64,
+    pub holds: bool,
+    /// There were too few samples to be sure of that.
+    pub doubtful: bool,
+    pub finding: String,
+    /// Its folder, within the search's.
+    pub run: String,
+}
+
+impl Boundary {
+    pub fn new(backend: &str) -> Boundary {
+        Boundary { backend: backend.into(), holds_at: None, breaks_at: None, stopped: None, trials: Vec::new() }
+    }
+
+    pub fn add(&mut self, trial: Trial) {
+        *(if trial.holds { &mut self.holds_at } else { &mut self.breaks_at }) = Some(trial.value);
+        self.trials.push(trial);
+    }
+}
+
+/// Failed requests count against a load, since shedding them is how some servers break.
+pub fn judge_load(summary: &Summary, value: f64, attainment: f64, run: String) -> Result<Trial> {
+    let result = summary.results.first().context("the trial has no result")?;
+    ensure!(result.missing == 0, "the server stopped answering at {value}");
+    let is_shed = |kind: &FailureKind| matches!(kind, FailureKind::Overloaded | FailureKind::Timeout);
+    ensure!(result.requests.ok > 0 || result.failures.keys().any(is_shed), "{}", trouble(summary));
+    let share = result.goodput.map_or(0.0, |goodput| goodput.share);
+    let mut finding = format!("{:.1}% of {} requests within the limits", share * 100.0, result.requests.total);
+    finding.extend(result.output_tokens_per_s.map(|rate| format!(", {rate:.0} tokens/s")));
+    finding.extend((result.requests.failed > 0).then(|| format!(", {} failed", result.requests.failed)));
+    finding.extend(
+        summary
+            .warnings
+            .iter()
+            .any(|warning| warning.kind == "client_limited")
+            .then_some("; the client may have been the limit"),
+    );
+    let falls_behind = falls_behind(result).unwrap_or(false);
+    finding.extend(falls_behind.then_some("; latency kept growing, so the rate is not sustained"));
+    Ok(Trial { value, holds: share >= attainment - 1e-9 && !falls_behind, doubtful: false, finding, run })
+}
+
+/// Whether latency grew by over a tenth of the time that passed, as it does when a queue builds up. The first quarter
+/// is left out, since a server's batches are still filling then.
+fn falls_behind(result: &CellResult) -> Option<bool> {
+    let latencies = &result.e2e_from_due_ms.as_ref()?.values;
+    let quarter = latencies.len() / 4;
+    let typical = |first: usize| median(latencies[first..first + quarter].iter().copied());
+    let between_ms = 2.0 * quarter as f64 / result.offered_rate? * 1000.0;
+    Some(typical(3 * quarter)? - typical(quarter)? > 0.1 * between_ms)
+}
+
+fn trouble(summary: &Summary) -> &str {
+    let failed = summary.warnings.iter().find(|warning| warning.kind == "requests_failed");
+    failed.map_or("requests are missing", |warning| warning.message.trim_end_matches('.'))
+}
+
+/// Against `baseline` if there is one, else against the floor. A failed request says nothing about accuracy.
+pub fn judge_length(
+    trial: &Run,
+    summary: &Summary,
+    baseline: Option<&Run>,
+    limits: Limits,
+    value: f64,
+    run: String,
+) -> Result<Trial> {
+    ensure!(summary.is_complete(), "{}", trouble(summary));
+    let Some(baseline) = baseline else {
+        let score = summary
+            .results
+            .first()
+            .and_then(|result| result.scores.score.as_ref())
+            .context("the trial has no score")?;
+        let floor = limits.min_score.unwrap_or(0.0) / 100.0;
+        let holds = score.mean >= floor - 1e-9;
+        let doubtful = (score.low..score.high).contains(&floor);
+        let finding = format!(
+            "{} {:.0}% ({:.0} to {:.0})",
+            score.metric,
+            score.mean * 100.0,
+            score.low * 100.0,
+            score.high * 100.0
+        );
+        return Ok(Trial { value, holds, doubtful, finding, run });
+    };
+    let compared = compare(baseline, Some(trial), None, limits)?;
+    let comparison =
+        compared.comparisons.first().filter(|comparison| compared.is_complete() && comparison.unpaired.is_empty());
+    let score = comparison
+        .and_then(|comparison| comparison.score.as_ref())
+        .context("the baseline's requests failed, or its samples do not pair; pass --tokenizer")?;
+    ensure!(
+        score.baseline > limits.score_drop(),
+        "the baseline itself scores {:.0}% at {value} tokens",
+        score.baseline * 100.0
+    );
+    let holds = -score.change <= limits.score_drop() + 1e-9;
+    let doubtful = if holds { -score.low > limits.score_drop() } else { score.p > SIGNIFICANCE };
+    let finding = format!(
+        "{} {:.0}% against {:.0}%, {:+.0} points ({:+.0} to {:+.0})",
+        score.metric,
+        score.candidate * 100.0,
+        score.baseline * 100.0,
+        score.change * 100.0,
+        score.low * 100.0,
+        score.high * 100.0
+    );
+    Ok(Trial { value, holds, doubtful, finding, run })
+}

@@ -1,0 +1,134 @@
+//! A backend as the user describes it, in `--backend` or a suite's `[[backend]]`.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use clap::ValueEnum;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use crate::record::Engine;
+use crate::{lenient, secret};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+pub struct BackendSpec {
+    pub name: String,
+    pub url: String,
+    pub engine: Option<Engine>,
+    pub model: Option<String>,
+    #[serde(default, deserialize_with = "lenient::optional_size")]
+    pub context: Option<u64>,
+    pub api_key_env: Option<String>,
+    /// The key for the profiler and the cache reset, where the engine has one.
+    pub admin_key_env: Option<String>,
+    /// Header names, and the environment variables that hold their values.
+    #[serde(default)]
+    pub headers_env: BTreeMap<String, String>,
+    /// Headers with their values, as `bench serve --header` gives them. They are never stored.
+    #[serde(skip)]
+    pub headers: Vec<(String, String)>,
+    pub ca_file: Option<PathBuf>,
+    #[serde(default)]
+    pub extra_body: Map<String, Value>,
+    /// Fields of ours to leave out, since TOML has no `null`.
+    #[serde(default)]
+    pub remove_fields: Vec<String>,
+    /// The name of the output limit on the chat route.
+    pub limit_field: Option<String>,
+    /// Facts that the server does not tell, such as its dtype, for reports.
+    #[serde(default, deserialize_with = "lenient::text_map")]
+    pub settings: BTreeMap<String, String>,
+    pub launch: Option<Launch>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Launch {
+    pub command: String,
+    #[serde(default, deserialize_with = "lenient::text_map")]
+    pub env: BTreeMap<String, String>,
+    pub stop_command: Option<String>,
+    /// Seconds.
+    #[serde(default, deserialize_with = "lenient::optional")]
+    pub ready_timeout: Option<u64>,
+    /// Whether to start it afresh each round; true by default.
+    pub restart: Option<bool>,
+    /// A backend for each combination of values, which replace `{name}`.
+    #[serde(default, deserialize_with = "lenient::text_lists")]
+    pub matrix: BTreeMap<String, Vec<String>>,
+}
+
+impl BackendSpec {
+    pub fn new(name: &str, url: &str) -> BackendSpec {
+        BackendSpec { name: name.into(), url: url.into(), ..BackendSpec::default() }
+    }
+
+    /// Call before anything that may quote these settings is printed or stored.
+    pub fn remember_secrets(&self) {
+        super::address::remember_secrets(&self.url);
+        secret::remember_in_json(&Value::Object(self.extra_body.clone()));
+        let variables = self.api_key_env.iter().chain(&self.admin_key_env).chain(self.headers_env.values());
+        variables.filter_map(|name| std::env::var(name).ok()).for_each(|value| secret::remember(value.trim()));
+        self.headers.iter().for_each(|(_, value)| secret::remember(value));
+        if let Some(launch) = &self.launch {
+            [&launch.command]
+                .into_iter()
+                .chain(&launch.stop_command)
+                .for_each(|text| secret::remember_in_command(text));
+            // The server inherits our environment, and may print what a variable in its command stood for.
+            let inherited = std::env::vars_os()
+                .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
+            let variables = launch.env.clone().into_iter().chain(inherited.filter(|(_, value)| value.len() >= 8));
+            variables.filter(|(name, _)| secret::is_secret_name(name)).for_each(|(_, value)| secret::remember(&value));
+        }
+    }
+
+    /// The form that is stored in a run folder.
+    pub fn without_secrets(&self) -> BackendSpec {
+        let launch = self.launch.as_ref().map(|_| Launch { command: secret::HIDDEN.into(), ..Launch::default() });
+        BackendSpec { url: super::without_secrets(&self.url), launch, ..self.clone() }
+    }
+
+    /// Applies `KEY=VALUE`, as `--backend` takes it.
+    pub fn set(&mut self, setting: &str) -> Result<(), String> {
+        let (key, value) = setting.split_once('=').unwrap_or((setting, ""));
+        let text = Some(value.trim().to_owned()).filter(|text| !text.is_empty());
+        let missing = text.is_none();
+        match key.trim().replace('_', "-").as_str() {
+            "engine" => self.engine = Some(parse_engine(value)?),
+            "context" => self.context = Some(lenient::size(value)?),
+            "model" => self.model = text,
+            "api-key-env" => self.api_key_env = text,
+            "admin-key-env" => self.admin_key_env = text,
+            "ca-file" => self.ca_file = text.map(PathBuf::from),
+            "limit-field" => self.limit_field = text,
+            _ => {
+                return Err(format!(
+                    "`{key}` is not a backend key; use engine, model, context, api-key-env, admin-key-env, ca-file or limit-field"
+                ));
+            }
+        }
+        if missing { Err(format!("`{key}` needs a value, as in {key}=VALUE")) } else { Ok(()) }
+    }
+}
+
+fn parse_engine(name: &str) -> Result<Engine, String> {
+    Engine::from_str(&name.trim().replace('.', ""), true).map_err(|_| {
+        format!("`{name}` is not an engine; use vllm, sglang, sglang-native, trtllm, triton, llamacpp or openai")
+    })
+}
+
+impl FromStr for BackendSpec {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let mut parts = text.split(',');
+        let named = parts.next().and_then(|first| first.split_once('=')).filter(|(name, _)| !name.contains("://"));
+        let (name, url) = named.ok_or("write NAME=URL, as in vllm=http://localhost:8000")?;
+        let mut spec = BackendSpec::new(name.trim(), url.trim());
+        parts.try_for_each(|setting| spec.set(setting))?;
+        Ok(spec)
+    }
+}

@@ -1,0 +1,46 @@
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+
+use super::{Exit, console};
+use crate::{analysis, store};
+
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  paribench baseline reports/nightly --backend vllm --out baselines/main")]
+pub struct Baseline {
+    /// The run folder
+    run: PathBuf,
+    /// The folder to make
+    #[arg(long, value_name = "BASELINE")]
+    out: PathBuf,
+    /// Keep only this backend
+    #[arg(long, value_name = "NAME", help_heading = "What to keep")]
+    backend: Option<String>,
+    /// Keep the logprobs, which --max-diverged needs; they are large
+    #[arg(long, help_heading = "What to keep")]
+    logprobs: bool,
+}
+
+impl Baseline {
+    pub fn execute(self) -> Result<Exit> {
+        let run = store::open(&self.run)?;
+        ensure!(run.shard().count == 1, "{} is only one shard; export the merged run", run.name);
+        let summary = analysis::summarize(&run);
+        let mut kept = summary
+            .results
+            .iter()
+            .filter(|result| self.backend.as_ref().is_none_or(|name| *name == result.cell.backend));
+        ensure!(
+            kept.all(|result| result.is_complete()),
+            "{0} has failed or missing requests, so no gate could pass against it; first run `paribench resume {0} --retry-failed`",
+            run.name
+        );
+        ensure!(!self.logprobs || run.manifest.logprobs, "{} has no logprobs; run it with --logprobs", run.name);
+        store::export_baseline(&run, self.backend.as_deref(), self.logprobs, &self.out)?;
+        console::say(&format!(
+            "To gate against it: paribench run --backend NAME=URL --baseline {} --gate",
+            console::quoted(&self.out.to_string_lossy())
+        ));
+        Ok(Exit::Done)
+    }
+}

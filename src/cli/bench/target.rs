@@ -1,0 +1,135 @@
+//! The flags that say which server to measure, and how to ask it.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, bail};
+use serde_json::{Map, Value};
+
+use crate::backend::BackendSpec;
+use crate::record::{Api, Engine};
+use crate::suite::{self, Settings, TaskOptions, parse};
+
+const KEY_VARIABLE: &str = "OPENAI_API_KEY";
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Server")]
+pub struct Target {
+    /// The server's URL, in place of --host and --port
+    #[arg(long, visible_alias = "url", value_name = "URL")]
+    base_url: Option<String>,
+    /// [default: 127.0.0.1]
+    #[arg(long)]
+    host: Option<String>,
+    /// [default: 8000, or that of the --launch command]
+    #[arg(long)]
+    port: Option<u16>,
+    /// Start the server with this shell command, and stop it afterwards
+    #[arg(long, value_name = "COMMAND")]
+    launch: Option<String>,
+    /// openai, vllm, openai-chat or sglang; the engine itself is found by probing
+    #[arg(long, default_value = "openai")]
+    pub backend: String,
+    /// /v1/completions or /v1/chat/completions [default: the task's]
+    #[arg(long)]
+    endpoint: Option<String>,
+    /// [default: the one that is served]
+    #[arg(long)]
+    model: Option<String>,
+    /// The name to send, if it is not --model
+    #[arg(long, value_name = "NAME")]
+    served_model_name: Option<String>,
+    /// [default: the model's]
+    #[arg(long, value_name = "DIR|REPO")]
+    pub tokenizer: Option<String>,
+    /// Headers for every request; OPENAI_API_KEY is sent too, if it is set
+    #[arg(long, value_name = "NAME=VALUE", num_args = 1..)]
+    header: Vec<String>,
+    /// Fields to add to every request
+    #[arg(long, value_name = "JSON", value_parser = parse::object)]
+    extra_body: Option<Map<String, Value>>,
+    /// [default: 0, greedy; vLLM's client leaves it to the server]
+    #[arg(long, value_parser = parse::temperature)]
+    temperature: Option<f64>,
+    /// [default: 1]
+    #[arg(long, value_parser = parse::share)]
+    top_p: Option<f64>,
+    /// For the prompts and the arrivals
+    #[arg(long, default_value = "0")]
+    seed: u64,
+    /// Add an untimed pass under the server's profiler
+    #[arg(long)]
+    profile: bool,
+    /// The run folder [default: a new one under reports/]
+    #[arg(long, value_name = "RUN")]
+    out: Option<PathBuf>,
+    // Taken, so that scripts run unchanged; they ask for nothing that we would otherwise do.
+    #[arg(long, hide = true)]
+    trust_remote_code: bool,
+    #[arg(long, hide = true)]
+    disable_tqdm: bool,
+}
+
+impl Target {
+    fn spec(&self) -> Result<BackendSpec> {
+        let url = match (&self.base_url, &self.launch) {
+            (Some(url), _) => url.clone(),
+            (None, Some(command)) if self.port.is_none() && command.contains("--port") => {
+                suite::launched_by(command)?.url
+            }
+            _ => format!("http://{}:{}", self.host.as_deref().unwrap_or("127.0.0.1"), self.port.unwrap_or(8000)),
+        };
+        let endpoint =
+            self.endpoint.as_deref().filter(|endpoint| endpoint.ends_with("/completions")).unwrap_or_default();
+        let header =
+            |header: &String| header.split_once('=').map(|(name, value)| (name.trim().into(), value.trim().into()));
+        Ok(BackendSpec {
+            engine: (self.backend == "sglang" && endpoint.is_empty()).then_some(Engine::SglangNative),
+            model: self.served_model_name.clone().or(self.model.clone()),
+            api_key_env: std::env::var(KEY_VARIABLE)
+                .is_ok_and(|key| !key.trim().is_empty())
+                .then(|| KEY_VARIABLE.into()),
+            headers: self
+                .header
+                .iter()
+                .map(header)
+                .collect::<Option<_>>()
+                .context("write each --header as NAME=VALUE")?,
+            ..BackendSpec::new(
+                "server",
+                &format!(
+                    "{}{endpoint}",
+                    url.trim_end_matches('/').trim_end_matches(if endpoint.starts_with("/v1") { "/v1" } else { "/" })
+                ),
+            )
+        })
+    }
+
+    fn api(&self) -> Result<Option<Api>> {
+        match (self.backend.as_str(), self.endpoint.as_deref()) {
+            (_, Some(endpoint)) if endpoint.ends_with("/chat/completions") => Ok(Some(Api::Chat)),
+            (_, Some(endpoint)) if !endpoint.ends_with("/completions") && endpoint != "/generate" => {
+                bail!("--endpoint {endpoint} generates no text; use /v1/completions or /v1/chat/completions")
+            }
+            ("openai-chat" | "vllm-chat" | "sglang-oai-chat", _) => Ok(Some(Api::Chat)),
+            // vLLM sends a chat task to this route with its template applied, which is what the chat route does.
+            ("openai" | "vllm" | "sglang" | "sglang-oai" | "llama.cpp", _) => Ok(None),
+            (other, _) => bail!("--backend {other} is not a text generation server; use openai, openai-chat or sglang"),
+        }
+    }
+
+    pub fn settings(&self) -> Result<Settings> {
+        Ok(Settings {
+            backend: vec![self.spec()?],
+            launch: self.launch.clone(),
+            tokenizer: self.tokenizer.clone().or(self.model.clone().filter(|_| self.served_model_name.is_some())),
+            options: TaskOptions { api: self.api()?, ..TaskOptions::default() },
+            extra_body: self.extra_body.clone(),
+            temperature: self.temperature,
+            top_p: self.top_p,
+            seed: Some(self.seed),
+            profile: self.profile,
+            out: self.out.clone(),
+            ..Settings::default()
+        })
+    }
+}

@@ -1,0 +1,130 @@
+//! vLLM's data set flags, as one of our tasks.
+
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use clap::value_parser;
+
+use crate::lenient::size;
+use crate::suite::{Settings, TaskChoice, TaskOptions};
+
+/// What vLLM allows an InstructCoder answer.
+const INSTRUCTCODER_OUTPUT: u64 = 200;
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+#[value(rename_all = "snake_case")]
+enum Dataset {
+    Random,
+    Sharegpt,
+    Hf,
+    PrefixRepetition,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Workload")]
+pub struct Workload {
+    /// [default: sharegpt with a --dataset-path, else random]
+    #[arg(long)]
+    dataset_name: Option<Dataset>,
+    /// A file, or for `hf` the repository of InstructCoder, Zeta, GSM8K or UltraChat
+    #[arg(long, value_name = "FILE|REPO")]
+    dataset_path: Option<String>,
+    /// Which of those data sets a local --dataset-path is
+    #[arg(long, value_name = "REPO")]
+    hf_name: Option<String>,
+    /// [default: the task's]
+    #[arg(long)]
+    hf_split: Option<String>,
+    /// The data set's config
+    #[arg(long)]
+    hf_subset: Option<String>,
+    /// Requests to send; rows are repeated if they are too few
+    #[arg(long, default_value = "1000", value_parser = value_parser!(u64).range(1..=1_000_000))]
+    pub num_prompts: u64,
+    /// Unmeasured requests first
+    #[arg(long, default_value = "0", value_parser = value_parser!(u32).range(..=100_000))]
+    num_warmups: u32,
+    /// Tokens in a random prompt, after any prefix [default: 1024]
+    #[arg(long, visible_aliases = ["random-input-len", "prefix-repetition-suffix-len"], value_parser = size)]
+    input_len: Option<u64>,
+    /// Tokens in each reply; for a data set with answers, the most
+    #[arg(long, visible_aliases = ["random-output-len", "sharegpt-output-len", "hf-output-len", "prefix-repetition-output-len"], value_parser = size)]
+    output_len: Option<u64>,
+    /// Tokens that prompts share
+    #[arg(long, visible_aliases = ["prefix-len", "prefix-repetition-prefix-len"], value_parser = value_parser!(u32))]
+    random_prefix_len: Option<u32>,
+    /// How many different prefixes there are
+    #[arg(long, default_value = "10")]
+    prefix_repetition_num_prefixes: u32,
+    /// Lengths vary evenly by this share; 0 keeps them fixed
+    #[arg(long, default_value = "0")]
+    random_range_ratio: f64,
+    /// Force the output length on a data set with answers too, which leaves it unscored
+    #[arg(long)]
+    ignore_eos: bool,
+}
+
+impl Workload {
+    pub fn added_to(&self, settings: Settings) -> Result<Settings> {
+        let mut options = TaskOptions {
+            samples: Some(self.num_prompts),
+            requests: Some(self.num_prompts),
+            ..settings.options.clone()
+        };
+        let dataset =
+            self.dataset_name.unwrap_or(if self.dataset_path.is_some() { Dataset::Sharegpt } else { Dataset::Random });
+        let name = match dataset {
+            Dataset::Random => self.random(&mut options, 1024, 0, 1),
+            Dataset::PrefixRepetition => self.random(&mut options, 256, 256, self.prefix_repetition_num_prefixes),
+            Dataset::Sharegpt => {
+                options.data.extend(self.dataset_path.clone());
+                options.output_len.extend(self.output_len);
+                "sharegpt"
+            }
+            Dataset::Hf => self.hub(&mut options)?,
+        };
+        Ok(Settings {
+            task: vec![TaskChoice { name: name.into(), ..TaskChoice::default() }],
+            options,
+            warmup: Some(self.num_warmups),
+            ..settings
+        })
+    }
+
+    fn random(&self, options: &mut TaskOptions, usual_input: u64, usual_prefix: u32, prefixes: u32) -> &'static str {
+        let prefix = self.random_prefix_len.unwrap_or(usual_prefix);
+        options.input_len.push(self.input_len.unwrap_or(usual_input) + u64::from(prefix));
+        options.output_len.extend(self.output_len);
+        options.set.extend([
+            format!("generator.range-ratio={:?}", self.random_range_ratio),
+            format!("generator.prefix-length={prefix}"),
+            format!("generator.prefixes={prefixes}"),
+        ]);
+        if prefix > 0 { "shared-prefix" } else { "random" }
+    }
+
+    fn hub(&self, options: &mut TaskOptions) -> Result<&'static str> {
+        let path = self.dataset_path.as_ref().context("--dataset-name hf needs --dataset-path")?;
+        let lower_name = self.hf_name.as_ref().unwrap_or(path).to_lowercase();
+        let task = ["instructcoder", "zeta", "gsm8k", "ultrachat", "sharegpt"]
+            .into_iter()
+            .find(|task| lower_name.contains(task));
+        let task = task.with_context(|| format!("no built-in task reads {path}; say which it is with --hf-name, or write a task file for `paribench run`"))?;
+        let config = self.hf_subset.as_ref().map_or_else(String::new, |config| format!(":{config}"));
+        options.data.push(if Path::new(path).exists() || path == "bundled" {
+            path.clone()
+        } else {
+            format!("hf:{path}{config}")
+        });
+        options.split.clone_from(&self.hf_split);
+        let limit = self.output_len.or((task == "instructcoder").then_some(INSTRUCTCODER_OUTPUT));
+        let is_scored = !matches!(task, "ultrachat" | "sharegpt");
+        options.set.extend((is_scored && self.ignore_eos).then(|| "scorers=[]".into()));
+        if is_scored && !self.ignore_eos {
+            options.max_tokens = limit
+        } else {
+            options.output_len.extend(limit)
+        }
+        Ok(task)
+    }
+}

@@ -1,0 +1,123 @@
+//! Standard output for results, standard error for the rest.
+
+use std::io::{ErrorKind, IsTerminal, Write};
+use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use indicatif::{ProgressBar, ProgressStyle};
+
+use crate::progress::{Event, Progress};
+use crate::report::visible;
+use crate::secret;
+
+/// Without a terminal, progress is a line at most this often.
+const PLAIN_INTERVAL: Duration = Duration::from_secs(15);
+
+/// A reader that has gone is no error, and does not change the exit code.
+pub fn print(text: &str) -> Result<()> {
+    let mut stdout = std::io::stdout().lock();
+    match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+        written => written.context("cannot write the result"),
+    }
+}
+
+pub fn say(text: &str) {
+    let _ = writeln!(std::io::stderr(), "{}", visible(&secret::scrub(text.trim_end())));
+}
+
+pub fn progress() -> Progress {
+    let is_terminal = std::io::stderr().is_terminal() && std::env::var("TERM").is_ok_and(|term| term != "dumb");
+    if is_terminal {
+        observing(None, draw_bar)
+    } else {
+        observing(PlainLines { label: String::new(), total: None, last_line: None }, PlainLines::take)
+    }
+}
+
+fn observing<State: Send + 'static>(state: State, take: fn(&mut State, Event)) -> Progress {
+    let state = Mutex::new(state);
+    Progress::new(move |event| take(&mut state.lock().unwrap_or_else(PoisonError::into_inner), event))
+}
+
+fn draw_bar(bar: &mut Option<ProgressBar>, event: Event) {
+    match (event, &*bar) {
+        (Event::Begin { label, total, bytes }, _) => {
+            bar.take().iter().for_each(ProgressBar::finish_and_clear);
+            let template = match (total, bytes) {
+                (None, _) => "{wide_msg} {elapsed}",
+                (Some(_), true) => "{wide_msg} [{bar:20}] {bytes}/{total_bytes}",
+                (Some(_), false) => "{wide_msg} [{bar:20}] {pos}/{len} {elapsed}",
+            };
+            let style = ProgressStyle::with_template(template).expect("the template is valid").progress_chars("=> ");
+            bar.insert(ProgressBar::new(total.unwrap_or(0)).with_style(style).with_message(visible(&label)))
+                .enable_steady_tick(Duration::from_millis(500));
+        }
+        (Event::At(done), Some(bar)) => bar.set_position(done),
+        (Event::At(_), None) => {}
+        (Event::End, _) => bar.take().iter().for_each(ProgressBar::finish_and_clear),
+        (Event::Note(note), Some(bar)) => bar.suspend(|| say(&note)),
+        (Event::Note(note), None) => say(&note),
+    }
+}
+
+struct PlainLines {
+    label: String,
+    total: Option<u64>,
+    last_line: Option<Instant>,
+}
+
+impl PlainLines {
+    fn take(&mut self, event: Event) {
+        let done = match event {
+            Event::Begin { label, total, .. } => {
+                (self.label, self.total) = (label, total);
+                None
+            }
+            Event::At(done) => Some(done),
+            Event::End => return,
+            Event::Note(note) => return say(&note),
+        };
+        if self.last_line.is_none_or(|last| last.elapsed() >= PLAIN_INTERVAL) {
+            self.last_line = Some(Instant::now());
+            let of = self.total.map_or_else(String::new, |total| format!(" of {total}"));
+            say(&done.map_or_else(|| self.label.clone(), |done| format!("{}: {done}{of}", self.label)));
+        }
+    }
+}
+
+/// A word as a shell would need it.
+pub fn quoted(word: &str) -> String {
+    let is_plain = !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || "-_=.,:/@+%".contains(c));
+    if is_plain { word.into() } else { format!("'{}'", word.replace('\'', r"'\''")) }
+}
+
+fn arguments() -> Vec<String> {
+    std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned()).collect()
+}
+
+/// Before they are parsed, since the parser quotes what it refuses.
+pub fn remember_secrets_in_arguments() {
+    let arguments = arguments();
+    secret::remember_in_command(&arguments.join(" "));
+    let urls =
+        arguments.iter().flat_map(|word| word.split([',', ' '])).filter_map(|part| Some(&part[part.find("http")?..]));
+    urls.for_each(crate::backend::remember_secrets);
+}
+
+/// This process's command line, to be stored: without secrets, and so without any launch command or header.
+pub fn command_line() -> String {
+    let mut words = arguments();
+    let mut hide_next = false;
+    for word in &mut words {
+        let flag = word.split('=').next().filter(|flag| ["--launch", "--header"].contains(flag)).map(String::from);
+        match (std::mem::take(&mut hide_next), flag) {
+            (true, _) => *word = secret::HIDDEN.into(),
+            (false, Some(flag)) if flag == *word => hide_next = true,
+            (false, Some(flag)) => *word = format!("{flag}={}", secret::HIDDEN),
+            (false, None) => {}
+        }
+    }
+    words.iter().fold("paribench".into(), |line, word| line + " " + &quoted(&secret::scrub(word)))
+}

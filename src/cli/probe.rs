@@ -1,0 +1,54 @@
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+use serde_json::{Value, json};
+
+use super::{Exit, PlainFormat, console};
+use crate::backend::{Backend, BackendSpec};
+use crate::record::{Prompt, plain_text};
+use crate::report::visible;
+use crate::store::pretty_json;
+
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  paribench probe http://localhost:8000,api-key-env=VLLM_API_KEY")]
+pub struct Probe {
+    /// The server, with any of the keys that --backend takes
+    #[arg(value_name = "URL[,KEY=VALUE...]")]
+    url: String,
+    /// What to print
+    #[arg(long, value_enum, default_value_t, help_heading = "Output")]
+    format: PlainFormat,
+}
+
+impl Probe {
+    pub fn execute(self) -> Result<Exit> {
+        let spec: BackendSpec = format!("probed={}", self.url).parse().map_err(|why: String| anyhow!(why))?;
+        let backend = Backend::probe(&spec, Duration::from_secs(10))?;
+        let info = &backend.info;
+        let facts = json!({
+            "url": info.url, "engine": info.engine, "version": info.version, "model": info.model, "context": info.context,
+            "settings": info.settings,
+            "chat_route": backend.has_chat_route(),
+            "tokenize_route": backend.tokenize(&Prompt::Text("a".into())).is_ok(),
+            "counters": backend.counters().is_some(),
+            "cold_cache_by": backend.cold_cache_means().unwrap_or("--cache nonce"),
+            "cache_flush": backend.check_can_flush().is_ok(),
+            "profiler": backend.check_can_profile().is_ok(),
+        });
+        console::print(&if self.format == PlainFormat::Json { pretty_json(&facts)? } else { lines(&facts) })
+            .map(|()| Exit::Done)
+    }
+}
+
+fn lines(facts: &Value) -> String {
+    let line = |(name, value): (&String, &Value)| {
+        let text = match value {
+            Value::Object(_) => return lines(value),
+            Value::Null => "unknown".into(),
+            Value::Bool(has) => if *has { "yes" } else { "no" }.into(),
+            other => plain_text(other),
+        };
+        visible(&format!("{:17}{text}\n", name.replace('_', " ")))
+    };
+    facts.as_object().into_iter().flatten().map(line).collect()
+}

@@ -1,0 +1,42 @@
+use std::path::PathBuf;
+
+use anyhow::Result;
+
+use super::output::Output;
+use super::{Exit, console};
+use crate::backend::BackendSpec;
+use crate::suite::Settings;
+use crate::{run, store};
+
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  paribench resume reports/nightly --retry-failed")]
+pub struct Resume {
+    /// The run folder, or one shard of it
+    run: PathBuf,
+    /// Also send the requests that failed
+    #[arg(long)]
+    retry_failed: bool,
+    /// Where to read launch commands and credentials, which a run does not store [default: the suite that it came from]
+    #[arg(long, value_name = "FILE", help_heading = "Servers")]
+    suite: Option<String>,
+    /// A backend's new address; repeatable
+    #[arg(long, value_name = "NAME=URL[,KEY=VALUE...]", help_heading = "Servers")]
+    backend: Vec<BackendSpec>,
+    /// The run's --launch command
+    #[arg(long, value_name = "COMMAND", help_heading = "Servers")]
+    launch: Option<String>,
+    #[command(flatten)]
+    output: Output,
+}
+
+impl Resume {
+    pub fn execute(self) -> Result<Exit> {
+        self.output.check()?;
+        let flags = Settings { backend: self.backend, launch: self.launch, ..Settings::default() };
+        let outcome = run::resume(&self.run, self.retry_failed, self.suite.as_deref(), &flags, &console::progress())?;
+        // A run that was to end with a verdict still does.
+        let stored = run::stored_settings(&outcome.run)?;
+        let baseline = stored.baseline.as_deref().map(store::open).transpose()?;
+        super::run::conclude(&outcome, baseline.as_ref(), stored.gate, self.output)
+    }
+}

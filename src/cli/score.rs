@@ -1,0 +1,82 @@
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+
+use super::output::Output;
+use super::{Exit, console};
+use crate::run::{self, Predictions};
+use crate::scorer::Revision;
+use crate::suite::TaskOptions;
+
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  paribench score --task passkey sglang=sglang.jsonl trtllm=trtllm.jsonl --out reports/imported
+  paribench score reports/nightly --scorer-revision 2024-06")]
+pub struct Score {
+    /// Prediction files, with --task; or one run folder to score again
+    #[arg(required = true, value_name = "NAME=FILE|RUN")]
+    inputs: Vec<String>,
+    /// The task that the predictions answer
+    #[arg(long, value_name = "NAME|FILE", help_heading = "Predictions")]
+    task: Option<String>,
+    /// The task's rows, if the files lack the references
+    #[arg(long, value_name = "FILE|hf:REPO|bundled", requires = "task", help_heading = "Predictions")]
+    data: Option<String>,
+    /// The split of a data set on the hub
+    #[arg(long, requires = "data", help_heading = "Predictions")]
+    split: Option<String>,
+    /// Leave out rows that cannot be read, naming each
+    #[arg(long, requires = "task", help_heading = "Predictions")]
+    skip_bad_rows: bool,
+    /// The run folder to make [default: a new one under reports/]
+    #[arg(long, value_name = "RUN", requires = "task", help_heading = "Predictions")]
+    out: Option<PathBuf>,
+    /// Which of InfiniteBench's rules to score by [default: 2024-09, or the run's own]
+    #[arg(long, value_name = "REVISION", help_heading = "Scoring")]
+    scorer_revision: Option<Revision>,
+    /// Let scorers run code: the model's inside bubblewrap, or a command that a stored run names
+    #[arg(long, help_heading = "Scoring")]
+    allow_code: bool,
+    #[command(flatten)]
+    output: Output,
+}
+
+/// A bare file is named after itself.
+fn named_file(input: &str) -> (String, PathBuf) {
+    let stem = Path::new(input).file_stem().unwrap_or_default().to_string_lossy();
+    let (name, file) = input.split_once('=').filter(|_| !Path::new(input).exists()).unwrap_or((&stem, input));
+    (name.into(), file.into())
+}
+
+impl Score {
+    pub fn execute(self) -> Result<Exit> {
+        self.output.check()?;
+        let progress = console::progress();
+        let Some(task) = self.task else {
+            let folder = Path::new(&self.inputs[0]);
+            ensure!(
+                self.inputs.len() == 1 && folder.is_dir(),
+                "give one run folder, or say which task the prediction files answer with --task NAME"
+            );
+            return self.output.print_outcome(&run::rescore(folder, self.scorer_revision, self.allow_code, &progress)?);
+        };
+        let predictions = Predictions {
+            task,
+            files: self.inputs.iter().map(|input| named_file(input)).collect(),
+            options: TaskOptions {
+                data: self.data.into_iter().collect(),
+                split: self.split,
+                scorer_revision: self.scorer_revision,
+                ..TaskOptions::default()
+            },
+            skip_bad_rows: self.skip_bad_rows,
+            allow_code: self.allow_code,
+        };
+        self.output.print_outcome(&run::import(
+            &predictions,
+            &self.out.unwrap_or_else(run::new_folder_name),
+            &progress,
+        )?)
+    }
+}

@@ -1,0 +1,143 @@
+//! Lets each request go when it is due and has a slot. This runs on a plain thread, whose sleeps are ten times as
+//! exact as the event loop's.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::time::Duration;
+
+use anyhow::Result;
+use tokio::task::AbortHandle;
+
+use super::health::Watch;
+use super::slots::Slots;
+use super::{Ending, Job, Plan};
+use crate::backend::{Backend, Clock};
+use crate::record::{ClientHealth, Failure, FailureKind, Response};
+use crate::runtime;
+
+/// How soon an interrupt is noticed.
+const LONGEST_WAIT_US: u64 = 50_000;
+/// After this many failures in a row, the server is asked whether it is still there.
+const FAILURES_BEFORE_DOUBT: usize = 5;
+
+struct Finished {
+    number: u64,
+    at_us: u64,
+    lag_us: u64,
+    failure: Option<Failure>,
+    got_token: bool,
+}
+
+pub struct Dispatcher<'a, Tag> {
+    backend: &'a Arc<Backend>,
+    plan: Plan,
+    clock: Clock,
+    watch: Watch,
+    slots: Slots,
+    in_flight: HashMap<u64, AbortHandle>,
+    sent: u64,
+    responses: Sender<(Tag, Response)>,
+    finished: (Sender<Finished>, Receiver<Finished>),
+    failures_in_a_row: usize,
+    unanswered_in_a_row: usize,
+}
+
+impl<'a, Tag: Send + 'static> Dispatcher<'a, Tag> {
+    pub fn new(backend: &'a Arc<Backend>, plan: Plan, responses: Sender<(Tag, Response)>) -> Self {
+        Dispatcher {
+            backend,
+            plan,
+            watch: Watch::start(),
+            slots: Slots::new(&plan),
+            in_flight: HashMap::new(),
+            sent: 0,
+            responses,
+            finished: mpsc::channel(),
+            failures_in_a_row: 0,
+            unanswered_in_a_row: 0,
+            clock: Clock::start(),
+        }
+    }
+
+    /// Requests still in flight at an early ending are dropped unrecorded, for `resume` to send.
+    pub fn run(
+        mut self,
+        jobs: Receiver<Result<Job<Tag>>>,
+        storing_failed: impl Fn() -> bool,
+    ) -> Result<(Ending, ClientHealth)> {
+        let ending = self.dispatch(&jobs, storing_failed);
+        self.in_flight.values().for_each(AbortHandle::abort);
+        Ok((ending?, self.watch.finish()))
+    }
+
+    fn dispatch(&mut self, jobs: &Receiver<Result<Job<Tag>>>, storing_failed: impl Fn() -> bool) -> Result<Ending> {
+        let mut next = jobs.recv().ok().transpose()?;
+        while next.is_some() || !self.in_flight.is_empty() {
+            if runtime::interrupted() || storing_failed() {
+                return Ok(Ending::Interrupted);
+            }
+            let now_us = self.clock.now_us();
+            let mut wait_us = LONGEST_WAIT_US;
+            if let Some((due_us, leave_us)) =
+                next.as_ref().and_then(|job| self.slots.times_us(job.due.map(|due| due.as_micros() as u64)))
+            {
+                if self.plan.duration.is_some_and(|duration| u128::from(leave_us) >= duration.as_micros()) {
+                    next = None;
+                } else if let Some(job) = next.take_if(|_| leave_us <= now_us) {
+                    self.send(job, due_us, leave_us);
+                    next = jobs.recv().ok().transpose()?;
+                }
+                wait_us = leave_us.saturating_sub(now_us).min(wait_us);
+            }
+            let finished = match wait_us {
+                0 => self.finished.1.try_recv().ok(),
+                _ => self.finished.1.recv_timeout(Duration::from_micros(wait_us)).ok(),
+            };
+            if let Some(last_words) = finished.and_then(|finished| self.take_in(finished)) {
+                return Ok(Ending::BackendDied(last_words));
+            }
+        }
+        Ok(Ending::Finished)
+    }
+
+    fn send(&mut self, job: Job<Tag>, due_us: u64, leave_us: u64) {
+        let (backend, clock, patience, number) = (Arc::clone(self.backend), self.clock, self.plan.patience, self.sent);
+        let (responses, finished) = (self.responses.clone(), self.finished.0.clone());
+        let task = runtime::spawn(async move {
+            let lag_us = clock.now_us().saturating_sub(leave_us);
+            let mut response = backend.exchange(&job.request, clock, patience).await;
+            response.timing.iter_mut().for_each(|timing| timing.due_us = due_us);
+            let got_token = response.timing.as_ref().is_some_and(|timing| timing.chunks > 0);
+            let news = Finished { number, at_us: clock.now_us(), lag_us, failure: response.failure.clone(), got_token };
+            // Nobody listens once the pass has ended early.
+            let _ = responses.send((job.tag, response));
+            let _ = finished.send(news);
+        });
+        self.slots.take();
+        self.in_flight.insert(number, task.abort_handle());
+        self.sent += 1;
+    }
+
+    /// Returns the last failure's message if the server has died.
+    fn take_in(&mut self, finished: Finished) -> Option<String> {
+        self.in_flight.remove(&finished.number);
+        self.slots.release(finished.at_us);
+        self.watch.note_dispatch_lag(finished.lag_us);
+        let is_refusal = |failure: &Failure| {
+            failure.status.is_some_and(|status| status < 500) || failure.kind == FailureKind::Client
+        };
+        let Some(failure) = finished.failure.filter(|failure| !is_refusal(failure)) else {
+            (self.failures_in_a_row, self.unanswered_in_a_row) = (0, 0);
+            return None;
+        };
+        self.failures_in_a_row += 1;
+        let unanswered = failure.kind == FailureKind::Timeout && !finished.got_token;
+        self.unanswered_in_a_row = if unanswered { self.unanswered_in_a_row + 1 } else { 0 };
+        // A front end can outlive a hung engine; but under overload a whole wave of requests can time out, too.
+        let hung = self.plan.slots.is_some_and(|slots| self.unanswered_in_a_row >= FAILURES_BEFORE_DOUBT + slots);
+        let time_to_ask = self.failures_in_a_row.is_multiple_of(FAILURES_BEFORE_DOUBT)
+            && (self.failures_in_a_row / FAILURES_BEFORE_DOUBT).is_power_of_two();
+        (hung || (time_to_ask && !self.backend.is_alive())).then_some(failure.message)
+    }
+}

@@ -1,0 +1,49 @@
+//! The client watches itself, since its own delays would pass for the server's.
+
+use std::sync::mpsc;
+use std::time::{Duration, Instant};
+
+use crate::record::ClientHealth;
+use crate::stats::quantile;
+use crate::{process, runtime};
+
+const TICK: Duration = Duration::from_millis(20);
+/// The event loop's timers are this late even when it is idle.
+const TIMER_GRAIN: Duration = Duration::from_millis(1);
+
+pub struct Watch {
+    start: Instant,
+    cpu_at_start: Option<Duration>,
+    dispatch_lags_ms: Vec<f64>,
+    /// The ticking task ends when this is dropped.
+    loop_lags_ms: mpsc::Receiver<f64>,
+}
+
+impl Watch {
+    pub fn start() -> Watch {
+        let (lags, loop_lags_ms) = mpsc::channel();
+        runtime::spawn(async move {
+            loop {
+                let asleep = Instant::now();
+                tokio::time::sleep(TICK).await;
+                if lags.send(asleep.elapsed().saturating_sub(TICK + TIMER_GRAIN).as_secs_f64() * 1000.0).is_err() {
+                    break;
+                }
+            }
+        });
+        Watch { start: Instant::now(), cpu_at_start: process::cpu_time(), dispatch_lags_ms: Vec::new(), loop_lags_ms }
+    }
+
+    pub fn note_dispatch_lag(&mut self, lag_us: u64) {
+        self.dispatch_lags_ms.push(lag_us as f64 / 1000.0);
+    }
+
+    pub fn finish(mut self) -> ClientHealth {
+        let cpu = process::cpu_time().zip(self.cpu_at_start).map(|(now, then)| now.saturating_sub(then));
+        ClientHealth {
+            dispatch_lag_p99_ms: quantile(&mut self.dispatch_lags_ms, 0.99),
+            loop_lag_p99_ms: quantile(&mut self.loop_lags_ms.try_iter().collect::<Vec<_>>(), 0.99),
+            cpu_share: cpu.map(|cpu| cpu.as_secs_f64() / self.start.elapsed().as_secs_f64() / runtime::cores() as f64),
+        }
+    }
+}

@@ -1,0 +1,47 @@
+//! Runs the same tasks against several LLM servers, and reports correctness and speed side by side.
+//!
+//! The library does what `paribench run` does: load a suite, run it, read the summary.
+//!
+//! ```no_run
+//! let summary = paribench::Suite::load("parity")?
+//!     .backend("vllm=http://localhost:8000")?
+//!     .backend("sglang=http://localhost:30000")?
+//!     .run("reports/parity")?;
+//! for result in summary.results() {
+//!     println!("{} on {}: {:?}", result.task, result.backend, result.score);
+//! }
+//! assert!(summary.is_complete());
+//! # Ok::<(), paribench::Error>(())
+//! ```
+
+mod analysis;
+mod api;
+mod backend;
+mod cli;
+mod dataset;
+#[cfg(feature = "engine")]
+mod engine;
+mod executor;
+mod hub;
+mod lenient;
+mod pace;
+mod process;
+mod progress;
+mod prompt;
+mod record;
+mod report;
+mod run;
+mod runtime;
+mod scorer;
+mod secret;
+mod seed;
+mod stats;
+mod store;
+mod suite;
+mod text_file;
+mod tokenizer;
+
+pub use api::{CellResult, Error, Suite, Summary};
+/// The binary's entry point; no part of the library's interface.
+#[doc(hidden)]
+pub use cli::main as command_line;

@@ -1,0 +1,55 @@
+//! How long work tells its caller where it is, without printing.
+
+use std::sync::Arc;
+
+pub enum Event {
+    Begin { label: String, total: Option<u64>, bytes: bool },
+    At(u64),
+    End,
+    Note(String),
+}
+
+#[derive(Clone)]
+pub struct Progress(Arc<dyn Fn(Event) + Send + Sync>);
+
+impl Progress {
+    pub fn new(observer: impl Fn(Event) + Send + Sync + 'static) -> Progress {
+        Progress(Arc::new(observer))
+    }
+
+    pub fn silent() -> Progress {
+        Progress::new(|_| {})
+    }
+
+    pub fn send(&self, event: Event) {
+        self.0(event);
+    }
+
+    pub fn note(&self, text: impl Into<String>) {
+        self.send(Event::Note(text.into()));
+    }
+
+    pub fn stage(&self, label: impl Into<String>, total: Option<u64>) -> Stage<'_> {
+        self.send(Event::Begin { label: label.into(), total, bytes: false });
+        Stage { progress: self, done: 0 }
+    }
+}
+
+/// Ends when dropped.
+pub struct Stage<'a> {
+    progress: &'a Progress,
+    done: u64,
+}
+
+impl Stage<'_> {
+    pub fn advance(&mut self) {
+        self.done += 1;
+        self.progress.send(Event::At(self.done));
+    }
+}
+
+impl Drop for Stage<'_> {
+    fn drop(&mut self) {
+        self.progress.send(Event::End);
+    }
+}

@@ -1,0 +1,194 @@
+//! What came back for one request, and the measures that follow from its instants.
+
+use serde::{Deserialize, Serialize};
+
+use super::is_default;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Response {
+    /// The answer, without any reasoning.
+    pub output: String,
+    #[serde(skip_serializing_if = "is_default")]
+    pub reasoning: String,
+    pub failure: Option<Failure>,
+    pub finish: Option<Finish>,
+    pub usage: Usage,
+    /// Imported predictions have none.
+    pub timing: Option<Timing>,
+    /// The statuses of earlier attempts that `--retries` repeated.
+    #[serde(skip_serializing_if = "is_default")]
+    pub retried: Vec<u16>,
+    /// How often the request was sent again because an idle connection had been closed.
+    #[serde(skip_serializing_if = "is_default")]
+    pub resends: u32,
+    #[serde(skip_serializing_if = "is_default")]
+    pub logprobs: Vec<TokenLogprobs>,
+}
+
+impl Response {
+    pub fn is_ok(&self) -> bool {
+        self.failure.is_none()
+    }
+
+    /// Everything that was generated.
+    pub fn full_text(&self) -> String {
+        format!("{}{}", self.reasoning, self.output)
+    }
+
+    /// The instants of a request that counts towards latencies.
+    pub fn clean_timing(&self) -> Option<&Timing> {
+        self.timing.as_ref().filter(|_| self.is_ok() && self.retried.is_empty())
+    }
+
+    pub fn ttft_ms(&self) -> Option<f64> {
+        let timing = self.clean_timing()?;
+        Some(millis(timing.sent_us, timing.first_token_us?))
+    }
+
+    pub fn first_answer_ms(&self) -> Option<f64> {
+        let timing = self.clean_timing()?;
+        Some(millis(timing.sent_us, timing.first_answer_us?))
+    }
+
+    pub fn e2e_ms(&self) -> Option<f64> {
+        let timing = self.clean_timing()?;
+        Some(millis(timing.sent_us, timing.last_token_us.unwrap_or(timing.end_us)))
+    }
+
+    pub fn tpot_ms(&self) -> Option<f64> {
+        let timing = self.clean_timing().filter(|timing| timing.chunks >= 2)?;
+        let tokens = self.usage.output_tokens.filter(|tokens| *tokens >= 2)?;
+        Some(millis(timing.first_token_us?, timing.last_token_us?) / (tokens - 1) as f64)
+    }
+
+    pub fn queue_ms(&self) -> Option<f64> {
+        self.clean_timing().map(|timing| millis(timing.due_us, timing.sent_us))
+    }
+
+    pub fn e2e_from_due_ms(&self) -> Option<f64> {
+        Some(self.queue_ms()? + self.e2e_ms()?)
+    }
+}
+
+fn millis(from_us: u64, to_us: u64) -> f64 {
+    to_us.saturating_sub(from_us) as f64 / 1000.0
+}
+
+/// Instants in microseconds after `epoch_us`, on a monotonic clock.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Timing {
+    /// The Unix time at which the pass began, or began again after `resume`.
+    pub epoch_us: u64,
+    pub due_us: u64,
+    pub sent_us: u64,
+    pub first_token_us: Option<u64>,
+    /// Only for replies with reasoning.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub first_answer_us: Option<u64>,
+    pub last_token_us: Option<u64>,
+    pub end_us: u64,
+    /// Token-bearing chunks, and the gaps between them.
+    pub chunks: u64,
+    #[serde(skip_serializing_if = "is_default")]
+    pub gaps_us: Vec<u32>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Usage {
+    /// The server's count, never ours.
+    pub prompt_tokens: Option<u64>,
+    pub output_tokens: Option<u64>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub output_source: CountSource,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cached_tokens: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub drafts: Option<Drafts>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub preemptions: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum CountSource {
+    #[default]
+    Server,
+    Tokenizer,
+    Chunks,
+}
+
+/// Counts from speculative decoding.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Drafts {
+    /// Verification steps; not every engine tells them.
+    pub steps: Option<u64>,
+    pub proposed: u64,
+    pub accepted: u64,
+    /// Steps in which the draft token at each position was accepted.
+    #[serde(skip_serializing_if = "is_default")]
+    pub accepted_by_position: Vec<u64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Finish {
+    Stop,
+    Length,
+    Other,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Failure {
+    pub kind: FailureKind,
+    pub message: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub status: Option<u16>,
+}
+
+impl Failure {
+    pub fn new(kind: FailureKind, message: impl Into<String>) -> Failure {
+        Failure { kind, message: message.into(), status: None }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum FailureKind {
+    Connect,
+    Timeout,
+    Http,
+    Overloaded,
+    OverWindow,
+    ServerError,
+    Aborted,
+    StreamCut,
+    Malformed,
+    TooLarge,
+    /// This machine ran out of something; the server is not at fault.
+    Client,
+}
+
+impl std::fmt::Display for FailureKind {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// A generated token, and the likeliest candidates for its place.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct TokenLogprobs {
+    pub chosen: Candidate,
+    pub top: Vec<Candidate>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Candidate {
+    pub text: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub id: Option<u32>,
+    pub logprob: f64,
+}

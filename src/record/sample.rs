@@ -1,0 +1,154 @@
+//! A sample: a prompt and what a right answer to it is.
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::is_default;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "snake_case")]
+pub enum Api {
+    Completions,
+    #[default]
+    Chat,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Message {
+    pub role: String,
+    pub content: String,
+}
+
+impl Message {
+    pub fn new(role: &str, content: impl Into<String>) -> Message {
+        Message { role: role.into(), content: content.into() }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Prompt {
+    Text(String),
+    Messages(Vec<Message>),
+    Ids(Vec<u32>),
+}
+
+impl Prompt {
+    pub fn new(api: Api, text: String) -> Prompt {
+        match api {
+            Api::Completions => Prompt::Text(text),
+            Api::Chat => Prompt::Messages(vec![Message::new("user", text)]),
+        }
+    }
+
+    pub fn prepend(&mut self, prefix: &str) {
+        let first = match self {
+            Prompt::Text(text) => Some(text),
+            Prompt::Messages(messages) => messages.first_mut().map(|message| &mut message.content),
+            Prompt::Ids(_) => None,
+        };
+        if let Some(text) = first {
+            text.insert_str(0, prefix);
+        }
+    }
+
+    /// The text, or the last message's.
+    pub fn last_text(&mut self) -> Option<&mut String> {
+        match self {
+            Prompt::Text(text) => Some(text),
+            Prompt::Messages(messages) => messages.last_mut().map(|message| &mut message.content),
+            Prompt::Ids(_) => None,
+        }
+    }
+
+    /// For people to read.
+    pub fn display(&self) -> String {
+        match self {
+            Prompt::Text(text) => text.clone(),
+            Prompt::Messages(messages) => {
+                messages.iter().map(|m| format!("[{}]\n{}", m.role, m.content)).collect::<Vec<_>>().join("\n")
+            }
+            Prompt::Ids(ids) => format!("{ids:?}"),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Reference {
+    pub answer: Value,
+    /// For edits: the text before the edit.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub original: Option<String>,
+    /// For execution: code that defines `check()`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub test: Option<String>,
+    /// For execution: the program that the answer is put into.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub program: Option<String>,
+}
+
+impl Reference {
+    /// The answer as a flat list of texts: files give one label bare or in a list, as a string or a number.
+    pub fn labels(&self) -> Vec<String> {
+        fn flatten(value: &Value) -> Vec<String> {
+            match value {
+                Value::Array(items) => items.iter().flat_map(flatten).collect(),
+                Value::Null => Vec::new(),
+                scalar => vec![plain_text(scalar)],
+            }
+        }
+        flatten(&self.answer)
+    }
+}
+
+/// A string as it is, and any other value as JSON.
+pub fn plain_text(value: &Value) -> String {
+    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
+}
+
+/// The large part of a sample, stored compressed and read when needed.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct SampleBody {
+    /// Imported predictions have none.
+    pub prompt: Option<Prompt>,
+    pub reference: Option<Reference>,
+    /// The prompt as token ids, for `--token-ids` and for chat on SGLang's native route.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ids: Option<Vec<u32>>,
+    /// The chat as text, for Triton, which has no chat route.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rendered: Option<String>,
+}
+
+/// The small part of a sample: a line of `samples.jsonl`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct SampleEntry {
+    /// An index into the manifest's workloads.
+    pub workload: usize,
+    pub id: String,
+    pub prompt_hash: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reference_hash: Option<String>,
+    pub max_tokens: u64,
+    /// Our own count, where there is a tokenizer.
+    pub prompt_tokens: Option<u64>,
+    /// Where the needle is, from 0 (first) to 1 (last).
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub depth: Option<f64>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub truncated: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub lost_needle: bool,
+    /// The body's place in `prompts.jsonl.zst`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub offset: u64,
+    #[serde(skip_serializing_if = "is_default")]
+    pub size: u64,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Sample {
+    pub entry: SampleEntry,
+    pub body: SampleBody,
+}

@@ -1,0 +1,146 @@
+//! Goes on with a run, on the same files and the same servers.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::order::steps;
+use super::servers::Servers;
+use super::session::Session;
+use super::{Outcome, reserve_connections, stored_settings};
+use crate::backend::BackendSpec;
+use crate::progress::Progress;
+use crate::record::{BackendInfo, Origin, Run};
+use crate::store::Writer;
+use crate::suite::{self, Settings};
+use crate::{secret, seed};
+
+/// `flags` may give backends again: those that have moved, and those whose settings were too secret to store.
+pub fn resume(
+    folder: &Path,
+    retry_failed: bool,
+    suite_file: Option<&str>,
+    flags: &Settings,
+    progress: &Progress,
+) -> Result<Outcome> {
+    let writer = Writer::reopen(folder)?;
+    let run = &writer.run;
+    ensure!(
+        run.manifest.origin == Origin::Measured,
+        "{} was imported, merged or exported; resume the run or shard that it came from",
+        run.name
+    );
+    check_inputs(run)?;
+    let settings = stored_settings(run)?;
+    let specs = backends(&settings, suite_file, flags)?;
+
+    // A backend with nothing left to do need not be up.
+    let mut session = Session {
+        writer,
+        servers: Servers::new(&[], &settings, progress),
+        settings: &settings,
+        tokenizer: None,
+        barrier: None,
+        retry_failed,
+        progress,
+    };
+    let manifest = &session.writer.run.manifest;
+    let left: Vec<&str> = steps(manifest, settings.profile, false)
+        .into_iter()
+        .filter(|step| !session.is_done(*step))
+        .map(|step| manifest.cells[step.cell].cell.backend.as_str())
+        .collect();
+    let specs =
+        specs.into_iter().filter(|spec| left.contains(&spec.name.as_str())).map(usable).collect::<Result<Vec<_>>>()?;
+    session.servers = Servers::new(&specs, &settings, progress);
+    session.servers.probe_running()?;
+    for backend in session.servers.running() {
+        manifest.backend(backend.name()).map_or(Ok(()), |before| check_same_server(before, &backend.info))?;
+    }
+    reserve_connections(&session.writer.run)?;
+    if specs.is_empty() {
+        progress.note("nothing is left to send");
+    } else {
+        // Only estimates of token counts depend on it now.
+        session.tokenizer = session.servers.find_tokenizer().unwrap_or_default();
+    }
+    Ok(session.work())
+}
+
+/// The prompts are stored, so a file that is gone does no harm; but one that has changed means other work is wanted.
+fn check_inputs(run: &Run) -> Result<()> {
+    match run.manifest.inputs.iter().find(|input| seed::hash_file(&input.path).is_ok_and(|hash| hash != input.hash)) {
+        Some(input) => {
+            bail!("{} has changed since this run began; restore it, or start a new run", input.path.display())
+        }
+        None => Ok(()),
+    }
+}
+
+pub fn check_same_server(before: &BackendInfo, now: &BackendInfo) -> Result<()> {
+    if before.model.is_none() && before.version.is_none() {
+        return Ok(());
+    }
+    match crate::analysis::differences(before, now)
+        .into_iter()
+        .find(|difference| !matches!(difference.setting.as_str(), "context" | "slots"))
+    {
+        Some(changed) => bail!(
+            "the {} of backend {} has changed, from {} to {}; restore it, or start a new run",
+            changed.setting,
+            now.name,
+            changed.baseline.as_deref().unwrap_or("none"),
+            changed.candidate.as_deref().unwrap_or("none")
+        ),
+        None => Ok(()),
+    }
+}
+
+fn is_withheld(spec: &BackendSpec) -> bool {
+    serde_json::to_string(spec).is_ok_and(|text| text.contains(secret::HIDDEN))
+}
+
+fn usable(spec: BackendSpec) -> Result<BackendSpec> {
+    ensure!(
+        !is_withheld(&spec),
+        "the launch command or credentials of backend {0} are not stored; give them again with --suite FILE, --launch or --backend {0}=URL",
+        spec.name
+    );
+    Ok(spec)
+}
+
+fn backends(stored: &Settings, suite_file: Option<&str>, flags: &Settings) -> Result<Vec<BackendSpec>> {
+    let unknown = flags.backend.iter().find(|given| stored.backend.iter().all(|spec| spec.name != given.name));
+    ensure!(
+        unknown.is_none(),
+        "the run has no backend `{}`; use a name that it has",
+        unknown.map_or("", |spec| &spec.name)
+    );
+    let remembered = stored.suite_file.as_ref().filter(|path| path.is_file() && stored.backend.iter().any(is_withheld));
+    let file = suite_file.map(String::from).or(remembered.map(|path| path.display().to_string()));
+    let from_file = file.map(|file| {
+        suite::read(&file, &Settings { backend: Vec::new(), ..flags.clone() }).context("cannot read the suite again")
+    });
+    let from_file = from_file.transpose()?.map(|settings| suite::backends(&settings)).transpose()?.unwrap_or_default();
+
+    let mut specs = stored.backend.clone();
+    let is_alone = specs.len() == 1;
+    for spec in &mut specs {
+        if let Some(again) =
+            from_file.iter().find(|again| again.name == spec.name).filter(|_| is_withheld(spec) || suite_file.is_some())
+        {
+            let own_fields = std::mem::replace(spec, again.clone()).extra_body;
+            own_fields.into_iter().for_each(|(name, value)| _ = spec.extra_body.entry(name).or_insert(value));
+        }
+        if let Some(given) = flags.backend.iter().find(|given| given.name == spec.name) {
+            (spec.url, spec.launch) = (given.url.clone(), None);
+            spec.api_key_env = given.api_key_env.clone().or(spec.api_key_env.take());
+            spec.ca_file = given.ca_file.clone().or(spec.ca_file.take());
+        }
+        if let Some(command) = flags.launch.as_ref().filter(|_| is_alone) {
+            spec.launch = Some(crate::backend::Launch { command: command.clone(), ..Default::default() });
+        }
+        spec.remember_secrets();
+    }
+    Ok(specs)
+}

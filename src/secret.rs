@@ -1,0 +1,100 @@
+//! Keeps credentials out of what we store and print. Servers echo them in errors and logs, so each one that we
+//! learn of is remembered and struck out of such text.
+
+use std::sync::{LazyLock, PoisonError, RwLock};
+
+use regex::Regex;
+use serde_json::Value;
+
+pub const HIDDEN: &str = "[hidden]";
+
+/// Striking out anything shorter would garble ordinary words.
+const SHORTEST: usize = 4;
+
+static KNOWN: RwLock<Vec<String>> = RwLock::new(Vec::new());
+
+const SECRET_NAME: &str =
+    r"(?:[\w-]*[_-])?(?:(?:api)?keys?|token|secret|password|passwd|credentials?|auth|authorization)";
+static IS_SECRET_NAME: LazyLock<Regex> = LazyLock::new(|| pattern(&format!("(?i)^{SECRET_NAME}$")));
+/// `--api-key VALUE` and `HF_TOKEN=VALUE`.
+static SETTING: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(&format!(r#"(?i)(?:^|[\s'"])(?:--{SECRET_NAME}[= ]+|{SECRET_NAME}=)['"]?([^\s'"$][^\s'"]*)"#))
+});
+static URL_CREDENTIALS: LazyLock<Regex> = LazyLock::new(|| pattern(r"://[^/\s]*@"));
+
+fn pattern(source: &str) -> Regex {
+    Regex::new(source).expect("the pattern is valid")
+}
+
+pub fn remember(secret: &str) {
+    let mut known = KNOWN.write().unwrap_or_else(PoisonError::into_inner);
+    // `Bearer VALUE` is often echoed without its scheme.
+    for form in [secret, secret.rsplit(' ').next().unwrap_or(secret)] {
+        if form.len() >= SHORTEST && !known.iter().any(|seen| seen == form) {
+            known.push(form.to_owned());
+        }
+    }
+    known.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
+}
+
+pub fn is_secret_name(name: &str) -> bool {
+    IS_SECRET_NAME.is_match(name)
+}
+
+/// Remembers the values of a shell command's flags and variables whose names suggest a credential.
+pub fn remember_in_command(command: &str) {
+    SETTING.captures_iter(command).for_each(|found| remember(&found[1]));
+}
+
+/// Remembers the strings under keys whose names suggest a credential.
+pub fn remember_in_json(value: &Value) {
+    for (name, value) in value.as_object().into_iter().flatten() {
+        match value.as_str() {
+            Some(text) if is_secret_name(name) => remember(text),
+            _ => remember_in_json(value),
+        }
+    }
+}
+
+pub fn scrub(text: &str) -> String {
+    let text = URL_CREDENTIALS.replace_all(text, format!("://{HIDDEN}@")).into_owned();
+    let known = KNOWN.read().unwrap_or_else(PoisonError::into_inner);
+    known.iter().fold(text, |text, secret| text.replace(secret, HIDDEN))
+}
+
+/// Hides the strings under keys whose names suggest a credential.
+pub fn hide_in_json(value: &mut Value) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(hide_in_json),
+        Value::Object(fields) => {
+            for (name, value) in fields {
+                if value.is_string() && is_secret_name(name) {
+                    *value = HIDDEN.into();
+                }
+                hide_in_json(value);
+            }
+        }
+        _ => {}
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn credentials_in_a_command_are_hidden_and_other_settings_are_not() {
+        let command =
+            "HF_TOKEN=hf_abc1 serve --api-key 'sk-one1' --admin-api-key=sk-two2 --max-tokens 4096 --tokenizer gpt2";
+        remember_in_command(command);
+        assert_eq!(
+            scrub(command),
+            "HF_TOKEN=[hidden] serve --api-key '[hidden]' --admin-api-key=[hidden] --max-tokens 4096 --tokenizer gpt2"
+        );
+    }
+
+    #[test]
+    fn credentials_in_a_url_are_hidden_without_being_known() {
+        assert_eq!(scrub("see https://me:p@ss@host/v1 now"), "see https://[hidden]@host/v1 now");
+    }
+}

@@ -1,0 +1,35 @@
+pub fn mean(values: &[f64]) -> Option<f64> {
+    (!values.is_empty()).then(|| values.iter().sum::<f64>() / values.len() as f64)
+}
+
+/// Divides by n, as NumPy does.
+pub fn standard_deviation(values: &[f64]) -> Option<f64> {
+    let mean = mean(values)?;
+    Some((values.iter().map(|value| (value - mean).powi(2)).sum::<f64>() / values.len() as f64).sqrt())
+}
+
+/// Exact, and interpolated as NumPy does. Reorders `values`.
+pub fn quantile(values: &mut [f64], share: f64) -> Option<f64> {
+    let position = values.len().checked_sub(1)? as f64 * share.clamp(0.0, 1.0);
+    let (_, below, rest) = values.select_nth_unstable_by(position as usize, f64::total_cmp);
+    let above = rest.iter().copied().reduce(f64::min).unwrap_or(*below);
+    Some(*below + (above - *below) * position.fract())
+}
+
+pub fn median(values: impl IntoIterator<Item = f64>) -> Option<f64> {
+    quantile(&mut values.into_iter().collect::<Vec<_>>(), 0.5)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn quantiles_interpolate_between_neighbours() {
+        let mut values = [40.0, 10.0, 30.0, 20.0];
+        assert_eq!(quantile(&mut values, 0.5), Some(25.0));
+        assert!((quantile(&mut values, 0.9).unwrap() - 37.0).abs() < 1e-9);
+        assert_eq!(quantile(&mut values, 1.0), Some(40.0));
+        assert_eq!(quantile(&mut [], 0.5), None);
+    }
+}

@@ -1,0 +1,171 @@
+//! Intervals and tests for scores between 0 and 1.
+
+use rand::RngExt;
+use statrs::distribution::{Binomial, ContinuousCDF, DiscreteCDF, Normal};
+
+use super::{CHANGE_LEVEL, SCORE_LEVEL, least_enough};
+use crate::seed;
+
+fn z_two_sided(level: f64) -> f64 {
+    Normal::standard().inverse_cdf(level.midpoint(1.0))
+}
+
+/// Wilson's interval for a mean of `n` scores that add up to `sum`.
+pub fn wilson(sum: f64, n: f64) -> (f64, f64) {
+    let z = z_two_sided(SCORE_LEVEL);
+    let mean = sum / n;
+    let centre = sum + z * z / 2.0;
+    let spread = z * (sum * (1.0 - mean) + z * z / 4.0).max(0.0).sqrt();
+    let bound = |value: f64| (value / (n + z * z)).clamp(0.0, 1.0);
+    (bound(centre - spread).min(mean), bound(centre + spread).max(mean))
+}
+
+/// The scores of two sides on the same samples.
+#[derive(Clone, Debug, Default)]
+pub struct PairedScores {
+    pairs: f64,
+    losses: f64,
+    gains: f64,
+    /// Baseline less candidate, where they differ.
+    drops: Vec<f64>,
+}
+
+impl PairedScores {
+    pub fn new(pairs: impl IntoIterator<Item = (f64, f64)>) -> PairedScores {
+        let mut scores = PairedScores::default();
+        for (baseline, candidate) in pairs {
+            let drop = baseline - candidate;
+            scores.pairs += 1.0;
+            if drop.abs() > 1e-12 {
+                scores.losses += drop.max(0.0);
+                scores.gains += (-drop).max(0.0);
+                scores.drops.push(drop);
+            }
+        }
+        scores
+    }
+
+    pub fn drop(&self) -> f64 {
+        (self.losses - self.gains) / self.pairs
+    }
+
+    /// Tango's score interval on the drop.
+    pub fn drop_interval(&self) -> (f64, f64) {
+        tango(self.losses, self.gains, self.pairs)
+    }
+
+    /// One-sided, for a loss: exact McNemar where all differences are the same size, else a sign-flip test.
+    pub fn p_value(&self) -> f64 {
+        let Some(first) = self.drops.first() else { return 1.0 };
+        if self.drops.iter().any(|drop| (drop.abs() - first.abs()).abs() > 1e-12) {
+            return self.sign_flip();
+        }
+        let lost = self.drops.iter().filter(|drop| **drop > 0.0).count() as u64;
+        let coin_tosses = Binomial::new(0.5, self.drops.len() as u64).expect("one half is a probability");
+        lost.checked_sub(1).map_or(1.0, |fewer| coin_tosses.sf(fewer))
+    }
+
+    fn sign_flip(&self) -> f64 {
+        const MOST_FLIPS: u32 = 20_000;
+        // Besag and Clifford's rule: this many flips as extreme as the data already show that p is not small.
+        const ENOUGH_AS_EXTREME: u32 = 100;
+        let observed = self.losses - self.gains - 1e-9;
+        let mut rng = seed::rng(0, "sign flips");
+        let mut as_extreme = 0;
+        for flips in 1..=MOST_FLIPS {
+            let mut sum = 0.0;
+            for drops in self.drops.chunks(64) {
+                let signs: u64 = rng.random();
+                for (bit, drop) in drops.iter().enumerate() {
+                    sum += if signs >> bit & 1 == 1 { *drop } else { -drop };
+                }
+            }
+            as_extreme += u32::from(sum >= observed);
+            if as_extreme == ENOUGH_AS_EXTREME {
+                return f64::from(as_extreme) / f64::from(flips);
+            }
+        }
+        f64::from(as_extreme + 1) / f64::from(MOST_FLIPS + 1)
+    }
+
+    /// How many pairs like these would pass `limit`, or show a loss beyond it at significance `alpha`.
+    pub fn pairs_to_decide(&self, limit: f64, alpha: f64) -> Option<u64> {
+        let squares: f64 = self.drops.iter().map(|drop| drop * drop).sum();
+        least_enough(self.pairs as u64, |pairs| {
+            let scale = pairs as f64 / self.pairs;
+            if self.drop() <= limit {
+                return tango(self.losses * scale, self.gains * scale, pairs as f64).1 <= limit;
+            }
+            // The normal approximation to the test, less one typical difference for continuity.
+            let excess = (self.losses - self.gains) * scale - squares / (self.losses + self.gains);
+            Normal::standard().sf(excess / (squares * scale).sqrt()) <= alpha
+        })
+    }
+
+    /// The fewest pairs that pass `limit` when nothing differs.
+    pub fn fewest_that_can_pass(limit: f64) -> Option<u64> {
+        least_enough(0, |pairs| tango(0.0, 0.0, pairs as f64).1 <= limit)
+    }
+}
+
+fn tango(losses: f64, gains: f64, n: f64) -> (f64, f64) {
+    let z = z_two_sided(CHANGE_LEVEL);
+    let rejects = |d: f64| {
+        let b = -losses - gains + (2.0 * n - losses + gains) * d;
+        let c = -gains * d * (1.0 - d);
+        let q = ((b * b - 8.0 * n * c).max(0.0).sqrt() - b) / (4.0 * n);
+        (losses - gains - n * d).powi(2) > z * z * n * (2.0 * q + d * (1.0 - d))
+    };
+    let edge = |mut outside: f64| {
+        let mut inside = (losses - gains) / n;
+        for _ in 0..50 {
+            let middle = inside.midpoint(outside);
+            *(if rejects(middle) { &mut outside } else { &mut inside }) = middle;
+        }
+        inside
+    };
+    (edge(-1.0), edge(1.0))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn paired(n: usize, lost: usize, gained: usize) -> PairedScores {
+        let pairs = [vec![(1.0, 0.0); lost], vec![(0.0, 1.0); gained], vec![(1.0, 1.0); n - lost - gained]];
+        PairedScores::new(pairs.concat())
+    }
+
+    #[test]
+    fn wilson_for_19_of_20() {
+        let (low, high) = wilson(19.0, 20.0);
+        assert_eq!(format!("{low:.3} {high:.3}"), "0.764 0.991");
+    }
+
+    #[test]
+    fn worked_values() {
+        for (n, lost, gained, expected) in [
+            (10, 0, 0, "1.00000 -21.3 21.3"),
+            (100, 0, 0, "1.00000 -2.6 2.6"),
+            (200, 6, 5, "0.50000 -2.5 3.5"),
+            (100, 12, 2, "0.00647 4.3 16.7"),
+        ] {
+            let scores = paired(n, lost, gained);
+            let (low, high) = scores.drop_interval();
+            assert_eq!(format!("{:.5} {:.1} {:.1}", scores.p_value(), low * 100.0, high * 100.0), expected);
+        }
+    }
+
+    #[test]
+    fn fifty_two_identical_pairs_pass_the_default_limit() {
+        assert_eq!(paired(10, 0, 0).pairs_to_decide(0.05, 0.05), Some(52));
+        assert_eq!(PairedScores::fewest_that_can_pass(0.05), Some(52));
+    }
+
+    #[test]
+    fn sign_flips_approach_the_exact_value() {
+        // Only the flip that keeps all six signs is as extreme: 1 in 64.
+        let scores = PairedScores::new((1..=6).map(|i| (1.0, 1.0 - f64::from(i) / 10.0)));
+        assert!((scores.p_value() - 1.0 / 64.0).abs() < 0.005, "{}", scores.p_value());
+    }
+}

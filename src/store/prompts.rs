@@ -1,0 +1,76 @@
+//! `prompts.jsonl.zst`: each sample's prompt and reference as a Zstandard frame of its own, so that one can be read
+//! without the rest, and `zstdcat` still gives JSON lines.
+
+use std::fs::File;
+use std::io::{BufWriter, Read, Write};
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+
+use super::PROMPTS;
+use crate::record::{SampleBody, SampleEntry};
+
+const MAX_BODY_BYTES: u64 = 1 << 30;
+
+pub struct PromptsWriter {
+    file: BufWriter<File>,
+    compressor: zstd::bulk::Compressor<'static>,
+    length: u64,
+}
+
+impl PromptsWriter {
+    pub fn create(folder: &Path) -> Result<PromptsWriter> {
+        let file = BufWriter::new(File::create(folder.join(PROMPTS))?);
+        Ok(PromptsWriter { file, compressor: zstd::bulk::Compressor::new(1)?, length: 0 })
+    }
+
+    /// Notes in `entry` where the body went.
+    pub fn add(&mut self, entry: &mut SampleEntry, body: &SampleBody) -> Result<()> {
+        let frame = self.compressor.compress(&super::json_lines([body])?)?;
+        self.file.write_all(&frame)?;
+        (entry.offset, entry.size) = (self.length, frame.len() as u64);
+        self.length += entry.size;
+        Ok(())
+    }
+
+    pub fn flush(&mut self) -> Result<()> {
+        self.file.flush()?;
+        Ok(self.file.get_ref().sync_data()?)
+    }
+}
+
+pub struct Prompts {
+    file: File,
+    path: PathBuf,
+}
+
+impl Prompts {
+    pub fn open(folder: &Path) -> Result<Prompts> {
+        let path = folder.join(PROMPTS);
+        let file = File::open(&path).with_context(|| {
+            format!(
+                "cannot read {}; an exported baseline has no prompts, so use the run that it came from",
+                path.display()
+            )
+        })?;
+        Ok(Prompts { file, path })
+    }
+
+    pub fn read(&self, entry: &SampleEntry) -> Result<SampleBody> {
+        let read = || -> Result<SampleBody> {
+            ensure!(entry.size <= MAX_BODY_BYTES, "its size is impossible");
+            let (mut frame, mut json) = (vec![0; entry.size as usize], Vec::new());
+            self.file.read_exact_at(&mut frame, entry.offset)?;
+            zstd::Decoder::with_buffer(&frame[..])?.take(MAX_BODY_BYTES).read_to_end(&mut json)?;
+            Ok(serde_json::from_slice(&json)?)
+        };
+        read().with_context(|| format!("{} is damaged at sample {}", self.path.display(), entry.id))
+    }
+
+    pub fn copy_to(&self, folder: &Path) -> Result<()> {
+        std::fs::copy(&self.path, folder.join(PROMPTS))
+            .with_context(|| format!("cannot copy {}", self.path.display()))?;
+        Ok(())
+    }
+}
