@@ -16,7 +16,10 @@ const ROWS_AT_A_TIME: usize = 16;
 /// A row's "line" is its number, from 1.
 pub fn read(path: &Path, visit: Visit) -> Result<()> {
     let damaged = || {
-        format!("cannot read {} as Parquet; if it is whole, write it again with Snappy or Zstandard", path.display())
+        format!(
+            "cannot read {} as Parquet; if it is whole, write it again with Snappy, gzip or Zstandard",
+            path.display()
+        )
     };
     let file = std::fs::File::open(path).with_context(damaged)?;
     let reader = guarded(|| SerializedFileReader::new(file)).with_context(damaged)?;

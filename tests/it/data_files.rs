@@ -3,7 +3,9 @@
 use std::io::Write;
 use std::sync::Arc;
 
+use parquet::basic::Compression;
 use parquet::data_type::{ByteArray, ByteArrayType};
+use parquet::file::properties::WriterProperties;
 use parquet::file::writer::SerializedFileWriter;
 use serde_json::{Value, json};
 
@@ -23,13 +25,13 @@ fn gzip(text: &str) -> Vec<u8> {
     encoder.finish().unwrap()
 }
 
-fn parquet() -> Vec<u8> {
+fn parquet(compression: Compression) -> Vec<u8> {
     let schema =
         "message rows { required binary id (UTF8); required binary question (UTF8); required binary answer (UTF8); }";
     let mut writer = SerializedFileWriter::new(
         Vec::new(),
         Arc::new(parquet::schema::parser::parse_message_type(schema).unwrap()),
-        Default::default(),
+        Arc::new(WriterProperties::builder().set_compression(compression).build()),
     )
     .unwrap();
     let mut group = writer.next_row_group().unwrap();
@@ -70,7 +72,9 @@ fn every_way_of_saving_gives_the_clean_files_prompts() {
         ("rows.tsv", "id\tquestion\tanswer\n1\tCafé, or thé?\t7\n2\t\"Two\nlines\"\t8\n".into()),
         ("rows.csv", format!("Quiz export,,\n\n{}", CSV.replace("id,question,answer", "ID, Question ,ANSWER")).into()),
         ("rows.csv", "id; answer; question\n1; 7; Café, or thé?\n2; 8;\"Two\nlines\"\n".into()),
-        ("rows.parquet", parquet()),
+        ("rows.parquet", parquet(Compression::SNAPPY)),
+        ("rows.parquet", parquet(Compression::GZIP(Default::default()))),
+        ("rows.parquet", parquet(Compression::ZSTD(Default::default()))),
     ];
     files.extend(
         resaved(JSONL).map(|data| ("rows.jsonl", data)).into_iter().chain(resaved(CSV).map(|data| ("rows.csv", data))),
@@ -109,7 +113,7 @@ fn a_template_files_last_line_end_is_no_part_of_the_prompt() {
 
 #[test]
 fn a_damaged_parquet_file_never_panics() {
-    let whole = parquet();
+    let whole = parquet(Compression::UNCOMPRESSED);
     for place in (4..whole.len()).step_by(2) {
         let mut damaged = whole.clone();
         damaged[place] ^= 0x55;
