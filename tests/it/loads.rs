@@ -159,31 +159,34 @@ fn the_profiler_runs_around_an_extra_pass_and_only_where_it_is_allowed() {
     assert_eq!(order, ["/v1/completions", "/v1/completions", "/start_profile", "/v1/completions", "/stop_profile"]);
 }
 
-#[test]
-fn a_load_search_finds_where_a_server_starts_to_refuse() {
-    // A trial at concurrency c sends 4c requests after its warm-up, so refusing from the 25th on breaks those above 6.
+/// What holds and what breaks, on a server that refuses all but the first `served` requests after each warm-up.
+fn load_boundary(served: usize, flags: &str) -> [f64; 2] {
     let (workspace, sent) = (Workspace::new(), AtomicUsize::new(0));
     workspace.write_echo_task(100);
     let server = Server::vllm(move |request| {
-        match sent.fetch_add(usize::from(request.prompt().parse::<u32>().is_ok()), Ordering::SeqCst) {
-            _ if request.prompt().starts_with("Warming") => {
-                sent.store(0, Ordering::SeqCst);
-                request.answer("ok")
-            }
-            24.. => Reply::error(503, "busy"),
-            _ => request.answer("ok"),
+        if request.prompt().starts_with("Warming") {
+            sent.store(0, Ordering::SeqCst);
+        } else if sent.fetch_add(1, Ordering::SeqCst) >= served {
+            return Reply::error(503, "busy");
         }
+        request.answer("ok")
     });
-    let ran = workspace
-        .run(&format!(
-            "search load --backend a={} --task echo.toml --samples 1 --goodput e2e:60000 --format json",
-            server.url
-        ))
-        .exits(0);
-    assert_eq!(
-        (ran.each("backends", "/holds_at"), ran.each("backends", "/breaks_at")),
-        (vec![json!(6.0)], vec![json!(7.0)])
-    );
+    let search = format!("search load --backend a={} --task echo.toml --goodput e2e:60000 --format json", server.url);
+    let found = workspace.run(&format!("{search} {flags}")).exits(0).json();
+    ["holds_at", "breaks_at"].map(|side| found["backends"][0][side].as_f64().unwrap())
+}
+
+#[test]
+fn a_load_search_finds_where_a_server_starts_to_refuse() {
+    // A trial at concurrency c sends 4c requests.
+    assert_eq!(load_boundary(24, "--samples 1"), [6.0, 7.0]);
+}
+
+#[test]
+fn a_rate_search_brackets_the_rate_at_which_a_server_starts_to_refuse() {
+    // A trial sends its rate times its duration, rounded, so a fourth request comes from 35 a second on.
+    let [holds, breaks] = load_boundary(3, "--over rate --from 10 --burstiness inf --duration 0.1");
+    assert!(holds < 35.0 && 35.0 <= breaks && breaks <= holds * 1.1, "{holds} to {breaks}");
 }
 
 #[test]

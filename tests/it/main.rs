@@ -20,5 +20,6 @@ mod server;
 mod shards;
 mod solver;
 mod tokens;
+mod transports;
 mod usage;
 mod workspace;

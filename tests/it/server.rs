@@ -6,6 +6,9 @@ use std::net::{TcpListener, TcpStream};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::{ServerConfig, ServerConnection, StreamOwned};
 use serde_json::{Value, json};
 
 #[derive(Clone, Debug)]
@@ -121,12 +124,35 @@ pub fn describe(owner: &str, request: &Request) -> Reply {
 
 impl Server {
     pub fn start(handler: impl Fn(&Request) -> Reply + Send + Sync + 'static) -> Server {
+        Server::listen("http", |socket| socket, handler)
+    }
+
+    /// With a certificate from `tests/fixtures/tls/ca.pem`.
+    pub fn start_tls(handler: impl Fn(&Request) -> Reply + Send + Sync + 'static) -> Server {
+        let pem = include_bytes!("../fixtures/tls/server.pem");
+        let (certificate, key) =
+            (CertificateDer::from_pem_slice(pem).unwrap(), PrivateKeyDer::from_pem_slice(pem).unwrap());
+        let config =
+            Arc::new(ServerConfig::builder().with_no_client_auth().with_single_cert(vec![certificate], key).unwrap());
+        Server::listen(
+            "https",
+            move |socket| StreamOwned::new(ServerConnection::new(config.clone()).unwrap(), socket),
+            handler,
+        )
+    }
+
+    fn listen<Socket: Read + Write + Send + 'static>(
+        scheme: &str,
+        wrap: impl Fn(TcpStream) -> Socket + Send + 'static,
+        handler: impl Fn(&Request) -> Reply + Send + Sync + 'static,
+    ) -> Server {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let server = Server { url: format!("http://{}", listener.local_addr().unwrap()), seen: Arc::default() };
+        let server = Server { url: format!("{scheme}://{}", listener.local_addr().unwrap()), seen: Arc::default() };
         let (seen, handler) = (server.seen.clone(), Arc::new(handler));
         std::thread::spawn(move || {
             for socket in listener.incoming().flatten() {
-                let (seen, handler) = (seen.clone(), handler.clone());
+                let _ = socket.set_nodelay(true);
+                let (socket, seen, handler) = (wrap(socket), seen.clone(), handler.clone());
                 std::thread::spawn(move || converse(socket, &seen, &*handler));
             }
         });
@@ -166,9 +192,8 @@ pub fn wait_until(what: &str, holds: impl Fn() -> bool) {
     panic!("gave up waiting until {what}");
 }
 
-fn converse(socket: TcpStream, seen: &Mutex<Vec<Request>>, handler: &dyn Fn(&Request) -> Reply) -> Option<()> {
-    socket.set_nodelay(true).ok()?;
-    let mut input = BufReader::new(&socket);
+fn converse(socket: impl Read + Write, seen: &Mutex<Vec<Request>>, handler: &dyn Fn(&Request) -> Reply) -> Option<()> {
+    let mut input = BufReader::new(socket);
     for reuses in 0.. {
         let head = Vec::from_iter(input.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty()));
         let (method, path) = head.first()?.rsplit_once(' ')?.0.split_once(' ')?;
@@ -195,7 +220,8 @@ fn converse(socket: TcpStream, seen: &Mutex<Vec<Request>>, handler: &dyn Fn(&Req
         let length = reply.body.len() + usize::from(reply.ending != Ending::Whole);
         let body = if method == "HEAD" { "" } else { &reply.body };
         if reply.ending != Ending::NoReply {
-            (&socket)
+            input
+                .get_mut()
                 .write_all(
                     format!("HTTP/1.1 {} X\r\ncontent-length: {length}\r\n{}\r\n{body}", reply.status, reply.headers)
                         .as_bytes(),
