@@ -40,11 +40,14 @@ impl Repo {
     }
 
     /// Every file of the repository; when the hub cannot be reached, those that are cached.
-    pub fn files(&self) -> Result<Vec<String>> {
+    pub fn files(&self, progress: &Progress) -> Result<Vec<String>> {
         let listed =
             if offline() { Err(anyhow!("HF_HUB_OFFLINE is set and {} is not cached", self.name)) } else { self.list() };
-        let mut files =
-            listed.or_else(|error| Some(self.cached_files()).filter(|files| !files.is_empty()).ok_or(error))?;
+        let mut files = listed.or_else(|error| {
+            let cached = Some(self.cached_files()).filter(|files| !files.is_empty()).ok_or(error);
+            cached
+                .inspect(|_| progress.note(format!("the hub did not list {}, so its cached files are used", self.name)))
+        })?;
         files.sort();
         Ok(files)
     }

@@ -7,6 +7,7 @@ use anyhow::{Result, ensure};
 use csv::{ByteRecord, Reader, ReaderBuilder};
 use serde_json::{Map, Value};
 
+use super::quotes::CheckedQuotes;
 use super::row::loose;
 use super::{MAX_ROW_BYTES, Visit};
 
@@ -22,7 +23,7 @@ pub fn read(mut text: Box<dyn BufRead>, visit: Visit) -> Result<()> {
         .max_by_key(|layout| (layout.columns > 1, layout.rows_that_fit, layout.columns))
         .unwrap_or_default();
 
-    let mut reader = reader(head.chain(text).take(0), layout.delimiter);
+    let mut reader = reader(CheckedQuotes::new(head.chain(text), layout.delimiter).take(0), layout.delimiter);
     let (mut record, mut header, mut spaced) = (ByteRecord::new(), Vec::new(), false);
     for position in 0.. {
         reader.get_mut().set_limit(MAX_ROW_BYTES as u64);
@@ -30,7 +31,7 @@ pub fn read(mut text: Box<dyn BufRead>, visit: Visit) -> Result<()> {
             break;
         }
         let line = record.position().map_or(0, |position| position.line() as usize);
-        ensure!(reader.get_ref().limit() > 0, "line {line} of the data: the row is over 64 MiB; is a quote left open?");
+        ensure!(reader.get_ref().limit() > 0, "line {line}: the row is over 64 MiB; is a quote left open?");
         if position < layout.header_position || filled_width(&record) == 0 {
             continue;
         }
@@ -45,7 +46,7 @@ pub fn read(mut text: Box<dyn BufRead>, visit: Visit) -> Result<()> {
                 let twice = header.iter().find(|name| !loose(name).is_empty() && !seen.insert(loose(name)));
                 ensure!(
                     twice.is_none(),
-                    "line {line} of the data: the header has `{}` twice; rename one",
+                    "line {line}: the header has `{}` twice; rename one",
                     twice.map_or("", String::as_str)
                 );
             }
@@ -93,6 +94,13 @@ fn filled_width(record: &ByteRecord) -> usize {
     (0..record.len()).rev().find(|cell| !record[*cell].trim_ascii().is_empty()).map_or(0, |last| last + 1)
 }
 
+/// How often the commonest of `counts` occurs, and which it is; the larger of two that tie.
+fn commonest(counts: impl Iterator<Item = usize>) -> (usize, usize) {
+    let mut times = HashMap::new();
+    counts.for_each(|count| *times.entry(count).or_insert(0) += 1);
+    times.into_iter().map(|(count, times)| (times, count)).max().unwrap_or_default()
+}
+
 #[derive(Default)]
 struct Layout {
     delimiter: u8,
@@ -106,18 +114,15 @@ impl Layout {
     fn sniff(head: &[u8], delimiter: u8) -> Layout {
         let records: Vec<ByteRecord> =
             reader(head, delimiter).into_byte_records().flatten().take(SNIFFED_ROWS).collect();
-        let mut widths = HashMap::new();
-        for record in records.iter().filter(|record| filled_width(record) > 0) {
-            *widths.entry(record.len()).or_insert(0) += 1;
-        }
-        let (rows_that_fit, columns) = widths.into_iter().map(|(width, rows)| (rows, width)).max().unwrap_or_default();
+        let not_blank = || records.iter().filter(|record| filled_width(record) > 0);
+        let (rows_that_fit, columns) = commonest(not_blank().map(ByteRecord::len));
         let filled = |record: &ByteRecord| record.iter().filter(|cell| !cell.trim_ascii().is_empty()).count();
-        let fullest = records.iter().filter(|record| record.len() == columns).map(filled).max().unwrap_or(0);
+        let (_, usually_filled) = commonest(not_blank().filter(|record| record.len() == columns).map(filled));
         // The header names every column, but for an index column that a data frame leaves unnamed.
         let is_header = |record: &ByteRecord| {
             let unnamed_index = usize::from(record.get(0).is_some_and(<[u8]>::is_empty) && filled(record) > 0);
             let is_comment = record.get(0).is_some_and(|cell| cell.starts_with(b"# ") || cell.starts_with(b"sep="));
-            filled(record) + unnamed_index >= fullest && !is_comment
+            filled(record) + unnamed_index >= usually_filled && !is_comment
         };
         Layout { delimiter, columns, rows_that_fit, header_position: records.iter().position(is_header).unwrap_or(0) }
     }

@@ -80,7 +80,7 @@ fn too_large(line: usize, visit: Visit) -> Result<()> {
 /// For damage after which no next row can be found, so that skipping is no remedy.
 fn stop(line: usize, why: &str, visit: Visit) -> Result<()> {
     visit((line, Err(why.into())))?;
-    bail!("line {line} of the data: {why}, and the rows after it cannot be found; correct the file")
+    bail!("line {line}: {why}, and the rows after it cannot be found; correct the file")
 }
 
 fn parse(bytes: &[u8], line: usize, visit: Visit) -> Result<()> {

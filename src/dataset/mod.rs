@@ -3,13 +3,14 @@
 mod delimited;
 mod json;
 mod parquet;
+mod quotes;
 mod row;
 mod source;
 
-use std::io::Read;
-use std::path::PathBuf;
+use std::io::{BufRead, Read};
+use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Map, Value};
 
 pub use self::parquet::is_reading_parquet;
@@ -49,26 +50,46 @@ impl DataFile {
         }
     }
 
-    fn read(&self, visit: Visit) -> Result<()> {
+    fn open(&self) -> Result<Source<'_>> {
         let name = self.name();
         let path = match self {
             DataFile::Path(path) | DataFile::Hub { path, .. } => path,
-            DataFile::Bundled { text, .. } => return json::read(&mut text.as_bytes(), visit),
+            DataFile::Bundled { text, .. } => return Ok(Source::Json(Box::new(text.as_bytes()))),
         };
         let mut text = text_file::open(path)?;
         let mut head = Vec::new();
         text.by_ref().take(SNIFFED_BYTES).read_to_end(&mut head).with_context(|| format!("cannot read {name}"))?;
-        let mut text = Box::new(std::io::Cursor::new(head.clone()).chain(text));
+        let text = Box::new(std::io::Cursor::new(head.clone()).chain(text));
         let lower_name = name.to_lowercase();
         let extension = lower_name.trim_end_matches(".gz").rsplit('.').next().unwrap_or_default();
-        match (head.trim_ascii_start(), extension) {
-            ([b'P', b'A', b'R', b'1', ..], _) => parquet::read(path, visit),
+        Ok(match (head.trim_ascii_start(), extension) {
+            ([b'P', b'A', b'R', b'1', ..], _) => Source::Parquet(path),
             ([b'P', b'K', 3, 4, ..], _) => bail!("{name} is a zip or spreadsheet file; export it as CSV or JSONL"),
-            (_, "csv" | "tsv") => delimited::read(text, visit),
-            ([b'{' | b'[', ..] | [], _) | (_, "json" | "jsonl" | "ndjson") => json::read(&mut text, visit),
+            (_, "csv" | "tsv") => Source::Delimited(text),
+            ([b'{' | b'[', ..] | [], _) | (_, "json" | "jsonl" | "ndjson") => Source::Json(text),
             (_, "parquet") => bail!("{name} is not a Parquet file; was its download cut short?"),
-            _ => delimited::read(text, visit),
-        }
+            _ => Source::Delimited(text),
+        })
+    }
+}
+
+enum Source<'a> {
+    Json(Box<dyn BufRead>),
+    Delimited(Box<dyn BufRead>),
+    Parquet(&'a Path),
+}
+
+impl Source<'_> {
+    /// The reader's own errors get the file's `name`; those of `visit` say their place themselves.
+    fn read(self, name: &str, visit: Visit) -> Result<()> {
+        let mut visit_failed = false;
+        let visit = &mut |found| visit(found).inspect_err(|_| visit_failed = true);
+        let outcome = match self {
+            Source::Json(mut text) => json::read(&mut text, visit),
+            Source::Delimited(text) => delimited::read(text, visit),
+            Source::Parquet(path) => parquet::read(path, visit),
+        };
+        if visit_failed { outcome } else { outcome.with_context(|| format!("cannot read {name}")) }
     }
 }
 
@@ -86,15 +107,20 @@ impl Dataset {
 
     /// Hands each row to `visit`, and returns a note on each row that was skipped or repaired.
     pub fn for_each(&self, mut visit: impl FnMut(Row) -> Result<()>) -> Result<Vec<String>> {
-        let (mut number, mut notes) = (0, Vec::new());
+        let (mut number, mut visited, mut holds_columns, mut notes) = (0, 0, false, Vec::new());
         for file in &self.files {
-            let name = file.name();
+            let (name, source) = (file.name(), file.open()?);
+            let only_text = matches!(source, Source::Delimited(_));
             let mut repairable = false;
-            file.read(&mut |(line, fields)| {
+            source.read(&name, &mut |(line, fields)| {
                 runtime::check_interrupt()?;
                 let place = format!("{name}:{line}");
                 match fields {
-                    Ok(fields) => visit(Row { place, number, fields })?,
+                    Ok(fields) => {
+                        holds_columns = visited == 0 && are_columns(&fields);
+                        visited += 1;
+                        visit(Row { place, number, fields, only_text })?;
+                    }
                     Err(why) if !self.skip_bad_rows => bail!("{place}: {why}; correct it, or pass --skip-bad-rows"),
                     Err(why) => {
                         repairable = why == json::STRAY_TEXT;
@@ -108,9 +134,20 @@ impl Dataset {
                 Ok(())
             })?;
         }
-        if number == 0 {
-            bail!("{} has no rows; give JSONL, a JSON array, CSV with a header, or Parquet", self.name());
-        }
+        ensure!(number > 0, "{} has no rows; give JSONL, a JSON array, CSV with a header, or Parquet", self.name());
+        ensure!(visited > 0, "no row of {} can be read; leave out --skip-bad-rows to see why", self.name());
+        ensure!(
+            !holds_columns,
+            "{} holds columns rather than rows; write an object for each row, as pandas does with orient=\"records\"",
+            self.name()
+        );
         Ok(notes)
     }
+}
+
+/// Whether this object is a whole table, with a list or an index of equally many values under each name.
+fn are_columns(fields: &Map<String, Value>) -> bool {
+    let length = |value: &Value| value.as_array().map(Vec::len).or(value.as_object().map(Map::len));
+    let first = fields.values().next().and_then(length);
+    fields.len() > 1 && first > Some(1) && fields.values().all(|value| length(value) == first)
 }

@@ -15,13 +15,9 @@ const ROWS_AT_A_TIME: usize = 16;
 
 /// A row's "line" is its number, from 1.
 pub fn read(path: &Path, visit: Visit) -> Result<()> {
-    let damaged = || {
-        format!(
-            "cannot read {} as Parquet; if it is whole, write it again with Snappy, gzip or Zstandard",
-            path.display()
-        )
-    };
-    let file = std::fs::File::open(path).with_context(damaged)?;
+    let damaged =
+        || "it is damaged, or a kind of Parquet that is not known; write it again with Snappy, gzip or Zstandard";
+    let file = std::fs::File::open(path)?;
     let reader = guarded(|| SerializedFileReader::new(file)).with_context(damaged)?;
     let mut rows = RowIter::from_file_into(Box::new(reader)).with_batch_size(ROWS_AT_A_TIME);
     for number in 1.. {

@@ -7,6 +7,8 @@ pub struct Row {
     /// Its position among the data's rows, from 0.
     pub number: usize,
     pub fields: Map<String, Value>,
+    /// It is from CSV, where a list looks the same as its text.
+    pub only_text: bool,
 }
 
 /// Column names differ in case, spaces and punctuation from one export to the next.

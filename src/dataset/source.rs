@@ -42,7 +42,7 @@ impl HubData {
         let download = |file: &String| {
             Ok(DataFile::Hub { name: format!("{}/{file}", self.repo), path: repo.download(file, progress)? })
         };
-        self.choose(repo.files()?)?.iter().map(download).collect()
+        self.choose(repo.files(progress)?)?.iter().map(download).collect()
     }
 
     fn choose(&self, mut listing: Vec<String>) -> Result<Vec<String>> {
@@ -57,7 +57,10 @@ impl HubData {
             files.retain(|file| file.split('/').any(|folder| folder == config));
         }
         match &self.split {
-            Some(split) => files.retain(|file| is_of_split(file, split)),
+            Some(split) => {
+                let name = spellings(split).find(|name| files.iter().any(|file| is_of_split(file, name)));
+                files.retain(|file| name.is_some_and(|name| is_of_split(file, name)));
+            }
             None if self.files.is_none() => {
                 let mut names: Vec<&str> = files.iter().map(|file| split_name(file)).collect();
                 names.dedup();
@@ -82,6 +85,13 @@ impl HubData {
             self.repo,
             shown()
         );
+        let shards = files.iter().filter_map(|file| shard_count(file)).max().unwrap_or(0);
+        ensure!(
+            self.files.is_some() || files.len() >= shards,
+            "{} has {shards} files, but only {} were found; run once where the hub can be reached, or name these with `hf:REPO:FILE`",
+            self.describe(),
+            files.len()
+        );
         Ok(files)
     }
 }
@@ -102,10 +112,19 @@ fn split_name(file: &str) -> &str {
     if stem.bytes().all(|byte| byte.is_ascii_digit()) { parts.next().unwrap_or(stem) } else { stem }
 }
 
-fn is_of_split(file: &str, split: &str) -> bool {
+/// Its own name first, since a repository may have both `validation` and `dev`.
+fn spellings(split: &str) -> impl Iterator<Item = &str> {
     const VALIDATION: [&str; 4] = ["validation", "valid", "val", "dev"];
-    let is_split = |name: &str| name == split || (VALIDATION.contains(&name) && VALIDATION.contains(&split));
-    is_split(split_name(file)) || file.rsplit('/').nth(1).is_some_and(is_split)
+    std::iter::once(split).chain(VALIDATION.into_iter().filter(move |_| VALIDATION.contains(&split)))
+}
+
+fn is_of_split(file: &str, split: &str) -> bool {
+    split_name(file) == split || file.rsplit('/').nth(1) == Some(split)
+}
+
+/// 3 for `train-00000-of-00003.parquet`.
+fn shard_count(file: &str) -> Option<usize> {
+    file.rsplit_once("-of-")?.1.split(['.', '-']).next()?.parse().ok()
 }
 
 #[cfg(test)]
@@ -130,6 +149,14 @@ mod tests {
         ];
         assert_eq!(choose("a/b", Some("train_sft"), &shards).unwrap(), shards[1..]);
         assert!(choose("a/b", Some("train"), &shards).is_err());
+        assert_eq!(choose("a/b", Some("dev"), &["dev.csv", "validation.csv"]).unwrap(), ["dev.csv"]);
+    }
+
+    #[test]
+    fn part_of_a_split_is_read_only_when_named() {
+        let cached = ["test-00000-of-00003.parquet"];
+        assert!(choose("a/b", Some("test"), &cached).unwrap_err().to_string().contains("has 3 files, but only 1"));
+        assert_eq!(choose("a/b:test-00000*", None, &cached).unwrap(), cached);
     }
 
     #[test]

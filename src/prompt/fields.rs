@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -11,6 +11,7 @@ use crate::record::{Reference, plain_text};
 use crate::scorer::Scoring;
 
 pub const REMEDY: &str = "add the field, or map another to it under [fields] in the task file";
+const READ_BY_NAME: [&str; 8] = ["id", "answer", "original", "options", "test", "program", "context", "messages"];
 
 /// A name that is not listed stands for the column of that name.
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -24,9 +25,29 @@ impl Fields {
 
     pub fn get(&self, row: &Row, name: &str) -> Option<Value> {
         let value = row.get(&self.columns(name))?;
-        // A spreadsheet can hold a list only as its JSON text.
-        let list = value.as_str().filter(|_| name == "options").and_then(|text| serde_json::from_str(text).ok());
-        Some(list.filter(Value::is_array).unwrap_or_else(|| value.clone()))
+        Some(Some(value).filter(|_| name == "options").and_then(list_in_text).unwrap_or_else(|| value.clone()))
+    }
+
+    fn answer(&self, row: &Row, scoring: &Scoring) -> Result<Value> {
+        if scoring.runs_a_command() {
+            return Ok(self.get(row, "answer").unwrap_or_default());
+        }
+        let answer = self.require(row, "answer")?;
+        let Some(list) = list_in_text(&answer) else { return Ok(answer) };
+        if !scoring.compares_whole_text() {
+            return Ok(list);
+        }
+        ensure!(
+            !(row.only_text && list[0].is_string()),
+            "{}: the answer may be a list of labels, or one label with brackets; give the rows as JSON, which tells them apart",
+            row.place
+        );
+        Ok(answer)
+    }
+
+    /// A name that nothing reads, which may be a key of the task that was written below `[fields]`.
+    pub fn unused(&self, template: &str) -> Option<&String> {
+        self.0.keys().find(|name| !READ_BY_NAME.contains(&name.as_str()) && !template.contains(name.as_str()))
     }
 
     pub fn require(&self, row: &Row, name: &str) -> Result<Value> {
@@ -44,11 +65,7 @@ impl Fields {
         }
         let text_if =
             |needed: bool, name| needed.then(|| self.require(row, name).map(|value| plain_text(&value))).transpose();
-        let answer = if scoring.runs_a_command() {
-            self.get(row, "answer").unwrap_or_default()
-        } else {
-            self.require(row, "answer")?
-        };
+        let answer = self.answer(row, scoring)?;
         let reference = Reference {
             answer: scoring.label(&answer, self.get(row, "options").as_ref()).with_context(|| row.place.clone())?,
             original: text_if(scoring.needs_original() || self.0.contains_key("original"), "original")?,
@@ -58,4 +75,11 @@ impl Fields {
         scoring.check(&reference).with_context(|| row.place.clone())?;
         Ok(Some(reference))
     }
+}
+
+/// A spreadsheet can hold a list only as text: JSON's, or Python's.
+fn list_in_text(value: &Value) -> Option<Value> {
+    let text = value.as_str().filter(|text| text.starts_with('['))?;
+    let list = serde_json::from_str(text).or_else(|_| serde_json::from_str(&text.replace('\'', "\"")));
+    list.ok().map(Value::Array)
 }

@@ -132,13 +132,25 @@ fn fenced_code(answer: &str, labels: &[String], original: Option<&str>) -> Strin
         if inside.is_empty() && blocks.is_empty() {
             return tidy(&rest[..open].join("\n"));
         }
-        let is_closing = |line: &&str| ticks(line) >= ticks(rest[open]) && line.trim().len() == ticks(line);
+        let (indent, language) = rest[open].split_at(rest[open].len() - rest[open].trim_start().len());
+        let fence = &language[..ticks(language)];
+        let is_closing =
+            |line: &&str| line.trim_end().ends_with(fence) && (!nested || line.trim().len() == ticks(line));
         let close = if nested { inside.iter().rposition(is_closing) } else { inside.iter().position(is_closing) };
-        let code = inside[..close.unwrap_or(inside.len())].join("\n");
-        blocks.push(tidy(if close.is_none() { code.trim_end_matches("```") } else { &code }));
-        rest = &inside[close.map_or(inside.len(), |close| close + 1)..];
+        let taken = close.map_or(inside.len(), |close| close + 1);
+        // Inside a list item, the code is indented along with its fence.
+        let in_step = inside[..taken].iter().all(|line| line.starts_with(indent) || line.trim().is_empty());
+        let code = inside[..taken].iter().map(|line| line.strip_prefix(indent).filter(|_| in_step).unwrap_or(line));
+        let code = Vec::from_iter(code).join("\n");
+        let code = code.trim_end();
+        let code = if close.is_some() { code.trim_end_matches('`') } else { code.trim_end_matches("```") };
+        blocks.push((language[fence.len()..].trim(), tidy(code)));
+        rest = &inside[taken..];
     }
-    // Models often quote the code before they edit it.
-    let edited = blocks.iter().find(|block| Some(block.as_str()) != original).or(blocks.first());
-    edited.map_or_else(|| answer.into(), String::clone)
+    let Some((first_language, first)) = blocks.first() else { return answer.into() };
+    // Models often quote the code before they edit it, and show how to run it after.
+    let same_language =
+        |language: &str| language == *first_language || language.is_empty() || first_language.is_empty();
+    let edited = blocks.iter().find(|(language, code)| same_language(language) && Some(code.as_str()) != original);
+    edited.map_or(first, |(_, code)| code).clone()
 }

@@ -132,8 +132,8 @@ impl Kind {
     pub fn check(&self, labels: &[String]) -> Result<()> {
         match self {
             Kind::Number { .. } => ensure!(
-                labels.iter().any(|label| matching::last_number(label).is_some()),
-                "the row's answer holds no number; correct it, or use another scorer"
+                labels.iter().any(|label| matching::gives_one_number(label)),
+                "the row's answer is not a number such as 1234.5; correct it, or use another scorer"
             ),
             Kind::Choice {} => ensure!(
                 labels.last().is_some_and(|label| matching::is_letter(label)),

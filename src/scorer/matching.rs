@@ -13,13 +13,22 @@ pub fn pattern(source: &str) -> Regex {
 }
 
 /// A dash after a letter, digit or bracket is a hyphen or a subtraction, not a sign.
+static NUMBER: LazyLock<Regex> = LazyLock::new(|| {
+    const DIGITS: &str = r"(?:[0-9]{1,3}(?:,[0-9]{3})+\b|[0-9]+)(?:\.[0-9]+)?|\B\.[0-9]+";
+    pattern(&format!(r"(?:(?:^|[^\w)])([-−])\$?)?((?:{DIGITS})(?:[eE][-+]?[0-9]{{1,3}}\b)?)"))
+});
+
 pub fn last_number(text: &str) -> Option<f64> {
-    static NUMBER: LazyLock<Regex> = LazyLock::new(|| {
-        pattern(r"(?:(?:^|[^\w)])([-−])\$?)?((?:[0-9]{1,3}(?:,[0-9]{3})+\b|[0-9]+)(?:\.[0-9]+)?|\B\.[0-9]+)")
-    });
     let found = NUMBER.captures_iter(text).last()?;
     let size: f64 = found[2].replace(',', "").parse().ok()?;
     Some(if found.get(1).is_some() { -size } else { size })
+}
+
+/// A worked solution ends with its result, but the last number of `3,5` or `1/2` is not the value.
+pub fn gives_one_number(label: &str) -> bool {
+    let result = label.rsplit("####").next().unwrap_or(label);
+    let numbers = NUMBER.find_iter(result).count();
+    numbers == 1 || (numbers > 1 && result.contains(char::is_alphabetic))
 }
 
 /// GSM8K's own rule: what follows `#### `, as text.
@@ -34,13 +43,19 @@ pub fn is_letter(label: &str) -> bool {
 
 /// `labels` ends with the right letter, after the option's text if that is known.
 pub fn chooses(text: &str, labels: &[String]) -> bool {
-    static RULES: LazyLock<[Regex; 3]> = LazyLock::new(|| {
+    static RULES: LazyLock<[Regex; 7]> = LazyLock::new(|| {
+        // "A" and "I" before most words are English, not options.
+        const LETTER: &str = r"(?:([B-HJ])\b|([AI])(?:[.):,*\n]|$| (?:because|since|is)\b))";
         [
-            pattern(r"(?i:answer|option|choice)(?: is)?[\s:*(]+([A-J])\b"),
-            pattern(r"^[\s*(]*([A-Ja-j])[ *]*(?:[.):,\n]|$)"),
-            // "A" and "I" before a word are English, not options.
-            pattern(r"\b([B-HJ])\b|\b([AI])(?:[.):,*\n]|$)"),
+            r"(?i:answer is)[\s:*(]+([A-J])\b".into(),
+            format!(r"(?i:answer)[\s:*(]+{LETTER}"),
+            r"(?i:(?:option|choice) is|answer(?: is)?[\s:*]+(?:option|choice))[\s:*(]+([A-J])\b".into(),
+            r"^[\s*(]*([A-Ja-j])[ *]*(?:[.):,\n]|$)".into(),
+            r"(?i:option|choice)[\s:*(]+([A-J])\b".into(),
+            format!(r"\b{LETTER}"),
+            r"(?i:answer)[\s:*(]+([AI])\b".into(),
         ]
+        .map(|source: String| pattern(&source))
     });
     let Some((letter, texts)) = labels.split_last() else { return false };
     let plain = |text: &str| text.trim().trim_end_matches('.').to_lowercase();

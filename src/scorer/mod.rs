@@ -17,7 +17,7 @@ mod vectors;
 
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 pub use execution::check_imports;
 pub use extract::Extract;
@@ -90,8 +90,19 @@ impl Scoring {
         self.scorers.iter().any(|scorer| matches!(scorer.kind, Kind::DeltaChrf {} | Kind::AddedLineF1 {}))
     }
 
+    /// Whether the text of a list could itself be the right answer.
+    pub fn compares_whole_text(&self) -> bool {
+        let picks = |kind: &Kind| matches!(kind, Kind::Number { .. } | Kind::Choice {} | Kind::Infinitebench { .. });
+        !self.scorers.iter().all(|scorer| picks(&scorer.kind))
+    }
+
     /// The label as these scorers want it: for a choice, its text and its letter.
     pub fn label(&self, answer: &Value, options: Option<&Value>) -> Result<Value> {
+        // A data frame writes 4 as 4.0 once its column has a gap.
+        let whole = answer.as_f64().filter(|number| answer.is_f64() && number.fract() == 0.0 && number.abs() < 1e15);
+        if let Some(whole) = whole.filter(|_| self.compares_whole_text()) {
+            return Ok(json!([whole as i64, answer]));
+        }
         let chooses = self.scorers.iter().any(|scorer| scorer.kind.chooses());
         options.filter(|_| chooses).map_or(Ok(answer.clone()), |options| matching::choice_label(answer, options))
     }
@@ -103,6 +114,10 @@ impl Scoring {
         ensure!(
             may_be_empty || labels.iter().any(|label| !label.trim().is_empty()),
             "the row's answer is empty; fill it in, or remove the row"
+        );
+        ensure!(
+            !reference.answer.is_object() || self.runs_a_command(),
+            "the row's answer is an object; name its part under [fields], as in answer = \"answers.text\", or if the file holds columns, write it as rows"
         );
         for text in reference.original.iter().chain(&labels) {
             self.extract.iter().try_for_each(|extract| extract.check_reference(text))?;

@@ -45,6 +45,8 @@ fn an_edit_is_taken_out_of_its_fence() {
         format!("Here:\n```python\n{after}\n```\nDone."),
         format!("```\n{before}\n```\nbecomes\n```\n{after}\n```"),
         format!("```py\r\n{after}"),
+        format!("```py\n{after}```\nDone."),
+        format!("1. Change it:\n   ```py\n   {}\n   ```", after.replace('\n', "\n   ")),
     ] {
         assert_eq!(edit("instructcoder", before, after, &output), ([1.0; 3], vec![]), "{output}");
     }
@@ -56,6 +58,8 @@ fn saying_nothing_or_changing_nothing_scores_zero() {
     assert_eq!(edit("instructcoder", before, after, before), ([0.0; 3], vec![Mark::Unchanged]));
     assert_eq!(edit("instructcoder", before, after, " \n"), ([0.0; 3], vec![Mark::Empty]));
     assert_eq!(edit("instructcoder", before, after, "```\n```"), ([0.0; 3], vec![Mark::Empty]));
+    let with_usage = format!("```py\n{before}\n```\nRun it:\n```sh\npython a.py\n```");
+    assert_eq!(edit("instructcoder", before, after, &with_usage), ([0.0; 3], vec![Mark::Unchanged]));
     let copied = score(&scoring("instructcoder"), before, json!(after), Some(before));
     assert!(copied.values["rouge_l"] > 0.5 && copied.values["rouge_l"] == copied.unchanged_input["rouge_l"]);
 }
@@ -89,6 +93,12 @@ fn each_general_scorer_tells_right_from_wrong() {
         (json!({"kind": "contains", "ignore-case": true}), json!(["Paris", "Lutetia"]), "It is PARIS.", "Rome"),
         (json!({"kind": "regex", "pattern": "<(.*)>"}), json!("7"), "8 or <7>", "7 or <8>"),
         (json!("number"), json!("#### -1,200"), "3-4 gives -$1200.00", "1200"),
+        (json!("number"), json!(0.0000001), "0.0000001", "7"),
+        (json!("number"), json!("1500"), "about 1.5e3", "3"),
+        (json!("choice"), json!("B"), "Option A is wrong. The answer is B.", "The answer is A because B is wrong."),
+        (json!("choice"), json!("C"), "Answer: I think it is C", "Answer: A because C is wrong"),
+        (json!("choice"), json!("D"), "Answer: A good choice is D", "Answer: A"),
+        (json!("choice"), json!("A"), "Answer: A red one", "A red one"),
         (json!("gsm8k"), json!("so\n#### 18"), "#### 18", "#### 18.0"),
         (json!("choice"), json!(["blue", "B"]), "A good guess: the answer is (B).", "A. red"),
         (json!("f1"), json!("the red fox"), "Fox, red!", "dog"),

@@ -91,6 +91,11 @@ impl Task {
         };
         let source = Source { name, text: &text };
         let mut task: Task = toml::from_str(&text).map_err(|error| source.explain(&error))?;
+        if let Some(key) = task.fields.unused(task.template.as_deref().unwrap_or_default()) {
+            anyhow::bail!(
+                "{name}: nothing reads `{key}` under [fields]; remove it, or if it is a key of the task, move it above the first [table]"
+            );
+        }
         let mut applied = Vec::new();
         if !changes.is_empty() {
             let mut table: toml::Table = toml::from_str(&text)?;

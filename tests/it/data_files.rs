@@ -72,6 +72,7 @@ fn every_way_of_saving_gives_the_clean_files_prompts() {
         ("rows.tsv", "id\tquestion\tanswer\n1\tCafé, or thé?\t7\n2\t\"Two\nlines\"\t8\n".into()),
         ("rows.csv", format!("Quiz export,,\n\n{}", CSV.replace("id,question,answer", "ID, Question ,ANSWER")).into()),
         ("rows.csv", "id; answer; question\n1; 7; Café, or thé?\n2; 8;\"Two\nlines\"\n".into()),
+        ("rows.csv", CSV.replace("answer", "answer,").replace(",7", ",7,").replace(",8", ",8,check this").into()),
         ("rows.parquet", parquet(Compression::SNAPPY)),
         ("rows.parquet", parquet(Compression::GZIP(Default::default()))),
         ("rows.parquet", parquet(Compression::ZSTD(Default::default()))),
@@ -100,6 +101,47 @@ fn a_bad_row_is_named_with_its_line_and_a_remedy() {
     dry_run(TASK, "rows.csv", "question, answer\nWhy?, \"so\"\n", "")
         .refuses(&["rows.csv:2", "space before its opening quote"]);
     dry_run(TASK, "rows.csv", "", "").refuses(&["no rows"]);
+}
+
+#[test]
+fn a_file_that_would_be_misread_is_refused() {
+    let numbers = TASK.replace("exact", "number");
+    let cut_short = gzip(&JSONL.repeat(100_000))[..20_000].to_vec();
+    let cases: [(&str, &str, &[u8], [&str; 2]); 9] = [
+        (TASK, "rows.csv", b"question,answer\na,1\nb,\"2\nc,3\n", ["line 3", "quote"]),
+        (TASK, "rows.tsv", b"question\tanswer\n\"Hamlet\" is by?\tHim\n", ["line 2", "quote"]),
+        (TASK, "rows.csv", b"question,answer\na,['b']\n", ["rows.csv:2", "list of labels"]),
+        (TASK, "rows.json", br#"{"question": ["a", "b"], "answer": ["1", "2"]}"#, ["columns", "records"]),
+        (TASK, "rows.jsonl", br#"{"question": "a", "answer": {"text": ["b"]}}"#, ["an object", "[fields]"]),
+        (&numbers, "rows.csv", b"question;answer\na;3,5\n", ["rows.csv:2", "1234.5"]),
+        (&numbers, "rows.csv", b"question,answer\na,1/2\n", ["rows.csv:2", "1234.5"]),
+        (TASK, "rows.jsonl", b"oops\n", ["no row", "leave out --skip-bad-rows"]),
+        (
+            "template = '{{ x }}'\n[fields]\nx = 'question'\nmax-tokens = 7",
+            "rows.jsonl",
+            JSONL.as_bytes(),
+            ["`max-tokens`", "above"],
+        ),
+    ];
+    for (task, name, data, words) in cases {
+        dry_run(task, name, data, "--skip-bad-rows").refuses(&words);
+    }
+    let without_ids = format!("{TASK}[fields]\nid = 'none'");
+    dry_run(without_ids, "rows.jsonl.gz", cut_short, "").refuses(&["cannot read rows.jsonl.gz"]);
+}
+
+#[test]
+fn labels_as_data_frames_write_them_are_scored_like_clean_ones() {
+    let workspace = Workspace::new();
+    workspace.write_echo_task(1);
+    workspace.write("lists.csv", "id,pred,label\n0, 71432.,['71432']\n1, 5.,\"[\"\"5\"\"]\"\n2, 6.,['7']\n");
+    workspace.write_rows("floats.jsonl", ["4", "4.0", "5"].map(|pred| json!({"pred": pred, "label": 4.0})));
+    for given in ["--task passkey lists.csv", "--task echo.toml floats.jsonl"] {
+        assert_eq!(
+            workspace.run(&format!("score {given} --format json")).exits(0).result()["score"]["mean"],
+            2.0 / 3.0
+        );
+    }
 }
 
 #[test]

@@ -132,8 +132,15 @@ impl Server {
         let pem = include_bytes!("../fixtures/tls/server.pem");
         let (certificate, key) =
             (CertificateDer::from_pem_slice(pem).unwrap(), PrivateKeyDer::from_pem_slice(pem).unwrap());
-        let config =
-            Arc::new(ServerConfig::builder().with_no_client_auth().with_single_cert(vec![certificate], key).unwrap());
+        let builder = ServerConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into());
+        let config = Arc::new(
+            builder
+                .with_safe_default_protocol_versions()
+                .unwrap()
+                .with_no_client_auth()
+                .with_single_cert(vec![certificate], key)
+                .unwrap(),
+        );
         Server::listen(
             "https",
             move |socket| StreamOwned::new(ServerConnection::new(config.clone()).unwrap(), socket),

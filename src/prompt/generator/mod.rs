@@ -133,7 +133,12 @@ impl Builder<'_> {
         let build = |units: u64| -> Result<((Row, Prompt), u64)> {
             let fields = generator.row(Draw { rng: rng(), index, units: units as usize, depth });
             let fields = fields.as_object().cloned().unwrap_or_default();
-            let row = Row { place: format!("a generated row of {}", self.task), number: index as usize, fields };
+            let row = Row {
+                place: format!("a generated row of {}", self.task),
+                number: index as usize,
+                fields,
+                only_text: false,
+            };
             let prompt = self.render(&row)?;
             let tokens = tokenizer.count(&prompt)?;
             Ok(((row, prompt), tokens))
