@@ -16,10 +16,14 @@ static KNOWN: RwLock<Vec<String>> = RwLock::new(Vec::new());
 const SECRET_NAME: &str =
     r"(?:[\w-]*[_-])?(?:(?:api)?keys?|token|secret|password|passwd|credentials?|auth|authorization)";
 static IS_SECRET_NAME: LazyLock<Regex> = LazyLock::new(|| pattern(&format!("(?i)^{SECRET_NAME}$")));
-/// `--api-key VALUE` and `HF_TOKEN=VALUE`.
-static SETTING: LazyLock<Regex> = LazyLock::new(|| {
-    pattern(&format!(r#"(?i)(?:^|[\s'"])(?:--{SECRET_NAME}[= ]+|{SECRET_NAME}=)['"]?([^\s'"$][^\s'"]*)"#))
-});
+static IS_HARMLESS_NAME: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r"(?i)(?:^|[_-])(?:cache[_-]key|(?:bos|eos|pad|unk|stop)[_-]token)$"));
+/// `--api-key VALUE`, `HF_TOKEN=VALUE` and `"token": "VALUE"`.
+static SETTING: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r#"(?:^|[\s,'"{])(?:--([\w-]+)[= ]+|([\w-]+)=|([\w-]+)\\?['"]\s*:\s*\\?['"])"#));
+static VALUE: LazyLock<Regex> = LazyLock::new(|| pattern(r#"^['"]?([^\s'"$\\-][^\s'"\\]*)"#));
+/// vLLM takes several keys after one flag.
+static SEVERAL_KEYS: LazyLock<Regex> = LazyLock::new(|| pattern(r#"--api[_-]key((?: +['"]?\w[\w.+/=-]*['"]?){2,})"#));
 static URL_CREDENTIALS: LazyLock<Regex> = LazyLock::new(|| pattern(r"://[^/\s]*@"));
 
 fn pattern(source: &str) -> Regex {
@@ -38,16 +42,28 @@ pub fn remember(secret: &str) {
 }
 
 pub fn is_secret_name(name: &str) -> bool {
-    IS_SECRET_NAME.is_match(name)
+    IS_SECRET_NAME.is_match(name) && !IS_HARMLESS_NAME.is_match(name)
 }
 
 /// Remembers the values of a shell command's flags and variables whose names suggest a credential.
 pub fn remember_in_command(command: &str) {
-    SETTING.captures_iter(command).for_each(|found| remember(&found[1]));
+    let mut from = 0;
+    while let Some(found) = SETTING.captures_at(command, from) {
+        let (Some(name), end) = (found.iter().skip(1).flatten().next(), found.get_match().end()) else { break };
+        if let Some(value) = VALUE.captures(&command[end..]).filter(|_| is_secret_name(name.as_str())) {
+            value[1].split(',').chain([&value[1]]).for_each(remember);
+        }
+        // What ends one setting may begin the next.
+        from = name.end();
+    }
+    for found in SEVERAL_KEYS.captures_iter(command) {
+        found[1].split([' ', '\'', '"']).for_each(remember);
+    }
 }
 
 /// Remembers the strings under keys whose names suggest a credential.
 pub fn remember_in_json(value: &Value) {
+    value.as_array().into_iter().flatten().for_each(remember_in_json);
     for (name, value) in value.as_object().into_iter().flatten() {
         match value.as_str() {
             Some(text) if is_secret_name(name) => remember(text),
@@ -56,10 +72,20 @@ pub fn remember_in_json(value: &Value) {
     }
 }
 
+/// Without the user and password of any URL.
+pub fn without_credentials(text: &str) -> String {
+    URL_CREDENTIALS.replace_all(text, format!("://{HIDDEN}@")).into_owned()
+}
+
 pub fn scrub(text: &str) -> String {
-    let text = URL_CREDENTIALS.replace_all(text, format!("://{HIDDEN}@")).into_owned();
+    let text = without_credentials(text);
     let known = KNOWN.read().unwrap_or_else(PoisonError::into_inner);
     known.iter().fold(text, |text, secret| text.replace(secret, HIDDEN))
+}
+
+/// Whether `value` has lost something to `hide_in_json` or `scrub`.
+pub fn is_withheld(value: &impl serde::Serialize) -> bool {
+    serde_json::to_string(value).is_ok_and(|text| text.contains(HIDDEN))
 }
 
 /// Hides the strings under keys whose names suggest a credential.
@@ -91,6 +117,24 @@ mod tests {
             scrub(command),
             "HF_TOKEN=[hidden] serve --api-key '[hidden]' --admin-api-key=[hidden] --max-tokens 4096 --tokenizer gpt2"
         );
+    }
+
+    #[test]
+    fn several_keys_and_keys_in_json_are_hidden() {
+        for (command, hidden) in [
+            (
+                "serve --eager --api-key sk-aaa1 sk-bbb2 --port 80",
+                "serve --eager --api-key [hidden] [hidden] --port 80",
+            ),
+            ("a=http://h,api-key=sk-ccc3", "a=http://h,api-key=[hidden]"),
+            (
+                r#"{"x":[{"api_key": "sk-ddd4",}],"eos_token":"<eos>"}"#,
+                r#"{"x":[{"api_key": "[hidden]",}],"eos_token":"<eos>"}"#,
+            ),
+        ] {
+            remember_in_command(command);
+            assert_eq!(scrub(command), hidden);
+        }
     }
 
     #[test]

@@ -17,6 +17,7 @@ pub fn of_run(run: &Run, results: &[CellResult]) -> Vec<Warning> {
     for (info, why) in run.manifest.backends.iter().filter_map(|info| Some((info, info.gave_up.as_ref()?))) {
         about_the_run("backend_gave_up", format!("{} was given up on: {why}", info.name));
     }
+    run.manifest.left_out.iter().for_each(|what| about_the_run("rows_left_out", what.clone()));
     if run.manifest.shards_apart {
         about_the_run(
             "shards_apart",
@@ -68,11 +69,12 @@ fn completeness(side: Side, result: &CellResult) -> Vec<Finding> {
         } else {
             "rounds did not run to their end"
         };
-        found.push(Finding(
-            "work_missing",
-            &[Requests, Score],
-            format!("{} {what}; `paribench resume` goes on", result.missing),
-        ));
+        let remedy = match side.run.manifest.origin {
+            Origin::Measured => "`paribench resume` goes on",
+            Origin::Merged => "resume the shards, and merge them again into a new folder",
+            Origin::Baseline | Origin::Imported => "finish the run that this came from",
+        };
+        found.push(Finding("work_missing", &[Requests, Score], format!("{} {what}; {remedy}", result.missing)));
     }
     if result.scores.unscored > 0 {
         found.push(Finding(

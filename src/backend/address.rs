@@ -56,6 +56,8 @@ fn parse_url(text: &str) -> Option<Url> {
 }
 
 pub fn without_secrets(url: &str) -> String {
+    // A password may hold a question mark.
+    let url = &*secret::without_credentials(url);
     let (base, query) = url.split_once('?').map_or((url, None), |(base, query)| (base, Some(query)));
     let scheme_length = base.find("://").map_or(0, |end| end + 3);
     let mut shown = match base.rsplit_once('@') {
@@ -94,6 +96,7 @@ mod tests {
     #[test]
     fn credentials_and_queries_are_not_shown() {
         assert_eq!(without_secrets("https://me:pw@h/v1?key=k"), "https://[hidden]@h/v1?[hidden]");
+        assert_eq!(without_secrets("http://me:p?w@h"), "http://[hidden]@h");
         assert_eq!(without_secrets("me:pw@h:80"), "[hidden]@h:80");
     }
 }

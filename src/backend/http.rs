@@ -55,12 +55,15 @@ impl Http {
             .map(|(name, value)| (name, HeaderValue::from_static(value))),
         );
         if let Some(variable) = &spec.api_key_env {
-            headers.insert(AUTHORIZATION, header_from_env("Bearer ", variable)?);
+            headers.insert(AUTHORIZATION, header_from_env("Bearer ", variable).context("api-key-env")?);
         }
         let header_name =
             |name: &String| HeaderName::try_from(name).with_context(|| format!("`{name}` cannot be a header's name"));
         for (name, variable) in &spec.headers_env {
-            headers.insert(header_name(name)?, header_from_env("", variable)?);
+            headers.insert(
+                header_name(name)?,
+                header_from_env("", variable).with_context(|| format!("the header {name}"))?,
+            );
         }
         for (name, value) in &spec.headers {
             headers.insert(
@@ -88,7 +91,12 @@ impl Http {
             // Reading the system's roots is slow, and fails in containers that have none.
             builder = builder.tls_certs_only([]);
         }
-        let admin_key = spec.admin_key_env.as_ref().map(|variable| header_from_env("Bearer ", variable)).transpose()?;
+        let admin_key = spec
+            .admin_key_env
+            .as_ref()
+            .map(|variable| header_from_env("Bearer ", variable))
+            .transpose()
+            .context("admin-key-env")?;
         let client = builder.build().context("cannot set up the HTTP client")?;
         // Credentials in the URL travel as a Basic header, which a server may echo.
         let request = client.get(address.route("")).build()?;

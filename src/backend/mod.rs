@@ -29,6 +29,7 @@ pub use address::{remember_secrets, without_secrets};
 pub use exchange::{Clock, Patience};
 pub use metrics::growth;
 pub use probe::{NotReady, answers_at};
+pub use reply::answer_start;
 pub use request::{CacheUse, Request, Sampling};
 pub use spec::{BackendSpec, Launch};
 

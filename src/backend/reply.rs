@@ -7,6 +7,7 @@ mod tests;
 use std::borrow::Cow;
 
 use self::collected::Collected;
+pub use self::collected::answer_start;
 use super::sse::{Event, Splitter};
 use super::{Dialect, failure, openai, sglang, triton};
 use crate::record::{Api, Drafts, Failure, FailureKind, Finish, Response, TokenLogprobs};

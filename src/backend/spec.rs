@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use crate::record::Engine;
-use crate::{lenient, secret};
+use crate::{lenient, secret, seed};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
@@ -85,10 +85,24 @@ impl BackendSpec {
         }
     }
 
-    /// The form that is stored in a run folder.
+    /// The form that is stored in a run folder. A launch's hash lets `resume` tell whether it has changed.
     pub fn without_secrets(&self) -> BackendSpec {
-        let launch = self.launch.as_ref().map(|_| Launch { command: secret::HIDDEN.into(), ..Launch::default() });
-        BackendSpec { url: super::without_secrets(&self.url), launch, ..self.clone() }
+        let launch = self.launch.as_ref().map(|launch| {
+            let settings = launch.env.iter().filter(|(name, _)| !secret::is_secret_name(name));
+            let whole = settings.fold(launch.command.clone(), |text, (name, value)| format!("{name}={value} {text}"));
+            Launch { command: format!("{} {}", secret::HIDDEN, seed::hash(secret::scrub(&whole))), ..Launch::default() }
+        });
+        let mut extra_body = Value::Object(self.extra_body.clone());
+        secret::hide_in_json(&mut extra_body);
+        let extra_body = super::request::object(extra_body);
+        BackendSpec { url: super::without_secrets(&self.url), launch, extra_body, ..self.clone() }
+    }
+
+    /// Whether its own fields raise our temperature of 0, or take it away.
+    pub fn turns_sampling_on(&self) -> bool {
+        let nested = ["sampling_params", "parameters"].into_iter().filter_map(|name| self.extra_body.get(name));
+        let mut given = nested.filter_map(|fields| fields.get("temperature")).chain(self.extra_body.get("temperature"));
+        given.any(|value| value.as_f64() != Some(0.0)) || self.remove_fields.iter().any(|name| name == "temperature")
     }
 
     /// Applies `KEY=VALUE`, as `--backend` takes it.
@@ -104,6 +118,7 @@ impl BackendSpec {
             "admin-key-env" => self.admin_key_env = text,
             "ca-file" => self.ca_file = text.map(PathBuf::from),
             "limit-field" => self.limit_field = text,
+            _ if key.contains('@') => return Err("a comma in a URL's password must be written as %2C".into()),
             _ => {
                 return Err(format!(
                     "`{key}` is not a backend key; use engine, model, context, api-key-env, admin-key-env, ca-file or limit-field"

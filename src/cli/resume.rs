@@ -1,11 +1,12 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
+use serde_json::{Map, Value};
 
 use super::output::Output;
 use super::{Exit, console};
 use crate::backend::BackendSpec;
-use crate::suite::Settings;
+use crate::suite::{Settings, parse};
 use crate::{run, store};
 
 #[derive(clap::Args)]
@@ -25,6 +26,9 @@ pub struct Resume {
     /// The run's --launch command
     #[arg(long, value_name = "COMMAND", help_heading = "Servers")]
     launch: Option<String>,
+    /// The run's --extra-body, if it held a credential
+    #[arg(long, value_name = "JSON", value_parser = parse::object, help_heading = "Servers")]
+    extra_body: Option<Map<String, Value>>,
     #[command(flatten)]
     output: Output,
 }
@@ -32,11 +36,19 @@ pub struct Resume {
 impl Resume {
     pub fn execute(self) -> Result<Exit> {
         self.output.check()?;
-        let flags = Settings { backend: self.backend, launch: self.launch, ..Settings::default() };
-        let outcome = run::resume(&self.run, self.retry_failed, self.suite.as_deref(), &flags, &console::progress())?;
+        let flags =
+            Settings { backend: self.backend, launch: self.launch, extra_body: self.extra_body, ..Settings::default() };
+        let mut outcome =
+            run::resume(&self.run, self.retry_failed, self.suite.as_deref(), &flags, &console::progress())?;
         // A run that was to end with a verdict still does.
         let stored = run::stored_settings(&outcome.run)?;
-        let baseline = stored.baseline.as_deref().map(store::open).transpose()?;
-        super::run::conclude(&outcome, baseline.as_ref(), stored.gate, self.output)
+        match stored.baseline.as_deref().map(store::open).transpose() {
+            Ok(baseline) => super::run::conclude(&outcome, baseline.as_ref(), stored.gate, self.output),
+            Err(error) => {
+                let advice = "there is no comparison, since the baseline is gone; run `paribench gate BASELINE RUN`";
+                outcome.trouble.get_or_insert(error.context(advice));
+                self.output.print_outcome(&outcome)
+            }
+        }
     }
 }

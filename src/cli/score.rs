@@ -1,6 +1,6 @@
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 
 use super::output::Output;
 use super::{Exit, console};
@@ -17,7 +17,7 @@ pub struct Score {
     /// Prediction files, with --task; or one run folder to score again
     #[arg(required = true, value_name = "NAME=FILE|RUN")]
     inputs: Vec<String>,
-    /// The task that the predictions answer
+    /// The task that the predictions answer; with a run, a task file whose scorers replace the stored ones
     #[arg(long, value_name = "NAME|FILE", help_heading = "Predictions")]
     task: Option<String>,
     /// The task's rows, if the files lack the references
@@ -53,14 +53,17 @@ impl Score {
     pub fn execute(self) -> Result<Exit> {
         self.output.check()?;
         let progress = console::progress();
-        let Some(task) = self.task else {
-            let folder = Path::new(&self.inputs[0]);
+        let folder = Path::new(&self.inputs[0]);
+        if self.inputs.len() == 1 && folder.is_dir() {
             ensure!(
-                self.inputs.len() == 1 && folder.is_dir(),
-                "give one run folder, or say which task the prediction files answer with --task NAME"
+                self.data.is_none() && self.out.is_none() && !self.skip_bad_rows,
+                "a run is scored again in its own folder, from its own rows; leave out --data, --out and --skip-bad-rows"
             );
-            return self.output.print_outcome(&run::rescore(folder, self.scorer_revision, self.allow_code, &progress)?);
-        };
+            let outcome = run::rescore(folder, self.task.as_deref(), self.scorer_revision, self.allow_code, &progress)?;
+            return self.output.print_outcome(&outcome);
+        }
+        let task =
+            self.task.context("give one run folder, or say which task the prediction files answer with --task NAME")?;
         let predictions = Predictions {
             task,
             files: self.inputs.iter().map(|input| named_file(input)).collect(),

@@ -34,6 +34,9 @@ pub struct Manifest {
     /// They reached a backend at different URLs, of which `backends` has the first.
     #[serde(skip_serializing_if = "is_default")]
     pub shard_urls_differ: bool,
+    /// What of the data has no sample, in words.
+    #[serde(skip_serializing_if = "is_default")]
+    pub left_out: Vec<String>,
     pub tokenizer: Option<String>,
     pub inputs: Vec<InputFile>,
     pub backends: Vec<BackendInfo>,

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::{Cell, Drafts, Manifest, PlannedCell, Response, SampleEntry, Shard, is_default};
+use crate::seed;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -32,11 +33,21 @@ pub struct Record {
     pub response: Response,
 }
 
+impl Record {
+    pub fn answer_hash(&self) -> String {
+        let prompt = self.prompt_hash.as_deref().unwrap_or_default();
+        seed::hash([&self.cell.task, &self.sample, prompt, &self.response.output].join("\0"))
+    }
+}
+
 /// A line of `scores.jsonl`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Score {
     /// The line of `records.jsonl`, from 0.
     pub record: usize,
+    /// Of that record, in case lines have been taken out of the file since.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub answer_hash: Option<String>,
     /// The headline scorer's.
     pub revision: String,
     pub values: BTreeMap<String, f64>,
@@ -124,10 +135,12 @@ impl Run {
         true
     }
 
-    /// A score whose record was lost with the end of the log is dropped.
+    /// A score whose record was lost, or has moved, is dropped.
     pub fn add_score(&mut self, score: Score) {
-        if let Some(slot) = self.scores.get_mut(score.record) {
-            *slot = Some(score);
+        let is_its_own = |record: &Record| score.answer_hash.as_ref().is_none_or(|hash| *hash == record.answer_hash());
+        if self.records.get(score.record).is_some_and(is_its_own) {
+            let line = score.record;
+            self.scores[line] = Some(score);
         }
     }
 

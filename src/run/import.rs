@@ -6,14 +6,16 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
 
+use super::prepare::tell_skipped;
 use super::scoring::{reference_hash, score_new};
 use super::{Outcome, conclude};
+use crate::backend::answer_start;
 use crate::dataset::{DataFile, Dataset, Row};
 use crate::process::Sandbox;
 use crate::progress::Progress;
 use crate::prompt::Fields;
 use crate::record::{
-    BackendInfo, Cell, Failure, FailureKind, Finish, Manifest, Origin, PlannedCell, Record, Reference, Response,
+    Api, BackendInfo, Cell, Failure, FailureKind, Finish, Manifest, Origin, PlannedCell, Record, Reference, Response,
     Sample, SampleBody, SampleEntry, Usage, Workload, plain_text,
 };
 use crate::scorer::{self, Scoring};
@@ -55,7 +57,14 @@ pub fn import(given: &Predictions, out: &Path, progress: &Progress) -> Result<Ou
     let (mut samples, mut places, mut records) = (Vec::new(), HashMap::new(), Vec::new());
     for (name, path) in &given.files {
         ensure!(manifest.backend(name).is_none(), "two files are both called `{name}`; rename one");
-        let predictions = read(path, given, &scoring, known.as_ref(), progress)?;
+        let (predictions, skipped) = read(path, given, &task, &scoring, known.as_ref(), progress)?;
+        manifest.left_out.extend(tell_skipped(&skipped, name, progress));
+        if let Some(rows) = known.as_ref().map(HashMap::len).filter(|rows| *rows > predictions.len()) {
+            manifest.left_out.push(format!(
+                "{name} answers only {} of the data's {rows} rows, and is scored on those",
+                predictions.len()
+            ));
+        }
         if scoring.executes() {
             scorer::check_imports(&Sandbox::new()?, predictions.iter().map(|prediction| &prediction.reference))?;
         }
@@ -112,13 +121,15 @@ fn references_in_data(
     Ok(Some(references))
 }
 
+/// With notes on the rows that were skipped.
 fn read(
     path: &Path,
     given: &Predictions,
+    task: &Task,
     scoring: &Scoring,
     known: Option<&HashMap<String, Reference>>,
     progress: &Progress,
-) -> Result<Vec<Prediction>> {
+) -> Result<(Vec<Prediction>, Vec<String>)> {
     let fields = Fields([("answer".to_owned(), LABEL.map(String::from).into())].into());
     let (mut predictions, mut places) = (Vec::new(), HashMap::new());
     let data = Dataset { files: vec![DataFile::Path(path.into())], skip_bad_rows: given.skip_bad_rows };
@@ -128,10 +139,15 @@ fn read(
             bail!("{}: the id `{id}` is already that of {first}; keep one answer for each id", row.place);
         }
         let reference = match known {
-            Some(known) => known
-                .get(&id)
-                .cloned()
-                .with_context(|| format!("{}: the data has no row with the id `{id}`; check --data", row.place))?,
+            Some(known) => {
+                if predictions.is_empty() && !row.has_column(&ID) {
+                    progress.note(format!(
+                        "{} has no `id`, so its rows are paired with the data's by position",
+                        path.display()
+                    ));
+                }
+                reference_for(&row, &id, known)?
+            }
             None => {
                 let remedy = "add it, or name the task's rows with --data FILE";
                 let needed =
@@ -147,17 +163,31 @@ fn read(
         predictions.push(Prediction {
             id,
             reference,
-            response: response_of(&row)?,
+            response: response_of(&row, task.api)?,
             model: row.get(&["model_id"]).map(plain_text),
         });
         Ok(())
     })?;
-    skipped.into_iter().for_each(|note| progress.note(note));
-    ensure!(!predictions.is_empty(), "{} has no row that can be read", path.display());
-    Ok(predictions)
+    Ok((predictions, skipped))
 }
 
-fn response_of(row: &Row) -> Result<Response> {
+fn reference_for(row: &Row, id: &str, known: &HashMap<String, Reference>) -> Result<Reference> {
+    let reference = known
+        .get(id)
+        .with_context(|| format!("{}: the data has no row with the id `{id}`; check --data", row.place))?;
+    // Tools write a label whole or in part, as an option's letter or a solution's result.
+    let own = Reference { answer: row.get(&LABEL).cloned().unwrap_or_default(), ..Reference::default() }.labels();
+    let overlaps =
+        |own: &String| reference.labels().iter().any(|label| label.contains(own.trim()) || own.contains(label.trim()));
+    ensure!(
+        own.is_empty() || own.iter().any(overlaps),
+        "{}: the row's label is not that of the data's row `{id}`; check --data, and that both call their ids `id`",
+        row.place
+    );
+    Ok(reference.clone())
+}
+
+fn response_of(row: &Row, api: Api) -> Result<Response> {
     // A null prediction is an empty answer; a missing one is a file of another kind.
     ensure!(row.has_column(&PREDICTION), row.lacks(&PREDICTION, "is it a prediction file?"));
     let first = |value: &Value| value.as_array().and_then(|items| items.first()).unwrap_or(value).clone();
@@ -165,8 +195,10 @@ fn response_of(row: &Row) -> Result<Response> {
         serde_json::from_value(failure.clone())
             .unwrap_or_else(|_| Failure::new(FailureKind::ServerError, plain_text(failure)))
     });
+    let mut text = row.get(&PREDICTION).map(|prediction| plain_text(&first(prediction))).unwrap_or_default();
     Ok(Response {
-        output: row.get(&PREDICTION).map(|prediction| plain_text(&first(prediction))).unwrap_or_default(),
+        output: text.split_off(answer_start(&text, api)),
+        reasoning: text,
         failure,
         finish: row.get(&["finish_reason"]).filter(|reason| *reason == "length").map(|_| Finish::Length),
         usage: Usage {

@@ -30,9 +30,9 @@ use crate::analysis::{self, Summary};
 use crate::progress::Progress;
 use crate::record::{Origin, Run};
 use crate::report::{Format, Measured, Report};
-use crate::runtime;
 use crate::store::{self, NewFolder, Writer};
 use crate::suite::{Settings, Suite};
+use crate::{runtime, secret};
 
 /// A run whose folder is written, however far it got.
 pub struct Outcome {
@@ -115,10 +115,9 @@ pub fn with_baseline(settings: Settings) -> Result<(Settings, Option<Run>)> {
         logprobs: baseline.manifest.logprobs,
         ..Settings::default()
     };
-    let changes = || work.task.iter().flat_map(|choice| &choice.options.set).chain(&work.options.set);
     ensure!(
-        changes().all(|change| !change.trim_start().starts_with("scorers") || settings.options.set.contains(change)),
-        "the baseline changed its task's scorers, which can name a command; repeat its --set scorers=... to agree"
+        settings.extra_body.is_some() || !secret::is_withheld(&work.extra_body),
+        "a field of the baseline's --extra-body looked like a credential, and is not stored; give --extra-body again"
     );
     Ok((work.under(&settings)?, Some(baseline)))
 }

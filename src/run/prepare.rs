@@ -54,7 +54,7 @@ pub fn prepare(suite: &Suite, servers: &Servers, folder: &mut NewFolder, progres
         seed: settings.seed.unwrap_or(0),
         rounds: settings.rounds.unwrap_or(1),
         took_turns: launched().count() < 2 || launched().all(|launch| launch.restart != Some(false)),
-        greedy: settings.temperature.unwrap_or(0.0) == 0.0,
+        greedy: suite.is_greedy(),
         logprobs: settings.logprobs,
         goodput: settings.goodput,
         shard: settings.shard,
@@ -65,7 +65,7 @@ pub fn prepare(suite: &Suite, servers: &Servers, folder: &mut NewFolder, progres
     };
     let mut samples = Vec::new();
     for (index, work) in suite.work.iter().enumerate() {
-        let entries = preparer.samples(work, index, folder)?;
+        let entries = preparer.samples(work, index, folder, &mut manifest.left_out)?;
         manifest.workloads.push(workload(work));
         add_cells(&mut manifest, suite, work, entries.len() as u64)?;
         samples.push(entries);
@@ -153,7 +153,13 @@ fn inputs(work: &[Work]) -> Result<Vec<InputFile>> {
 }
 
 impl Preparer<'_> {
-    fn samples(&self, work: &Work, workload: usize, folder: &mut NewFolder) -> Result<Vec<SampleEntry>> {
+    fn samples(
+        &self,
+        work: &Work,
+        workload: usize,
+        folder: &mut NewFolder,
+        left_out: &mut Vec<String>,
+    ) -> Result<Vec<SampleEntry>> {
         let settings = &self.suite.settings;
         let sandbox = work.scoring.executes().then(Sandbox::new).transpose()?;
         let data = work.rows.as_ref().map(|rows| rows.open(settings.skip_bad_rows, self.progress)).transpose();
@@ -196,10 +202,7 @@ impl Preparer<'_> {
             (None, _, None) => bail!("{} has neither data nor a generator", work.label),
         };
         drop(stage);
-        skipped.iter().take(20).for_each(|note| self.progress.note(note));
-        if skipped.len() > 20 {
-            self.progress.note(format!("{} more rows were skipped", skipped.len() - 20));
-        }
+        left_out.extend(tell_skipped(&skipped, &work.label, self.progress));
         if work.options.samples.is_some_and(|asked| asked > entries.len() as u64) {
             self.progress.note(format!(
                 "{} has only {}, fewer than asked for",
@@ -212,7 +215,11 @@ impl Preparer<'_> {
         let mut entries = Vec::from_iter(entries.into_iter().map(|(_, entry)| entry).enumerate());
         // Such a pass may end before the last sample. In this order, any first part is spread over all rows and depths.
         if !task.is_speed_workload() && (work.options.requests.is_some() || work.options.duration.is_some()) {
-            entries.sort_by_key(|(place, _)| place.reverse_bits());
+            // Generated samples rise evenly in depth; the rows of a file may be in any pattern.
+            entries.sort_by_cached_key(|(place, entry)| match data {
+                Some(_) => seed::number(builder.seed, &format!("order {}", entry.id)),
+                None => (*place as u64).reverse_bits(),
+            });
         }
         Ok(entries.into_iter().map(|(_, entry)| entry).collect())
     }
@@ -272,4 +279,11 @@ fn without_the_hub(work: &Work) -> &'static str {
         (_, Some(_)) => "Without the hub, pass --data bundled or --data FILE",
         _ => "Without the hub, pass --data FILE",
     }
+}
+
+/// Names the first of the bad rows, and returns what the reports will say of them all.
+pub fn tell_skipped(notes: &[String], whose: &str, progress: &Progress) -> Option<String> {
+    notes.iter().take(20).for_each(|note| progress.note(note));
+    let lines = counted(notes.len() as u64, "line");
+    (!notes.is_empty()).then(|| format!("{whose}: --skip-bad-rows passed over damage in {lines} of the data"))
 }

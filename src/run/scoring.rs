@@ -8,10 +8,11 @@ use serde_json::json;
 
 use super::{Outcome, conclude};
 use crate::progress::Progress;
-use crate::record::{Finish, Pass, Reference, Run, Score};
+use crate::record::{Finish, Pass, Reference, Run, Score, Workload};
 use crate::scorer::{Answer, Revision, Scoring};
 use crate::seed;
 use crate::store::{Prompts, Writer};
+use crate::suite::{TaskOptions, load_task};
 
 /// Equal for the forms of one label that different tools write.
 pub fn reference_hash(reference: &Reference) -> String {
@@ -28,13 +29,21 @@ pub fn score_new(writer: &mut Writer, progress: &Progress) -> Result<()> {
     Ok(())
 }
 
-/// Scores a stored run afresh. Its old scores stay until all the new ones are known.
-pub fn rescore(folder: &Path, revision: Option<Revision>, allow_code: bool, progress: &Progress) -> Result<Outcome> {
+/// Scores a stored run afresh, and the task of that name by the scorers that `task` has now. The old scores stay until
+/// all the new ones are known.
+pub fn rescore(
+    folder: &Path,
+    task: Option<&str>,
+    revision: Option<Revision>,
+    allow_code: bool,
+    progress: &Progress,
+) -> Result<Outcome> {
     let mut writer = Writer::reopen(folder)?;
     let prompts = Prompts::open(folder)?;
+    let replaced = task.map(|task| replace_scorers(&mut writer.run, task, &prompts)).transpose()?;
     for workload in writer.run.manifest.workloads.iter_mut().filter(|workload| !workload.metrics.is_empty()) {
         let mut scoring = Scoring::from_stored(&workload.scoring)?;
-        let runs_code = scoring.executes() || scoring.runs_a_command();
+        let runs_code = scoring.executes() || (scoring.runs_a_command() && replaced.as_ref() != Some(&workload.task));
         ensure!(
             allow_code || !runs_code,
             "scoring {} runs code: the model's, or a command named in run.json; pass --allow-code to agree",
@@ -49,6 +58,32 @@ pub fn rescore(folder: &Path, revision: Option<Revision>, allow_code: bool, prog
     writer.replace_scores(scores.concat())?;
     writer.save_manifest()?;
     Ok(conclude(writer, None))
+}
+
+/// Returns the task's name.
+fn replace_scorers(run: &mut Run, task: &str, prompts: &Prompts) -> Result<String> {
+    let (task, scoring, _) = load_task(task, &TaskOptions::default())?;
+    let is_it = |workload: &Workload| workload.task == task.name && !workload.metrics.is_empty();
+    ensure!(
+        run.manifest.workloads.iter().any(is_it) && !task.is_speed_workload(),
+        "{} has no scored task `{}`; give the task file the `name` that the run's report shows",
+        run.name,
+        task.name
+    );
+    for (workload, entries) in
+        run.manifest.workloads.iter_mut().zip(&run.samples).filter(|(workload, _)| is_it(workload))
+    {
+        for entry in entries {
+            let reference = prompts.read(entry)?.reference.unwrap_or_default();
+            let is_enough = (reference.original.is_some() || !scoring.needs_original())
+                && (reference.test.is_some() || !scoring.executes());
+            ensure!(is_enough, "these scorers need fields that the run did not keep; run the task again");
+            scoring.check(&reference).with_context(|| format!("sample {}", entry.id))?;
+        }
+        workload.scoring =
+            json!(Scoring { revision: Scoring::from_stored(&workload.scoring)?.revision, ..scoring.clone() });
+    }
+    Ok(task.name)
 }
 
 fn score_cell(
@@ -87,7 +122,11 @@ fn score_cell(
     }));
     let scores = Scoring::from_stored(&workload.scoring)?.score(&answers);
     let scores = scores.with_context(|| {
-        format!("cannot score {} (the answers are kept: `paribench score {}` tries again)", workload.task, run.name)
+        format!("cannot score {} (the answers are kept: `paribench score {}` tries again, with --task FILE for corrected scorers)", workload.task, run.name)
     })?;
-    Ok(scores.into_iter().zip(&records).map(|(score, (line, _))| Score { record: *line, ..score }).collect())
+    Ok(scores
+        .into_iter()
+        .zip(&records)
+        .map(|(score, (line, record))| Score { record: *line, answer_hash: Some(record.answer_hash()), ..score })
+        .collect())
 }

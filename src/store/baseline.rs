@@ -14,6 +14,9 @@ pub fn export_baseline(run: &Run, backend: Option<&str>, keep_logprobs: bool, ou
     manifest.logprobs &= keep_logprobs;
     manifest.inputs.clear();
     manifest.setups.clear();
+    if let Some(suite) = manifest.suite.as_object_mut() {
+        suite.retain(|key, _| !matches!(key.as_str(), "baseline" | "suite-file"));
+    }
     manifest.backends.retain(|info| wanted(&info.name));
     manifest.cells.retain(|planned| wanted(&planned.cell.backend));
     let names: Vec<&str> = run.manifest.backends.iter().map(|info| info.name.as_str()).collect();

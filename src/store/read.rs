@@ -39,7 +39,7 @@ pub fn open(folder: &Path) -> Result<Run> {
     Ok(run)
 }
 
-fn read_manifest(folder: &Path) -> Result<Manifest> {
+pub fn read_manifest(folder: &Path) -> Result<Manifest> {
     const MAX_ROUNDS: u32 = 10_000;
     let path = folder.join(MANIFEST);
     if !path.exists() {
@@ -80,7 +80,10 @@ fn read_log<T: DeserializeOwned>(path: &Path, mut keep: impl FnMut(T) -> bool) -
         match serde_json::from_slice(&line) {
             Ok(item) => ensure!(keep(item), "{}:{number} belongs to another run; restore the file", path.display()),
             Err(_) if line.trim_ascii().is_empty() || !line.ends_with(b"\n") => {}
-            Err(error) => bail!("{}:{number} is damaged ({error}); restore the file", path.display()),
+            Err(error) => bail!(
+                "{}:{number} is damaged ({error}); restore the file, or delete that line and resume the run",
+                path.display()
+            ),
         }
     }
     Ok(())

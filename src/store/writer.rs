@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::prompts::PromptsWriter;
 use super::{LOCK, MANIFEST, PASSES, RECORDS, SAMPLES, SCORES, json_lines, pretty_json, replace_file};
-use crate::record::{Manifest, PassLog, Record, Run, Sample, SampleEntry, Score};
+use crate::record::{Manifest, Origin, PassLog, Record, Run, Sample, SampleEntry, Score};
 
 fn lock(folder: &Path) -> Result<File> {
     let file = File::create(folder.join(LOCK)).with_context(|| format!("cannot write to {}", folder.display()))?;
@@ -37,8 +37,8 @@ impl NewFolder {
                 .is_ok_and(|mut entries| entries.all(|entry| entry.is_ok_and(|entry| entry.file_name() == LOCK)))
         };
         let taken = || {
-            let advice =
-                if path.join(MANIFEST).exists() { "continue it with `paribench resume`, or choose" } else { "choose" };
+            let can_go_on = super::read::read_manifest(path).is_ok_and(|manifest| manifest.origin == Origin::Measured);
+            let advice = if can_go_on { "continue it with `paribench resume`, or choose" } else { "choose" };
             format!("{} already exists and is never overwritten; {advice} another --out", path.display())
         };
         ensure!(!existed || is_free(), taken());
@@ -81,11 +81,15 @@ impl NewFolder {
 
 impl Drop for NewFolder {
     fn drop(&mut self) {
-        if self.lock.is_some() {
-            let _ = std::fs::remove_dir_all(&self.path);
-            if self.existed {
-                let _ = std::fs::create_dir(&self.path);
-            }
+        if self.lock.is_none() {
+            return;
+        }
+        // The folder itself may be the user's link, or a mount.
+        for entry in std::fs::read_dir(&self.path).into_iter().flatten().flatten() {
+            let _ = std::fs::remove_file(entry.path()).or_else(|_| std::fs::remove_dir_all(entry.path()));
+        }
+        if !self.existed {
+            let _ = std::fs::remove_dir(&self.path);
         }
     }
 }

@@ -132,7 +132,9 @@ fn flags_from<T: Args + FromArgMatches>(source: &Source, table: DeTable) -> Resu
             } else {
                 ", and those of the whole run stand above the first [[task]]"
             };
-            bail!("{place}: unknown key `{key}`{hint}; a suite's keys are the flags of `paribench run`{below_a_task}");
+            bail!(
+                "{place}: unknown key `{key}`{hint}; a suite's keys are the flags of `paribench run`, but for those that only say what to print{below_a_task}"
+            );
         };
         let value = to_json(source.value(value)?);
         let own_words = match (&value, flag.get_action().takes_values()) {

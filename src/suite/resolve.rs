@@ -92,6 +92,10 @@ impl Suite {
         Ok(suite)
     }
 
+    pub fn is_greedy(&self) -> bool {
+        self.settings.temperature.unwrap_or(0.0) == 0.0 && !self.backends.iter().any(BackendSpec::turns_sampling_on)
+    }
+
     fn check(&self) -> Result<()> {
         let settings = &self.settings;
         for (task, data) in settings.options.data.iter().filter_map(|data| for_one_task(data)) {
@@ -115,8 +119,8 @@ impl Suite {
         );
         ensure!(!(nonce && settings.token_ids), "--cache nonce cannot change token ids; leave out one of the two");
         ensure!(
-            !settings.logprobs || settings.temperature.unwrap_or(0.0) == 0.0,
-            "--logprobs and --max-diverged explain greedy answers; leave out --temperature"
+            !settings.logprobs || self.is_greedy(),
+            "--logprobs and --max-diverged explain greedy answers; leave the temperature at 0"
         );
         ensure!(settings.shard.is_none() || settings.out.is_some(), "shards must share a run folder; add --out RUN");
         ensure!(
@@ -127,6 +131,19 @@ impl Suite {
             settings.shard.is_none_or(|shard| shard.count == 1)
                 || !(settings.profile || self.backends.iter().any(|backend| backend.launch.is_some())),
             "every shard would start the server or its profiler; do that once, outside the sharded run"
+        );
+        let shards = settings.shard.map_or(1, |shard| shard.count);
+        let mut loads = self.work.iter().flat_map(|work| &work.loads);
+        ensure!(
+            loads.any(|load| load.concurrency.is_none_or(|slots| slots >= shards)),
+            "the concurrency is dealt out among the shards, so some would send nothing; pass --concurrency {shards} or more"
+        );
+        // A baseline may come from anyone, and it names the tasks.
+        ensure!(
+            settings.allow_code
+                || settings.baseline.is_none()
+                || !self.work.iter().any(|work| work.scoring.runs_a_command()),
+            "a scorer runs a command, which may have been named by the baseline; pass --allow-code to agree"
         );
         match self.work.iter().find(|work| work.scoring.executes() && !settings.allow_code) {
             Some(work) => bail!("{} runs the model's code, inside bubblewrap; pass --allow-code to agree", work.label),
@@ -245,7 +262,11 @@ impl Work {
 fn without_effect(settings: &Settings, work: &[Work]) -> Vec<String> {
     let options = &settings.options;
     let any = |holds: &dyn Fn(&Work) -> bool| work.iter().any(holds);
+    let is_for_no_task = |data: &String| {
+        for_one_task(data).is_some_and(|(task, _)| !any(&|work| work.task.answers_to(task) || work.label == task))
+    };
     let checks = [
+        (options.data.iter().any(is_for_no_task), false, "a --data TASK=... is for a task that this run lacks"),
         (
             !options.lengths.is_empty(),
             any(&|work| work.rows.is_none() && !work.task.is_random()),

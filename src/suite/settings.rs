@@ -41,7 +41,7 @@ pub struct Settings {
     /// Leave out rows that cannot be read, naming each
     #[arg(long, help_heading = "Tasks")]
     pub skip_bad_rows: bool,
-    /// Let `editeval` run the model's code, inside bubblewrap
+    /// Let scorers run code: the model's inside bubblewrap, or a command in a run with --baseline
     #[arg(long, help_heading = "Tasks")]
     pub allow_code: bool,
 
@@ -287,7 +287,11 @@ impl Settings {
     /// The form that is stored in a run folder.
     pub fn stored(&self, backends: &[BackendSpec]) -> Result<Value> {
         let backend = backends.iter().map(BackendSpec::without_secrets).collect();
-        let mut stored = Value::Object(given(&Settings { backend, launch: None, out: None, ..self.clone() })?);
+        // `resume` may be called from another folder.
+        let [baseline, suite_file] =
+            [&self.baseline, &self.suite_file].map(|path| std::path::absolute(path.as_ref()?).ok());
+        let settings = Settings { backend, baseline, suite_file, launch: None, out: None, ..self.clone() };
+        let mut stored = Value::Object(given(&settings)?);
         for task in stored.get_mut("task").and_then(Value::as_array_mut).into_iter().flatten() {
             task["options"] = given(&task["options"])?.into();
             *task = given(task)?.into();

@@ -216,3 +216,26 @@ fn scores_of_different_revisions_are_not_compared_until_one_is_scored_again() {
     workspace.run("score june --scorer-revision 2024-09").exits(0);
     assert_eq!(workspace.run("compare june september --format json").each("comparisons", "/score/change"), [0.0]);
 }
+
+#[test]
+fn a_temperature_in_the_extra_body_is_sampling_too() {
+    let (workspace, server) = (Workspace::new(), Server::vllm(|request| request.answer("ok")));
+    workspace.write_echo_task(1);
+    let flags = "--task echo.toml --extra-body '{\"temperature\": 1}'";
+    workspace.run_on(&server, &format!("{flags} --logprobs")).refuses(&["greedy"]);
+    workspace.run_on(&server, &format!("{flags} --out run")).exits(0);
+    assert_eq!(workspace.json("run/run.json")["greedy"], false);
+}
+
+#[test]
+fn predictions_are_held_against_the_right_rows_and_gaps_are_reported() {
+    let workspace = Workspace::new();
+    workspace.write_echo_task(3);
+    let score = |rows: &str| {
+        workspace.write("a.jsonl", rows);
+        workspace.run("score --task echo.toml --data echo.jsonl a.jsonl --skip-bad-rows --format json")
+    };
+    score(r#"{"doc_id": 2, "pred": "2", "label": "2"}"#).refuses(&["a.jsonl:1", "not that of the data's row `0`"]);
+    let ran = score("{\"id\": 2, \"pred\": \"<think>1?</think>2\"}\noops").exits(0).warns("rows_left_out");
+    assert_eq!(ran.says(&["only 1 of the data's 3 rows", "damage in 1 line"]).result()["score"]["mean"], 1.0);
+}

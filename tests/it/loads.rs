@@ -210,3 +210,14 @@ fn a_length_search_brackets_the_break_against_a_floor_or_a_baseline() {
         );
     }
 }
+
+#[test]
+fn a_pass_that_ends_early_takes_no_pattern_of_rows() {
+    let (workspace, server) = (Workspace::new(), Server::vllm(|request| request.answer("ok")));
+    workspace.write_echo_task(64);
+    workspace.run_on(&server, "--task echo.toml --requests 32 --warmup 0").exits(0);
+    let rows = Vec::from_iter(server.generations().iter().map(|request| request.prompt().parse::<u32>().unwrap()));
+    for part in [rows.iter().filter(|row| *row % 2 == 0).count(), rows.iter().filter(|row| **row < 32).count()] {
+        assert!((8..=24).contains(&part), "{rows:?}");
+    }
+}

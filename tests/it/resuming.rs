@@ -131,6 +131,86 @@ fn changed_data_template_or_model_is_refused() {
 }
 
 #[test]
+fn changed_request_fields_or_launch_are_refused() {
+    let (workspace, server) = (with_rows(2), Server::vllm(|_| Reply::error(500, "oops")));
+    let suite = |top_k: u32, dtype: &str| {
+        let served = format!("name = 'a'\nurl = '{}'\nextra-body = {{ top_k = {top_k} }}", server.url);
+        format!(
+            "[[backend]]\n{served}\n[[backend]]\nname = 'b'\nurl = 'localhost:1'\nlaunch.command = 'false --dtype {dtype}'"
+        )
+    };
+    workspace.write("suite.toml", suite(1, "bf16"));
+    workspace.run(&format!("run suite.toml {ECHO}")).exits(3);
+    let resume = "resume run --retry-failed --suite suite.toml";
+    workspace.run(resume).exits(3);
+    workspace.run(&format!("{resume} --backend a={},model=other", server.url)).refuses(&["model"]);
+    workspace.write("suite.toml", suite(50, "bf16"));
+    workspace.run(resume).refuses(&["request fields of backend a have changed"]);
+    workspace.write("suite.toml", suite(1, "int4"));
+    workspace.run(resume).refuses(&["launch of backend b has changed"]);
+}
+
+#[test]
+fn a_withheld_body_field_is_asked_for_again_and_never_sent_hidden() {
+    let (workspace, server) = (with_rows(1), Server::vllm(|_| Reply::error(500, "oops")));
+    let fields = "--extra-body '{\"api_key\": \"hush\", \"prompt_cache_key\": \"team\"}'";
+    workspace.run_on(&server, &format!("{ECHO} {fields}")).exits(3);
+    assert!(workspace.read("run/run.json").contains("\"prompt_cache_key\": \"team\""));
+    workspace.run("resume run --retry-failed").refuses(&["--extra-body"]);
+    workspace.run_on(&server, "--baseline run").refuses(&["--extra-body"]);
+    workspace.run(&format!("resume run --retry-failed {fields}")).exits(3);
+    assert_eq!(Vec::from_iter(server.generations().iter().map(|request| request.body["api_key"].clone())), ["hush"; 2]);
+}
+
+#[test]
+fn with_a_line_deleted_no_score_passes_to_another_answer() {
+    let (workspace, server) = (with_rows(20), Server::vllm(mostly_right));
+    workspace.run_on(&server, ECHO).exits(0);
+    let scored = || workspace.run("report run --format predictions").out;
+    let (whole, log) = (scored(), workspace.read("run/records.jsonl"));
+    workspace.write("run/records.jsonl", log.split_once('\n').unwrap().1);
+    workspace.run("report run --format json").exits(3).warns("not_scored");
+    workspace.run("resume run").exits(0);
+    assert_eq!(scored(), whole);
+}
+
+#[test]
+fn a_gated_run_resumes_from_any_folder_and_without_its_baseline() {
+    let (workspace, server) = (with_rows(2), Server::vllm(mostly_right));
+    workspace.run_on(&server, "--task echo.toml --out base").exits(0);
+    workspace.run_on(&server, "--baseline base --gate --out run").exits(4);
+    workspace.run_after("cd run", "resume .").exits(4);
+    std::fs::remove_dir_all(workspace.path("base")).unwrap();
+    workspace.run("resume run").exits(3).says(&["0/2", "baseline is gone"]);
+}
+
+#[test]
+fn a_mistyped_scorer_is_corrected_without_sending_again() {
+    let (workspace, server) = (with_rows(2), Server::vllm(mostly_right));
+    let task = workspace.read("echo.toml");
+    let score_with = |command: &str| {
+        workspace.write("echo.toml", task.replace("'exact'", &format!("{{ kind = 'command', command = '{command}' }}")))
+    };
+    score_with("no-such-scorer");
+    workspace.run_on(&server, ECHO).exits(3).says(&["--task FILE"]);
+    score_with("sed s/.*/0.25/");
+    assert_eq!(workspace.run("score run --task echo.toml --format json").exits(0).result()["score"]["mean"], 0.25);
+    workspace.run("score run --task zeta").refuses(&["no scored task `zeta`"]);
+    workspace.run("score run").refuses(&["--allow-code"]);
+    workspace.run_on(&server, "--baseline run").refuses(&["--allow-code"]);
+    assert_eq!(server.generations().len(), 2);
+}
+
+#[test]
+fn a_refused_run_leaves_a_linked_folder_as_it_was() {
+    let (workspace, server) = (with_rows(1), Server::vllm(mostly_right));
+    std::fs::create_dir(workspace.path("disk")).unwrap();
+    std::os::unix::fs::symlink("disk", workspace.path("run")).unwrap();
+    workspace.run_on(&server, "--task passkey --lengths 300000 --samples 1 --out run").exits(2);
+    assert!(workspace.path("run").is_symlink() && std::fs::read_dir(workspace.path("disk")).unwrap().count() == 0);
+}
+
+#[test]
 fn a_folder_is_never_overwritten_and_a_newer_format_is_named() {
     let (workspace, server) = (with_rows(1), Server::vllm(mostly_right));
     workspace.run_on(&server, ECHO).exits(0);

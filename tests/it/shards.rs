@@ -59,6 +59,7 @@ fn missing_doubled_and_mismatched_shards_are_refused_and_ones_run_apart_are_flag
     workspace
         .run_on(&server, &format!("{WORK} --shard 0/2 --shard-wait 1 --out alone"))
         .refuses(&["shard 1 of 2 is missing"]);
+    workspace.run_on(&server, "--task echo.toml --shard 1/2 --out idle").refuses(&["--concurrency 2"]);
     for flags in ["0/2 --out run", "1/2 --out run", "1/2 --out other --seed 9"] {
         workspace.run_on(&server, &format!("{WORK} --shard-wait 0 --shard {flags}")).exits(0).warns("shard");
     }

@@ -166,7 +166,7 @@ impl Collected {
 }
 
 /// Where the answer begins, after any inline reasoning.
-fn answer_start(text: &str, api: Api) -> usize {
+pub fn answer_start(text: &str, api: Api) -> usize {
     const OPEN: &str = "<think>";
     const CLOSE: &str = "</think>";
     let opened = text.trim_start().starts_with(OPEN);
