@@ -1,8 +1,6 @@
 //! Looks through a run for whatever deserves a warning.
 
-use std::collections::BTreeSet;
-
-use super::pairing::score_pairs;
+use super::pairing::{self, Across, score_pairs};
 use super::side::{Side, WARM_SHARE};
 use super::summary::CellResult;
 use super::warning::Measure::{E2e, Parity, Requests, Score, Throughput, Tpot, Ttft};
@@ -48,7 +46,7 @@ pub fn of_run(run: &Run, results: &[CellResult]) -> Vec<Warning> {
         warnings.extend(found.into_iter().flatten().map(|finding| Warning::on(side.cell(), &[side.index], finding)));
         warnings.extend(against_first_backend(side, results));
     }
-    warnings.extend(load_dependence(run));
+    warnings.extend([Across::Load, Across::Cache].into_iter().flat_map(|across| dependence(run, across)));
     warnings
 }
 
@@ -97,14 +95,11 @@ fn completeness(side: Side, result: &CellResult) -> Vec<Finding> {
             format!("{}, after the server had closed a connection without replying", counted(result.resends, "resend")),
         ));
     }
-    let starts: BTreeSet<(u32, u64)> =
-        side.records().filter_map(|record| Some((record.round, record.response.timing.as_ref()?.epoch_us))).collect();
-    let rounds: BTreeSet<u32> = starts.iter().map(|(round, _)| *round).collect();
-    if starts.len() > rounds.len() && side.run.manifest.origin == Origin::Measured {
+    if side.rounds().iter().any(|round| round.resumed) {
         found.push(Finding(
             "resumed",
             &[Throughput],
-            "a round was resumed; throughput leaves out the pause, but the load had to build up twice".into(),
+            "a round was resumed; throughput leaves out the pause, but any load had to build up twice".into(),
         ));
     }
     found
@@ -242,8 +237,6 @@ fn cache(side: Side, result: &CellResult) -> Vec<Finding> {
             format!("round {} hit the prefix cache and is left out of the speeds; {remedy}", some_of(&rounds)),
         ));
     }
-    let takes_no_salt = matches!(side.backend().and_then(|info| info.engine), Some(Engine::Openai | Engine::Triton));
-    let repeats = side.records().any(|record| record.round > 0 || record.index >= side.planned().samples);
     match share {
         Some(share) if side.should_be_cold() && !side.workload().shares_prefix && share > WARM_SHARE => {
             found.push(Finding(
@@ -255,7 +248,7 @@ fn cache(side: Side, result: &CellResult) -> Vec<Finding> {
         Some(share) if !side.should_be_cold() && share < 0.5 => {
             found.push(Finding("cache_not_warm", &[Ttft], format!("only {:.0}% of prompt tokens came from the prefix cache; it may be off, or too small for these prompts", share * 100.0)));
         }
-        None if side.cell().cache == Cache::Cold && takes_no_salt && repeats => {
+        None if side.may_have_hit_the_cache_unseen() => {
             found.push(Finding("cache_unknown", &[Ttft], format!("prompts were repeated, and this server neither takes a cache salt nor tells its cache hits; {remedy}")));
         }
         _ => {}
@@ -334,28 +327,22 @@ fn against_first_backend(side: Side, results: &[CellResult]) -> Vec<Warning> {
     warnings
 }
 
-/// Scores that are significantly worse at one load than at a backend's lightest.
-pub fn load_dependence(run: &Run) -> Vec<Warning> {
-    let tests = Vec::from_iter(Side::all(run).filter_map(|side| {
-        let alike = |other: &Side| {
-            other.cell().same_work(side.cell())
-                && other.cell().backend == side.cell().backend
-                && other.cell().cache == side.cell().cache
+/// Scores that are significantly worse under a heavier load, or with a warm cache.
+fn dependence(run: &Run, across: Across) -> Vec<Warning> {
+    let mut tests = pairing::within(run, Some(across)).sides;
+    tests.retain(|(_, side)| !side.workload().metrics.is_empty());
+    let warning = |(easy, hard): &(Side, Side)| {
+        let scores = PairedScores::new(score_pairs(*easy, *hard).into_iter().map(|(_, before, after)| (before, after)));
+        let (kind, what, condition) = match across {
+            Across::Cache => ("cache_dependent", "cache", easy.cell().cache.to_string()),
+            _ => ("load_dependent", "load", easy.cell().load.to_string()),
         };
-        let lightest =
-            Side::all(run).filter(alike).min_by(|a, b| a.cell().load.weight().total_cmp(&b.cell().load.weight()))?;
-        (lightest.index != side.index && !side.workload().metrics.is_empty()).then_some((lightest, side))
-    }));
-    let warning = |(light, heavy): &(Side, Side)| {
-        let scores =
-            PairedScores::new(score_pairs(*light, *heavy).into_iter().map(|(_, before, after)| (before, after)));
         let message = format!(
-            "the score depends on load, {:.1} points below that at {}; see `paribench compare --across load`",
-            scores.drop() * 100.0,
-            light.cell().load
+            "the score depends on {what}, {:.1} points below that at {condition}; see `paribench compare --across {what}`",
+            scores.drop() * 100.0
         );
         (scores.p_value() <= SIGNIFICANCE / tests.len() as f64)
-            .then(|| Warning::on(heavy.cell(), &[heavy.index], Finding("load_dependent", &[Score], message)))
+            .then(|| Warning::on(hard.cell(), &[hard.index], Finding(kind, &[Score], message)))
     };
     tests.iter().filter_map(warning).collect()
 }

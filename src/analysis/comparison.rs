@@ -3,17 +3,16 @@
 use anyhow::{Result, ensure};
 use serde::Serialize;
 
-use super::caveats;
-use super::difference::{Difference, differences, work_differences};
+use super::difference::{Difference, differences, score_alike, work_differences};
 use super::gate::{Check, Verdict};
 use super::pairing::{self, Across, Pairing};
 use super::parity::{self, Class, Parity, Parted};
 use super::side::Side;
 use super::speed::{self, Speed};
 use super::warning::{Finding, Measure, Warning};
-use super::{scores, some_of, speculation};
-use crate::record::{Cache, Cell, CountSource, FORMAT, Limits, Load, Mark, Run};
-use crate::stats::{CHANGE_LEVEL, PairedScores};
+use super::{carried, caveats, scores, some_of, speculation};
+use crate::record::{Cache, Cell, FORMAT, Limits, Load, Mark, Run};
+use crate::stats::{CHANGE_LEVEL, PairedScores, SIGNIFICANCE};
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Comparisons {
@@ -107,6 +106,8 @@ pub struct ScoreChange {
     pub gained: Vec<String>,
     #[serde(skip)]
     pub paired: PairedScores,
+    #[serde(skip)]
+    beyond_noise: bool,
 }
 
 impl ScoreChange {
@@ -124,7 +125,11 @@ impl ScoreChange {
                 .collect()
         };
         let (change, p) = (0.0 - paired.drop(), paired.p_value());
+        // With few flips the interval can leave out 0 though the exact test finds nothing.
+        let p_of_gain = || PairedScores::new(pairs.iter().map(|(_, before, after)| (*after, *before))).p_value();
+        let beyond_noise = (least_drop > 0.0 && p <= SIGNIFICANCE) || (most_drop < 0.0 && p_of_gain() <= SIGNIFICANCE);
         Some(ScoreChange {
+            beyond_noise,
             metric: metric.into(),
             baseline,
             candidate,
@@ -139,12 +144,24 @@ impl ScoreChange {
     }
 
     pub fn is_beyond_noise(&self) -> bool {
-        self.low > 0.0 || self.high < 0.0
+        self.beyond_noise
     }
 }
 
 /// Within one run, or with `candidate` between two. `limits` stand over those that the runs were made with.
 pub fn compare(baseline: &Run, candidate: Option<&Run>, across: Option<Across>, limits: Limits) -> Result<Comparisons> {
+    let mut compared = compare_only(baseline, candidate, across, limits)?;
+    compared.warnings.extend(carried::warnings(&compared, baseline, candidate));
+    Ok(compared)
+}
+
+/// Without the runs' own warnings, for where those are shown already.
+pub fn compare_only(
+    baseline: &Run,
+    candidate: Option<&Run>,
+    across: Option<Across>,
+    limits: Limits,
+) -> Result<Comparisons> {
     ensure!(
         candidate.is_none() || across.is_none_or(|across| across == Across::Backend),
         "--across pairs the cells of one run; give one run"
@@ -182,13 +199,6 @@ pub fn compare(baseline: &Run, candidate: Option<&Run>, across: Option<Across>, 
         ));
     }
     let run = candidate.unwrap_or(baseline);
-    let place_of =
-        |cell: &usize| comparisons.iter().position(|comparison: &Comparison| comparison.context.cells[1] == *cell);
-    warnings.extend(
-        caveats::load_dependence(run)
-            .into_iter()
-            .map(|warning| Warning { about: warning.about.iter().filter_map(place_of).collect(), ..warning }),
-    );
     let speculation =
         if across == Across::Backend { speculation::limits(&comparisons, baseline, run) } else { Vec::new() };
     Ok(Comparisons {
@@ -257,6 +267,9 @@ fn compare_cells(sides: [Side; 2], across: Across, limits: Limits) -> (Compariso
             "the scorers differ ({} {} against {} {}); score both alike with `paribench score RUN --scorer-revision`",
             a.name, a.revision, b.name, b.revision
         )),
+        [Some(_), Some(_)] if !score_alike(sides) => {
+            Some("the scorers' settings differ; score both alike with `paribench score RUN --task FILE`".into())
+        }
         _ => None,
     };
     found.extend(score_trouble.clone().map(|message| Finding("scorers_differ", &[Measure::Score], message)));
@@ -284,18 +297,6 @@ fn compare_cells(sides: [Side; 2], across: Across, limits: Limits) -> (Compariso
 
     let (speed, unequal) = speed::compare(sides, across, limits.drift, unpaired.is_empty());
     found.extend(unequal);
-    let is_estimated = |side: &Side| {
-        side.records()
-            .any(|record| record.response.is_ok() && record.response.usage.output_source != CountSource::Server)
-    };
-    if let Some(side) = sides
-        .into_iter()
-        .find(is_estimated)
-        .filter(|_| found.iter().all(|Finding(kind, ..)| *kind != "tokens_estimated"))
-    {
-        let message = format!("{} did not count its tokens, so they are estimates", side.cell().backend);
-        found.push(Finding("tokens_estimated", &[Measure::Throughput, Measure::Tpot], message));
-    }
     let own_scores = sides.map(scores::of);
     let answered = |answers: &super::side::Answers| answers.rounds.iter().any(|(record, _)| record.response.is_ok());
     let cell = after.cell();

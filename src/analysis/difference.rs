@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use serde::Serialize;
+use serde_json::Value;
 
 use super::side::Side;
 use crate::record::BackendInfo;
@@ -52,4 +53,14 @@ pub fn work_differences(sides: [Side; 2]) -> impl Iterator<Item = Difference> {
             .filter(|_| same_dialect),
     ];
     all.into_iter().flatten().filter(move |_| measured)
+}
+
+/// Whether the headline scorers have the same settings. One that only a later release stores cannot differ.
+pub fn score_alike(sides: [Side; 2]) -> bool {
+    let [a, b] = sides.map(|side| &side.workload().scoring);
+    let alike = |a: &Value, b: &Value| match a.as_object().zip(b.as_object()) {
+        Some((a, b)) => a.iter().all(|(key, value)| b.get(key).is_none_or(|other| other == value)),
+        None => a == b,
+    };
+    alike(&a["scorers"][0], &b["scorers"][0]) && alike(&a["extract"], &b["extract"])
 }

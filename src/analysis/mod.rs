@@ -1,6 +1,7 @@
 //! Everything that reports say, as pure functions of run folders.
 
 mod alignment;
+mod carried;
 mod caveats;
 mod comparison;
 mod difference;
@@ -17,7 +18,7 @@ mod speed;
 mod summary;
 mod warning;
 
-pub use comparison::{Comparison, Comparisons, ScoreChange, compare};
+pub use comparison::{Comparison, Comparisons, ScoreChange, compare, compare_only};
 pub use difference::differences;
 pub use gate::{Check, Verdict, gate};
 pub use pairing::Across;

@@ -13,11 +13,11 @@ pub enum Across {
     /// The first backend against the others
     #[default]
     Backend,
-    /// Each backend at its first load against itself at the others
+    /// Each backend at its lightest load against itself at the others
     Load,
     /// Each cell's first round against its others
     Round,
-    /// Each backend in its first cache mode against itself in the others
+    /// Each backend with a cold cache against itself in its other modes
     Cache,
 }
 
@@ -54,10 +54,17 @@ fn sides_across(run: &Run, across: Across) -> Vec<(Side<'_>, Side<'_>)> {
             && (across == Across::Load || a.load == b.load)
             && (across == Across::Cache || a.cache == b.cache)
     };
+    // Whichever way the user listed them, the baseline is the easiest condition.
+    let strain = |side: &Side| match across {
+        Across::Load => side.cell().load.weight(),
+        Across::Cache => f64::from(!side.should_be_cold()),
+        Across::Backend | Across::Round => 0.0,
+    };
+    let baseline_of = |side: Side| {
+        Side::all(run).filter(|other| alike(other.cell(), side.cell())).min_by(|a, b| strain(a).total_cmp(&strain(b)))
+    };
     Side::all(run)
-        .filter_map(|side| {
-            Some((Side::all(run).take(side.index).find(|first| alike(first.cell(), side.cell()))?, side))
-        })
+        .filter_map(|side| Some((baseline_of(side).filter(|first| first.index != side.index)?, side)))
         .collect()
 }
 

@@ -87,7 +87,7 @@ pub struct Parted {
     #[serde(skip)]
     pub choices: [Option<TokenLogprobs>; 2],
     #[serde(skip)]
-    pub round: u32,
+    pub rounds: [u32; 2],
 }
 
 /// The least benign of the rounds in which both sides answered the same prompt.
@@ -107,7 +107,7 @@ pub fn of_sample(sides: [Side; 2], answers: [&Answers; 2], tolerance: f64) -> Op
             && (a.prompt_hash == b.prompt_hash || a.prompt_hash.is_none() || b.prompt_hash.is_none())
     });
     let parted = comparable.map(|[a, b]| Parted {
-        round: b.round,
+        rounds: [a.round, b.round],
         ..classify(&a.sample, [&a.response, &b.response], [explaining(0), explaining(1)], tolerance)
     });
     parted.reduce(|worst, next| if (next.class, next.open) > (worst.class, worst.open) { next } else { worst })
@@ -134,7 +134,7 @@ pub fn classify(sample: &str, timed: [&Response; 2], explaining: [Option<&Respon
         candidate: after(1),
         open: false,
         choices: [None, None],
-        round: 0,
+        rounds: [0, 0],
     };
     if let Some((a, b)) = timed[0].usage.prompt_tokens.zip(timed[1].usage.prompt_tokens).filter(|(a, b)| a != b) {
         return Parted {

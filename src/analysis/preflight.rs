@@ -2,11 +2,11 @@
 
 use anyhow::{Result, bail, ensure};
 
-use super::gate::usual_pairing;
+use super::gate::{has_only_a_floor, usual_pairing};
 use super::pairing;
 use super::side::Side;
 use super::some_of;
-use crate::record::{Origin, Run};
+use crate::record::{Limits, Origin, Run};
 use crate::stats::PairedScores;
 
 pub fn check_prompts_pair(baseline: &Run, plan: &Run) -> Result<()> {
@@ -47,21 +47,22 @@ pub fn check_gate_has_work(plan: &Run, baseline: Option<&Run>) -> Result<()> {
         );
         return Ok(());
     }
-    let has_floor = plan.manifest.workloads.iter().any(|workload| workload.limits.min_score.is_some());
     ensure!(
-        has_floor || !pairing::within(plan, Some(usual_pairing(plan, false))).sides.is_empty(),
-        "--gate has nothing to check; add a second --backend, a --baseline, or --min-score PERCENT"
+        has_only_a_floor(plan, Limits::default()) || compares_within(plan),
+        "--gate has nothing to check; add a second --backend or a --baseline, or give no limit but --min-score PERCENT"
     );
     Ok(())
+}
+
+fn compares_within(plan: &Run) -> bool {
+    !pairing::within(plan, Some(usual_pairing(plan, Limits::default()))).sides.is_empty()
 }
 
 /// Warnings for checks that cannot pass even if nothing differs.
 pub fn too_few_to_pass(plan: &Run, baseline: Option<&Run>) -> Vec<String> {
     let has_baseline = baseline.is_some();
     let mut warnings = Vec::new();
-    let compares = has_baseline
-        || plan.manifest.backends.len() > 1
-        || plan.manifest.workloads.iter().all(|workload| workload.limits.min_score.is_none());
+    let compares = has_baseline || compares_within(plan);
     for side in Side::all(plan).filter(|_| compares) {
         let (limits, samples, work) = (side.workload().limits, side.planned().samples, side.cell().work_label());
         match PairedScores::fewest_that_can_pass(limits.score_drop()) {

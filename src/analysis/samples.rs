@@ -25,7 +25,7 @@ impl SampleView<'_> {
 
 pub struct SampleAnswer<'a> {
     pub label: String,
-    /// Of the round in which it parted from the baseline; else of one that failed; else of the first.
+    /// Of the round in which the two sides parted; else of one that failed; else of the first.
     pub record: &'a Record,
     /// Over the rounds.
     pub score: Option<f64>,
@@ -81,6 +81,14 @@ pub fn sample_views<'a>(
                 .flat_map(|comparison| &comparison.parted)
                 .map(|pair| (pair.sample.as_str(), pair))
                 .collect();
+            let held_against = compared
+                .comparisons
+                .iter()
+                .filter(|comparison| run_place == 0 && comparison.context.cells[0] == side.index);
+            let rounds_as_baseline: HashMap<&str, u32> = held_against
+                .flat_map(|comparison| &comparison.parted)
+                .map(|pair| (pair.sample.as_str(), pair.rounds[0]))
+                .collect();
             let changes = comparisons.iter().filter_map(|comparison| comparison.score.as_ref());
             let flipped: HashSet<&str> =
                 changes.flat_map(|score| score.lost.iter().chain(&score.gained)).map(String::as_str).collect();
@@ -99,8 +107,9 @@ pub fn sample_views<'a>(
                 let id = answers.entry.id.as_str();
                 let parted = parted.get(id).copied();
                 let records = || answers.rounds.iter().map(|(record, _)| *record);
+                let round = parted.map(|pair| pair.rounds[1]).or(rounds_as_baseline.get(id).copied());
                 let telling = records()
-                    .find(|record| parted.is_some_and(|pair| pair.round == record.round))
+                    .find(|record| round == Some(record.round))
                     .or_else(|| records().find(|record| !record.response.is_ok()));
                 let score = side.workload().metrics.first().and_then(|headline| answers.mean(&headline.name));
                 let place = *places.entry((conditions.clone(), id)).or_insert(views.len());

@@ -52,9 +52,6 @@ pub struct Scores {
     /// Answers that have not been scored yet. While there are any, there is no score.
     #[serde(skip)]
     pub unscored: u64,
-    /// The headline over the requests that succeeded.
-    #[serde(skip)]
-    pub mean_of_answered: Option<f64>,
 }
 
 fn scores_of<'a>(answers: &'a Answers) -> impl Iterator<Item = &'a Score> {
@@ -127,8 +124,5 @@ pub fn of(side: Side) -> Scores {
             Vec::new()
         },
         unscored,
-        mean_of_answered: crate::stats::mean(&Vec::from_iter(
-            samples.iter().filter_map(|answers| answers.mean(&headline.name)),
-        )),
     }
 }

@@ -3,10 +3,10 @@
 use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 
-use super::comparison::compare;
+use super::comparison::compare_only;
 use super::summary::{CellResult, Summary};
 use crate::record::{FORMAT, FailureKind, Limits, Run};
-use crate::stats::{SIGNIFICANCE, median};
+use crate::stats::{SIGNIFICANCE, quantile};
 
 #[derive(Debug, Serialize)]
 pub struct Search {
@@ -59,6 +59,10 @@ impl Boundary {
 pub fn judge_load(summary: &Summary, value: f64, attainment: f64, run: String) -> Result<Trial> {
     let result = summary.results.first().context("the trial has no result")?;
     ensure!(result.missing == 0, "the server stopped answering at {value}");
+    ensure!(
+        summary.warnings.iter().all(|warning| warning.kind != "load_not_reached"),
+        "there were too few requests to reach {value}; leave out --requests"
+    );
     let is_shed = |kind: &FailureKind| matches!(kind, FailureKind::Overloaded | FailureKind::Timeout);
     ensure!(result.requests.ok > 0 || result.failures.keys().any(is_shed), "{}", trouble(summary));
     let share = result.goodput.map_or(0.0, |goodput| goodput.share);
@@ -77,14 +81,24 @@ pub fn judge_load(summary: &Summary, value: f64, attainment: f64, run: String) -
     Ok(Trial { value, holds: share >= attainment - 1e-9 && !falls_behind, doubtful: false, finding, run })
 }
 
-/// Whether latency grew by over a tenth of the time that passed, as it does when a queue builds up. The first quarter
-/// is left out, since a server's batches are still filling then.
+/// Whether latency grew by over a tenth of the time that passed, as it does when a queue builds up, and clearly more
+/// than it scatters. The first quarter is left out, since a server's batches are still filling then.
 fn falls_behind(result: &CellResult) -> Option<bool> {
-    let latencies = &result.e2e_from_due_ms.as_ref()?.values;
+    let latencies = at_average_length(result).or_else(|| Some(result.e2e_from_due_ms.clone()?.values))?;
     let quarter = latencies.len() / 4;
-    let typical = |first: usize| median(latencies[first..first + quarter].iter().copied());
+    let at = |first: usize, share| quantile(&mut latencies[first..first + quarter].to_vec(), share);
     let between_ms = 2.0 * quarter as f64 / result.offered_rate? * 1000.0;
-    Some(typical(3 * quarter)? - typical(quarter)? > 0.1 * between_ms)
+    let growth_ms = at(3 * quarter, 0.5)? - at(quarter, 0.5)?;
+    Some(growth_ms > 0.1 * between_ms && at(3 * quarter, 0.25)? > at(quarter, 0.75)?)
+}
+
+/// Each request's time from due to end, had its reply been of average length: long replies are no sign of a queue.
+fn at_average_length(result: &CellResult) -> Option<Vec<f64>> {
+    let (queue, ttft) = (&result.queue_ms.as_ref()?.values, &result.ttft_ms.as_ref()?.values);
+    let tpot = result.tpot_ms.as_ref().map(|tpot| &tpot.values).filter(|tpot| tpot.len() == queue.len());
+    let later_tokens = result.output_tokens? as f64 / queue.len() as f64 - 1.0;
+    let latency = |place: usize| queue[place] + ttft[place] + tpot.map_or(0.0, |tpot| tpot[place] * later_tokens);
+    (ttft.len() == queue.len()).then(|| (0..queue.len()).map(latency).collect())
 }
 
 fn trouble(summary: &Summary) -> &str {
@@ -120,7 +134,7 @@ pub fn judge_length(
         );
         return Ok(Trial { value, holds, doubtful, finding, run });
     };
-    let compared = compare(baseline, Some(trial), None, limits)?;
+    let compared = compare_only(baseline, Some(trial), None, limits)?;
     let comparison =
         compared.comparisons.first().filter(|comparison| compared.is_complete() && comparison.unpaired.is_empty());
     let score = comparison

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use crate::record::{
-    BackendInfo, Cache, Cell, Origin, Pass, PassLog, PlannedCell, Record, Response, Run, SampleEntry, Score, Workload,
+    BackendInfo, Cache, Cell, Engine, Origin, Pass, PassLog, PlannedCell, Record, Response, Run, SampleEntry, Score,
+    Workload,
 };
 
 /// A share of cached prompt tokens below this is a chat template's opening, not a warm cache.
@@ -41,6 +42,8 @@ pub struct Round<'a> {
     pub cached_tokens: Option<u64>,
     /// It hit the cache clearly more than the coldest round of a cell that should be cold.
     pub warm: bool,
+    /// It was sent in several parts.
+    pub resumed: bool,
 }
 
 impl Round<'_> {
@@ -160,12 +163,26 @@ impl<'a> Side<'a> {
         self.cell().cache != Cache::Warm
     }
 
+    /// Prompts were repeated to a server that neither takes a cache salt nor tells its hits.
+    pub fn may_have_hit_the_cache_unseen(self) -> bool {
+        let takes_no_salt =
+            matches!(self.backend().and_then(|info| info.engine), Some(Engine::Openai | Engine::Triton));
+        takes_no_salt
+            && self.cell().cache == Cache::Cold
+            && self.records().any(|record| record.round > 0 || record.index >= self.planned().samples)
+            && self.rounds().iter().all(|round| round.cached_tokens.is_none())
+    }
+
     fn round(self, records: &[&'a Record]) -> Round<'a> {
         let number = records[0].round;
         let ok = Vec::from_iter(records.iter().copied().filter(|record| record.response.is_ok()));
         let by_counter = || total(self.logs().filter(|log| log.round == number).map(|log| log.counters.cached_tokens));
+        let mut starts = records.iter().filter_map(|record| Some(record.response.timing.as_ref()?.epoch_us));
+        // Each shard has a start of its own; `shards_apart` tells of a resumed one.
+        let is_whole = !self.run.manifest.was_sharded();
         Round {
             number,
+            resumed: is_whole && starts.next().is_some_and(|first| starts.any(|start| start != first)),
             seconds: busy_seconds(records.iter().copied()),
             prompt_tokens: ok.iter().map(|record| self.prompt_tokens(record)).sum(),
             output_tokens: ok.iter().map(|record| record.response.usage.output_tokens).sum(),

@@ -6,7 +6,7 @@ use super::differ;
 use super::pairing::Across;
 use super::side::{Round, Side, WARM_SHARE};
 use super::warning::{Finding, Measure};
-use crate::record::{CountSource, Response};
+use crate::record::{CountSource, Load, Response};
 use crate::stats::{LogRatio, median};
 
 #[derive(Clone, Debug, Serialize)]
@@ -78,8 +78,11 @@ pub fn compare(
     drift: Option<f64>,
     same_samples: bool,
 ) -> (Option<Speed>, Vec<Finding>) {
-    let mut rounds = sides
-        .map(|side| Vec::from_iter(side.rounds().into_iter().filter(|round| !round.warm && round.seconds.is_some())));
+    // The parts of a resumed round each met a lighter load, unless requests went one by one anyway.
+    let is_fair = |side: Side, round: &Round| {
+        !round.warm && round.seconds.is_some() && (!round.resumed || side.cell().load == Load::concurrent(1))
+    };
+    let mut rounds = sides.map(|side| Vec::from_iter(side.rounds().into_iter().filter(|round| is_fair(side, round))));
     let took_turns = std::ptr::eq(sides[0].run, sides[1].run) && sides[0].run.manifest.took_turns;
     if took_turns && across != Across::Round {
         let numbers = [0, 1].map(|side| Vec::from_iter(rounds[side].iter().map(|round| round.number)));
@@ -151,6 +154,20 @@ fn inequalities(sides: [Side; 2], rounds: &[Vec<Round>; 2], across: Across, same
             ),
         );
         return found;
+    }
+    if sides.iter().any(|side| side.run.manifest.shards_apart) {
+        add(
+            "shards_apart",
+            &[Throughput, Ttft, Tpot, E2e],
+            "shards did not send together, so speed is not compared".into(),
+        );
+    }
+    if sides.iter().any(|side| side.may_have_hit_the_cache_unseen()) && across != Across::Cache {
+        add(
+            "cache_unknown",
+            &[Throughput, Ttft, E2e],
+            "repeated prompts may have hit a cache, so only TPOT is compared".into(),
+        );
     }
     if !same_samples {
         add(

@@ -41,6 +41,10 @@ impl Limits {
         }
     }
 
+    pub fn need_a_baseline(&self) -> bool {
+        self.max_score_drop.is_some() || self.max_slowdown.is_some() || self.max_diverged.is_some()
+    }
+
     /// On the scale of scores, 0 to 1.
     pub fn score_drop(&self) -> f64 {
         self.max_score_drop.unwrap_or(5.0) / 100.0

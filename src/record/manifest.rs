@@ -58,6 +58,11 @@ impl Manifest {
         }
     }
 
+    /// Whether it joins several shards, or was exported from a run that does.
+    pub fn was_sharded(&self) -> bool {
+        self.shard.is_none() && self.suite.get("shard").is_some()
+    }
+
     pub fn backend(&self, name: &str) -> Option<&BackendInfo> {
         self.backends.iter().find(|backend| backend.name == name)
     }

@@ -24,10 +24,17 @@ pub fn comparisons(compared: &Comparisons) -> Result<String> {
         .map(|name| format!("speed.{name}.ratio speed.{name}.low speed.{name}.high"));
     let columns = format!(
         "{CONDITIONS} baseline candidate pairs verdict parity.identical parity.stop parity.tie parity.diverged parity.setup parity.unexplained \
-         score.metric score.baseline score.candidate score.change score.low score.high score.p {} warnings",
+         score.metric score.baseline score.candidate score.change score.low score.high score.p {} warnings subject",
         speeds.join(" ")
     );
-    write(&columns, with_warnings(&compared.comparisons, &compared.warnings))
+    let rows = with_warnings(&compared.comparisons, &compared.warnings).zip(&compared.comparisons).map(
+        |(mut row, comparison)| {
+            row["subject"] = comparison.subject().into();
+            row
+        },
+    );
+    let apart = compared.checks.iter().filter(|check| check.comparison.is_none());
+    write(&columns, rows.chain(apart.map(|check| json!({"subject": check.subject, "verdict": check.verdict}))))
 }
 
 pub fn requests(run: &Run) -> Result<String> {

@@ -26,7 +26,9 @@ pub fn of_comparison(compared: &Comparisons) -> String {
         Verdict::Inconclusive => format!("The gate is inconclusive on {} of {all} checks.", count(verdict)),
     });
     let incomplete = (!compared.is_complete()).then(|| "Requests failed or are missing.".to_owned());
-    Vec::from_iter(verdict.into_iter().chain(incomplete).chain(changes(compared))).join(" ")
+    let below_floor = compared.checks.iter().find(|check| check.is_floor && check.verdict == Verdict::Fail);
+    let below_floor = below_floor.map(|check| format!("For {}, {}.", check.subject, check.message));
+    Vec::from_iter(verdict.into_iter().chain(incomplete).chain(below_floor).chain(changes(compared))).join(" ")
 }
 
 struct Change {
@@ -40,7 +42,8 @@ fn changes(compared: &Comparisons) -> Vec<String> {
     let all = compared.comparisons.iter().enumerate().flat_map(|(place, comparison)| {
         let failed = move |measure| {
             compared.checks.iter().any(|check| {
-                check.comparison == Some(place) && check.measure == measure && check.verdict == Verdict::Fail
+                (check.comparison, check.measure, check.verdict) == (Some(place), measure, Verdict::Fail)
+                    && !check.is_floor
             })
         };
         changes_of(comparison, failed)

@@ -69,7 +69,7 @@ pub struct Report<'a> {
 impl<'a> Report<'a> {
     /// A run's own results, with its first backend held against the others.
     pub fn of_run(subject: Measured<'a>) -> Result<Report<'a>> {
-        let compared = analysis::compare(subject.run, None, Some(analysis::Across::Backend), Limits::default())?;
+        let compared = analysis::compare_only(subject.run, None, Some(analysis::Across::Backend), Limits::default())?;
         Ok(Report { baseline: None, subject, compared, is_comparison: false })
     }
 

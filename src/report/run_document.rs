@@ -32,12 +32,13 @@ pub fn of(report: &Report) -> Document {
             false,
             Content::Table(rows.main(&results, &summary.warnings, timed)),
         );
-        let compared = report.compared.comparisons.iter().filter(|comparison| comparison.task == *task);
-        for comparisons in grouped(compared, |comparison| comparison.baseline.clone()) {
+        let compared =
+            report.compared.comparisons.iter().enumerate().filter(|(_, comparison)| comparison.task == *task);
+        for comparisons in grouped(compared, |(_, comparison)| comparison.baseline.clone()) {
             document.add(
-                format!("{task}: against {}", comparisons[0].baseline),
+                format!("{task}: against {}", comparisons[0].1.baseline),
                 false,
-                Content::Table(rows.against(&comparisons)),
+                Content::Table(rows.against(&comparisons, &report.compared.warnings)),
             );
         }
         for (subject, table) in [
@@ -148,10 +149,10 @@ impl Rows {
         table.trimmed()
     }
 
-    fn against(&self, comparisons: &[&Comparison]) -> Table {
+    fn against(&self, comparisons: &[(usize, &Comparison)], warnings: &[Warning]) -> Table {
         let mut table =
             Table::new(&[&CONDITIONS[..], &["parity"]].concat(), &["score (90% interval)", "tok/s", "TPOT"]);
-        for comparison in comparisons {
+        for (place, comparison) in comparisons {
             let score = comparison.score.as_ref().map(|score| {
                 let change = numbers::score_change(score);
                 Entry { text: format!("{} ({})", change.text, numbers::score_interval(score)), ..change }
@@ -163,7 +164,12 @@ impl Rows {
                 speed.map(|speed| numbers::speed_ratio(Measure::Throughput, &speed.output_tokens_per_s)),
                 speed.map(|speed| numbers::speed_ratio(Measure::Tpot, &speed.tpot_ms)),
             ];
-            table.rows.push(self.row(&comparison.context.cell, values.map(Option::unwrap_or_default)));
+            let about = warnings_about(warnings, *place);
+            let measures = [Measure::Parity, Measure::Score, Measure::Throughput, Measure::Tpot];
+            let entries = Vec::from_iter(values.into_iter().zip(measures).map(|(value, measure)| {
+                value.map(|value| table.qualified(value, &about, measure)).unwrap_or_default()
+            }));
+            table.rows.push(self.row(&comparison.context.cell, entries));
         }
         table.trimmed()
     }

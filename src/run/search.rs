@@ -141,6 +141,10 @@ pub fn search_load(settings: &Settings, search: &LoadSearch, progress: &Progress
     let mut trials = Trials::new(settings, progress)?;
     ensure!(search.range[0] <= search.range[1], "--from is above --to; swap them");
     let round = |value: f64| if search.by_rate { (value * 100.0).round() / 100.0 } else { value.round() };
+    ensure!(
+        round(search.range[0]) > 0.0,
+        "--from is too low; give a concurrency of at least 1, or a rate of at least 0.01"
+    );
     // A fixed number of requests would turn a high rate into one short burst.
     let duration_at = |rate: f64| {
         (settings.options.requests.is_none() && settings.options.duration.is_none())

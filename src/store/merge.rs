@@ -113,18 +113,17 @@ fn check_match(first: &Run, other: &Run) -> Result<()> {
     }
 }
 
-/// Whether in some round of some cell one shard had finished before another began.
+/// Whether in some round of some cell one shard had finished before another began, or began again.
 fn sent_apart(shards: &[Run]) -> bool {
-    let mut spans: BTreeMap<(usize, u32), BTreeMap<u32, (u64, u64)>> = BTreeMap::new();
+    let mut spans: BTreeMap<(usize, u32), BTreeMap<u64, u64>> = BTreeMap::new();
     for run in shards {
         for cell in 0..run.manifest.cells.len() {
             for (_, record) in run.lines(cell, Pass::Timed) {
                 let Some(timing) = &record.response.timing else { continue };
-                let span =
-                    spans.entry((cell, record.round)).or_default().entry(run.shard().index).or_insert((u64::MAX, 0));
-                *span = (span.0.min(timing.epoch_us), span.1.max(timing.epoch_us.saturating_add(timing.end_us)));
+                let end = spans.entry((cell, record.round)).or_default().entry(timing.epoch_us).or_default();
+                *end = (*end).max(timing.epoch_us.saturating_add(timing.end_us));
             }
         }
     }
-    spans.values().any(|spans| spans.values().map(|span| span.0).max() > spans.values().map(|span| span.1).min())
+    spans.values().any(|ends_by_start| ends_by_start.keys().max() > ends_by_start.values().min())
 }

@@ -239,3 +239,15 @@ fn predictions_are_held_against_the_right_rows_and_gaps_are_reported() {
     let ran = score("{\"id\": 2, \"pred\": \"<think>1?</think>2\"}\noops").exits(0).warns("rows_left_out");
     assert_eq!(ran.says(&["only 1 of the data's 3 rows", "damage in 1 line"]).result()["score"]["mean"], 1.0);
 }
+
+#[test]
+fn a_failed_floor_and_unpaired_rows_show_in_every_view() {
+    let workspace = Workspace::new();
+    workspace.write_echo_task(1);
+    for (name, rows) in [("a.jsonl", 4), ("b.jsonl", 2)] {
+        workspace.write_rows(name, (0..rows).map(|id| json!({"id": id, "pred": 0, "label": id})));
+    }
+    workspace.run("score --task echo.toml a.jsonl b.jsonl --out run").exits(0).says(&["2 samples do not pair"]);
+    workspace.run("gate run --min-score 30").exits(1).says(&["checks. For echo on a", "against a floor of 30%."]);
+    assert!(workspace.run("gate run --min-score 30 --format csv").out.lines().any(|row| row.contains(",fail,")));
+}

@@ -221,3 +221,15 @@ fn a_pass_that_ends_early_takes_no_pattern_of_rows() {
         assert!((8..=24).contains(&part), "{rows:?}");
     }
 }
+
+#[test]
+fn a_load_search_claims_no_load_that_it_did_not_reach() {
+    let (workspace, server) = (Workspace::new(), Server::vllm(|request| request.answer("ok")));
+    workspace.write_echo_task(4);
+    let search = format!("search load --backend a={} --task echo.toml --goodput e2e:60000 --format json", server.url);
+    let stopped = workspace.run(&format!("{search} --requests 4")).exits(3).says(&["too few requests to reach 8"]);
+    assert_eq!(stopped.each("backends", "/holds_at"), [4.0]);
+    for from in ["--from 0.4", "--over rate --from 0.001"] {
+        workspace.run(&format!("{search} {from}")).refuses(&["--from is too low"]);
+    }
+}

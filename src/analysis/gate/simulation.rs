@@ -4,9 +4,11 @@ use rand::RngExt;
 use rand_distr::{Distribution, Normal};
 
 use super::*;
-use crate::analysis::comparison::{Context, ScoreChange};
+use crate::analysis::Ratio;
+use crate::analysis::comparison::{Comparison, Context, ScoreChange};
 use crate::analysis::speed::Speed;
 use crate::seed::{self, Rng};
+use crate::stats::LogRatio;
 
 const TRIALS: u32 = 1000;
 const LIMIT: f64 = 0.05;

@@ -1,8 +1,8 @@
 use super::*;
 use crate::analysis::summarize;
 use crate::record::{
-    BackendInfo, Cell, Failure, FailureKind, Finish, Load, Manifest, Mark, Metric, Origin, Pass, PlannedCell, Record,
-    Response, SampleEntry, Score, Timing, Usage, Workload,
+    BackendInfo, Cache, Cell, Engine, Failure, FailureKind, Finish, Load, Manifest, Mark, Metric, Origin, Pass,
+    PlannedCell, Record, Response, SampleEntry, Score, Timing, Usage, Workload,
 };
 
 /// How one request went.
@@ -298,15 +298,16 @@ fn a_missing_cell_or_other_prompts_do_not_pass() {
 #[test]
 fn a_rate_at_which_latency_keeps_growing_does_not_hold() {
     let at_ten_a_second = Cell { load: Load { rate: Some(10.0), ..Load::default() }, ..cell("a", 4096, 1) };
-    let holds = |growth_ms: f64| {
+    let holds = |(growth_ms, more_tokens): (f64, u64)| {
         let mut run = recorded(std::slice::from_ref(&at_ten_a_second), 100, 1, |_, _, index| Went {
             ttft_ms: 400.0 + growth_ms * index as f64,
+            tokens: 100 + more_tokens * index,
             ..WELL
         });
         run.manifest.goodput = "e2e:60000".parse().ok();
         crate::analysis::judge_load(&summarize(&run), 10.0, 0.99, String::new()).unwrap().holds
     };
-    assert_eq!([0.0, 5.0, 25.0].map(holds), [true, true, false]);
+    assert_eq!([(0.0, 0), (5.0, 0), (25.0, 0), (0.0, 20)].map(holds), [true, true, false, true]);
 }
 
 #[test]
@@ -331,4 +332,123 @@ fn the_load_at_which_speculation_stops_paying_is_named() {
     assert!(
         gated(&run, Limits::default()).speculation[0].contains("speculation on b stops paying at c=64 (0.89 times")
     );
+}
+
+const FLOOR: Limits = Limits { min_score: Some(40.0), max_slowdown: None, ..SLOWDOWN };
+
+fn failing_at_8(loads: [u32; 2]) -> Run {
+    recorded(&loads.map(|load| cell("a", 4096, load)), 100, 1, |cell, _, index| Went {
+        right: cell.load.concurrency == Some(1) || index < 50,
+        ..WELL
+    })
+}
+
+#[test]
+fn the_lightest_load_is_the_baseline_in_any_order() {
+    assert_eq!(gated(&failing_at_8([8, 1]), Limits::default()).verdict, Some(Verdict::Fail));
+}
+
+#[test]
+fn a_floor_hides_no_other_limit() {
+    let only_floor = gated(&failing_at_8([1, 8]), FLOOR);
+    assert!(only_floor.not_checked.iter().any(|what| what.contains("--across load")));
+    assert!(kinds(&only_floor.warnings).contains(&"load_dependent"));
+    assert_eq!(
+        gated(&failing_at_8([1, 8]), Limits { max_score_drop: Some(1.0), ..FLOOR }).verdict,
+        Some(Verdict::Fail)
+    );
+    let alone = recorded(&both()[..1], 10, 5, |_, _, _| WELL);
+    assert_eq!(gated(&alone, Limits { max_slowdown: Some(1.0), ..FLOOR }).verdict, Some(Verdict::Inconclusive));
+}
+
+#[test]
+fn a_warm_cache_that_costs_accuracy_is_reported_though_loads_are_gated() {
+    let cells = Vec::from_iter(
+        [1, 8]
+            .into_iter()
+            .flat_map(|load| [Cache::Warm, Cache::Cold].map(|cache| Cell { cache, ..cell("a", 4096, load) })),
+    );
+    let run =
+        recorded(&cells, 100, 1, |cell, _, index| Went { right: cell.cache == Cache::Cold || index < 50, ..WELL });
+    let by_load = gated(&run, Limits::default());
+    assert!(by_load.not_checked.iter().any(|what| what.contains("--across cache")));
+    assert!(kinds(&by_load.warnings).contains(&"cache_dependent"));
+    assert_eq!(gate(&run, None, Some(Across::Cache), Limits::default()).unwrap().verdict, Some(Verdict::Fail));
+}
+
+#[test]
+fn a_baselines_floor_holds_and_fails_its_comparison() {
+    let mut baseline = recorded(&both()[..1], 200, 1, |_, _, _| WELL);
+    baseline.manifest.workloads[0].limits.min_score = Some(99.9);
+    let candidate = recorded(&both()[..1], 200, 1, |_, _, index| Went { right: index > 0, ..WELL });
+    let result = gate(&baseline, Some(&candidate), None, Limits::default()).unwrap();
+    assert_eq!([result.verdict, result.comparisons[0].verdict], [Some(Verdict::Fail); 2]);
+}
+
+#[test]
+fn failed_requests_fail_no_floor_that_they_might_have_reached() {
+    let run = recorded(&both()[..1], 100, 1, |_, _, index| Went { right: index >= 2, refused: index >= 10, ..WELL });
+    let verdict = |floor| gated(&run, Limits { min_score: Some(floor), ..FLOOR }).verdict.unwrap();
+    assert_eq!([98.0, 98.5].map(verdict), [Verdict::Inconclusive, Verdict::Fail]);
+}
+
+#[test]
+fn scorers_with_other_settings_are_not_compared() {
+    let with = |scorer: serde_json::Value| {
+        let mut run = recorded(&both()[..1], 100, 1, |_, _, _| WELL);
+        run.manifest.workloads[0].scoring = serde_json::json!({"scorers": [scorer]});
+        run
+    };
+    let baseline = with(serde_json::json!({"kind": "contains", "ignore-case": false}));
+    let verdict = |scorer| gate(&baseline, Some(&with(scorer)), None, Limits::default()).unwrap().verdict.unwrap();
+    assert_eq!(verdict(serde_json::json!({"kind": "contains", "ignore-case": true})), Verdict::Inconclusive);
+    assert_eq!(verdict(serde_json::json!({"kind": "contains", "ignore-case": false, "new": 0})), Verdict::Pass);
+}
+
+#[test]
+fn speed_that_may_come_from_lighter_work_is_not_compared() {
+    let faster_b = || {
+        recorded(&["a", "b"].map(|backend| cell(backend, 4096, 8)), 60, 2, |cell, _, _| Went {
+            ttft_ms: if cell.backend == "b" { 200.0 } else { 400.0 },
+            ..WELL
+        })
+    };
+    let again = |run: &mut Run, change: &dyn Fn(&mut Record)| {
+        for mut record in run.records().to_vec() {
+            let (score, line) =
+                (Score { values: [("accuracy".into(), 1.0)].into(), ..Score::default() }, run.records().len());
+            change(&mut record);
+            assert!(run.add_record(record));
+            run.add_score(Score { record: line, ..score });
+        }
+    };
+    let (mut resumed, mut apart, mut unseen) = (faster_b(), faster_b(), faster_b());
+    again(&mut resumed, &|record| {
+        record.response.timing.as_mut().unwrap().epoch_us += record.index / 30 * 1_000_000_000
+    });
+    apart.manifest.shards_apart = true;
+    unseen.manifest.backends[1].engine = Some(Engine::Openai);
+    again(&mut unseen, &|record| record.response.usage.cached_tokens = None);
+    assert_eq!(gated(&faster_b(), SLOWDOWN).verdict, Some(Verdict::Pass));
+    for (run, kind) in [(resumed, "resumed"), (apart, "shards_apart"), (unseen, "cache_unknown")] {
+        let result = gated(&run, SLOWDOWN);
+        assert_eq!(result.comparisons[0].speed.as_ref().and_then(|speed| speed.ttft_ms.ratio), None, "{kind}");
+        assert!(result.verdict == Some(Verdict::Inconclusive) && kinds(&result.warnings).contains(&kind), "{kind}");
+    }
+}
+
+#[test]
+fn a_change_is_beyond_noise_only_if_the_exact_test_agrees() {
+    let is_marked = |(lost, gained)| {
+        gated(&flipping(100, lost, gained), Limits::default()).comparisons[0].score.as_ref().unwrap().is_beyond_noise()
+    };
+    assert_eq!([(3, 0), (0, 3), (6, 0), (0, 6)].map(is_marked), [false, false, true, true]);
+}
+
+#[test]
+fn both_answers_are_shown_from_the_round_in_which_they_parted() {
+    let run = recorded(&both(), 1, 2, |cell, round, _| Went { right: cell.backend == "b" || round == 0, ..WELL });
+    let compared = gated(&run, Limits::default());
+    let views = crate::analysis::sample_views(&[&run], &compared, |_, _| true);
+    assert_eq!(Vec::from_iter(views[0].answers.iter().map(|answer| &answer.record.response.output)), ["false", "true"]);
 }
