@@ -2,7 +2,6 @@
 
 use std::io::{Error, ErrorKind, Result};
 
-use bytes::{Buf, BytesMut};
 use httparse::Status;
 
 use super::direct::Head;
@@ -30,20 +29,20 @@ impl Body {
         }
     }
 
-    /// Moves all the payload that is in `input` to `payload`.
-    pub fn decode(&mut self, input: &mut BytesMut, payload: &mut Vec<u8>) -> Result<()> {
-        while let Some((used, next)) = self.step(input, payload)? {
-            input.advance(used);
-            *self = next;
+    /// Hands all the payload that is in `input` to `take`, and returns how many bytes that used up.
+    pub fn decode(&mut self, input: &[u8], take: &mut impl FnMut(&[u8])) -> Result<usize> {
+        let mut rest = input;
+        while let Some((used, next)) = self.step(rest, take)? {
+            (rest, *self) = (&rest[used..], next);
         }
-        if input.len() > MAX_LINE_BYTES && *self != Body::Ended { Err(broken()) } else { Ok(()) }
+        if rest.len() > MAX_LINE_BYTES && *self != Body::Ended { Err(broken()) } else { Ok(input.len() - rest.len()) }
     }
 
     /// The bytes used and what follows them; `None` when there is nothing to do with `input` as it is.
-    fn step(self, input: &[u8], payload: &mut Vec<u8>) -> Result<Option<(usize, Body)>> {
+    fn step(self, input: &[u8], take: &mut impl FnMut(&[u8])) -> Result<Option<(usize, Body)>> {
         let mut take = |most: u64| {
             let taken = &input[..most.min(input.len() as u64) as usize];
-            payload.extend_from_slice(taken);
+            take(taken);
             taken.len()
         };
         Ok(match self {
@@ -80,10 +79,11 @@ mod tests {
     use super::*;
 
     fn decoded(mut body: Body, bytes: &[u8], size: usize) -> Result<(String, Body)> {
-        let (mut input, mut payload) = (BytesMut::new(), Vec::new());
+        let (mut input, mut payload) = (Vec::new(), Vec::new());
         for read in bytes.chunks(size) {
             input.extend_from_slice(read);
-            body.decode(&mut input, &mut payload)?;
+            let used = body.decode(&input, &mut |part| payload.extend_from_slice(part))?;
+            input.drain(..used);
         }
         Ok((String::from_utf8(payload).unwrap(), body))
     }

@@ -1,16 +1,20 @@
 //! HTTP/1.1 on a plain socket, for timed requests that need neither TLS nor a proxy. The HTTP library hands each chunk
 //! from one task to another, which doubles the cost of a token; here the task that stamps it reads the socket itself.
 
+use std::future::poll_fn;
 use std::io::{Error, ErrorKind, Result};
+use std::mem::MaybeUninit;
 use std::net::SocketAddr;
+use std::pin::Pin;
 use std::sync::{Mutex, PoisonError};
+use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
 use bytes::{Buf, Bytes, BytesMut};
 use httparse::Status;
 use reqwest::Url;
 use reqwest::header::HeaderMap;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt, ReadBuf};
 use tokio::net::TcpStream;
 use tokio::sync::OnceCell;
 
@@ -20,9 +24,8 @@ use super::body::Body;
 /// Below the 5 s after which most engines close an idle connection.
 pub const IDLE_CONNECTION_LIFE: Duration = Duration::from_secs(4);
 const MAX_HEAD_BYTES: usize = 1 << 18;
-/// Reads start small, so that many slow streams stay in the processor's cache, and grow for a fast one.
-const FEWEST_READ_BYTES: usize = 1 << 10;
-const MOST_READ_BYTES: usize = 32 << 10;
+const HEAD_READ_BYTES: usize = 1 << 10;
+const BODY_READ_BYTES: usize = 16 << 10;
 
 pub struct Pool {
     address: Address,
@@ -35,8 +38,8 @@ pub struct Pool {
 
 pub struct Connection {
     socket: TcpStream,
+    /// What has been read, but not yet used.
     input: BytesMut,
-    read_bytes: usize,
 }
 
 impl Pool {
@@ -70,7 +73,7 @@ impl Pool {
             .await
             .map_err(|_| Error::other("no connection came in time (--connect-timeout)"))??;
         socket.set_nodelay(true)?;
-        Ok(Connection { socket, input: BytesMut::new(), read_bytes: FEWEST_READ_BYTES })
+        Ok(Connection { socket, input: BytesMut::new() })
     }
 
     /// A POST of `body`, or without one a GET.
@@ -92,9 +95,7 @@ impl Pool {
         // A server may refuse a request, and close, before it has read all of it.
         let written = connection.socket.write_all_buf(&mut request).await;
         match connection.read_head().await {
-            Ok(head) => {
-                Ok(Reply { pool: self, connection: Some(connection), body: Body::of(&head), head, payload: Vec::new() })
-            }
+            Ok(head) => Ok(Reply { pool: self, connection: Some(connection), body: Body::of(&head), head }),
             Err(error) => Err((written.err().unwrap_or(error), !connection.input.is_empty())),
         }
     }
@@ -115,10 +116,31 @@ impl Head {
 impl Connection {
     /// False at the end of the input.
     async fn read_more(&mut self) -> Result<bool> {
-        self.input.reserve(self.read_bytes);
-        let read = self.socket.read_buf(&mut self.input).await?;
-        self.read_bytes = self.read_bytes.max(2 * read).min(MOST_READ_BYTES);
-        Ok(read > 0)
+        self.input.reserve(HEAD_READ_BYTES);
+        Ok(self.socket.read_buf(&mut self.input).await? > 0)
+    }
+
+    /// Reads once, and hands what came to `take`. False at the end of the input.
+    ///
+    /// The buffer is on the stack, so that all streams share it: with a thousand of them, one each would never be in
+    /// the processor's cache.
+    fn poll_body(
+        &mut self,
+        context: &mut Context,
+        body: &mut Body,
+        take: &mut impl FnMut(&[u8]),
+    ) -> Poll<Result<bool>> {
+        let mut space = [MaybeUninit::uninit(); BODY_READ_BYTES];
+        let mut read = ReadBuf::uninit(&mut space);
+        ready!(Pin::new(&mut self.socket).poll_read(context, &mut read))?;
+        let fresh = read.filled();
+        if self.input.is_empty() {
+            self.input.extend_from_slice(&fresh[body.decode(fresh, take)?..]);
+        } else {
+            self.input.extend_from_slice(fresh);
+            self.input.advance(body.decode(&self.input, take)?);
+        }
+        Poll::Ready(Ok(!fresh.is_empty()))
     }
 
     async fn read_head(&mut self) -> Result<Head> {
@@ -162,30 +184,31 @@ pub struct Reply<'a> {
     connection: Option<Connection>,
     pub head: Head,
     body: Body,
-    payload: Vec<u8>,
 }
 
 impl Reply<'_> {
-    /// All of the body that has come since the last call; `None` at its end.
-    pub async fn chunk(&mut self) -> Result<Option<&[u8]>> {
-        self.payload.clear();
-        while let Some(connection) = self.connection.as_mut().filter(|_| self.payload.is_empty()) {
-            self.body.decode(&mut connection.input, &mut self.payload)?;
-            if self.body == Body::Ended {
-                let reusable =
-                    self.connection.take().filter(|connection| self.head.keeps_alive && connection.input.is_empty());
-                self.pool
-                    .idle
-                    .lock()
-                    .unwrap_or_else(PoisonError::into_inner)
-                    .extend(reusable.map(|connection| (connection, Instant::now())));
-            } else if self.payload.is_empty() && !connection.read_more().await? {
-                self.connection = None;
-                if self.body != Body::UntilClose {
-                    return Err(Error::other("the connection closed before the end of the reply"));
-                }
-            }
+    /// Hands `take` the parts of the body that come next, all from one read. False once there are no more.
+    pub async fn read(&mut self, mut take: impl FnMut(&[u8])) -> Result<bool> {
+        let Some(connection) = &mut self.connection else { return Ok(false) };
+        // Some of the body may have come with the head.
+        let used = self.body.decode(&connection.input, &mut take)?;
+        connection.input.advance(used);
+        let must_wait = used == 0 && self.body != Body::Ended;
+        if must_wait && !poll_fn(|context| connection.poll_body(context, &mut self.body, &mut take)).await? {
+            self.connection = None;
+            let is_whole = self.body == Body::UntilClose;
+            return if is_whole {
+                Ok(false)
+            } else {
+                Err(Error::other("the connection closed before the end of the reply"))
+            };
         }
-        Ok(Some(&self.payload[..]).filter(|payload| !payload.is_empty()))
+        if self.body == Body::Ended {
+            let reusable =
+                self.connection.take().filter(|connection| self.head.keeps_alive && connection.input.is_empty());
+            let mut idle = self.pool.idle.lock().unwrap_or_else(PoisonError::into_inner);
+            idle.extend(reusable.map(|connection| (connection, Instant::now())));
+        }
+        Ok(self.connection.is_some())
     }
 }

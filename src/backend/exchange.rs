@@ -113,17 +113,27 @@ impl Backend {
                 retry_after = wait_asked_for(&response);
                 return Err(refusal(response).await);
             }
-            while let Some(bytes) = response.chunk().await? {
-                let now_us = clock.now_us();
-                reply.feed(bytes, now_us)?;
+            loop {
+                let (mut read_us, mut fed) = (None, Ok(()));
+                let feed = |bytes: &[u8]| {
+                    if fed.is_ok() {
+                        fed = reply.feed(bytes, *read_us.get_or_insert_with(|| clock.now_us()));
+                    }
+                };
+                let has_more = response.read(feed).await;
+                fed?;
                 last_token_us.store(reply.last_token_us().unwrap_or(0), Ordering::Relaxed);
                 if reply.is_done() {
-                    end_us = Some(now_us);
-                    let _ = tokio::time::timeout(DRAIN, response.chunk()).await;
-                    break;
+                    end_us = read_us;
+                    if has_more == Ok(true) {
+                        let _ = tokio::time::timeout(DRAIN, response.read(|_| ())).await;
+                    }
+                    return Ok(());
+                }
+                if !has_more? {
+                    return Ok(());
                 }
             }
-            Ok(())
         };
         // One timer that looks again when it fires, rather than one reset for every chunk.
         let timing_out = async {
@@ -155,7 +165,7 @@ impl Backend {
         let call = || async {
             let mut response =
                 self.http.send(Outgoing { url: &url, body: None, fresh: false, close: false }, &stamp).await.ok()?;
-            while response.chunk().await.ok()?.is_some() {}
+            while response.read(|_| ()).await.ok()? {}
             Some(())
         };
         let open = |_| async { tokio::time::timeout(Duration::from_secs(2), call()).await };
@@ -165,11 +175,7 @@ impl Backend {
 
 async fn refusal(mut response: Incoming<'_>) -> Failure {
     let mut body = Vec::new();
-    while body.len() < MAX_ERROR_BODY
-        && let Ok(Some(bytes)) = response.chunk().await
-    {
-        body.extend_from_slice(bytes);
-    }
+    while body.len() < MAX_ERROR_BODY && response.read(|bytes| body.extend_from_slice(bytes)).await == Ok(true) {}
     failure::from_status(response.status(), response.header("location").map(super::without_secrets).as_deref(), &body)
 }
 

@@ -34,6 +34,12 @@ impl Splitter {
                 self.partial.extend_from_slice(bytes);
                 return self.check_size(self.partial.len());
             };
+            if let Some(data) = self.whole_event(bytes, end) {
+                self.check_size(end)?;
+                on_event(Event { data, is_error: false })?;
+                bytes = &bytes[end + 2..];
+                continue;
+            }
             if self.partial.is_empty() {
                 self.line(&bytes[..end], on_event)?;
             } else {
@@ -45,6 +51,14 @@ impl Splitter {
             bytes = &bytes[end + 1..];
         }
         Ok(())
+    }
+
+    /// The usual event is one line and a blank one, within one read, and need not be copied.
+    fn whole_event<'a>(&self, bytes: &'a [u8], line_end: usize) -> Option<&'a [u8]> {
+        let is_between_events =
+            self.past_first_line && self.partial.is_empty() && self.data.is_empty() && !self.is_error;
+        let data = bytes[..line_end].strip_prefix(b"data:")?.trim_ascii();
+        (is_between_events && bytes[line_end..].starts_with(b"\n\n") && !data.is_empty()).then_some(data)
     }
 
     /// Hands on a last event that lacks its blank line.

@@ -53,31 +53,30 @@ impl Stamp {
 
 pub enum Incoming<'a> {
     Direct(direct::Reply<'a>),
-    /// With its latest chunk.
-    Library(Box<reqwest::Response>, Option<Bytes>),
+    Library(Box<reqwest::Response>),
 }
 
 impl Incoming<'_> {
     pub fn status(&self) -> u16 {
         match self {
             Incoming::Direct(reply) => reply.head.status,
-            Incoming::Library(response, _) => response.status().as_u16(),
+            Incoming::Library(response) => response.status().as_u16(),
         }
     }
 
     pub fn header(&self, name: &str) -> Option<&str> {
         match self {
             Incoming::Direct(reply) => reply.head.header(name),
-            Incoming::Library(response, _) => response.headers().get(name)?.to_str().ok(),
+            Incoming::Library(response) => response.headers().get(name)?.to_str().ok(),
         }
     }
 
-    pub async fn chunk(&mut self) -> Result<Option<&[u8]>, Failure> {
+    /// Hands `take` the parts of the body that come next, together. False once there are no more.
+    pub async fn read(&mut self, mut take: impl FnMut(&[u8])) -> Result<bool, Failure> {
         match self {
-            Incoming::Direct(reply) => reply.chunk().await.map_err(|error| failure::from_socket(&error, false)),
-            Incoming::Library(response, latest) => {
-                *latest = response.chunk().await.map_err(failure::from_transport)?;
-                Ok(latest.as_deref())
+            Incoming::Direct(reply) => reply.read(take).await.map_err(|error| failure::from_socket(&error, false)),
+            Incoming::Library(response) => {
+                Ok(response.chunk().await.map_err(failure::from_transport)?.inspect(|bytes| take(bytes)).is_some())
             }
         }
     }
@@ -119,7 +118,7 @@ impl Http {
             may_be_stale: !error.is_connect(),
             failure: failure::from_transport(error),
         })?;
-        Ok(Incoming::Library(Box::new(response), None))
+        Ok(Incoming::Library(Box::new(response)))
     }
 }
 

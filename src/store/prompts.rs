@@ -5,8 +5,10 @@ use std::fs::File;
 use std::io::{BufWriter, Read, Write};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
 
 use anyhow::{Context, Result, ensure};
+use zstd::zstd_safe::{DCtx, ResetDirective};
 
 use super::PROMPTS;
 use crate::record::{SampleBody, SampleEntry};
@@ -43,6 +45,8 @@ impl PromptsWriter {
 pub struct Prompts {
     file: File,
     path: PathBuf,
+    /// Making one costs more than reading a short prompt.
+    context: Mutex<DCtx<'static>>,
 }
 
 impl Prompts {
@@ -54,7 +58,7 @@ impl Prompts {
                 path.display()
             )
         })?;
-        Ok(Prompts { file, path })
+        Ok(Prompts { file, path, context: Mutex::new(DCtx::create()) })
     }
 
     pub fn read(&self, entry: &SampleEntry) -> Result<SampleBody> {
@@ -62,7 +66,9 @@ impl Prompts {
             ensure!(entry.size <= MAX_BODY_BYTES, "its size is impossible");
             let (mut frame, mut json) = (vec![0; entry.size as usize], Vec::new());
             self.file.read_exact_at(&mut frame, entry.offset)?;
-            zstd::Decoder::with_buffer(&frame[..])?.take(MAX_BODY_BYTES).read_to_end(&mut json)?;
+            let mut context = self.context.lock().unwrap_or_else(PoisonError::into_inner);
+            context.reset(ResetDirective::SessionOnly).ok().context("cannot decompress")?;
+            zstd::Decoder::with_context(&frame[..], &mut context).take(MAX_BODY_BYTES).read_to_end(&mut json)?;
             Ok(serde_json::from_slice(&json)?)
         };
         read().with_context(|| format!("{} is damaged at sample {}", self.path.display(), entry.id))
