@@ -56,6 +56,16 @@ impl Rule {
         }
     }
 
+    /// Rules that read a number from the answer can match no other label.
+    pub fn can_match(self, label: &str) -> bool {
+        match self {
+            Rule::FirstDigits => label.trim().trim_end_matches(".0").bytes().all(|byte| byte.is_ascii_digit()),
+            Rule::CodeRun => label.trim().parse::<i64>().is_ok(),
+            Rule::MathFind => label.trim().parse().is_ok_and(f64::is_finite),
+            _ => true,
+        }
+    }
+
     pub fn score(self, text: &str, labels: &[String], revision: Revision, backend: &str) -> f64 {
         let [label, letter] = [0, 1].map(|place| labels.get(place).map_or("", String::as_str));
         let best = |score: &dyn Fn(&str) -> f64| labels.iter().map(|label| score(label)).fold(0.0, f64::max);

@@ -142,6 +142,10 @@ impl Kind {
             Kind::Infinitebench { .. } if self.chooses() => {
                 ensure!(labels.len() == 2, "the row's answer must be one of its `options`, or the pair [text, letter]");
             }
+            Kind::Infinitebench { rule } => ensure!(
+                labels.first().is_some_and(|label| rule.can_match(label)),
+                "the row's answer is not a plain number, so no reply could match it; write it in digits, as text"
+            ),
             _ => {}
         }
         Ok(())

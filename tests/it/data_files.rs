@@ -136,6 +136,8 @@ fn labels_as_data_frames_write_them_are_scored_like_clean_ones() {
     workspace.write_echo_task(1);
     workspace.write("lists.csv", "id,pred,label\n0, 71432.,['71432']\n1, 5.,\"[\"\"5\"\"]\"\n2, 6.,['7']\n");
     workspace.write_rows("floats.jsonl", ["4", "4.0", "5"].map(|pred| json!({"pred": pred, "label": 4.0})));
+    workspace.write("exponent.csv", "id,pred,label\n0,71432,7.1432E+04\n");
+    workspace.run("score --task passkey exponent.csv").refuses(&["exponent.csv:2", "plain number"]);
     for given in ["--task passkey lists.csv", "--task echo.toml floats.jsonl"] {
         assert_eq!(
             workspace.run(&format!("score {given} --format json")).exits(0).result()["score"]["mean"],
