@@ -1,14 +1,13 @@
 //! A run's own warnings, carried to the comparisons whose numbers they qualify.
 
 use super::comparison::Comparisons;
-use super::summarize;
+use super::summary::Summary;
 use super::warning::Warning;
-use crate::record::Run;
 
-pub fn warnings(compared: &Comparisons, baseline: &Run, candidate: Option<&Run>) -> Vec<Warning> {
+pub fn carry_warnings(compared: &mut Comparisons, baseline: &Summary, candidate: Option<&Summary>) {
     // Comparisons find these themselves, as they do all that concerns two cells.
-    let is_wanted = |warning: &Warning| warning.about.len() < 2 && warning.kind != "logprobs_unsupported";
-    let of = |run| Vec::from_iter(summarize(run).warnings.into_iter().filter(is_wanted));
+    let is_wanted = |warning: &&Warning| warning.about.len() < 2 && warning.kind != "logprobs_unsupported";
+    let of = |summary: &Summary| Vec::from_iter(summary.warnings.iter().filter(is_wanted).cloned());
     let (first, second) = (of(baseline), candidate.map(of));
     let own = [&first, second.as_ref().unwrap_or(&first)];
 
@@ -37,5 +36,5 @@ pub fn warnings(compared: &Comparisons, baseline: &Run, candidate: Option<&Run>)
     carried.extend(
         about_baseline.map(|warning| Warning::general(warning.kind, format!("in the baseline, {}", warning.message))),
     );
-    carried
+    compared.warnings.extend(carried);
 }

@@ -10,7 +10,7 @@ use super::parity::{self, Class, Parity, Parted};
 use super::side::Side;
 use super::speed::{self, Speed};
 use super::warning::{Finding, Measure, Warning};
-use super::{carried, caveats, scores, some_of, speculation};
+use super::{caveats, scores, some_of, speculation};
 use crate::record::{Cache, Cell, FORMAT, Limits, Load, Mark, Run};
 use crate::stats::{CHANGE_LEVEL, PairedScores, SIGNIFICANCE};
 
@@ -150,18 +150,6 @@ impl ScoreChange {
 
 /// Within one run, or with `candidate` between two. `limits` stand over those that the runs were made with.
 pub fn compare(baseline: &Run, candidate: Option<&Run>, across: Option<Across>, limits: Limits) -> Result<Comparisons> {
-    let mut compared = compare_only(baseline, candidate, across, limits)?;
-    compared.warnings.extend(carried::warnings(&compared, baseline, candidate));
-    Ok(compared)
-}
-
-/// Without the runs' own warnings, for where those are shown already.
-pub fn compare_only(
-    baseline: &Run,
-    candidate: Option<&Run>,
-    across: Option<Across>,
-    limits: Limits,
-) -> Result<Comparisons> {
     ensure!(
         candidate.is_none() || across.is_none_or(|across| across == Across::Backend),
         "--across pairs the cells of one run; give one run"

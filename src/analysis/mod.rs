@@ -18,7 +18,8 @@ mod speed;
 mod summary;
 mod warning;
 
-pub use comparison::{Comparison, Comparisons, ScoreChange, compare, compare_only};
+pub use carried::carry_warnings;
+pub use comparison::{Comparison, Comparisons, ScoreChange, compare};
 pub use difference::differences;
 pub use gate::{Check, Verdict, gate};
 pub use pairing::Across;

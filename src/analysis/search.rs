@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 
-use super::comparison::compare_only;
+use super::comparison::compare;
 use super::summary::{CellResult, Summary};
 use crate::record::{FORMAT, FailureKind, Limits, Run};
 use crate::stats::{SIGNIFICANCE, quantile};
@@ -134,7 +134,7 @@ pub fn judge_length(
         );
         return Ok(Trial { value, holds, doubtful, finding, run });
     };
-    let compared = compare_only(baseline, Some(trial), None, limits)?;
+    let compared = compare(baseline, Some(trial), None, limits)?;
     let comparison =
         compared.comparisons.first().filter(|comparison| compared.is_complete() && comparison.unpaired.is_empty());
     let score = comparison

@@ -36,7 +36,7 @@ impl Show {
     pub fn execute(self) -> Result<Exit> {
         let (run, baseline) = (store::open(&self.run)?, self.baseline.as_deref().map(store::open).transpose()?);
         let runs = Vec::from_iter(baseline.iter().chain([&run]));
-        let compared = analysis::compare_only(runs[0], runs.get(1).copied(), self.across, Limits::default())?;
+        let compared = analysis::compare(runs[0], runs.get(1).copied(), self.across, Limits::default())?;
         let is_wanted = |cell: &Cell| {
             self.task.as_ref().is_none_or(|task| same_name(task, &cell.task))
                 && self.length.is_none_or(|length| cell.length == Some(length))

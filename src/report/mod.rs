@@ -69,7 +69,7 @@ pub struct Report<'a> {
 impl<'a> Report<'a> {
     /// A run's own results, with its first backend held against the others.
     pub fn of_run(subject: Measured<'a>) -> Result<Report<'a>> {
-        let compared = analysis::compare_only(subject.run, None, Some(analysis::Across::Backend), Limits::default())?;
+        let compared = analysis::compare(subject.run, None, Some(analysis::Across::Backend), Limits::default())?;
         Ok(Report { baseline: None, subject, compared, is_comparison: false })
     }
 
@@ -78,7 +78,12 @@ impl<'a> Report<'a> {
         Report { baseline: None, subject, compared: Comparisons::default(), is_comparison: false }
     }
 
-    pub fn of_comparison(baseline: Option<Measured<'a>>, subject: Measured<'a>, compared: Comparisons) -> Report<'a> {
+    pub fn of_comparison(
+        baseline: Option<Measured<'a>>,
+        subject: Measured<'a>,
+        mut compared: Comparisons,
+    ) -> Report<'a> {
+        analysis::carry_warnings(&mut compared, baseline.unwrap_or(subject).summary, baseline.map(|_| subject.summary));
         Report { baseline, subject, compared, is_comparison: true }
     }
 

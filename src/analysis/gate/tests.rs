@@ -1,5 +1,5 @@
 use super::*;
-use crate::analysis::summarize;
+use crate::analysis::{carry_warnings, summarize};
 use crate::record::{
     BackendInfo, Cache, Cell, Engine, Failure, FailureKind, Finish, Load, Manifest, Mark, Metric, Origin, Pass,
     PlannedCell, Record, Response, SampleEntry, Score, Timing, Usage, Workload,
@@ -119,7 +119,9 @@ fn recorded(cells: &[Cell], samples: u64, rounds: u32, went: impl Fn(&Cell, u32,
 }
 
 fn gated(run: &Run, limits: Limits) -> Comparisons {
-    gate(run, None, None, limits).unwrap()
+    let mut result = gate(run, None, None, limits).unwrap();
+    carry_warnings(&mut result, &summarize(run), None);
+    result
 }
 
 fn flipping(samples: u64, lost: u64, gained: u64) -> Run {
