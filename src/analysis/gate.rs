@@ -53,12 +53,14 @@ impl Check {
     }
 }
 
-/// A finding about one cell, or a whole run, rather than about a comparison.
-struct OnItsOwn {
+/// A finding, and what it is about.
+struct Pending {
     subject: String,
     measure: Measure,
     finding: Finding,
     comparison: Option<usize>,
+    /// It concerns one cell, or a whole run, rather than a pair.
+    on_its_own: bool,
 }
 
 pub fn has_only_a_floor(run: &Run, limits: Limits) -> bool {
@@ -91,7 +93,13 @@ pub fn gate(baseline: &Run, candidate: Option<&Run>, across: Option<Across>, lim
         .map(|cell| (cell.to_string(), "the baseline has this cell, and the candidate run lacks it"));
     let shards = [Some(baseline), candidate].into_iter().flatten().filter(|run| run.shard().count > 1);
     others.extend(missing.chain(shards.map(|run| (run.name.clone(), "this is one shard; gate the merged run"))).map(
-        |(subject, why)| OnItsOwn { subject, measure: Measure::Requests, finding: undecided(why), comparison: None },
+        |(subject, why)| Pending {
+            subject,
+            measure: Measure::Requests,
+            finding: undecided(why),
+            comparison: None,
+            on_its_own: true,
+        },
     ));
     judge(&mut result, others);
     if candidate.is_none() && (result.across != Across::Backend || result.comparisons.is_empty()) {
@@ -100,7 +108,7 @@ pub fn gate(baseline: &Run, candidate: Option<&Run>, across: Option<Across>, lim
     Ok(result)
 }
 
-fn of_cell(side: Side, result: &Comparisons, within_one_run: bool, limits: Limits) -> Vec<OnItsOwn> {
+fn of_cell(side: Side, result: &Comparisons, within_one_run: bool, limits: Limits) -> Vec<Pending> {
     let place_as = |role: usize| result.comparisons.iter().position(|found| found.context.cells[role] == side.index);
     let comparison = place_as(1);
     // Those of a comparison include the baseline's.
@@ -118,7 +126,7 @@ fn of_cell(side: Side, result: &Comparisons, within_one_run: bool, limits: Limit
     let subject = side.cell().to_string();
     found
         .into_iter()
-        .map(|(measure, finding)| OnItsOwn { subject: subject.clone(), measure, finding, comparison })
+        .map(|(measure, finding)| Pending { subject: subject.clone(), measure, finding, comparison, on_its_own: true })
         .collect()
 }
 
@@ -131,22 +139,25 @@ fn left_unpaired(run: &Run, done: Across) -> Vec<String> {
     [format!("any other backend or baseline{how}")].into_iter().chain(left).collect()
 }
 
-fn judge(result: &mut Comparisons, others: Vec<OnItsOwn>) {
+fn judge(result: &mut Comparisons, others: Vec<Pending>) {
     let of_comparisons = result.comparisons.iter().enumerate().flat_map(|(place, comparison)| {
-        findings(comparison, result.across)
-            .into_iter()
-            .map(move |(measure, finding)| (Some(place), false, comparison.subject(), measure, finding))
+        findings(comparison, result.across).into_iter().map(move |(measure, finding)| Pending {
+            subject: comparison.subject(),
+            measure,
+            finding,
+            comparison: Some(place),
+            on_its_own: false,
+        })
     });
-    let others = others.into_iter().map(|own| (own.comparison, true, own.subject, own.measure, own.finding));
     let findings = Vec::from_iter(of_comparisons.chain(others));
     let p_values = Vec::from_iter(
         findings
             .iter()
-            .filter_map(|(.., finding)| if let Finding::Tested(test) = finding { Some(test.p) } else { None }),
+            .filter_map(|pending| if let Finding::Tested(test) = &pending.finding { Some(test.p) } else { None }),
     );
     let mut significant = holm(&p_values).into_iter();
     let mut skipped: Vec<(String, bool, Vec<String>)> = Vec::new();
-    for (comparison, on_its_own, subject, measure, finding) in findings {
+    for Pending { subject, measure, finding, comparison, on_its_own } in findings {
         let (verdict, message, needed) = match finding {
             Finding::Skipped(why) => {
                 match skipped.iter_mut().find(|(known, ..)| *known == why) {

@@ -59,7 +59,7 @@ impl Rule {
     /// Rules that read a number from the answer can match no other label.
     pub fn can_match(self, label: &str) -> bool {
         match self {
-            Rule::FirstDigits => label.trim().trim_end_matches(".0").bytes().all(|byte| byte.is_ascii_digit()),
+            Rule::FirstDigits => as_digits(label).bytes().all(|byte| byte.is_ascii_digit()),
             Rule::CodeRun => label.trim().parse::<i64>().is_ok(),
             Rule::MathFind => label.trim().parse().is_ok_and(f64::is_finite),
             _ => true,
@@ -77,8 +77,7 @@ impl Rule {
             Rule::ChineseQa => return best(&|label| character_f1(text, label)),
             // The authors drop the first number for this one model, whose prompt made it repeat the first operand.
             Rule::MathCalc => return correct_prefix(text, labels, usize::from(backend == "gpt4")),
-            // A data frame may have saved the label as a float.
-            Rule::FirstDigits => digit_runs(text).next() == Some(label.trim().trim_end_matches(".0")),
+            Rule::FirstDigits => digit_runs(text).next() == Some(as_digits(label)),
             Rule::Word => words(&blank(text, KV_PUNCTUATION)).any(|word| word == label),
             Rule::Dialogue if september => {
                 labels.iter().any(|label| text.to_uppercase().contains(&label.to_uppercase()))
@@ -104,6 +103,11 @@ fn squeeze_spaces(text: &str) -> String {
     let mut chars: Vec<char> = text.chars().collect();
     chars.dedup_by(|a, b| *a == ' ' && *b == ' ');
     chars.into_iter().collect()
+}
+
+/// A data frame may have saved the label as a float.
+fn as_digits(label: &str) -> &str {
+    label.trim().trim_end_matches(".0")
 }
 
 fn digit_runs(text: &str) -> impl Iterator<Item = &str> {

@@ -99,7 +99,7 @@ impl Suite {
     fn check(&self) -> Result<()> {
         let settings = &self.settings;
         for (task, data) in settings.options.data.iter().filter_map(|data| for_one_task(data)) {
-            let known = self.work.iter().any(|work| work.task.answers_to(task) || work.label == task);
+            let known = self.work.iter().any(|work| work.answers_to(task));
             ensure!(
                 known || catalogue::task_text(task).is_some(),
                 "--data {task}={data}: `{task}` is not a task of this run; check its name"
@@ -237,6 +237,10 @@ fn work_of(choice: &TaskChoice, task: Arc<Task>, scoring: Scoring, options: Task
 }
 
 impl Work {
+    fn answers_to(&self, name: &str) -> bool {
+        self.task.answers_to(name) || self.label == name
+    }
+
     pub fn max_tokens(&self) -> u64 {
         let for_chat = self.task.chat_max_tokens.filter(|_| self.api == Api::Chat);
         let for_length = self
@@ -262,9 +266,8 @@ impl Work {
 fn without_effect(settings: &Settings, work: &[Work]) -> Vec<String> {
     let options = &settings.options;
     let any = |holds: &dyn Fn(&Work) -> bool| work.iter().any(holds);
-    let is_for_no_task = |data: &String| {
-        for_one_task(data).is_some_and(|(task, _)| !any(&|work| work.task.answers_to(task) || work.label == task))
-    };
+    let is_for_no_task =
+        |data: &String| for_one_task(data).is_some_and(|(task, _)| !any(&|work| work.answers_to(task)));
     let checks = [
         (options.data.iter().any(is_for_no_task), false, "a --data TASK=... is for a task that this run lacks"),
         (
