@@ -29,7 +29,7 @@ impl Source<'_> {
     /// Without the line itself, which may hold a secret.
     pub fn explain(&self, error: &toml::de::Error) -> anyhow::Error {
         let place = error.span().map_or_else(|| self.name.into(), |span| self.place(span.start));
-        let message = error.message().trim_end();
+        let message = in_toml_terms(error.message().trim_end());
         let names: Vec<&str> = message.split('`').skip(1).step_by(2).collect();
         let hint = match &names[..] {
             [unknown, known @ ..] if message.starts_with("unknown") => {
@@ -43,6 +43,18 @@ impl Source<'_> {
 
     fn value<T: for<'de> Deserialize<'de>>(&self, value: Spanned<DeValue>) -> Result<T> {
         T::deserialize(ValueDeserializer::from(value)).map_err(|error| self.explain(&error))
+    }
+}
+
+/// Serde names the Rust type that it expected, which tells a user nothing.
+fn in_toml_terms(message: &str) -> String {
+    let Some((found, expected)) = message.rsplit_once(", expected ") else { return message.into() };
+    if ["struct ", "internally tagged enum ", "a map"].iter().any(|start| expected.starts_with(start)) {
+        format!("{found}, expected a table; write it as {{ key = value }}, or under a heading in square brackets")
+    } else if expected == "a sequence" {
+        format!("{found}, expected a list; put it in square brackets")
+    } else {
+        message.into()
     }
 }
 

@@ -131,6 +131,17 @@ fn a_file_that_would_be_misread_is_refused() {
 }
 
 #[test]
+fn a_value_of_the_wrong_shape_is_told_how_to_write_it() {
+    for key in ["data", "fields", "generator", "extract", "conversation"] {
+        dry_run(format!("{key} = 'x'"), "rows.jsonl", JSONL, "").refuses(&[".toml:1", "a table; write it as"]);
+    }
+    dry_run("scorers = 'exact'", "rows.jsonl", JSONL, "").refuses(&[".toml:1", "a list; put it in"]);
+    let workspace = Workspace::new();
+    workspace.write("suite.toml", "[[backend]]\nname = 'a'\nlaunch = 'serve'");
+    workspace.run("run suite.toml --dry-run").refuses(&["suite.toml:3", "a table; write it as"]);
+}
+
+#[test]
 fn labels_as_data_frames_write_them_are_scored_like_clean_ones() {
     let workspace = Workspace::new();
     workspace.write_echo_task(1);
