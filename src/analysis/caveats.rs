@@ -1,6 +1,6 @@
 //! Looks through a run for whatever deserves a warning.
 
-use super::pairing::{self, Across, score_pairs};
+use super::pairing::{self, Across, sample_pairs, score_pairs};
 use super::side::{Side, WARM_SHARE};
 use super::summary::CellResult;
 use super::warning::Measure::{E2e, Parity, Requests, Score, Throughput, Tpot, Ttft};
@@ -332,7 +332,8 @@ fn dependence(run: &Run, across: Across) -> Vec<Warning> {
     let mut tests = pairing::within(run, Some(across)).sides;
     tests.retain(|(_, side)| !side.workload().metrics.is_empty());
     let warning = |(easy, hard): &(Side, Side)| {
-        let scores = PairedScores::new(score_pairs(*easy, *hard).into_iter().map(|(_, before, after)| (before, after)));
+        let pairs = score_pairs(&sample_pairs(*easy, *hard).0, &easy.workload().metrics.first()?.name);
+        let scores = PairedScores::new(pairs.into_iter().map(|(_, before, after)| (before, after)));
         let (kind, what, condition) = match across {
             Across::Cache => ("cache_dependent", "cache", easy.cell().cache.to_string()),
             _ => ("load_dependent", "load", easy.cell().load.to_string()),

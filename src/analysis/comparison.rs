@@ -263,7 +263,7 @@ fn compare_cells(sides: [Side; 2], across: Across, limits: Limits) -> (Compariso
     found.extend(score_trouble.clone().map(|message| Finding("scorers_differ", &[Measure::Score], message)));
     let score = metrics[0]
         .filter(|_| score_trouble.is_none())
-        .and_then(|metric| ScoreChange::of(&metric.name, pairing::score_pairs(before, after)));
+        .and_then(|metric| ScoreChange::of(&metric.name, pairing::score_pairs(&pairs, &metric.name)));
 
     let greedy = sides.iter().all(|side| side.run.manifest.greedy);
     // Past a forced end-of-sequence, engines write different things by design.

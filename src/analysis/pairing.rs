@@ -139,11 +139,7 @@ pub fn sample_pairs<'a>(baseline: Side<'a>, candidate: Side<'a>) -> (Vec<(Answer
     (pairs, unpaired)
 }
 
-/// Each sample's id and headline scores, where both sides answered it.
-pub fn score_pairs<'a>(baseline: Side<'a>, candidate: Side<'a>) -> Vec<(&'a str, f64, f64)> {
-    let Some(headline) = baseline.workload().metrics.first() else { return Vec::new() };
-    let scores = |(a, b): (Answers<'a>, Answers<'a>)| {
-        Some((a.entry.id.as_str(), a.mean(&headline.name)?, b.mean(&headline.name)?))
-    };
-    sample_pairs(baseline, candidate).0.into_iter().filter_map(scores).collect()
+/// Each sample's id and scores by `metric`, where both sides answered it.
+pub fn score_pairs<'a>(pairs: &[(Answers<'a>, Answers<'a>)], metric: &str) -> Vec<(&'a str, f64, f64)> {
+    pairs.iter().filter_map(|(a, b)| Some((a.entry.id.as_str(), a.mean(metric)?, b.mean(metric)?))).collect()
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use rayon::prelude::*;
 use serde::Serialize;
 
 use super::caveats;
@@ -136,7 +137,7 @@ pub struct Speculation {
 }
 
 pub fn summarize(run: &Run) -> Summary {
-    let results = Vec::from_iter(Side::all(run).map(result_of));
+    let results: Vec<_> = Vec::from_iter(Side::all(run)).into_par_iter().map(result_of).collect();
     Summary {
         format: FORMAT,
         backends: run.manifest.backends.clone(),

@@ -2,6 +2,7 @@ use std::io::{BufRead, BufReader, ErrorKind};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
+use rayon::prelude::*;
 use serde::de::DeserializeOwned;
 
 use super::{MANIFEST, PASSES, RECORDS, SAMPLES, SCORES};
@@ -65,25 +66,33 @@ pub fn read_manifest(folder: &Path) -> Result<Manifest> {
 
 /// A last line without its line end was torn by a crash, and is left out unless it is whole. `keep` says whether an
 /// item belongs to the run.
-fn read_log<T: DeserializeOwned>(path: &Path, mut keep: impl FnMut(T) -> bool) -> Result<()> {
+fn read_log<T: DeserializeOwned + Send>(path: &Path, mut keep: impl FnMut(T) -> bool) -> Result<()> {
+    // Parsing is half of a large run's report, so every core takes a share of this many lines.
+    const LINES_AT_A_TIME: usize = 1024;
     let unreadable = || format!("cannot read {}", path.display());
     let mut log = match std::fs::File::open(path) {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
         file => BufReader::with_capacity(1 << 16, file.with_context(unreadable)?),
     };
-    let mut line = Vec::new();
-    for number in 1.. {
-        line.clear();
-        if log.read_until(b'\n', &mut line).with_context(unreadable)? == 0 {
-            break;
+    let mut lines = std::iter::from_fn(|| {
+        let mut line = Vec::new();
+        log.read_until(b'\n', &mut line).map(|length| (length > 0).then_some(line)).transpose()
+    });
+    for first in (1..).step_by(LINES_AT_A_TIME) {
+        let batch: Vec<_> = lines.by_ref().take(LINES_AT_A_TIME).collect::<Result<_, _>>().with_context(unreadable)?;
+        let items: Vec<_> = batch.par_iter().map(|line| serde_json::from_slice(line)).collect();
+        for (number, (line, item)) in (first..).zip(batch.iter().zip(items)) {
+            match item {
+                Ok(item) => ensure!(keep(item), "{}:{number} belongs to another run; restore the file", path.display()),
+                Err(_) if line.trim_ascii().is_empty() || !line.ends_with(b"\n") => {}
+                Err(error) => bail!(
+                    "{}:{number} is damaged ({error}); restore the file, or delete that line and resume the run",
+                    path.display()
+                ),
+            }
         }
-        match serde_json::from_slice(&line) {
-            Ok(item) => ensure!(keep(item), "{}:{number} belongs to another run; restore the file", path.display()),
-            Err(_) if line.trim_ascii().is_empty() || !line.ends_with(b"\n") => {}
-            Err(error) => bail!(
-                "{}:{number} is damaged ({error}); restore the file, or delete that line and resume the run",
-                path.display()
-            ),
+        if batch.len() < LINES_AT_A_TIME {
+            break;
         }
     }
     Ok(())

@@ -175,6 +175,17 @@ fn with_a_line_deleted_no_score_passes_to_another_answer() {
 }
 
 #[test]
+fn a_long_log_is_read_to_its_end_and_damage_is_named_by_its_line() {
+    let (workspace, server) = (with_rows(2), Server::vllm(mostly_right));
+    workspace.run_on(&server, ECHO).exits(0);
+    let padded = "\n".repeat(2047) + &workspace.read("run/records.jsonl");
+    workspace.write("run/records.jsonl", &padded);
+    assert_eq!(workspace.run("report run --format json").exits(0).result()["requests"]["ok"], 2);
+    workspace.write("run/records.jsonl", padded + "oops\n");
+    workspace.run("report run").refuses(&["records.jsonl:2050 is damaged"]);
+}
+
+#[test]
 fn a_gated_run_resumes_from_any_folder_and_without_its_baseline() {
     let (workspace, server) = (with_rows(2), Server::vllm(mostly_right));
     workspace.run_on(&server, "--task echo.toml --out base").exits(0);
