@@ -5,11 +5,11 @@ use serde_json::{Value, json};
 use crate::server::Server;
 use crate::workspace::{Workspace, json_lines, repository};
 
-const GENERATED: &str = "passkey,number-string,kv-retrieval,math-find,math-calc,code-run,niah-single-1,niah-single-2,niah-single-3,niah-multikey-1,\
+pub const GENERATED: &str = "passkey,number-string,kv-retrieval,math-find,math-calc,code-run,niah-single-1,niah-single-2,niah-single-3,niah-multikey-1,\
     niah-multikey-2,niah-multikey-3,niah-multivalue,niah-multiquery,variable-tracking,common-words,frequent-words";
 
 /// A task, a model-written row in its published schema, and a right answer.
-fn tasks_with_rows() -> Vec<(&'static str, Value, &'static str)> {
+pub fn tasks_with_rows() -> Vec<(&'static str, Value, &'static str)> {
     let row = |input: &str, answer: Value| json!({"id": 0, "context": "A short text.", "input": input, "answer": answer, "options": ["cat", "dog", "owl", "bee"]});
     vec![
         ("passkey", row("The key?", json!(["01234"])), " 01234."),

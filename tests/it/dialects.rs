@@ -28,7 +28,7 @@ fn last_number(request: &Request) -> String {
     request.prompt().rsplit(' ').find(|word| word.parse::<u32>().is_ok()).unwrap_or("none").into()
 }
 
-fn trtllm(request: &Request) -> Reply {
+pub fn trtllm(request: &Request) -> Reply {
     if !request.generates() {
         return describe("tensorrt_llm", request);
     }
@@ -72,9 +72,8 @@ fn triton(model: &'static str, inputs: &'static str, reply: fn(&Request) -> Vec<
     })
 }
 
-#[test]
-fn both_triton_layouts_take_every_kind_of_request() {
-    let classic = triton(
+pub fn classic_triton() -> Server {
+    triton(
         "ensemble",
         "text_input max_tokens stream temperature top_k top_p repetition_penalty seed min_tokens stop_words end_id exclude_input_in_output",
         |request| {
@@ -84,16 +83,24 @@ fn both_triton_layouts_take_every_kind_of_request() {
             );
             vec![json!({"text_output": " "}), json!({"text_output": last_number(request)})]
         },
-    );
+    )
+}
+
+pub fn llm_api_triton() -> Server {
     let inputs = "text_input streaming return_finish_reason sampling_param_max_tokens sampling_param_temperature sampling_param_top_k sampling_param_top_p \
         sampling_param_seed sampling_param_stop sampling_param_exclude_input_from_output";
-    let llm_api = triton("tensorrt_llm", inputs, |request| {
+    triton("tensorrt_llm", inputs, |request| {
         let so_far = last_number(request);
         vec![
             json!({"text_output": so_far, "finish_reason": "None"}),
             json!({"text_output": so_far + " ", "finish_reason": "stop"}),
         ]
-    });
+    })
+}
+
+#[test]
+fn both_triton_layouts_take_every_kind_of_request() {
+    let (classic, llm_api) = (classic_triton(), llm_api_triton());
     for (server, flags) in [&classic, &llm_api]
         .into_iter()
         .flat_map(|server| ["--api chat", "--temperature 0.7"].map(|flags| (server, flags)))
@@ -111,7 +118,7 @@ fn both_triton_layouts_take_every_kind_of_request() {
 }
 
 /// Answers each route with what the real engine said on it.
-fn replaying(engine: &'static str) -> Server {
+pub fn replaying(engine: &'static str) -> Server {
     Server::start(move |request| {
         let folder = repository(&format!("tests/captures/{engine}"));
         let index: Value = serde_json::from_slice(&std::fs::read(format!("{folder}/index.json")).unwrap()).unwrap();

@@ -13,6 +13,7 @@ mod launching;
 mod loads;
 mod published;
 mod real_engine;
+mod released;
 mod resuming;
 mod sandbox;
 mod secrets;
