@@ -5,8 +5,8 @@ use std::path::Path;
 
 use anyhow::anyhow;
 
+use crate::config::{self, Settings};
 use crate::progress::Progress;
-use crate::suite::{self, Settings};
 use crate::{analysis, run, secret, store};
 
 /// What went wrong, and what to try.
@@ -32,7 +32,7 @@ pub struct Suite(Settings);
 impl Suite {
     /// Reads a suite file, or a built-in suite by its name.
     pub fn load(file_or_name: impl AsRef<Path>) -> Result<Suite, Error> {
-        suite::read(&file_or_name.as_ref().to_string_lossy(), &Settings::default()).map(Suite).map_err(public)
+        config::read(&file_or_name.as_ref().to_string_lossy(), &Settings::default()).map(Suite).map_err(public)
     }
 
     /// Adds a server, written as for `--backend`: `NAME=URL[,KEY=VALUE...]`.
@@ -48,7 +48,7 @@ impl Suite {
         let work = || {
             let (settings, baseline) =
                 run::with_baseline(Settings { out: Some(folder.as_ref().into()), ..self.0.clone() })?;
-            let outcome = run::run(&suite::Suite::resolve(settings)?, baseline.as_ref(), None, &Progress::silent())?;
+            let outcome = run::run(&config::Suite::resolve(settings)?, baseline.as_ref(), None, &Progress::silent())?;
             outcome.trouble.map_or(Ok(Summary(outcome.summary)), Err)
         };
         work().map_err(public)

@@ -1,12 +1,13 @@
 //! Downloads from the Hugging Face hub, into the cache that Python's client uses too.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Result, anyhow};
 use futures_util::TryStreamExt;
 use hf_hub::progress::{DownloadEvent, ProgressEvent, ProgressHandler};
 use hf_hub::repository::{RepoTreeEntry, RepoTypeAny};
 use hf_hub::{HFClient, HFError, HFRepository};
+use walkdir::WalkDir;
 
 use crate::progress::{Event, Progress};
 use crate::runtime;
@@ -39,15 +40,21 @@ impl Repo {
         })
     }
 
-    /// Every file of the repository; when the hub cannot be reached, those that are cached.
+    /// Lists every file of the repository, or when the hub cannot be reached, those that are cached.
     pub fn files(&self, progress: &Progress) -> Result<Vec<String>> {
         let listed =
             if offline() { Err(anyhow!("HF_HUB_OFFLINE is set and {} is not cached", self.name)) } else { self.list() };
-        let mut files = listed.or_else(|error| {
-            let cached = Some(self.cached_files()).filter(|files| !files.is_empty()).ok_or(error);
-            cached
-                .inspect(|_| progress.note(format!("the hub did not list {}, so its cached files are used", self.name)))
-        })?;
+        let mut files = match listed {
+            Ok(files) => files,
+            Err(error) => {
+                let cached = self.cached_files();
+                if cached.is_empty() {
+                    return Err(error);
+                }
+                progress.note(format!("the hub did not list {}, so its cached files are used", self.name));
+                cached
+            }
+        };
         files.sort();
         Ok(files)
     }
@@ -66,8 +73,15 @@ impl Repo {
     fn cached_files(&self) -> Vec<String> {
         let commit = std::fs::read_to_string(self.cached.join("refs").join(&self.revision));
         let snapshot = self.cached.join("snapshots").join(commit.as_deref().unwrap_or(&self.revision).trim());
-        let relative = |path: PathBuf| Some(path.strip_prefix(&snapshot).ok()?.to_str()?.to_owned());
-        files_under(&snapshot).into_iter().filter_map(relative).collect()
+        let mut files = Vec::new();
+        for entry in WalkDir::new(&snapshot).follow_links(true).into_iter().flatten() {
+            if let Ok(relative) = entry.path().strip_prefix(&snapshot)
+                && entry.file_type().is_file()
+            {
+                files.push(relative.to_string_lossy().into_owned());
+            }
+        }
+        files
     }
 
     pub fn download(&self, file: &str, progress: &Progress) -> Result<PathBuf> {
@@ -94,11 +108,6 @@ impl Repo {
 /// `hf-hub` does not read this variable itself.
 fn offline() -> bool {
     std::env::var("HF_HUB_OFFLINE").is_ok_and(|value| matches!(&*value.to_lowercase(), "1" | "true" | "yes" | "on"))
-}
-
-fn files_under(folder: &Path) -> Vec<PathBuf> {
-    let entries = std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
-    entries.flat_map(|path| if path.is_dir() { files_under(&path) } else { vec![path] }).collect()
 }
 
 struct Bar {

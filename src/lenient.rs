@@ -7,7 +7,7 @@ use std::str::FromStr;
 use serde::de::{Deserialize, Deserializer, Error};
 use serde_json::Value;
 
-use crate::record::plain_text;
+use crate::model::plain_text;
 
 /// Well above any model's window.
 const MAX_SIZE: u64 = 1 << 24;

@@ -18,28 +18,29 @@ mod analysis;
 mod api;
 mod backend;
 mod cli;
-mod dataset;
+mod compat;
+mod config;
 #[cfg(feature = "engine")]
-mod engine;
+mod demo_server;
+mod drivers;
 mod executor;
 mod hub;
 mod lenient;
+mod model;
 mod pace;
 mod process;
 mod progress;
-mod prompt;
-mod record;
 mod report;
 mod run;
 mod runtime;
-mod scorer;
 mod secret;
 mod seed;
+mod servers;
 mod stats;
 mod store;
-mod suite;
+mod task;
 mod text_file;
-mod tokenizer;
+mod toml_file;
 
 pub use api::{CellResult, Error, Suite, Summary};
 /// The binary's entry point; no part of the library's interface.

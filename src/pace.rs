@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use rand_distr::{Distribution, Gamma};
 
-use crate::record::{Load, Shape};
+use crate::model::{Load, Shape};
 use crate::seed;
 
 /// The due time of each of `requests` from the start of the pass; `None` for a load without a rate.

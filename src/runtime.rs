@@ -74,15 +74,3 @@ pub fn catch_signals() -> Result<()> {
 pub fn unix_micros() -> u64 {
     jiff::Timestamp::now().as_microsecond().max(0) as u64
 }
-
-/// Applies `work` to each item on all cores, and returns the results in the items' order.
-pub fn in_parallel<T: Sync, U: Send>(items: &[T], work: impl Fn(&T) -> Result<U> + Sync) -> Result<Vec<U>> {
-    if items.len() < 2 || cores() == 1 {
-        return items.iter().map(work).collect();
-    }
-    std::thread::scope(|scope| {
-        let shares = items.chunks(items.len().div_ceil(cores()));
-        let threads: Vec<_> = shares.map(|share| scope.spawn(|| share.iter().map(&work).collect::<Vec<_>>())).collect();
-        threads.into_iter().flat_map(|thread| thread.join().unwrap_or_else(|p| std::panic::resume_unwind(p))).collect()
-    })
-}

@@ -50,20 +50,29 @@ pub fn remember_in_command(command: &str) {
     let mut from = 0;
     while let Some(found) = SETTING.captures_at(command, from) {
         let (Some(name), end) = (found.iter().skip(1).flatten().next(), found.get_match().end()) else { break };
-        if let Some(value) = VALUE.captures(&command[end..]).filter(|_| is_secret_name(name.as_str())) {
-            value[1].split(',').chain([&value[1]]).for_each(remember);
+        if is_secret_name(name.as_str())
+            && let Some(value) = VALUE.captures(&command[end..])
+        {
+            remember(&value[1]);
+            for part in value[1].split(',') {
+                remember(part);
+            }
         }
         // What ends one setting may begin the next.
         from = name.end();
     }
     for found in SEVERAL_KEYS.captures_iter(command) {
-        found[1].split([' ', '\'', '"']).for_each(remember);
+        for key in found[1].split([' ', '\'', '"']) {
+            remember(key);
+        }
     }
 }
 
 /// Remembers the strings under keys whose names suggest a credential.
 pub fn remember_in_json(value: &Value) {
-    value.as_array().into_iter().flatten().for_each(remember_in_json);
+    for item in value.as_array().into_iter().flatten() {
+        remember_in_json(item);
+    }
     for (name, value) in value.as_object().into_iter().flatten() {
         match value.as_str() {
             Some(text) if is_secret_name(name) => remember(text),
@@ -91,7 +100,11 @@ pub fn is_withheld(value: &impl serde::Serialize) -> bool {
 /// Hides the strings under keys whose names suggest a credential.
 pub fn hide_in_json(value: &mut Value) {
     match value {
-        Value::Array(items) => items.iter_mut().for_each(hide_in_json),
+        Value::Array(items) => {
+            for item in items {
+                hide_in_json(item);
+            }
+        }
         Value::Object(fields) => {
             for (name, value) in fields {
                 if value.is_string() && is_secret_name(name) {

@@ -1,4 +1,4 @@
-//! Text files as people save them: gzipped or not, with a byte-order mark or without, in UTF-8 or UTF-16.
+//! Text files as people save them: gzipped or not, in UTF-8, or in UTF-16 with its byte-order mark.
 
 use std::io::{BufRead, BufReader, Read};
 use std::path::Path;
@@ -17,12 +17,7 @@ pub fn open(path: &Path) -> Result<Box<dyn BufRead>> {
         if bytes.fill_buf()?.starts_with(&[0x1f, 0x8b]) {
             bytes = Box::new(BufReader::with_capacity(BUFFER, flate2::bufread::MultiGzDecoder::new(bytes)));
         }
-        let missing_mark: &[u8] = match bytes.fill_buf()? {
-            [1..0x80, 0, ..] => &[0xff, 0xfe],
-            [0, 1..0x80, ..] => &[0xfe, 0xff],
-            _ => &[],
-        };
-        let text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(missing_mark.chain(bytes));
+        let text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes);
         Ok(Box::new(BufReader::with_capacity(BUFFER, text)))
     };
     decode().with_context(|| format!("cannot read {}", path.display()))

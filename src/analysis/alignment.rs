@@ -6,7 +6,7 @@
 
 use std::ops::Range;
 
-use crate::record::{Candidate, TokenLogprobs};
+use crate::model::{Candidate, TokenLogprobs};
 
 /// The bytes of the answer that one token, or one stretch of partial characters, produced.
 struct Span<'a> {

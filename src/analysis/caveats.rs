@@ -6,7 +6,7 @@ use super::summary::CellResult;
 use super::warning::Measure::{E2e, Parity, Requests, Score, Throughput, Tpot, Ttft};
 use super::warning::{Finding, Warning};
 use super::{differ, some_of};
-use crate::record::{Cache, CountSource, Engine, Finish, Mark, Origin, Pass, Record, Run, counted};
+use crate::model::{Cache, CountSource, Finish, Mark, Origin, Pass, Record, Run, counted};
 use crate::stats::{PairedScores, SIGNIFICANCE};
 
 pub fn of_run(run: &Run, results: &[CellResult]) -> Vec<Warning> {
@@ -219,12 +219,12 @@ fn tokens(side: Side, result: &CellResult) -> Vec<Finding> {
 }
 
 fn cache(side: Side, result: &CellResult) -> Vec<Finding> {
-    let remedy = match (side.cell().cache, side.backend().and_then(|info| info.engine)) {
+    let remedy = match (side.cell().cache, side.backend().map(|info| crate::backend::capabilities(info).cache_reset)) {
         (Cache::Nonce, _) => "change --seed, since an earlier run used these nonces",
         (Cache::Flush, _) => {
             "a flush cannot keep the requests of one pass from sharing their openings, so use --cache cold or nonce"
         }
-        (_, Some(Engine::Sglang | Engine::SglangNative)) => "use --cache flush, or --cache nonce",
+        (_, Some(true)) => "use --cache flush, or --cache nonce",
         _ => "use --cache nonce",
     };
     let share = result.cached_tokens.zip(result.input_tokens).map(|(cached, all)| cached as f64 / all.max(1) as f64);

@@ -11,7 +11,7 @@ use super::side::Side;
 use super::speed::{self, Speed};
 use super::warning::{Finding, Measure, Warning};
 use super::{caveats, scores, some_of, speculation};
-use crate::record::{Cache, Cell, FORMAT, Limits, Load, Mark, Run};
+use crate::model::{Cache, Cell, FORMAT, Limits, Load, Mark, Run};
 use crate::stats::{CHANGE_LEVEL, PairedScores, SIGNIFICANCE};
 
 #[derive(Clone, Debug, Default, Serialize)]

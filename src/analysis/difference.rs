@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::side::Side;
-use crate::record::BackendInfo;
+use crate::model::BackendInfo;
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Difference {
@@ -22,7 +22,7 @@ fn difference(setting: &str, [baseline, candidate]: [Option<String>; 2]) -> Opti
 pub fn differences(baseline: &BackendInfo, candidate: &BackendInfo) -> Vec<Difference> {
     let both = [baseline, candidate];
     let basics = [
-        difference("engine", both.map(|info| info.engine.map(|engine| engine.to_string()))),
+        difference("engine", both.map(|info| info.engine.clone())),
         difference("version", both.map(|info| info.version.clone())),
         difference("model", both.map(|info| info.model.clone())),
         difference("context", both.map(|info| info.context.map(|tokens| tokens.to_string()))),
@@ -37,7 +37,7 @@ pub fn differences(baseline: &BackendInfo, candidate: &BackendInfo) -> Vec<Diffe
 
 pub fn work_differences(sides: [Side; 2]) -> impl Iterator<Item = Difference> {
     let measured = sides.iter().all(|side| side.backend().is_some_and(|info| info.engine.is_some()));
-    let same_dialect = sides[0].backend().map(|info| info.engine) == sides[1].backend().map(|info| info.engine);
+    let same_dialect = sides[0].backend().map(|info| &info.engine) == sides[1].backend().map(|info| &info.engine);
     let suite_key = |side: Side, key: &str| side.run.manifest.suite.get(key).map(ToString::to_string);
     let all = [
         difference(

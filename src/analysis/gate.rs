@@ -16,7 +16,7 @@ use super::pairing::{self, Across};
 use super::scores;
 use super::side::Side;
 use super::warning::Measure;
-use crate::record::{Limits, Run};
+use crate::model::{Limits, Run};
 use crate::stats::{SIGNIFICANCE, holm};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]

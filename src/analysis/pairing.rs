@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use anyhow::{Result, ensure};
 
 use super::side::{Answers, Side};
-use crate::record::{Cell, Origin, Run, SampleEntry};
+use crate::model::{Cell, Origin, Run, SampleEntry};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize, clap::ValueEnum)]
 #[serde(rename_all = "snake_case")]

@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::alignment::{self, Parting, common_prefix};
 use super::side::{Answers, Side};
-use crate::record::{Finish, Pass, Response, TokenLogprobs};
+use crate::model::{Finish, Pass, Response, TokenLogprobs};
 
 pub const NOT_REPRODUCED: &str = "the logprobs pass did not reproduce this difference";
 const EXCERPT_BEFORE: usize = 40;

@@ -6,7 +6,7 @@ use super::gate::{has_only_a_floor, usual_pairing};
 use super::pairing;
 use super::side::Side;
 use super::some_of;
-use crate::record::{Limits, Origin, Run};
+use crate::model::{Limits, Origin, Run};
 use crate::stats::PairedScores;
 
 pub fn check_prompts_pair(baseline: &Run, plan: &Run) -> Result<()> {
@@ -74,7 +74,7 @@ pub fn too_few_to_pass(plan: &Run, baseline: Option<&Run>) -> Vec<String> {
         if limits.max_slowdown.is_some() && baseline.into_iter().chain([plan]).any(|run| run.manifest.rounds < 2) {
             warnings.push("a speed check cannot pass on one round; use --rounds 5, for any baseline too".into());
         }
-        if limits.max_slowdown.is_some() && limits.drift.is_none() && (has_baseline || !plan.manifest.took_turns) {
+        if limits.max_slowdown.is_some() && limits.drift.is_none() && (has_baseline || !plan.manifest.interleaved) {
             warnings
                 .push("a speed check between sides that do not take turns cannot pass without --drift PERCENT".into());
         }

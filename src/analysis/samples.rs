@@ -6,7 +6,7 @@ use super::comparison::{Comparison, Comparisons};
 use super::pairing::sample_pairs;
 use super::parity::{Parted, classify};
 use super::side::Side;
-use crate::record::{Cell, Origin, Record, Run, SampleEntry};
+use crate::model::{Cell, Origin, Record, Run, SampleEntry};
 
 pub struct SampleView<'a> {
     /// What the answers have in common: the task, its size, and the load or the backend.

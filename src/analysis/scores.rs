@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use super::side::{Answers, Side};
-use crate::record::{Mark, Metric, Score};
+use crate::model::{Mark, Metric, Score};
 use crate::stats::{SCORE_LEVEL, wilson};
 
 const DEPTH_BANDS: usize = 5;

@@ -5,7 +5,7 @@ use serde::Serialize;
 
 use super::comparison::compare;
 use super::summary::{CellResult, Summary};
-use crate::record::{FORMAT, FailureKind, Limits, Run};
+use crate::model::{FORMAT, FailureKind, Limits, Run};
 use crate::stats::{SIGNIFICANCE, quantile};
 
 #[derive(Debug, Serialize)]

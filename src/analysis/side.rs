@@ -2,9 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use crate::record::{
-    BackendInfo, Cache, Cell, Engine, Origin, Pass, PassLog, PlannedCell, Record, Response, Run, SampleEntry, Score,
-    Workload,
+use crate::model::{
+    BackendInfo, Cache, Cell, Origin, Pass, PassLog, PlannedCell, Record, Response, Run, SampleEntry, Score, Workload,
 };
 
 /// A share of cached prompt tokens below this is a chat template's opening, not a warm cache.
@@ -165,8 +164,9 @@ impl<'a> Side<'a> {
 
     /// Prompts were repeated to a server that neither takes a cache salt nor tells its hits.
     pub fn may_have_hit_the_cache_unseen(self) -> bool {
-        let takes_no_salt =
-            matches!(self.backend().and_then(|info| info.engine), Some(Engine::Openai | Engine::Triton));
+        let takes_no_salt = self
+            .backend()
+            .is_some_and(|info| crate::backend::capabilities(info).cold_cache == crate::model::ColdCache::Unsupported);
         takes_no_salt
             && self.cell().cache == Cache::Cold
             && self.records().any(|record| record.round > 0 || record.index >= self.planned().samples)

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::Comparison;
-use crate::record::{Record, Run};
+use crate::model::{Record, Run};
 
 /// For each backend that speculates against one that does not: the lightest load at which it is no faster.
 pub fn limits(comparisons: &[Comparison], baseline: &Run, candidate: &Run) -> Vec<String> {

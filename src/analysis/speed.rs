@@ -6,7 +6,7 @@ use super::differ;
 use super::pairing::Across;
 use super::side::{Round, Side, WARM_SHARE};
 use super::warning::{Finding, Measure};
-use crate::record::{CountSource, Load, Response};
+use crate::model::{CountSource, Load, Response};
 use crate::stats::{LogRatio, median};
 
 #[derive(Clone, Debug, Serialize)]
@@ -83,8 +83,8 @@ pub fn compare(
         !round.warm && round.seconds.is_some() && (!round.resumed || side.cell().load == Load::concurrent(1))
     };
     let mut rounds = sides.map(|side| Vec::from_iter(side.rounds().into_iter().filter(|round| is_fair(side, round))));
-    let took_turns = std::ptr::eq(sides[0].run, sides[1].run) && sides[0].run.manifest.took_turns;
-    if took_turns && across != Across::Round {
+    let interleaved = std::ptr::eq(sides[0].run, sides[1].run) && sides[0].run.manifest.interleaved;
+    if interleaved && across != Across::Round {
         let numbers = [0, 1].map(|side| Vec::from_iter(rounds[side].iter().map(|round| round.number)));
         (0..2).for_each(|side| rounds[side].retain(|round| numbers[1 - side].contains(&round.number)));
     }
@@ -104,7 +104,7 @@ pub fn compare(
             unequal.iter().find(|Finding(_, spoils, _)| spoils.contains(&measure)).map(|Finding(kind, ..)| *kind);
         let not_compared = spoiled.or((paced && measure == Measure::Throughput).then_some(PACED));
         let log = before.as_ref().zip(after.as_ref()).filter(|_| not_compared.is_none()).and_then(|(before, after)| {
-            match took_turns {
+            match interleaved {
                 true => LogRatio::paired(&Vec::from_iter(before.iter().copied().zip(after.iter().copied()))),
                 false => LogRatio::unpaired(before, after, drift.unwrap_or(0.0) / 100.0),
             }
@@ -113,7 +113,7 @@ pub fn compare(
             baseline: typical(&before),
             candidate: typical(&after),
             not_compared,
-            may_have_drifted: !took_turns && drift.is_none(),
+            may_have_drifted: !interleaved && drift.is_none(),
             ..Ratio::of(log)
         }
     };

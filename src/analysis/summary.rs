@@ -9,10 +9,10 @@ use super::caveats;
 use super::scores::{self, Scores};
 use super::side::{Round, Side, total};
 use super::warning::Warning;
-use crate::pace;
-use crate::record::{
+use crate::model::{
     BackendInfo, Cell, ClientHealth, CountSource, Drafts, FORMAT, FailureKind, LatencyLimits, Record, Response, Run,
 };
+use crate::pace;
 use crate::stats::{mean, quantile};
 
 #[derive(Clone, Debug, Serialize)]

@@ -2,12 +2,19 @@
 
 use std::pin::pin;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use super::reply::Reply;
-use super::transport::{Incoming, Outgoing, Stamp, Unanswered};
-use super::{Backend, Prepared, failure};
-use crate::record::{Engine, Failure, FailureKind, Response};
+use bytes::Bytes;
+use reqwest::Url;
+
+use super::http::address::without_secrets;
+use super::http::client::Http;
+use super::http::clock::Clock;
+use super::http::failure;
+use super::http::transport::{Incoming, Outgoing, Stamp, Unanswered};
+use super::wire::format::Wire;
+use super::wire::reply::ReplyReader;
+use crate::model::{Api, Failure, FailureKind, Response};
 use crate::runtime;
 
 const MAX_ERROR_BODY: usize = 1 << 20;
@@ -18,32 +25,34 @@ const MAX_RESENDS: u32 = 2;
 /// How long to wait after `[DONE]` for the end of the body, which lets the connection be used again.
 const DRAIN: Duration = Duration::from_millis(50);
 
-#[derive(Clone, Copy, Debug)]
-pub struct Clock {
-    pub zero: Instant,
-    pub epoch_us: u64,
+/// A request that is ready to leave, with what is needed to read its reply.
+#[derive(Clone)]
+pub struct ReadyRequest {
+    pub(super) url: Url,
+    pub(super) body: Bytes,
+    pub(super) wire: Wire,
+    pub(super) api: Api,
+    /// The output limit over all the choices asked for.
+    pub(super) max_tokens: u64,
+    pub(super) close_connection: bool,
 }
 
-impl Clock {
-    pub fn start() -> Clock {
-        Clock { zero: Instant::now(), epoch_us: runtime::unix_micros() }
-    }
-
-    pub fn now_us(&self) -> u64 {
-        self.zero.elapsed().as_micros() as u64
+impl ReadyRequest {
+    pub fn size(&self) -> usize {
+        self.body.len()
     }
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Patience {
+pub struct Timeouts {
     pub first_token: Duration,
     pub silence: Duration,
     pub total: Option<Duration>,
-    /// For 429 and 503.
+    /// How often a request is sent again after a 429 or 503.
     pub retries: u32,
 }
 
-impl Patience {
+impl Timeouts {
     /// When the wait for a reply sent at `sent_us` ends, and which flag sets that.
     fn deadline(&self, sent_us: u64, last_token_us: Option<u64>) -> (u64, &'static str) {
         let after = |start: u64, wait: Duration| start + wait.as_micros() as u64;
@@ -62,121 +71,112 @@ struct Attempt {
     retry_after: Option<Duration>,
 }
 
-impl Backend {
-    pub async fn exchange(&self, request: &Prepared, clock: Clock, patience: Patience) -> Response {
-        let (mut retried, mut resends) = (Vec::new(), 0);
-        loop {
-            let Attempt { response, stale_connection, retry_after } =
-                self.attempt(request, clock, patience, resends > 0).await;
-            let busy = response
-                .failure
-                .as_ref()
-                .and_then(|failure| failure.status)
-                .filter(|status| matches!(status, 429 | 503));
-            if stale_connection && resends < MAX_RESENDS {
-                resends += 1;
-            } else if let Some(status) = busy.filter(|_| retried.len() < patience.retries as usize) {
+pub async fn exchange(http: &Http, request: &ReadyRequest, clock: Clock, timeouts: Timeouts) -> Response {
+    let (mut retried, mut resends) = (Vec::new(), 0);
+    loop {
+        let Attempt { response, stale_connection, retry_after } =
+            attempt(http, request, clock, timeouts, resends > 0).await;
+        if stale_connection && resends < MAX_RESENDS {
+            resends += 1;
+            continue;
+        }
+        match response.failure.as_ref().and_then(|failure| failure.status) {
+            Some(status @ (429 | 503)) if retried.len() < timeouts.retries as usize => {
                 let back_off = Duration::from_millis(500 << retried.len().min(6));
                 retried.push(status);
                 tokio::time::sleep(retry_after.unwrap_or(back_off).min(MAX_RETRY_WAIT)).await;
-            } else {
-                return Response { retried, resends, ..response };
             }
+            _ => return Response { retried, resends, ..response },
         }
     }
+}
 
-    async fn attempt(&self, request: &Prepared, clock: Clock, patience: Patience, fresh: bool) -> Attempt {
-        let stamp = Stamp::new(clock);
-        let mut reply = Reply::new(self.dialect, request.api, request.max_tokens);
-        let (mut stale_connection, mut retry_after) = (false, None);
-        let last_token_us = AtomicU64::new(0);
-        let overdue = || {
-            let last_token_us = Some(last_token_us.load(Ordering::Relaxed)).filter(|at| *at > 0);
-            patience.deadline(stamp.sent_us(), last_token_us)
-        };
-        let mut end_us = None;
+async fn attempt(http: &Http, request: &ReadyRequest, clock: Clock, timeouts: Timeouts, fresh: bool) -> Attempt {
+    let stamp = Stamp::new(clock);
+    let mut reply = ReplyReader::new(request.wire, request.api, request.max_tokens);
+    let (mut stale_connection, mut retry_after) = (false, None);
+    let last_token_us = AtomicU64::new(0);
+    let overdue = || {
+        let last_token_us = Some(last_token_us.load(Ordering::Relaxed)).filter(|at| *at > 0);
+        timeouts.deadline(stamp.sent_us(), last_token_us)
+    };
+    let mut end_us = None;
 
-        let reading = async {
-            // llama.cpp closes a connection after each stream without saying so, and reusing it would race with that.
-            let outgoing = Outgoing {
-                url: &request.url,
-                body: Some(request.body.clone()),
-                fresh,
-                close: self.engine == Engine::Llamacpp,
+    let reading = async {
+        let outgoing =
+            Outgoing { url: &request.url, body: Some(request.body.clone()), fresh, close: request.close_connection };
+        let mut response = http.send(outgoing, &stamp).await.map_err(|Unanswered { failure, may_be_stale }| {
+            stale_connection = may_be_stale && clock.now_us() - stamp.sent_us() < STALE_WITHIN_US;
+            failure
+        })?;
+        if response.status() != 200 {
+            retry_after = wait_asked_for(&response);
+            return Err(refusal(response).await);
+        }
+        loop {
+            let (mut read_us, mut fed) = (None, Ok(()));
+            let feed = |bytes: &[u8]| {
+                if fed.is_ok() {
+                    fed = reply.feed(bytes, *read_us.get_or_insert_with(|| clock.now_us()));
+                }
             };
-            let mut response =
-                self.http.send(outgoing, &stamp).await.map_err(|Unanswered { failure, may_be_stale }| {
-                    stale_connection = may_be_stale && clock.now_us() - stamp.sent_us() < STALE_WITHIN_US;
-                    failure
-                })?;
-            if response.status() != 200 {
-                retry_after = wait_asked_for(&response);
-                return Err(refusal(response).await);
-            }
-            loop {
-                let (mut read_us, mut fed) = (None, Ok(()));
-                let feed = |bytes: &[u8]| {
-                    if fed.is_ok() {
-                        fed = reply.feed(bytes, *read_us.get_or_insert_with(|| clock.now_us()));
-                    }
-                };
-                let has_more = response.read(feed).await;
-                fed?;
-                last_token_us.store(reply.last_token_us().unwrap_or(0), Ordering::Relaxed);
-                if reply.is_done() {
-                    end_us = read_us;
-                    if has_more == Ok(true) {
-                        let _ = tokio::time::timeout(DRAIN, response.read(|_| ())).await;
-                    }
-                    return Ok(());
+            let has_more = response.read(feed).await;
+            fed?;
+            last_token_us.store(reply.last_token_us().unwrap_or(0), Ordering::Relaxed);
+            if reply.is_done() {
+                end_us = read_us;
+                if has_more == Ok(true) {
+                    let _ = tokio::time::timeout(DRAIN, response.read(|_| ())).await;
                 }
-                if !has_more? {
-                    return Ok(());
-                }
+                return Ok(());
             }
-        };
-        // One timer that looks again when it fires, rather than one reset for every chunk.
-        let timing_out = async {
-            loop {
-                let (deadline_us, why) = overdue();
-                let Some(left_us) = deadline_us.checked_sub(clock.now_us()) else { break why };
-                tokio::time::sleep(Duration::from_micros(left_us).min(patience.silence)).await;
+            if !has_more? {
+                return Ok(());
             }
-        };
-        let ending = {
-            let (reading, timing_out) = (pin!(reading), pin!(timing_out));
-            tokio::select! {
-                biased;
-                why = timing_out => Err(Failure::new(FailureKind::Timeout, why)),
-                ending = reading => ending,
-            }
-        };
-
-        let mut response = reply.finish(ending, end_us.unwrap_or_else(|| clock.now_us()));
-        if let Some(timing) = &mut response.timing {
-            (timing.epoch_us, timing.sent_us) = (clock.epoch_us, stamp.sent_us());
         }
-        Attempt { response, stale_connection, retry_after }
-    }
+    };
+    // One timer looks again whenever it fires, which costs less than resetting it for every chunk.
+    let timing_out = async {
+        loop {
+            let (deadline_us, why) = overdue();
+            let Some(left_us) = deadline_us.checked_sub(clock.now_us()) else { break why };
+            tokio::time::sleep(Duration::from_micros(left_us).min(timeouts.silence)).await;
+        }
+    };
+    let ending = {
+        let (reading, timing_out) = (pin!(reading), pin!(timing_out));
+        tokio::select! {
+            biased;
+            why = timing_out => Err(Failure::new(FailureKind::Timeout, why)),
+            ending = reading => ending,
+        }
+    };
 
-    /// Opens connections ahead of a pass, so that its first requests need no handshake.
-    pub fn open_connections(&self, count: usize) -> anyhow::Result<()> {
-        let (url, stamp) = (self.cheap_route(), Stamp::new(Clock::start()));
-        let call = || async {
-            let mut response =
-                self.http.send(Outgoing { url: &url, body: None, fresh: false, close: false }, &stamp).await.ok()?;
-            while response.read(|_| ()).await.ok()? {}
-            Some(())
-        };
-        let open = |_| async { tokio::time::timeout(Duration::from_secs(2), call()).await };
-        runtime::wait(futures_util::future::join_all((0..count).map(open))).map(drop)
+    let mut response = reply.finish(ending, end_us.unwrap_or_else(|| clock.now_us()));
+    if let Some(timing) = &mut response.timing {
+        (timing.epoch_us, timing.sent_us) = (clock.epoch_us, stamp.sent_us());
     }
+    Attempt { response, stale_connection, retry_after }
+}
+
+/// Opens connections ahead of a pass, so that its first requests need no handshake.
+pub fn open_connections(http: &Http, url: &Url, count: usize) -> anyhow::Result<()> {
+    let stamp = Stamp::new(Clock::start());
+    let call = || async {
+        let outgoing = Outgoing { url, body: None, fresh: false, close: false };
+        let mut response = http.send(outgoing, &stamp).await.ok()?;
+        while response.read(|_| ()).await.ok()? {}
+        Some(())
+    };
+    let open = |_| async { tokio::time::timeout(Duration::from_secs(2), call()).await };
+    runtime::wait(futures_util::future::join_all((0..count).map(open)))?;
+    Ok(())
 }
 
 async fn refusal(mut response: Incoming<'_>) -> Failure {
     let mut body = Vec::new();
     while body.len() < MAX_ERROR_BODY && response.read(|bytes| body.extend_from_slice(bytes)).await == Ok(true) {}
-    failure::from_status(response.status(), response.header("location").map(super::without_secrets).as_deref(), &body)
+    failure::from_status(response.status(), response.header("location").map(without_secrets).as_deref(), &body)
 }
 
 /// `Retry-After`, in seconds or as a date.

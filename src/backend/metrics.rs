@@ -1,26 +1,8 @@
 //! A server's Prometheus counters.
 
-use super::Backend;
-use crate::record::{Counters, Drafts, Engine};
+use crate::model::{Counters, Drafts};
 
 pub struct Metrics(pub String);
-
-impl Backend {
-    pub(super) fn scrape(&self) -> Option<Metrics> {
-        let route = match self.engine {
-            Engine::Vllm | Engine::Sglang | Engine::SglangNative | Engine::Llamacpp => "metrics",
-            // Its `/metrics` is a queue that reading would drain.
-            Engine::Trtllm => "prometheus/metrics",
-            Engine::Triton | Engine::Openai | Engine::Embedded => return None,
-        };
-        let answer = self.http.get(self.http.address.route(route)).ok().filter(|answer| answer.status == 200)?;
-        String::from_utf8(answer.body).ok().map(Metrics)
-    }
-
-    pub fn counters(&self) -> Option<Counters> {
-        self.scrape().map(|metrics| metrics.counters())
-    }
-}
 
 impl Metrics {
     /// The labels and value of each series of this name.
@@ -40,13 +22,13 @@ impl Metrics {
         self.series(name).find_map(|(labels, _)| label_in(labels, label))
     }
 
-    /// Over all label sets of the first of `names` that is there.
-    fn total(&self, names: &[&str]) -> Option<u64> {
-        let sum = |name: &&str| self.series(name).map(|(_, value)| value).reduce(|a, b| a + b);
-        names.iter().find_map(sum).map(|total| total as u64)
+    /// The sum over all label sets, if there is such a metric.
+    pub fn total(&self, name: &str) -> Option<u64> {
+        let sum = self.series(name).map(|(_, value)| value).reduce(|a, b| a + b)?;
+        Some(sum as u64)
     }
 
-    fn by_position(&self, name: &str, label: &str) -> Vec<u64> {
+    pub fn by_position(&self, name: &str, label: &str) -> Vec<u64> {
         let mut counts = Vec::new();
         for (labels, value) in self.series(name) {
             if let Some(position) = label_in(labels, label).and_then(|text| text.parse::<u8>().ok()).map(usize::from) {
@@ -57,33 +39,14 @@ impl Metrics {
         counts
     }
 
-    pub fn counters(&self) -> Counters {
-        Counters {
-            drafts: ["vllm:", "llamacpp:", "trtllm_"].into_iter().find_map(|prefix| self.drafts(prefix)),
-            preemptions: self.total(&["vllm:num_preemptions_total", "sglang:num_retracted_requests_total"]),
-            cached_tokens: self.total(&[
-                "vllm:prompt_tokens_cached_total",
-                "vllm:prefix_cache_hits_total",
-                "sglang:cached_tokens_total",
-                "trtllm_prompt_cached_tokens_total",
-            ]),
-        }
-    }
-
-    fn drafts(&self, prefix: &str) -> Option<Drafts> {
-        let total = |name: &str| self.total(&[&format!("{prefix}spec_decode_{name}_total")]);
-        let by_position = |name: &str, label| self.by_position(&format!("{prefix}spec_decode_{name}_total"), label);
-        // TensorRT-LLM counts no steps, but each step drafts the first position.
-        let steps = total("num_drafts").or(by_position("drafted_tokens", "token_position").first().copied());
+    /// Reads the counters of speculative decoding that vLLM named, and others took up under their own `prefix`.
+    pub fn drafts(&self, prefix: &str) -> Option<Drafts> {
+        let counter = |name: &str| format!("{prefix}spec_decode_{name}_total");
         Some(Drafts {
-            steps,
-            proposed: total("num_draft_tokens")?,
-            accepted: total("num_accepted_tokens")?,
-            accepted_by_position: [
-                by_position("num_accepted_tokens_per_pos", "position"),
-                by_position("accepted_tokens", "token_position"),
-            ]
-            .concat(),
+            steps: self.total(&counter("num_drafts")),
+            proposed: self.total(&counter("num_draft_tokens"))?,
+            accepted: self.total(&counter("num_accepted_tokens"))?,
+            accepted_by_position: self.by_position(&counter("num_accepted_tokens_per_pos"), "position"),
         })
     }
 }

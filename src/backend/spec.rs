@@ -4,11 +4,13 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::str::FromStr;
 
-use clap::ValueEnum;
-use serde::{Deserialize, Serialize};
+use serde::de::Error;
+use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value};
 
-use crate::record::Engine;
+use super::engines;
+use super::http::address;
+use super::request::object;
 use crate::{lenient, secret, seed};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -16,7 +18,8 @@ use crate::{lenient, secret, seed};
 pub struct BackendSpec {
     pub name: String,
     pub url: String,
-    pub engine: Option<Engine>,
+    #[serde(default, deserialize_with = "known_engine")]
+    pub engine: Option<String>,
     pub model: Option<String>,
     #[serde(default, deserialize_with = "lenient::optional_size")]
     pub context: Option<u64>,
@@ -50,7 +53,7 @@ pub struct Launch {
     #[serde(default, deserialize_with = "lenient::text_map")]
     pub env: BTreeMap<String, String>,
     pub stop_command: Option<String>,
-    /// Seconds.
+    /// How many seconds it may take to start.
     #[serde(default, deserialize_with = "lenient::optional")]
     pub ready_timeout: Option<u64>,
     /// Whether to start it afresh each round; true by default.
@@ -60,28 +63,45 @@ pub struct Launch {
     pub matrix: BTreeMap<String, Vec<String>>,
 }
 
+impl Launch {
+    fn remember_secrets(&self) {
+        const SHORTEST_INHERITED: usize = 8;
+
+        secret::remember_in_command(&self.command);
+        if let Some(command) = &self.stop_command {
+            secret::remember_in_command(command);
+        }
+        for (name, value) in &self.env {
+            if secret::is_secret_name(name) {
+                secret::remember(value);
+            }
+        }
+        // The server inherits our environment, and may print what a variable in its command stood for.
+        for (name, value) in std::env::vars_os() {
+            if secret::is_secret_name(&name.to_string_lossy()) && value.len() >= SHORTEST_INHERITED {
+                secret::remember(&value.to_string_lossy());
+            }
+        }
+    }
+}
+
 impl BackendSpec {
     pub fn new(name: &str, url: &str) -> BackendSpec {
         BackendSpec { name: name.into(), url: url.into(), ..BackendSpec::default() }
     }
 
-    /// Call before anything that may quote these settings is printed or stored.
+    /// Call this before anything that may quote these settings is printed or stored.
     pub fn remember_secrets(&self) {
-        super::address::remember_secrets(&self.url);
+        address::remember_secrets(&self.url);
         secret::remember_in_json(&Value::Object(self.extra_body.clone()));
-        let variables = self.api_key_env.iter().chain(&self.admin_key_env).chain(self.headers_env.values());
-        variables.filter_map(|name| std::env::var(name).ok()).for_each(|value| secret::remember(value.trim()));
-        self.headers.iter().for_each(|(_, value)| secret::remember(value));
+        for name in self.api_key_env.iter().chain(&self.admin_key_env).chain(self.headers_env.values()) {
+            secret::remember(std::env::var(name).unwrap_or_default().trim());
+        }
+        for (_, value) in &self.headers {
+            secret::remember(value);
+        }
         if let Some(launch) = &self.launch {
-            [&launch.command]
-                .into_iter()
-                .chain(&launch.stop_command)
-                .for_each(|text| secret::remember_in_command(text));
-            // The server inherits our environment, and may print what a variable in its command stood for.
-            let inherited = std::env::vars_os()
-                .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
-            let variables = launch.env.clone().into_iter().chain(inherited.filter(|(_, value)| value.len() >= 8));
-            variables.filter(|(name, _)| secret::is_secret_name(name)).for_each(|(_, value)| secret::remember(&value));
+            launch.remember_secrets();
         }
     }
 
@@ -94,8 +114,8 @@ impl BackendSpec {
         });
         let mut extra_body = Value::Object(self.extra_body.clone());
         secret::hide_in_json(&mut extra_body);
-        let extra_body = super::request::object(extra_body);
-        BackendSpec { url: super::without_secrets(&self.url), launch, extra_body, ..self.clone() }
+        let extra_body = object(extra_body);
+        BackendSpec { url: address::without_secrets(&self.url), launch, extra_body, ..self.clone() }
     }
 
     /// Whether its own fields raise our temperature of 0, or take it away.
@@ -129,10 +149,18 @@ impl BackendSpec {
     }
 }
 
-fn parse_engine(name: &str) -> Result<Engine, String> {
-    Engine::from_str(&name.trim().replace('.', ""), true).map_err(|_| {
-        format!("`{name}` is not an engine; use vllm, sglang, sglang-native, trtllm, triton, llamacpp or openai")
-    })
+fn parse_engine(name: &str) -> Result<String, String> {
+    match engines::named(name) {
+        Ok(engine) => Ok(engine.name().into()),
+        Err(error) => Err(error.to_string()),
+    }
+}
+
+fn known_engine<'de, D: Deserializer<'de>>(input: D) -> Result<Option<String>, D::Error> {
+    match Option::<String>::deserialize(input)? {
+        Some(name) => parse_engine(&name).map(Some).map_err(D::Error::custom),
+        None => Ok(None),
+    }
 }
 
 impl FromStr for BackendSpec {
@@ -143,7 +171,9 @@ impl FromStr for BackendSpec {
         let named = parts.next().and_then(|first| first.split_once('=')).filter(|(name, _)| !name.contains("://"));
         let (name, url) = named.ok_or("write NAME=URL, as in vllm=http://localhost:8000")?;
         let mut spec = BackendSpec::new(name.trim(), url.trim());
-        parts.try_for_each(|setting| spec.set(setting))?;
+        for setting in parts {
+            spec.set(setting)?;
+        }
         Ok(spec)
     }
 }

@@ -5,7 +5,7 @@ use anyhow::{Result, ensure};
 use super::Exit;
 use super::output::{self, Output};
 use crate::analysis::{self, Across, Comparisons};
-use crate::record::{Limits, Run, non_negative};
+use crate::model::{Limits, Run, non_negative};
 use crate::report::{Measured, Report};
 use crate::store;
 

@@ -89,8 +89,8 @@ impl PlainLines {
 
 /// A word as a shell would need it.
 pub fn quoted(word: &str) -> String {
-    let is_plain = !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || "-_=.,:/@+%".contains(c));
-    if is_plain { word.into() } else { format!("'{}'", word.replace('\'', r"'\''")) }
+    // Only a NUL cannot be quoted, and no argument or path holds one.
+    shlex::try_quote(word).unwrap_or_default().into_owned()
 }
 
 fn arguments() -> Vec<String> {

@@ -5,9 +5,9 @@ use anyhow::Result;
 use super::output::Output;
 use super::{Exit, console};
 use crate::backend::BackendSpec;
+use crate::config::{self, Settings, Suite};
 use crate::progress::Progress;
 use crate::run;
-use crate::suite::{self, Settings, Suite};
 
 const NEXT: &str = "
 That was a 135M-parameter model on a few samples. Now try your own servers:
@@ -30,7 +30,7 @@ impl Demo {
         self.output.check()?;
         let progress = console::progress();
         let flags = Settings { backend: variants(&progress)?, out: self.out, ..Settings::default() };
-        let suite = Suite::resolve(suite::built_in("demo", &flags)?)?;
+        let suite = Suite::resolve(config::built_in("demo", &flags)?)?;
         let exit = self.output.print_outcome(&run::run(&suite, None, Some(console::command_line()), &progress)?)?;
         console::say(NEXT);
         Ok(exit)
@@ -46,7 +46,7 @@ fn variants(_: &Progress) -> Result<Vec<BackendSpec>> {
 
 #[cfg(feature = "engine")]
 fn variants(progress: &Progress) -> Result<Vec<BackendSpec>> {
-    crate::engine::download(progress)?;
+    crate::demo_server::download(progress)?;
     let program = console::quoted(&std::env::current_exe()?.to_string_lossy());
     // One runs at a time, so they can share a port.
     let port = std::net::TcpListener::bind("127.0.0.1:0")?.local_addr()?.port();
@@ -72,6 +72,6 @@ pub struct EmbeddedServer {
 #[cfg(feature = "engine")]
 impl EmbeddedServer {
     pub fn execute(self) -> Result<Exit> {
-        crate::engine::serve(self.port, self.quantized, &console::progress()).map(|()| Exit::Done)
+        crate::demo_server::serve(self.port, self.quantized, &console::progress()).map(|()| Exit::Done)
     }
 }

@@ -102,7 +102,7 @@ pub fn main() -> ExitCode {
     // The Parquet reader's panics on damaged files are caught and turned into errors, so their traces are only noise.
     let usual_hook = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
-        if !crate::dataset::is_reading_parquet() {
+        if !crate::task::dataset::is_reading_parquet() {
             usual_hook(panic);
         }
     }));

@@ -68,7 +68,7 @@ pub fn sign_off(outcome: &Outcome) -> Exit {
     let missing = outcome.summary.results.iter().any(|result| result.missing > 0);
     let failed = outcome.summary.results.iter().any(|result| result.requests.failed > 0);
     let advice = match (missing || runtime::interrupted(), failed) {
-        _ if outcome.run.manifest.origin != crate::record::Origin::Measured => String::new(),
+        _ if outcome.run.manifest.origin != crate::model::Origin::Measured => String::new(),
         (_, true) => format!(" To send what failed or is missing: paribench resume {folder} --retry-failed"),
         (true, false) => format!(" To go on: paribench resume {folder}"),
         (false, false) => String::new(),

@@ -4,8 +4,8 @@ use anyhow::{Result, anyhow};
 use serde_json::{Value, json};
 
 use super::{Exit, PlainFormat, console};
-use crate::backend::{Backend, BackendSpec};
-use crate::record::{Prompt, plain_text};
+use crate::backend::{self, BackendSpec, Sampling};
+use crate::model::{ChatInput, ColdCache, Prompt, plain_text};
 use crate::report::visible;
 use crate::store::pretty_json;
 
@@ -23,15 +23,15 @@ pub struct Probe {
 impl Probe {
     pub fn execute(self) -> Result<Exit> {
         let spec: BackendSpec = format!("probed={}", self.url).parse().map_err(|why: String| anyhow!(why))?;
-        let backend = Backend::probe(&spec, Duration::from_secs(10))?;
-        let info = &backend.info;
+        let backend = backend::probe(&spec, &Sampling { temperature: 0.0, top_p: 1.0 }, Duration::from_secs(10))?;
+        let info = backend.info();
         let facts = json!({
             "url": info.url, "engine": info.engine, "version": info.version, "model": info.model, "context": info.context,
             "settings": info.settings,
-            "chat_route": backend.has_chat_route(),
+            "chat_route": backend.capabilities().chat == ChatInput::Messages,
             "tokenize_route": backend.tokenize(&Prompt::Text("a".into())).is_ok(),
             "counters": backend.counters().is_some(),
-            "cold_cache_by": backend.cold_cache_means().unwrap_or("--cache nonce"),
+            "cold_cache_by": cold_cache_means(backend.capabilities().cold_cache),
             "cache_flush": backend.check_can_flush().is_ok(),
             "profiler": backend.check_can_profile().is_ok(),
         });
@@ -51,4 +51,14 @@ fn lines(facts: &Value) -> String {
         visible(&format!("{:17}{text}\n", name.replace('_', " ")))
     };
     facts.as_object().into_iter().flatten().map(line).collect()
+}
+
+fn cold_cache_means(means: ColdCache) -> &'static str {
+    match means {
+        ColdCache::Salt => "cache_salt",
+        ColdCache::SaltOnChat => "cache_salt, on chat only",
+        ColdCache::Switch => "cache_prompt: false",
+        ColdCache::NoCache => "it has no prefix cache",
+        ColdCache::Unsupported | ColdCache::Unknown => "--cache nonce",
+    }
 }

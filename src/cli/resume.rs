@@ -6,7 +6,7 @@ use serde_json::{Map, Value};
 use super::output::Output;
 use super::{Exit, console};
 use crate::backend::BackendSpec;
-use crate::suite::{Settings, parse};
+use crate::config::{Settings, parse};
 use crate::{run, store};
 
 #[derive(clap::Args)]
@@ -39,7 +39,7 @@ impl Resume {
         let flags =
             Settings { backend: self.backend, launch: self.launch, extra_body: self.extra_body, ..Settings::default() };
         let mut outcome =
-            run::resume(&self.run, self.retry_failed, self.suite.as_deref(), &flags, &console::progress())?;
+            crate::drivers::resume(&self.run, self.retry_failed, self.suite.as_deref(), &flags, &console::progress())?;
         // A run that was to end with a verdict still does.
         let stored = run::stored_settings(&outcome.run)?;
         match stored.baseline.as_deref().map(store::open).transpose() {

@@ -2,10 +2,10 @@ use anyhow::{Result, ensure};
 
 use super::output::{self, Output};
 use super::{Exit, console};
-use crate::record::{self, Limits};
+use crate::config::{self, Settings, Suite};
+use crate::model::{self, Limits};
 use crate::report::{self, Format, Measured, Report};
 use crate::run::Outcome;
-use crate::suite::{self, Settings, Suite};
 use crate::{analysis, run};
 
 #[derive(clap::Args)]
@@ -26,7 +26,7 @@ pub struct Run {
 }
 
 pub fn settings(suite: Option<&str>, flags: Settings) -> Result<Settings> {
-    suite.map_or_else(|| Ok(flags.clone()), |name| suite::read(name, &flags))
+    suite.map_or_else(|| Ok(flags.clone()), |name| config::read(name, &flags))
 }
 
 impl Run {
@@ -52,7 +52,7 @@ impl Run {
 }
 
 /// Prints the run and, if one was asked for, its comparison or gate.
-pub fn conclude(outcome: &Outcome, baseline: Option<&record::Run>, gate: bool, output: Output) -> Result<Exit> {
+pub fn conclude(outcome: &Outcome, baseline: Option<&model::Run>, gate: bool, output: Output) -> Result<Exit> {
     if (baseline.is_none() && !gate) || crate::runtime::interrupted() {
         return output.print_outcome(outcome);
     }

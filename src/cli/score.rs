@@ -4,9 +4,10 @@ use anyhow::{Context, Result, ensure};
 
 use super::output::Output;
 use super::{Exit, console};
-use crate::run::{self, Predictions};
-use crate::scorer::Revision;
-use crate::suite::TaskOptions;
+use crate::compat::Predictions;
+use crate::config::TaskOptions;
+use crate::run;
+use crate::task::scorer::Revision;
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -76,7 +77,7 @@ impl Score {
             skip_bad_rows: self.skip_bad_rows,
             allow_code: self.allow_code,
         };
-        self.output.print_outcome(&run::import(
+        self.output.print_outcome(&crate::compat::import(
             &predictions,
             &self.out.unwrap_or_else(run::new_folder_name),
             &progress,

@@ -1,10 +1,10 @@
 use anyhow::Result;
 
 use super::{Exit, PlainFormat, console};
-use crate::record::LatencyLimits;
-use crate::run::{self, LengthSearch, LoadSearch};
+use crate::config::{Settings, parse};
+use crate::drivers::{LengthSearch, LoadSearch};
+use crate::model::LatencyLimits;
 use crate::store::pretty_json;
-use crate::suite::{Settings, parse};
 use crate::{lenient, report};
 
 #[derive(clap::Subcommand)]
@@ -24,7 +24,7 @@ pub enum Search {
         #[arg(long, default_value = "1024", value_parser = parse::rate, help_heading = "Search")]
         to: f64,
         /// The percentage of requests that must stay within the limits
-        #[arg(long, value_name = "PERCENT", default_value = "99", value_parser = crate::record::percent, help_heading = "Search")]
+        #[arg(long, value_name = "PERCENT", default_value = "99", value_parser = crate::model::percent, help_heading = "Search")]
         attainment: f64,
         #[command(flatten)]
         common: Common,
@@ -85,10 +85,10 @@ impl Search {
                     range: [from, to],
                     precision,
                 };
-                run::search_load(&settings, &search, &progress)?
+                crate::drivers::search_load(&settings, &search, &progress)?
             }
             Search::Length { from, to, .. } => {
-                run::search_length(&settings, &LengthSearch { from, to, precision }, &progress)?
+                crate::drivers::search_length(&settings, &LengthSearch { from, to, precision }, &progress)?
             }
         };
         console::print(&if common.format == PlainFormat::Json {

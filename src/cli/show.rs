@@ -4,8 +4,8 @@ use anyhow::{Result, ensure};
 
 use super::{Exit, console};
 use crate::analysis::{self, Across};
-use crate::record::{Cell, Limits};
-use crate::suite::same_name;
+use crate::config::same_name;
+use crate::model::{Cell, Limits};
 use crate::{lenient, report, store};
 
 #[derive(clap::Args)]

@@ -1,7 +1,7 @@
 use anyhow::{Context, Result};
 
 use super::{Exit, console};
-use crate::{lenient, suite};
+use crate::{lenient, task};
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  paribench tasks gsm8k > my-task.toml")]
@@ -13,11 +13,11 @@ pub struct Tasks {
 impl Tasks {
     pub fn execute(self) -> Result<Exit> {
         let Some(name) = self.name else {
-            return console::print(&format!("Tasks\n{}\nSuites\n{}", listing(suite::TASKS)?, listing(suite::SUITES)?))
+            return console::print(&format!("Tasks\n{}\nSuites\n{}", listing(task::TASKS)?, listing(task::SUITES)?))
                 .map(|()| Exit::Done);
         };
-        let text = suite::task_text(&name).or_else(|| suite::suite_text(&name)).with_context(|| {
-            let hint = lenient::did_you_mean(&name, suite::TASKS.iter().chain(suite::SUITES).map(|(name, _)| *name));
+        let text = task::task_text(&name).or_else(|| task::suite_text(&name)).with_context(|| {
+            let hint = lenient::did_you_mean(&name, task::TASKS.iter().chain(task::SUITES).map(|(name, _)| *name));
             format!("unknown task `{name}`{hint}; `paribench tasks` lists them")
         })?;
         console::print(text).map(|()| Exit::Done)

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::*;
-use crate::suite::{self, Settings, TaskOptions};
+use crate::config::{self, Settings, TaskOptions};
 
 fn pages() -> Vec<(PathBuf, String)> {
     let root = Path::new(env!("CARGO_MANIFEST_DIR"));
@@ -61,8 +61,8 @@ fn every_suite_and_task_in_the_manual_loads() {
         for block in code_blocks(&text, "toml") {
             std::fs::write(&file, block).unwrap();
             let outcome = match block.contains("template =") {
-                true => suite::load_task(&file, &TaskOptions::default()).map(drop),
-                false => suite::read(&file, &Settings::default()).and_then(suite::Suite::resolve).map(drop),
+                true => config::load_task(&file, &TaskOptions::default()).map(drop),
+                false => config::read(&file, &Settings::default()).and_then(config::Suite::resolve).map(drop),
             };
             outcome.unwrap_or_else(|error| panic!("{}: {error:#}", path.display()));
             loaded += 1;

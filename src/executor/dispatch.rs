@@ -9,11 +9,11 @@ use std::time::Duration;
 use anyhow::Result;
 use tokio::task::AbortHandle;
 
-use super::health::Watch;
+use super::health::HealthMonitor;
+use super::job::{Ending, Job, Pacing};
 use super::slots::Slots;
-use super::{Ending, Job, Plan};
 use crate::backend::{Backend, Clock};
-use crate::record::{ClientHealth, Failure, FailureKind, Response};
+use crate::model::{ClientHealth, Failure, FailureKind, Response};
 use crate::runtime;
 
 /// How soon an interrupt is noticed.
@@ -31,9 +31,9 @@ struct Finished {
 
 pub struct Dispatcher<'a, Tag> {
     backend: &'a Arc<Backend>,
-    plan: Plan,
+    pacing: Pacing,
     clock: Clock,
-    watch: Watch,
+    health: HealthMonitor,
     slots: Slots,
     in_flight: HashMap<u64, AbortHandle>,
     sent: u64,
@@ -44,12 +44,12 @@ pub struct Dispatcher<'a, Tag> {
 }
 
 impl<'a, Tag: Send + 'static> Dispatcher<'a, Tag> {
-    pub fn new(backend: &'a Arc<Backend>, plan: Plan, responses: Sender<(Tag, Response)>) -> Self {
+    pub fn new(backend: &'a Arc<Backend>, pacing: Pacing, responses: Sender<(Tag, Response)>) -> Self {
         Dispatcher {
             backend,
-            plan,
-            watch: Watch::start(),
-            slots: Slots::new(&plan),
+            pacing,
+            health: HealthMonitor::start(),
+            slots: Slots::new(&pacing),
             in_flight: HashMap::new(),
             sent: 0,
             responses,
@@ -67,8 +67,10 @@ impl<'a, Tag: Send + 'static> Dispatcher<'a, Tag> {
         storing_failed: impl Fn() -> bool,
     ) -> Result<(Ending, ClientHealth)> {
         let ending = self.dispatch(&jobs, storing_failed);
-        self.in_flight.values().for_each(AbortHandle::abort);
-        Ok((ending?, self.watch.finish()))
+        for request in self.in_flight.values() {
+            request.abort();
+        }
+        Ok((ending?, self.health.finish()))
     }
 
     fn dispatch(&mut self, jobs: &Receiver<Result<Job<Tag>>>, storing_failed: impl Fn() -> bool) -> Result<Ending> {
@@ -82,7 +84,7 @@ impl<'a, Tag: Send + 'static> Dispatcher<'a, Tag> {
             if let Some((due_us, leave_us)) =
                 next.as_ref().and_then(|job| self.slots.times_us(job.due.map(|due| due.as_micros() as u64)))
             {
-                if self.plan.duration.is_some_and(|duration| u128::from(leave_us) >= duration.as_micros()) {
+                if self.pacing.duration.is_some_and(|duration| u128::from(leave_us) >= duration.as_micros()) {
                     next = None;
                 } else if let Some(job) = next.take_if(|_| leave_us <= now_us) {
                     self.send(job, due_us, leave_us);
@@ -102,12 +104,15 @@ impl<'a, Tag: Send + 'static> Dispatcher<'a, Tag> {
     }
 
     fn send(&mut self, job: Job<Tag>, due_us: u64, leave_us: u64) {
-        let (backend, clock, patience, number) = (Arc::clone(self.backend), self.clock, self.plan.patience, self.sent);
+        let (backend, clock, timeouts, number) =
+            (Arc::clone(self.backend), self.clock, self.pacing.timeouts, self.sent);
         let (responses, finished) = (self.responses.clone(), self.finished.0.clone());
         let task = runtime::spawn(async move {
             let lag_us = clock.now_us().saturating_sub(leave_us);
-            let mut response = backend.exchange(&job.request, clock, patience).await;
-            response.timing.iter_mut().for_each(|timing| timing.due_us = due_us);
+            let mut response = backend.exchange(&job.request, clock, timeouts).await;
+            if let Some(timing) = &mut response.timing {
+                timing.due_us = due_us;
+            }
             let got_token = response.timing.as_ref().is_some_and(|timing| timing.chunks > 0);
             let news = Finished { number, at_us: clock.now_us(), lag_us, failure: response.failure.clone(), got_token };
             // Nobody listens once the pass has ended early.
@@ -123,7 +128,7 @@ impl<'a, Tag: Send + 'static> Dispatcher<'a, Tag> {
     fn take_in(&mut self, finished: Finished) -> Option<String> {
         self.in_flight.remove(&finished.number);
         self.slots.release(finished.at_us);
-        self.watch.note_dispatch_lag(finished.lag_us);
+        self.health.note_dispatch_lag(finished.lag_us);
         let is_refusal = |failure: &Failure| {
             failure.status.is_some_and(|status| status < 500) || failure.kind == FailureKind::Client
         };
@@ -135,7 +140,7 @@ impl<'a, Tag: Send + 'static> Dispatcher<'a, Tag> {
         let unanswered = failure.kind == FailureKind::Timeout && !finished.got_token;
         self.unanswered_in_a_row = if unanswered { self.unanswered_in_a_row + 1 } else { 0 };
         // A front end can outlive a hung engine; but under overload a whole wave of requests can time out, too.
-        let hung = self.plan.slots.is_some_and(|slots| self.unanswered_in_a_row >= FAILURES_BEFORE_DOUBT + slots);
+        let hung = self.pacing.slots.is_some_and(|slots| self.unanswered_in_a_row >= FAILURES_BEFORE_DOUBT + slots);
         let time_to_ask = self.failures_in_a_row.is_multiple_of(FAILURES_BEFORE_DOUBT)
             && (self.failures_in_a_row / FAILURES_BEFORE_DOUBT).is_power_of_two();
         (hung || (time_to_ask && !self.backend.is_alive())).then_some(failure.message)

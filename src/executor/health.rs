@@ -3,7 +3,7 @@
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
-use crate::record::ClientHealth;
+use crate::model::ClientHealth;
 use crate::stats::quantile;
 use crate::{process, runtime};
 
@@ -11,7 +11,7 @@ const TICK: Duration = Duration::from_millis(20);
 /// The event loop's timers are this late even when it is idle.
 const TIMER_GRAIN: Duration = Duration::from_millis(1);
 
-pub struct Watch {
+pub struct HealthMonitor {
     start: Instant,
     cpu_at_start: Option<Duration>,
     dispatch_lags_ms: Vec<f64>,
@@ -19,8 +19,8 @@ pub struct Watch {
     loop_lags_ms: mpsc::Receiver<f64>,
 }
 
-impl Watch {
-    pub fn start() -> Watch {
+impl HealthMonitor {
+    pub fn start() -> HealthMonitor {
         let (lags, loop_lags_ms) = mpsc::channel();
         runtime::spawn(async move {
             loop {
@@ -31,7 +31,12 @@ impl Watch {
                 }
             }
         });
-        Watch { start: Instant::now(), cpu_at_start: process::cpu_time(), dispatch_lags_ms: Vec::new(), loop_lags_ms }
+        HealthMonitor {
+            start: Instant::now(),
+            cpu_at_start: process::cpu_time(),
+            dispatch_lags_ms: Vec::new(),
+            loop_lags_ms,
+        }
     }
 
     pub fn note_dispatch_lag(&mut self, lag_us: u64) {

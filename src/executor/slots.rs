@@ -2,21 +2,21 @@
 
 use std::collections::VecDeque;
 
-use super::Plan;
+use super::job::Pacing;
 
 pub struct Slots {
     count: Option<usize>,
     in_batches: bool,
     free_since_us: VecDeque<u64>,
-    /// Of a batch that has not yet ended.
+    /// How many slots are free, but wait for the rest of their batch.
     held_back: usize,
 }
 
 impl Slots {
-    pub fn new(plan: &Plan) -> Slots {
-        let stagger_us = plan.stagger.as_micros() as u64;
-        let free_since_us = (0..plan.slots.unwrap_or(0) as u64).map(|slot| slot * stagger_us).collect();
-        Slots { count: plan.slots, in_batches: plan.in_batches, free_since_us, held_back: 0 }
+    pub fn new(pacing: &Pacing) -> Slots {
+        let stagger_us = pacing.stagger.as_micros() as u64;
+        let free_since_us = (0..pacing.slots.unwrap_or(0) as u64).map(|slot| slot * stagger_us).collect();
+        Slots { count: pacing.slots, in_batches: pacing.in_batches, free_since_us, held_back: 0 }
     }
 
     /// From when the next slot is free, if one is.
@@ -33,7 +33,9 @@ impl Slots {
         self.held_back += 1;
         if !self.in_batches || self.held_back == count {
             let place = self.free_since_us.partition_point(|since| *since <= at_us);
-            (0..std::mem::take(&mut self.held_back)).for_each(|_| self.free_since_us.insert(place, at_us));
+            for _ in 0..std::mem::take(&mut self.held_back) {
+                self.free_since_us.insert(place, at_us);
+            }
         }
     }
 
@@ -50,12 +52,12 @@ mod tests {
     use std::time::Duration;
 
     use super::*;
-    use crate::backend::Patience;
-    use crate::record::{Response, Timing};
+    use crate::backend::Timeouts;
+    use crate::model::{Response, Timing};
 
     fn slots(count: usize, in_batches: bool, stagger: Duration) -> Slots {
-        let patience = Patience { first_token: Duration::ZERO, silence: Duration::ZERO, total: None, retries: 0 };
-        Slots::new(&Plan { slots: Some(count), in_batches, stagger, duration: None, patience })
+        let timeouts = Timeouts { first_token: Duration::ZERO, silence: Duration::ZERO, total: None, retries: 0 };
+        Slots::new(&Pacing { slots: Some(count), in_batches, stagger, duration: None, timeouts })
     }
 
     /// Eight requests due every 100 ms, a cap of one, and 500 ms each.
@@ -75,7 +77,8 @@ mod tests {
                 }
             })
             .collect();
-        assert!(responses.iter().all(|response| response.e2e_ms() == Some(500.0)));
+        let queued: Vec<f64> = responses.iter().filter_map(Response::queue_ms).collect();
+        assert_eq!(queued, [0.0, 400.0, 800.0, 1200.0, 1600.0, 2000.0, 2400.0, 2800.0]);
         assert_eq!(responses.iter().filter_map(Response::queue_ms).sum::<f64>() / 8.0, 1400.0);
         assert_eq!(responses.iter().filter_map(Response::e2e_from_due_ms).reduce(f64::max), Some(3300.0));
     }

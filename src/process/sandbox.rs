@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::Group;
+use super::group::Group;
 use crate::{runtime, seed};
 
 const MEMORY_BYTES: u64 = 2 << 30;

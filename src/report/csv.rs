@@ -4,7 +4,7 @@ use anyhow::Result;
 use serde_json::{Value, json};
 
 use crate::analysis::{Comparisons, Summary, Warning};
-use crate::record::{Run, plain_text};
+use crate::model::{Run, plain_text};
 
 const CONDITIONS: &str = "task length output_length load.concurrency load.rate cache";
 

@@ -8,7 +8,7 @@ use serde_json::json;
 use super::Format;
 use super::document::Table;
 use super::sample::{section, without_middle};
-use crate::record::{FORMAT, PlannedCell, Run, SampleEntry};
+use crate::model::{FORMAT, PlannedCell, Run, SampleEntry};
 use crate::store::{Prompts, pretty_json};
 
 const PROMPTS_SHOWN: usize = 2;

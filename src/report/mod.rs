@@ -15,7 +15,6 @@ mod run_document;
 mod sample;
 mod search;
 mod terminal;
-mod vllm;
 
 use anyhow::Result;
 
@@ -24,9 +23,8 @@ pub use self::dry_run::dry_run;
 pub use self::sample::show;
 pub use self::search::search;
 pub use self::terminal::visible;
-pub use self::vllm::VllmResult;
 use crate::analysis::{self, Comparisons, Summary, Warning};
-use crate::record::{Limits, Run};
+use crate::model::{Limits, Run};
 use crate::store::pretty_json;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, clap::ValueEnum)]

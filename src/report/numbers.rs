@@ -2,7 +2,7 @@
 
 use super::document::{Entry, Tone};
 use crate::analysis::{Measure, Parity, Ratio, ScoreChange, ScoreSummary};
-use crate::record::{Cell, size_label};
+use crate::model::{Cell, size_label};
 
 /// For what was not measured.
 pub const UNKNOWN: &str = "-";

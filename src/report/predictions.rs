@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::Result;
 use serde_json::json;
 
-use crate::record::Run;
+use crate::model::Run;
 use crate::store::Prompts;
 
 pub fn render(run: &Run) -> Result<String> {

@@ -4,7 +4,7 @@ use super::Report;
 use super::document::{Content, Document, Entry, Table, grouped, other_warnings, warnings_about};
 use super::numbers::{self, UNKNOWN, number, or_unknown, percent};
 use crate::analysis::{CellResult, Comparison, Distribution, Measure, Summary, Warning};
-use crate::record::{Cell, Mark, Origin, counted};
+use crate::model::{Cell, Mark, Origin, counted};
 
 /// A task's results, each with its place in the summary.
 type Results<'a> = [(usize, &'a CellResult)];
@@ -59,9 +59,7 @@ pub fn of(report: &Report) -> Document {
 
 fn backends(summary: &Summary) -> Vec<String> {
     let lines = summary.backends.iter().map(|info| {
-        let engine =
-            Vec::from_iter(info.engine.map(|engine| engine.to_string()).into_iter().chain(info.version.clone()))
-                .join(" ");
+        let engine = Vec::from_iter(info.engine.clone().into_iter().chain(info.version.clone())).join(" ");
         let settings = info.settings.iter().map(|(name, value)| format!("{name} {value}"));
         let facts = [engine]
             .into_iter()

@@ -5,7 +5,7 @@ use std::path::Path;
 use super::terminal::{one_line, visible};
 use super::{comparison_document, numbers};
 use crate::analysis::{Parted, SampleAnswer, SampleView};
-use crate::record::{Finish, Run, SampleBody, TokenLogprobs};
+use crate::model::{Finish, Run, SampleBody, TokenLogprobs};
 use crate::store::Prompts;
 
 const PARTING_MARK: &str = "⟦parts here⟧";

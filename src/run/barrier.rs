@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 
 use super::order::Step;
-use crate::record::Shard;
-use crate::suite::Settings;
+use crate::config::Settings;
+use crate::model::Shard;
 use crate::{runtime, store};
 
 const DEFAULT_WAIT_S: u32 = 300;

@@ -5,13 +5,14 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 
 use super::order::Step;
-use super::servers::sampling;
 use crate::backend::{Backend, CacheUse, Request};
+use crate::config::Settings;
 use crate::executor::Job;
-use crate::record::{Api, Cache, Engine, Pass, PlannedCell, Prompt, SampleBody, SampleEntry, Workload};
+use crate::model::{Api, Cache, Pass, PlannedCell, Prompt, SampleBody, SampleEntry, Workload};
+use crate::seed;
+use crate::servers::sampling;
 use crate::store::Prompts;
-use crate::suite::Settings;
-use crate::{prompt, seed};
+use crate::task::prompt;
 
 const WARM_UP_WORDS: u64 = 2048;
 const WARM_UP_OUTPUT: u64 = 16;
@@ -70,7 +71,7 @@ impl Bodies<'_> {
             sampling: sampling(self.settings),
             seed: (seed::number(seed, &format!("sampling {occasion} {index}")) >> 33) as u32,
             cache,
-            logprobs: pass == Pass::Logprobs,
+            logprobs: (pass == Pass::Logprobs).then_some(10),
         })?;
         Ok(Job { tag, request, due })
     }
@@ -80,7 +81,7 @@ impl Bodies<'_> {
         const BYTES_A_WORD: u64 = 8;
         let bytes = self.prompts.read(like)?.prompt.map_or(0, |prompt| prompt.display().len() as u64);
         let words = (bytes / BYTES_A_WORD).min(like.prompt_tokens.unwrap_or(u64::MAX) / 2).min(WARM_UP_WORDS);
-        let api = if self.backend.has_chat_route() && !self.settings.token_ids {
+        let api = if self.backend.capabilities().chat == crate::model::ChatInput::Messages && !self.settings.token_ids {
             self.workload.api
         } else {
             Api::Completions
@@ -90,10 +91,10 @@ impl Bodies<'_> {
 
     fn in_form_for_backend(&self, body: SampleBody) -> Result<Prompt> {
         let is_chat = matches!(body.prompt, Some(Prompt::Messages(_)));
-        let prompt = match self.backend.engine {
+        let prompt = match self.backend.capabilities().chat {
             _ if self.settings.token_ids => body.ids.map(Prompt::Ids),
-            Engine::SglangNative if is_chat => body.ids.map(Prompt::Ids),
-            Engine::Triton if is_chat => body.rendered.map(Prompt::Text),
+            crate::model::ChatInput::Ids if is_chat => body.ids.map(Prompt::Ids),
+            crate::model::ChatInput::Text if is_chat => body.rendered.map(Prompt::Text),
             _ => body.prompt,
         };
         prompt.with_context(|| {

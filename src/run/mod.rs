@@ -2,16 +2,11 @@
 
 mod barrier;
 mod bodies;
-mod import;
-mod launch;
-mod order;
+pub mod order;
 mod pass;
-mod prepare;
-mod resume;
-mod scoring;
-mod search;
-mod servers;
-mod session;
+pub mod prepare;
+pub mod scoring;
+pub mod session;
 mod setups;
 mod windows;
 
@@ -19,19 +14,16 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
-pub use import::{Predictions, import};
-pub use resume::resume;
 pub use scoring::rescore;
-pub use search::{LengthSearch, LoadSearch, search_length, search_load};
 
-use self::servers::Servers;
 use self::session::Session;
 use crate::analysis::{self, Summary};
+use crate::config::{Settings, Suite};
+use crate::model::{Origin, Run};
 use crate::progress::Progress;
-use crate::record::{Origin, Run};
 use crate::report::{Format, Measured, Report};
+use crate::servers::Servers;
 use crate::store::{self, NewFolder, Writer};
-use crate::suite::{Settings, Suite};
 use crate::{runtime, secret};
 
 /// A run whose folder is written, however far it got.
@@ -59,7 +51,7 @@ pub fn run(suite: &Suite, baseline: Option<&Run>, command: Option<String>, progr
     let mut prepared = prepare::prepare(suite, &servers, &mut folder, progress)?;
     prepared.manifest.command = command;
     let plan = Run::new("this run".into(), prepared.manifest, prepared.samples);
-    servers.running().try_for_each(|backend| windows::check(&plan, &backend.info))?;
+    servers.running().try_for_each(|backend| windows::check(&plan, backend.info()))?;
     servers.not_yet_started().try_for_each(|info| windows::check(&plan, &info))?;
     baseline.map_or(Ok(()), |baseline| analysis::check_prompts_pair(baseline, &plan))?;
     if settings.gate {
@@ -81,7 +73,7 @@ pub fn dry_run(suite: &Suite, folder: &Path, progress: &Progress) -> Result<Run>
     let mut folder = NewFolder::create(folder)?;
     let prepared = prepare::prepare(suite, &servers, &mut folder, progress)?;
     let run = folder.finish(prepared.manifest, prepared.samples)?.close();
-    servers.running().try_for_each(|backend| windows::check(&run, &backend.info))?;
+    servers.running().try_for_each(|backend| windows::check(&run, backend.info()))?;
     Ok(run)
 }
 
@@ -94,7 +86,7 @@ pub fn with_baseline(settings: Settings) -> Result<(Settings, Option<Run>)> {
     }
     let stored = stored_settings(&baseline)?;
     let task =
-        stored.task.into_iter().map(|choice| crate::suite::TaskChoice { backends: Vec::new(), ..choice }).collect();
+        stored.task.into_iter().map(|choice| crate::config::TaskChoice { backends: Vec::new(), ..choice }).collect();
     // Only what shapes the work is taken: a baseline may come from anyone.
     let work = Settings {
         task,
@@ -135,7 +127,7 @@ pub fn new_folder_name() -> PathBuf {
     (1..).map(name).find(|path| !path.exists()).unwrap_or_default()
 }
 
-fn reserve_connections(run: &Run) -> Result<()> {
+pub fn reserve_connections(run: &Run) -> Result<()> {
     // How many are open under a rate with no cap is up to the server, so that cannot be refused beforehand.
     let certain = run.manifest.cells.iter().filter(|planned| planned.cell.load.rate.is_none()).map(|planned| {
         let slots = run.shard().slots(&planned.cell.load).map_or(u64::MAX, |slots| slots as u64);

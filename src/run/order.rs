@@ -1,7 +1,7 @@
 //! The order of a run's passes. Backends take turns, first to last and then last to first, so that drift in the
 //! machine falls on all alike.
 
-use crate::record::{Manifest, Pass};
+use crate::model::{Manifest, Pass};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Step {
@@ -31,7 +31,7 @@ pub fn steps(manifest: &Manifest, profile: bool, by_backend: bool) -> Vec<Step> 
         for (pass, round, when) in timed.chain(untimed.map(|pass| (pass, 0, manifest.rounds - 1))) {
             let turn = if when % 2 == 0 { backend_of(cell) } else { -backend_of(cell) };
             let (when, phase) = (i64::from(when), pass as i64);
-            let key = match (manifest.took_turns, by_backend) {
+            let key = match (manifest.interleaved, by_backend) {
                 (false, _) => [backend_of(cell), when, phase, conditions[cell]],
                 (true, true) => [when, turn, phase, conditions[cell]],
                 (true, false) => [when, phase, conditions[cell], turn],

@@ -8,11 +8,11 @@ use anyhow::Result;
 use super::bodies::{Bodies, Tag};
 use super::order::Step;
 use super::session::Session;
-use crate::backend::{self, Backend, Patience};
-use crate::executor::{self, Ending, Plan};
-use crate::record::{Cache, CountSource, Pass, PassLog, PlannedCell, Record, Response};
+use crate::backend::{self, Backend, Timeouts};
+use crate::config::Settings;
+use crate::executor::{self, Ending, Pacing};
+use crate::model::{Cache, CountSource, Pass, PassLog, PlannedCell, Record, Response};
 use crate::store::Prompts;
-use crate::suite::Settings;
 use crate::{analysis, pace, runtime, seed};
 
 const DEFAULT_FIRST_TOKEN_TIMEOUT_S: f64 = 1800.0;
@@ -94,11 +94,11 @@ impl Session<'_> {
         (Box::new(left.into_iter()), None)
     }
 
-    pub(super) fn is_done(&self, step: Step) -> bool {
+    pub fn is_done(&self, step: Step) -> bool {
         self.left(step).0.next().is_none()
     }
 
-    pub(super) fn send(&mut self, step: Step, backend: &Arc<Backend>) -> Result<Ending> {
+    pub fn send(&mut self, step: Step, backend: &Arc<Backend>) -> Result<Ending> {
         let (left, duration) = self.left(step);
         let planned = self.planned(step).clone();
         let (run, load) = (&self.writer.run, planned.cell.load);
@@ -114,14 +114,14 @@ impl Session<'_> {
         };
         let untimed_slots =
             (load.rate.is_some() && matches!(step.pass, Pass::Warmup | Pass::Prime)).then_some(MOST_WARM_UPS as usize);
-        let plan = Plan {
+        let plan = Pacing {
             slots: run.shard().slots(&load).or(untimed_slots),
             in_batches: load.is_batch(),
             stagger: Duration::from_secs_f64(
                 self.settings.stagger.filter(|_| !load.is_batch()).unwrap_or(0.0) / 1000.0,
             ),
             duration,
-            patience: patience(self.settings),
+            timeouts: patience(self.settings),
         };
         let total = left.size_hint().1.filter(|_| duration.is_none()).map(|total| total as u64);
         let mut stage =
@@ -198,12 +198,12 @@ fn label(planned: &PlannedCell, step: Step, rounds: u32) -> String {
     format!("{}{pass}", planned.cell)
 }
 
-fn patience(settings: &Settings) -> Patience {
+fn patience(settings: &Settings) -> Timeouts {
     // A long --timeout is not cut short by the usual limits.
     let wait = |own: Option<f64>, usual: f64| {
         Duration::from_secs_f64(own.unwrap_or(usual.max(settings.timeout.unwrap_or(0.0) + 1.0)))
     };
-    Patience {
+    Timeouts {
         first_token: wait(settings.first_token_timeout, DEFAULT_FIRST_TOKEN_TIMEOUT_S),
         silence: wait(settings.silence_timeout, DEFAULT_SILENCE_TIMEOUT_S),
         total: settings.timeout.map(Duration::from_secs_f64),

@@ -5,17 +5,18 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::json;
 
-use super::servers::Servers;
+use crate::config::{Rows, Suite, Work};
+use crate::model::{
+    Cache, Cell, InputFile, Manifest, Origin, PlannedCell, Prompt, Sample, SampleEntry, Workload, counted,
+};
 use crate::process::Sandbox;
 use crate::progress::Progress;
-use crate::prompt::{self, Builder};
-use crate::record::{
-    Cache, Cell, Engine, InputFile, Manifest, Origin, PlannedCell, Prompt, Sample, SampleEntry, Workload, counted,
-};
+use crate::seed;
+use crate::servers::Servers;
 use crate::store::NewFolder;
-use crate::suite::{Rows, Suite, Work};
-use crate::tokenizer::Tokenizer;
-use crate::{scorer, seed};
+use crate::task::prompt::{self, Builder};
+use crate::task::scorer;
+use crate::task::tokenizer::Tokenizer;
 
 const MAX_REQUESTS: u64 = 10_000_000;
 
@@ -28,7 +29,7 @@ pub struct Prepared {
 struct Preparer<'a> {
     suite: &'a Suite,
     tokenizer: Option<&'a Tokenizer>,
-    engines: Vec<Engine>,
+    engines: Vec<crate::model::Capabilities>,
     smallest_window: Option<u64>,
     progress: &'a Progress,
 }
@@ -44,7 +45,7 @@ pub fn prepare(suite: &Suite, servers: &Servers, folder: &mut NewFolder, progres
     let preparer = Preparer {
         suite,
         tokenizer: tokenizer.as_ref(),
-        engines: backends.iter().filter_map(|info| info.engine).collect(),
+        engines: backends.iter().map(crate::backend::capabilities).collect(),
         smallest_window: backends.iter().flat_map(|info| [info.context, info.max_prompt]).flatten().min(),
         progress,
     };
@@ -53,7 +54,7 @@ pub fn prepare(suite: &Suite, servers: &Servers, folder: &mut NewFolder, progres
         suite: settings.stored(&suite.backends)?,
         seed: settings.seed.unwrap_or(0),
         rounds: settings.rounds.unwrap_or(1),
-        took_turns: launched().count() < 2 || launched().all(|launch| launch.restart != Some(false)),
+        interleaved: launched().count() < 2 || launched().all(|launch| launch.restart != Some(false)),
         greedy: suite.is_greedy(),
         logprobs: settings.logprobs,
         goodput: settings.goodput,
@@ -249,12 +250,13 @@ impl Preparer<'_> {
             })
         };
         let token_ids = self.suite.settings.token_ids;
-        let chat_on = |engine| matches!(prompt, Prompt::Messages(_)) && self.engines.contains(&engine);
+        let chat_on =
+            |form| matches!(prompt, Prompt::Messages(_)) && self.engines.iter().any(|engine| engine.chat == form);
         ensure!(
-            !(token_ids && self.engines.contains(&Engine::Triton)),
+            !(token_ids && self.engines.iter().any(|engine| !engine.token_ids)),
             "Triton takes no token ids; leave out --token-ids"
         );
-        if token_ids || chat_on(Engine::SglangNative) {
+        if token_ids || chat_on(crate::model::ChatInput::Ids) {
             ensure!(
                 !self.suite.settings.cache.contains(&Cache::Nonce),
                 "chat on SGLang's native route is sent as ids, which take no nonce; use --cache cold"
@@ -263,7 +265,7 @@ impl Preparer<'_> {
                 tokenizer(if token_ids { "--token-ids" } else { "chat on SGLang's native route" })?.encode(prompt)?,
             );
         }
-        if chat_on(Engine::Triton) {
+        if chat_on(crate::model::ChatInput::Text) {
             body.rendered = Some(tokenizer("chat on Triton")?.render(prompt)?);
         }
         entry.workload = workload;

@@ -7,12 +7,12 @@ use anyhow::{Context, Result, ensure};
 use serde_json::json;
 
 use super::{Outcome, conclude};
+use crate::config::{TaskOptions, load_task};
+use crate::model::{Finish, Pass, Reference, Run, Score, Workload};
 use crate::progress::Progress;
-use crate::record::{Finish, Pass, Reference, Run, Score, Workload};
-use crate::scorer::{Answer, Revision, Scoring};
 use crate::seed;
 use crate::store::{Prompts, Writer};
-use crate::suite::{TaskOptions, load_task};
+use crate::task::scorer::{Revision, ScorerInput, Scoring};
 
 /// Equal for the forms of one label that different tools write.
 pub fn reference_hash(reference: &Reference) -> String {
@@ -113,7 +113,7 @@ fn score_cell(
             );
         }
     }
-    let answers = Vec::from_iter(records.iter().map(|(_, record)| Answer {
+    let answers = Vec::from_iter(records.iter().map(|(_, record)| ScorerInput {
         sample: &record.sample,
         backend: &record.cell.backend,
         output: &record.response.output,

@@ -7,16 +7,16 @@ use anyhow::Result;
 
 use super::barrier::Barrier;
 use super::order::{Step, steps};
-use super::servers::Servers;
 use super::setups::Setups;
-use super::{Outcome, conclude, resume, scoring, windows};
+use super::{Outcome, conclude, scoring, windows};
 use crate::backend::Backend;
+use crate::config::Settings;
 use crate::executor::Ending;
+use crate::model::{Cache, Pass};
 use crate::progress::Progress;
-use crate::record::{Cache, Pass};
+use crate::servers::Servers;
 use crate::store::Writer;
-use crate::suite::Settings;
-use crate::tokenizer::Tokenizer;
+use crate::task::tokenizer::Tokenizer;
 
 pub struct Session<'a> {
     pub writer: Writer,
@@ -89,10 +89,10 @@ impl Session<'_> {
         let Some(backend) = self.servers.get(name) else { return Ok(()) };
         let run = &mut self.writer.run;
         for info in run.manifest.backends.iter_mut().filter(|info| info.name == name) {
-            resume::check_same_server(info, &backend.info)?;
-            info.clone_from(&backend.info);
+            crate::drivers::check_same_server(info, backend.info())?;
+            info.clone_from(backend.info());
         }
-        windows::check(run, &backend.info)?;
+        windows::check(run, backend.info())?;
         self.writer.save_manifest()
     }
 

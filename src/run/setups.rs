@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use crate::backend::Backend;
-use crate::record::{Manifest, Pass, SetupNote};
+use crate::model::{Manifest, Pass, SetupNote};
 use crate::store::{Prompts, Writer};
-use crate::tokenizer::Tokenizer;
+use crate::task::tokenizer::Tokenizer;
 
 const SAMPLES_A_WORKLOAD: usize = 3;
 const TOKENS_SHOWN: usize = 4;

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, bail, ensure};
 
-use crate::record::{BackendInfo, Run, SampleEntry};
+use crate::model::{BackendInfo, Run, SampleEntry};
 
 pub fn check(run: &Run, backend: &BackendInfo) -> Result<()> {
     let Some(window) = backend.context else { return Ok(()) };

@@ -3,7 +3,7 @@
 use rand::RngExt;
 use statrs::distribution::{Binomial, ContinuousCDF, DiscreteCDF, Normal};
 
-use super::{CHANGE_LEVEL, SCORE_LEVEL, least_enough};
+use super::significance::{CHANGE_LEVEL, SCORE_LEVEL, least_enough};
 use crate::seed;
 
 fn z_two_sided(level: f64) -> f64 {
@@ -108,6 +108,9 @@ impl PairedScores {
     }
 }
 
+/// The interval of Tango (1998), "Equivalence test and confidence interval for the difference in proportions for the
+/// paired-sample design": every drop `d` that the score test does not reject. `q` is the likeliest share of gains,
+/// given `d`.
 fn tango(losses: f64, gains: f64, n: f64) -> (f64, f64) {
     let z = z_two_sided(CHANGE_LEVEL);
     let rejects = |d: f64| {
@@ -120,7 +123,11 @@ fn tango(losses: f64, gains: f64, n: f64) -> (f64, f64) {
         let mut inside = (losses - gains) / n;
         for _ in 0..50 {
             let middle = inside.midpoint(outside);
-            *(if rejects(middle) { &mut outside } else { &mut inside }) = middle;
+            if rejects(middle) {
+                outside = middle;
+            } else {
+                inside = middle;
+            }
         }
         inside
     };

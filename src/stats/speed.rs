@@ -2,7 +2,8 @@
 
 use statrs::distribution::{ContinuousCDF, StudentsT};
 
-use super::{CHANGE_LEVEL, mean};
+use super::quantile::mean;
+use super::significance::CHANGE_LEVEL;
 
 /// An estimate of ln(candidate / baseline).
 #[derive(Clone, Copy, Debug)]

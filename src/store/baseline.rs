@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 
 use super::NewFolder;
-use crate::record::{Origin, Pass, PassLog, Run, SampleEntry, Score};
+use crate::model::{Origin, Pass, PassLog, Run, SampleEntry, Score};
 
 pub fn export_baseline(run: &Run, backend: Option<&str>, keep_logprobs: bool, out: &Path) -> Result<()> {
     let wanted = |name: &str| backend.is_none_or(|backend| backend == name);

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 
 use super::{MANIFEST, NewFolder, Prompts, Writer};
-use crate::record::{BackendInfo, Origin, Pass, PassLog, Run, Score};
+use crate::model::{BackendInfo, Origin, Pass, PassLog, Run, Score};
 
 /// Each of `folders` is a shard, or holds shards.
 pub fn merge(folders: &[PathBuf], out: &Path) -> Result<Writer> {

@@ -11,7 +11,7 @@ use anyhow::{Context, Result, ensure};
 use zstd::zstd_safe::{DCtx, ResetDirective};
 
 use super::PROMPTS;
-use crate::record::{SampleBody, SampleEntry};
+use crate::model::{SampleBody, SampleEntry};
 
 const MAX_BODY_BYTES: u64 = 1 << 30;
 

@@ -6,7 +6,7 @@ use rayon::prelude::*;
 use serde::de::DeserializeOwned;
 
 use super::{MANIFEST, PASSES, RECORDS, SAMPLES, SCORES};
-use crate::record::{FORMAT, Manifest, Run, SampleEntry};
+use crate::model::{FORMAT, Manifest, Run, SampleEntry};
 
 /// Reads a run as it stands, finished or not.
 pub fn open(folder: &Path) -> Result<Run> {

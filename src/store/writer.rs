@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::prompts::PromptsWriter;
 use super::{LOCK, MANIFEST, PASSES, RECORDS, SAMPLES, SCORES, json_lines, pretty_json, replace_file};
-use crate::record::{Manifest, Origin, PassLog, Record, Run, Sample, SampleEntry, Score};
+use crate::model::{Manifest, Origin, PassLog, Record, Run, Sample, SampleEntry, Score};
 
 fn lock(folder: &Path) -> Result<File> {
     let file = File::create(folder.join(LOCK)).with_context(|| format!("cannot write to {}", folder.display()))?;

@@ -88,7 +88,7 @@ fn at_most_one_in_twenty_gates_fails_when_nothing_changed() {
 
 #[test]
 fn the_built_in_suites_pass_a_noisy_engine_nine_times_in_ten() {
-    use crate::suite::{Settings, Suite, built_in};
+    use crate::config::{Settings, Suite, built_in};
     for name in ["parity", "long-context"] {
         let suite = Suite::resolve(built_in(name, &Settings::default()).unwrap()).unwrap();
         let [passed, ..] = outcomes(name, |rng| {

@@ -1,8 +1,8 @@
 use super::*;
 use crate::analysis::{carry_warnings, summarize};
-use crate::record::{
-    BackendInfo, Cache, Cell, Engine, Failure, FailureKind, Finish, Load, Manifest, Mark, Metric, Origin, Pass,
-    PlannedCell, Record, Response, SampleEntry, Score, Timing, Usage, Workload,
+use crate::model::{
+    BackendInfo, Cache, Cell, Failure, FailureKind, Finish, Load, Manifest, Mark, Metric, Origin, Pass, PlannedCell,
+    Record, Response, SampleEntry, Score, Timing, Usage, Workload,
 };
 
 /// How one request went.
@@ -68,7 +68,7 @@ fn recorded(cells: &[Cell], samples: u64, rounds: u32, went: impl Fn(&Cell, u32,
     names.dedup();
     let manifest = Manifest {
         rounds,
-        took_turns: true,
+        interleaved: true,
         backends: names.into_iter().map(|name| BackendInfo { name, ..BackendInfo::default() }).collect(),
         workloads: vec![Workload {
             metrics: vec![Metric { name: "accuracy".into(), revision: "1".into() }],
@@ -429,7 +429,7 @@ fn speed_that_may_come_from_lighter_work_is_not_compared() {
         record.response.timing.as_mut().unwrap().epoch_us += record.index / 30 * 1_000_000_000
     });
     apart.manifest.shards_apart = true;
-    unseen.manifest.backends[1].engine = Some(Engine::Openai);
+    unseen.manifest.backends[1].engine = Some("openai".into());
     again(&mut unseen, &|record| record.response.usage.cached_tokens = None);
     assert_eq!(gated(&faster_b(), SLOWDOWN).verdict, Some(Verdict::Pass));
     for (run, kind) in [(resumed, "resumed"), (apart, "shards_apart"), (unseen, "cache_unknown")] {

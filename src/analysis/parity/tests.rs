@@ -1,6 +1,6 @@
 use super::*;
 use crate::backend::captures::completion;
-use crate::record::{Candidate, Usage};
+use crate::model::{Candidate, Usage};
 
 /// Each token is the chosen text, and the candidates for its place.
 fn answer(tokens: &[(&str, &[(&str, f64)])]) -> Response {

@@ -15,8 +15,8 @@ use self::target::Target;
 use self::workload::Workload;
 use super::output::{self, Output};
 use super::{Exit, console};
-use crate::report::VllmResult;
-use crate::suite::{Rate, Settings, Suite, TaskChoice, TaskOptions, parse};
+use crate::compat::VllmResult;
+use crate::config::{Rate, Settings, Suite, TaskChoice, TaskOptions, parse};
 use crate::{lenient, run, store};
 
 const ENGINE_FLAGS: &str = "dtype quantization tensor-parallel-size pipeline-parallel-size data-parallel-size max-model-len max-num-seqs \

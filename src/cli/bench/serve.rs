@@ -7,9 +7,9 @@ use serde_json::{Map, Value, json};
 use super::target::Target;
 use super::workload::Workload;
 use crate::cli::Exit;
-use crate::record::{Shape, percent};
-use crate::report::VllmResult;
-use crate::suite::{Rate, Settings, parse};
+use crate::compat::VllmResult;
+use crate::config::{Rate, Settings, parse};
+use crate::model::{Shape, percent};
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -124,7 +124,7 @@ impl Serve {
         fields.extend(self.save_detailed.then(|| result.details()).into_iter().flatten());
 
         let cap = self.max_concurrency.map_or_else(String::new, |cap| format!("-concurrency{cap}"));
-        let (label, rate) = (self.label.as_ref().unwrap_or(&self.target.backend), crate::record::plain_text(&rate));
+        let (label, rate) = (self.label.as_ref().unwrap_or(&self.target.backend), crate::model::plain_text(&rate));
         let usual_name = format!("{label}-{rate}qps{cap}-{}-{date}.json", model.rsplit('/').next().unwrap_or_default());
         let path = self.in_result_dir(self.result_filename.as_deref().unwrap_or(usual_name.as_ref()));
         if !self.append_result {

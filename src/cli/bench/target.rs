@@ -6,8 +6,8 @@ use anyhow::{Context, Result, bail};
 use serde_json::{Map, Value};
 
 use crate::backend::BackendSpec;
-use crate::record::{Api, Engine};
-use crate::suite::{self, Settings, TaskOptions, parse};
+use crate::config::{self, Settings, TaskOptions, parse};
+use crate::model::Api;
 
 const KEY_VARIABLE: &str = "OPENAI_API_KEY";
 
@@ -74,7 +74,7 @@ impl Target {
         let url = match (&self.base_url, &self.launch) {
             (Some(url), _) => url.clone(),
             (None, Some(command)) if self.port.is_none() && command.contains("--port") => {
-                suite::launched_by(command)?.url
+                config::launched_by(command)?.url
             }
             _ => format!("http://{}:{}", self.host.as_deref().unwrap_or("127.0.0.1"), self.port.unwrap_or(8000)),
         };
@@ -83,7 +83,7 @@ impl Target {
         let header =
             |header: &String| header.split_once('=').map(|(name, value)| (name.trim().into(), value.trim().into()));
         Ok(BackendSpec {
-            engine: (self.backend == "sglang" && endpoint.is_empty()).then_some(Engine::SglangNative),
+            engine: (self.backend == "sglang" && endpoint.is_empty()).then(|| crate::backend::SGLANG_NATIVE.into()),
             model: self.served_model_name.clone().or(self.model.clone()),
             api_key_env: std::env::var(KEY_VARIABLE)
                 .is_ok_and(|key| !key.trim().is_empty())

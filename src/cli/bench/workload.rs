@@ -5,8 +5,8 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use clap::value_parser;
 
+use crate::config::{Settings, TaskChoice, TaskOptions};
 use crate::lenient::size;
-use crate::suite::{Settings, TaskChoice, TaskOptions};
 
 /// What vLLM allows an InstructCoder answer.
 const INSTRUCTCODER_OUTPUT: u64 = 200;

@@ -4,7 +4,7 @@ use anyhow::Result;
 use serde_json::{Value, json};
 
 use crate::analysis::{self, Class, SampleView};
-use crate::record::Run;
+use crate::model::Run;
 use crate::report::Report;
 use crate::report::sample::{body_of, facts, without_middle};
 

@@ -1,0 +1,101 @@
+//! What we need to know of an engine. The defaults suit a server with only the OpenAI routes.
+
+use anyhow::{Result, bail};
+use reqwest::Url;
+use serde_json::{Value, json};
+
+use crate::backend::request::{Fields, Request, Sampling};
+use crate::backend::server::Server;
+use crate::backend::wire::openai;
+use crate::model::{Capabilities, Counters, Message};
+
+pub trait Engine: Sync {
+    /// Its name in `engine=NAME` and in reports.
+    fn name(&self) -> &'static str;
+
+    fn capabilities(&self) -> Capabilities;
+
+    /// Whether `server` runs this engine, given the models that `/v1/models` lists, if it has that route.
+    fn recognises(&self, server: &Server, models: Option<&[Value]>) -> bool;
+
+    /// Without `/v1/models`, `inspect` must find the model itself.
+    fn model_listing(&self) -> ModelListing {
+        ModelListing::Complete
+    }
+
+    /// Reads the server's version, window and settings. `model` is its entry in the list of models.
+    fn inspect(&self, server: &mut Server, model: &Value) -> Result<()>;
+
+    /// The fields that say how to sample, with every penalty and filter turned off.
+    fn sampling_fields(&self, _: &Server, sampling: &Sampling) -> Fields {
+        openai::sampling_fields(sampling)
+    }
+
+    fn route(&self, server: &Server, request: &Request) -> Url {
+        server.http.address.api(openai::route(request.api()))
+    }
+
+    /// The request's fields, other than the prompt and those for sampling.
+    fn fields(&self, server: &Server, request: &Request) -> Fields;
+
+    /// A route that answers at once and starts no work.
+    fn cheap_route(&self, server: &Server) -> Url {
+        server.http.address.api("models")
+    }
+
+    fn keeps_connections_open(&self) -> bool {
+        true
+    }
+
+    /// The ids that the server would make of this text, special tokens included.
+    fn tokenize_text(&self, server: &Server, text: &str) -> Result<Vec<u32>> {
+        let body = json!({"model": server.model(), "prompt": text, "add_special_tokens": true});
+        server.ask_for_ids("tokenize", &body)
+    }
+
+    fn tokenize_chat(&self, server: &Server, messages: &[Message]) -> Result<Vec<u32>> {
+        let mut body = json!({"model": server.model(), "messages": messages, "add_generation_prompt": true});
+        if let Some(options) = server.extra_body.get("chat_template_kwargs") {
+            body["chat_template_kwargs"] = options.clone();
+        }
+        server.ask_for_ids("tokenize", &body)
+    }
+
+    fn counters(&self, _: &Server) -> Option<Counters> {
+        None
+    }
+
+    /// The route that resets the prefix cache, or why there is none.
+    fn cache_reset_route(&self, server: &Server) -> Result<&'static str> {
+        bail!("backend {} ({}) has no cache reset; use --cache cold or --cache nonce", server.name(), self.name())
+    }
+
+    fn check_can_profile(&self, server: &Server) -> Result<()> {
+        bail!("backend {} ({}) has no profiler; leave out --profile", server.name(), self.name())
+    }
+
+    /// The body for `/start_profile`.
+    fn profile_options(&self, folder: Option<&str>) -> Value {
+        match folder {
+            Some(folder) => json!({"output_dir": folder}),
+            None => json!({}),
+        }
+    }
+}
+
+/// How far an engine's `/v1/models` can be relied on.
+#[derive(Clone, Copy, PartialEq)]
+pub enum ModelListing {
+    /// It lists what it serves, and the first is the one to use.
+    Complete,
+    /// It may list many models, and leave some out, as gateways do.
+    Partial,
+    /// Its requests name no model, so it need not list one.
+    Optional,
+    Absent,
+}
+
+/// Whether the first of the listed models has this `owned_by`.
+pub fn is_owned_by(models: Option<&[Value]>, owner: &str) -> bool {
+    models.and_then(<[Value]>::first).is_some_and(|model| model["owned_by"] == owner)
+}

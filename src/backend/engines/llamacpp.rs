@@ -1,0 +1,90 @@
+//! llama.cpp's `llama-server`.
+
+use anyhow::{Context, Result};
+use serde_json::{Value, json};
+
+use super::engine::{Engine, is_owned_by};
+use crate::backend::request::{CacheUse, Fields, Request, Sampling, add};
+use crate::backend::server::{Server, check_admitted};
+use crate::backend::wire::openai;
+use crate::model::{Capabilities, ColdCache, Counters, Message};
+
+pub struct Llamacpp;
+
+impl Engine for Llamacpp {
+    fn name(&self) -> &'static str {
+        "llamacpp"
+    }
+
+    fn capabilities(&self) -> Capabilities {
+        Capabilities { cold_cache: ColdCache::Switch, ..Capabilities::default() }
+    }
+
+    fn recognises(&self, _: &Server, models: Option<&[Value]>) -> bool {
+        is_owned_by(models, "llamacpp")
+    }
+
+    fn inspect(&self, server: &mut Server, model: &Value) -> Result<()> {
+        let reply = server.http.get(server.http.address.route("props"))?;
+        // It lists its models without a key, so a missing key shows only here.
+        check_admitted(&reply)?;
+        let props = reply.json().unwrap_or_default();
+        let defaults = &props["default_generation_settings"];
+        server.info.version = props["build_info"].as_str().map(String::from);
+        server.info.context = defaults["n_ctx"].as_u64().or(model["meta"]["n_ctx"].as_u64());
+        if let Some(path) = props["model_path"].as_str() {
+            server.note_setting("weights", &json!(path.rsplit(['/', '\\']).next()));
+        }
+        server.note_setting("slots", &props["total_slots"]);
+        server.note_setting("speculation", &defaults["params"]["speculative.types"]);
+        Ok(())
+    }
+
+    fn sampling_fields(&self, _: &Server, sampling: &Sampling) -> Fields {
+        let mut fields = openai::sampling_fields(sampling);
+        add(&mut fields, json!({
+            "top_k": u8::from(sampling.is_greedy()),
+            "min_p": 0.0,
+            "typical_p": 1.0,
+            "repeat_penalty": 1.0,
+            "dry_multiplier": 0.0,
+            "xtc_probability": 0.0,
+            "mirostat": 0,
+        }));
+        fields
+    }
+
+    fn fields(&self, server: &Server, request: &Request) -> Fields {
+        let mut fields = openai::fields(server.model(), &server.limit_field, request);
+        if request.forced {
+            add(&mut fields, json!({"ignore_eos": true}));
+        }
+        if !request.keep_tokens.is_empty() {
+            add(&mut fields, json!({"preserved_tokens": request.keep_tokens}));
+        }
+        let may_use_cache = !matches!(request.cache, CacheUse::Never(_));
+        add(&mut fields, json!({"cache_prompt": may_use_cache}));
+        fields
+    }
+
+    /// It closes a connection after each stream without saying so, and reusing it would race with that.
+    fn keeps_connections_open(&self) -> bool {
+        false
+    }
+
+    fn tokenize_text(&self, server: &Server, text: &str) -> Result<Vec<u32>> {
+        server.ask_for_ids("tokenize", &json!({"content": text, "add_special": true}))
+    }
+
+    fn tokenize_chat(&self, server: &Server, messages: &[Message]) -> Result<Vec<u32>> {
+        let options = server.extra_body.get("chat_template_kwargs").cloned().unwrap_or(json!({}));
+        let reply = server.ask("apply-template", &json!({"messages": messages, "chat_template_kwargs": options}))?;
+        let text = reply["prompt"].as_str().with_context(|| format!("backend {} applied no chat template", server.name()))?;
+        self.tokenize_text(server, text)
+    }
+
+    fn counters(&self, server: &Server) -> Option<Counters> {
+        let metrics = server.scrape("metrics")?;
+        Some(Counters { drafts: metrics.drafts("llamacpp:"), ..Counters::default() })
+    }
+}

@@ -1,0 +1,55 @@
+//! A file for each engine. To add one, write its file and add its line below.
+
+mod engine;
+
+use anyhow::{Result, bail};
+
+pub use self::engine::{Engine, ModelListing};
+use crate::model::{BackendInfo, Capabilities};
+
+macro_rules! engines {
+    ($($file:ident::$engine:ident,)*) => {
+        $(mod $file;)*
+        /// The first that recognises a server is its engine.
+        pub const ALL: &[&dyn Engine] = &[$(&$file::$engine),*];
+    };
+}
+
+engines! {
+    vllm::Vllm,
+    sglang::Sglang,
+    sglang_native::SglangNative,
+    trtllm::Trtllm,
+    triton::Triton,
+    llamacpp::Llamacpp,
+    embedded::Embedded,
+    plain::Plain,
+}
+
+/// The engine of a server that no other recognises.
+pub const PLAIN: &dyn Engine = &plain::Plain;
+pub const SGLANG_NATIVE: &str = sglang_native::NAME;
+
+/// Takes a name as people type it, such as `llama.cpp` or `vLLM`.
+pub fn named(name: &str) -> Result<&'static dyn Engine> {
+    let wanted = name.trim().replace('.', "").to_lowercase();
+    match ALL.iter().find(|engine| engine.name() == wanted) {
+        Some(engine) => Ok(*engine),
+        None => {
+            let names: Vec<&str> = ALL.iter().map(|engine| engine.name()).collect();
+            bail!("`{name}` is not an engine; use one of {}", names.join(", "))
+        }
+    }
+}
+
+/// What a backend can do: as its run stored it, or else as far as its engine's name tells.
+pub fn capabilities(info: &BackendInfo) -> Capabilities {
+    if let Some(stored) = info.capabilities {
+        return stored;
+    }
+    let of_engine = match info.engine.as_deref().map(named) {
+        Some(Ok(engine)) => engine.capabilities(),
+        _ => Capabilities::default(),
+    };
+    Capabilities { speculation: info.settings.contains_key("speculation"), ..of_engine }
+}

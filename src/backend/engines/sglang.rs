@@ -1,0 +1,99 @@
+//! SGLang, on its OpenAI routes.
+
+use anyhow::{Result, ensure};
+use serde_json::{Value, json};
+
+use super::engine::{Engine, is_owned_by};
+use crate::backend::request::{Fields, Request, Sampling, add};
+use crate::backend::server::Server;
+use crate::backend::wire::openai;
+use crate::model::{Capabilities, ColdCache, Counters};
+
+pub struct Sglang;
+
+/// Notes what the server says of itself, and returns all of it.
+pub fn read_server_info(server: &mut Server) -> Value {
+    let http = &server.http;
+    let info = http.get_json("server_info").or_else(|| http.get_json("get_server_info")).unwrap_or_default();
+    server.info.version = info["version"].as_str().map(String::from);
+    server.info.context = info["max_req_len"].as_u64().or(server.info.context);
+    server.info.max_prompt = info["max_req_input_len"].as_u64();
+    if let Some(path) = info["tokenizer_path"].as_str() {
+        server.model_sources.push(path.into());
+    }
+    for (setting, key) in [
+        ("dtype", "dtype"),
+        ("quantization", "quantization"),
+        ("kv_cache_dtype", "kv_cache_dtype"),
+        ("speculation", "speculative_algorithm"),
+        ("tensor_parallel", "tp_size"),
+        ("deterministic", "enable_deterministic_inference"),
+        ("auto_truncate", "allow_auto_truncate"),
+    ] {
+        server.note_setting(setting, &info[key]);
+    }
+    info
+}
+
+impl Engine for Sglang {
+    fn name(&self) -> &'static str {
+        "sglang"
+    }
+
+    fn capabilities(&self) -> Capabilities {
+        Capabilities { cold_cache: ColdCache::Salt, cache_reset: true, ..Capabilities::default() }
+    }
+
+    fn recognises(&self, _: &Server, models: Option<&[Value]>) -> bool {
+        is_owned_by(models, "sglang")
+    }
+
+    fn inspect(&self, server: &mut Server, _: &Value) -> Result<()> {
+        read_server_info(server);
+        Ok(())
+    }
+
+    fn sampling_fields(&self, _: &Server, sampling: &Sampling) -> Fields {
+        let mut fields = openai::sampling_fields(sampling);
+        add(&mut fields, json!({"top_k": -1, "min_p": 0.0, "repetition_penalty": 1.0}));
+        fields
+    }
+
+    fn fields(&self, server: &Server, request: &Request) -> Fields {
+        let mut fields = openai::fields(server.model(), &server.limit_field, request);
+        openai::add_common_extensions(&mut fields, request);
+        if let Some(salt) = request.cache.salt() {
+            add(&mut fields, json!({"cache_salt": salt}));
+        }
+        if server.capabilities.speculation {
+            add(&mut fields, json!({"return_spec_tokens_details": true}));
+        }
+        fields
+    }
+
+    fn counters(&self, server: &Server) -> Option<Counters> {
+        let metrics = server.scrape("metrics")?;
+        Some(Counters {
+            drafts: None,
+            preemptions: metrics.total("sglang:num_retracted_requests_total"),
+            cached_tokens: metrics.total("sglang:cached_tokens_total"),
+        })
+    }
+
+    fn cache_reset_route(&self, _: &Server) -> Result<&'static str> {
+        Ok("flush_cache")
+    }
+
+    fn check_can_profile(&self, server: &Server) -> Result<()> {
+        let info = server.http.get_json("server_info").unwrap_or_default();
+        // Releases that know no admin key need none.
+        if let Some(key) = info.get("admin_api_key") {
+            ensure!(
+                !key.is_null() && server.http.has_admin_key(),
+                "backend {} profiles only when started with --admin-api-key; name that key's variable with admin-key-env=NAME",
+                server.name()
+            );
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,155 @@
+//! Triton's generate extension, over either of TensorRT-LLM's model layouts.
+
+use anyhow::{Result, bail};
+use reqwest::Url;
+use serde_json::{Value, json};
+
+use super::engine::{Engine, ModelListing};
+use crate::backend::request::{Fields, Request, Sampling, add, object};
+use crate::backend::server::{NotReady, Server};
+use crate::backend::wire::format::Wire;
+use crate::backend::wire::triton::Layout;
+use crate::model::{Capabilities, ChatInput, ColdCache, Message};
+
+pub struct Triton;
+
+impl Engine for Triton {
+    fn name(&self) -> &'static str {
+        "triton"
+    }
+
+    fn capabilities(&self) -> Capabilities {
+        Capabilities { chat: ChatInput::Text, token_ids: false, cold_cache: ColdCache::Unsupported, ..Capabilities::default() }
+    }
+
+    fn recognises(&self, server: &Server, models: Option<&[Value]>) -> bool {
+        models.is_none() && server.http.get_json("v2").is_some_and(|about| about["name"] == "triton")
+    }
+
+    fn model_listing(&self) -> ModelListing {
+        ModelListing::Absent
+    }
+
+    fn inspect(&self, server: &mut Server, _: &Value) -> Result<()> {
+        server.read_version("v2");
+        let names = match &server.info.model {
+            Some(name) => vec![name.clone()],
+            None => model_names(server),
+        };
+        for name in &names {
+            let config = server.http.get_json(&format!("v2/models/{name}/config")).unwrap_or_default();
+            let Some(layout) = layout_of(&config) else { continue };
+            let cumulative = layout == Layout::LlmApi || accumulates(&config);
+            server.wire = Wire::Triton { layout, cumulative };
+            server.note_setting("layout", &json!(if layout == Layout::Classic { "classic" } else { "llm-api" }));
+            server.info.model = Some(name.clone());
+            return Ok(());
+        }
+        bail!(NotReady(format!(
+            "none of its models ({}) takes `text_input` and a token limit; name one that does with model=NAME",
+            names.join(", ")
+        )))
+    }
+
+    fn sampling_fields(&self, server: &Server, sampling: &Sampling) -> Fields {
+        // Top-k 1 is greedy in every version, whereas some refuse a temperature of 0.
+        let (temperature, top_k) = if sampling.is_greedy() { (1.0, 1) } else { (sampling.temperature, 0) };
+        if is_classic(server) {
+            return object(json!({
+                "temperature": temperature,
+                "top_k": top_k,
+                "top_p": sampling.top_p,
+                "repetition_penalty": 1.0,
+            }));
+        }
+        object(json!({
+            "sampling_param_temperature": temperature,
+            "sampling_param_top_k": top_k,
+            "sampling_param_top_p": sampling.top_p,
+        }))
+    }
+
+    fn route(&self, server: &Server, _: &Request) -> Url {
+        server.http.address.route(&format!("v2/models/{}/generate_stream", server.model()))
+    }
+
+    fn fields(&self, server: &Server, request: &Request) -> Fields {
+        if is_classic(server) { classic_fields(request) } else { llm_api_fields(request) }
+    }
+
+    fn cheap_route(&self, server: &Server) -> Url {
+        server.http.address.route("v2")
+    }
+
+    fn tokenize_text(&self, server: &Server, _: &str) -> Result<Vec<u32>> {
+        bail!("backend {} has no route to tokenize a text", server.name())
+    }
+
+    fn tokenize_chat(&self, server: &Server, _: &[Message]) -> Result<Vec<u32>> {
+        bail!("backend {} has no route to tokenize a chat", server.name())
+    }
+}
+
+fn is_classic(server: &Server) -> bool {
+    matches!(server.wire, Wire::Triton { layout: Layout::Classic, .. })
+}
+
+/// NVIDIA's usual names come first.
+fn model_names(server: &Server) -> Vec<String> {
+    let mut names = Vec::from(["ensemble", "tensorrt_llm_bls", "tensorrt_llm"].map(String::from));
+    let index = server.ask("v2/repository/index", &json!({"ready": true})).unwrap_or_default();
+    for model in index.as_array().into_iter().flatten() {
+        if let Some(name) = model["name"].as_str()
+            && !names.iter().any(|known| known == name)
+        {
+            names.push(name.into());
+        }
+    }
+    names
+}
+
+/// Returns `None` for a model that does not take text.
+fn layout_of(config: &Value) -> Option<Layout> {
+    let inputs = config["input"].as_array()?;
+    let has = |name: &str| inputs.iter().any(|input| input["name"] == name);
+    match (has("text_input"), has("sampling_param_max_tokens"), has("max_tokens")) {
+        (true, true, _) => Some(Layout::LlmApi),
+        (true, _, true) => Some(Layout::Classic),
+        _ => None,
+    }
+}
+
+fn accumulates(config: &Value) -> bool {
+    let value = config["parameters"]["accumulate_tokens"]["string_value"].as_str().unwrap_or_default();
+    matches!(value.to_lowercase().as_str(), "true" | "yes" | "1" | "t")
+}
+
+fn classic_fields(request: &Request) -> Fields {
+    let mut fields = object(json!({"max_tokens": request.max_tokens, "stream": true, "exclude_input_in_output": true}));
+    if request.forced {
+        add(&mut fields, json!({"min_tokens": request.max_tokens}));
+    }
+    if !request.sampling.is_greedy() {
+        add(&mut fields, json!({"seed": request.seed}));
+    }
+    if !request.stop.is_empty() {
+        add(&mut fields, json!({"stop_words": request.stop}));
+    }
+    fields
+}
+
+fn llm_api_fields(request: &Request) -> Fields {
+    let mut fields = object(json!({
+        "sampling_param_max_tokens": request.max_tokens,
+        "streaming": true,
+        "sampling_param_exclude_input_from_output": true,
+        "return_finish_reason": true,
+    }));
+    if !request.sampling.is_greedy() {
+        add(&mut fields, json!({"sampling_param_seed": request.seed}));
+    }
+    if !request.stop.is_empty() {
+        add(&mut fields, json!({"sampling_param_stop": request.stop}));
+    }
+    fields
+}

@@ -1,0 +1,80 @@
+//! TensorRT-LLM's `trtllm-serve`, which refuses any field that it does not know.
+
+use anyhow::{Result, bail, ensure};
+use serde_json::{Value, json};
+
+use super::engine::{Engine, is_owned_by};
+use crate::backend::request::{Fields, Request, Sampling, add};
+use crate::backend::server::Server;
+use crate::backend::wire::openai;
+use crate::model::{Api, Capabilities, ColdCache, Counters, Message};
+
+pub struct Trtllm;
+
+impl Engine for Trtllm {
+    fn name(&self) -> &'static str {
+        "trtllm"
+    }
+
+    fn capabilities(&self) -> Capabilities {
+        Capabilities { cold_cache: ColdCache::SaltOnChat, ..Capabilities::default() }
+    }
+
+    fn recognises(&self, _: &Server, models: Option<&[Value]>) -> bool {
+        is_owned_by(models, "tensorrt_llm")
+    }
+
+    fn inspect(&self, server: &mut Server, _: &Value) -> Result<()> {
+        server.read_version("version");
+        Ok(())
+    }
+
+    fn sampling_fields(&self, _: &Server, sampling: &Sampling) -> Fields {
+        let mut fields = openai::sampling_fields(sampling);
+        let top_k = u8::from(sampling.is_greedy());
+        add(&mut fields, json!({"top_k": top_k, "min_p": 0.0, "repetition_penalty": 1.0}));
+        fields
+    }
+
+    fn fields(&self, server: &Server, request: &Request) -> Fields {
+        let mut fields = openai::fields(server.model(), &server.limit_field, request);
+        openai::add_common_extensions(&mut fields, request);
+        if !request.keep_tokens.is_empty() {
+            add(&mut fields, json!({"spaces_between_special_tokens": false}));
+        }
+        if let (Some(salt), Api::Chat) = (request.cache.salt(), request.api()) {
+            add(&mut fields, json!({"cache_salt": salt}));
+        }
+        fields
+    }
+
+    fn tokenize_text(&self, server: &Server, text: &str) -> Result<Vec<u32>> {
+        server.ask_for_ids("_internal/tokenize", &json!({"prompt": text}))
+    }
+
+    fn tokenize_chat(&self, server: &Server, _: &[Message]) -> Result<Vec<u32>> {
+        bail!("backend {} has no route to tokenize a chat", server.name())
+    }
+
+    fn counters(&self, server: &Server) -> Option<Counters> {
+        // Its `/metrics` is a queue that reading would drain.
+        let metrics = server.scrape("prometheus/metrics")?;
+        let mut drafts = metrics.drafts("trtllm_");
+        if let Some(drafts) = &mut drafts {
+            // It counts no steps, but each step drafts the first position.
+            let drafted = metrics.by_position("trtllm_spec_decode_drafted_tokens_total", "token_position");
+            drafts.steps = drafts.steps.or(drafted.first().copied());
+            drafts.accepted_by_position = metrics.by_position("trtllm_spec_decode_accepted_tokens_total", "token_position");
+        }
+        Some(Counters { drafts, preemptions: None, cached_tokens: metrics.total("trtllm_prompt_cached_tokens_total") })
+    }
+
+    fn check_can_profile(&self, server: &Server) -> Result<()> {
+        ensure!(
+            !server.lacks_route("/start_profile"),
+            "backend {} has no profiler route; use a newer trtllm-serve",
+            server.name()
+        );
+        Ok(())
+    }
+}

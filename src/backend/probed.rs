@@ -1,0 +1,134 @@
+//! A server that has been probed, and all that the rest of the program can ask of it.
+
+use std::time::Duration;
+
+use anyhow::{Result, bail, ensure};
+use serde_json::{Value, json};
+
+use super::engines::Engine;
+use super::exchange::{self, ReadyRequest, Timeouts};
+use super::http::clock::Clock;
+use super::request::{Request, Sampling, with_extra};
+use super::server::Server;
+use crate::model::{BackendInfo, Capabilities, Counters, Prompt, Response};
+use crate::{runtime, secret};
+
+pub struct Backend {
+    server: Server,
+    engine: &'static dyn Engine,
+}
+
+impl Backend {
+    pub(super) fn new(mut server: Server, engine: &'static dyn Engine, sampling: &Sampling) -> Backend {
+        let fields = engine.sampling_fields(&server, sampling);
+        server.info.sampling = with_extra(fields, &server.extra_body).into();
+        secret::hide_in_json(&mut server.info.sampling);
+        Backend { server, engine }
+    }
+
+    pub fn name(&self) -> &str {
+        self.server.name()
+    }
+
+    pub fn info(&self) -> &BackendInfo {
+        &self.server.info
+    }
+
+    pub fn capabilities(&self) -> Capabilities {
+        self.server.capabilities
+    }
+
+    /// Names under which the model's tokenizer may be found.
+    pub fn model_sources(&self) -> &[String] {
+        &self.server.model_sources
+    }
+
+    pub fn prepare(&self, request: &Request) -> Result<ReadyRequest> {
+        let Backend { server, engine } = self;
+        let ours = with_extra(engine.fields(server, request), &engine.sampling_fields(server, &request.sampling));
+        let fields = with_extra(ours, &server.extra_body);
+        let choices = fields.get("n").and_then(Value::as_u64).unwrap_or(1);
+        Ok(ReadyRequest {
+            url: engine.route(server, request),
+            body: server.wire.body(fields, request.prompt)?,
+            wire: server.wire,
+            api: request.api(),
+            max_tokens: request.max_tokens.saturating_mul(choices),
+            close_connection: !engine.keeps_connections_open(),
+        })
+    }
+
+    pub async fn exchange(&self, request: &ReadyRequest, clock: Clock, timeouts: Timeouts) -> Response {
+        exchange::exchange(&self.server.http, request, clock, timeouts).await
+    }
+
+    pub fn open_connections(&self, count: usize) -> Result<()> {
+        exchange::open_connections(&self.server.http, &self.engine.cheap_route(&self.server), count)
+    }
+
+    /// A server that is merely overloaded still answers, if only to refuse.
+    pub fn is_alive(&self) -> bool {
+        let reply = self.server.http.get(self.engine.cheap_route(&self.server));
+        reply.is_ok_and(|reply| !matches!(reply.status, 500 | 502 | 504))
+    }
+
+    /// The ids that the server would make of this prompt, special tokens included.
+    pub fn tokenize(&self, prompt: &Prompt) -> Result<Vec<u32>> {
+        match prompt {
+            Prompt::Ids(ids) => Ok(ids.clone()),
+            Prompt::Text(text) => self.engine.tokenize_text(&self.server, text),
+            Prompt::Messages(messages) => self.engine.tokenize_chat(&self.server, messages),
+        }
+    }
+
+    pub fn detokenize(&self, ids: &[u32]) -> Option<String> {
+        let body = json!({"model": self.server.model(), "tokens": ids, "skip_special_tokens": false});
+        let reply = self.server.ask("detokenize", &body).ok()?;
+        ["prompt", "text", "content"].into_iter().find_map(|key| reply[key].as_str()).map(String::from)
+    }
+
+    pub fn counters(&self) -> Option<Counters> {
+        self.engine.counters(&self.server)
+    }
+
+    pub fn check_can_flush(&self) -> Result<()> {
+        self.engine.cache_reset_route(&self.server)?;
+        Ok(())
+    }
+
+    pub fn flush_cache(&self) -> Result<()> {
+        let route = self.engine.cache_reset_route(&self.server)?;
+        // Servers refuse while requests run, and the last one may take a moment to be released.
+        let mut complaint = String::new();
+        for _ in 0..5 {
+            let reply = self.server.http.post_as_admin(route, &json!({}))?;
+            if reply.status == 200 && reply.json().is_none_or(|reply| reply["success"] != false) {
+                return Ok(());
+            }
+            complaint = reply.complaint();
+            runtime::sleep(Duration::from_millis(200))?;
+        }
+        bail!(
+            "backend {} did not reset its cache ({complaint}); stop its other traffic, or use --cache cold",
+            self.name()
+        )
+    }
+
+    pub fn check_can_profile(&self) -> Result<()> {
+        self.engine.check_can_profile(&self.server)
+    }
+
+    pub fn start_profile(&self, folder: Option<&str>) -> Result<()> {
+        self.command_profiler("start_profile", &self.engine.profile_options(folder))
+    }
+
+    pub fn stop_profile(&self) -> Result<()> {
+        self.command_profiler("stop_profile", &json!({}))
+    }
+
+    fn command_profiler(&self, route: &str, body: &Value) -> Result<()> {
+        let reply = self.server.http.post_as_admin(route, body)?;
+        ensure!(reply.status == 200, "backend {} refused /{route}: {}", self.name(), reply.complaint());
+        Ok(())
+    }
+}

@@ -1,0 +1,94 @@
+//! What is known of one server: how to reach it, and what it has said of itself.
+
+use std::fmt;
+
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
+
+use super::http::client::{CallReply, Http};
+use super::metrics::Metrics;
+use super::request::Fields;
+use super::wire::format::Wire;
+use crate::model::{BackendInfo, Capabilities, plain_text};
+
+pub struct Server {
+    pub http: Http,
+    pub info: BackendInfo,
+    pub capabilities: Capabilities,
+    pub wire: Wire,
+    /// Names under which the model's tokenizer may be found.
+    pub model_sources: Vec<String>,
+    pub extra_body: Fields,
+    /// The name of the output limit on the chat route.
+    pub limit_field: String,
+}
+
+/// A failure to probe that may pass by itself, since the server may still be starting.
+#[derive(Debug)]
+pub struct NotReady(pub String);
+
+impl fmt::Display for NotReady {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+pub fn check_admitted(reply: &CallReply) -> Result<()> {
+    ensure!(
+        !matches!(reply.status, 401 | 403),
+        "{}; name the variable that holds its key with api-key-env=NAME",
+        reply.complaint()
+    );
+    Ok(())
+}
+
+impl Server {
+    pub fn name(&self) -> &str {
+        &self.info.name
+    }
+
+    pub fn model(&self) -> &str {
+        self.info.model.as_deref().unwrap_or_default()
+    }
+
+    /// Notes a setting for reports, unless it is unset or off.
+    pub fn note_setting(&mut self, name: &str, value: &Value) {
+        let text = plain_text(value);
+        if !matches!(text.as_str(), "null" | "false" | "" | "none" | "None") {
+            self.info.settings.insert(name.into(), text);
+        }
+    }
+
+    pub fn read_version(&mut self, route: &str) {
+        let reply = self.http.get_json(route).unwrap_or_default();
+        self.info.version = reply["version"].as_str().map(String::from);
+    }
+
+    pub fn ask(&self, route: &str, body: &Value) -> Result<Value> {
+        let reply = self.http.post(route, body)?;
+        reply.json().with_context(|| format!("backend {} refused /{route}: {}", self.name(), reply.complaint()))
+    }
+
+    /// Calls a route that answers with token ids.
+    pub fn ask_for_ids(&self, route: &str, body: &Value) -> Result<Vec<u32>> {
+        let mut reply = self.ask(route, body)?;
+        let tokens = reply.get_mut("tokens").map(Value::take).unwrap_or_default();
+        serde_json::from_value(tokens)
+            .ok()
+            .with_context(|| format!("backend {} gave no token ids on its tokenize route", self.name()))
+    }
+
+    /// Whether its OpenAPI description shows that it has no such route.
+    pub fn lacks_route(&self, route: &str) -> bool {
+        let description = self.http.get_json("openapi.json").unwrap_or_default();
+        description["paths"].as_object().is_some_and(|paths| !paths.contains_key(route))
+    }
+
+    pub fn scrape(&self, route: &str) -> Option<Metrics> {
+        let reply = self.http.get(self.http.address.route(route)).ok()?;
+        if reply.status != 200 {
+            return None;
+        }
+        String::from_utf8(reply.body).ok().map(Metrics)
+    }
+}

@@ -1,0 +1,79 @@
+//! Which wire format a server speaks.
+
+use anyhow::{Result, bail};
+use bytes::Bytes;
+use serde::Serialize;
+
+use super::update::Update;
+use super::{openai, sglang, triton};
+use crate::backend::request::Fields;
+use crate::model::{Failure, Message, Prompt};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Wire {
+    OpenAi,
+    SglangNative { cumulative: bool },
+    Triton { layout: triton::Layout, cumulative: bool },
+}
+
+/// A prompt under the key that its route wants.
+#[derive(Serialize)]
+#[serde(rename_all = "snake_case")]
+enum Input<'a> {
+    Prompt(&'a str),
+    #[serde(rename = "prompt")]
+    PromptIds(&'a [u32]),
+    Messages(&'a [Message]),
+    Text(&'a str),
+    #[serde(rename = "input_ids")]
+    Ids(&'a [u32]),
+    #[serde(rename = "text_input")]
+    Tensor(&'a str),
+}
+
+#[derive(Serialize)]
+struct RequestBody<'a> {
+    #[serde(flatten)]
+    fields: Fields,
+    #[serde(flatten)]
+    input: Input<'a>,
+}
+
+impl Wire {
+    /// The prompt is written straight from where it is, since it can be megabytes.
+    pub fn body(self, fields: Fields, prompt: &Prompt) -> Result<Bytes> {
+        let input = match (self, prompt) {
+            (Wire::OpenAi, Prompt::Text(text)) => Input::Prompt(text),
+            (Wire::OpenAi, Prompt::Ids(ids)) => Input::PromptIds(ids),
+            (Wire::OpenAi, Prompt::Messages(messages)) => Input::Messages(messages),
+            (Wire::SglangNative { .. }, Prompt::Text(text)) => Input::Text(text),
+            (Wire::SglangNative { .. }, Prompt::Ids(ids)) => Input::Ids(ids),
+            (Wire::Triton { .. }, Prompt::Text(text)) => Input::Tensor(text),
+            _ => bail!(
+                "this route takes neither chat messages nor, on Triton, token ids; set the backend's `engine` in the suite"
+            ),
+        };
+        Ok(serde_json::to_vec(&RequestBody { fields, input })?.into())
+    }
+
+    /// Reads a streamed event, or a whole reply.
+    pub fn parse(self, data: &str) -> Result<Update<'_>, Failure> {
+        match self {
+            Wire::OpenAi => openai::parse(data),
+            Wire::SglangNative { .. } => sglang::parse(data),
+            Wire::Triton { .. } => triton::parse(data),
+        }
+    }
+
+    /// Whether each event repeats all the text so far.
+    pub fn is_cumulative(self) -> bool {
+        match self {
+            Wire::OpenAi => false,
+            Wire::SglangNative { cumulative } | Wire::Triton { cumulative, .. } => cumulative,
+        }
+    }
+
+    pub fn tells_finish_reason(self) -> bool {
+        !matches!(self, Wire::Triton { layout: triton::Layout::Classic, .. })
+    }
+}

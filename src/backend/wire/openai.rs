@@ -1,0 +1,193 @@
+//! The OpenAI routes: the fields that every server takes on them, and their replies.
+
+use std::borrow::Cow;
+
+use serde::Deserialize;
+use serde_json::json;
+use serde_json::value::RawValue;
+
+use super::update::{Text, Update, finish_from};
+use super::{logprobs, sglang};
+use crate::backend::http::failure;
+use crate::backend::request::{Fields, Request, Sampling, add, object};
+use crate::model::{Api, Drafts, Failure};
+
+pub fn route(api: Api) -> &'static str {
+    match api {
+        Api::Completions => "completions",
+        Api::Chat => "chat/completions",
+    }
+}
+
+/// Every setting is spelled out, since a model's own defaults would otherwise apply on some engines and not others.
+pub fn sampling_fields(sampling: &Sampling) -> Fields {
+    object(json!({
+        "temperature": sampling.temperature,
+        "top_p": sampling.top_p,
+        "presence_penalty": 0.0,
+        "frequency_penalty": 0.0,
+    }))
+}
+
+/// `chat_limit_field` is the name of the output limit on the chat route.
+pub fn fields(model: &str, chat_limit_field: &str, request: &Request) -> Fields {
+    let limit_field = match request.api() {
+        Api::Chat => chat_limit_field,
+        Api::Completions => "max_tokens",
+    };
+    let mut fields = object(json!({
+        "model": model,
+        limit_field: request.max_tokens,
+        "stream": true,
+        "stream_options": {"include_usage": true},
+    }));
+    if !request.sampling.is_greedy() {
+        add(&mut fields, json!({"seed": request.seed}));
+    }
+    if !request.stop.is_empty() {
+        add(&mut fields, json!({"stop": request.stop}));
+    }
+    match (request.logprobs, request.api()) {
+        (Some(count), Api::Chat) => add(&mut fields, json!({"logprobs": true, "top_logprobs": count})),
+        (Some(count), Api::Completions) => add(&mut fields, json!({"logprobs": count})),
+        (None, _) => {}
+    }
+    fields
+}
+
+/// Adds the extensions that vLLM brought in, and SGLang and trtllm-serve took up.
+pub fn add_common_extensions(fields: &mut Fields, request: &Request) {
+    add(
+        fields,
+        json!({
+            "stream_options": {"include_usage": true, "continuous_usage_stats": true},
+            "skip_special_tokens": request.keep_tokens.is_empty(),
+        }),
+    );
+    if request.forced {
+        add(fields, json!({"ignore_eos": true}));
+    }
+}
+
+#[derive(Deserialize)]
+struct OpenAiEvent<'a> {
+    #[serde(borrow)]
+    choices: Option<Vec<Choice<'a>>>,
+    usage: Option<TokenCounts>,
+    object: Option<Text<'a>>,
+    error: Option<&'a RawValue>,
+    timings: Option<LlamaTimings>,
+    metrics: Option<&'a RawValue>,
+    sglext: Option<&'a RawValue>,
+}
+
+#[derive(Deserialize)]
+struct Choice<'a> {
+    index: Option<u32>,
+    #[serde(borrow)]
+    text: Option<Text<'a>>,
+    #[serde(alias = "message")]
+    delta: Option<Delta<'a>>,
+    finish_reason: Option<Text<'a>>,
+    logprobs: Option<&'a RawValue>,
+    speculative_decoding: Option<&'a RawValue>,
+}
+
+#[derive(Default, Deserialize)]
+struct Delta<'a> {
+    #[serde(borrow)]
+    role: Option<Text<'a>>,
+    content: Option<Text<'a>>,
+    reasoning: Option<Text<'a>>,
+    reasoning_content: Option<Text<'a>>,
+    tool_calls: Option<Vec<&'a RawValue>>,
+}
+
+#[derive(Deserialize)]
+struct TokenCounts {
+    prompt_tokens: Option<u64>,
+    completion_tokens: Option<u64>,
+    prompt_tokens_details: Option<PromptDetails>,
+}
+
+#[derive(Deserialize)]
+struct PromptDetails {
+    cached_tokens: Option<u64>,
+}
+
+#[derive(Deserialize)]
+struct LlamaTimings {
+    cache_n: Option<u64>,
+    draft_n: Option<u64>,
+    draft_n_accepted: Option<u64>,
+}
+
+/// Reads a streamed event, or a whole reply.
+pub fn parse(data: &str) -> Result<Update<'_>, Failure> {
+    let event: OpenAiEvent = serde_json::from_str(data).map_err(|error| failure::malformed(error, data))?;
+    if event.error.is_some() || event.object.is_some_and(|object| object.0 == "error") {
+        return Err(failure::from_event(data));
+    }
+    let mut update = Update::default();
+    if let Some(usage) = event.usage {
+        // Ollama fills its chunks' usage with zeros, which are no counts.
+        let told = usage.prompt_tokens != Some(0) || usage.completion_tokens != Some(0);
+        update.prompt_tokens = usage.prompt_tokens.filter(|tokens| *tokens > 0);
+        if told {
+            update.output_tokens = usage.completion_tokens;
+        }
+        update.cached_tokens = usage.prompt_tokens_details.and_then(|details| details.cached_tokens);
+    }
+    if let Some(timings) = event.timings {
+        update.cached_tokens = update.cached_tokens.or(timings.cache_n);
+        let counts = timings.draft_n.zip(timings.draft_n_accepted);
+        update.drafts = counts.map(|(proposed, accepted)| Drafts { proposed, accepted, ..Drafts::default() });
+    }
+    if let Some(extension) = event.metrics.or(event.sglext).and_then(as_value) {
+        update.drafts = sglang::drafts(&extension["spec_tokens_details"])
+            .or_else(|| drafts(&extension["speculative_decoding"], "num_draft_tokens", "num_accepted_draft_tokens"));
+    }
+    for choice in event.choices.into_iter().flatten() {
+        read_choice(choice, &mut update)?;
+    }
+    Ok(update)
+}
+
+fn read_choice<'a>(choice: Choice<'a>, update: &mut Update<'a>) -> Result<(), Failure> {
+    let delta = choice.delta.unwrap_or_default();
+    let text = choice.text.or(delta.content).map(|text| text.0);
+    let reasoning = [delta.reasoning, delta.reasoning_content].into_iter().flatten().find(|text| !text.0.is_empty());
+    let finish = choice.finish_reason.map(|reason| finish_from(&reason.0)).transpose()?.flatten();
+    let has_output = text.as_ref().is_some_and(|text| !text.is_empty())
+        || reasoning.is_some()
+        || delta.tool_calls.is_some_and(|calls| !calls.is_empty());
+    update.has_output |= has_output;
+    update.has_choice = true;
+    update.role_only = delta.role.is_some() && !has_output && finish.is_none();
+    update.empty_token = text.is_some() && !has_output && finish.is_none() && delta.role.is_none();
+    if let Some(counts) = choice.speculative_decoding.and_then(as_value) {
+        update.drafts = drafts(&counts, "total_draft_tokens", "total_accepted_draft_tokens");
+    }
+    // With several choices all are timed, and the first is the answer.
+    if choice.index.unwrap_or(0) == 0 {
+        update.text = text.unwrap_or_default();
+        update.reasoning = reasoning.map_or(Cow::Borrowed(""), |text| text.0);
+        update.finish = finish;
+        update.logprobs =
+            choice.logprobs.and_then(as_value).map_or_else(Vec::new, |shape| logprobs::from_openai(&shape));
+    }
+    Ok(())
+}
+
+fn as_value(raw: &RawValue) -> Option<serde_json::Value> {
+    serde_json::from_str(raw.get()).ok()
+}
+
+fn drafts(counts: &serde_json::Value, proposed: &str, accepted: &str) -> Option<Drafts> {
+    Some(Drafts {
+        steps: counts["num_spec_steps"].as_u64(),
+        proposed: counts[proposed].as_u64()?,
+        accepted: counts[accepted].as_u64()?,
+        accepted_by_position: sglang::by_position(&counts["acceptance_histogram"]),
+    })
+}

@@ -1,0 +1,143 @@
+//! Builds a response from the bytes of a reply and the instants at which they came. No clock is read here.
+
+#[cfg(test)]
+mod tests;
+
+use super::collected::Collected;
+use super::format::Wire;
+use super::sse::{Splitter, SseEvent};
+use super::update::Update;
+use crate::backend::http::failure;
+use crate::model::{Api, Failure, FailureKind, Response};
+
+/// For the text of a reply, for a reply that is one JSON document, and for bytes that bring no token.
+const MAX_REPLY_BYTES: usize = 64 << 20;
+
+enum Framing {
+    /// Only white space so far. The content type is no guide: proxies mislabel it.
+    Unknown,
+    Events(Splitter),
+    Document(Vec<u8>),
+}
+
+pub struct ReplyReader {
+    wire: Wire,
+    framing: Framing,
+    collected: Collected,
+    bytes_since_token: usize,
+    /// The start of the body, to quote if nothing in it can be read.
+    head: Vec<u8>,
+    events: u64,
+    done: bool,
+}
+
+impl ReplyReader {
+    pub fn new(wire: Wire, api: Api, max_tokens: u64) -> ReplyReader {
+        let collected = Collected::new(api, max_tokens, wire.is_cumulative());
+        ReplyReader {
+            wire,
+            framing: Framing::Unknown,
+            collected,
+            bytes_since_token: 0,
+            head: Vec::new(),
+            events: 0,
+            done: false,
+        }
+    }
+
+    /// Whether `[DONE]` has come.
+    pub fn is_done(&self) -> bool {
+        self.done
+    }
+
+    pub fn last_token_us(&self) -> Option<u64> {
+        self.collected.last_token_us()
+    }
+
+    pub fn feed(&mut self, bytes: &[u8], now_us: u64) -> Result<(), Failure> {
+        if self.events == 0 {
+            self.head.extend(bytes.iter().take(200 - self.head.len()));
+        }
+        if matches!(self.framing, Framing::Unknown) {
+            match bytes.trim_ascii_start().first() {
+                Some(b'{') => self.framing = Framing::Document(Vec::new()),
+                Some(_) => self.framing = Framing::Events(Splitter::default()),
+                None => {}
+            }
+        }
+        self.bytes_since_token += bytes.len();
+        let mut framing = std::mem::replace(&mut self.framing, Framing::Unknown);
+        match &mut framing {
+            Framing::Events(splitter) => splitter.feed(bytes, &mut |event| self.read_event(event, now_us))?,
+            Framing::Document(document) => document.extend_from_slice(bytes),
+            Framing::Unknown => {}
+        }
+        self.framing = framing;
+        if self.bytes_since_token.max(self.collected.size()) > MAX_REPLY_BYTES {
+            return Err(Failure::new(FailureKind::TooLarge, "the reply is over 64 MiB"));
+        }
+        Ok(())
+    }
+
+    fn read_event(&mut self, event: SseEvent, now_us: u64) -> Result<(), Failure> {
+        self.events += 1;
+        self.done |= event.data == b"[DONE]";
+        if self.done {
+            return Ok(());
+        }
+        if event.is_error {
+            return Err(failure::from_event(&String::from_utf8_lossy(event.data)));
+        }
+        if self.collected.add(self.parse(event.data)?, now_us)? {
+            self.bytes_since_token = 0;
+        }
+        Ok(())
+    }
+
+    fn parse<'a>(&self, data: &'a [u8]) -> Result<Update<'a>, Failure> {
+        let data = str::from_utf8(data).map_err(|error| failure::malformed(error, &String::from_utf8_lossy(data)))?;
+        if !data.trim_start().starts_with('{') {
+            return Err(failure::malformed("not a JSON object", data));
+        }
+        self.wire.parse(data)
+    }
+
+    /// `ending` is how the reading ended: well, or with the failure that stopped it.
+    pub fn finish(mut self, ending: Result<(), Failure>, now_us: u64) -> Response {
+        let streamed = !matches!(self.framing, Framing::Document(_));
+        let failure = match ending {
+            Ok(()) => self.read_the_rest(now_us).and_then(|()| self.check_complete()).err(),
+            // Nothing is lost if the connection breaks or hangs after everything has come.
+            Err(failure) if matches!(failure.kind, FailureKind::StreamCut | FailureKind::Timeout) => {
+                if self.collected.has_finish_and_usage() { None } else { Some(failure) }
+            }
+            Err(failure) => Some(failure),
+        };
+        self.collected.into_response(failure, streamed, now_us)
+    }
+
+    fn read_the_rest(&mut self, now_us: u64) -> Result<(), Failure> {
+        match std::mem::replace(&mut self.framing, Framing::Unknown) {
+            Framing::Events(mut splitter) => {
+                splitter.finish(&mut |event| self.read_event(event, now_us)).map_err(|failure| {
+                    let cut = Failure::new(FailureKind::StreamCut, "the stream ended inside an event");
+                    if failure.kind == FailureKind::Malformed { cut } else { failure }
+                })
+            }
+            Framing::Document(document) => self.collected.add(self.parse(&document)?, now_us).map(drop),
+            Framing::Unknown => Ok(()),
+        }
+    }
+
+    fn check_complete(&self) -> Result<(), Failure> {
+        let tells_no_finish = !self.wire.tells_finish_reason();
+        if self.collected.finish.is_some() || (tells_no_finish && self.last_token_us().is_some()) {
+            return Ok(());
+        }
+        let head = String::from_utf8_lossy(&self.head);
+        if self.events == 0 && !head.trim().is_empty() && !head.starts_with(':') {
+            return Err(failure::malformed("it is no completion", &head));
+        }
+        Err(Failure::new(FailureKind::StreamCut, "the stream ended without a finish reason"))
+    }
+}

@@ -1,0 +1,63 @@
+//! The replies of SGLang's native route, `/generate`.
+
+use serde_json::Value;
+
+use super::logprobs;
+use super::update::{Text, Update, finish_from};
+use crate::backend::http::failure;
+use crate::model::{Drafts, Failure, FailureKind};
+
+pub fn parse(data: &str) -> Result<Update<'_>, Failure> {
+    #[derive(serde::Deserialize)]
+    struct NativeEvent<'a> {
+        #[serde(borrow)]
+        text: Option<Text<'a>>,
+        #[serde(default)]
+        meta_info: Value,
+    }
+    let NativeEvent { text, meta_info: meta } =
+        serde_json::from_str(data).map_err(|error| failure::malformed(error, data))?;
+    if meta.is_null() {
+        return Err(if data.contains("\"error\"") {
+            failure::from_event(data)
+        } else {
+            failure::malformed("no `meta_info`", data)
+        });
+    }
+    let reason = &meta["finish_reason"];
+    let finish = reason["type"].as_str().or(reason.as_str()).map(finish_from).transpose().map_err(|aborted| {
+        let status = reason["status_code"].as_u64().and_then(|code| u16::try_from(code).ok());
+        let said = reason["message"].as_str().map(|message| failure::quoting(FailureKind::Aborted, message));
+        Failure { status, ..said.unwrap_or(aborted) }
+    })?;
+    Ok(Update {
+        text: text.map(|text| text.0).unwrap_or_default(),
+        has_choice: true,
+        finish: finish.flatten(),
+        prompt_tokens: meta["prompt_tokens"].as_u64(),
+        output_tokens: meta["completion_tokens"].as_u64(),
+        cached_tokens: meta["cached_tokens"].as_u64(),
+        preemptions: meta["num_retractions"].as_u64(),
+        drafts: drafts(&meta),
+        logprobs: logprobs::from_triples(&meta["output_token_logprobs"], &meta["output_top_logprobs"]),
+        ..Update::default()
+    })
+}
+
+pub fn drafts(counts: &Value) -> Option<Drafts> {
+    Some(Drafts {
+        steps: counts["spec_verify_ct"].as_u64(),
+        proposed: counts["spec_num_proposed_drafts"].as_u64()?,
+        accepted: counts["spec_num_correct_drafts"].as_u64()?,
+        accepted_by_position: by_position(&counts["spec_correct_drafts_histogram"]),
+    })
+}
+
+/// Entry `k` of a histogram counts the steps that accepted exactly `k` tokens; position `p` was accepted in all
+/// steps that accepted more than `p`.
+pub fn by_position(histogram: &Value) -> Vec<u64> {
+    const MAX_POSITIONS: usize = 256;
+    let steps: Vec<u64> =
+        histogram.as_array().into_iter().flatten().filter_map(Value::as_u64).take(MAX_POSITIONS).collect();
+    (1..steps.len()).map(|accepted| steps[accepted..].iter().copied().fold(0, u64::saturating_add)).collect()
+}

@@ -1,0 +1,42 @@
+//! What one event of a reply says, in any wire format.
+
+use std::borrow::Cow;
+
+use crate::model::{Drafts, Failure, FailureKind, Finish, TokenLogprobs};
+
+/// A JSON string, borrowed from the event unless it has escapes.
+#[derive(serde::Deserialize)]
+pub struct Text<'a>(#[serde(borrow)] pub Cow<'a, str>);
+
+#[derive(Default)]
+pub struct Update<'a> {
+    pub text: Cow<'a, str>,
+    pub reasoning: Cow<'a, str>,
+    pub has_choice: bool,
+    /// It carries generated text, reasoning or a tool call, for whichever choice.
+    pub has_output: bool,
+    /// It stands for a token that shows no text, such as part of a character.
+    pub empty_token: bool,
+    pub role_only: bool,
+    pub finish: Option<Finish>,
+    pub prompt_tokens: Option<u64>,
+    /// The count of tokens so far.
+    pub output_tokens: Option<u64>,
+    pub cached_tokens: Option<u64>,
+    pub preemptions: Option<u64>,
+    pub drafts: Option<Drafts>,
+    pub logprobs: Vec<TokenLogprobs>,
+}
+
+/// `None` for the words that mean "not finished yet".
+pub fn finish_from(reason: &str) -> Result<Option<Finish>, Failure> {
+    let ended = |kind| Err(Failure::new(kind, format!("the server ended the reply with the finish reason `{reason}`")));
+    match reason {
+        "" | "None" | "null" => Ok(None),
+        "stop" | "eos" | "eos_token" | "stop_sequence" | "end_id" => Ok(Some(Finish::Stop)),
+        "length" | "max_tokens" => Ok(Some(Finish::Length)),
+        "abort" | "aborted" | "cancelled" | "timeout" | "server_interrupted" => ended(FailureKind::Aborted),
+        "error" => ended(FailureKind::ServerError),
+        _ => Ok(Some(Finish::Other)),
+    }
+}

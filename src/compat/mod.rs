@@ -1,0 +1,7 @@
+//! Other tools' files.
+
+mod predictions;
+mod vllm_result;
+
+pub use predictions::{Predictions, import};
+pub use vllm_result::VllmResult;

@@ -1,0 +1,72 @@
+//! Checks the values of flags and suite keys.
+
+use serde_json::{Map, Value};
+
+use crate::model::{Shape, Shard};
+
+fn within(text: &str, range: std::ops::RangeInclusive<f64>) -> Result<f64, String> {
+    let number = text.trim().parse().ok().filter(|number| range.contains(number));
+    number.ok_or_else(|| format!("give a number from {} to {}", range.start(), range.end()))
+}
+
+pub fn positive(text: &str) -> Result<f64, String> {
+    within(text, 0.001..=1e7)
+}
+
+pub fn rate(text: &str) -> Result<f64, String> {
+    within(text, 0.0001..=1e6)
+}
+
+pub fn temperature(text: &str) -> Result<f64, String> {
+    within(text, 0.0..=100.0)
+}
+
+pub fn share(text: &str) -> Result<f64, String> {
+    within(text, 0.001..=1.0)
+}
+
+pub fn slots(text: &str) -> Result<u32, String> {
+    text.trim()
+        .parse()
+        .ok()
+        .filter(|slots| (1..=100_000).contains(slots))
+        .ok_or("give a whole number from 1 to 100000".into())
+}
+
+pub fn burstiness(text: &str) -> Result<Shape, String> {
+    if matches!(text.trim(), "inf" | "even") {
+        Ok(Shape::Even)
+    } else {
+        positive(text).map(|burstiness| Shape::Gamma { burstiness })
+    }
+}
+
+pub fn object(text: &str) -> Result<Map<String, Value>, String> {
+    serde_json::from_str(text).map_err(|error| format!("give a JSON object, as in '{{\"top_k\": 1}}' ({error})"))
+}
+
+pub fn shard(text: &str) -> Result<Shard, String> {
+    let variable = |name: &str| std::env::var(name).ok()?.trim().parse::<u32>().ok();
+    let slurm_step = || variable("SLURM_PROCID").zip(variable("SLURM_STEP_NUM_TASKS").or(variable("SLURM_NTASKS")));
+    let slurm_array = || {
+        let index = variable("SLURM_ARRAY_TASK_ID")?.checked_sub(variable("SLURM_ARRAY_TASK_MIN").unwrap_or(0));
+        index.zip(variable("SLURM_ARRAY_TASK_COUNT"))
+    };
+    // Kubernetes sets the index, but leaves the count to the manifest.
+    let kubernetes = || variable("JOB_COMPLETION_INDEX").zip(variable("JOB_COMPLETIONS"));
+    let (index, count) = match text.split_once('/') {
+        Some((index, count)) => {
+            index.trim().parse().ok().zip(count.trim().parse().ok()).ok_or("write I/N, as in 0/4")?
+        }
+        None if text == "auto" => kubernetes().or_else(slurm_array).or_else(slurm_step).ok_or(
+            "found neither Slurm's SLURM_PROCID and SLURM_NTASKS, nor an Indexed Job's JOB_COMPLETION_INDEX with \
+                 JOB_COMPLETIONS (which the manifest must set); write I/N",
+        )?,
+        None => return Err("write I/N, as in 0/4, or `auto`".into()),
+    };
+    if index < count && count <= 10_000 {
+        Ok(Shard { index, count })
+    } else {
+        Err("shards count from 0, up to N - 1, and N is at most 10000".into())
+    }
+}

@@ -1,0 +1,126 @@
+//! Picks tokens one by one, and turns them into text.
+
+use anyhow::Result;
+use rand::distr::Distribution;
+use rand::distr::weighted::WeightedIndex;
+
+use super::model::Model;
+use crate::model::{Candidate, Finish, TokenLogprobs};
+use crate::seed::{self, Rng};
+use crate::task::tokenizer::LocalTokenizer;
+
+pub struct Decoder {
+    pub model: Model,
+    pub tokenizer: LocalTokenizer,
+    pub quantized: bool,
+}
+
+pub struct Generation {
+    pub prompt: Vec<u32>,
+    pub max_tokens: usize,
+    pub stop: Vec<String>,
+    pub ignore_eos: bool,
+    pub temperature: f64,
+    pub top_p: f64,
+    pub seed: u64,
+    /// How many candidates to list at each token.
+    pub logprobs: Option<usize>,
+}
+
+/// A token, with the text that became certain through it.
+pub struct GeneratedToken {
+    pub text: String,
+    pub logprobs: Option<TokenLogprobs>,
+    pub finish: Option<Finish>,
+}
+
+impl Decoder {
+    /// Ends early when `emit` returns false.
+    pub fn generate(&self, job: &Generation, mut emit: impl FnMut(GeneratedToken) -> bool) -> Result<()> {
+        let mut cache = self.model.new_cache(job.prompt.len() + job.max_tokens);
+        let (mut rng, mut output, mut sent) = (seed::rng(job.seed, "sampling"), Vec::new(), 0);
+        loop {
+            let logprobs =
+                self.model.next_logprobs(output.last().map_or(&job.prompt[..], std::slice::from_ref), &mut cache)?;
+            let ranked = likeliest(
+                &logprobs,
+                if job.temperature > 0.0 { logprobs.len() } else { job.logprobs.unwrap_or(0).max(1) },
+            );
+            let id = if job.temperature > 0.0 { sample(&ranked, &logprobs, job, &mut rng)? } else { ranked[0] };
+            output.push(id);
+
+            let text = self.tokenizer.decode(&output, true)?;
+            let stop_at = job.stop.iter().filter_map(|stop| text.find(stop)).min();
+            let stopped = stop_at.is_some() || (id == self.model.config.eos_token_id && !job.ignore_eos);
+            let finish =
+                if stopped { Some(Finish::Stop) } else { (output.len() >= job.max_tokens).then_some(Finish::Length) };
+            let certain =
+                if finish.is_some() { stop_at.unwrap_or(text.len()) } else { certain_length(&text, &job.stop) }
+                    .max(sent);
+            let candidate = |id: &u32| {
+                anyhow::Ok(Candidate {
+                    text: self.tokenizer.decode(&[*id], false)?,
+                    id: Some(*id),
+                    logprob: logprobs[*id as usize].into(),
+                })
+            };
+            let listed = |count| {
+                anyhow::Ok(TokenLogprobs {
+                    chosen: candidate(&id)?,
+                    top: ranked.iter().take(count).map(candidate).collect::<Result<_>>()?,
+                })
+            };
+            let step = GeneratedToken {
+                text: text.get(sent..certain).unwrap_or_default().into(),
+                logprobs: job.logprobs.map(listed).transpose()?,
+                finish,
+            };
+            sent = certain;
+            if !emit(step) || finish.is_some() {
+                return Ok(());
+            }
+        }
+    }
+}
+
+fn likeliest(logprobs: &[f32], count: usize) -> Vec<u32> {
+    let order = |a: &u32, b: &u32| logprobs[*b as usize].total_cmp(&logprobs[*a as usize]).then(a.cmp(b));
+    let mut ids = Vec::from_iter(0..logprobs.len() as u32);
+    ids.select_nth_unstable_by(count - 1, order);
+    ids.truncate(count);
+    ids.sort_unstable_by(order);
+    ids
+}
+
+fn sample(ranked: &[u32], logprobs: &[f32], job: &Generation, rng: &mut Rng) -> Result<u32> {
+    let weights = Vec::from_iter(
+        ranked
+            .iter()
+            .map(|id| (f64::from(logprobs[*id as usize] - logprobs[ranked[0] as usize]) / job.temperature).exp()),
+    );
+    let mut room = job.top_p * weights.iter().sum::<f64>();
+    let nucleus = weights.iter().take_while(|weight| {
+        let had_room = room > 0.0;
+        room -= **weight;
+        had_room
+    });
+    Ok(ranked[WeightedIndex::new(nucleus)?.sample(rng)])
+}
+
+/// Without an unfinished character, or what may be the start of a stop string.
+fn certain_length(text: &str, stops: &[String]) -> usize {
+    let text = text.trim_end_matches(char::REPLACEMENT_CHARACTER);
+    let may_stop = |start: &usize| stops.iter().any(|stop| stop.starts_with(&text[*start..]));
+    text.char_indices().map(|(start, _)| start).find(may_stop).unwrap_or(text.len())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_start_of_a_stop_string_or_a_character_is_held_back() {
+        let stops = ["<end>".to_owned()];
+        assert_eq!(["a <en", "a <x", "a\u{fffd}"].map(|text| certain_length(text, &stops)), [2, 4, 1]);
+    }
+}

@@ -1,0 +1,60 @@
+//! What a server can do. Code outside `backend` asks this, and never which engine a server is.
+
+use serde::{Deserialize, Serialize};
+
+/// The default is what we assume of a server that has not been probed.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Capabilities {
+    pub chat: ChatInput,
+    /// It takes a prompt of token ids.
+    pub token_ids: bool,
+    /// It can be told to ignore end-of-sequence, and so to write a reply of a given length.
+    pub forced_length: bool,
+    pub cold_cache: ColdCache,
+    /// It resets its prefix cache on request, however it was started.
+    pub cache_reset: bool,
+    /// It was started with speculative decoding.
+    pub speculation: bool,
+}
+
+impl Default for Capabilities {
+    fn default() -> Capabilities {
+        Capabilities {
+            chat: ChatInput::Messages,
+            token_ids: true,
+            forced_length: true,
+            cold_cache: ColdCache::Unknown,
+            cache_reset: false,
+            speculation: false,
+        }
+    }
+}
+
+/// The form in which a chat must be sent.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ChatInput {
+    /// We apply the chat template and the tokenizer.
+    Ids,
+    /// We apply the chat template.
+    Text,
+    #[serde(other)]
+    Messages,
+}
+
+/// How a request is kept from hitting the prefix cache.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ColdCache {
+    Salt,
+    SaltOnChat,
+    /// A field of the request turns the cache off.
+    Switch,
+    /// The server has no prefix cache.
+    NoCache,
+    /// The server may have a cache, and offers no way around it.
+    Unsupported,
+    #[serde(other)]
+    Unknown,
+}

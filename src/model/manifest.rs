@@ -1,0 +1,200 @@
+//! `run.json`: what a run set out to do, and on which servers.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::capabilities::Capabilities;
+use super::{Api, Cell, LatencyLimits, Limits, Load, is_default};
+
+pub const FORMAT: u32 = 1;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Manifest {
+    pub format: u32,
+    pub version: String,
+    pub created: String,
+    pub origin: Origin,
+    pub command: Option<String>,
+    /// The resolved suite, without secrets.
+    pub suite: Value,
+    pub seed: u64,
+    pub rounds: u32,
+    /// Whether the backends alternated within each round, so that their rounds pair.
+    #[serde(rename = "took_turns")]
+    pub interleaved: bool,
+    pub greedy: bool,
+    pub logprobs: bool,
+    pub goodput: Option<LatencyLimits>,
+    pub shard: Option<Shard>,
+    /// The shards of a merged run did not all send at the same time.
+    #[serde(skip_serializing_if = "is_default")]
+    pub shards_apart: bool,
+    /// They reached a backend at different URLs, of which `backends` has the first.
+    #[serde(skip_serializing_if = "is_default")]
+    pub shard_urls_differ: bool,
+    /// What of the data has no sample, in words.
+    #[serde(skip_serializing_if = "is_default")]
+    pub left_out: Vec<String>,
+    pub tokenizer: Option<String>,
+    pub inputs: Vec<InputFile>,
+    pub backends: Vec<BackendInfo>,
+    pub workloads: Vec<Workload>,
+    pub cells: Vec<PlannedCell>,
+    pub setups: Vec<SetupNote>,
+}
+
+impl Manifest {
+    pub fn new(origin: Origin) -> Manifest {
+        Manifest {
+            format: FORMAT,
+            version: env!("CARGO_PKG_VERSION").into(),
+            created: jiff::Timestamp::now().strftime("%Y-%m-%dT%H:%M:%SZ").to_string(),
+            origin,
+            rounds: 1,
+            greedy: true,
+            ..Manifest::default()
+        }
+    }
+
+    /// Whether it joins several shards, or was exported from a run that does.
+    pub fn was_sharded(&self) -> bool {
+        self.shard.is_none() && self.suite.get("shard").is_some()
+    }
+
+    pub fn backend(&self, name: &str) -> Option<&BackendInfo> {
+        self.backends.iter().find(|backend| backend.name == name)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Origin {
+    #[default]
+    Measured,
+    Imported,
+    Merged,
+    Baseline,
+}
+
+/// A file of the user's that the prompts or scores depend on.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct InputFile {
+    pub path: std::path::PathBuf,
+    pub hash: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct BackendInfo {
+    pub name: String,
+    pub url: Option<String>,
+    /// Unknown for imported predictions, and for a launched server until it has started.
+    pub engine: Option<String>,
+    pub version: Option<String>,
+    pub model: Option<String>,
+    /// The most tokens of prompt and output together.
+    pub context: Option<u64>,
+    /// A tighter bound on the prompt alone.
+    pub max_prompt: Option<u64>,
+    pub settings: BTreeMap<String, String>,
+    /// The sampling fields of its requests, in its own dialect.
+    pub sampling: Value,
+    /// Read this through `backend::capabilities`, since older runs did not store it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub capabilities: Option<Capabilities>,
+    /// Why it was given up on.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gave_up: Option<String>,
+}
+
+/// A task at one size: the samples that its cells share.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Workload {
+    pub task: String,
+    pub length: Option<u64>,
+    pub output_length: Option<u64>,
+    pub api: Api,
+    pub stop: Vec<String>,
+    /// Markers that must survive decoding even if the tokenizer calls them special.
+    pub keep_tokens: Vec<String>,
+    /// End-of-sequence is ignored, so that each reply has its full length.
+    pub forced: bool,
+    /// Its samples are meant to hit each other's cache entries.
+    pub shares_prefix: bool,
+    pub data: String,
+    /// Of the task's template and generator.
+    pub version: u32,
+    pub template_hash: Option<String>,
+    /// The task's `scorers` and `extract`, for scoring again.
+    pub scoring: Value,
+    /// The first is the headline. Speed workloads have none.
+    pub metrics: Vec<Metric>,
+    pub limits: Limits,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Metric {
+    pub name: String,
+    pub revision: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PlannedCell {
+    pub cell: Cell,
+    pub workload: usize,
+    /// Request `i` carries sample `i % samples` of the workload; only the first `samples` requests are scored.
+    pub samples: u64,
+    /// Requests a round. Unknown when a duration ends the round, and for imported predictions.
+    pub requests: Option<u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub duration_s: Option<f64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Shard {
+    pub index: u32,
+    pub count: u32,
+}
+
+impl Shard {
+    pub const WHOLE: Shard = Shard { index: 0, count: 1 };
+
+    /// Requests are dealt to the load's slots, and slots to shards, so that each shard's work suits its concurrency.
+    pub fn owns(&self, request: u64, load: &Load) -> bool {
+        let slot = load.concurrency.map_or(request, |slots| request % u64::from(slots.max(1)));
+        slot % u64::from(self.count.max(1)) == u64::from(self.index)
+    }
+
+    pub fn slots(&self, load: &Load) -> Option<usize> {
+        load.concurrency.map(|slots| (0..u64::from(slots)).filter(|slot| self.owns(*slot, load)).count())
+    }
+}
+
+/// Where two servers' tokenizations of one prompt part.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SetupNote {
+    pub workload: usize,
+    pub sample: String,
+    pub position: usize,
+    pub backends: [String; 2],
+    /// Each side's next few ids from there, and their text.
+    pub ids: [Vec<u32>; 2],
+    pub texts: [Option<String>; 2],
+}
+
+impl fmt::Display for SetupNote {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "the prompts of sample {} part at token {}:", self.sample, self.position)?;
+        for (side, separator) in [(0, ","), (1, "")] {
+            write!(f, " {} has {:?}", self.backends[side], self.ids[side])?;
+            self.texts[side].iter().try_for_each(|text| write!(f, " {text:?}"))?;
+            f.write_str(separator)?;
+        }
+        Ok(())
+    }
+}

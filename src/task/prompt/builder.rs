@@ -1,0 +1,65 @@
+//! What every way of making samples shares.
+
+use anyhow::{Context, Result};
+
+use super::fields::ColumnMap;
+use super::template::Template;
+use crate::model::{Api, Message, Prompt, Sample, SampleBody, SampleEntry};
+use crate::task::dataset::Row;
+use crate::task::scorer::Scoring;
+use crate::task::tokenizer::Tokenizer;
+
+/// Takes each sample as it is made, with its place in the workload, so that they need not all be in memory.
+pub type Sink<'a> = &'a mut dyn FnMut(u64, Sample) -> Result<()>;
+
+/// All that turns a task's rows into samples.
+#[derive(Clone, Copy)]
+pub struct Builder<'a> {
+    pub task: &'a str,
+    pub template: Option<&'a Template>,
+    pub system: Option<&'a str>,
+    pub fields: &'a ColumnMap,
+    pub scoring: &'a Scoring,
+    pub api: Api,
+    pub max_tokens: u64,
+    pub seed: u64,
+    pub tokenizer: Option<&'a Tokenizer>,
+}
+
+impl Builder<'_> {
+    pub(super) fn needed_tokenizer(&self) -> Result<&Tokenizer> {
+        self.tokenizer.with_context(|| {
+            format!(
+                "{} needs a tokenizer to size its prompts, and no server offers one; pass --tokenizer DIR|REPO",
+                self.task
+            )
+        })
+    }
+
+    pub(super) fn prompt(&self, text: String) -> Prompt {
+        match (self.api, self.system) {
+            (Api::Chat, Some(system)) => {
+                Prompt::Messages(vec![Message::new("system", system), Message::new("user", text)])
+            }
+            (Api::Completions, Some(system)) => Prompt::Text(format!("{system}\n\n{text}")),
+            (Api::Completions, None) => match self.tokenizer.and_then(Tokenizer::local) {
+                Some(local) => Prompt::Text(local.without_added_bos(&text).into()),
+                None => Prompt::Text(text),
+            },
+            (Api::Chat, None) => Prompt::new(Api::Chat, text),
+        }
+    }
+
+    pub(super) fn render(&self, row: &Row) -> Result<Prompt> {
+        let template =
+            self.template.with_context(|| format!("{} has no `template`; add one to its task file", self.task))?;
+        Ok(self.prompt(template.render(row, self.fields, self.api)?))
+    }
+
+    pub(super) fn sample(&self, id: String, prompt: Prompt, prompt_tokens: Option<u64>) -> Sample {
+        Sample {
+            entry: SampleEntry { id, max_tokens: self.max_tokens, prompt_tokens, ..SampleEntry::default() },
+            body: SampleBody { prompt: Some(prompt), ..SampleBody::default() },
+        }
+    }
+}

@@ -1,0 +1,127 @@
+//! Speed workloads from recorded chats: the history is the prompt, and the real reply gives the output length.
+
+use std::collections::HashMap;
+
+use anyhow::{Context, Result, ensure};
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::builder::{Builder, Sink};
+use crate::model::{Api, Message, Prompt, Sample};
+use crate::task::dataset::{Dataset, Row};
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Conversation {
+    turns: Turns,
+    /// For prompt and output alike.
+    #[serde(default)]
+    min_tokens: u64,
+    max_prompt_tokens: Option<u64>,
+    max_total_tokens: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+enum Turns {
+    /// The opening turn is the prompt, whoever spoke it.
+    First,
+    /// Each of the assistant's turns, with all that came before.
+    Every,
+}
+
+impl Builder<'_> {
+    /// Up to `count` requests that pass the length filters. Returns notes on rows that were skipped.
+    pub fn conversations(
+        &self,
+        data: &Dataset,
+        filters: &Conversation,
+        output_length: Option<u64>,
+        count: u64,
+        sink: Sink,
+    ) -> Result<Vec<String>> {
+        let (order, notes) = self.shuffled_rows(data)?;
+        let mut made = 0;
+        // Filters drop about half of real chats, so one more reading of the data is nearly always enough.
+        for batch in order.chunks(4 * count as usize + 256) {
+            let mut rows: HashMap<usize, Option<Row>> = batch.iter().map(|number| (*number, None)).collect();
+            data.for_each(|row| {
+                rows.entry(row.number).and_modify(|slot| *slot = Some(row));
+                Ok(())
+            })?;
+            for row in batch.iter().filter_map(|number| rows.remove(number)?) {
+                for sample in self.requests_of(&row, filters, output_length)? {
+                    sink(made, sample)?;
+                    made += 1;
+                    if made == count {
+                        return Ok(notes);
+                    }
+                }
+            }
+        }
+        ensure!(
+            made > 0,
+            "no chat in {} passes the length filters of {}; loosen them, as with --set conversation.max-total-tokens=8192",
+            data.name(),
+            self.task
+        );
+        Ok(notes)
+    }
+
+    fn requests_of(&self, row: &Row, filters: &Conversation, output_length: Option<u64>) -> Result<Vec<Sample>> {
+        let tokenizer = self.needed_tokenizer()?;
+        let turns = read_turns(&self.fields.require(row, "messages")?).with_context(|| {
+            format!("{}: the chat must be a list of turns with `role` and `content`, or `from` and `value`", row.place)
+        })?;
+        let mut samples = Vec::new();
+        for (place, reply) in turns.iter().enumerate().skip(1) {
+            let (id, prompt) = match filters.turns {
+                Turns::First if place == 1 => (self.fields.id(row), self.prompt(turns[0].content.clone())),
+                Turns::Every if reply.role == "assistant" => {
+                    (format!("{}#{place}", self.fields.id(row)), self.history(&turns[..place]))
+                }
+                _ => continue,
+            };
+            let input = tokenizer.count(&prompt)?;
+            let output = output_length.map_or_else(|| tokenizer.count_text(&reply.content), Ok)?;
+            let long_enough =
+                input >= filters.min_tokens && (output_length.is_some() || output >= filters.min_tokens.max(1));
+            let within = |tokens, limit: Option<u64>| limit.is_none_or(|limit| tokens <= limit);
+            if long_enough
+                && within(input, filters.max_prompt_tokens)
+                && within(input + output, filters.max_total_tokens)
+            {
+                samples.push(Builder { max_tokens: output, ..*self }.sample(id, prompt, Some(input)));
+            }
+        }
+        Ok(samples)
+    }
+
+    fn history(&self, turns: &[Message]) -> Prompt {
+        let mut messages = turns.to_vec();
+        if let Some(system) = self.system
+            && turns.iter().all(|turn| turn.role != "system")
+        {
+            messages.insert(0, Message::new("system", system));
+        }
+        match self.api {
+            Api::Chat => Prompt::Messages(messages),
+            Api::Completions => Prompt::Text(
+                messages.iter().map(|turn| format!("{}: {}\n\n", turn.role, turn.content)).collect::<String>()
+                    + "assistant:",
+            ),
+        }
+    }
+}
+
+fn read_turns(chat: &Value) -> Option<Vec<Message>> {
+    let turn = |turn: &Value| {
+        let role = match turn["role"].as_str().or(turn["from"].as_str())? {
+            "human" | "user" => "user",
+            "system" => "system",
+            _ => "assistant",
+        };
+        Some(Message::new(role, turn["content"].as_str().or(turn["value"].as_str())?))
+    };
+    chat.as_array()?.iter().map(turn).collect()
+}

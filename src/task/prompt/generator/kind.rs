@@ -1,0 +1,142 @@
+//! The generators that a task file can name, and the sizing of what they make.
+
+use anyhow::{Context, Result};
+use rayon::prelude::*;
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::draw::Draw;
+use super::{code_run, counting, key_value, math, needles, passkey, variables};
+use crate::model::{Prompt, Sample};
+use crate::task::dataset::Row;
+use crate::task::prompt::builder::{Builder, Sink};
+use crate::task::prompt::fit::{Fitted, fit};
+use crate::task::prompt::random::RandomLengths;
+use crate::{runtime, seed};
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(tag = "kind", rename_all = "kebab-case", rename_all_fields = "kebab-case", deny_unknown_fields)]
+pub enum Generator {
+    Passkey {},
+    NumberString {},
+    KvRetrieval {},
+    MathFind {},
+    MathCalc {},
+    CodeRun {},
+    Needles(needles::Needles),
+    VariableTracking {},
+    CommonWords {},
+    FrequentWords {},
+    Random {
+        #[serde(default)]
+        range_ratio: f64,
+        prefixes: Option<u64>,
+        #[serde(default)]
+        prefix_length: u64,
+    },
+}
+
+impl Generator {
+    /// Whether it makes a speed workload, sized by `--input-len` and `--output-len`.
+    pub fn is_random(&self) -> bool {
+        matches!(self, Generator::Random { .. })
+    }
+
+    pub fn shares_prefix(&self) -> bool {
+        matches!(self, Generator::Random { prefix_length: 1.., .. })
+    }
+
+    /// The output limit within a window of `length`, for tasks whose answer grows with the prompt.
+    pub fn output_limit(&self, length: u64) -> Option<u64> {
+        matches!(self, Generator::MathCalc {}).then_some(length * 3 / 5)
+    }
+
+    fn has_depth(&self) -> bool {
+        matches!(
+            self,
+            Generator::Passkey {} | Generator::NumberString {} | Generator::KvRetrieval {} | Generator::Needles(_)
+        )
+    }
+
+    fn row(&self, draw: Draw) -> Value {
+        match self {
+            Generator::Passkey {} => passkey::passkey(draw),
+            Generator::NumberString {} => passkey::number_string(draw),
+            Generator::KvRetrieval {} => key_value::row(draw),
+            Generator::MathFind {} => math::find(draw),
+            Generator::MathCalc {} => math::calc(draw),
+            Generator::CodeRun {} => code_run::row(draw),
+            Generator::Needles(needles) => needles.row(draw),
+            Generator::VariableTracking {} => variables::row(draw),
+            Generator::CommonWords {} => counting::common_words(draw),
+            Generator::FrequentWords {} => counting::frequent_words(draw),
+            Generator::Random { .. } => unreachable!("random prompts are made without rows"),
+        }
+    }
+}
+
+impl Builder<'_> {
+    /// `count` samples that fill a window of `length`; for a speed workload, whose input is that long.
+    pub fn generate(&self, generator: &Generator, length: u64, count: u64, sink: Sink) -> Result<()> {
+        if let Generator::Random { range_ratio, prefixes, prefix_length } = *generator {
+            let shape = RandomLengths { range_ratio, prefixes: prefixes.unwrap_or(1), prefix_length };
+            shape.check(length).with_context(|| self.task.to_owned())?;
+            return self.random(&shape, length, count, sink);
+        }
+        let generate = |index: u64, guess: u64| self.generate_one(generator, length, index, count, guess);
+        // The others start from the first one's amount of filler, so that most are tokenized only once.
+        let (first, units) = generate(0, 64)?;
+        sink(0, first)?;
+        for indices in Vec::from_iter(1..count).chunks(2 * runtime::cores()) {
+            runtime::check_interrupt()?;
+            let samples: Result<Vec<_>> = indices.par_iter().map(|index| generate(*index, units)).collect();
+            for (index, (sample, _)) in indices.iter().zip(samples?) {
+                sink(*index, sample)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn generate_one(
+        &self,
+        generator: &Generator,
+        length: u64,
+        index: u64,
+        count: u64,
+        guess: u64,
+    ) -> Result<(Sample, u64)> {
+        let tokenizer = self.needed_tokenizer()?;
+        let depth = if count > 1 { index as f64 / (count - 1) as f64 } else { 0.5 };
+        let rng = || seed::rng(self.seed, &format!("{} {length} {index}", self.task));
+        let build = |units: u64| -> Result<((Row, Prompt), u64)> {
+            let fields = generator.row(Draw { rng: rng(), index, units: units as usize, depth });
+            let fields = fields.as_object().cloned().unwrap_or_default();
+            let row = Row {
+                place: format!("a generated row of {}", self.task),
+                number: index as usize,
+                fields,
+                only_text: false,
+            };
+            let prompt = self.render(&row)?;
+            let tokens = tokenizer.count(&prompt)?;
+            Ok(((row, prompt), tokens))
+        };
+        let room = length.saturating_sub(self.max_tokens);
+        let Fitted { units, tokens, built: (row, prompt) } = fit(
+            guess,
+            room.saturating_sub(length / 100),
+            room,
+            build,
+        )?
+        .with_context(|| {
+            format!(
+                "{} does not fit in {length} tokens with an output limit of {}; raise --lengths, or lower --max-tokens",
+                self.task, self.max_tokens
+            )
+        })?;
+        let mut sample = self.sample(index.to_string(), prompt, Some(tokens));
+        sample.entry.depth = generator.has_depth().then_some(depth);
+        sample.body.reference = self.fields.reference(&row, self.scoring)?;
+        Ok((sample, units))
+    }
+}

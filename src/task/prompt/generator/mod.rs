@@ -1,0 +1,13 @@
+//! Generators make rows from a seed. A change to what one makes needs a new `version` in its task files.
+
+mod code_run;
+mod counting;
+mod draw;
+mod key_value;
+mod kind;
+mod math;
+mod needles;
+mod passkey;
+mod variables;
+
+pub use kind::Generator;

@@ -1,0 +1,168 @@
+//! Random prompts of exact length. They are built from words of one token each, so that a prompt's length is its
+//! number of words plus a constant, and no long prompt but the first has to be tokenized.
+
+use anyhow::{Context, Result, ensure};
+use rand::RngExt;
+use rand::seq::IndexedRandom;
+
+use super::builder::{Builder, Sink};
+use super::fit::fit;
+use super::words;
+use crate::model::Prompt;
+use crate::seed::{self, Rng};
+use crate::task::tokenizer::Tokenizer;
+
+const MAX_WORDS: usize = 8192;
+const FEWEST_WORDS: usize = 16;
+const OPENERS_TRIED: usize = 64;
+/// The sum is proved on a prompt of up to this length; word boundaries work the same in a longer one.
+const PROOF_WORDS: u64 = 4096;
+
+pub struct RandomLengths {
+    /// Lengths are drawn evenly from this share below the asked ones to this share above.
+    pub range_ratio: f64,
+    pub prefixes: u64,
+    /// Part of the input length.
+    pub prefix_length: u64,
+}
+
+struct Pieces {
+    /// Each adds exactly one token after a space.
+    words: Vec<String>,
+    /// The first word has no space before it, and is tokenized differently.
+    openers: Vec<String>,
+    /// The tokens of a prompt that is only an opener.
+    opener_tokens: u64,
+}
+
+impl Builder<'_> {
+    pub(super) fn random(&self, shape: &RandomLengths, input_length: u64, count: u64, sink: Sink) -> Result<()> {
+        let tokenizer = self.needed_tokenizer()?;
+        let pieces = self.pieces(tokenizer, input_length)?;
+        for index in 0..count {
+            crate::runtime::check_interrupt()?;
+            let mut rng = seed::rng(self.seed, &format!("{} {input_length} {index}", self.task));
+            let mut vary = |length: u64| {
+                let spread = length as f64 * shape.range_ratio;
+                rng.random_range((length as f64 - spread).floor() as u64..=(length as f64 + spread).ceil() as u64)
+                    .max(1)
+            };
+            let tokens = shape.prefix_length + vary(input_length - shape.prefix_length);
+            let builder = Builder { max_tokens: vary(self.max_tokens), ..*self };
+            let prefix_rng = seed::rng(self.seed, &format!("{} prefix {}", self.task, index % shape.prefixes));
+            let mut stream = Stream { prefix_rng, rng, prefix_left: shape.prefix_length };
+            let prompt = match &pieces {
+                Some(pieces) => {
+                    tokens.checked_sub(pieces.opener_tokens).map(|words| self.prompt(pieces.text(words, &mut stream)))
+                }
+                None => self.counted_prompt(tokenizer, tokens, stream)?,
+            };
+            let prompt = prompt.with_context(|| {
+                format!("cannot make a prompt of exactly {tokens} tokens, special tokens and any chat template included; raise --input-len")
+            })?;
+            sink(index, builder.sample(index.to_string(), prompt, Some(tokens)))?;
+        }
+        Ok(())
+    }
+
+    /// `None` for a tokenizer whose words do not add up, such as one of bytes.
+    fn pieces(&self, tokenizer: &Tokenizer, input_length: u64) -> Result<Option<Pieces>> {
+        let mut candidates = tokenizer.local().map(|local| local.vocabulary_words()).unwrap_or_default();
+        if candidates.len() < words::COMMON.len() {
+            candidates = words::COMMON.iter().map(|word| (*word).to_owned()).collect();
+        }
+        candidates.truncate(MAX_WORDS);
+        let count = |text: String| tokenizer.count(&self.prompt(text));
+        let words =
+            single_token_words(&candidates, count("the".into())?, &|words| count(format!("the {}", words.join(" "))))?;
+        let alone = words
+            .iter()
+            .take(OPENERS_TRIED)
+            .map(|word| Ok((count(word.clone())?, word.clone())))
+            .collect::<Result<Vec<_>>>()?;
+        let opener_tokens = match alone.iter().map(|(tokens, _)| *tokens).min() {
+            Some(fewest) if words.len() >= FEWEST_WORDS => fewest,
+            _ => return Ok(None),
+        };
+        let openers = alone.into_iter().filter(|(tokens, _)| *tokens == opener_tokens).map(|(_, word)| word).collect();
+        let pieces = Pieces { words, openers, opener_tokens };
+
+        let rng = || seed::rng(self.seed, "proof");
+        let proof_words = input_length.min(PROOF_WORDS);
+        let proof = pieces.text(proof_words, &mut Stream { prefix_rng: rng(), rng: rng(), prefix_left: 0 });
+        Ok((count(proof)? == opener_tokens + proof_words).then_some(pieces))
+    }
+
+    /// The slow way: cuts random text where its count comes out right.
+    fn counted_prompt(&self, tokenizer: &Tokenizer, tokens: u64, mut stream: Stream) -> Result<Option<Prompt>> {
+        const ENDINGS: [&str; 4] = ["", ".", " a", " 1"];
+        let mut text = String::new();
+        for ending in ENDINGS {
+            let build = |characters: u64| {
+                while text.len() < characters as usize {
+                    text.push_str(words::COMMON.choose(stream.next_rng()).unwrap_or(&"a"));
+                    text.push(' ');
+                }
+                let prompt = self.prompt(format!("{}{ending}", &text[..characters as usize]));
+                let tokens = tokenizer.count(&prompt)?;
+                Ok((prompt, tokens))
+            };
+            if let Some(fitted) = fit(tokens, tokens, tokens, build)?.filter(|fitted| fitted.tokens == tokens) {
+                return Ok(Some(fitted.built));
+            }
+        }
+        Ok(None)
+    }
+}
+
+/// Tests all the words at once, and splits only the groups that fail.
+fn single_token_words(words: &[String], empty: u64, count: &impl Fn(&[String]) -> Result<u64>) -> Result<Vec<String>> {
+    let added = count(words)?.saturating_sub(empty);
+    if added == words.len() as u64 {
+        return Ok(words.to_vec());
+    }
+    if words.len() == 1 || added >= 2 * words.len() as u64 {
+        return Ok(Vec::new());
+    }
+    let (first, second) = words.split_at(words.len() / 2);
+    Ok([single_token_words(first, empty, count)?, single_token_words(second, empty, count)?].concat())
+}
+
+/// Draws for the shared prefix first, then for the prompt's own part.
+struct Stream {
+    prefix_rng: Rng,
+    rng: Rng,
+    prefix_left: u64,
+}
+
+impl Stream {
+    fn next_rng(&mut self) -> &mut Rng {
+        let in_prefix = self.prefix_left > 0;
+        self.prefix_left = self.prefix_left.saturating_sub(1);
+        if in_prefix { &mut self.prefix_rng } else { &mut self.rng }
+    }
+}
+
+impl Pieces {
+    fn text(&self, words: u64, stream: &mut Stream) -> String {
+        let mut text = self.openers.choose(stream.next_rng()).cloned().unwrap_or_default();
+        for _ in 0..words {
+            text.push(' ');
+            text.push_str(&self.words[stream.next_rng().random_range(0..self.words.len() as u32) as usize]);
+        }
+        text
+    }
+}
+
+impl RandomLengths {
+    pub fn check(&self, input_length: u64) -> Result<()> {
+        ensure!((0.0..1.0).contains(&self.range_ratio), "`range-ratio` must be at least 0 and below 1");
+        ensure!(self.prefixes > 0, "`prefixes` must be at least 1");
+        ensure!(
+            self.prefix_length < input_length,
+            "the prefix ({} tokens) is part of the input; raise --input-len above it",
+            self.prefix_length
+        );
+        Ok(())
+    }
+}

@@ -1,0 +1,158 @@
+//! A task's scorers, applied to its answers.
+
+use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::case::{Case, ScorerInput};
+use super::extract::{self, Extract, Extracted};
+use super::infinitebench::Revision;
+use super::kind::{Kind, Scorer};
+use super::{command, execution, matching};
+use crate::model::{Mark, Metric, Reference, Score};
+use crate::process::Sandbox;
+
+/// How a task is scored. It is stored with the run, so that the run can be scored again.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Scoring {
+    pub scorers: Vec<Scorer>,
+    pub extract: Option<Extract>,
+    pub revision: Revision,
+}
+
+impl Scoring {
+    pub fn from_stored(stored: &Value) -> Result<Scoring> {
+        serde_json::from_value(stored.clone()).context("the run names a scorer that this release lacks")
+    }
+
+    pub fn metrics(&self) -> Vec<Metric> {
+        self.scorers
+            .iter()
+            .map(|scorer| Metric { name: scorer.name(), revision: scorer.kind.revision(self.revision) })
+            .collect()
+    }
+
+    /// Whether scoring runs a model's code.
+    pub fn executes(&self) -> bool {
+        self.scorers.iter().any(|scorer| matches!(scorer.kind, Kind::Execution { .. }))
+    }
+
+    pub fn runs_a_command(&self) -> bool {
+        self.scorers.iter().any(|scorer| matches!(scorer.kind, Kind::Command { .. }))
+    }
+
+    pub fn needs_original(&self) -> bool {
+        self.scorers.iter().any(|scorer| matches!(scorer.kind, Kind::DeltaChrf {} | Kind::AddedLineF1 {}))
+    }
+
+    /// Whether the text of a list could itself be the right answer.
+    pub fn compares_whole_text(&self) -> bool {
+        let picks = |kind: &Kind| matches!(kind, Kind::Number { .. } | Kind::Choice {} | Kind::Infinitebench { .. });
+        !self.scorers.iter().all(|scorer| picks(&scorer.kind))
+    }
+
+    /// The label as these scorers want it: for a choice, its text and its letter.
+    pub fn label(&self, answer: &Value, options: Option<&Value>) -> Result<Value> {
+        // A data frame writes 4 as 4.0 once its column has a gap.
+        let whole = answer.as_f64().filter(|number| answer.is_f64() && number.fract() == 0.0 && number.abs() < 1e15);
+        if let Some(whole) = whole
+            && self.compares_whole_text()
+        {
+            return Ok(json!([whole as i64, answer]));
+        }
+        let chooses = self.scorers.iter().any(|scorer| scorer.kind.chooses());
+        match options {
+            Some(options) if chooses => matching::choice_label(answer, options),
+            _ => Ok(answer.clone()),
+        }
+    }
+
+    /// Refuses a reference that no answer could be held against.
+    pub fn check(&self, reference: &Reference) -> Result<()> {
+        let labels = reference.labels();
+        let may_be_empty = reference.original.is_some() || self.runs_a_command();
+        ensure!(
+            may_be_empty || labels.iter().any(|label| !label.trim().is_empty()),
+            "the row's answer is empty; fill it in, or remove the row"
+        );
+        ensure!(
+            !reference.answer.is_object() || self.runs_a_command(),
+            "the row's answer is an object; name its part under [fields], as in answer = \"answers.text\", or if the file holds columns, write it as rows"
+        );
+        if let Some(extract) = &self.extract {
+            for text in reference.original.iter().chain(&labels) {
+                extract.check_reference(text)?;
+            }
+        }
+        for scorer in &self.scorers {
+            scorer.kind.check(&labels)?;
+        }
+        Ok(())
+    }
+
+    /// A score for each answer, in order. The caller fills in `record`.
+    pub fn score(&self, answers: &[ScorerInput]) -> Result<Vec<Score>> {
+        let cases: Vec<Case> = answers.iter().map(|answer| self.case(answer)).collect();
+        let revision = self.metrics().into_iter().next().map(|metric| metric.revision).unwrap_or_default();
+        let mut scores = vec![Score { revision, ..Score::default() }; cases.len()];
+        for scorer in &self.scorers {
+            let values = match &scorer.kind {
+                Kind::Command { command } => command::score(command, &cases)?,
+                Kind::Execution { timeout } => execution::score(&Sandbox::new()?, *timeout, &cases)?,
+                kind => cases.iter().map(|case| self.value(kind, case)).collect(),
+            };
+            for ((score, case), value) in scores.iter_mut().zip(&cases).zip(values) {
+                score.values.insert(scorer.name(), value);
+                if let Some(original) = &case.original
+                    && scorer.kind.rewards_copying()
+                {
+                    score.unchanged_input.insert(scorer.name(), scorer.kind.value(original, case, self.revision));
+                }
+            }
+        }
+        let headline = self.scorers.first().map(Scorer::name).unwrap_or_default();
+        for (score, case) in scores.iter_mut().zip(cases) {
+            let right = score.values.get(&headline).is_some_and(|value| *value >= 1.0) || case.text == case.label();
+            score.marks = case.marks;
+            if case.answer.reached_limit && !right {
+                score.marks.push(Mark::CutOff);
+            }
+        }
+        Ok(scores)
+    }
+
+    fn value(&self, kind: &Kind, case: &Case) -> f64 {
+        // The diff-aware measures would pay for deleting everything, and for a change of white space left undone.
+        let no_edit = case.has(Mark::Unchanged) && !case.has(Mark::NoOp) && !kind.rewards_copying();
+        if no_edit || case.has(Mark::Empty) || case.has(Mark::Malformed) {
+            return 0.0;
+        }
+        kind.value(&case.text, case, self.revision).clamp(0.0, 1.0)
+    }
+
+    pub(super) fn case<'a>(&self, answer: &'a ScorerInput) -> Case<'a> {
+        let is_edit = answer.reference.original.is_some();
+        let of_reference = |text: &String| match &self.extract {
+            Some(extract) => extract.of_reference(text),
+            None if is_edit => extract::tidy(text),
+            None => text.clone(),
+        };
+        let labels: Vec<String> = answer.reference.labels().iter().map(of_reference).collect();
+        let original = answer.reference.original.as_ref().map(of_reference);
+        let Extracted { text, mark } = match &self.extract {
+            Some(extract) => extract.of_answer(answer.output, &labels, original.as_deref()),
+            None => Extracted { text: of_reference(&answer.output.to_owned()), mark: None },
+        };
+        // Deleting everything can be the right edit, but saying nothing never is.
+        let deletes_rightly = is_edit && labels.contains(&text) && !answer.output.trim().is_empty();
+        let empty = answer.output.trim().is_empty()
+            || (text.trim().is_empty() && !deletes_rightly && mark != Some(Mark::Malformed));
+        let marks = [
+            if empty { Some(Mark::Empty) } else { mark },
+            (!empty && original.as_ref() == Some(&text)).then_some(Mark::Unchanged),
+            original.as_ref().filter(|original| labels.contains(original)).map(|_| Mark::NoOp),
+        ];
+        Case { answer, text, labels, original, marks: marks.into_iter().flatten().collect() }
+    }
+}

@@ -1,0 +1,105 @@
+//! A tokenizer, wherever it is found.
+
+use std::sync::Arc;
+
+use anyhow::{Result, bail};
+use serde_json::{Map, Value};
+
+use super::local::{self, LocalTokenizer};
+use crate::backend::Backend;
+use crate::model::Prompt;
+use crate::progress::Progress;
+
+enum TokenizerSource {
+    Local(Box<LocalTokenizer>),
+    Server(Arc<Backend>),
+}
+
+pub struct Tokenizer {
+    source: TokenizerSource,
+    pub description: String,
+    /// Text that will be put before every prompt, and so belongs in its count.
+    pub prefix: Option<String>,
+}
+
+impl Tokenizer {
+    /// The one that the user named; else the served model's; else a server's own route.
+    pub fn find(
+        named: Option<&str>,
+        backends: &[Arc<Backend>],
+        chat_options: &Map<String, Value>,
+        progress: &Progress,
+    ) -> Result<Option<Tokenizer>> {
+        let local = |source: &str, description: String| {
+            let mut tokenizer = LocalTokenizer::load(source, progress)?;
+            tokenizer.chat_options.clone_from(chat_options);
+            anyhow::Ok(Tokenizer { source: TokenizerSource::Local(Box::new(tokenizer)), description, prefix: None })
+        };
+        if let Some(source) = named {
+            return local(source, source.into()).map(Some);
+        }
+        let served = backends.iter().find_map(|backend| {
+            let mut sources = backend.model_sources().iter().filter(|source| local::may_hold_tokenizer(source));
+            sources.find_map(|source| local(source, format!("that of {}'s model", backend.name())).ok())
+        });
+        let by_route = || {
+            let backend = backends
+                .iter()
+                .find(|backend| backend.tokenize(&Prompt::Text("a b".into())).is_ok_and(|ids| !ids.is_empty()))?;
+            let description = format!("{}'s tokenize route", backend.name());
+            Some(Tokenizer { source: TokenizerSource::Server(Arc::clone(backend)), description, prefix: None })
+        };
+        Ok(served.or_else(by_route))
+    }
+
+    pub fn local(&self) -> Option<&LocalTokenizer> {
+        match &self.source {
+            TokenizerSource::Local(local) => Some(local),
+            TokenizerSource::Server(_) => None,
+        }
+    }
+
+    /// With the chat template and special tokens.
+    pub fn encode(&self, prompt: &Prompt) -> Result<Vec<u32>> {
+        match &self.source {
+            TokenizerSource::Local(local) => local.encode_prompt(prompt),
+            TokenizerSource::Server(backend) => backend.tokenize(prompt),
+        }
+    }
+
+    pub fn count(&self, prompt: &Prompt) -> Result<u64> {
+        let prefixed = self.prefix.as_ref().map(|prefix| {
+            let mut prompt = prompt.clone();
+            prompt.prepend(prefix);
+            prompt
+        });
+        Ok(self.encode(prefixed.as_ref().unwrap_or(prompt))?.len() as u64)
+    }
+
+    /// Of generated text. Through a server's route this may include a beginning-of-sequence token.
+    pub fn count_text(&self, text: &str) -> Result<u64> {
+        Ok(match &self.source {
+            _ if text.is_empty() => 0,
+            TokenizerSource::Local(local) => local.encode(text, false)?.len() as u64,
+            TokenizerSource::Server(backend) => backend.tokenize(&Prompt::Text(text.into()))?.len() as u64,
+        })
+    }
+
+    /// A chat as the text to give a route that adds special tokens of its own.
+    pub fn render(&self, prompt: &Prompt) -> Result<String> {
+        let (TokenizerSource::Local(local), Prompt::Messages(messages)) = (&self.source, prompt) else {
+            bail!(
+                "Triton has no chat route, so the chat template must be applied here; pass --tokenizer, or --api completions"
+            );
+        };
+        Ok(local.without_added_bos(&local.render_chat(messages)?).to_owned())
+    }
+
+    /// The byte offsets at which `text` may be cut: between tokens if we can see them, else between characters.
+    pub fn cut_points(&self, text: &str) -> Result<Vec<usize>> {
+        match &self.source {
+            TokenizerSource::Local(local) => local.token_starts(text),
+            TokenizerSource::Server(_) => Ok(text.char_indices().map(|(offset, _)| offset).collect()),
+        }
+    }
+}

@@ -1,0 +1,9 @@
+//! Counts and encodes prompts as a server would, with a local tokenizer or through a server's own route.
+
+mod chat_template;
+mod counter;
+mod local;
+
+pub use counter::Tokenizer;
+#[cfg(feature = "engine")]
+pub use local::LocalTokenizer;
