@@ -5,9 +5,9 @@ use std::path::Path;
 
 use anyhow::anyhow;
 
-use crate::config::{self, Settings};
+use crate::config::{self, Flags};
 use crate::progress::Progress;
-use crate::{analysis, run, secret, store};
+use crate::{analysis, drivers, secret};
 
 /// What went wrong, and what to try.
 #[derive(Debug)]
@@ -27,12 +27,12 @@ fn public(error: anyhow::Error) -> Error {
 
 /// Backends, tasks and loads.
 #[derive(Clone)]
-pub struct Suite(Settings);
+pub struct Suite(Flags);
 
 impl Suite {
     /// Reads a suite file, or a built-in suite by its name.
     pub fn load(file_or_name: impl AsRef<Path>) -> Result<Suite, Error> {
-        config::read(&file_or_name.as_ref().to_string_lossy(), &Settings::default()).map(Suite).map_err(public)
+        config::read(&file_or_name.as_ref().to_string_lossy(), &Flags::default()).map(Suite).map_err(public)
     }
 
     /// Adds a server, written as for `--backend`: `NAME=URL[,KEY=VALUE...]`.
@@ -47,9 +47,10 @@ impl Suite {
     pub fn run(&self, folder: impl AsRef<Path>) -> Result<Summary, Error> {
         let work = || {
             let (settings, baseline) =
-                run::with_baseline(Settings { out: Some(folder.as_ref().into()), ..self.0.clone() })?;
-            let outcome = run::run(&config::Suite::resolve(settings)?, baseline.as_ref(), None, &Progress::silent())?;
-            outcome.trouble.map_or(Ok(Summary(outcome.summary)), Err)
+                drivers::with_baseline(Flags { out: Some(folder.as_ref().into()), ..self.0.clone() })?;
+            let outcome =
+                drivers::run(&config::Suite::resolve(settings)?, baseline.as_ref(), None, &Progress::silent())?;
+            outcome.trouble.map_or(Ok(Summary(outcome.analysis.summary)), Err)
         };
         work().map_err(public)
     }
@@ -82,7 +83,7 @@ pub struct CellResult {
 impl Summary {
     /// Reads a run folder.
     pub fn open(folder: impl AsRef<Path>) -> Result<Summary, Error> {
-        Ok(Summary(analysis::summarize(&store::open(folder.as_ref()).map_err(public)?)))
+        Ok(Summary(analysis::Analysis::open(folder.as_ref()).map_err(public)?.summary))
     }
 
     /// Whether every request was sent, answered and scored.
@@ -95,8 +96,8 @@ impl Summary {
             task: result.cell.task.clone(),
             length: result.cell.length,
             backend: result.cell.backend.clone(),
-            concurrency: result.cell.load.concurrency,
-            rate: result.cell.load.rate,
+            concurrency: result.cell.load.concurrency(),
+            rate: result.cell.load.rate(),
             requests: result.requests.total,
             failed: result.requests.failed,
             score: result.scores.score.as_ref().map(|score| score.mean),

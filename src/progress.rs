@@ -29,26 +29,26 @@ impl Progress {
         self.send(Event::Note(text.into()));
     }
 
-    pub fn stage(&self, label: impl Into<String>, total: Option<u64>) -> Stage<'_> {
+    pub fn stage(&self, label: impl Into<String>, total: Option<u64>) -> Stage {
         self.send(Event::Begin { label: label.into(), total, bytes: false });
-        Stage { progress: self, done: 0 }
+        Stage { progress: self.clone(), done: 0 }
     }
 }
 
 /// Ends when dropped.
-pub struct Stage<'a> {
-    progress: &'a Progress,
+pub struct Stage {
+    progress: Progress,
     done: u64,
 }
 
-impl Stage<'_> {
+impl Stage {
     pub fn advance(&mut self) {
         self.done += 1;
         self.progress.send(Event::At(self.done));
     }
 }
 
-impl Drop for Stage<'_> {
+impl Drop for Stage {
     fn drop(&mut self) {
         self.progress.send(Event::End);
     }

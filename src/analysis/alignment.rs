@@ -1,8 +1,8 @@
-//! Finds the token at which two answers part, and how far apart the two sides were there.
+//! Finds the token at which two answers first differ, and how far apart the two sides were there.
 //!
 //! Only a token's text is common to all engines, and it is unreliable inside a character: vLLM gives empty texts
 //! and then the whole character, SGLang gives each byte as Latin-1, and llama.cpp merges the entries. Such stretches
-//! are stepped over, and a parting inside one is not judged.
+//! are stepped over, and a difference inside one is not judged.
 
 use std::ops::Range;
 
@@ -34,47 +34,62 @@ fn spans<'a>(text: &str, tokens: &'a [TokenLogprobs]) -> Vec<Span<'a>> {
     let (mut spans, mut place, mut in_character) = (Vec::new(), 0, false);
     for token in tokens {
         let (piece, rest) = (token.chosen.text.as_str(), &text[place..]);
-        let partial_ahead =
-            !rest.trim_start_matches(' ').starts_with(|c: char| c.is_ascii()) && !rest.trim().is_empty();
-        // After Latin-1 pieces, the next whole token shows where the stretch ended.
-        let stretch = rest
-            .char_indices()
-            .take_while(|(offset, c)| !c.is_ascii() || (*offset == 0 && *c == ' '))
-            .map(|(offset, c)| offset + c.len_utf8());
-        let mut starts = [0].into_iter().chain(stretch.filter(|_| in_character));
-        match starts.find(|start| !piece.is_empty() && rest[*start..].starts_with(piece)) {
-            Some(start) => {
-                spans.extend((start > 0).then_some(Span { bytes: place..place + start, token: None }));
-                let whole = !is_merged(token) && (start > 0 || !in_character);
-                spans.push(Span { bytes: place + start..place + start + piece.len(), token: whole.then_some(token) });
-                (place, in_character) = (place + start + piece.len(), false);
+        if let Some(offset) = find_piece(rest, piece, in_character) {
+            let start = place + offset;
+            if offset > 0 {
+                spans.push(Span { bytes: place..start, token: None });
             }
-            None if partial_ahead && !looks_special(piece) => in_character = true,
+            let is_whole = !is_merged(token) && (offset > 0 || !in_character);
+            place = start + piece.len();
+            spans.push(Span { bytes: start..place, token: is_whole.then_some(token) });
+            in_character = false;
+        } else if begins_with_wide_character(rest) && !looks_special(piece) {
+            in_character = true;
+        } else if piece.starts_with(rest) {
             // The text ends inside this token, or before it, when a stop string was cut off.
-            None if piece.starts_with(rest) => {
-                spans.push(Span { bytes: place..text.len(), token: Some(token) });
-                break;
-            }
-            None if piece.trim().is_empty() || looks_special(piece) => {}
-            None => break,
+            spans.push(Span { bytes: place..text.len(), token: Some(token) });
+            break;
+        } else if !piece.trim().is_empty() && !looks_special(piece) {
+            break;
         }
     }
     spans
 }
 
+/// Where `piece` stands in `rest`: at its start or, after pieces of characters, where those characters end.
+fn find_piece(rest: &str, piece: &str, in_character: bool) -> Option<usize> {
+    if piece.is_empty() {
+        return None;
+    }
+    for (offset, character) in rest.char_indices() {
+        if rest[offset..].starts_with(piece) {
+            return Some(offset);
+        }
+        let may_be_in_stretch = !character.is_ascii() || (offset == 0 && character == ' ');
+        if !(in_character && may_be_in_stretch) {
+            break;
+        }
+    }
+    None
+}
+
+fn begins_with_wide_character(text: &str) -> bool {
+    !text.trim_start_matches(' ').starts_with(|c: char| c.is_ascii()) && !text.trim().is_empty()
+}
+
 #[derive(Clone, Debug)]
-pub struct Parting {
+pub struct TokenDifference {
     pub shift: f64,
     /// False when a token was missing from the other's candidates, so that `shift` is only a lower bound.
     pub exact: bool,
-    /// The largest difference between the two sides' logprobs before the parting.
+    /// The largest difference between the two sides' logprobs before this token.
     pub largest_before: Option<f64>,
     /// `None` for a side that ended here, on an engine that lists no end-of-sequence token.
     pub choices: [Option<TokenLogprobs>; 2],
 }
 
-/// `None` if the logprobs do not reach the place where `texts` part.
-pub fn parting(texts: [&str; 2], tokens: [&[TokenLogprobs]; 2]) -> Option<Parting> {
+/// `None` if the logprobs do not reach the place where `texts` first differ.
+pub fn first_differing_token(texts: [&str; 2], tokens: [&[TokenLogprobs]; 2]) -> Option<TokenDifference> {
     let common = common_prefix(texts[0], texts[1]);
     let [ours, theirs] = [0, 1].map(|side| spans(texts[side], tokens[side]));
     let at = |spans: &'_ [Span], place: usize| {
@@ -114,10 +129,10 @@ pub fn parting(texts: [&str; 2], tokens: [&[TokenLogprobs]; 2]) -> Option<Partin
     }
 }
 
-fn judge(tokens: [Option<&TokenLogprobs>; 2], largest_before: Option<f64>) -> Option<Parting> {
+fn judge(tokens: [Option<&TokenLogprobs>; 2], largest_before: Option<f64>) -> Option<TokenDifference> {
     let margins =
         [0, 1].map(|side| tokens[side].and_then(|own| margin(own, tokens[1 - side].map(|other| &other.chosen))));
-    margins.iter().any(Option::is_some).then(|| Parting {
+    margins.iter().any(Option::is_some).then(|| TokenDifference {
         shift: margins.iter().flatten().map(|(margin, _)| margin).sum(),
         exact: margins.iter().all(|margin| margin.is_some_and(|(_, exact)| exact)),
         largest_before,

@@ -1,40 +1,55 @@
 //! A run's own warnings, carried to the comparisons whose numbers they qualify.
 
+use std::collections::HashSet;
+
 use super::comparison::Comparisons;
 use super::summary::Summary;
-use super::warning::Warning;
+use super::warning::{Warning, WarningKind, WarningsByPlace};
 
 pub fn carry_warnings(compared: &mut Comparisons, baseline: &Summary, candidate: Option<&Summary>) {
-    // Comparisons find these themselves, as they do all that concerns two cells.
-    let is_wanted = |warning: &&Warning| warning.about.len() < 2 && warning.kind != "logprobs_unsupported";
-    let of = |summary: &Summary| Vec::from_iter(summary.warnings.iter().filter(is_wanted).cloned());
-    let (first, second) = (of(baseline), candidate.map(of));
-    let own = [&first, second.as_ref().unwrap_or(&first)];
+    let own = [worth_carrying(baseline), worth_carrying(candidate.unwrap_or(baseline))];
+    let by_cell = [WarningsByPlace::of(&own[0]), WarningsByPlace::of(&own[1])];
 
-    let mut carried = Vec::new();
+    // These are the cells of the run under test that a comparison has.
+    let mut compared_cells = HashSet::new();
     for (place, comparison) in compared.comparisons.iter().enumerate() {
-        let on =
-            |side: usize| own[side].iter().filter(move |warning| warning.about == [comparison.context.cells[side]]);
-        for (side, warning) in [0, 1].into_iter().flat_map(|side| on(side).map(move |warning| (side, warning))) {
-            let whose = match on(1 - side).any(|other| other.brief == warning.brief) {
-                true if side == 1 => continue,
-                true => "both sides",
-                false => &comparison.labels[side],
-            };
-            let brief = format!("on {whose}, {}", warning.brief);
-            let message = format!("{}: {brief}", comparison.subject());
-            carried.push(Warning { message, brief, about: vec![place], ..warning.clone() });
+        let cells = comparison.context.cells;
+        compared_cells.insert(cells[1]);
+        if candidate.is_none() {
+            compared_cells.insert(cells[0]);
+        }
+
+        let on = [by_cell[0].about(cells[0]), by_cell[1].about(cells[1])];
+        for side in [0, 1] {
+            for warning in on[side] {
+                let is_shared = on[1 - side].iter().any(|other| other.brief == warning.brief);
+                let whose = match (is_shared, side) {
+                    (false, _) => &comparison.labels[side],
+                    (true, 0) => "both sides",
+                    (true, _) => continue,
+                };
+                let brief = format!("on {whose}, {}", warning.brief);
+                let message = format!("{}: {brief}", comparison.subject());
+                compared.warnings.push(Warning { message, brief, about: vec![place], ..(*warning).clone() });
+            }
         }
     }
-    let roles = if candidate.is_some() { &[1][..] } else { &[0, 1] };
-    let is_compared = |cell: &usize| {
-        compared.comparisons.iter().any(|comparison| roles.iter().any(|role| comparison.context.cells[*role] == *cell))
-    };
-    let about_others = own[1].iter().filter(|warning| !warning.about.iter().any(is_compared));
-    carried.extend(about_others.map(|warning| Warning::general(warning.kind, warning.message.clone())));
-    let about_baseline = first.iter().filter(|warning| candidate.is_some() && warning.about.is_empty());
-    carried.extend(
-        about_baseline.map(|warning| Warning::general(warning.kind, format!("in the baseline, {}", warning.message))),
-    );
-    compared.warnings.extend(carried);
+
+    for warning in &own[1] {
+        if !warning.about.iter().any(|cell| compared_cells.contains(cell)) {
+            compared.warnings.push(Warning::general(warning.kind, warning.message.clone()));
+        }
+    }
+    for warning in &own[0] {
+        if candidate.is_some() && warning.about.is_empty() {
+            compared.warnings.push(Warning::general(warning.kind, format!("in the baseline, {}", warning.message)));
+        }
+    }
+}
+
+/// Comparisons find for themselves that logprobs are missing, and all that concerns two cells.
+fn worth_carrying(summary: &Summary) -> Vec<Warning> {
+    let mut warnings = summary.warnings.clone();
+    warnings.retain(|warning| warning.about.len() < 2 && warning.kind != WarningKind::LogprobsUnsupported);
+    warnings
 }

@@ -1,18 +1,25 @@
 //! Two cells side by side: parity, the change in score, and the ratios of speed.
 
+use std::collections::HashMap;
+use std::sync::Arc;
+
 use anyhow::{Result, ensure};
 use serde::Serialize;
 
-use super::difference::{Difference, differences, score_alike, work_differences};
-use super::gate::{Check, Verdict};
-use super::pairing::{self, Across, Pairing};
-use super::parity::{self, Class, Parity, Parted};
-use super::side::Side;
-use super::speed::{self, Speed};
-use super::warning::{Finding, Measure, Warning};
-use super::{caveats, scores, some_of, speculation};
-use crate::model::{Cache, Cell, FORMAT, Limits, Load, Mark, Run};
-use crate::stats::{CHANGE_LEVEL, PairedScores, SIGNIFICANCE};
+use super::comparability::{Comparability, settings_that_differ};
+use super::pairing::{self, Across};
+use super::parity::{self, Class, DifferingPair, FirstDifference, Note, Parity};
+use super::ratios::{self, Speed};
+use super::score_change::ScoreChange;
+use super::speculation::{self, SpeedUp};
+use super::summary::Analysis;
+use super::verdict::{Check, Verdict};
+use super::view::CellView;
+use super::warning::{Caveats, Measure, Warning, WarningKind};
+use crate::model::{Cache, Cell, FORMAT, Limits, Load, Mark, PromptMismatch, SampleEntry};
+use crate::servers::SettingDifference;
+use crate::stats::CHANGE_LEVEL;
+use crate::wording::some_of;
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Comparisons {
@@ -65,21 +72,30 @@ pub struct Comparison {
     pub parity: Option<Parity>,
     pub score: Option<ScoreChange>,
     pub speed: Option<Speed>,
-    pub settings_that_differ: Vec<Difference>,
+    pub settings_that_differ: Vec<SettingDifference>,
     pub unpaired: Vec<String>,
     pub failed: [u64; 2],
     /// Requests that were not sent, or not scored.
     pub missing: [u64; 2],
     /// Samples whose text changed between one side's own rounds.
     pub noise_floor: [Option<u64>; 2],
-    pub parted: Vec<Parted>,
+    /// These can be many and long, so they are filled in only for JSON, by `with_every_difference`.
+    #[serde(rename = "parted")]
+    pub first_differences: Vec<FirstDifference>,
     #[serde(skip)]
-    pub context: Context,
+    pub context: ComparisonContext,
 }
 
 /// What the gate and reports need beyond the numbers.
 #[derive(Clone, Debug, Default)]
-pub struct Context {
+pub struct ComparisonContext {
+    /// The samples of the baseline's run, and which workload of them is this one's.
+    pub samples: Arc<Vec<Vec<SampleEntry>>>,
+    pub workload: usize,
+    /// The pairs of answers that are not identical, in the order of the baseline's samples.
+    pub differing: Vec<DifferingPair>,
+    /// The place of each of those, by the place of the candidate's sample.
+    pub differing_by_candidate: HashMap<u32, u32>,
     pub cell: Cell,
     /// The places of the two cells in their runs.
     pub cells: [usize; 2],
@@ -91,115 +107,71 @@ pub struct Context {
     pub parity_trouble: Option<String>,
 }
 
-#[derive(Clone, Debug, Serialize)]
-pub struct ScoreChange {
-    pub metric: String,
-    pub baseline: f64,
-    pub candidate: f64,
-    pub change: f64,
-    pub low: f64,
-    pub high: f64,
-    /// One-sided, for a loss.
-    pub p: f64,
-    /// The samples that got worse, and better, the largest change first.
-    pub lost: Vec<String>,
-    pub gained: Vec<String>,
-    #[serde(skip)]
-    pub paired: PairedScores,
-    #[serde(skip)]
-    beyond_noise: bool,
-}
-
-impl ScoreChange {
-    pub fn of(metric: &str, mut pairs: Vec<(&str, f64, f64)>) -> Option<ScoreChange> {
-        let mean = |side: fn(&(&str, f64, f64)) -> f64| crate::stats::mean(&Vec::from_iter(pairs.iter().map(side)));
-        let (baseline, candidate) = (mean(|pair| pair.1)?, mean(|pair| pair.2)?);
-        let paired = PairedScores::new(pairs.iter().map(|(_, before, after)| (*before, *after)));
-        let (least_drop, most_drop) = paired.drop_interval();
-        pairs.sort_by(|a, b| (b.1 - b.2).abs().total_cmp(&(a.1 - a.2).abs()));
-        let moved = |sign: f64| {
-            pairs
-                .iter()
-                .filter(|(_, before, after)| (after - before) * sign > 1e-9)
-                .map(|(id, ..)| (*id).to_owned())
-                .collect()
-        };
-        let (change, p) = (0.0 - paired.drop(), paired.p_value());
-        // With few flips the interval can leave out 0 though the exact test finds nothing.
-        let p_of_gain = || PairedScores::new(pairs.iter().map(|(_, before, after)| (*after, *before))).p_value();
-        let beyond_noise = (least_drop > 0.0 && p <= SIGNIFICANCE) || (most_drop < 0.0 && p_of_gain() <= SIGNIFICANCE);
-        Some(ScoreChange {
-            beyond_noise,
-            metric: metric.into(),
-            baseline,
-            candidate,
-            change,
-            low: -most_drop,
-            high: -least_drop,
-            p,
-            lost: moved(-1.0),
-            gained: moved(1.0),
-            paired,
-        })
-    }
-
-    pub fn is_beyond_noise(&self) -> bool {
-        self.beyond_noise
-    }
-}
-
 /// Within one run, or with `candidate` between two. `limits` stand over those that the runs were made with.
-pub fn compare(baseline: &Run, candidate: Option<&Run>, across: Option<Across>, limits: Limits) -> Result<Comparisons> {
-    ensure!(
-        candidate.is_none() || across.is_none_or(|across| across == Across::Backend),
-        "--across pairs the cells of one run; give one run"
-    );
-    let Pairing { across, sides, missing, extra } = candidate
-        .map_or_else(|| Ok(pairing::within(baseline, across)), |candidate| pairing::between(baseline, candidate))?;
-    let (mut comparisons, mut warnings) = (Vec::new(), Vec::new());
-    for (before, after) in sides {
-        let limits = limits.or(after.workload().limits).or(before.workload().limits);
-        let (comparison, found) = compare_cells([before, after], across, limits);
-        let subject = comparison.subject();
-        warnings.extend(found.into_iter().map(|finding| Warning::on(&subject, &[comparisons.len()], finding)));
-        comparisons.push(comparison);
+pub fn compare(
+    baseline: &Analysis,
+    candidate: Option<&Analysis>,
+    across: Option<Across>,
+    limits: Limits,
+) -> Result<Comparisons> {
+    let pairing = match candidate {
+        Some(candidate) => {
+            ensure!(
+                across.is_none_or(|across| across == Across::Backend),
+                "--across pairs the cells of one run; give one run"
+            );
+            pairing::between(baseline.run(), candidate.run())?
+        }
+        None => pairing::within(baseline.run(), across.unwrap_or_else(|| pairing::first_useful(baseline.run()))),
+    };
+    let runs = [&baseline.facts, &candidate.unwrap_or(baseline).facts];
+    let mut compared = Comparisons { format: FORMAT, across: pairing.across, ..Comparisons::default() };
+
+    let mut speed_ups = Vec::new();
+    for (place, pair) in pairing.pairs.iter().enumerate() {
+        let [before, after] = pair.cells;
+        let sides = match pair.later_round {
+            Some(round) => [runs[0].view_of_round(before, 0)?, runs[1].view_of_round(after, round)?],
+            None => [runs[0].view(before), runs[1].view(after)],
+        };
+        let limits = limits.or(sides[1].workload().limits).or(sides[0].workload().limits);
+        let (comparison, caveats) = compare_cells(sides, pairing.across, limits)?;
+        if pairing.across == Across::Backend {
+            speed_ups.push(SpeedUp { sides, gain: comparison.speed.as_ref().and_then(Speed::speed_up) });
+        }
+        compared.warnings.extend(caveats.into_warnings(comparison.subject(), &[place]));
+        compared.comparisons.push(comparison);
     }
-    if comparisons.iter().any(|comparison| {
-        comparison
-            .speed
-            .iter()
-            .flat_map(Speed::measures)
-            .any(|(_, ratio)| ratio.ratio.is_some() && ratio.may_have_drifted)
-    }) {
-        let message = "the two sides did not take turns, so their speeds also differ by whatever drifted in between; state an allowance with --drift PERCENT";
-        warnings.push(Warning {
-            about: (0..comparisons.len()).collect(),
-            measures: vec![Measure::Throughput, Measure::Ttft, Measure::Tpot, Measure::E2e],
-            ..Warning::general("drift", message.into())
-        });
+
+    compared.speculation = speculation::limits(&speed_ups, runs);
+    compared.warnings.extend(drift_warning(&compared.comparisons));
+    for (cells, lacking) in [(&pairing.missing, "the candidate run"), (&pairing.extra, "the baseline")] {
+        if !cells.is_empty() {
+            let message = format!("{lacking} lacks {}", some_of(cells));
+            compared.warnings.push(Warning::general(WarningKind::CellsUnpaired, message));
+        }
     }
-    for (cells, lacking) in
-        [(&missing, "the candidate run"), (&extra, "the baseline")].into_iter().filter(|(cells, _)| !cells.is_empty())
-    {
-        warnings.push(Warning::general(
-            "cells_unpaired",
-            format!("{lacking} lacks {}", some_of(&Vec::from_iter(cells.iter().map(Cell::to_string)))),
-        ));
+    compared.missing_cells = pairing.missing;
+    Ok(compared)
+}
+
+fn drift_warning(comparisons: &[Comparison]) -> Option<Warning> {
+    let mut ratios = comparisons.iter().flat_map(|comparison| &comparison.speed).flat_map(Speed::measures);
+    if !ratios.any(|(_, ratio)| ratio.ratio.is_some() && ratio.may_have_drifted) {
+        return None;
     }
-    let run = candidate.unwrap_or(baseline);
-    let speculation =
-        if across == Across::Backend { speculation::limits(&comparisons, baseline, run) } else { Vec::new() };
-    Ok(Comparisons {
-        format: FORMAT,
-        verdict: None,
-        across,
-        comparisons,
-        checks: Vec::new(),
-        not_checked: Vec::new(),
-        speculation,
-        warnings,
-        missing_cells: missing,
+    let message = "the two sides did not take turns, so their speeds also differ by whatever drifted in between; state an allowance with --drift PERCENT";
+    Some(Warning {
+        about: (0..comparisons.len()).collect(),
+        measures: Measure::SPEEDS.into(),
+        ..Warning::general(WarningKind::Drift, message.into())
     })
+}
+
+impl ComparisonContext {
+    pub fn sample_id(&self, pair: &DifferingPair) -> &str {
+        &self.samples[self.workload][pair.slots[0].index as usize].id
+    }
 }
 
 impl Comparison {
@@ -210,7 +182,7 @@ impl Comparison {
     }
 }
 
-fn labels(sides: [Side; 2], across: Across) -> [String; 2] {
+fn labels(sides: [CellView; 2], across: Across) -> [String; 2] {
     let names = sides.map(|side| side.cell().backend.clone());
     match across {
         Across::Backend if names[0] == names[1] => [format!("{} (baseline)", names[0]), names[1].clone()],
@@ -223,71 +195,41 @@ fn labels(sides: [Side; 2], across: Across) -> [String; 2] {
     }
 }
 
-fn compare_cells(sides: [Side; 2], across: Across, limits: Limits) -> (Comparison, Vec<Finding>) {
+fn compare_cells(sides: [CellView; 2], across: Across, limits: Limits) -> Result<(Comparison, Caveats)> {
     let [before, after] = sides;
-    let mut found = Vec::new();
-    let (pairs, mut unpaired) = pairing::sample_pairs(before, after);
-    // Loads of a speed workload, and timed runs, reach different numbers of samples by design.
-    if before.workload().forced && across == Across::Load && !pairs.is_empty() {
-        unpaired.clear();
-    } else if sides.iter().any(|side| side.planned().duration_s.is_some()) {
-        unpaired = pairing::planned_apart(before, after);
-    }
-    if !unpaired.is_empty() {
-        let message = format!(
-            "{} samples do not pair, having another prompt or answer, or only one side ({})",
-            unpaired.len(),
-            some_of(&unpaired)
-        );
-        found.push(Finding("samples_unpaired", &[Measure::Score, Measure::Parity], message));
-    }
-    if pairs.iter().any(|(a, b)| a.entry.prompt_hash.is_none() || b.entry.prompt_hash.is_none()) {
-        found.push(Finding(
-            "paired_by_id",
-            &[Measure::Score, Measure::Parity],
-            "imported files have no prompts, so samples are paired by id alone".into(),
-        ));
-    }
-
-    let metrics = sides.map(|side| side.workload().metrics.first());
-    let score_trouble = match metrics {
-        [Some(a), Some(b)] if a != b => Some(format!(
-            "the scorers differ ({} {} against {} {}); score both alike with `paribench score RUN --scorer-revision`",
-            a.name, a.revision, b.name, b.revision
-        )),
-        [Some(_), Some(_)] if !score_alike(sides) => {
-            Some("the scorers' settings differ; score both alike with `paribench score RUN --task FILE`".into())
-        }
+    let comparable = Comparability::judge(sides, across);
+    let headline = before.workload().metrics.first();
+    let score = match (headline, &comparable.score_trouble) {
+        (Some(metric), None) => ScoreChange::of(&metric.name, comparable.samples.scores()),
         _ => None,
     };
-    found.extend(score_trouble.clone().map(|message| Finding("scorers_differ", &[Measure::Score], message)));
-    let score = metrics[0]
-        .filter(|_| score_trouble.is_none())
-        .and_then(|metric| ScoreChange::of(&metric.name, pairing::score_pairs(&pairs, &metric.name)));
 
-    let greedy = sides.iter().all(|side| side.run.manifest.greedy);
-    // Past a forced end-of-sequence, engines write different things by design.
-    let has_parity = greedy && !before.workload().forced;
-    let (mut counts, mut parted) = (Parity::default(), Vec::new());
-    for pair in pairs
-        .iter()
-        .filter(|_| has_parity)
-        .filter_map(|(a, b)| parity::of_sample(sides, [a, b], limits.tie_tolerance()))
-    {
-        counts.add(pair.class);
-        parted.extend((pair.class != Class::Identical).then_some(pair));
+    let (mut parity, mut differing, mut noise_floor) = (None, Vec::new(), [None, None]);
+    if comparable.texts_should_match {
+        let counts = parity.insert(Parity::default());
+        for answers in comparable.samples.iter() {
+            let Some(pair) = parity::of_sample(sides, answers, limits.tie_tolerance())? else { continue };
+            counts.add(pair.class);
+            if pair.class != Class::Identical {
+                differing.push(pair);
+            }
+        }
+        noise_floor = sides.map(parity::unstable);
     }
-    let no_logprobs = sides
-        .into_iter()
-        .find_map(|side| Some(format!("on {}, {}", side.cell().backend, caveats::logprobs_trouble(side)?)));
-    found.extend(no_logprobs.clone().map(|message| Finding("logprobs_unsupported", &[Measure::Parity], message)));
-    found.extend(parity_findings(sides, &parted));
 
-    let (speed, unequal) = speed::compare(sides, across, limits.drift, unpaired.is_empty());
-    found.extend(unequal);
-    let own_scores = sides.map(scores::of);
-    let answered = |answers: &super::side::Answers| answers.rounds.iter().any(|(record, _)| record.response.is_ok());
     let cell = after.cell();
+    let paced = across != Across::Load && cell.load.rate().is_some();
+    let speed = ratios::speed(&comparable, paced, limits.drift);
+    let both_answered = comparable
+        .samples
+        .iter()
+        .filter(|pair| pair.iter().all(|answers| answers.rounds.iter().any(|request| !request.slot.failed)));
+    let pairs = both_answered.count() as u64;
+
+    let mut caveats = comparable.caveats;
+    add_parity_caveats(sides, &differing, &mut caveats);
+    caveats.0.extend(comparable.unequal_work.0);
+
     let comparison = Comparison {
         task: cell.task.clone(),
         length: cell.length,
@@ -297,57 +239,66 @@ fn compare_cells(sides: [Side; 2], across: Across, limits: Limits) -> (Compariso
         baseline: before.cell().backend.clone(),
         candidate: cell.backend.clone(),
         labels: labels(sides, across),
-        pairs: pairs.iter().filter(|(a, b)| answered(a) && answered(b)).count() as u64,
+        pairs,
         verdict: None,
         level: CHANGE_LEVEL,
-        parity: has_parity.then_some(counts),
+        parity,
         score,
         speed,
-        settings_that_differ: before
-            .backend()
-            .zip(after.backend())
-            .map(|(a, b)| differences(a, b))
-            .into_iter()
-            .flatten()
-            .chain(work_differences(sides))
-            .collect(),
-        unpaired,
-        failed: sides.map(Side::failed),
-        missing: [0, 1].map(|side| sides[side].missing() + own_scores[side].unscored),
-        noise_floor: sides.map(|side| parity::unstable(side).filter(|_| has_parity)),
-        parted,
-        context: Context {
+        settings_that_differ: settings_that_differ(sides),
+        unpaired: comparable.samples.unpaired,
+        failed: sides.map(|side| side.facts.failed.count),
+        missing: sides.map(|side| side.facts.missing + side.facts.scores.unscored),
+        noise_floor,
+        first_differences: Vec::new(),
+        context: ComparisonContext {
+            samples: Arc::clone(&before.run.samples),
+            workload: before.planned().workload,
+            differing_by_candidate: differing.iter().map(|pair| pair.slots[1].index).zip(0..).collect(),
+            differing,
             cell: cell.clone(),
             cells: sides.map(|side| side.index),
             limits,
-            is_scored: metrics[0].is_some(),
-            baseline_cut_off: own_scores[0].shares.get(&Mark::CutOff).copied().unwrap_or(0.0),
-            score_trouble,
-            parity_trouble: no_logprobs
-                .or((!greedy).then(|| "answers were sampled, so their texts are not compared".into())),
+            is_scored: headline.is_some(),
+            baseline_cut_off: before.facts.scores.shares.get(&Mark::CutOff).copied().unwrap_or(0.0),
+            score_trouble: comparable.score_trouble,
+            parity_trouble: comparable.parity_trouble,
         },
     };
-    (comparison, found)
+    Ok((comparison, caveats))
 }
 
-fn parity_findings(sides: [Side; 2], parted: &[Parted]) -> Vec<Finding> {
-    let mut found = Vec::new();
-    let setups = parted.iter().filter(|pair| pair.class == Class::Setup).count();
+fn add_parity_caveats(sides: [CellView; 2], differing: &[DifferingPair], caveats: &mut Caveats) {
+    let setups = differing.iter().filter(|pair| pair.class == Class::Setup).count();
     if setups > 0 {
-        let names = sides.map(|side| side.cell().backend.clone());
-        let same_run = std::ptr::eq(sides[0].run, sides[1].run);
-        let note = sides[1]
-            .run
-            .manifest
-            .setups
-            .iter()
-            .find(|note| same_run && note.workload == sides[1].planned().workload && note.backends == names);
-        let place = note.map_or_else(String::new, |note| format!("; {note}"));
-        found.push(Finding("setup", &[Measure::Parity], format!("the servers saw different prompts for {setups} samples{place}. --token-ids rules out tokenizers and templates")));
+        let place = known_mismatch(sides).map(describe).unwrap_or_default();
+        let text = format!(
+            "the servers saw different prompts for {setups} samples{place}. --token-ids rules out tokenizers and templates"
+        );
+        caveats.add(WarningKind::Setup, &[Measure::Parity], text);
     }
-    let unreproduced = parted.iter().filter(|pair| pair.note.as_deref() == Some(parity::NOT_REPRODUCED)).count();
+    let unreproduced = differing.iter().filter(|pair| pair.note == Some(Note::NotReproduced)).count();
     if unreproduced > 0 {
-        found.push(Finding("not_reproduced", &[Measure::Parity], format!("the logprobs pass did not reproduce {unreproduced} differences: they may depend on the batch, or on speculation")));
+        let text = format!(
+            "the logprobs pass did not reproduce {unreproduced} differences: they may depend on the batch, or on speculation"
+        );
+        caveats.add(WarningKind::NotReproduced, &[Measure::Parity], text);
     }
-    found
+}
+
+fn known_mismatch<'a>(sides: [CellView<'a>; 2]) -> Option<&'a PromptMismatch> {
+    if !std::ptr::eq(sides[0].run, sides[1].run) {
+        return None;
+    }
+    let names = sides.map(|side| side.cell().backend.clone());
+    let mut mismatches = sides[1].of.run.manifest.prompt_mismatches.iter();
+    mismatches.find(|mismatch| mismatch.workload == sides[1].planned().workload && mismatch.backends == names)
+}
+
+fn describe(mismatch: &PromptMismatch) -> String {
+    let [first, second] = [0, 1].map(|side| {
+        let text = mismatch.texts[side].as_ref().map(|text| format!(" {text:?}")).unwrap_or_default();
+        format!("{} has {:?}{text}", mismatch.backends[side], mismatch.ids[side])
+    });
+    format!("; the prompts of sample {} part at token {}: {first}, {second}", mismatch.sample, mismatch.position)
 }

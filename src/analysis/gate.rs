@@ -7,100 +7,87 @@ mod simulation;
 #[cfg(test)]
 mod tests;
 
-use anyhow::{Result, ensure};
-use serde::Serialize;
+use std::collections::HashMap;
 
-use self::checks::{Finding, Test, findings, floor_check, requests_check, undecided};
+use anyhow::{Result, ensure};
+
+use self::checks::{Evidence, Test, evidence_of, floor_check, requests_check, undecided};
 use super::comparison::{Comparisons, compare};
 use super::pairing::{self, Across};
-use super::scores;
-use super::side::Side;
+use super::summary::Analysis;
+use super::verdict::{Check, Verdict};
+use super::view::CellView;
 use super::warning::Measure;
-use crate::model::{Limits, Run};
+use crate::model::Limits;
 use crate::stats::{SIGNIFICANCE, holm};
+use crate::store::Run;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Verdict {
-    Pass,
-    Inconclusive,
-    Fail,
-}
-
-impl std::fmt::Display for Verdict {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        self.serialize(f)
-    }
-}
-
-#[derive(Clone, Debug, Serialize)]
-pub struct Check {
-    pub subject: String,
-    pub measure: Measure,
-    pub verdict: Verdict,
-    pub message: String,
-    /// The samples or rounds that would probably decide an inconclusive check.
-    pub needed: Option<u64>,
-    /// Its place among the comparisons, if its cell is the candidate of one.
-    pub comparison: Option<usize>,
-    #[serde(skip)]
-    pub is_floor: bool,
-}
-
-impl Check {
-    pub fn is_about_missing_work(&self) -> bool {
-        self.measure == Measure::Requests
-    }
-}
-
-/// A finding, and what it is about.
+/// Evidence, and what it is about.
 struct Pending {
     subject: String,
     measure: Measure,
-    finding: Finding,
+    evidence: Evidence,
     comparison: Option<usize>,
     /// It concerns one cell, or a whole run, rather than a pair.
     on_its_own: bool,
 }
 
 pub fn has_only_a_floor(run: &Run, limits: Limits) -> bool {
-    let all = || Side::all(run).map(|side| limits.or(side.workload().limits));
+    let all = || run.cells().map(|cell| limits.or(cell.workload().limits));
     all().any(|limits| limits.min_score.is_some()) && !all().any(|limits| limits.need_a_baseline())
 }
 
 /// A lone backend agreeing with its own rounds proves nothing, and one that is held only to a floor needs no
 /// comparison.
 pub fn usual_pairing(run: &Run, limits: Limits) -> Across {
-    let is_telling = |across: &Across| *across != Across::Round && !has_only_a_floor(run, limits);
-    Some(pairing::within(run, None).across).filter(is_telling).unwrap_or_default()
+    match pairing::first_useful(run) {
+        Across::Round => Across::Backend,
+        _ if has_only_a_floor(run, limits) => Across::Backend,
+        across => across,
+    }
 }
 
-pub fn gate(baseline: &Run, candidate: Option<&Run>, across: Option<Across>, limits: Limits) -> Result<Comparisons> {
-    let run = candidate.unwrap_or(baseline);
-    let across = across.or_else(|| candidate.is_none().then(|| usual_pairing(run, limits)));
+pub fn gate(
+    baseline: &Analysis,
+    candidate: Option<&Analysis>,
+    mut across: Option<Across>,
+    limits: Limits,
+) -> Result<Comparisons> {
+    let subject = candidate.unwrap_or(baseline);
+    let run = subject.run();
+    if candidate.is_none() {
+        across.get_or_insert_with(|| usual_pairing(run, limits));
+    }
     let mut result = compare(baseline, candidate, across, limits)?;
+    let has_floor = run.cells().any(|cell| limits.or(cell.workload().limits).min_score.is_some());
     ensure!(
-        !result.comparisons.is_empty()
-            || Side::all(run).any(|side| limits.or(side.workload().limits).min_score.is_some()),
+        !result.comparisons.is_empty() || has_floor,
         "{} has nothing to compare; give a baseline run before it, or a floor with --min-score PERCENT",
-        run.name
+        run.name()
     );
-    let mut others =
-        Vec::from_iter(Side::all(run).flat_map(|side| of_cell(side, &result, candidate.is_none(), limits)));
-    let missing = result
-        .missing_cells
-        .iter()
-        .map(|cell| (cell.to_string(), "the baseline has this cell, and the candidate run lacks it"));
-    let shards = [Some(baseline), candidate].into_iter().flatten().filter(|run| run.shard().count > 1);
-    others.extend(missing.chain(shards.map(|run| (run.name.clone(), "this is one shard; gate the merged run"))).map(
-        |(subject, why)| Pending {
-            subject,
-            measure: Measure::Requests,
-            finding: undecided(why),
-            comparison: None,
-            on_its_own: true,
-        },
-    ));
+
+    // This is the first comparison in which each cell is the baseline, and the first in which it is the candidate.
+    let mut roles: HashMap<usize, [Option<usize>; 2]> = HashMap::new();
+    for (place, comparison) in result.comparisons.iter().enumerate() {
+        let [before, after] = comparison.context.cells;
+        roles.entry(after).or_default()[1].get_or_insert(place);
+        if candidate.is_none() {
+            roles.entry(before).or_default()[0].get_or_insert(place);
+        }
+    }
+    let mut others = Vec::new();
+    for view in subject.facts.views() {
+        others.extend(of_cell(view, &result, roles.get(&view.index).copied().unwrap_or_default(), limits));
+    }
+    for cell in &result.missing_cells {
+        others.push(work_missing(cell.to_string(), "the baseline has this cell, and the candidate run lacks it"));
+    }
+    for run in [Some(baseline), candidate].into_iter().flatten().map(Analysis::run) {
+        if run.shard().count > 1 {
+            others.push(work_missing(run.name(), "this is one shard; gate the merged run"));
+        }
+    }
+
     judge(&mut result, others);
     if candidate.is_none() && (result.across != Across::Backend || result.comparisons.is_empty()) {
         result.not_checked.extend(left_unpaired(run, result.across));
@@ -108,80 +95,110 @@ pub fn gate(baseline: &Run, candidate: Option<&Run>, across: Option<Across>, lim
     Ok(result)
 }
 
-fn of_cell(side: Side, result: &Comparisons, within_one_run: bool, limits: Limits) -> Vec<Pending> {
-    let place_as = |role: usize| result.comparisons.iter().position(|found| found.context.cells[role] == side.index);
-    let comparison = place_as(1);
-    // Those of a comparison include the baseline's.
-    let limits = comparison.map_or(limits.or(side.workload().limits), |place| result.comparisons[place].context.limits);
-    let mut found = Vec::from_iter(limits.min_score.map(|floor| (Measure::Score, floor_check(side, floor))));
-    if comparison.is_none() && !(within_one_run && place_as(0).is_some()) {
-        let lost = requests_check(side.failed(), side.missing() + scores::of(side).unscored);
-        found.extend(lost.map(|finding| (Measure::Requests, finding)));
+fn work_missing(subject: String, why: &str) -> Pending {
+    Pending { subject, measure: Measure::Requests, evidence: undecided(why), comparison: None, on_its_own: true }
+}
+
+fn of_cell(
+    view: CellView,
+    result: &Comparisons,
+    [as_baseline, comparison]: [Option<usize>; 2],
+    limits: Limits,
+) -> Vec<Pending> {
+    let limits = match comparison {
+        // Those of a comparison include the baseline's.
+        Some(place) => result.comparisons[place].context.limits,
+        None => limits.or(view.workload().limits),
+    };
+    let mut found = Vec::new();
+    let mut add = |measure, evidence| {
+        found.push(Pending { subject: view.cell().to_string(), measure, evidence, comparison, on_its_own: true });
+    };
+    if let Some(floor) = limits.min_score {
+        add(Measure::Score, floor_check(view, floor));
+    }
+    if comparison.is_none() && as_baseline.is_none() {
+        let facts = view.facts;
+        if let Some(lost) = requests_check(facts.failed.count, facts.missing + facts.scores.unscored) {
+            add(Measure::Requests, lost);
+        }
         if !result.comparisons.is_empty() {
-            found.push((Measure::Score, Finding::Skipped("a cell that has no baseline".into())));
+            add(Measure::Score, Evidence::Skipped("a cell that has no baseline".into()));
         } else if limits.need_a_baseline() {
-            found.push((Measure::Score, undecided("its other limits need a baseline; give that run before this one")));
+            add(Measure::Score, undecided("its other limits need a baseline; give that run before this one"));
         }
     }
-    let subject = side.cell().to_string();
     found
-        .into_iter()
-        .map(|(measure, finding)| Pending { subject: subject.clone(), measure, finding, comparison, on_its_own: true })
-        .collect()
 }
 
 /// What a gate on one run, with no other backend in it, has not looked at.
 fn left_unpaired(run: &Run, done: Across) -> Vec<String> {
-    let ways = [(Across::Load, "loads", "load"), (Across::Cache, "cache modes", "cache")];
-    let left = ways.into_iter().filter(|(way, ..)| *way != done && !pairing::within(run, Some(*way)).sides.is_empty());
-    let left = left.map(|(_, what, flag)| format!("a backend's {what} against each other (give --across {flag})"));
     let how = if done == Across::Backend { "" } else { ": each backend was compared only with itself" };
-    [format!("any other backend or baseline{how}")].into_iter().chain(left).collect()
+    let mut left = vec![format!("any other backend or baseline{how}")];
+    for (way, what, flag) in [(Across::Load, "loads", "load"), (Across::Cache, "cache modes", "cache")] {
+        if way != done && !pairing::within(run, way).pairs.is_empty() {
+            left.push(format!("a backend's {what} against each other (give --across {flag})"));
+        }
+    }
+    left
+}
+
+/// Something that was not checked, and for which cells or pairs.
+struct Skipped {
+    why: String,
+    on_its_own: bool,
+    subjects: Vec<String>,
 }
 
 fn judge(result: &mut Comparisons, others: Vec<Pending>) {
-    let of_comparisons = result.comparisons.iter().enumerate().flat_map(|(place, comparison)| {
-        findings(comparison, result.across).into_iter().map(move |(measure, finding)| Pending {
-            subject: comparison.subject(),
-            measure,
-            finding,
-            comparison: Some(place),
-            on_its_own: false,
-        })
-    });
-    let findings = Vec::from_iter(of_comparisons.chain(others));
-    let p_values = Vec::from_iter(
-        findings
-            .iter()
-            .filter_map(|pending| if let Finding::Tested(test) = &pending.finding { Some(test.p) } else { None }),
-    );
+    let mut all = Vec::new();
+    for (place, comparison) in result.comparisons.iter().enumerate() {
+        for (measure, evidence) in evidence_of(comparison, result.across) {
+            all.push(Pending {
+                subject: comparison.subject(),
+                measure,
+                evidence,
+                comparison: Some(place),
+                on_its_own: false,
+            });
+        }
+    }
+    all.extend(others);
+
+    let mut p_values = Vec::new();
+    for pending in &all {
+        if let Evidence::Tested(test) = &pending.evidence {
+            p_values.push(test.p);
+        }
+    }
     let mut significant = holm(&p_values).into_iter();
-    let mut skipped: Vec<(String, bool, Vec<String>)> = Vec::new();
-    for Pending { subject, measure, finding, comparison, on_its_own } in findings {
-        let (verdict, message, needed) = match finding {
-            Finding::Skipped(why) => {
-                match skipped.iter_mut().find(|(known, ..)| *known == why) {
-                    Some((.., subjects)) => subjects.push(subject),
-                    None => skipped.push((why, on_its_own, vec![subject])),
+    let strictest_level = SIGNIFICANCE / p_values.len() as f64;
+
+    let mut skipped: Vec<Skipped> = Vec::new();
+    for Pending { subject, measure, evidence, comparison, on_its_own } in all {
+        let (verdict, message, needed) = match evidence {
+            Evidence::Settled(verdict, message) => (verdict, message, None),
+            Evidence::Tested(test) => decide(test, significant.next().unwrap_or(false), strictest_level),
+            Evidence::Skipped(why) => {
+                match skipped.iter_mut().find(|known| known.why == why) {
+                    Some(known) => known.subjects.push(subject),
+                    None => skipped.push(Skipped { why, on_its_own, subjects: vec![subject] }),
                 }
                 continue;
             }
-            Finding::Settled(verdict, message) => (verdict, message, None),
-            Finding::Tested(test) => {
-                decide(test, significant.next().unwrap_or(false), SIGNIFICANCE / p_values.len() as f64)
-            }
         };
-        if let Some(own) = comparison.map(|place| &mut result.comparisons[place].verdict) {
+        if let Some(place) = comparison {
+            let own = &mut result.comparisons[place].verdict;
             *own = (*own).max(Some(verdict));
         }
         let is_floor = on_its_own && measure == Measure::Score;
         result.checks.push(Check { subject, measure, verdict, message, needed, comparison, is_floor });
     }
-    let everywhere = result.comparisons.len();
-    let listed = |(why, on_its_own, subjects): (String, bool, Vec<String>)| {
-        if subjects.len() == everywhere && !on_its_own { why } else { format!("{why}, for {}", subjects.join("; ")) }
-    };
-    result.not_checked = skipped.into_iter().map(listed).collect();
+
+    for Skipped { why, on_its_own, subjects } in skipped {
+        let is_everywhere = subjects.len() == result.comparisons.len() && !on_its_own;
+        result.not_checked.push(if is_everywhere { why } else { format!("{why}, for {}", subjects.join("; ")) });
+    }
     // A gate that checked nothing has shown nothing.
     result.verdict = Some(result.checks.iter().map(|check| check.verdict).max().unwrap_or(Verdict::Inconclusive));
 }

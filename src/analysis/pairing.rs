@@ -4,8 +4,11 @@ use std::collections::HashMap;
 
 use anyhow::{Result, ensure};
 
-use super::side::{Answers, Side};
-use crate::model::{Cell, Origin, Run, SampleEntry};
+use super::facts::mean_score;
+use super::view::{Answers, CellView};
+use crate::model::{Cache, Cell, Load, Origin, SampleEntry};
+use crate::store::{Run, RunCell};
+use crate::wording::some_of;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize, clap::ValueEnum)]
 #[serde(rename_all = "snake_case")]
@@ -21,125 +24,225 @@ pub enum Across {
     Cache,
 }
 
-pub struct Pairing<'a> {
+/// The places of two cells in their runs: the baseline's, then the candidate's.
+#[derive(Clone, Copy)]
+pub struct CellPair {
+    pub cells: [usize; 2],
+    /// For a cell against itself, the round that is held against its first.
+    pub later_round: Option<u32>,
+}
+
+#[derive(Default)]
+pub struct Pairing {
     pub across: Across,
-    pub sides: Vec<(Side<'a>, Side<'a>)>,
+    pub pairs: Vec<CellPair>,
     /// Cells of a baseline run that the other lacks, and the reverse.
     pub missing: Vec<Cell>,
     pub extra: Vec<Cell>,
 }
 
-/// Without `across`, the first way that gives anything to compare.
-pub fn within(run: &Run, across: Option<Across>) -> Pairing<'_> {
-    let pairing = |across| Pairing { across, sides: sides_across(run, across), missing: Vec::new(), extra: Vec::new() };
-    let first_useful = || {
-        [Across::Backend, Across::Load, Across::Cache, Across::Round]
-            .into_iter()
-            .map(pairing)
-            .find(|pairing| !pairing.sides.is_empty())
-    };
-    across.map(pairing).or_else(first_useful).unwrap_or_else(|| pairing(Across::Backend))
+/// The first way of pairing a run's own cells that gives anything to compare.
+pub fn first_useful(run: &Run) -> Across {
+    let ways = [Across::Backend, Across::Load, Across::Cache, Across::Round];
+    ways.into_iter().find(|across| !within(run, *across).pairs.is_empty()).unwrap_or_default()
 }
 
-fn sides_across(run: &Run, across: Across) -> Vec<(Side<'_>, Side<'_>)> {
+pub fn within(run: &Run, across: Across) -> Pairing {
+    let mut pairs = Vec::new();
     if across == Across::Round {
-        let round = |side, round| Side { only_round: Some(round), ..side };
-        return Side::all(run)
-            .flat_map(|side| (1..run.manifest.rounds).map(move |later| (round(side, 0), round(side, later))))
-            .collect();
+        for cell in run.cells() {
+            for later in 1..run.manifest.rounds {
+                pairs.push(CellPair { cells: [cell.index; 2], later_round: Some(later) });
+            }
+        }
+        return Pairing { across, pairs, ..Pairing::default() };
     }
-    let alike = |a: &Cell, b: &Cell| {
-        a.same_work(b)
-            && (across == Across::Backend || a.backend == b.backend)
-            && (across == Across::Load || a.load == b.load)
-            && (across == Across::Cache || a.cache == b.cache)
-    };
+
     // Whichever way the user listed them, the baseline is the easiest condition.
-    let strain = |side: &Side| match across {
-        Across::Load => side.cell().load.weight(),
-        Across::Cache => f64::from(!side.should_be_cold()),
+    let mut baselines: HashMap<Cell, RunCell> = HashMap::new();
+    for cell in run.cells() {
+        let easiest = baselines.entry(without(across, cell.cell())).or_insert(cell);
+        if difficulty(across, cell.cell()) < difficulty(across, easiest.cell()) {
+            *easiest = cell;
+        }
+    }
+    for cell in run.cells() {
+        let baseline = baselines[&without(across, cell.cell())];
+        if baseline.index != cell.index {
+            pairs.push(CellPair { cells: [baseline.index, cell.index], later_round: None });
+        }
+    }
+    Pairing { across, pairs, ..Pairing::default() }
+}
+
+/// What the cells that are compared in this way have in common.
+fn without(across: Across, cell: &Cell) -> Cell {
+    match across {
+        Across::Backend | Across::Round => cell.conditions(),
+        Across::Load => Cell { load: Load::default(), ..cell.clone() },
+        Across::Cache => Cell { cache: Cache::default(), ..cell.clone() },
+    }
+}
+
+fn difficulty(across: Across, cell: &Cell) -> f64 {
+    match across {
+        Across::Load => cell.load.weight(),
+        Across::Cache => f64::from(cell.cache == Cache::Warm),
         Across::Backend | Across::Round => 0.0,
-    };
-    let baseline_of = |side: Side| {
-        Side::all(run).filter(|other| alike(other.cell(), side.cell())).min_by(|a, b| strain(a).total_cmp(&strain(b)))
-    };
-    Side::all(run)
-        .filter_map(|side| Some((baseline_of(side).filter(|first| first.index != side.index)?, side)))
-        .collect()
+    }
 }
 
 /// Backends pair by name; one whose name the baseline lacks is held against the baseline's first.
-pub fn between<'a>(baseline: &'a Run, candidate: &'a Run) -> Result<Pairing<'a>> {
+pub fn between(baseline: &Run, candidate: &Run) -> Result<Pairing> {
     // Imported predictions have no load, and no length of their own.
     let imported = [baseline, candidate].iter().any(|run| run.manifest.origin == Origin::Imported);
-    let alike = |a: &Cell, b: &Cell| if imported { a.task == b.task } else { a.same_conditions(b) };
-    let partner = |side: Side| {
-        let name = &side.cell().backend;
-        let known = baseline.manifest.backend(name).is_some();
-        Side::all(baseline)
-            .find(|before| alike(before.cell(), side.cell()) && (!known || before.cell().backend == *name))
-    };
-    let sides = Vec::from_iter(Side::all(candidate).filter_map(|side| Some((partner(side)?, side))));
-    let list =
-        |run: &Run| super::some_of(&Vec::from_iter(run.manifest.cells.iter().map(|planned| planned.cell.to_string())));
+    let in_common =
+        |cell: &Cell| if imported { Cell { task: cell.task.clone(), ..Cell::default() } } else { cell.conditions() };
+    let mut alike: HashMap<Cell, Vec<RunCell>> = HashMap::new();
+    for cell in baseline.cells() {
+        alike.entry(in_common(cell.cell())).or_default().push(cell);
+    }
+
+    let mut pairing = Pairing::default();
+    let mut is_paired = vec![false; baseline.manifest.cells.len()];
+    for cell in candidate.cells() {
+        let name = &cell.cell().backend;
+        let is_known = baseline.manifest.backend(name).is_some();
+        let mut partners = alike.get(&in_common(cell.cell())).into_iter().flatten();
+        match partners.find(|partner| !is_known || partner.cell().backend == *name) {
+            Some(partner) => {
+                is_paired[partner.index] = true;
+                pairing.pairs.push(CellPair { cells: [partner.index, cell.index], later_round: None });
+            }
+            None => pairing.extra.push(cell.cell().clone()),
+        }
+    }
+    let list = |run: &Run| some_of(&Vec::from_iter(run.cells().map(|cell| cell.cell())));
     ensure!(
-        !sides.is_empty(),
+        !pairing.pairs.is_empty(),
         "the runs share no task, size and load: {} has {}, and {} has {}. `paribench run --baseline {0}`, with no flag that changes those, repeats its work",
-        baseline.name,
+        baseline.name(),
         list(baseline),
-        candidate.name,
+        candidate.name(),
         list(candidate)
     );
+
     let shares_names = candidate.manifest.backends.iter().any(|info| baseline.manifest.backend(&info.name).is_some());
-    let is_expected = |cell: &Cell| {
-        shares_names || baseline.manifest.backends.first().is_some_and(|first| first.name == cell.backend)
-    };
-    let missing = Side::all(baseline)
-        .filter(|before| is_expected(before.cell()) && sides.iter().all(|(paired, _)| paired.index != before.index));
-    let extra = Side::all(candidate).filter(|side| sides.iter().all(|(_, paired)| paired.index != side.index));
-    Ok(Pairing {
-        across: Across::Backend,
-        missing: missing.map(|side| side.cell().clone()).collect(),
-        extra: extra.map(|side| side.cell().clone()).collect(),
-        sides,
-    })
+    let first_name = baseline.manifest.backends.first().map(|info| &info.name);
+    for cell in baseline.cells() {
+        let is_expected = shares_names || first_name == Some(&cell.cell().backend);
+        if is_expected && !is_paired[cell.index] {
+            pairing.missing.push(cell.cell().clone());
+        }
+    }
+    Ok(pairing)
+}
+
+/// Finds samples by their ids. Two sides usually list them alike, so a map is made only when they do not.
+pub struct SampleFinder<'a> {
+    samples: &'a [SampleEntry],
+    places: Option<HashMap<&'a str, usize>>,
+}
+
+impl<'a> SampleFinder<'a> {
+    pub fn new(samples: &'a [SampleEntry]) -> SampleFinder<'a> {
+        SampleFinder { samples, places: None }
+    }
+
+    pub fn find(&mut self, id: &str, likely_place: usize) -> Option<usize> {
+        if self.samples.get(likely_place).is_some_and(|sample| *sample.id == *id) {
+            return Some(likely_place);
+        }
+        let samples = self.samples;
+        let places = self.places.get_or_insert_with(|| samples.iter().map(|sample| &*sample.id).zip(0..).collect());
+        places.get(id).copied()
+    }
 }
 
 /// Whether two samples with one id were the same question. What one side does not know cannot differ.
 fn same_question(a: &SampleEntry, b: &SampleEntry) -> bool {
-    let agree = |a: &Option<String>, b: &Option<String>| a.is_none() || b.is_none() || a == b;
-    agree(&a.prompt_hash, &b.prompt_hash) && agree(&a.reference_hash, &b.reference_hash)
+    let agree = |a: Option<_>, b: Option<_>| a.is_none() || b.is_none() || a == b;
+    agree(a.prompt_hash, b.prompt_hash) && agree(a.reference_hash, b.reference_hash)
 }
 
 /// The ids of the samples that only one side has, or has as another question, whether or not they were sent.
-pub fn planned_apart(baseline: Side, candidate: Side) -> Vec<String> {
-    let mut known: HashMap<&str, &SampleEntry> =
-        baseline.entries().iter().map(|entry| (entry.id.as_str(), entry)).collect();
-    let is_new = |entry: &&SampleEntry| known.remove(entry.id.as_str()).is_none_or(|old| !same_question(old, entry));
-    let mut ids = Vec::from_iter(candidate.entries().iter().filter(is_new).map(|entry| entry.id.clone()));
-    ids.extend(known.into_keys().map(String::from));
+pub fn planned_apart(baseline: RunCell, candidate: RunCell) -> Vec<String> {
+    let mut ids = Vec::new();
+    for (own, other) in [(baseline, candidate), (candidate, baseline)] {
+        let mut finder = SampleFinder::new(other.samples());
+        for (place, sample) in own.samples().iter().enumerate() {
+            let found = finder.find(&sample.id, place);
+            if found.is_none_or(|found| !same_question(sample, &other.samples()[found])) {
+                ids.push(sample.id.to_string());
+            }
+        }
+    }
     ids.sort_unstable();
+    ids.dedup();
     ids
 }
 
-/// The samples that both sides were sent, and the ids of those that only one was, or as another question.
-pub fn sample_pairs<'a>(baseline: Side<'a>, candidate: Side<'a>) -> (Vec<(Answers<'a>, Answers<'a>)>, Vec<String>) {
-    let mut others: HashMap<&str, Answers> =
-        candidate.answers().into_values().map(|answers| (answers.entry.id.as_str(), answers)).collect();
-    let (mut pairs, mut unpaired) = (Vec::new(), Vec::new());
-    for answers in baseline.answers().into_values() {
-        match others.remove(answers.entry.id.as_str()) {
-            Some(other) if same_question(answers.entry, other.entry) => pairs.push((answers, other)),
-            _ => unpaired.push(answers.entry.id.clone()),
-        }
-    }
-    let mut only_candidate = Vec::from_iter(others.into_keys().map(String::from));
-    only_candidate.sort();
-    unpaired.extend(only_candidate);
-    (pairs, unpaired)
+/// The samples that two cells were both sent.
+pub struct SamplePairs<'a> {
+    sides: [CellView<'a>; 2],
+    /// Each sample's place on each side.
+    places: Vec<[u32; 2]>,
+    /// The ids of the samples that only one side was sent, or as another question.
+    pub unpaired: Vec<String>,
 }
 
-/// Each sample's id and scores by `metric`, where both sides answered it.
-pub fn score_pairs<'a>(pairs: &[(Answers<'a>, Answers<'a>)], metric: &str) -> Vec<(&'a str, f64, f64)> {
-    pairs.iter().filter_map(|(a, b)| Some((a.entry.id.as_str(), a.mean(metric)?, b.mean(metric)?))).collect()
+impl<'a> SamplePairs<'a> {
+    pub fn of(sides: [CellView<'a>; 2]) -> SamplePairs<'a> {
+        let [baseline, candidate] = sides;
+        let mut pairs = SamplePairs { sides, places: Vec::new(), unpaired: Vec::new() };
+        let mut finder = SampleFinder::new(candidate.of.samples());
+        let mut is_taken = vec![false; candidate.samples().len()];
+        for own in baseline.answers() {
+            let place = own.rounds[0].slot.index;
+            let Some(other) = finder.find(&own.sample.id, place as usize).and_then(|found| candidate.answers_to(found))
+            else {
+                pairs.unpaired.push(own.sample.id.to_string());
+                continue;
+            };
+            let other_place = other.rounds[0].slot.index;
+            is_taken[other_place as usize] = true;
+            if same_question(own.sample, other.sample) {
+                pairs.places.push([place, other_place]);
+            } else {
+                pairs.unpaired.push(own.sample.id.to_string());
+            }
+        }
+
+        let mut only_candidate = Vec::new();
+        for other in candidate.answers() {
+            if !is_taken[other.rounds[0].slot.index as usize] {
+                only_candidate.push(other.sample.id.to_string());
+            }
+        }
+        only_candidate.sort();
+        pairs.unpaired.extend(only_candidate);
+        pairs
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.places.is_empty()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = [Answers<'a>; 2]> {
+        let [baseline, candidate] = self.sides;
+        self.places
+            .iter()
+            .filter_map(move |[a, b]| Some([baseline.answers_to(*a as usize)?, candidate.answers_to(*b as usize)?]))
+    }
+
+    /// Each sample's id and headline scores, where both sides answered it.
+    pub fn scores(&self) -> Vec<(&'a str, f64, f64)> {
+        let mut scores = Vec::with_capacity(self.places.len());
+        for [a, b] in self.iter() {
+            if let (Some(before), Some(after)) = (mean_score(a.rounds), mean_score(b.rounds)) {
+                scores.push((&*a.sample.id, before, after));
+            }
+        }
+        scores
+    }
 }

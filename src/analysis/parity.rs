@@ -3,13 +3,17 @@
 #[cfg(test)]
 mod tests;
 
-use serde::Serialize;
+use std::fmt;
 
-use super::alignment::{self, Parting, common_prefix};
-use super::side::{Answers, Side};
+use anyhow::Result;
+use serde::{Serialize, Serializer};
+
+use super::alignment::{self, TokenDifference, common_prefix};
+use super::facts::RequestFacts;
+use super::view::{Answers, CellView};
 use crate::model::{Finish, Pass, Response, TokenLogprobs};
+use crate::store::{RunCell, Slot};
 
-pub const NOT_REPRODUCED: &str = "the logprobs pass did not reproduce this difference";
 const EXCERPT_BEFORE: usize = 40;
 const EXCERPT_AFTER: usize = 60;
 
@@ -53,6 +57,10 @@ impl Parity {
         } += 1;
     }
 
+    pub fn pairs(&self) -> u64 {
+        self.counts().iter().map(|(_, count)| count).sum()
+    }
+
     pub fn counts(&self) -> [(Class, u64); 6] {
         use Class::{Diverged, Identical, Setup, Stop, Tie, Unexplained};
         [
@@ -66,9 +74,49 @@ impl Parity {
     }
 }
 
-/// A pair of answers, and where they part.
+/// Why a difference has the class that it has.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Note {
+    PromptTokens(u32, u32),
+    ReachedLimit,
+    NoLogprobs,
+    NotReproduced,
+    NotCovered,
+    NotACandidate,
+}
+
+impl fmt::Display for Note {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Note::PromptTokens(a, b) => write!(f, "the prompt was {a} tokens against {b}"),
+            Note::ReachedLimit => f.write_str("the shorter answer reached its output limit"),
+            Note::NoLogprobs => f.write_str("a server gave no logprobs"),
+            Note::NotReproduced => f.write_str("the logprobs pass did not reproduce this difference"),
+            Note::NotCovered => f.write_str("the logprobs do not cover the token at which they part"),
+            Note::NotACandidate => f.write_str("one side's token is not among the other's candidates"),
+        }
+    }
+}
+
+impl Serialize for Note {
+    fn serialize<S: Serializer>(&self, output: S) -> Result<S::Ok, S::Error> {
+        output.collect_str(self)
+    }
+}
+
+/// Two answers to one sample, and their class. `first_difference` has the rest.
+#[derive(Clone, Copy, Debug)]
+pub struct DifferingPair {
+    pub slots: [Slot; 2],
+    pub class: Class,
+    /// It could still be a divergence, for all that is known.
+    pub open: bool,
+    pub note: Option<Note>,
+}
+
+/// A pair of answers, and where they first differ.
 #[derive(Clone, Debug, Serialize)]
-pub struct Parted {
+pub struct FirstDifference {
     pub sample: String,
     pub class: Class,
     /// The bytes that the two texts share.
@@ -76,8 +124,8 @@ pub struct Parted {
     pub shift: Option<f64>,
     pub shift_is_lower_bound: bool,
     pub largest_difference_before: Option<f64>,
-    pub note: Option<String>,
-    /// The shared text just before the parting, and each side's just after.
+    pub note: Option<Note>,
+    /// The shared text just before the difference, and each side's just after.
     pub before: String,
     pub baseline: String,
     pub candidate: String,
@@ -86,42 +134,66 @@ pub struct Parted {
     pub open: bool,
     #[serde(skip)]
     pub choices: [Option<TokenLogprobs>; 2],
-    #[serde(skip)]
-    pub rounds: [u32; 2],
 }
 
 /// The least benign of the rounds in which both sides answered the same prompt.
-pub fn of_sample(sides: [Side; 2], answers: [&Answers; 2], tolerance: f64) -> Option<Parted> {
-    let explaining = |side: usize| {
-        let index = answers[side].rounds.first()?.0.index;
-        Some(&sides[side].run.record(sides[side].index, Pass::Logprobs, 0, index)?.response)
-            .filter(|response| response.is_ok())
-    };
-    let [before, after] = answers.map(|answers| &answers.rounds);
+pub fn of_sample(sides: [CellView; 2], answers: [Answers; 2], tolerance: f64) -> Result<Option<DifferingPair>> {
+    let [before, after] = answers.map(|answers| answers.rounds);
+    let mut worst: Option<DifferingPair> = None;
+    let mut seen = Vec::new();
     // A side with fewer rounds is held against each of the other's.
-    let rounds =
-        (0..before.len().max(after.len())).map(|round| [before[round % before.len()].0, after[round % after.len()].0]);
-    let comparable = rounds.filter(|[a, b]| {
-        a.response.is_ok()
-            && b.response.is_ok()
-            && (a.prompt_hash == b.prompt_hash || a.prompt_hash.is_none() || b.prompt_hash.is_none())
-    });
-    let parted = comparable.map(|[a, b]| Parted {
-        rounds: [a.round, b.round],
-        ..classify(&a.sample, [&a.response, &b.response], [explaining(0), explaining(1)], tolerance)
-    });
-    parted.reduce(|worst, next| if (next.class, next.open) > (worst.class, worst.open) { next } else { worst })
+    for round in 0..before.len().max(after.len()) {
+        let [a, b] = [before[round % before.len()], after[round % after.len()]];
+        let same_prompt = a.prompt_hash == b.prompt_hash || a.prompt_hash.is_none() || b.prompt_hash.is_none();
+        let outcome = [a, b].map(|request| (request.text_hash, request.prompt_tokens));
+        if a.slot.failed || b.slot.failed || !same_prompt || seen.contains(&outcome) {
+            continue;
+        }
+        seen.push(outcome);
+
+        let slots = [a.slot, b.slot];
+        let mut pair = DifferingPair { slots, class: Class::Identical, open: false, note: None };
+        if outcome[0] != outcome[1] {
+            let FirstDifference { class, open, note, .. } =
+                first_difference(sides.map(|side| side.of), slots, tolerance)?;
+            pair = DifferingPair { slots, class, open, note };
+        }
+        if worst.is_none_or(|worst| (pair.class, pair.open) > (worst.class, worst.open)) {
+            worst = Some(pair);
+        }
+    }
+    Ok(worst)
+}
+
+/// Reads two answers, and their logprobs if both have them.
+pub fn first_difference(cells: [RunCell; 2], slots: [Slot; 2], tolerance: f64) -> Result<FirstDifference> {
+    let timed = [cells[0].run.response(slots[0])?, cells[1].run.response(slots[1])?];
+    let mut explaining = [None, None];
+    for side in [0, 1] {
+        if let Some(slot) = cells[side].slot(Pass::Logprobs, 0, slots[side].index.into())
+            && !slot.failed
+        {
+            explaining[side] = Some(cells[side].run.response_with_logprobs(slot)?);
+        }
+    }
+    let sample = &cells[0].sample_of(slots[0].index.into()).id;
+    Ok(classify(sample, timed.each_ref(), explaining.each_ref().map(Option::as_ref), tolerance))
 }
 
 /// `explaining` are the same sample's responses from the logprobs pass.
-pub fn classify(sample: &str, timed: [&Response; 2], explaining: [Option<&Response>; 2], tolerance: f64) -> Parted {
+pub fn classify(
+    sample: &str,
+    timed: [&Response; 2],
+    explaining: [Option<&Response>; 2],
+    tolerance: f64,
+) -> FirstDifference {
     let texts = timed.map(Response::full_text);
     let at = common_prefix(&texts[0], &texts[1]);
     let after = |side: usize| {
         let rest = &texts[side][at..];
         rest.char_indices().nth(EXCERPT_AFTER).map_or_else(|| rest.into(), |(end, _)| format!("{}…", &rest[..end]))
     };
-    let mut parted = Parted {
+    let mut difference = FirstDifference {
         sample: sample.into(),
         class: Class::Identical,
         at,
@@ -134,80 +206,79 @@ pub fn classify(sample: &str, timed: [&Response; 2], explaining: [Option<&Respon
         candidate: after(1),
         open: false,
         choices: [None, None],
-        rounds: [0, 0],
     };
     if let Some((a, b)) = timed[0].usage.prompt_tokens.zip(timed[1].usage.prompt_tokens).filter(|(a, b)| a != b) {
-        return Parted {
+        return FirstDifference {
             class: Class::Setup,
             open: true,
-            note: Some(format!("the prompt was {a} tokens against {b}")),
-            ..parted
+            note: Some(Note::PromptTokens(a as u32, b as u32)),
+            ..difference
         };
     }
     if texts[0] == texts[1] {
-        return parted;
+        return difference;
     }
     let shorter = texts.iter().position(|text| text.len() == at);
-    (parted.class, parted.open) = (if shorter.is_some() { Class::Stop } else { Class::Unexplained }, true);
+    (difference.class, difference.open) = (if shorter.is_some() { Class::Stop } else { Class::Unexplained }, true);
     if let Some(shorter) = shorter.filter(|side| timed[*side].finish == Some(Finish::Length)) {
         // Cut inside a character, some engines end with a replacement character and others drop it.
-        parted.open = texts[1 - shorter][at..].chars().any(|c| c != char::REPLACEMENT_CHARACTER && c != ' ');
-        return Parted { note: Some("the shorter answer reached its output limit".into()), ..parted };
+        difference.open = texts[1 - shorter][at..].chars().any(|c| c != char::REPLACEMENT_CHARACTER && c != ' ');
+        return FirstDifference { note: Some(Note::ReachedLimit), ..difference };
     }
-    match explain(&texts, at, explaining) {
-        Ok(parting) => judged(parted, parting, tolerance),
-        Err(why) => Parted { note: why.map(String::from), ..parted },
+    let [Some(a), Some(b)] = explaining else { return difference };
+    match explain(&texts, at, [a, b]) {
+        Ok(token) => judged(difference, token, tolerance),
+        Err(note) => FirstDifference { note: Some(note), ..difference },
     }
 }
 
-fn explain(
-    texts: &[String; 2],
-    at: usize,
-    explaining: [Option<&Response>; 2],
-) -> Result<Parting, Option<&'static str>> {
-    let [Some(a), Some(b)] = explaining else { return Err(None) };
-    let again = [a, b].map(Response::full_text);
-    if [a, b].iter().zip(&again).any(|(response, text)| response.logprobs.is_empty() && !text.is_empty()) {
-        return Err(Some("a server gave no logprobs"));
+fn explain(texts: &[String; 2], at: usize, explaining: [&Response; 2]) -> Result<TokenDifference, Note> {
+    let again = explaining.map(Response::full_text);
+    for side in [0, 1] {
+        if explaining[side].logprobs.is_empty() && !again[side].is_empty() {
+            return Err(Note::NoLogprobs);
+        }
     }
-    let reproduced = |side: usize| {
-        again[side].get(..at) == texts[side].get(..at)
-            && again[side][at..].chars().next() == texts[side][at..].chars().next()
-    };
-    if !(reproduced(0) && reproduced(1)) {
-        return Err(Some(NOT_REPRODUCED));
+    for (again, text) in again.iter().zip(texts) {
+        let reproduced = again.get(..at) == text.get(..at) && again[at..].chars().next() == text[at..].chars().next();
+        if !reproduced {
+            return Err(Note::NotReproduced);
+        }
     }
-    alignment::parting([&again[0], &again[1]], [&a.logprobs, &b.logprobs])
-        .ok_or(Some("the logprobs do not cover the token at which they part"))
+    let tokens = explaining.map(|response| response.logprobs.as_slice());
+    alignment::first_differing_token([&again[0], &again[1]], tokens).ok_or(Note::NotCovered)
 }
 
-fn judged(parted: Parted, parting: Parting, tolerance: f64) -> Parted {
-    let class = match parted.class {
-        _ if parting.shift > tolerance => Class::Diverged,
-        Class::Unexplained if parting.exact => Class::Tie,
+fn judged(difference: FirstDifference, token: TokenDifference, tolerance: f64) -> FirstDifference {
+    let class = match difference.class {
+        _ if token.shift > tolerance => Class::Diverged,
+        Class::Unexplained if token.exact => Class::Tie,
         unchanged => unchanged,
     };
-    Parted {
+    FirstDifference {
         class,
         open: class == Class::Unexplained,
-        note: (class == Class::Unexplained).then(|| "one side's token is not among the other's candidates".into()),
-        shift: Some(parting.shift),
-        shift_is_lower_bound: !parting.exact,
-        largest_difference_before: parting.largest_before,
-        choices: parting.choices,
-        ..parted
+        note: (class == Class::Unexplained).then_some(Note::NotACandidate),
+        shift: Some(token.shift),
+        shift_is_lower_bound: !token.exact,
+        largest_difference_before: token.largest_before,
+        choices: token.choices,
+        ..difference
     }
 }
 
 /// How many samples have different texts in different rounds: the noise floor. `None` with one round.
-pub fn unstable(side: Side) -> Option<u64> {
-    let samples = side.answers();
-    let varies = |answers: &&Answers| {
-        let answered =
-            Vec::from_iter(answers.rounds.iter().map(|(record, _)| *record).filter(|record| record.response.is_ok()));
-        answered.windows(2).any(|pair| {
-            pair[0].prompt_hash == pair[1].prompt_hash && pair[0].response.full_text() != pair[1].response.full_text()
-        })
-    };
-    samples.values().any(|answers| answers.rounds.len() > 1).then(|| samples.values().filter(varies).count() as u64)
+pub fn unstable(side: CellView) -> Option<u64> {
+    let mut count = None;
+    for answers in side.answers() {
+        if answers.rounds.len() < 2 {
+            continue;
+        }
+        let answered: Vec<&RequestFacts> = answers.rounds.iter().filter(|request| !request.slot.failed).collect();
+        let varies = answered
+            .windows(2)
+            .any(|pair| pair[0].prompt_hash == pair[1].prompt_hash && pair[0].text_hash != pair[1].text_hash);
+        *count.get_or_insert(0) += u64::from(varies);
+    }
+    count
 }

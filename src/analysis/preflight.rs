@@ -4,33 +4,37 @@ use anyhow::{Result, bail, ensure};
 
 use super::gate::{has_only_a_floor, usual_pairing};
 use super::pairing;
-use super::side::Side;
-use super::some_of;
-use crate::model::{Limits, Origin, Run};
+use crate::model::{Limits, Origin};
 use crate::stats::PairedScores;
+use crate::store::Run;
+use crate::wording::some_of;
 
 pub fn check_prompts_pair(baseline: &Run, plan: &Run) -> Result<()> {
-    for (before, after) in pairing::between(baseline, plan)?.sides {
+    for pair in pairing::between(baseline, plan)?.pairs {
+        let (before, after) = (baseline.cell(pair.cells[0]), plan.cell(pair.cells[1]));
         let ids = pairing::planned_apart(before, after);
         if ids.is_empty() {
             continue;
         }
         let (old, new) = (before.workload(), after.workload());
-        let cause = match () {
-            () if baseline.manifest.origin == Origin::Imported => "the predictions are for other rows",
-            () if old.version != new.version => "the task has a new version",
-            () if old.template_hash != new.template_hash => "the template has changed",
-            () if baseline.manifest.seed != plan.manifest.seed || before.entries().len() != after.entries().len() => {
-                "the seed or the number of samples has changed"
-            }
-            () if new.data == "generated" => "the tokenizer or the output limit has changed",
-            () => "the data has changed",
+        let cause = if baseline.manifest.origin == Origin::Imported {
+            "the predictions are for other rows"
+        } else if old.version != new.version {
+            "the task has a new version"
+        } else if old.template_hash != new.template_hash {
+            "the template has changed"
+        } else if baseline.manifest.seed != plan.manifest.seed || before.samples().len() != after.samples().len() {
+            "the seed or the number of samples has changed"
+        } else if new.data == "generated" {
+            "the tokenizer or the output limit has changed"
+        } else {
+            "the data has changed"
         };
         bail!(
             "{}: {} samples no longer pair with {} ({}): {cause}. Restore that, or record a new baseline",
             after.cell().work_label(),
             ids.len(),
-            baseline.name,
+            baseline.name(),
             some_of(&ids)
         );
     }
@@ -39,7 +43,7 @@ pub fn check_prompts_pair(baseline: &Run, plan: &Run) -> Result<()> {
 
 pub fn check_gate_has_work(plan: &Run, baseline: Option<&Run>) -> Result<()> {
     if let Some(baseline) = baseline {
-        let missing = Vec::from_iter(pairing::between(baseline, plan)?.missing.iter().map(ToString::to_string));
+        let missing = pairing::between(baseline, plan)?.missing;
         ensure!(
             missing.is_empty(),
             "the gate cannot pass, since this run lacks the baseline's {}; run those too, or export one backend with `paribench baseline --backend NAME`",
@@ -55,15 +59,17 @@ pub fn check_gate_has_work(plan: &Run, baseline: Option<&Run>) -> Result<()> {
 }
 
 fn compares_within(plan: &Run) -> bool {
-    !pairing::within(plan, Some(usual_pairing(plan, Limits::default()))).sides.is_empty()
+    !pairing::within(plan, usual_pairing(plan, Limits::default())).pairs.is_empty()
 }
 
 /// Warnings for checks that cannot pass even if nothing differs.
 pub fn too_few_to_pass(plan: &Run, baseline: Option<&Run>) -> Vec<String> {
     let has_baseline = baseline.is_some();
     let mut warnings = Vec::new();
-    let compares = has_baseline || compares_within(plan);
-    for side in Side::all(plan).filter(|_| compares) {
+    if !has_baseline && !compares_within(plan) {
+        return warnings;
+    }
+    for side in plan.cells() {
         let (limits, samples, work) = (side.workload().limits, side.planned().samples, side.cell().work_label());
         match PairedScores::fewest_that_can_pass(limits.score_drop()) {
             _ if side.workload().metrics.is_empty() => {}

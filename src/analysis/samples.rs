@@ -1,144 +1,300 @@
 //! Each sample with every backend's answer to it, for `show` and the page's browser.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 
-use super::comparison::{Comparison, Comparisons};
-use super::pairing::sample_pairs;
-use super::parity::{Parted, classify};
-use super::side::Side;
-use crate::model::{Cell, Origin, Record, Run, SampleEntry};
+use anyhow::Result;
+
+use super::comparison::Comparison;
+use super::examples::{read_difference, score_moves};
+use super::facts::mean_score;
+use super::findings::Findings;
+use super::pairing::{Across, SampleFinder};
+use super::parity::{Class, DifferingPair, FirstDifference};
+use super::view::{Answers, CellView};
+use crate::model::{Cell, Origin, Response, SampleBody, SampleEntry};
+use crate::store::{Prompts, Run};
 
 pub struct SampleView<'a> {
     /// What the answers have in common: the task, its size, and the load or the backend.
-    pub conditions: String,
-    /// The sample as each answer's run has it, with that run's place.
-    pub entries: Vec<(usize, &'a SampleEntry)>,
-    pub answers: Vec<SampleAnswer<'a>>,
-    pub flipped: bool,
+    pub conditions: &'a str,
+    /// The sample as each answer's run has it.
+    entries: Vec<(&'a Run, &'a SampleEntry)>,
+    pub answers: Vec<SampleAnswer>,
+    pub trouble: Trouble,
 }
 
 impl SampleView<'_> {
     pub fn entry(&self) -> &SampleEntry {
         self.entries[0].1
     }
-}
 
-pub struct SampleAnswer<'a> {
-    pub label: String,
-    /// Of the round in which the two sides parted; else of one that failed; else of the first.
-    pub record: &'a Record,
-    /// Over the rounds.
-    pub score: Option<f64>,
-    pub parted: Option<&'a Parted>,
-}
+    /// The byte at which an answer leaves the first one. For the first, it is where any other leaves it.
+    pub fn differs_at(&self, answer: usize) -> Option<usize> {
+        match self.answers[answer].differs_at() {
+            None if answer == 0 => self.answers.iter().filter_map(SampleAnswer::differs_at).min(),
+            own => own,
+        }
+    }
 
-impl SampleAnswer<'_> {
-    /// The byte at which its text leaves the baseline's, if it does.
-    pub fn parts_at(&self) -> Option<usize> {
-        self.parted.filter(|parted| parted.baseline != parted.candidate).map(|parted| parted.at)
+    /// Reads the prompt and reference from the first run that kept them: an exported baseline has none.
+    pub fn body(&self) -> Option<SampleBody> {
+        self.entries.iter().find_map(|(run, entry)| Prompts::open(&run.folder).ok()?.read(entry).ok())
     }
 }
 
-/// For sampled answers, which have no parity: where the texts of the samples whose score moved part.
-pub fn where_flips_part(comparison: &Comparison, runs: [&Run; 2]) -> Vec<Parted> {
-    let Some(score) = &comparison.score else { return Vec::new() };
-    let moved: HashSet<&String> = score.lost.iter().chain(&score.gained).collect();
-    let [before, after] =
-        [0, 1].map(|side| Side { run: runs[side], index: comparison.context.cells[side], only_round: None });
-    let pairs = sample_pairs(before, after).0.into_iter().filter(|(a, _)| moved.contains(&a.entry.id));
-    pairs
-        .map(|(a, b)| {
-            classify(
-                &a.entry.id,
-                [&a.rounds[0].0.response, &b.rounds[b.rounds.len() - 1].0.response],
-                [None, None],
-                0.0,
-            )
-        })
-        .collect()
+pub struct SampleAnswer {
+    pub label: String,
+    /// This is from the round in which the two sides differed; else from one that failed; else from the first.
+    pub response: Response,
+    /// The mean over the rounds.
+    pub score: Option<f64>,
+    pub difference: Option<FirstDifference>,
 }
 
-/// With two runs, the first is the baseline.
-pub fn sample_views<'a>(
-    runs: &[&'a Run],
-    compared: &'a Comparisons,
-    wanted: impl Fn(&Cell, &SampleEntry) -> bool,
-) -> Vec<SampleView<'a>> {
-    let (mut views, mut places): (Vec<SampleView>, HashMap<(String, &str), usize>) = Default::default();
-    let imported = runs.iter().any(|run| run.manifest.origin == Origin::Imported);
-    for (run_place, run) in runs.iter().enumerate() {
-        let is_candidate = run_place + 1 == runs.len();
-        for side in Side::all(run) {
-            let cell = side.cell();
-            let comparisons = Vec::from_iter(
-                compared
-                    .comparisons
-                    .iter()
-                    .filter(|comparison| is_candidate && comparison.context.cells[1] == side.index),
-            );
-            let parted: HashMap<&str, &Parted> = comparisons
-                .iter()
-                .flat_map(|comparison| &comparison.parted)
-                .map(|pair| (pair.sample.as_str(), pair))
-                .collect();
-            let held_against = compared
-                .comparisons
-                .iter()
-                .filter(|comparison| run_place == 0 && comparison.context.cells[0] == side.index);
-            let rounds_as_baseline: HashMap<&str, u32> = held_against
-                .flat_map(|comparison| &comparison.parted)
-                .map(|pair| (pair.sample.as_str(), pair.rounds[0]))
-                .collect();
-            let changes = comparisons.iter().filter_map(|comparison| comparison.score.as_ref());
-            let flipped: HashSet<&str> =
-                changes.flat_map(|score| score.lost.iter().chain(&score.gained)).map(String::as_str).collect();
-            // The cells that are compared with each other share a view.
-            let conditions = match compared.across {
-                super::Across::Load | super::Across::Cache => format!("{} on {}", cell.work_label(), cell.backend),
-                _ if imported => cell.task.clone(),
-                _ => format!("{} ({})", cell.work_label(), cell.load_label()),
-            };
-            let label = match compared.across {
-                super::Across::Load | super::Across::Cache => format!("{} ({})", cell.backend, cell.load_label()),
-                _ if !is_candidate => format!("{} (baseline)", cell.backend),
-                _ => cell.backend.clone(),
-            };
-            for answers in side.answers().into_values().filter(|answers| wanted(cell, answers.entry)) {
-                let id = answers.entry.id.as_str();
-                let parted = parted.get(id).copied();
-                let records = || answers.rounds.iter().map(|(record, _)| *record);
-                let round = parted.map(|pair| pair.rounds[1]).or(rounds_as_baseline.get(id).copied());
-                let telling = records()
-                    .find(|record| round == Some(record.round))
-                    .or_else(|| records().find(|record| !record.response.is_ok()));
-                let score = side.workload().metrics.first().and_then(|headline| answers.mean(&headline.name));
-                let place = *places.entry((conditions.clone(), id)).or_insert(views.len());
-                if place == views.len() {
-                    views.push(SampleView {
-                        conditions: conditions.clone(),
-                        entries: Vec::new(),
-                        answers: Vec::new(),
-                        flipped: false,
-                    });
-                }
-                views[place].entries.push((run_place, answers.entry));
-                views[place].flipped |= flipped.contains(id);
-                if compared.across == super::Across::Round && parted.is_some() {
-                    views[place].answers.push(SampleAnswer {
-                        label: format!("{label} (round 1)"),
-                        record: answers.rounds[0].0,
-                        score,
-                        parted: None,
-                    });
-                }
-                views[place].answers.push(SampleAnswer {
-                    label: label.clone(),
-                    record: telling.unwrap_or(answers.rounds[0].0),
-                    score,
-                    parted,
+impl SampleAnswer {
+    /// The byte at which its text leaves the baseline's, if it does.
+    fn differs_at(&self) -> Option<usize> {
+        let difference = self.difference.as_ref()?;
+        (difference.baseline != difference.candidate).then_some(difference.at)
+    }
+}
+
+/// What went wrong with some answer to a sample. The fields go from the worst to the mildest, and so order samples.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Trouble {
+    pub failed: bool,
+    pub diverged: bool,
+    pub flipped: bool,
+    pub wrong: bool,
+}
+
+/// How many samples there are, and how many have each trouble.
+#[derive(Default)]
+pub struct TroubleCounts {
+    pub all: usize,
+    pub failed: usize,
+    pub diverged: usize,
+    pub flipped: usize,
+    pub wrong: usize,
+}
+
+/// Finds samples without reading any record.
+pub struct SampleIndex<'a> {
+    findings: &'a Findings<'a>,
+    groups: Vec<CellGroup<'a>>,
+}
+
+/// Cells whose answers are shown side by side.
+struct CellGroup<'a> {
+    conditions: String,
+    members: Vec<Member<'a>>,
+}
+
+struct Member<'a> {
+    view: CellView<'a>,
+    label: String,
+    as_candidate: Vec<&'a Comparison>,
+    as_baseline: Vec<&'a Comparison>,
+    /// Whether the score of each sample moved.
+    flipped: Vec<bool>,
+}
+
+/// A sample whose answers have not been read.
+pub struct SampleRef<'a> {
+    group: &'a CellGroup<'a>,
+    answers: Vec<(&'a Member<'a>, Answers<'a>)>,
+    trouble: Trouble,
+}
+
+impl<'a> SampleIndex<'a> {
+    pub fn new(findings: &'a Findings<'a>) -> SampleIndex<'a> {
+        let mut by_role: [HashMap<usize, Vec<&Comparison>>; 2] = Default::default();
+        for comparison in &findings.compared.comparisons {
+            for role in [0, 1] {
+                by_role[role].entry(comparison.context.cells[role]).or_default().push(comparison);
+            }
+        }
+
+        let runs = findings.runs();
+        let imported = runs.iter().any(|run| run.run().manifest.origin == Origin::Imported);
+        let (mut groups, mut places) = (Vec::new(), HashMap::new());
+        for (run_place, run) in runs.iter().enumerate() {
+            let has_role = [run_place == 0, run_place + 1 == runs.len()];
+            for view in run.facts.views() {
+                let [as_baseline, as_candidate] = [0, 1].map(|role| match by_role[role].get(&view.index) {
+                    Some(comparisons) if has_role[role] => comparisons.clone(),
+                    _ => Vec::new(),
                 });
+                let (conditions, label) = names(view.cell(), findings.compared.across, imported, has_role[1]);
+                let place = *places.entry(conditions.clone()).or_insert(groups.len());
+                if place == groups.len() {
+                    groups.push(CellGroup { conditions, members: Vec::new() });
+                }
+                let flipped = flipped(view, &as_candidate);
+                groups[place].members.push(Member { view, label, as_candidate, as_baseline, flipped });
+            }
+        }
+        SampleIndex { findings, groups }
+    }
+
+    /// Hands `visit` each sample that was sent, once for each group of cells.
+    fn scan(&'a self, mut visit: impl FnMut(SampleRef<'a>)) {
+        for group in &self.groups {
+            let members = &group.members;
+            let mut finders: Vec<_> =
+                members.iter().map(|member| SampleFinder::new(member.view.of.samples())).collect();
+            let mut visited: Vec<_> = members.iter().map(|member| vec![false; member.view.samples().len()]).collect();
+            for first in 0..members.len() {
+                for own in members[first].view.answers() {
+                    if visited[first][place_of(own)] {
+                        continue;
+                    }
+                    let mut answers = vec![(&members[first], own)];
+                    for other in first + 1..members.len() {
+                        if let Some(place) = finders[other].find(&own.sample.id, place_of(own))
+                            && let Some(theirs) = members[other].view.answers_to(place)
+                        {
+                            visited[other][place] = true;
+                            answers.push((&members[other], theirs));
+                        }
+                    }
+                    visit(SampleRef { group, trouble: trouble(&answers), answers });
+                }
             }
         }
     }
-    views
+
+    pub fn with_id(&'a self, id: &str, is_wanted: impl Fn(&Cell) -> bool) -> Vec<SampleRef<'a>> {
+        let mut found = Vec::new();
+        self.scan(|mut sample| {
+            sample.answers.retain(|(member, answers)| *answers.sample.id == *id && is_wanted(member.view.cell()));
+            if !sample.answers.is_empty() {
+                found.push(sample);
+            }
+        });
+        found
+    }
+
+    /// Up to `most` samples, troubled ones first. A speed workload's answers are filler, of which a few are enough.
+    pub fn most_troubled(&'a self, most: usize, most_filler: usize) -> (Vec<SampleRef<'a>>, TroubleCounts) {
+        let (mut chosen, mut counts, mut filler) = (Vec::<SampleRef>::new(), TroubleCounts::default(), 0);
+        self.scan(|sample| {
+            let Trouble { failed, diverged, flipped, wrong } = sample.trouble;
+            counts.all += 1;
+            counts.failed += usize::from(failed);
+            counts.diverged += usize::from(diverged);
+            counts.flipped += usize::from(flipped);
+            counts.wrong += usize::from(wrong);
+
+            let is_scored = sample.answers.iter().any(|(_, answers)| mean_score(answers.rounds).is_some());
+            if !is_scored && !failed && !diverged {
+                filler += 1;
+                if filler > most_filler {
+                    return;
+                }
+            }
+            let place = chosen.partition_point(|other| other.trouble >= sample.trouble);
+            chosen.insert(place, sample);
+            chosen.truncate(most);
+        });
+        (chosen, counts)
+    }
+
+    pub fn read(&self, sample: &SampleRef<'a>) -> Result<SampleView<'a>> {
+        let mut view = SampleView {
+            conditions: &sample.group.conditions,
+            entries: Vec::new(),
+            answers: Vec::new(),
+            trouble: sample.trouble,
+        };
+        for &(member, answers) in &sample.answers {
+            let (run, score, first) = (member.view.of.run, mean_score(answers.rounds), answers.rounds[0].slot);
+            view.entries.push((run, answers.sample));
+
+            let (slot, difference) = match differing(&member.as_candidate, 1, answers) {
+                Some((comparison, pair)) => {
+                    (pair.slots[1], Some(read_difference(self.findings, comparison, pair.slots)?))
+                }
+                None => match differing(&member.as_baseline, 0, answers) {
+                    Some((_, pair)) => (pair.slots[0], None),
+                    None => (
+                        answers.rounds.iter().map(|request| request.slot).find(|slot| slot.failed).unwrap_or(first),
+                        None,
+                    ),
+                },
+            };
+            if self.findings.compared.across == Across::Round && difference.is_some() {
+                let label = format!("{} (round 1)", member.label);
+                view.answers.push(SampleAnswer { label, response: run.response(first)?, score, difference: None });
+            }
+            view.answers.push(SampleAnswer {
+                label: member.label.clone(),
+                response: run.response(slot)?,
+                score,
+                difference,
+            });
+        }
+        Ok(view)
+    }
+}
+
+/// The conditions that a cell's group has in common, and the cell's own label in it.
+fn names(cell: &Cell, across: Across, imported: bool, is_subject: bool) -> (String, String) {
+    if matches!(across, Across::Load | Across::Cache) {
+        return (
+            format!("{} on {}", cell.work_label(), cell.backend),
+            format!("{} ({})", cell.backend, cell.load_label()),
+        );
+    }
+    let conditions =
+        if imported { cell.task.clone() } else { format!("{} ({})", cell.work_label(), cell.load_label()) };
+    let label = if is_subject { cell.backend.clone() } else { format!("{} (baseline)", cell.backend) };
+    (conditions, label)
+}
+
+fn flipped(view: CellView, comparisons: &[&Comparison]) -> Vec<bool> {
+    let mut flipped = vec![false; view.samples().len()];
+    for comparison in comparisons {
+        let moves = score_moves(comparison);
+        for (place, sample) in view.samples().iter().enumerate() {
+            flipped[place] |= moves.contains_key(&*sample.id);
+        }
+    }
+    flipped
+}
+
+fn place_of(answers: Answers) -> usize {
+    answers.rounds[0].slot.index as usize
+}
+
+/// The last of `comparisons` in which this sample's answers differed, where its cell has this `role`.
+fn differing<'a>(
+    comparisons: &[&'a Comparison],
+    role: usize,
+    answers: Answers,
+) -> Option<(&'a Comparison, &'a DifferingPair)> {
+    let index = answers.rounds[0].slot.index;
+    for comparison in comparisons.iter().rev() {
+        let context = &comparison.context;
+        let found = match role {
+            0 => context.differing.binary_search_by_key(&index, |pair| pair.slots[0].index).ok(),
+            _ => context.differing_by_candidate.get(&index).map(|place| *place as usize),
+        };
+        if let Some(place) = found {
+            return Some((comparison, &context.differing[place]));
+        }
+    }
+    None
+}
+
+fn trouble(all: &[(&Member, Answers)]) -> Trouble {
+    let mut trouble = Trouble::default();
+    for &(member, answers) in all {
+        let class = differing(&member.as_candidate, 1, answers).map(|(_, pair)| pair.class);
+        trouble.failed |= answers.rounds.iter().any(|request| request.slot.failed);
+        trouble.diverged |= class == Some(Class::Diverged);
+        trouble.flipped |= member.flipped[place_of(answers)];
+        trouble.wrong |= mean_score(answers.rounds).is_some_and(|score| score < 1.0);
+    }
+    trouble
 }

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::side::{Answers, Side};
 use crate::model::{Mark, Metric, Score};
 use crate::stats::{SCORE_LEVEL, wilson};
 
@@ -54,75 +53,125 @@ pub struct Scores {
     pub unscored: u64,
 }
 
-fn scores_of<'a>(answers: &'a Answers) -> impl Iterator<Item = &'a Score> {
-    answers.rounds.iter().filter_map(|(_, score)| *score)
+/// A running mean of one metric over samples.
+#[derive(Clone, Default)]
+struct Mean {
+    samples: u64,
+    sum: f64,
+    unchanged_samples: u64,
+    unchanged_sum: f64,
 }
 
-fn summary<'a>(metric: &Metric, samples: impl Iterator<Item = &'a Answers<'a>>) -> Option<ScoreSummary> {
-    let (mut count, mut sum, mut unchanged) = (0.0, 0.0, Vec::new());
-    for answers in samples {
-        count += 1.0;
-        sum += scores_of(answers).filter_map(|score| score.values.get(&metric.name)).sum::<f64>()
-            / answers.rounds.len() as f64;
-        unchanged.extend(scores_of(answers).find_map(|score| score.unchanged_input.get(&metric.name)));
+impl Mean {
+    /// `scores` are those of the sample's answers, of which there should be `rounds`.
+    fn add(&mut self, metric: &Metric, scores: &[&Score], rounds: usize) {
+        self.samples += 1;
+        self.sum += scores.iter().filter_map(|score| score.values.get(&metric.name)).sum::<f64>() / rounds as f64;
+        if let Some(value) = scores.iter().find_map(|score| score.unchanged_input.get(&metric.name)) {
+            self.unchanged_samples += 1;
+            self.unchanged_sum += value;
+        }
     }
-    let (low, high) = (count > 0.0).then(|| wilson(sum, count))?;
-    Some(ScoreSummary {
-        metric: metric.name.clone(),
-        mean: sum / count + 0.0,
-        low,
-        high,
-        level: SCORE_LEVEL,
-        samples: count as u64,
-        revision: metric.revision.clone(),
-        unchanged_input: crate::stats::mean(&unchanged),
-    })
+
+    fn summary(&self, metric: &Metric) -> Option<ScoreSummary> {
+        if self.samples == 0 {
+            return None;
+        }
+        let (low, high) = wilson(self.sum, self.samples as f64);
+        Some(ScoreSummary {
+            metric: metric.name.clone(),
+            mean: self.sum / self.samples as f64,
+            low,
+            high,
+            level: SCORE_LEVEL,
+            samples: self.samples,
+            revision: metric.revision.clone(),
+            unchanged_input: (self.unchanged_samples > 0).then(|| self.unchanged_sum / self.unchanged_samples as f64),
+        })
+    }
 }
 
-pub fn of(side: Side) -> Scores {
-    let Some((headline, others)) = side.workload().metrics.split_first() else { return Scores::default() };
-    let samples = Vec::from_iter(side.answers().into_values());
-    let rounds = || samples.iter().flat_map(|answers| &answers.rounds);
-    let unscored = rounds().filter(|(record, score)| record.response.is_ok() && score.is_none()).count() as u64;
-    let scored = Vec::from_iter(samples.iter().flat_map(scores_of));
-    // With no answer at all the score is unknown, not 0.
-    if unscored > 0 || scored.is_empty() {
-        return Scores { unscored, ..Scores::default() };
+/// Gathers a cell's scores a sample at a time.
+pub struct ScoreTally<'a> {
+    metrics: &'a [Metric],
+    by_metric: Vec<Mean>,
+    no_op_rows: Mean,
+    edit_rows: Mean,
+    by_depth: [Mean; DEPTH_BANDS],
+    marks: BTreeMap<Mark, u64>,
+    scored: u64,
+    unscored: u64,
+}
+
+impl<'a> ScoreTally<'a> {
+    pub fn new(metrics: &'a [Metric]) -> ScoreTally<'a> {
+        ScoreTally {
+            metrics,
+            by_metric: vec![Mean::default(); metrics.len()],
+            no_op_rows: Mean::default(),
+            edit_rows: Mean::default(),
+            by_depth: Default::default(),
+            marks: BTreeMap::new(),
+            scored: 0,
+            unscored: 0,
+        }
     }
-    let mut marks: BTreeMap<Mark, u64> = BTreeMap::new();
-    scored
-        .iter()
-        .flat_map(|score| &score.marks)
-        .filter(|mark| **mark != Mark::NoOp)
-        .for_each(|mark| *marks.entry(*mark).or_default() += 1);
-    let is_no_op = |answers: &&Answers| scores_of(answers).any(|score| score.marks.contains(&Mark::NoOp));
-    let no_op_rows = summary(headline, samples.iter().filter(is_no_op));
-    let band = |band: usize| {
-        let inside = |answers: &&Answers| {
-            answers
-                .entry
-                .depth
-                .is_some_and(|depth| ((depth * DEPTH_BANDS as f64) as usize).min(DEPTH_BANDS - 1) == band)
-        };
-        let edge = |band: usize| band as f64 / DEPTH_BANDS as f64;
-        DepthBand { from: edge(band), to: edge(band + 1), score: summary(headline, samples.iter().filter(inside)) }
-    };
-    Scores {
-        score: summary(headline, samples.iter()),
-        other_scores: others.iter().filter_map(|metric| summary(metric, samples.iter())).collect(),
-        shares: marks.into_iter().map(|(mark, count)| (mark, count as f64 / scored.len() as f64)).collect(),
-        edit_rows: no_op_rows.as_ref().and_then(|_| {
-            summary(
-                headline,
-                samples.iter().filter(|answers| !is_no_op(answers) && scores_of(answers).next().is_some()),
-            )
-        }),
-        no_op_rows,
-        by_depth: if samples.iter().any(|answers| answers.entry.depth.is_some()) {
-            (0..DEPTH_BANDS).map(band).collect()
-        } else {
-            Vec::new()
-        },
-        unscored,
+
+    /// For each of the sample's rounds: whether its request failed, and its score.
+    pub fn add_sample(&mut self, depth: Option<f64>, rounds: &[(bool, Option<Score>)]) {
+        let Some(headline) = self.metrics.first() else { return };
+        let mut scores = Vec::new();
+        for round in rounds {
+            match round {
+                (_, Some(score)) => scores.push(score),
+                (failed, None) => self.unscored += u64::from(!failed),
+            }
+        }
+        self.scored += scores.len() as u64;
+
+        let mut is_no_op = false;
+        for mark in scores.iter().flat_map(|score| &score.marks) {
+            match mark {
+                Mark::NoOp => is_no_op = true,
+                Mark::Unknown => {}
+                _ => *self.marks.entry(*mark).or_default() += 1,
+            }
+        }
+        for (mean, metric) in self.by_metric.iter_mut().zip(self.metrics) {
+            mean.add(metric, &scores, rounds.len());
+        }
+        if is_no_op {
+            self.no_op_rows.add(headline, &scores, rounds.len());
+        } else if !scores.is_empty() {
+            self.edit_rows.add(headline, &scores, rounds.len());
+        }
+        if let Some(depth) = depth {
+            let band = ((depth * DEPTH_BANDS as f64) as usize).min(DEPTH_BANDS - 1);
+            self.by_depth[band].add(headline, &scores, rounds.len());
+        }
+    }
+
+    pub fn finish(self) -> Scores {
+        // With no answer at all the score is unknown, not 0.
+        if self.unscored > 0 || self.scored == 0 {
+            return Scores { unscored: self.unscored, ..Scores::default() };
+        }
+        let headline = &self.metrics[0];
+        let mut summaries = self.by_metric.iter().zip(self.metrics).filter_map(|(mean, metric)| mean.summary(metric));
+        let mut scores = Scores { score: summaries.next(), other_scores: summaries.collect(), ..Scores::default() };
+        for (mark, count) in self.marks {
+            scores.shares.insert(mark, count as f64 / self.scored as f64);
+        }
+        if self.no_op_rows.samples > 0 {
+            scores.no_op_rows = self.no_op_rows.summary(headline);
+            scores.edit_rows = self.edit_rows.summary(headline);
+        }
+        if self.by_depth.iter().any(|mean| mean.samples > 0) {
+            let edge = |band: usize| band as f64 / DEPTH_BANDS as f64;
+            for (band, mean) in self.by_depth.iter().enumerate() {
+                scores.by_depth.push(DepthBand { from: edge(band), to: edge(band + 1), score: mean.summary(headline) });
+            }
+        }
+        scores
     }
 }

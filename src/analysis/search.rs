@@ -4,21 +4,23 @@ use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 
 use super::comparison::compare;
-use super::summary::{CellResult, Summary};
-use crate::model::{FORMAT, FailureKind, Limits, Run};
+use super::round::Latency;
+use super::summary::{Analysis, Summary};
+use super::warning::WarningKind;
+use crate::model::{FORMAT, FailureKind, Limits};
 use crate::stats::{SIGNIFICANCE, quantile};
 
 #[derive(Debug, Serialize)]
-pub struct Search {
+pub struct SearchResult {
     pub format: u32,
     /// `rate`, `concurrency` or `length`.
     pub over: &'static str,
     pub backends: Vec<Boundary>,
 }
 
-impl Search {
-    pub fn new(over: &'static str) -> Search {
-        Search { format: FORMAT, over, backends: Vec::new() }
+impl SearchResult {
+    pub fn new(over: &'static str) -> SearchResult {
+        SearchResult { format: FORMAT, over, backends: Vec::new() }
     }
 }
 
@@ -50,41 +52,47 @@ impl Boundary {
     }
 
     pub fn add(&mut self, trial: Trial) {
-        *(if trial.holds { &mut self.holds_at } else { &mut self.breaks_at }) = Some(trial.value);
+        if trial.holds {
+            self.holds_at = Some(trial.value);
+        } else {
+            self.breaks_at = Some(trial.value);
+        }
         self.trials.push(trial);
     }
 }
 
 /// Failed requests count against a load, since shedding them is how some servers break.
-pub fn judge_load(summary: &Summary, value: f64, attainment: f64, run: String) -> Result<Trial> {
+pub fn judge_load(trial: &Analysis, value: f64, attainment: f64) -> Result<Trial> {
+    let (summary, run) = (&trial.summary, folder_name(trial));
+    let warns = |kind| summary.warnings.iter().any(|warning| warning.kind == kind);
     let result = summary.results.first().context("the trial has no result")?;
     ensure!(result.missing == 0, "the server stopped answering at {value}");
-    ensure!(
-        summary.warnings.iter().all(|warning| warning.kind != "load_not_reached"),
-        "there were too few requests to reach {value}; leave out --requests"
-    );
+    ensure!(!warns(WarningKind::LoadNotReached), "there were too few requests to reach {value}; leave out --requests");
     let is_shed = |kind: &FailureKind| matches!(kind, FailureKind::Overloaded | FailureKind::Timeout);
     ensure!(result.requests.ok > 0 || result.failures.keys().any(is_shed), "{}", trouble(summary));
     let share = result.goodput.map_or(0.0, |goodput| goodput.share);
     let mut finding = format!("{:.1}% of {} requests within the limits", share * 100.0, result.requests.total);
-    finding.extend(result.output_tokens_per_s.map(|rate| format!(", {rate:.0} tokens/s")));
-    finding.extend((result.requests.failed > 0).then(|| format!(", {} failed", result.requests.failed)));
-    finding.extend(
-        summary
-            .warnings
-            .iter()
-            .any(|warning| warning.kind == "client_limited")
-            .then_some("; the client may have been the limit"),
-    );
-    let falls_behind = falls_behind(result).unwrap_or(false);
-    finding.extend(falls_behind.then_some("; latency kept growing, so the rate is not sustained"));
+    if let Some(rate) = result.output_tokens_per_s {
+        finding += &format!(", {rate:.0} tokens/s");
+    }
+    if result.requests.failed > 0 {
+        finding += &format!(", {} failed", result.requests.failed);
+    }
+    if warns(WarningKind::ClientLimited) {
+        finding += "; the client may have been the limit";
+    }
+    let falls_behind = falls_behind(trial).unwrap_or(false);
+    if falls_behind {
+        finding += "; latency kept growing, so the rate is not sustained";
+    }
     Ok(Trial { value, holds: share >= attainment - 1e-9 && !falls_behind, doubtful: false, finding, run })
 }
 
 /// Whether latency grew by over a tenth of the time that passed, as it does when a queue builds up, and clearly more
 /// than it scatters. The first quarter is left out, since a server's batches are still filling then.
-fn falls_behind(result: &CellResult) -> Option<bool> {
-    let latencies = at_average_length(result).or_else(|| Some(result.e2e_from_due_ms.clone()?.values))?;
+fn falls_behind(trial: &Analysis) -> Option<bool> {
+    let result = trial.summary.results.first()?;
+    let latencies = at_average_length(trial).unwrap_or_else(|| trial.latencies(0, Latency::E2eFromDue));
     let quarter = latencies.len() / 4;
     let at = |first: usize, share| quantile(&mut latencies[first..first + quarter].to_vec(), share);
     let between_ms = 2.0 * quarter as f64 / result.offered_rate? * 1000.0;
@@ -93,28 +101,32 @@ fn falls_behind(result: &CellResult) -> Option<bool> {
 }
 
 /// Each request's time from due to end, had its reply been of average length: long replies are no sign of a queue.
-fn at_average_length(result: &CellResult) -> Option<Vec<f64>> {
-    let (queue, ttft) = (&result.queue_ms.as_ref()?.values, &result.ttft_ms.as_ref()?.values);
-    let tpot = result.tpot_ms.as_ref().map(|tpot| &tpot.values).filter(|tpot| tpot.len() == queue.len());
-    let later_tokens = result.output_tokens? as f64 / queue.len() as f64 - 1.0;
-    let latency = |place: usize| queue[place] + ttft[place] + tpot.map_or(0.0, |tpot| tpot[place] * later_tokens);
-    (ttft.len() == queue.len()).then(|| (0..queue.len()).map(latency).collect())
+fn at_average_length(trial: &Analysis) -> Option<Vec<f64>> {
+    let [queue, ttft, tpot] = [Latency::Queue, Latency::Ttft, Latency::Tpot].map(|kind| trial.latencies(0, kind));
+    if ttft.len() != queue.len() {
+        return None;
+    }
+    let later_tokens = trial.summary.results.first()?.output_tokens? as f64 / queue.len() as f64 - 1.0;
+    let mut latencies = Vec::new();
+    for place in 0..queue.len() {
+        let decoding = if tpot.len() == queue.len() { tpot[place] * later_tokens } else { 0.0 };
+        latencies.push(queue[place] + ttft[place] + decoding);
+    }
+    Some(latencies)
+}
+
+fn folder_name(trial: &Analysis) -> String {
+    trial.run().folder.file_name().unwrap_or_default().to_string_lossy().into_owned()
 }
 
 fn trouble(summary: &Summary) -> &str {
-    let failed = summary.warnings.iter().find(|warning| warning.kind == "requests_failed");
+    let failed = summary.warnings.iter().find(|warning| warning.kind == WarningKind::RequestsFailed);
     failed.map_or("requests are missing", |warning| warning.message.trim_end_matches('.'))
 }
 
 /// Against `baseline` if there is one, else against the floor. A failed request says nothing about accuracy.
-pub fn judge_length(
-    trial: &Run,
-    summary: &Summary,
-    baseline: Option<&Run>,
-    limits: Limits,
-    value: f64,
-    run: String,
-) -> Result<Trial> {
+pub fn judge_length(trial: &Analysis, baseline: Option<&Analysis>, limits: Limits, value: f64) -> Result<Trial> {
+    let (summary, run) = (&trial.summary, folder_name(trial));
     ensure!(summary.is_complete(), "{}", trouble(summary));
     let Some(baseline) = baseline else {
         let score = summary

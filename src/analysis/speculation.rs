@@ -1,47 +1,56 @@
 //! Where speculative decoding stops paying.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, HashSet};
 
-use super::Comparison;
-use crate::model::{Record, Run};
+use super::view::{CellView, RunFacts};
+use crate::backend;
+
+pub struct SpeedUp<'a> {
+    pub sides: [CellView<'a>; 2],
+    /// How many times as fast the candidate is, and whether that is beyond noise.
+    pub gain: Option<(f64, bool)>,
+}
 
 /// For each backend that speculates against one that does not: the lightest load at which it is no faster.
-pub fn limits(comparisons: &[Comparison], baseline: &Run, candidate: &Run) -> Vec<String> {
-    let speculates = |run: &Run, name: &str| {
-        let drafted = |record: &Record| {
-            record.cell.backend == name
-                && record.response.usage.drafts.as_ref().is_some_and(|drafts| drafts.proposed > 0)
-        };
-        run.manifest.backend(name).is_some_and(|info| info.settings.contains_key("speculation"))
-            || run.records().iter().any(drafted)
-    };
-    let names: BTreeSet<(&String, &String)> =
-        comparisons.iter().map(|comparison| (&comparison.baseline, &comparison.candidate)).collect();
+pub fn limits(speed_ups: &[SpeedUp], runs: [&RunFacts; 2]) -> Vec<String> {
+    let speculating = runs.map(speculating_backends);
+    let mut by_backends: BTreeMap<[&str; 2], Vec<&SpeedUp>> = BTreeMap::new();
+    for speed_up in speed_ups {
+        let [plain, drafting] = speed_up.sides.map(|side| side.of.cell().backend.as_str());
+        if !speculating[0].contains(plain) && speculating[1].contains(drafting) {
+            by_backends.entry([plain, drafting]).or_default().push(speed_up);
+        }
+    }
+
     let mut lines = Vec::new();
-    for (plain, drafting) in
-        names.into_iter().filter(|(plain, drafting)| !speculates(baseline, plain) && speculates(candidate, drafting))
-    {
-        let own = Vec::from_iter(
-            comparisons.iter().filter(|comparison| comparison.baseline == *plain && comparison.candidate == *drafting),
-        );
-        for loads in own.chunk_by(|a, b| a.context.cell.same_work(&b.context.cell)) {
-            let mut gains = Vec::from_iter(
-                loads.iter().filter_map(|comparison| Some((comparison.load, comparison.speed.as_ref()?.speed_up()?))),
-            );
-            gains.sort_by(|a, b| a.0.weight().total_cmp(&b.0.weight()));
-            let stop = gains.iter().position(|(_, (gain, _))| *gain <= 1.0);
-            let Some((load, (gain, certain))) = stop.map_or(gains.last(), |stop| gains.get(stop)) else { continue };
-            let finding = match stop {
-                Some(0) => "does not pay even at",
-                Some(_) => "stops paying at",
-                None => "still pays at the heaviest load tried,",
-            };
-            let doubt = if *certain { "" } else { ", not shown to be beyond noise" };
-            lines.push(format!(
-                "{}: speculation on {drafting} {finding} {load} ({gain:.2} times the speed of {plain}{doubt})",
-                loads[0].context.cell.work_label()
-            ));
+    for (names, speed_ups) in by_backends {
+        for loads in speed_ups.chunk_by(|a, b| a.sides[1].cell().same_work(b.sides[1].cell())) {
+            lines.extend(limit(names, loads));
         }
     }
     lines
+}
+
+fn speculating_backends(run: &RunFacts) -> HashSet<&str> {
+    let mut names = HashSet::new();
+    for view in run.views() {
+        let drafted = view.facts.drafts.as_ref().is_some_and(|drafts| drafts.proposed > 0);
+        if drafted || view.backend().is_some_and(|info| backend::capabilities(info).speculation) {
+            names.insert(view.of.cell().backend.as_str());
+        }
+    }
+    names
+}
+
+fn limit([plain, drafting]: [&str; 2], loads: &[&SpeedUp]) -> Option<String> {
+    let mut gains: Vec<_> = loads.iter().filter_map(|own| Some((own.sides[1].cell().load, own.gain?))).collect();
+    gains.sort_by(|a, b| a.0.weight().total_cmp(&b.0.weight()));
+    let (finding, (load, (gain, certain))) = match gains.iter().position(|(_, (gain, _))| *gain <= 1.0) {
+        Some(0) => ("does not pay even at", gains[0]),
+        Some(stop) => ("stops paying at", gains[stop]),
+        None => ("still pays at the heaviest load tried,", *gains.last()?),
+    };
+    let doubt = if certain { "" } else { ", not shown to be beyond noise" };
+    let work = loads[0].sides[1].cell().work_label();
+    Some(format!("{work}: speculation on {drafting} {finding} {load} ({gain:.2} times the speed of {plain}{doubt})"))
 }

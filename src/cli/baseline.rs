@@ -2,8 +2,10 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 
-use super::{Exit, console};
-use crate::{analysis, store};
+use super::console;
+use super::exit::Exit;
+use crate::analysis::Analysis;
+use crate::store;
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  paribench baseline reports/nightly --backend vllm --out baselines/main")]
@@ -23,9 +25,10 @@ pub struct Baseline {
 
 impl Baseline {
     pub fn execute(self) -> Result<Exit> {
-        let run = store::open(&self.run)?;
-        ensure!(run.shard().count == 1, "{} is only one shard; export the merged run", run.name);
-        let summary = analysis::summarize(&run);
+        let analysis = Analysis::open(&self.run)?;
+        let (run, summary) = (analysis.run(), &analysis.summary);
+        ensure!(run.shard().count == 1, "{} is only one shard; export the merged run", run.name());
+
         let mut kept = summary
             .results
             .iter()
@@ -33,10 +36,10 @@ impl Baseline {
         ensure!(
             kept.all(|result| result.is_complete()),
             "{0} has failed or missing requests, so no gate could pass against it; first run `paribench resume {0} --retry-failed`",
-            run.name
+            run.name()
         );
-        ensure!(!self.logprobs || run.manifest.logprobs, "{} has no logprobs; run it with --logprobs", run.name);
-        store::export_baseline(&run, self.backend.as_deref(), self.logprobs, &self.out)?;
+        ensure!(!self.logprobs || run.manifest.logprobs, "{} has no logprobs; run it with --logprobs", run.name());
+        store::export_baseline(run, self.backend.as_deref(), self.logprobs, &self.out)?;
         console::say(&format!(
             "To gate against it: paribench run --backend NAME=URL --baseline {} --gate",
             console::quoted(&self.out.to_string_lossy())

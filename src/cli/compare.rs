@@ -2,12 +2,12 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 
-use super::Exit;
-use super::output::{self, Output};
-use crate::analysis::{self, Across, Comparisons};
-use crate::model::{Limits, Run, non_negative};
-use crate::report::{Measured, Report};
-use crate::store;
+use super::exit::Exit;
+use super::output::Output;
+use crate::analysis::{self, Across, Analysis, Comparisons, Findings};
+use crate::config::LimitFlags;
+use crate::config::parse::non_negative;
+use crate::model::Limits;
 
 #[derive(clap::Args)]
 struct Runs {
@@ -45,7 +45,7 @@ pub struct Gate {
     #[command(flatten)]
     runs: Runs,
     #[command(flatten)]
-    limits: Limits,
+    limits: LimitFlags,
     #[command(flatten)]
     output: Output,
 }
@@ -58,7 +58,7 @@ impl Compare {
             ensure!(
                 !compared.comparisons.is_empty(),
                 "{} has nothing to compare in that way; give a second run, or run two backends, loads or rounds",
-                first.name
+                first.run().name()
             );
             Ok(compared)
         })
@@ -67,7 +67,7 @@ impl Compare {
 
 impl Gate {
     pub fn execute(self) -> Result<Exit> {
-        self.runs.judge(self.output, |first, second, across| analysis::gate(first, second, across, self.limits))
+        self.runs.judge(self.output, |first, second, across| analysis::gate(first, second, across, self.limits.into()))
     }
 }
 
@@ -75,15 +75,13 @@ impl Runs {
     fn judge(
         self,
         output: Output,
-        judge: impl Fn(&Run, Option<&Run>, Option<Across>) -> Result<Comparisons>,
+        judge: impl Fn(&Analysis, Option<&Analysis>, Option<Across>) -> Result<Comparisons>,
     ) -> Result<Exit> {
-        let (first, second) = (store::open(&self.run)?, self.run2.as_deref().map(store::open).transpose()?);
+        let first = Analysis::open(&self.run)?;
+        let second = self.run2.as_deref().map(Analysis::open).transpose()?;
         let compared = judge(&first, second.as_ref(), self.across)?;
-        let exit = output::exit_of(&compared);
-        let summaries = (analysis::summarize(&first), second.as_ref().map(analysis::summarize));
-        let first = Measured { run: &first, summary: &summaries.0 };
-        let second = second.as_ref().zip(summaries.1.as_ref()).map(|(run, summary)| Measured { run, summary });
-        output.print(&Report::of_comparison(second.map(|_| first), second.unwrap_or(first), compared))?;
+        let exit = Exit::of(&compared);
+        output.print(&Findings::of_comparison(&first, second.as_ref(), compared))?;
         Ok(exit)
     }
 }

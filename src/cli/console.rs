@@ -44,7 +44,7 @@ fn observing<State: Send + 'static>(state: State, take: fn(&mut State, Event)) -
 fn draw_bar(bar: &mut Option<ProgressBar>, event: Event) {
     match (event, &*bar) {
         (Event::Begin { label, total, bytes }, _) => {
-            bar.take().iter().for_each(ProgressBar::finish_and_clear);
+            clear(bar);
             let template = match (total, bytes) {
                 (None, _) => "{wide_msg} {elapsed}",
                 (Some(_), true) => "{wide_msg} [{bar:20}] {bytes}/{total_bytes}",
@@ -56,9 +56,15 @@ fn draw_bar(bar: &mut Option<ProgressBar>, event: Event) {
         }
         (Event::At(done), Some(bar)) => bar.set_position(done),
         (Event::At(_), None) => {}
-        (Event::End, _) => bar.take().iter().for_each(ProgressBar::finish_and_clear),
+        (Event::End, _) => clear(bar),
         (Event::Note(note), Some(bar)) => bar.suspend(|| say(&note)),
         (Event::Note(note), None) => say(&note),
+    }
+}
+
+fn clear(bar: &mut Option<ProgressBar>) {
+    if let Some(bar) = bar.take() {
+        bar.finish_and_clear();
     }
 }
 
@@ -101,9 +107,11 @@ fn arguments() -> Vec<String> {
 pub fn remember_secrets_in_arguments() {
     let arguments = arguments();
     secret::remember_in_command(&arguments.join(" "));
-    let urls =
-        arguments.iter().flat_map(|word| word.split([',', ' '])).filter_map(|part| Some(&part[part.find("http")?..]));
-    urls.for_each(crate::backend::remember_secrets);
+    for part in arguments.iter().flat_map(|word| word.split([',', ' '])) {
+        if let Some(start) = part.find("http") {
+            crate::backend::remember_secrets(&part[start..]);
+        }
+    }
 }
 
 /// This process's command line, to be stored: without secrets, and so without any launch command or header.

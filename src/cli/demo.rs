@@ -2,12 +2,13 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
+use super::console;
+use super::exit::Exit;
 use super::output::Output;
-use super::{Exit, console};
 use crate::backend::BackendSpec;
-use crate::config::{self, Settings, Suite};
+use crate::config::{self, Flags, Suite};
+use crate::drivers;
 use crate::progress::Progress;
-use crate::run;
 
 const NEXT: &str = "
 That was a 135M-parameter model on a few samples. Now try your own servers:
@@ -29,9 +30,9 @@ impl Demo {
     pub fn execute(self) -> Result<Exit> {
         self.output.check()?;
         let progress = console::progress();
-        let flags = Settings { backend: variants(&progress)?, out: self.out, ..Settings::default() };
+        let flags = Flags { backend: variants(&progress)?, out: self.out, ..Flags::default() };
         let suite = Suite::resolve(config::built_in("demo", &flags)?)?;
-        let exit = self.output.print_outcome(&run::run(&suite, None, Some(console::command_line()), &progress)?)?;
+        let exit = self.output.print_outcome(&drivers::run(&suite, None, Some(console::command_line()), &progress)?)?;
         console::say(NEXT);
         Ok(exit)
     }

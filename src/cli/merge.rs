@@ -2,9 +2,9 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use super::Exit;
+use super::exit::Exit;
 use super::output::Output;
-use crate::{run, store};
+use crate::{drivers, store};
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  paribench merge reports/big --out reports/big-merged")]
@@ -22,6 +22,6 @@ pub struct Merge {
 impl Merge {
     pub fn execute(self) -> Result<Exit> {
         self.output.check()?;
-        self.output.print_outcome(&run::conclude(store::merge(&self.runs, &self.out)?, None))
+        self.output.print_outcome(&drivers::conclude(store::merge(&self.runs, &self.out)?, None)?)
     }
 }

@@ -4,10 +4,12 @@ use std::io::{IsTerminal, Write};
 
 use anyhow::{Context, Result};
 
-use super::{Exit, console};
-use crate::analysis::{Comparisons, Verdict};
-use crate::report::{Format, Measured, Report};
-use crate::run::Outcome;
+use super::console;
+use super::exit::Exit;
+use crate::analysis::Findings;
+use crate::drivers::Outcome;
+use crate::model::Origin;
+use crate::report::{self, Format};
 use crate::runtime;
 
 #[derive(Clone, Copy, Default, clap::Args)]
@@ -28,60 +30,60 @@ impl Output {
     }
 
     fn summary_file(&self) -> Result<Option<std::fs::File>> {
-        let open = || {
-            let path = std::env::var_os("GITHUB_STEP_SUMMARY").filter(|path| !path.is_empty());
-            let path = path.context("--github-summary needs GITHUB_STEP_SUMMARY, which GitHub Actions sets; elsewhere use --format markdown")?;
-            std::fs::File::options()
-                .create(true)
-                .append(true)
-                .open(&path)
-                .with_context(|| format!("cannot write {}", path.display()))
-        };
-        self.github_summary.then(open).transpose()
+        if !self.github_summary {
+            return Ok(None);
+        }
+        let path = std::env::var_os("GITHUB_STEP_SUMMARY").filter(|path| !path.is_empty());
+        let path = path.context(
+            "--github-summary needs GITHUB_STEP_SUMMARY, which GitHub Actions sets; elsewhere use --format markdown",
+        )?;
+        let file = std::fs::File::options().create(true).append(true).open(&path);
+        Ok(Some(file.with_context(|| format!("cannot write {}", path.display()))?))
     }
 
-    pub fn print(&self, report: &Report) -> Result<()> {
+    pub fn print(&self, findings: &Findings) -> Result<()> {
         if let Some(mut file) = self.summary_file()? {
-            writeln!(file, "{}", report.render(Format::Markdown)?).context("cannot write the step summary")?;
+            writeln!(file, "{}", report::render(findings, Format::Markdown)?)
+                .context("cannot write the step summary")?;
         }
-        // On a terminal the table has just said them.
+        // On a terminal the table says them itself.
         if self.format != Format::Table || !std::io::stdout().is_terminal() {
-            report.warnings().iter().for_each(|warning| console::say(&format!("warning: {}", warning.message)));
+            for warning in findings.warnings() {
+                console::say(&format!("warning: {}", warning.message));
+            }
         }
-        console::print(&report.render(self.format)?)
+        console::print(&report::render(findings, self.format)?)
     }
 
     pub fn print_outcome(&self, outcome: &Outcome) -> Result<Exit> {
-        self.print(&Report::of_run(measured(outcome))?)?;
+        self.print(&Findings::of_run(&outcome.analysis)?)?;
         Ok(sign_off(outcome))
     }
 }
 
-pub fn measured(outcome: &Outcome) -> Measured<'_> {
-    Measured { run: &outcome.run, summary: &outcome.summary }
-}
-
 /// Says where the run is, and how to go on if it is not whole.
 pub fn sign_off(outcome: &Outcome) -> Exit {
-    let folder = console::quoted(&outcome.run.name);
-    outcome.trouble.iter().for_each(|trouble| console::say(&format!("error: {trouble:#}")));
-    let missing = outcome.summary.results.iter().any(|result| result.missing > 0);
-    let failed = outcome.summary.results.iter().any(|result| result.requests.failed > 0);
+    let (run, summary) = (outcome.analysis.run(), &outcome.analysis.summary);
+    let folder = console::quoted(&run.name());
+    if let Some(trouble) = &outcome.trouble {
+        console::say(&format!("error: {trouble:#}"));
+    }
+    let missing = summary.results.iter().any(|result| result.missing > 0);
+    let failed = summary.results.iter().any(|result| result.requests.failed > 0);
     let advice = match (missing || runtime::interrupted(), failed) {
-        _ if outcome.run.manifest.origin != crate::model::Origin::Measured => String::new(),
+        _ if run.manifest.origin != Origin::Measured => String::new(),
         (_, true) => format!(" To send what failed or is missing: paribench resume {folder} --retry-failed"),
         (true, false) => format!(" To go on: paribench resume {folder}"),
         (false, false) => String::new(),
     };
     console::say(&format!("The run is in {folder}, with report.html.{advice}"));
-    if outcome.summary.is_complete() && outcome.trouble.is_none() { Exit::Done } else { Exit::Incomplete }
+    if summary.is_complete() && outcome.trouble.is_none() { Exit::Done } else { Exit::Incomplete }
 }
 
-pub fn exit_of(compared: &Comparisons) -> Exit {
-    match compared.verdict {
-        Some(Verdict::Fail) => Exit::GateFailed,
-        _ if !compared.is_complete() => Exit::Incomplete,
-        Some(Verdict::Inconclusive) => Exit::Inconclusive,
-        Some(Verdict::Pass) | None => Exit::Done,
-    }
+/// The formats of commands that print no report.
+#[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
+pub enum PlainFormat {
+    #[default]
+    Table,
+    Json,
 }

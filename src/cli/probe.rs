@@ -3,7 +3,9 @@ use std::time::Duration;
 use anyhow::{Result, anyhow};
 use serde_json::{Value, json};
 
-use super::{Exit, PlainFormat, console};
+use super::console;
+use super::exit::Exit;
+use super::output::PlainFormat;
 use crate::backend::{self, BackendSpec, Sampling};
 use crate::model::{ChatInput, ColdCache, Prompt, plain_text};
 use crate::report::visible;

@@ -2,25 +2,23 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use super::Exit;
+use super::exit::Exit;
 use super::output::Output;
-use crate::report::Measured;
-use crate::{analysis, report, store};
+use crate::analysis::{Analysis, Findings};
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  paribench report reports/nightly --format markdown")]
-pub struct Report {
+pub struct ReportArgs {
     /// The run folder
     run: PathBuf,
     #[command(flatten)]
     output: Output,
 }
 
-impl Report {
+impl ReportArgs {
     pub fn execute(self) -> Result<Exit> {
-        let run = store::open(&self.run)?;
-        let summary = analysis::summarize(&run);
-        self.output.print(&report::Report::of_run(Measured { run: &run, summary: &summary })?)?;
-        Ok(if summary.is_complete() { Exit::Done } else { Exit::Incomplete })
+        let analysis = Analysis::open(&self.run)?;
+        self.output.print(&Findings::of_run(&analysis)?)?;
+        Ok(if analysis.summary.is_complete() { Exit::Done } else { Exit::Incomplete })
     }
 }

@@ -3,11 +3,14 @@ use std::path::PathBuf;
 use anyhow::Result;
 use serde_json::{Map, Value};
 
+use super::console;
+use super::exit::Exit;
 use super::output::Output;
-use super::{Exit, console};
 use crate::backend::BackendSpec;
-use crate::config::{Settings, parse};
-use crate::{run, store};
+use crate::config::{self, Flags, parse};
+use crate::drivers;
+use crate::run::Failed;
+use crate::store::Run;
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  paribench resume reports/nightly --retry-failed")]
@@ -37,13 +40,13 @@ impl Resume {
     pub fn execute(self) -> Result<Exit> {
         self.output.check()?;
         let flags =
-            Settings { backend: self.backend, launch: self.launch, extra_body: self.extra_body, ..Settings::default() };
-        let mut outcome =
-            crate::drivers::resume(&self.run, self.retry_failed, self.suite.as_deref(), &flags, &console::progress())?;
+            Flags { backend: self.backend, launch: self.launch, extra_body: self.extra_body, ..Flags::default() };
+        let failed = if self.retry_failed { Failed::Retry } else { Failed::Keep };
+        let mut outcome = drivers::resume(&self.run, failed, self.suite.as_deref(), &flags, &console::progress())?;
         // A run that was to end with a verdict still does.
-        let stored = run::stored_settings(&outcome.run)?;
-        match stored.baseline.as_deref().map(store::open).transpose() {
-            Ok(baseline) => super::run::conclude(&outcome, baseline.as_ref(), stored.gate, self.output),
+        let stored = config::stored_flags(outcome.analysis.run())?;
+        match stored.baseline.as_deref().map(Run::open).transpose() {
+            Ok(baseline) => super::run::conclude(&outcome, baseline, stored.gate, self.output),
             Err(error) => {
                 let advice = "there is no comparison, since the baseline is gone; run `paribench gate BASELINE RUN`";
                 outcome.trouble.get_or_insert(error.context(advice));

@@ -2,19 +2,21 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
+use super::console;
+use super::exit::Exit;
 use super::output::Output;
-use super::{Exit, console};
 use crate::compat::Predictions;
-use crate::config::TaskOptions;
-use crate::run;
+use crate::config::TaskFlags;
+use crate::store::Writer;
 use crate::task::scorer::Revision;
+use crate::{drivers, run};
 
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
   paribench score --task passkey sglang=sglang.jsonl trtllm=trtllm.jsonl --out reports/imported
   paribench score reports/nightly --scorer-revision 2024-06")]
-pub struct Score {
+pub struct ScoreArgs {
     /// Prediction files, with --task; or one run folder to score again
     #[arg(required = true, value_name = "NAME=FILE|RUN")]
     inputs: Vec<String>,
@@ -45,12 +47,14 @@ pub struct Score {
 
 /// A bare file is named after itself.
 fn named_file(input: &str) -> (String, PathBuf) {
-    let stem = Path::new(input).file_stem().unwrap_or_default().to_string_lossy();
-    let (name, file) = input.split_once('=').filter(|_| !Path::new(input).exists()).unwrap_or((&stem, input));
-    (name.into(), file.into())
+    let path = Path::new(input);
+    match input.split_once('=') {
+        Some((name, file)) if !path.exists() => (name.into(), file.into()),
+        _ => (path.file_stem().unwrap_or_default().to_string_lossy().into(), path.into()),
+    }
 }
 
-impl Score {
+impl ScoreArgs {
     pub fn execute(self) -> Result<Exit> {
         self.output.check()?;
         let progress = console::progress();
@@ -60,26 +64,27 @@ impl Score {
                 self.data.is_none() && self.out.is_none() && !self.skip_bad_rows,
                 "a run is scored again in its own folder, from its own rows; leave out --data, --out and --skip-bad-rows"
             );
-            let outcome = run::rescore(folder, self.task.as_deref(), self.scorer_revision, self.allow_code, &progress)?;
-            return self.output.print_outcome(&outcome);
+            let mut writer = Writer::reopen(folder)?;
+            run::rescore(&mut writer, self.task.as_deref(), self.scorer_revision, self.allow_code, &progress)?;
+            return self.output.print_outcome(&drivers::conclude(writer, None)?);
         }
         let task =
             self.task.context("give one run folder, or say which task the prediction files answer with --task NAME")?;
         let predictions = Predictions {
             task,
             files: self.inputs.iter().map(|input| named_file(input)).collect(),
-            options: TaskOptions {
+            options: TaskFlags {
                 data: self.data.into_iter().collect(),
                 split: self.split,
                 scorer_revision: self.scorer_revision,
-                ..TaskOptions::default()
+                ..TaskFlags::default()
             },
             skip_bad_rows: self.skip_bad_rows,
             allow_code: self.allow_code,
         };
         self.output.print_outcome(&crate::compat::import(
             &predictions,
-            &self.out.unwrap_or_else(run::new_folder_name),
+            &self.out.unwrap_or_else(drivers::new_folder_name),
             &progress,
         )?)
     }

@@ -1,7 +1,9 @@
 use anyhow::Result;
 
-use super::{Exit, PlainFormat, console};
-use crate::config::{Settings, parse};
+use super::console;
+use super::exit::Exit;
+use super::output::PlainFormat;
+use crate::config::{Flags, parse};
 use crate::drivers::{LengthSearch, LoadSearch};
 use crate::model::LatencyLimits;
 use crate::store::pretty_json;
@@ -24,7 +26,7 @@ pub enum Search {
         #[arg(long, default_value = "1024", value_parser = parse::rate, help_heading = "Search")]
         to: f64,
         /// The percentage of requests that must stay within the limits
-        #[arg(long, value_name = "PERCENT", default_value = "99", value_parser = crate::model::percent, help_heading = "Search")]
+        #[arg(long, value_name = "PERCENT", default_value = "99", value_parser = parse::percent, help_heading = "Search")]
         attainment: f64,
         #[command(flatten)]
         common: Common,
@@ -63,7 +65,7 @@ pub struct Common {
     #[arg(long, value_enum, default_value_t, help_heading = "Search")]
     format: PlainFormat,
     #[command(flatten)]
-    settings: Settings,
+    settings: Flags,
 }
 
 impl Search {
@@ -72,7 +74,7 @@ impl Search {
         let (settings, precision) =
             (super::run::settings(common.suite.as_deref(), common.settings.clone())?, common.precision);
         let progress = console::progress();
-        let search = match self {
+        let (found, folder) = match self {
             Search::Load { over, from, to, attainment, .. } => {
                 let limits = settings.goodput.filter(|limits| *limits != LatencyLimits::default());
                 let limits = limits.ok_or_else(|| {
@@ -92,15 +94,11 @@ impl Search {
             }
         };
         console::print(&if common.format == PlainFormat::Json {
-            pretty_json(&search.findings)?
+            pretty_json(&found)?
         } else {
-            report::search(&search.findings)
+            report::search(&found)
         })?;
-        console::say(&format!("Each trial is a run in {}.", search.folder.display()));
-        Ok(if search.findings.backends.iter().any(|boundary| boundary.stopped.is_some()) {
-            Exit::Incomplete
-        } else {
-            Exit::Done
-        })
+        console::say(&format!("Each trial is a run in {}.", folder.display()));
+        Ok(if found.backends.iter().any(|boundary| boundary.stopped.is_some()) { Exit::Incomplete } else { Exit::Done })
     }
 }

@@ -1,12 +1,13 @@
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail};
 
-use super::{Exit, console};
-use crate::analysis::{self, Across};
-use crate::config::same_name;
+use super::console;
+use super::exit::Exit;
+use crate::analysis::{self, Across, Analysis, Findings, SampleIndex};
 use crate::model::{Cell, Limits};
-use crate::{lenient, report, store};
+use crate::task::same_name;
+use crate::{lenient, report};
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  paribench show reports/engines 7 --task passkey")]
@@ -34,27 +35,36 @@ pub struct Show {
 
 impl Show {
     pub fn execute(self) -> Result<Exit> {
-        let (run, baseline) = (store::open(&self.run)?, self.baseline.as_deref().map(store::open).transpose()?);
-        let runs = Vec::from_iter(baseline.iter().chain([&run]));
-        let compared = analysis::compare(runs[0], runs.get(1).copied(), self.across, Limits::default())?;
-        let is_wanted = |cell: &Cell| {
-            self.task.as_ref().is_none_or(|task| same_name(task, &cell.task))
-                && self.length.is_none_or(|length| cell.length == Some(length))
+        let subject = Analysis::open(&self.run)?;
+        let baseline = self.baseline.as_deref().map(Analysis::open).transpose()?;
+        let (first, second) = match &baseline {
+            Some(baseline) => (baseline, Some(&subject)),
+            None => (&subject, None),
         };
-        let views = analysis::sample_views(&runs, &compared, |cell, entry| entry.id == self.sample && is_wanted(cell));
-        let some_ids = || {
-            Vec::from_iter(
-                run.samples.iter().flat_map(|samples| samples.iter().take(3)).take(12).map(|entry| entry.id.as_str()),
-            )
-            .join(", ")
-        };
-        ensure!(
-            !views.is_empty(),
-            "{} has no answer to a sample `{}` there; its ids are such as {}",
-            run.name,
-            self.sample,
-            some_ids()
-        );
-        console::print(&report::show(&views, &runs, self.full)).map(|()| Exit::Done)
+        let compared = analysis::compare(first, second, self.across, Limits::default())?;
+        let findings = Findings::of_comparison(first, second, compared);
+        let index = SampleIndex::new(&findings);
+        let mut views = Vec::new();
+        for sample in index.with_id(&self.sample, |cell| self.is_wanted(cell)) {
+            views.push(index.read(&sample)?);
+        }
+        if views.is_empty() {
+            let run = subject.run();
+            let some = run.samples.iter().flat_map(|samples| samples.iter().take(3));
+            let ids: Vec<&str> = some.take(12).map(|entry| &*entry.id).collect();
+            bail!(
+                "{} has no answer to a sample `{}` there; its ids are such as {}",
+                run.name(),
+                self.sample,
+                ids.join(", ")
+            );
+        }
+        console::print(&report::show(&views, self.full))?;
+        Ok(Exit::Done)
+    }
+
+    fn is_wanted(&self, cell: &Cell) -> bool {
+        self.task.as_ref().is_none_or(|task| same_name(task, &cell.task))
+            && self.length.is_none_or(|length| cell.length == Some(length))
     }
 }

@@ -1,6 +1,7 @@
 use anyhow::{Context, Result};
 
-use super::{Exit, console};
+use super::console;
+use super::exit::Exit;
 use crate::{lenient, task};
 
 #[derive(clap::Args)]

@@ -2,8 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
-use super::*;
-use crate::config::{self, Settings, TaskOptions};
+use clap::{CommandFactory, Parser};
+
+use super::commands::Cli;
+use crate::config::{self, Flags};
 
 fn pages() -> Vec<(PathBuf, String)> {
     let root = Path::new(env!("CARGO_MANIFEST_DIR"));
@@ -61,8 +63,8 @@ fn every_suite_and_task_in_the_manual_loads() {
         for block in code_blocks(&text, "toml") {
             std::fs::write(&file, block).unwrap();
             let outcome = match block.contains("template =") {
-                true => config::load_task(&file, &TaskOptions::default()).map(drop),
-                false => config::read(&file, &Settings::default()).and_then(config::Suite::resolve).map(drop),
+                true => crate::task::load(&file, &[]).map(drop),
+                false => config::read(&file, &Flags::default()).and_then(config::Suite::resolve).map(drop),
             };
             outcome.unwrap_or_else(|error| panic!("{}: {error:#}", path.display()));
             loaded += 1;
@@ -76,7 +78,9 @@ fn every_command_has_an_example_that_parses() {
     fn check(command: &clap::Command) {
         let help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
         assert!(check_command_lines(command.get_name(), &help) > 0, "{} has no example", command.get_name());
-        command.get_subcommands().filter(|command| !command.is_hide_set()).for_each(check);
+        for command in command.get_subcommands().filter(|command| !command.is_hide_set()) {
+            check(command);
+        }
     }
     check(&Cli::command());
     Cli::command().debug_assert();

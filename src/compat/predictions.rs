@@ -7,20 +7,20 @@ use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
 
 use crate::backend::answer_start;
-use crate::config::{Rows, Task, TaskOptions, load_task};
+use crate::config::TaskFlags;
+use crate::drivers::{Outcome, conclude};
 use crate::model::{
     Api, BackendInfo, Cell, Failure, FailureKind, Finish, Manifest, Origin, PlannedCell, Record, Reference, Response,
     Sample, SampleBody, SampleEntry, Usage, Workload, plain_text,
 };
 use crate::process::Sandbox;
 use crate::progress::Progress;
-use crate::run::prepare::tell_skipped;
-use crate::run::scoring::{reference_hash, score_new};
-use crate::run::{Outcome, conclude};
-use crate::store::NewFolder;
+use crate::run::{score_new, tell_skipped};
+use crate::store::{NewFolder, Run, Writer};
 use crate::task::dataset::{DataFile, Dataset, Row};
 use crate::task::prompt::ColumnMap;
 use crate::task::scorer::{self, Scoring};
+use crate::task::{self, Rows, Task};
 
 const ID: [&str; 3] = ["id", "question_id", "task_id"];
 const PREDICTION: [&str; 2] = ["prediction", "pred"];
@@ -31,7 +31,7 @@ pub struct Predictions {
     /// With the name that each has in reports.
     pub files: Vec<(String, PathBuf)>,
     /// `data` supplies what the files lack, such as an edit's input.
-    pub options: TaskOptions,
+    pub options: TaskFlags,
     pub skip_bad_rows: bool,
     pub allow_code: bool,
 }
@@ -44,7 +44,8 @@ struct Prediction {
 }
 
 pub fn import(given: &Predictions, out: &Path, progress: &Progress) -> Result<Outcome> {
-    let (task, scoring, _) = load_task(&given.task, &given.options)?;
+    let (task, _) = task::load(&given.task, &[])?;
+    let scoring = task.scoring(given.options.scorer_revision.unwrap_or_default());
     ensure!(!task.is_speed_workload(), "{} has no answers to score; choose a scored task", task.name);
     ensure!(
         given.allow_code || !scoring.executes(),
@@ -76,10 +77,11 @@ pub fn import(given: &Predictions, out: &Path, progress: &Progress) -> Result<Ou
         let cell = Cell { task: task.name.clone(), backend: name.clone(), ..Cell::default() };
         for Prediction { id, reference, response, .. } in predictions {
             // Rows with one id but different answers were not the same question, and must not pair.
-            let hash = reference_hash(&reference);
-            let index = *places.entry((id.clone(), hash.clone())).or_insert(samples.len());
+            let hash = reference.fingerprint();
+            let index = *places.entry((id.clone(), hash)).or_insert(samples.len());
             if index == samples.len() {
-                let entry = SampleEntry { id: id.clone(), reference_hash: Some(hash), ..SampleEntry::default() };
+                let entry =
+                    SampleEntry { id: id.as_str().into(), reference_hash: Some(hash), ..SampleEntry::default() };
                 samples.push(folder.add_sample(Sample {
                     entry,
                     body: SampleBody { reference: Some(reference), ..SampleBody::default() },
@@ -89,7 +91,9 @@ pub fn import(given: &Predictions, out: &Path, progress: &Progress) -> Result<Ou
         }
         manifest.cells.push(PlannedCell { cell, workload: 0, samples: 0, requests: None, duration_s: None });
     }
-    manifest.cells.iter_mut().for_each(|planned| planned.samples = samples.len() as u64);
+    for planned in &mut manifest.cells {
+        planned.samples = samples.len() as u64;
+    }
     manifest.workloads.push(Workload {
         task: task.name,
         data: "imported".into(),
@@ -97,10 +101,16 @@ pub fn import(given: &Predictions, out: &Path, progress: &Progress) -> Result<Ou
         metrics: scoring.metrics(),
         ..Workload::default()
     });
-    let mut writer = folder.finish(manifest, vec![samples])?;
-    let written = records.into_iter().try_for_each(|record| writer.add_record(record).map(drop));
-    let trouble = written.and_then(|()| score_new(&mut writer, progress)).err();
-    Ok(conclude(writer, trouble))
+    let mut writer = folder.finish(Run::planned(out, manifest, vec![samples]))?;
+    let trouble = store_and_score(&mut writer, &records, progress).err();
+    conclude(writer, trouble)
+}
+
+fn store_and_score(writer: &mut Writer, records: &[Record], progress: &Progress) -> Result<()> {
+    for record in records {
+        writer.add_record(record)?;
+    }
+    score_new(writer, progress)
 }
 
 fn references_in_data(
@@ -152,10 +162,11 @@ fn read(
                 let remedy = "add it, or name the task's rows with --data FILE";
                 let needed =
                     [(true, &LABEL[..]), (scoring.needs_original(), &["original"]), (scoring.executes(), &["test"])];
-                needed
-                    .into_iter()
-                    .find(|(needed, columns)| *needed && row.get(columns).is_none())
-                    .map_or(Ok(()), |(_, columns)| Err(row.lacks(columns, remedy)))?;
+                for (is_needed, columns) in needed {
+                    if is_needed && row.get(columns).is_none() {
+                        return Err(row.lacks(columns, remedy));
+                    }
+                }
                 let original = row.get(&["original"]).map(plain_text);
                 Reference { original, ..fields.reference(&row, scoring)?.unwrap_or_default() }
             }

@@ -1,20 +1,26 @@
 //! The result files of `vllm bench`, key for key, from a run of one cell.
 
+use std::collections::HashMap;
+
 use anyhow::{Context, Result};
 use serde_json::{Map, Value, json};
 
-use crate::analysis::{self, CellResult, Distribution};
-use crate::model::{Record, Response, Run};
-use crate::report::Measured;
-use crate::stats::standard_deviation;
+use crate::analysis::{Analysis, CellResult, Latency};
+use crate::model::{Pass, Response};
+use crate::stats::{mean, quantile, standard_deviation};
 
 type Fields = Map<String, Value>;
 
 pub struct VllmResult<'a> {
-    run: &'a Run,
+    analysis: &'a Analysis,
     result: &'a CellResult,
-    warnings: Value,
-    records: Vec<&'a Record>,
+    gaps_ms: Vec<f64>,
+    most_chunks_in_a_second: Option<u64>,
+}
+
+fn responses(analysis: &Analysis) -> impl Iterator<Item = Result<Response>> {
+    let run = analysis.run();
+    run.cell(0).slots(Pass::Timed).iter().map(|slot| run.response(*slot))
 }
 
 fn seconds(ms: f64) -> f64 {
@@ -26,21 +32,39 @@ fn gaps_ms(response: &Response) -> impl Iterator<Item = f64> {
 }
 
 impl<'a> VllmResult<'a> {
-    pub fn new(Measured { run, summary }: Measured<'a>) -> Result<VllmResult<'a>> {
-        let result = summary.results.first().context("the run has no result")?;
+    pub fn new(analysis: &'a Analysis) -> Result<VllmResult<'a>> {
+        let result = analysis.summary.results.first().context("the run has no result")?;
+        let (mut all_gaps_ms, mut chunks_by_second) = (Vec::new(), HashMap::new());
+        for response in responses(analysis) {
+            let response = response?;
+            all_gaps_ms.extend(gaps_ms(&response));
+            if let Some(timing) = response.clean_timing()
+                && let Some(mut at_us) = timing.first_token_us
+            {
+                for gap in [0].iter().chain(&timing.gaps_us) {
+                    at_us += u64::from(*gap);
+                    *chunks_by_second.entry(at_us / 1_000_000).or_insert(0) += 1;
+                }
+            }
+        }
         Ok(VllmResult {
-            run,
+            analysis,
             result,
-            warnings: json!(summary.warnings),
-            records: run.timed_records().map(|(_, record, _)| record).collect(),
+            gaps_ms: all_gaps_ms,
+            most_chunks_in_a_second: chunks_by_second.into_values().max(),
         })
     }
 
     /// With the keys that all three files have from us: the model, the score, and what qualifies the numbers.
     fn fields(&self, own: Value) -> Fields {
-        let model = self.run.manifest.backends.first().and_then(|info| info.model.as_ref());
-        let common = json!({"model_id": model, "measured_over": "http", "failed": self.result.requests.failed, "score": self.result.scores.score, "warnings": self.warnings});
-        [own, common].into_iter().filter_map(|value| serde_json::from_value::<Fields>(value).ok()).flatten().collect()
+        let summary = &self.analysis.summary;
+        let mut fields: Fields = serde_json::from_value(own).unwrap_or_default();
+        fields.insert("model_id".into(), json!(summary.backends.first().map(|info| &info.model)));
+        fields.insert("measured_over".into(), json!("http"));
+        fields.insert("failed".into(), json!(self.result.requests.failed));
+        fields.insert("score".into(), json!(self.result.scores.score));
+        fields.insert("warnings".into(), json!(summary.warnings));
+        fields
     }
 
     fn total_tokens(&self) -> Option<u64> {
@@ -52,18 +76,16 @@ impl<'a> VllmResult<'a> {
     }
 
     pub fn latency(&self) -> Fields {
-        const PERCENTILES: [f64; 6] = [10.0, 25.0, 50.0, 75.0, 90.0, 99.0];
-        let batches = self.result.batch_ms.as_ref();
-        let percentiles = batches.map(|batches| {
-            let values = batches.quantiles(&PERCENTILES.map(|percentile| percentile / 100.0));
-            PERCENTILES
-                .iter()
-                .zip(values)
-                .map(|(percentile, ms)| (percentile.to_string(), json!(seconds(ms))))
-                .collect::<Fields>()
-        });
-        let latencies = Vec::from_iter(batches.iter().flat_map(|batches| &batches.values).copied().map(seconds));
-        self.fields(json!({"avg_latency": batches.map(|batches| seconds(batches.mean)), "latencies": latencies, "percentiles": percentiles}))
+        let mut batches_ms = self.analysis.batch_times_ms(0);
+        let average = mean(&batches_ms).map(seconds);
+        let latencies: Vec<f64> = batches_ms.iter().copied().map(seconds).collect();
+        let mut percentiles = Value::Null;
+        for percentile in [10.0, 25.0, 50.0, 75.0, 90.0, 99.0] {
+            if let Some(ms) = quantile(&mut batches_ms, percentile / 100.0) {
+                percentiles[percentile.to_string()] = json!(seconds(ms));
+            }
+        }
+        self.fields(json!({"avg_latency": average, "latencies": latencies, "percentiles": percentiles}))
     }
 
     pub fn throughput(&self) -> Fields {
@@ -80,20 +102,25 @@ impl<'a> VllmResult<'a> {
             "total_input_tokens": result.input_tokens, "total_output_tokens": result.output_tokens,
             "request_throughput": result.requests_per_s, "request_goodput": result.goodput.map(|goodput| goodput.requests_per_s),
             "output_throughput": result.output_tokens_per_s, "total_token_throughput": self.total_tokens_per_s(),
-            "max_output_tokens_per_s": analysis::most_chunks_in_a_second(&self.records),
+            "max_output_tokens_per_s": self.most_chunks_in_a_second,
             "max_concurrent_requests": result.concurrency_achieved.map(|concurrency| concurrency.peak),
         }));
-        let gaps = Distribution::of(self.records.iter().flat_map(|record| gaps_ms(&record.response)));
-        let all = [("ttft", &result.ttft_ms), ("tpot", &result.tpot_ms), ("itl", &gaps), ("e2el", &result.e2e_ms)];
-        for (name, values) in all.into_iter().filter(|(name, _)| metrics.iter().any(|metric| metric == name)) {
-            let mut add = |statistic: &str, of: &dyn Fn(&Distribution) -> Option<f64>| {
-                fields.insert(format!("{statistic}_{name}_ms"), json!(values.as_ref().and_then(of)))
+        for (name, kind) in
+            [("ttft", Some(Latency::Ttft)), ("tpot", Some(Latency::Tpot)), ("itl", None), ("e2el", Some(Latency::E2e))]
+        {
+            if !metrics.iter().any(|metric| metric == name) {
+                continue;
+            }
+            let mut values = match kind {
+                Some(kind) => self.analysis.latencies(0, kind),
+                None => self.gaps_ms.clone(),
             };
-            add("mean", &|values| Some(values.mean));
-            add("median", &|values| Some(values.p50));
-            add("std", &|values| standard_deviation(&values.values));
+            let (average, deviation) = (mean(&values), standard_deviation(&values));
+            fields.insert(format!("mean_{name}_ms"), json!(average));
+            fields.insert(format!("median_{name}_ms"), json!(quantile(&mut values, 0.5)));
+            fields.insert(format!("std_{name}_ms"), json!(deviation));
             for percentile in percentiles {
-                add(&format!("p{percentile}"), &|values| values.quantiles(&[percentile / 100.0]).pop());
+                fields.insert(format!("p{percentile}_{name}_ms"), json!(quantile(&mut values, percentile / 100.0)));
             }
         }
         if let Some(speculation) = &result.speculation {
@@ -111,13 +138,15 @@ impl<'a> VllmResult<'a> {
     }
 
     /// The lists that `--save-detailed` adds, an item for each request.
-    pub fn details(&self) -> Fields {
-        let each = |name: &str, value: fn(&Response) -> Value| {
-            (name.to_owned(), self.records.iter().map(|record| value(&record.response)).collect())
-        };
-        Fields::from_iter([
+    pub fn details(&self) -> Result<Fields> {
+        let responses: Vec<Response> = responses(self.analysis).collect::<Result<_>>()?;
+        let each = |name: &str, value: fn(&Response) -> Value| (name.to_owned(), responses.iter().map(value).collect());
+        Ok(Fields::from_iter([
             each("input_lens", |response| json!(response.usage.prompt_tokens)),
-            each("output_lens", |response| json!(response.usage.output_tokens.filter(|_| response.is_ok()))),
+            each(
+                "output_lens",
+                |response| if response.is_ok() { json!(response.usage.output_tokens) } else { Value::Null },
+            ),
             each("ttfts", |response| json!(response.ttft_ms().map(seconds))),
             each("itls", |response| gaps_ms(response).map(seconds).collect()),
             each("latencies", |response| json!(response.e2e_ms().map(seconds))),
@@ -125,6 +154,6 @@ impl<'a> VllmResult<'a> {
             each("queue_times", |response| json!(response.queue_ms().map(seconds))),
             each("generated_texts", |response| json!(response.full_text())),
             each("errors", |response| json!(response.failure.as_ref().map_or("", |failure| &failure.message))),
-        ])
+        ]))
     }
 }

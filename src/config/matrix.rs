@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, ensure};
 
-use super::Settings;
+use super::flags::Flags;
 use crate::backend::{BackendSpec, Launch};
 use crate::secret;
 
 const MAX_BACKENDS: usize = 256;
 
-pub fn backends(settings: &Settings) -> Result<Vec<BackendSpec>> {
+pub fn backends(settings: &Flags) -> Result<Vec<BackendSpec>> {
     let mut given = settings.backend.clone();
     if let Some(command) = &settings.launch {
         ensure!(
@@ -61,12 +61,19 @@ pub fn combinations<T: Clone>(lists: &BTreeMap<String, Vec<T>>, limit: usize) ->
         count.is_some_and(|count| (1..=limit).contains(&count)),
         "a matrix must have from 1 to {limit} combinations; change its lists"
     );
-    Ok(lists.iter().fold(vec![BTreeMap::new()], |so_far, (name, values)| {
-        let with = |chosen: &BTreeMap<String, T>, value: &T| {
-            chosen.clone().into_iter().chain([(name.clone(), value.clone())]).collect()
-        };
-        so_far.iter().flat_map(|chosen| values.iter().map(|value| with(chosen, value)).collect::<Vec<_>>()).collect()
-    }))
+    let mut all = vec![BTreeMap::new()];
+    for (name, values) in lists {
+        let mut longer = Vec::new();
+        for chosen in &all {
+            for value in values {
+                let mut chosen = chosen.clone();
+                chosen.insert(name.clone(), value.clone());
+                longer.push(chosen);
+            }
+        }
+        all = longer;
+    }
+    Ok(all)
 }
 
 pub fn expand(mut spec: BackendSpec) -> Result<Vec<BackendSpec>> {

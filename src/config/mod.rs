@@ -1,16 +1,23 @@
-//! Task and suite files, checked and resolved.
+//! Flags and suite files: as they are typed, merged, resolved once, and stored.
 
+mod flags;
 mod loads;
 mod matrix;
 mod neural_magic;
+mod overlay;
 pub mod parse;
 mod resolve;
 mod settings;
+mod stored;
 mod suite_file;
+#[cfg(test)]
+mod tests;
+mod work;
 
-pub use crate::task::Rows;
-pub use crate::task::{Task, same_name};
+pub use flags::{Flags, LimitFlags, Rate, TaskChoice, TaskFlags};
 pub use matrix::{backends, launched_by};
-pub use resolve::{Suite, Work, load_task};
-pub use settings::{Rate, Settings, TaskChoice, TaskOptions};
+pub use resolve::Suite;
+pub use settings::{Settings, WarmUp};
+pub use stored::stored_flags;
 pub use suite_file::{built_in, read};
+pub use work::Work;

@@ -6,7 +6,8 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Rate, Settings, TaskChoice, TaskOptions, matrix};
+use super::flags::{Flags, Rate, TaskChoice, TaskFlags};
+use super::matrix;
 use crate::backend::{BackendSpec, Launch};
 use crate::lenient;
 use crate::model::plain_text;
@@ -30,7 +31,7 @@ struct Config {
     tensor_parallel_size: Option<Value>,
 }
 
-pub fn translate(text: &str, flags: &Settings) -> Result<Settings> {
+pub fn translate(text: &str, flags: &Flags) -> Result<Flags> {
     let file: File =
         serde_json::from_str(text).context("a JSON suite must be a Neural Magic config, with a list `configs`")?;
     let (mut tasks, mut launched) = (Vec::<TaskChoice>::new(), Vec::<BackendSpec>::new());
@@ -51,7 +52,7 @@ pub fn translate(text: &str, flags: &Settings) -> Result<Settings> {
         }
         launched.extend(backends.into_iter().filter(|new| !launched.contains(new)).collect::<Vec<_>>());
     }
-    let mut settings = Settings { task: tasks, ..Settings::default() }.under(flags)?;
+    let mut settings = Flags { task: tasks, ..Flags::default() }.overridden_by(flags)?;
     if settings.launch.take().is_some() {
         settings.backend = launched;
     }
@@ -59,7 +60,7 @@ pub fn translate(text: &str, flags: &Settings) -> Result<Settings> {
 }
 
 impl Config {
-    fn backends(&self, command: &str, flags: &Settings) -> Result<Vec<BackendSpec>> {
+    fn backends(&self, command: &str, flags: &Flags) -> Result<Vec<BackendSpec>> {
         ensure!(
             command.contains("{model}"),
             "the launch command must say where the model goes, as in `vllm serve {{model}} --max-model-len {{max_model_len}} --port 8000`"
@@ -116,7 +117,7 @@ impl Config {
 
 fn task_of(arguments: &BTreeMap<String, String>) -> Result<TaskChoice> {
     let (mut name, mut options) =
-        ("random".to_owned(), TaskOptions { rate: vec![Rate::AllAtOnce], ..TaskOptions::default() });
+        ("random".to_owned(), TaskFlags { rate: vec![Rate::AllAtOnce], ..TaskFlags::default() });
     for (key, value) in arguments {
         let invalid = |why: String| anyhow!("`{key}` is `{value}`: {why}");
         let count = |text: &str| {
@@ -142,11 +143,9 @@ fn task_of(arguments: &BTreeMap<String, String>) -> Result<TaskChoice> {
         }
     }
     // These configs filter chats by their total length alone.
-    options.set.extend(
-        (name == "sharegpt")
-            .then(|| ["conversation.max-prompt-tokens=4096", "conversation.max-total-tokens=4096"].map(String::from))
-            .into_iter()
-            .flatten(),
-    );
+    if name == "sharegpt" {
+        options.set.push("conversation.max-prompt-tokens=4096".into());
+        options.set.push("conversation.max-total-tokens=4096".into());
+    }
     Ok(TaskChoice { name, options, ..TaskChoice::default() })
 }

@@ -1,8 +1,9 @@
 //! Checks the values of flags and suite keys.
 
+use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use serde_json::{Map, Value};
 
-use crate::model::{Shape, Shard};
+use crate::model::{Api, Arrivals, Cache, LatencyLimits, Shard};
 
 fn within(text: &str, range: std::ops::RangeInclusive<f64>) -> Result<f64, String> {
     let number = text.trim().parse().ok().filter(|number| range.contains(number));
@@ -33,12 +34,54 @@ pub fn slots(text: &str) -> Result<u32, String> {
         .ok_or("give a whole number from 1 to 100000".into())
 }
 
-pub fn burstiness(text: &str) -> Result<Shape, String> {
-    if matches!(text.trim(), "inf" | "even") {
-        Ok(Shape::Even)
-    } else {
-        positive(text).map(|burstiness| Shape::Gamma { burstiness })
+pub fn burstiness(text: &str) -> Result<Arrivals, String> {
+    match text.trim() {
+        "inf" | "even" => Ok(Arrivals::Even),
+        _ => Ok(Arrivals::Gamma { burstiness: positive(text)? }),
     }
+}
+
+pub fn non_negative(text: &str) -> Result<f64, String> {
+    match text.trim().trim_end_matches('%').parse::<f64>() {
+        Ok(number) if number.is_finite() && number >= 0.0 => Ok(number),
+        _ => Err("give a number, 0 or more".into()),
+    }
+}
+
+pub fn percent(text: &str) -> Result<f64, String> {
+    match non_negative(text) {
+        Ok(number) if number <= 100.0 => Ok(number),
+        _ => Err("give a number from 0 to 100".into()),
+    }
+}
+
+pub fn latency_limits(text: &str) -> Result<LatencyLimits, String> {
+    let mut limits = LatencyLimits::default();
+    for part in text.split(',') {
+        let (name, value) = part.split_once([':', '=']).unwrap_or((part, ""));
+        let limit = match name.trim() {
+            "ttft" => &mut limits.ttft_ms,
+            "tpot" => &mut limits.tpot_ms,
+            "e2e" | "e2el" => &mut limits.e2e_ms,
+            _ => return Err("write limits in milliseconds, as in ttft:500,tpot:50,e2e:4000".into()),
+        };
+        *limit = Some(non_negative(value).map_err(|advice| format!("after `{name}:`, {advice}"))?);
+    }
+    Ok(limits)
+}
+
+pub fn api() -> impl TypedValueParser<Value = Api> {
+    PossibleValuesParser::new(["completions", "chat"]).try_map(|name| serde_json::from_value(Value::String(name)))
+}
+
+pub fn cache() -> impl TypedValueParser<Value = Cache> {
+    let modes = [
+        PossibleValue::new("cold").help("Keep requests from sharing cache entries, by the engine's own harmless means"),
+        PossibleValue::new("warm").help("Send the prompts once before timing them"),
+        PossibleValue::new("flush").help("Reset the server's cache before each timed pass"),
+        PossibleValue::new("nonce").help("Start each prompt with a seeded prefix, the same on every backend"),
+    ];
+    PossibleValuesParser::new(modes).try_map(|name| serde_json::from_value(Value::String(name)))
 }
 
 pub fn object(text: &str) -> Result<Map<String, Value>, String> {

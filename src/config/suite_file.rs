@@ -9,14 +9,15 @@ use serde_json::Value;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use super::{Settings, TaskChoice, TaskOptions, neural_magic};
+use super::flags::{Flags, TaskChoice, TaskFlags};
+use super::neural_magic;
 use crate::backend::BackendSpec;
 use crate::model::plain_text;
 use crate::toml_file::TomlFile;
 use crate::{lenient, text_file};
 
 /// `name` is a built-in suite, a TOML file, or a Neural Magic benchmark config. `flags` are those given beside it.
-pub fn read(name: &str, flags: &Settings) -> Result<Settings> {
+pub fn read(name: &str, flags: &Flags) -> Result<Flags> {
     let path = Path::new(name);
     if !path.is_file() {
         return built_in(name, flags);
@@ -27,13 +28,13 @@ pub fn read(name: &str, flags: &Settings) -> Result<Settings> {
     } else {
         let mut settings = parse(&TomlFile { name, text: &text })?;
         anchor_paths(&mut settings, path.parent().unwrap_or(Path::new("")));
-        settings.under(flags)?
+        settings.overridden_by(flags)?
     };
     settings.suite_file = Some(path.into());
     Ok(settings)
 }
 
-pub fn built_in(name: &str, flags: &Settings) -> Result<Settings> {
+pub fn built_in(name: &str, flags: &Flags) -> Result<Flags> {
     let text = crate::task::suite_text(name).with_context(|| {
         let names = crate::task::SUITES.iter().map(|(name, _)| *name);
         format!(
@@ -42,10 +43,10 @@ pub fn built_in(name: &str, flags: &Settings) -> Result<Settings> {
             Vec::from_iter(names).join(", ")
         )
     })?;
-    parse(&TomlFile { name, text })?.under(flags)
+    parse(&TomlFile { name, text })?.overridden_by(flags)
 }
 
-fn parse(source: &TomlFile) -> Result<Settings> {
+fn parse(source: &TomlFile) -> Result<Flags> {
     let mut table = DeTable::parse(source.text).map_err(|error| source.explain(&error))?.into_inner();
     let mut take_list = |names: [&str; 2]| -> Vec<Spanned<DeValue>> {
         let values = names.into_iter().filter_map(|name| table.remove(name));
@@ -55,7 +56,7 @@ fn parse(source: &TomlFile) -> Result<Settings> {
     };
     let (backends, tasks) = (take_list(["backend", "backends"]), take_list(["task", "tasks"]));
     take_list(["description", "name"]);
-    let mut settings: Settings = flags_from(source, table)?;
+    let mut settings: Flags = flags_from(source, table)?;
     for backend in backends {
         settings.backend.push(match backend.get_ref().as_str() {
             Some(text) => text.parse().map_err(|why| anyhow!("{}: {why}", source.place(backend.span().start)))?,
@@ -83,7 +84,7 @@ fn task_from(source: &TomlFile, task: Spanned<DeValue>) -> Result<TaskChoice> {
         name: plain_text(&name),
         label: label.as_ref().map(plain_text),
         backends: backends.as_ref().map(lenient::as_texts).unwrap_or_default(),
-        options: flags_from::<TaskOptions>(source, table)?,
+        options: flags_from::<TaskFlags>(source, table)?,
     })
 }
 
@@ -139,33 +140,41 @@ fn to_json(value: toml::Value) -> Value {
 }
 
 /// Files that a suite names are looked for beside it first.
-fn anchor_paths(settings: &mut Settings, folder: &Path) {
-    let anchor = |path: &mut PathBuf| {
-        if folder.join(&path).exists() {
-            *path = folder.join(&path);
-        }
-    };
-    let anchored = |text: &str| {
-        Some(folder.join(text))
-            .filter(|path| path.exists())
-            .map_or_else(|| text.into(), |path| path.display().to_string())
-    };
-    settings
-        .backend
-        .iter_mut()
-        .filter_map(|backend| backend.ca_file.as_mut())
-        .chain(&mut settings.baseline)
-        .for_each(anchor);
-    settings.tokenizer = settings.tokenizer.as_deref().map(anchored);
-    for task in settings.task.iter_mut().filter(|task| folder.join(&task.name).is_file()) {
-        task.name = anchored(&task.name);
+fn anchor_paths(flags: &mut Flags, folder: &Path) {
+    for backend in &mut flags.backend {
+        anchor(&mut backend.ca_file, folder);
     }
-    for options in settings.task.iter_mut().map(|task| &mut task.options).chain([&mut settings.options]) {
-        options.template.iter_mut().for_each(anchor);
-        for data in options.data.iter_mut().filter(|data| !data.ends_with("bundled")) {
-            *data = data
-                .split_once('=')
-                .map_or_else(|| anchored(data), |(task, file)| format!("{task}={}", anchored(file)));
+    anchor(&mut flags.baseline, folder);
+    flags.tokenizer = flags.tokenizer.as_deref().map(|name| anchored(name, folder));
+    anchor_task_paths(&mut flags.options, folder);
+    for task in &mut flags.task {
+        if folder.join(&task.name).is_file() {
+            task.name = anchored(&task.name, folder);
         }
+        anchor_task_paths(&mut task.options, folder);
     }
+}
+
+fn anchor_task_paths(flags: &mut TaskFlags, folder: &Path) {
+    anchor(&mut flags.template, folder);
+    for data in &mut flags.data {
+        *data = match data.split_once('=') {
+            _ if data.ends_with("bundled") => continue,
+            Some((task, file)) => format!("{task}={}", anchored(file, folder)),
+            None => anchored(data, folder),
+        };
+    }
+}
+
+fn anchor(path: &mut Option<PathBuf>, folder: &Path) {
+    if let Some(path) = path
+        && folder.join(&path).exists()
+    {
+        *path = folder.join(&path);
+    }
+}
+
+fn anchored(name: &str, folder: &Path) -> String {
+    let beside = folder.join(name);
+    if beside.exists() { beside.display().to_string() } else { name.into() }
 }

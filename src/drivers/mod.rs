@@ -1,7 +1,11 @@
-//! What decides what to send next.
+//! What decides what to send next: a fixed run, a resumed one, and the searches.
 
+mod fixed;
+mod outcome;
 mod resume;
 mod search;
 
-pub use resume::{check_same_server, resume};
+pub use fixed::{dry_run, new_folder_name, run, with_baseline};
+pub use outcome::{Outcome, conclude};
+pub use resume::resume;
 pub use search::{LengthSearch, LoadSearch, search_length, search_load};

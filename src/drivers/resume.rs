@@ -1,103 +1,94 @@
 //! Goes on with a run, on the same files and the same servers.
 
+use std::collections::HashSet;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use crate::backend::BackendSpec;
-use crate::config::{self, Settings};
-use crate::model::{BackendInfo, Origin, Run};
+use super::fixed::send_all;
+use super::outcome::{Afterwards, Outcome, finish};
+use crate::backend::{BackendSpec, Launch};
+use crate::config::{self, Flags, Settings};
+use crate::model::{Cache, Load, Origin};
 use crate::progress::Progress;
-use crate::run::order::steps;
-use crate::run::session::Session;
-use crate::run::{Outcome, reserve_connections, stored_settings};
-use crate::servers::Servers;
-use crate::store::Writer;
+use crate::run::{self, Failed, Session};
+use crate::servers::{Servers, check_same_server};
+use crate::store::{Run, Writer};
 use crate::{secret, seed};
 
 /// `flags` may give backends again: those that have moved, and those whose settings were too secret to store.
 pub fn resume(
     folder: &Path,
-    retry_failed: bool,
+    failed: Failed,
     suite_file: Option<&str>,
-    flags: &Settings,
+    flags: &Flags,
     progress: &Progress,
 ) -> Result<Outcome> {
     let writer = Writer::reopen(folder)?;
-    let run = &writer.run;
-    ensure!(
-        run.manifest.origin == Origin::Measured,
-        "{} was imported, merged or exported; resume the run or shard that it came from",
-        run.name
-    );
-    check_inputs(run)?;
-    let settings = stored_settings(run)?;
-    let mut specs = backends(&settings, suite_file, flags)?;
+    let run = writer.run();
+    check_can_go_on(run)?;
+    let stored = config::stored_flags(run)?;
+    let settings = Settings::of(&stored);
 
     // A backend with nothing left to do need not be up.
-    let mut session = Session {
-        writer,
-        servers: Servers::new(&[], &settings, progress),
-        settings: &settings,
-        tokenizer: None,
-        barrier: None,
-        retry_failed,
-        progress,
-    };
-    let manifest = &session.writer.run.manifest;
-    let left: Vec<&str> = steps(manifest, settings.profile, false)
-        .into_iter()
-        .filter(|step| !session.is_done(*step))
-        .map(|step| manifest.cells[step.cell].cell.backend.as_str())
-        .collect();
-    specs.retain(|spec| left.contains(&spec.name.as_str()));
-    specs.iter().try_for_each(|spec| check_same_spec(&settings, spec))?;
-    session.servers = Servers::new(&specs, &settings, progress);
-    session.servers.probe_running()?;
-    for backend in session.servers.running() {
-        manifest.backend(backend.name()).map_or(Ok(()), |before| check_same_server(before, backend.info()))?;
+    let mut needed = HashSet::new();
+    for step in run::steps(&run.manifest, settings.profile, false) {
+        if run::has_unsent(run, &settings, step, failed)? {
+            needed.insert(&run.cell(step.cell).cell().backend);
+        }
     }
-    reserve_connections(&session.writer.run)?;
+    let mut specs = backends(&stored, suite_file, flags)?;
+    specs.retain(|spec| needed.contains(&spec.name));
+    for spec in &specs {
+        check_same_spec(&stored, spec)?;
+    }
+
+    let mut servers = Servers::new(&settings, progress);
+    servers.connect(&specs)?;
+    for backend in servers.running() {
+        if let Some(before) = run.manifest.backend(backend.name()) {
+            check_same_server(before, backend.info())?;
+        }
+    }
+    run::reserve_connections(run)?;
+    let mut tokenizer = None;
     if specs.is_empty() {
         progress.note("nothing is left to send");
     } else {
         // Only estimates of token counts depend on it now.
-        session.tokenizer = session.servers.find_tokenizer().unwrap_or_default();
+        tokenizer = servers.find_tokenizer().unwrap_or_default();
     }
-    Ok(session.work())
+
+    let mut session = Session::open(writer, &mut servers, &settings, tokenizer, None, progress);
+    let sent = send_all(&mut session, failed);
+    finish(session, sent, Afterwards::StopServers)
 }
 
-/// The prompts are stored, so a file that is gone does no harm; but one that has changed means other work is wanted.
-fn check_inputs(run: &Run) -> Result<()> {
-    match run.manifest.inputs.iter().find(|input| seed::hash_file(&input.path).is_ok_and(|hash| hash != input.hash)) {
-        Some(input) => {
-            bail!("{} has changed since this run began; restore it, or start a new run", input.path.display())
+fn check_can_go_on(run: &Run) -> Result<()> {
+    ensure!(
+        run.manifest.origin == Origin::Measured,
+        "{} was imported, merged or exported; resume the run or shard that it came from",
+        run.name()
+    );
+    for planned in &run.manifest.cells {
+        let is_unknown = planned.cell.cache == Cache::Unknown || matches!(planned.cell.load, Load::Unknown { .. });
+        ensure!(
+            !is_unknown,
+            "{} has a load or cache mode that this paribench lacks; install a newer release",
+            run.name()
+        );
+    }
+    // The prompts are stored, so a file that is gone does no harm; but one that has changed means other work is wanted.
+    for input in &run.manifest.inputs {
+        if seed::hash_file(&input.path).is_ok_and(|hash| hash != input.hash) {
+            bail!("{} has changed since this run began; restore it, or start a new run", input.path.display());
         }
-        None => Ok(()),
     }
-}
-
-pub fn check_same_server(before: &BackendInfo, now: &BackendInfo) -> Result<()> {
-    if before.model.is_none() && before.version.is_none() {
-        return Ok(());
-    }
-    match crate::analysis::differences(before, now)
-        .into_iter()
-        .find(|difference| !matches!(difference.setting.as_str(), "context" | "slots"))
-    {
-        Some(changed) => bail!(
-            "the {} of backend {} has changed, from {} to {}; restore it, or start a new run",
-            changed.setting,
-            now.name,
-            changed.baseline.as_deref().unwrap_or("none"),
-            changed.candidate.as_deref().unwrap_or("none")
-        ),
-        None => Ok(()),
-    }
+    Ok(())
 }
 
 /// Refuses a backend whose requests or launch would not be those that the run began with.
-fn check_same_spec(stored: &Settings, spec: &BackendSpec) -> Result<()> {
+fn check_same_spec(stored: &Flags, spec: &BackendSpec) -> Result<()> {
     let name = &spec.name;
     ensure!(
         !secret::is_withheld(&spec.extra_body),
@@ -121,51 +112,62 @@ fn check_same_spec(stored: &Settings, spec: &BackendSpec) -> Result<()> {
     Ok(())
 }
 
-fn backends(stored: &Settings, suite_file: Option<&str>, flags: &Settings) -> Result<Vec<BackendSpec>> {
-    let unknown = flags.backend.iter().find(|given| stored.backend.iter().all(|spec| spec.name != given.name));
-    ensure!(
-        unknown.is_none(),
-        "the run has no backend `{}`; use a name that it has",
-        unknown.map_or("", |spec| &spec.name)
-    );
-    let remembered =
-        stored.suite_file.as_ref().filter(|path| path.is_file() && stored.backend.iter().any(secret::is_withheld));
-    let file = suite_file.map(String::from).or(remembered.map(|path| path.display().to_string()));
-    let from_file = file.map(|file| {
-        // The run's own fields stand over the suite's, which may have changed or been overridden.
-        let extra_body =
-            flags.extra_body.clone().or(stored.extra_body.clone().filter(|fields| !secret::is_withheld(fields)));
-        let flags = Settings { backend: Vec::new(), extra_body, ..flags.clone() };
-        config::read(&file, &flags).context("cannot read the suite again")
-    });
-    let from_file = from_file.transpose()?.map(|settings| config::backends(&settings)).transpose()?.unwrap_or_default();
+/// The run's backends, with what was too secret to store, or has moved, taken from the suite and from `flags`.
+fn backends(stored: &Flags, suite_file: Option<&str>, flags: &Flags) -> Result<Vec<BackendSpec>> {
+    for given in &flags.backend {
+        let is_known = stored.backend.iter().any(|spec| spec.name == given.name);
+        ensure!(is_known, "the run has no backend `{}`; use a name that it has", given.name);
+    }
+    let from_suite = backends_in_suite(stored, suite_file, flags)?;
 
     let mut specs = stored.backend.clone();
-    let is_alone = specs.len() == 1;
     for spec in &mut specs {
-        if let Some(again) = from_file
-            .iter()
-            .find(|again| again.name == spec.name)
-            .filter(|_| secret::is_withheld(spec) || suite_file.is_some())
+        if let Some(again) = from_suite.iter().find(|again| again.name == spec.name)
+            && (secret::is_withheld(spec) || suite_file.is_some())
         {
-            let own_fields = std::mem::replace(spec, again.clone()).extra_body;
-            own_fields.into_iter().for_each(|(name, value)| _ = spec.extra_body.entry(name).or_insert(value));
+            let stored_fields = std::mem::replace(spec, again.clone()).extra_body;
+            for (name, value) in stored_fields {
+                spec.extra_body.entry(name).or_insert(value);
+            }
         }
         if let Some(given) = flags.backend.iter().find(|given| given.name == spec.name) {
-            (spec.url, spec.launch) = (given.url.clone(), None);
-            spec.engine = given.engine.clone().or(spec.engine.take());
-            spec.model = given.model.clone().or(spec.model.take());
-            spec.context = given.context.or(spec.context);
-            spec.limit_field = given.limit_field.clone().or(spec.limit_field.take());
-            spec.admin_key_env = given.admin_key_env.clone().or(spec.admin_key_env.take());
-            spec.api_key_env = given.api_key_env.clone().or(spec.api_key_env.take());
-            spec.ca_file = given.ca_file.clone().or(spec.ca_file.take());
+            move_to(spec, given.clone());
         }
-        if let Some(command) = flags.launch.as_ref().filter(|_| is_alone) {
-            spec.launch = Some(crate::backend::Launch { command: command.clone(), ..Default::default() });
+        if let Some(command) = &flags.launch
+            && stored.backend.len() == 1
+        {
+            spec.launch = Some(Launch { command: command.clone(), ..Launch::default() });
         }
         spec.extra_body.extend(flags.extra_body.clone().unwrap_or_default());
         spec.remember_secrets();
     }
     Ok(specs)
+}
+
+fn backends_in_suite(stored: &Flags, suite_file: Option<&str>, flags: &Flags) -> Result<Vec<BackendSpec>> {
+    let file = match (suite_file, &stored.suite_file) {
+        (Some(given), _) => given.to_owned(),
+        (None, Some(path)) if path.is_file() && stored.backend.iter().any(secret::is_withheld) => {
+            path.display().to_string()
+        }
+        _ => return Ok(Vec::new()),
+    };
+    // The run's own fields stand over the suite's, which may have changed or been overridden.
+    let mut flags = Flags { backend: Vec::new(), ..flags.clone() };
+    if flags.extra_body.is_none() && !secret::is_withheld(&stored.extra_body) {
+        flags.extra_body = stored.extra_body.clone();
+    }
+    config::backends(&config::read(&file, &flags).context("cannot read the suite again")?)
+}
+
+fn move_to(spec: &mut BackendSpec, given: BackendSpec) {
+    spec.url = given.url;
+    spec.launch = None;
+    spec.engine = given.engine.or(spec.engine.take());
+    spec.model = given.model.or(spec.model.take());
+    spec.context = given.context.or(spec.context);
+    spec.limit_field = given.limit_field.or(spec.limit_field.take());
+    spec.admin_key_env = given.admin_key_env.or(spec.admin_key_env.take());
+    spec.api_key_env = given.api_key_env.or(spec.api_key_env.take());
+    spec.ca_file = given.ca_file.or(spec.ca_file.take());
 }

@@ -1,25 +1,23 @@
 //! Bisects for the highest load, or the greatest length, at which each backend holds. Every trial is a run of its own
-//! in the search's folder.
+//! in the search's folder, and a launched server stays up from one trial to the next.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::analysis::{self, Boundary, Search as Findings, Trial};
+use super::fixed::{new_folder_name, open, send_all};
+use super::outcome::{Afterwards, finish};
+use crate::analysis::{self, Analysis, Boundary, SearchResult, Trial};
 use crate::backend::BackendSpec;
-use crate::config::{Rate, Settings, Suite, TaskOptions};
-use crate::model::{LatencyLimits, Run};
+use crate::config::{self, Flags, Rate, Settings, Suite, TaskFlags};
+use crate::model::LatencyLimits;
 use crate::progress::Progress;
-use crate::run::{Outcome, new_folder_name};
-use crate::{runtime, store};
+use crate::run::Failed;
+use crate::servers::Servers;
+use crate::{runtime, secret, store};
 
 const RATE_TRIAL_S: f64 = 10.0;
 const FEWEST_IN_A_RATE_TRIAL: f64 = 16.0;
-
-pub struct Search {
-    pub findings: Findings,
-    pub folder: PathBuf,
-}
 
 pub struct LoadSearch {
     pub limits: LatencyLimits,
@@ -56,49 +54,53 @@ fn next_value(
 }
 
 struct Trials<'a> {
-    settings: &'a Settings,
+    flags: &'a Flags,
+    servers: Servers,
     folder: PathBuf,
     count: usize,
     progress: &'a Progress,
 }
 
 impl<'a> Trials<'a> {
-    fn new(settings: &'a Settings, progress: &'a Progress) -> Result<Trials<'a>> {
+    fn new(flags: &'a Flags, progress: &'a Progress) -> Result<Trials<'a>> {
+        let settings = Settings::of(flags);
         let folder = settings.out.clone().unwrap_or_else(new_folder_name);
-        ensure!(
-            std::fs::read_dir(&folder).map_or(true, |mut entries| entries.next().is_none()),
-            "{} already exists and is never overwritten; choose another --out",
-            folder.display()
-        );
+        let is_taken = std::fs::read_dir(&folder).is_ok_and(|mut entries| entries.next().is_some());
+        ensure!(!is_taken, "{} already exists and is never overwritten; choose another --out", folder.display());
         ensure!(
             settings.shard.is_none() && settings.baseline.is_none() && !settings.gate,
             "a search takes no --shard, --baseline or --gate; leave them out"
         );
-        Ok(Trials { settings, folder, count: 0, progress })
+        Ok(Trials { flags, servers: Servers::new(&settings, progress), folder, count: 0, progress })
     }
 
-    fn suite(&self, backend: Vec<BackendSpec>, options: TaskOptions, out: Option<PathBuf>) -> Result<Suite> {
-        let settings = Settings { launch: None, ..self.settings.clone() }.under(&Settings {
+    fn suite(&self, backend: Vec<BackendSpec>, options: TaskFlags, out: Option<PathBuf>) -> Result<Suite> {
+        let settings = Flags { launch: None, ..self.flags.clone() }.overridden_by(&Flags {
             backend,
             options,
             out,
-            ..Settings::default()
+            ..Flags::default()
         })?;
         let suite = Suite::resolve(settings)?;
         ensure!(
-            suite.work.len() == 1 && suite.work[0].loads.len() == 1 && suite.settings.cache.len() == 1,
+            suite.work.len() == 1 && suite.work[0].loads.len() == 1 && suite.settings.caches.len() == 1,
             "a search takes one task, at one size and one load; shorten its lists"
         );
         Ok(suite)
     }
 
-    fn run(&mut self, backend: &BackendSpec, options: TaskOptions) -> Result<Outcome> {
+    fn run(&mut self, backend: &BackendSpec, options: TaskFlags) -> Result<Analysis> {
         self.count += 1;
-        let suite =
-            self.suite(vec![backend.clone()], options, Some(self.folder.join(format!("trial-{}", self.count))))?;
-        let mut outcome = crate::run::run(&suite, None, None, self.progress)?;
+        let folder = self.folder.join(format!("trial-{}", self.count));
+        let suite = self.suite(vec![backend.clone()], options, Some(folder))?;
+        let mut session = open(&suite, &mut self.servers, None, None, self.progress)?;
+        let sent = send_all(&mut session, Failed::Keep);
+        let outcome = finish(session, sent, Afterwards::KeepServers)?;
         runtime::check_interrupt()?;
-        outcome.trouble.take().map_or(Ok(outcome), Err)
+        match outcome.trouble {
+            Some(trouble) => Err(trouble),
+            None => Ok(outcome.analysis),
+        }
     }
 
     /// Trouble after the first trial ends one backend's search, and keeps what is known.
@@ -116,7 +118,7 @@ impl<'a> Trials<'a> {
                 }
                 Err(error) if !self.folder.join("trial-1").exists() => return Err(error),
                 Err(error) => {
-                    boundary.stopped = Some(crate::secret::scrub(&format!("{error:#}")));
+                    boundary.stopped = Some(secret::scrub(&format!("{error:#}")));
                     break;
                 }
             }
@@ -124,20 +126,20 @@ impl<'a> Trials<'a> {
         Ok(())
     }
 
-    fn conclude(self, findings: Findings) -> Result<Search> {
+    fn conclude(self, findings: SearchResult) -> Result<(SearchResult, PathBuf)> {
         store::replace_file(&self.folder.join("search.json"), store::pretty_json(&findings)?.as_bytes())?;
-        Ok(Search { findings, folder: self.folder })
+        Ok((findings, self.folder))
     }
 }
 
-fn backends_of(settings: &Settings) -> Result<Vec<BackendSpec>> {
-    let backends = crate::config::backends(settings)?;
+fn backends_of(settings: &Flags) -> Result<Vec<BackendSpec>> {
+    let backends = config::backends(settings)?;
     ensure!(!backends.is_empty(), "no backend was given; add --backend NAME=URL");
     Ok(backends)
 }
 
-pub fn search_load(settings: &Settings, search: &LoadSearch, progress: &Progress) -> Result<Search> {
-    let settings = &Settings { goodput: Some(search.limits), ..settings.clone() };
+pub fn search_load(settings: &Flags, search: &LoadSearch, progress: &Progress) -> Result<(SearchResult, PathBuf)> {
+    let settings = &Flags { goodput: Some(search.limits), ..settings.clone() };
     let mut trials = Trials::new(settings, progress)?;
     ensure!(search.range[0] <= search.range[1], "--from is above --to; swap them");
     let round = |value: f64| if search.by_rate { (value * 100.0).round() / 100.0 } else { value.round() };
@@ -151,28 +153,28 @@ pub fn search_load(settings: &Settings, search: &LoadSearch, progress: &Progress
             .then(|| RATE_TRIAL_S.max(FEWEST_IN_A_RATE_TRIAL / rate))
     };
     let options_at = |value: f64| match search.by_rate {
-        true => TaskOptions {
+        true => TaskFlags {
             rate: vec![Rate::PerSecond(value)],
             concurrency: settings.options.concurrency.clone(),
             duration: duration_at(value),
-            ..TaskOptions::default()
+            ..TaskFlags::default()
         },
         // With too few requests a high concurrency would hold without being reached.
-        false => TaskOptions {
+        false => TaskFlags {
             concurrency: vec![value as u32],
             waves: settings.options.waves.or(Some(4)),
-            ..TaskOptions::default()
+            ..TaskFlags::default()
         },
     };
-    let mut findings = Findings::new(if search.by_rate { "rate" } else { "concurrency" });
+    let mut findings = SearchResult::new(if search.by_rate { "rate" } else { "concurrency" });
     for backend in backends_of(settings)? {
         let mut boundary = Boundary::new(&backend.name);
         trials.bisect(
             &mut boundary,
             |boundary| next_value(boundary, search.range.map(round), search.precision, round),
             |trials, value| {
-                let outcome = trials.run(&backend, options_at(value))?;
-                analysis::judge_load(&outcome.summary, value, search.attainment, folder_name(&outcome.run))
+                let trial = trials.run(&backend, options_at(value))?;
+                analysis::judge_load(&trial, value, search.attainment)
             },
         )?;
         findings.backends.push(boundary);
@@ -180,24 +182,24 @@ pub fn search_load(settings: &Settings, search: &LoadSearch, progress: &Progress
     trials.conclude(findings)
 }
 
-pub fn search_length(settings: &Settings, search: &LengthSearch, progress: &Progress) -> Result<Search> {
+pub fn search_length(settings: &Flags, search: &LengthSearch, progress: &Progress) -> Result<(SearchResult, PathBuf)> {
     const DEFAULT_SAMPLES: u64 = 20;
     const GRAIN: f64 = 64.0;
     let mut trials = Trials::new(settings, progress)?;
-    let options_at = |length: f64| TaskOptions {
+    let options_at = |length: f64| TaskFlags {
         lengths: vec![length as u64],
         samples: settings.options.samples.or(Some(DEFAULT_SAMPLES)),
-        ..TaskOptions::default()
+        ..TaskFlags::default()
     };
     ensure!(search.to.is_none_or(|to| search.from <= to), "--from is above --to; lower it");
     let backends = backends_of(settings)?;
     let work = trials.suite(backends.clone(), options_at(search.from as f64), None)?.work.remove(0);
     ensure!(
-        work.length.is_some() && !work.task.is_speed_workload(),
+        work.kind.length().is_some() && !work.task.is_speed_workload(),
         "{} cannot be generated at a length; choose a task such as passkey",
         work.label
     );
-    let limits = work.options.limits;
+    let limits = work.limits;
     ensure!(
         limits.min_score.is_some() || backends.len() > 1,
         "give a floor with --min-score PERCENT, or a baseline as the first of several backends"
@@ -205,8 +207,8 @@ pub fn search_length(settings: &Settings, search: &LengthSearch, progress: &Prog
     let (baseline, candidates) =
         if limits.min_score.is_some() { (None, &backends[..]) } else { (backends.first(), &backends[1..]) };
 
-    let mut findings = Findings::new("length");
-    let mut baseline_runs: Vec<(f64, Run)> = Vec::new();
+    let mut findings = SearchResult::new("length");
+    let mut baseline_runs: Vec<(f64, Analysis)> = Vec::new();
     for backend in candidates {
         let mut boundary = Boundary::new(&backend.name);
         // Known after the first trial, which is when a launched server first tells it.
@@ -216,33 +218,24 @@ pub fn search_length(settings: &Settings, search: &LengthSearch, progress: &Prog
             &mut boundary,
             |boundary| next_value(boundary, range(), search.precision, |length| (length / GRAIN).round() * GRAIN),
             |trials, length| {
-                if let Some(baseline) = baseline.filter(|_| baseline_runs.iter().all(|(at, _)| *at != length)) {
-                    baseline_runs.push((length, trials.run(baseline, options_at(length))?.run));
+                if let Some(baseline) = baseline
+                    && baseline_runs.iter().all(|(at, _)| *at != length)
+                {
+                    baseline_runs.push((length, trials.run(baseline, options_at(length))?));
                 }
                 let against = baseline_runs.iter().find(|(at, _)| *at == length).map(|(_, run)| run);
-                let outcome = trials.run(backend, options_at(length))?;
-                let servers = against.into_iter().chain([&outcome.run]).flat_map(|run| &run.manifest.backends);
+                let trial = trials.run(backend, options_at(length))?;
+                let servers = against.into_iter().chain([&trial]).flat_map(|run| &run.summary.backends);
                 let told = servers.flat_map(|info| [info.context, info.max_prompt]).flatten().min();
                 window.set(Some(
                     search.to.or(told).context("the backend tells no window; say how far to go with --to LENGTH")?,
                 ));
-                analysis::judge_length(
-                    &outcome.run,
-                    &outcome.summary,
-                    against,
-                    limits,
-                    length,
-                    folder_name(&outcome.run),
-                )
+                analysis::judge_length(&trial, against, limits, length)
             },
         )?;
         findings.backends.push(boundary);
     }
     trials.conclude(findings)
-}
-
-fn folder_name(run: &Run) -> String {
-    Path::new(&run.name).file_name().unwrap_or_default().to_string_lossy().into_owned()
 }
 
 #[cfg(test)]

@@ -1,13 +1,16 @@
 //! `run.json`: what a run set out to do, and on which servers.
 
 use std::collections::BTreeMap;
-use std::fmt;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::capabilities::Capabilities;
-use super::{Api, Cell, LatencyLimits, Limits, Load, is_default};
+use super::cell::Cell;
+use super::limits::{LatencyLimits, Limits};
+use super::load::Load;
+use super::sample::Api;
+use super::stored::{is_default, or_default};
 
 pub const FORMAT: u32 = 1;
 
@@ -44,7 +47,8 @@ pub struct Manifest {
     pub backends: Vec<BackendInfo>,
     pub workloads: Vec<Workload>,
     pub cells: Vec<PlannedCell>,
-    pub setups: Vec<SetupNote>,
+    #[serde(rename = "setups")]
+    pub prompt_mismatches: Vec<PromptMismatch>,
 }
 
 impl Manifest {
@@ -78,6 +82,8 @@ pub enum Origin {
     Imported,
     Merged,
     Baseline,
+    #[serde(other)]
+    Unknown,
 }
 
 /// A file of the user's that the prompts or scores depend on.
@@ -118,6 +124,7 @@ pub struct Workload {
     pub task: String,
     pub length: Option<u64>,
     pub output_length: Option<u64>,
+    #[serde(deserialize_with = "or_default")]
     pub api: Api,
     pub stop: Vec<String>,
     /// Markers that must survive decoding even if the tokenizer calls them special.
@@ -134,6 +141,7 @@ pub struct Workload {
     pub scoring: Value,
     /// The first is the headline. Speed workloads have none.
     pub metrics: Vec<Metric>,
+    #[serde(deserialize_with = "or_default")]
     pub limits: Limits,
 }
 
@@ -149,10 +157,29 @@ pub struct PlannedCell {
     pub workload: usize,
     /// Request `i` carries sample `i % samples` of the workload; only the first `samples` requests are scored.
     pub samples: u64,
-    /// Requests a round. Unknown when a duration ends the round, and for imported predictions.
+    /// Read these two through `extent`.
     pub requests: Option<u64>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub duration_s: Option<f64>,
+}
+
+/// What ends a round of a cell.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Extent {
+    Requests(u64),
+    Seconds(f64),
+    /// The answers were imported, so nothing was planned.
+    Unplanned,
+}
+
+impl PlannedCell {
+    pub fn extent(&self) -> Extent {
+        match (self.requests, self.duration_s) {
+            (Some(requests), _) => Extent::Requests(requests),
+            (None, Some(seconds)) => Extent::Seconds(seconds),
+            (None, None) => Extent::Unplanned,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -166,18 +193,18 @@ impl Shard {
 
     /// Requests are dealt to the load's slots, and slots to shards, so that each shard's work suits its concurrency.
     pub fn owns(&self, request: u64, load: &Load) -> bool {
-        let slot = load.concurrency.map_or(request, |slots| request % u64::from(slots.max(1)));
+        let slot = load.concurrency().map_or(request, |slots| request % u64::from(slots.max(1)));
         slot % u64::from(self.count.max(1)) == u64::from(self.index)
     }
 
     pub fn slots(&self, load: &Load) -> Option<usize> {
-        load.concurrency.map(|slots| (0..u64::from(slots)).filter(|slot| self.owns(*slot, load)).count())
+        load.concurrency().map(|slots| (0..u64::from(slots)).filter(|slot| self.owns(*slot, load)).count())
     }
 }
 
-/// Where two servers' tokenizations of one prompt part.
+/// The first difference between two servers' tokenizations of one prompt.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct SetupNote {
+pub struct PromptMismatch {
     pub workload: usize,
     pub sample: String,
     pub position: usize,
@@ -185,16 +212,4 @@ pub struct SetupNote {
     /// Each side's next few ids from there, and their text.
     pub ids: [Vec<u32>; 2],
     pub texts: [Option<String>; 2],
-}
-
-impl fmt::Display for SetupNote {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "the prompts of sample {} part at token {}:", self.sample, self.position)?;
-        for (side, separator) in [(0, ","), (1, "")] {
-            write!(f, " {} has {:?}", self.backends[side], self.ids[side])?;
-            self.texts[side].iter().try_for_each(|text| write!(f, " {text:?}"))?;
-            f.write_str(separator)?;
-        }
-        Ok(())
-    }
 }

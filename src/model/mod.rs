@@ -3,21 +3,23 @@
 mod capabilities;
 mod cell;
 mod limits;
+mod load;
 mod manifest;
+mod record;
 mod response;
-mod run;
 mod sample;
+mod stored;
 
 pub use capabilities::{Capabilities, ChatInput, ColdCache};
-pub use cell::{Cache, Cell, Load, Shape, counted, size_label};
-pub use limits::{LatencyLimits, Limits, non_negative, percent};
-pub use manifest::{BackendInfo, FORMAT, InputFile, Manifest, Metric, Origin, PlannedCell, SetupNote, Shard, Workload};
-pub use response::{
-    Candidate, CountSource, Drafts, Failure, FailureKind, Finish, Response, Timing, TokenLogprobs, Usage,
+pub use cell::{Cache, Cell, size_label};
+pub use limits::{LatencyLimits, Limits};
+pub use load::{Arrivals, Load};
+pub use manifest::{
+    BackendInfo, Extent, FORMAT, InputFile, Manifest, Metric, Origin, PlannedCell, PromptMismatch, Shard, Workload,
 };
-pub use run::{ClientHealth, Counters, Mark, Pass, PassLog, Record, Run, Score};
+pub use record::{ClientHealth, Counters, Mark, Pass, PassLog, Record, Score};
+pub use response::{
+    BusyTime, Candidate, CountSource, Drafts, Failure, FailureKind, Finish, Response, Timing, TokenLogprobs, Usage,
+};
 pub use sample::{Api, Message, Prompt, Reference, Sample, SampleBody, SampleEntry, plain_text};
-
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
-    *value == T::default()
-}
+pub use stored::or_default;

@@ -1,8 +1,10 @@
 //! What came back for one request, and the measures that follow from its instants.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
-use super::is_default;
+use super::stored::is_default;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -22,7 +24,8 @@ pub struct Response {
     /// How often the request was sent again because an idle connection had been closed.
     #[serde(skip_serializing_if = "is_default")]
     pub resends: u32,
-    #[serde(skip_serializing_if = "is_default")]
+    /// These are large, so a stored record is read without them unless they are asked for.
+    #[serde(skip_serializing_if = "is_default", skip_deserializing)]
     pub logprobs: Vec<TokenLogprobs>,
 }
 
@@ -38,7 +41,7 @@ impl Response {
 
     /// The instants of a request that counts towards latencies.
     pub fn clean_timing(&self) -> Option<&Timing> {
-        self.timing.as_ref().filter(|_| self.is_ok() && self.retried.is_empty())
+        if self.is_ok() && self.retried.is_empty() { self.timing.as_ref() } else { None }
     }
 
     pub fn ttft_ms(&self) -> Option<f64> {
@@ -95,6 +98,30 @@ pub struct Timing {
     pub gaps_us: Vec<u32>,
 }
 
+/// The time during which a pass was under way. The pause before a `resume` is not part of it, and shards that sent
+/// side by side are not counted twice.
+#[derive(Clone, Debug, Default)]
+pub struct BusyTime {
+    /// When each part of the pass began and ended, in Unix microseconds.
+    pub parts: BTreeMap<u64, u64>,
+}
+
+impl BusyTime {
+    pub fn add(&mut self, timing: &Timing) {
+        let end = self.parts.entry(timing.epoch_us).or_default();
+        *end = (*end).max(timing.epoch_us.saturating_add(timing.end_us));
+    }
+
+    pub fn seconds(&self) -> Option<f64> {
+        let (mut busy_us, mut reached) = (0, 0);
+        for (&start, &end) in &self.parts {
+            busy_us += end.saturating_sub(start.max(reached));
+            reached = reached.max(end);
+        }
+        (busy_us > 0).then(|| busy_us as f64 / 1e6)
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Usage {
@@ -117,6 +144,8 @@ pub enum CountSource {
     #[default]
     Server,
     Tokenizer,
+    /// A source that we do not know is taken for the least exact.
+    #[serde(other)]
     Chunks,
 }
 
@@ -133,11 +162,30 @@ pub struct Drafts {
     pub accepted_by_position: Vec<u64>,
 }
 
+impl Drafts {
+    /// Adds `more` to `sum`, or begins the sum with it.
+    pub fn add_to(sum: &mut Option<Drafts>, more: &Drafts) {
+        let Some(sum) = sum else {
+            *sum = Some(more.clone());
+            return;
+        };
+        sum.steps = sum.steps.zip(more.steps).map(|(a, b)| a.saturating_add(b));
+        sum.proposed = sum.proposed.saturating_add(more.proposed);
+        sum.accepted = sum.accepted.saturating_add(more.accepted);
+        let positions = sum.accepted_by_position.len().max(more.accepted_by_position.len());
+        sum.accepted_by_position.resize(positions, 0);
+        for (total, count) in sum.accepted_by_position.iter_mut().zip(&more.accepted_by_position) {
+            *total = total.saturating_add(*count);
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Finish {
     Stop,
     Length,
+    #[serde(other)]
     Other,
 }
 
@@ -170,6 +218,8 @@ pub enum FailureKind {
     TooLarge,
     /// This machine ran out of something; the server is not at fault.
     Client,
+    #[serde(other)]
+    Unknown,
 }
 
 impl std::fmt::Display for FailureKind {

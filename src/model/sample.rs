@@ -3,9 +3,10 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::is_default;
+use super::stored::is_default;
+use crate::seed::Fingerprint;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Api {
     Completions,
@@ -88,6 +89,11 @@ pub struct Reference {
 }
 
 impl Reference {
+    /// This is equal for the forms of one label that different tools write.
+    pub fn fingerprint(&self) -> Fingerprint {
+        Fingerprint::of(self.labels().join("\0"))
+    }
+
     /// The answer as a flat list of texts: files give one label bare or in a list, as a string or a number.
     pub fn labels(&self) -> Vec<String> {
         fn flatten(value: &Value) -> Vec<String> {
@@ -126,10 +132,10 @@ pub struct SampleBody {
 pub struct SampleEntry {
     /// An index into the manifest's workloads.
     pub workload: usize,
-    pub id: String,
-    pub prompt_hash: Option<String>,
+    pub id: Box<str>,
+    pub prompt_hash: Option<Fingerprint>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub reference_hash: Option<String>,
+    pub reference_hash: Option<Fingerprint>,
     pub max_tokens: u64,
     /// Our own count, where there is a tokenizer.
     pub prompt_tokens: Option<u64>,

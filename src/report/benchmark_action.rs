@@ -1,53 +1,61 @@
 //! The two files of github-action-benchmark, which takes the direction of "better" for a whole file.
 
 use anyhow::Result;
-use serde_json::{Value, json};
+use serde_json::json;
 
-use crate::analysis::{CellResult, Summary};
+use crate::analysis::{CellResult, Summary, WarningsByPlace};
 use crate::store::pretty_json;
 
-/// A measure's name, unit and value.
-type Point = (String, &'static str, Option<f64>);
+struct Reading {
+    name: String,
+    unit: &'static str,
+    value: f64,
+}
 
 pub fn bigger_is_better(summary: &Summary) -> Result<String> {
     file(summary, |result| {
-        let score = result.scores.score.iter().map(|score| (score.metric.clone(), "%", Some(score.mean * 100.0)));
-        score
-            .chain([(
-                "output throughput".into(),
-                "tokens/s",
-                result.output_tokens_per_s.filter(|_| result.is_complete()),
-            )])
-            .collect()
+        let mut readings = Vec::new();
+        if let Some(score) = &result.scores.score {
+            readings.push(Reading { name: score.metric.clone(), unit: "%", value: score.mean * 100.0 });
+        }
+        if let Some(value) = result.output_tokens_per_s
+            && result.is_complete()
+        {
+            readings.push(Reading { name: "output throughput".into(), unit: "tokens/s", value });
+        }
+        readings
     })
 }
 
 pub fn smaller_is_better(summary: &Summary) -> Result<String> {
     file(summary, |result| {
-        let latencies = [("TTFT", &result.ttft_ms), ("TPOT", &result.tpot_ms), ("E2E", &result.e2e_ms)];
-        // A server that sheds requests answers the rest faster, which a chart would show as a gain.
-        let medians = latencies.map(|(name, values)| {
-            (format!("median {name}"), "ms", values.as_ref().filter(|_| result.is_complete()).map(|values| values.p50))
-        });
-        medians
-            .into_iter()
-            .chain([("failed or missing".into(), "requests", Some((result.requests.failed + result.missing) as f64))])
-            .collect()
+        let mut readings = Vec::new();
+        for (name, latency) in [("TTFT", result.ttft_ms), ("TPOT", result.tpot_ms), ("E2E", result.e2e_ms)] {
+            // A server that sheds requests answers the rest faster, which a chart would show as a gain.
+            if let Some(latency) = latency
+                && result.is_complete()
+            {
+                readings.push(Reading { name: format!("median {name}"), unit: "ms", value: latency.p50 });
+            }
+        }
+        let lost = result.requests.failed + result.missing;
+        readings.push(Reading { name: "failed or missing".into(), unit: "requests", value: lost as f64 });
+        readings
     })
 }
 
-fn file(summary: &Summary, points: impl Fn(&CellResult) -> Vec<Point>) -> Result<String> {
-    let mut entries: Vec<Value> = Vec::new();
+fn file(summary: &Summary, readings: fn(&CellResult) -> Vec<Reading>) -> Result<String> {
+    let warnings = WarningsByPlace::of(&summary.warnings);
+    let mut entries = Vec::new();
     for (place, result) in summary.results.iter().enumerate() {
-        let warnings = super::document::warnings_about(&summary.warnings, place)
-            .into_iter()
-            .map(|warning| warning.message.clone());
-        let extra =
-            Vec::from_iter([format!("{} requests", result.requests.total)].into_iter().chain(warnings)).join("\n");
-        let entry = |(name, unit, value): Point| {
-            Some(json!({"name": format!("{} / {name}", result.cell), "unit": unit, "value": value?, "extra": extra}))
-        };
-        entries.extend(points(result).into_iter().filter_map(entry));
+        let mut extra = format!("{} requests", result.requests.total);
+        for warning in warnings.about(place) {
+            extra += &format!("\n{}", warning.message);
+        }
+        for Reading { name, unit, value } in readings(result) {
+            let name = format!("{} / {name}", result.cell);
+            entries.push(json!({"name": name, "unit": unit, "value": value, "extra": extra}));
+        }
     }
     pretty_json(&entries)
 }

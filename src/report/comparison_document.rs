@@ -2,96 +2,110 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::Report;
-use super::document::{Content, Diff, Document, Entry, Table, Tone, grouped, other_warnings, warnings_about};
-use super::numbers::{self, UNKNOWN, or_unknown};
-use crate::analysis::{self, Check, Class, Comparison, Comparisons, Measure, Parted, Verdict};
+use anyhow::Result;
 
-pub fn of(report: &Report) -> Document {
-    let compared = &report.compared;
+use super::document::{Content, Diff, Diffs, Document, Entry, Table, Tone, grouped};
+use super::headline;
+use super::numbers::{self, UNKNOWN, or_unknown};
+use crate::analysis::{self, Comparison, Comparisons, Example, Findings, Measure, ScoreMove, Verdict, WarningsByPlace};
+
+const LEGEND: &str = "Intervals are 90%. Only changes beyond noise are called better or worse. Latencies are each round's median, averaged over the rounds.";
+const MOST_DIFFS: usize = 20;
+
+pub fn of(findings: &Findings) -> Result<Document> {
+    let compared = &findings.compared;
     let mut document = Document {
         verdict: compared.verdict,
-        headline: super::headline::of_comparison(compared),
-        commands: report.runs().iter().filter_map(|run| run.manifest.command.clone()).collect(),
-        legend: "Intervals are 90%. Only changes beyond noise are called better or worse. Latencies are each round's median, averaged over the rounds.".into(),
+        headline: headline::of_comparison(compared),
+        commands: findings.runs().iter().filter_map(|run| run.run().manifest.command.clone()).collect(),
+        legend: LEGEND.into(),
         ..Document::default()
     };
-    document.add("Settings that differ", true, Content::List(settings(compared)));
-    document.add("Failed", false, checks(compared, Verdict::Fail));
-    for group in grouped(compared.comparisons.iter().enumerate(), |(_, comparison)| {
-        (comparison.task.clone(), comparison.labels.clone())
-    }) {
+    document.add_folded("Settings that differ", Content::List(settings(compared)));
+    document.add("Failed", checks(compared, Verdict::Fail));
+    let (warnings, verdicts) = (WarningsByPlace::of(&compared.warnings), verdicts(compared));
+    let places = compared.comparisons.iter().enumerate();
+    for group in grouped(places, |(_, comparison)| (&comparison.task, &comparison.labels)) {
         let first = group[0].1;
-        let varied_load =
-            group.iter().any(|(_, comparison)| comparison.context.cell.load_label() != first.context.cell.load_label());
-        let load = if varied_load || first.speed.is_none() {
-            String::new()
-        } else {
-            format!(" ({})", first.context.cell.load_label())
-        };
-        document.add(format!("{}{load}", first.task), false, Content::Table(table(compared, &group, varied_load)));
+        let load = first.context.cell.load_label();
+        let varied_load = group.iter().any(|(_, comparison)| comparison.context.cell.load_label() != load);
+        let title =
+            if varied_load || first.speed.is_none() { first.task.clone() } else { format!("{} ({load})", first.task) };
+        document.add(title, Content::Table(table(&group, varied_load, &warnings, &verdicts)));
     }
-    document.add("Inconclusive", false, checks(compared, Verdict::Inconclusive));
-    document.add("Speculation", false, Content::List(compared.speculation.clone()));
-    let warnings = other_warnings(&document, &compared.warnings);
-    document.add("Warnings", false, warnings);
-    document.add("Not checked", false, Content::List(compared.not_checked.clone()));
-    document.add("Passed", true, checks(compared, Verdict::Pass));
-    document.add("Samples that flipped or parted", true, Content::Diffs(diffs(report)));
-    document
+    document.add("Inconclusive", checks(compared, Verdict::Inconclusive));
+    document.add("Speculation", Content::List(compared.speculation.clone()));
+    document.add_other_warnings(&compared.warnings);
+    document.add("Not checked", Content::List(compared.not_checked.clone()));
+    document.add_folded("Passed", checks(compared, Verdict::Pass));
+    let (examples, total) = analysis::examples(findings, MOST_DIFFS)?;
+    let shown = examples.into_iter().map(diff).collect();
+    document.add_folded("Samples that flipped or parted", Content::Diffs(Diffs { shown, total }));
+    Ok(document)
 }
 
 fn settings(compared: &Comparisons) -> Vec<String> {
-    let mut seen = HashSet::new();
-    let lines = compared.comparisons.iter().flat_map(|comparison| {
-        comparison.settings_that_differ.iter().map(|difference| {
-            let [before, after] =
-                [&difference.baseline, &difference.candidate].map(|value| value.as_deref().unwrap_or("not reported"));
-            format!("{}: {before} on {}, {after} on {}", difference.setting, comparison.labels[0], comparison.labels[1])
-        })
-    });
-    lines.filter(|line| seen.insert(line.clone())).collect()
+    let (mut lines, mut seen) = (Vec::new(), HashSet::new());
+    for comparison in &compared.comparisons {
+        let [baseline, candidate] = &comparison.labels;
+        for difference in &comparison.settings_that_differ {
+            let before = difference.baseline.as_deref().unwrap_or("not reported");
+            let after = difference.candidate.as_deref().unwrap_or("not reported");
+            let line = format!("{}: {before} on {baseline}, {after} on {candidate}", difference.setting);
+            if seen.insert(line.clone()) {
+                lines.push(line);
+            }
+        }
+    }
+    lines
 }
 
 fn checks(compared: &Comparisons, verdict: Verdict) -> Content {
-    let line = |check: &Check| format!("{}: {}", check.subject, check.message);
-    Content::List(compared.checks.iter().filter(|check| check.verdict == verdict).map(line).collect())
+    let checks = compared.checks.iter().filter(|check| check.verdict == verdict);
+    Content::List(checks.map(|check| format!("{}: {}", check.subject, check.message)).collect())
 }
 
-fn table(compared: &Comparisons, group: &[(usize, &Comparison)], varied_load: bool) -> Table {
+/// The worst verdict on each measure of each comparison.
+type Verdicts = HashMap<(usize, Measure), Verdict>;
+
+fn verdicts(compared: &Comparisons) -> Verdicts {
+    let mut verdicts = Verdicts::new();
+    for check in &compared.checks {
+        if let Some(place) = check.comparison {
+            let worst = verdicts.entry((place, check.measure)).or_insert(check.verdict);
+            *worst = check.verdict.max(*worst);
+        }
+    }
+    verdicts
+}
+
+fn table(group: &[(usize, &Comparison)], varied_load: bool, warnings: &WarningsByPlace, verdicts: &Verdicts) -> Table {
     let [baseline, candidate] = &group[0].1.labels;
     let mut table = Table::new(&["size", "load", "measure"], &[baseline, candidate, "change", "interval", "gate"]);
-    for (place, comparison) in group {
-        let (cell, warnings) = (&comparison.context.cell, warnings_about(&compared.warnings, *place));
+    for &(place, comparison) in group {
+        let cell = &comparison.context.cell;
+        // Only a comparison's first line names its conditions.
         let mut conditions = [numbers::size(cell), if varied_load { cell.load_label() } else { String::new() }];
-        for Line { measure, name, values: [before, after], change, interval } in lines(comparison) {
-            let checks = compared
-                .checks
-                .iter()
-                .filter(|check| check.comparison == Some(*place) && Some(check.measure) == measure);
-            let verdict = checks.map(|check| check.verdict).max().map(|verdict| Entry {
-                tone: (verdict == Verdict::Fail).then_some(Tone::Worse),
-                ..verdict.to_string().into()
-            });
-            let change = measure.map(|measure| table.qualified(change, &warnings, measure)).unwrap_or_default();
-            let [size, load] = std::mem::take(&mut conditions);
-            table.rows.push(vec![
-                size.into(),
-                load.into(),
-                name.into(),
-                before.into(),
-                after.into(),
-                change,
-                interval.into(),
-                verdict.unwrap_or_default(),
-            ]);
+        for line in lines(comparison) {
+            let (mut change, mut gate) = (Entry::default(), Entry::default());
+            if let Some(measure) = line.measure {
+                change = table.qualified(line.change, warnings.about(place), measure);
+                if let Some(verdict) = verdicts.get(&(place, measure)) {
+                    gate.text = verdict.to_string();
+                    gate.tone = (*verdict == Verdict::Fail).then_some(Tone::Worse);
+                }
+            }
+            let [size, load] = std::mem::take(&mut conditions).map(Entry::from);
+            let [before, after] = line.values.map(Entry::from);
+            table.rows.push(vec![size, load, line.name.into(), before, after, change, line.interval.into(), gate]);
         }
     }
     table.trimmed()
 }
 
-struct Line {
-    /// `None` for a line that no check or warning is about.
+#[derive(Default)]
+struct MeasureLine {
+    /// This is `None` for a line that no check or warning is about.
     measure: Option<Measure>,
     name: String,
     values: [String; 2],
@@ -99,106 +113,71 @@ struct Line {
     interval: String,
 }
 
-fn lines(comparison: &Comparison) -> Vec<Line> {
-    let plain = |measure, name: &str, values, change: Entry| Line {
-        measure: Some(measure),
-        name: name.into(),
-        values,
-        change,
-        interval: String::new(),
-    };
+impl MeasureLine {
+    fn new(measure: Measure, name: &str) -> MeasureLine {
+        MeasureLine { measure: Some(measure), name: name.into(), ..MeasureLine::default() }
+    }
+}
+
+fn lines(comparison: &Comparison) -> Vec<MeasureLine> {
     let mut lines = Vec::new();
-    match &comparison.score {
-        Some(score) => lines.push(Line {
+    if let Some(score) = &comparison.score {
+        lines.push(MeasureLine {
+            values: [score.baseline, score.candidate].map(numbers::percent),
+            change: numbers::score_change(score),
             interval: numbers::score_interval(score),
-            ..plain(
-                Measure::Score,
-                &score.metric,
-                [score.baseline, score.candidate].map(numbers::percent),
-                numbers::score_change(score),
-            )
-        }),
-        None if comparison.context.is_scored => {
-            lines.push(plain(Measure::Score, "score", Default::default(), UNKNOWN.into()))
-        }
-        None => {}
+            ..MeasureLine::new(Measure::Score, &score.metric)
+        });
+    } else if comparison.context.is_scored {
+        lines.push(MeasureLine { change: UNKNOWN.into(), ..MeasureLine::new(Measure::Score, "score") });
     }
     if let Some(parity) = &comparison.parity {
-        let all: u64 = parity.counts().iter().map(|(_, count)| count).sum();
-        let others = Some(numbers::parity(parity, 1)).filter(|entry| !entry.text.is_empty()).unwrap_or("none".into());
-        lines.push(plain(
-            Measure::Parity,
-            "identical answers",
-            [String::new(), format!("{}/{all}", parity.identical)],
-            others,
-        ));
+        let others = numbers::parity(parity, 1);
+        lines.push(MeasureLine {
+            values: [String::new(), format!("{}/{}", parity.identical, parity.pairs())],
+            change: if others.text.is_empty() { "none".into() } else { others },
+            ..MeasureLine::new(Measure::Parity, "identical answers")
+        });
     }
     if comparison.noise_floor.iter().any(|count| *count > Some(0)) {
-        let counts =
-            comparison.noise_floor.map(|count| count.map_or_else(|| UNKNOWN.into(), |count| count.to_string()));
-        lines.push(Line { measure: None, ..plain(Measure::Parity, "vary by round", counts, Entry::default()) });
+        let values = comparison.noise_floor.map(|count| count.map_or(UNKNOWN.into(), |count| count.to_string()));
+        lines.push(MeasureLine { name: "vary by round".into(), values, ..MeasureLine::default() });
     }
     let lost = [0, 1].map(|side| comparison.failed[side] + comparison.missing[side]);
-    lines.extend(
-        (lost != [0, 0]).then(|| {
-            plain(Measure::Requests, "failed or missing", lost.map(|count| count.to_string()), Entry::default())
-        }),
-    );
-    for (measure, ratio) in comparison
-        .speed
-        .iter()
-        .flat_map(|speed| speed.measures())
-        .filter(|(_, ratio)| ratio.baseline.or(ratio.candidate).is_some())
-    {
+    if lost != [0, 0] {
+        let values = lost.map(|count| count.to_string());
+        lines.push(MeasureLine { values, ..MeasureLine::new(Measure::Requests, "failed or missing") });
+    }
+    for (measure, ratio) in comparison.speed.iter().flat_map(|speed| speed.measures()) {
+        if ratio.baseline.is_none() && ratio.candidate.is_none() {
+            continue;
+        }
         let name = if measure == Measure::Throughput { "tok/s".into() } else { format!("{} ms", measure.name()) };
-        let values = [ratio.baseline, ratio.candidate].map(or_unknown);
-        lines.push(Line {
+        lines.push(MeasureLine {
+            values: [ratio.baseline, ratio.candidate].map(or_unknown),
+            change: numbers::speed_change(measure, ratio),
             interval: numbers::speed_interval(ratio),
-            ..plain(measure, &name, values, numbers::speed_change(measure, ratio))
+            ..MeasureLine::new(measure, &name)
         });
     }
     lines
 }
 
-/// Diverged and flipped samples first.
-fn diffs(report: &Report) -> Vec<Diff> {
-    let runs = report.runs();
-    let mut found = Vec::new();
-    for comparison in &report.compared.comparisons {
-        let moves = comparison.score.iter().flat_map(|score| [("lost", &score.lost), ("gained", &score.gained)]);
-        let moves: HashMap<&str, &str> =
-            moves.flat_map(|(word, ids)| ids.iter().map(move |id| (id.as_str(), word))).collect();
-        let sampled = if comparison.parity.is_none() {
-            analysis::where_flips_part(comparison, [runs[0], runs[runs.len() - 1]])
-        } else {
-            Vec::new()
-        };
-        for parted in comparison.parted.iter().chain(&sampled) {
-            let moved = moves.get(parted.sample.as_str()).copied();
-            let class = comparison.parity.map(|_| class_of(parted));
-            let title = format!(
-                "{}, sample {}: {}",
-                comparison.subject(),
-                parted.sample,
-                Vec::from_iter(moved.map(|word| format!("{word} score")).into_iter().chain(class)).join(", ")
-            );
-            let cut = if parted.before.len() < parted.at { "…" } else { "" };
-            let diff = Diff {
-                title,
-                shared: format!("{cut}{}", parted.before),
-                baseline: parted.baseline.clone(),
-                candidate: parted.candidate.clone(),
-            };
-            found.push(((moved != Some("lost"), parted.class != Class::Diverged, moved.is_none()), diff));
-        }
+fn diff(Example { comparison, score, difference }: Example) -> Diff {
+    let mut facts = Vec::new();
+    match score {
+        Some(ScoreMove::Lost) => facts.push("lost score".into()),
+        Some(ScoreMove::Gained) => facts.push("gained score".into()),
+        None => {}
     }
-    found.sort_by_key(|(rank, _)| *rank);
-    found.into_iter().map(|(_, diff)| diff).collect()
-}
-
-pub fn class_of(parted: &Parted) -> String {
-    let bound = if parted.shift_is_lower_bound { "at least " } else { "" };
-    let shift = parted.shift.map(|shift| format!("shift {bound}{shift:.2}"));
-    let details = Vec::from_iter(shift.into_iter().chain(parted.note.clone()));
-    if details.is_empty() { parted.class.to_string() } else { format!("{} ({})", parted.class, details.join("; ")) }
+    if comparison.parity.is_some() {
+        facts.push(numbers::class_of(&difference));
+    }
+    let cut = if difference.before.len() < difference.at { "…" } else { "" };
+    Diff {
+        title: format!("{}, sample {}: {}", comparison.subject(), difference.sample, facts.join(", ")),
+        shared: format!("{cut}{}", difference.before),
+        baseline: difference.baseline,
+        candidate: difference.candidate,
+    }
 }

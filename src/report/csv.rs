@@ -1,93 +1,212 @@
 //! CSV. A column is named by its path in the JSON, and what was not measured is an empty cell.
 
 use anyhow::Result;
+use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::analysis::{Comparisons, Summary, Warning};
-use crate::model::{Run, plain_text};
+use super::text::visible;
+use crate::analysis::{CellResult, Comparison, Comparisons, Distribution, Ratio, Speed, Summary, Verdict, Warning};
+use crate::model::{Cell, Pass, Record, plain_text};
+use crate::store::Run;
 
-const CONDITIONS: &str = "task length output_length load.concurrency load.rate cache";
+/// One line, with the name of each of its columns.
+#[derive(Default)]
+struct Fields(Vec<(String, Value)>);
+
+impl Fields {
+    fn add(&mut self, name: impl Into<String>, value: impl Serialize) {
+        self.0.push((name.into(), json!(value)));
+    }
+
+    fn of_conditions(cell: Option<&Cell>) -> Fields {
+        let mut fields = Fields::default();
+        fields.add("task", cell.map(|cell| &cell.task));
+        fields.add("length", cell.map(|cell| cell.length));
+        fields.add("output_length", cell.map(|cell| cell.output_length));
+        fields.add("load_concurrency", cell.map(|cell| cell.load.concurrency()));
+        fields.add("load_rate", cell.map(|cell| cell.load.rate()));
+        fields.add("cache", cell.map(|cell| cell.cache));
+        fields
+    }
+}
 
 pub fn cells(summary: &Summary) -> Result<String> {
-    let latencies = ["ttft_ms", "tpot_ms", "e2e_ms", "chunk_gap_ms", "queue_ms"]
-        .map(|name| format!("{name}.mean {name}.p50 {name}.p90 {name}.p99"));
-    let columns = format!(
-        "{CONDITIONS} backend requests.total requests.ok requests.failed missing score.metric score.mean score.low score.high input_tokens output_tokens \
-         cached_tokens duration_s requests_per_s output_tokens_per_s {} goodput.requests_per_s speculation.acceptance_rate warnings",
-        latencies.join(" ")
-    );
-    write(&columns, with_warnings(&summary.results, &summary.warnings))
+    let mut sheet = Sheet::new(cell_fields(&CellResult::default(), ""))?;
+    for (result, warnings) in summary.results.iter().zip(warning_kinds(&summary.warnings, summary.results.len())) {
+        sheet.add(cell_fields(result, &warnings.join(" ")))?;
+    }
+    sheet.finish()
+}
+
+fn cell_fields(result: &CellResult, warnings: &str) -> Fields {
+    let mut fields = Fields::of_conditions(Some(&result.cell));
+    fields.add("backend", &result.cell.backend);
+    fields.add("requests_total", result.requests.total);
+    fields.add("requests_ok", result.requests.ok);
+    fields.add("requests_failed", result.requests.failed);
+    fields.add("missing", result.missing);
+    let score = result.scores.score.as_ref();
+    fields.add("score_metric", score.map(|score| &score.metric));
+    fields.add("score_mean", score.map(|score| score.mean));
+    fields.add("score_low", score.map(|score| score.low));
+    fields.add("score_high", score.map(|score| score.high));
+    fields.add("input_tokens", result.input_tokens);
+    fields.add("output_tokens", result.output_tokens);
+    fields.add("cached_tokens", result.cached_tokens);
+    fields.add("duration_s", result.duration_s);
+    fields.add("requests_per_s", result.requests_per_s);
+    fields.add("output_tokens_per_s", result.output_tokens_per_s);
+    add_latency(&mut fields, "ttft_ms", result.ttft_ms);
+    add_latency(&mut fields, "tpot_ms", result.tpot_ms);
+    add_latency(&mut fields, "e2e_ms", result.e2e_ms);
+    add_latency(&mut fields, "chunk_gap_ms", result.chunk_gap_ms);
+    add_latency(&mut fields, "queue_ms", result.queue_ms);
+    fields.add("goodput_requests_per_s", result.goodput.map(|goodput| goodput.requests_per_s));
+    fields.add("speculation_acceptance_rate", result.speculation.as_ref().map(|own| own.acceptance_rate));
+    fields.add("warnings", warnings);
+    fields
+}
+
+fn add_latency(fields: &mut Fields, name: &str, values: Option<Distribution>) {
+    fields.add(format!("{name}_mean"), values.map(|values| values.mean));
+    fields.add(format!("{name}_p50"), values.map(|values| values.p50));
+    fields.add(format!("{name}_p90"), values.map(|values| values.p90));
+    fields.add(format!("{name}_p99"), values.map(|values| values.p99));
 }
 
 pub fn comparisons(compared: &Comparisons) -> Result<String> {
-    let speeds = ["output_tokens_per_s", "ttft_ms", "tpot_ms", "e2e_ms"]
-        .map(|name| format!("speed.{name}.ratio speed.{name}.low speed.{name}.high"));
-    let columns = format!(
-        "{CONDITIONS} baseline candidate pairs verdict parity.identical parity.stop parity.tie parity.diverged parity.setup parity.unexplained \
-         score.metric score.baseline score.candidate score.change score.low score.high score.p {} warnings subject",
-        speeds.join(" ")
-    );
-    let rows = with_warnings(&compared.comparisons, &compared.warnings).zip(&compared.comparisons).map(
-        |(mut row, comparison)| {
-            row["subject"] = comparison.subject().into();
-            row
-        },
-    );
-    let apart = compared.checks.iter().filter(|check| check.comparison.is_none());
-    write(&columns, rows.chain(apart.map(|check| json!({"subject": check.subject, "verdict": check.verdict}))))
+    let mut sheet = Sheet::new(comparison_fields(None, None, "", ""))?;
+    let warnings = warning_kinds(&compared.warnings, compared.comparisons.len());
+    for (comparison, warnings) in compared.comparisons.iter().zip(warnings) {
+        sheet.add(comparison_fields(
+            Some(comparison),
+            comparison.verdict,
+            &warnings.join(" "),
+            &comparison.subject(),
+        ))?;
+    }
+    for check in &compared.checks {
+        if check.comparison.is_none() {
+            sheet.add(comparison_fields(None, Some(check.verdict), "", &check.subject))?;
+        }
+    }
+    sheet.finish()
+}
+
+/// A check that is about no comparison has a line too.
+fn comparison_fields(
+    comparison: Option<&Comparison>,
+    verdict: Option<Verdict>,
+    warnings: &str,
+    subject: &str,
+) -> Fields {
+    let mut fields = Fields::of_conditions(comparison.map(|own| &own.context.cell));
+    fields.add("baseline", comparison.map(|own| &own.baseline));
+    fields.add("candidate", comparison.map(|own| &own.candidate));
+    fields.add("pairs", comparison.map(|own| own.pairs));
+    fields.add("verdict", verdict);
+    let parity = comparison.and_then(|own| own.parity);
+    for (class, count) in parity.unwrap_or_default().counts() {
+        fields.add(format!("parity_{class}"), parity.is_some().then_some(count));
+    }
+    let score = comparison.and_then(|own| own.score.as_ref());
+    fields.add("score_metric", score.map(|score| &score.metric));
+    fields.add("score_baseline", score.map(|score| score.baseline));
+    fields.add("score_candidate", score.map(|score| score.candidate));
+    fields.add("score_change", score.map(|score| score.change));
+    fields.add("score_low", score.map(|score| score.low));
+    fields.add("score_high", score.map(|score| score.high));
+    fields.add("score_p", score.map(|score| score.p));
+    let unknown = Speed::default();
+    let speed = comparison.and_then(|own| own.speed.as_ref()).unwrap_or(&unknown);
+    add_ratio(&mut fields, "speed_output_tokens_per_s", &speed.output_tokens_per_s);
+    add_ratio(&mut fields, "speed_ttft_ms", &speed.ttft_ms);
+    add_ratio(&mut fields, "speed_tpot_ms", &speed.tpot_ms);
+    add_ratio(&mut fields, "speed_e2e_ms", &speed.e2e_ms);
+    fields.add("warnings", warnings);
+    fields.add("subject", subject);
+    fields
+}
+
+fn add_ratio(fields: &mut Fields, name: &str, ratio: &Ratio) {
+    fields.add(format!("{name}_ratio"), ratio.ratio);
+    fields.add(format!("{name}_low"), ratio.low);
+    fields.add(format!("{name}_high"), ratio.high);
 }
 
 pub fn requests(run: &Run) -> Result<String> {
-    let columns = format!(
-        "{CONDITIONS} backend round sample failure.kind failure.message finish score input_tokens output_tokens cached_tokens queue_ms ttft_ms tpot_ms e2e_ms output"
-    );
-    let rows = run.timed_records().map(|(_, record, score)| {
-        let (response, cell) = (&record.response, &record.cell);
-        json!({
-            "task": cell.task, "length": cell.length, "output_length": cell.output_length, "load": cell.load, "cache": cell.cache,
-            "backend": cell.backend, "round": record.round, "sample": record.sample,
-            "failure": response.failure, "finish": response.finish, "score": score, "output": response.output,
-            "input_tokens": response.usage.prompt_tokens, "output_tokens": response.usage.output_tokens,
-            "cached_tokens": response.usage.cached_tokens, "queue_ms": response.queue_ms(),
-            "ttft_ms": response.ttft_ms(), "tpot_ms": response.tpot_ms(), "e2e_ms": response.e2e_ms(),
-        })
-    });
-    write(&columns, rows)
-}
-
-fn with_warnings<'a>(rows: &'a [impl serde::Serialize], warnings: &'a [Warning]) -> impl Iterator<Item = Value> {
-    rows.iter().enumerate().map(|(place, row)| {
-        let kinds = warnings
-            .iter()
-            .filter(|warning| warning.about.is_empty() || warning.about.contains(&place))
-            .map(|warning| warning.kind);
-        let mut row = json!(row);
-        row["warnings"] = Vec::from_iter(kinds).join(" ").into();
-        row
-    })
-}
-
-fn write(columns: &str, rows: impl Iterator<Item = Value>) -> Result<String> {
-    let mut writer = csv::Writer::from_writer(Vec::new());
-    writer.write_record(columns.split(' ').map(|column| column.replace('.', "_")))?;
-    for row in rows {
-        writer.write_record(
-            columns.split(' ').map(|column| cell(column.split('.').fold(&row, |value, key| &value[key]))),
-        )?;
+    let mut sheet = Sheet::new(request_fields(&Record::default(), None))?;
+    for cell in run.cells() {
+        for slot in cell.slots(Pass::Timed) {
+            let (record, score) = cell.scored_record(*slot)?;
+            sheet.add(request_fields(&record, score))?;
+        }
     }
-    Ok(String::from_utf8(writer.into_inner()?)?)
+    sheet.finish()
+}
+
+fn request_fields(record: &Record, score: Option<f64>) -> Fields {
+    let response = &record.response;
+    let mut fields = Fields::of_conditions(Some(&record.cell));
+    fields.add("backend", &record.cell.backend);
+    fields.add("round", record.round);
+    fields.add("sample", &record.sample);
+    fields.add("failure_kind", response.failure.as_ref().map(|failure| failure.kind));
+    fields.add("failure_message", response.failure.as_ref().map(|failure| &failure.message));
+    fields.add("finish", response.finish);
+    fields.add("score", score);
+    fields.add("input_tokens", response.usage.prompt_tokens);
+    fields.add("output_tokens", response.usage.output_tokens);
+    fields.add("cached_tokens", response.usage.cached_tokens);
+    fields.add("queue_ms", response.queue_ms());
+    fields.add("ttft_ms", response.ttft_ms());
+    fields.add("tpot_ms", response.tpot_ms());
+    fields.add("e2e_ms", response.e2e_ms());
+    fields.add("output", &response.output);
+    fields
+}
+
+/// The kinds of warning on each line. One that is about no line in particular is about all.
+fn warning_kinds(warnings: &[Warning], lines: usize) -> Vec<Vec<String>> {
+    let mut kinds = vec![Vec::new(); lines];
+    for warning in warnings {
+        let places = if warning.about.is_empty() { (0..lines).collect() } else { warning.about.clone() };
+        for place in places {
+            kinds[place].push(warning.kind.to_string());
+        }
+    }
+    kinds
+}
+
+struct Sheet(csv::Writer<Vec<u8>>);
+
+impl Sheet {
+    /// The header takes its names from any line's fields.
+    fn new(example: Fields) -> Result<Sheet> {
+        let mut writer = csv::Writer::from_writer(Vec::new());
+        writer.write_record(example.0.iter().map(|(name, _)| name))?;
+        Ok(Sheet(writer))
+    }
+
+    fn add(&mut self, fields: Fields) -> Result<()> {
+        Ok(self.0.write_record(fields.0.iter().map(|(_, value)| written(value)))?)
+    }
+
+    fn finish(self) -> Result<String> {
+        Ok(String::from_utf8(self.0.into_inner()?)?)
+    }
 }
 
 /// Text that a spreadsheet would run as a formula gets a quote before it.
-fn cell(value: &Value) -> String {
+fn written(value: &Value) -> String {
     match value {
         Value::Null => String::new(),
         Value::String(text)
             if text.starts_with(['\t', '\r']) || text.trim_start().starts_with(['=', '+', '-', '@']) =>
         {
-            format!("'{}", super::visible(text))
+            format!("'{}", visible(text))
         }
-        Value::String(text) => super::visible(text),
+        Value::String(text) => visible(text),
         other => plain_text(other),
     }
 }

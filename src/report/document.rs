@@ -1,29 +1,40 @@
 //! What a report says, in no format's syntax. All its text is plain, and each format escapes it.
 
+use std::collections::HashMap;
+use std::collections::HashSet;
+use std::hash::Hash;
+
+use serde::Serialize;
+
 use crate::analysis::{Measure, Verdict, Warning};
 
-#[derive(Default)]
+#[derive(Default, Serialize)]
 pub struct Document {
     pub verdict: Option<Verdict>,
-    pub headline: String,
+    /// These are whole sentences, and the first is the finding.
+    pub headline: Vec<String>,
     pub blocks: Vec<Block>,
     /// The commands that made the runs.
     pub commands: Vec<String>,
-    /// How to read the tables.
+    /// This says how to read the tables.
     pub legend: String,
 }
 
+#[derive(Serialize)]
 pub struct Block {
     pub title: String,
     /// Where a format can fold a block away, this one is.
     pub folded: bool,
+    #[serde(flatten)]
     pub content: Content,
 }
 
+#[derive(Serialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Content {
     Table(Table),
     List(Vec<String>),
-    Diffs(Vec<Diff>),
+    Diffs(Diffs),
 }
 
 impl Content {
@@ -31,12 +42,20 @@ impl Content {
         match self {
             Content::Table(table) => table.rows.len(),
             Content::List(items) => items.len(),
-            Content::Diffs(diffs) => diffs.len(),
+            Content::Diffs(diffs) => diffs.total,
         }
     }
 }
 
-/// Two answers around the place where they part.
+/// The first few of `total` samples.
+#[derive(Serialize)]
+pub struct Diffs {
+    pub shown: Vec<Diff>,
+    pub total: usize,
+}
+
+/// Two answers around their first difference.
+#[derive(Serialize)]
 pub struct Diff {
     pub title: String,
     pub shared: String,
@@ -46,35 +65,58 @@ pub struct Diff {
 
 impl Document {
     /// A block with nothing in it is left out.
-    pub fn add(&mut self, title: impl Into<String>, folded: bool, content: Content) {
+    pub fn add(&mut self, title: impl Into<String>, content: Content) {
         if content.len() > 0 {
-            self.blocks.push(Block { title: title.into(), folded, content });
+            self.blocks.push(Block { title: title.into(), folded: false, content });
         }
+    }
+
+    pub fn add_folded(&mut self, title: impl Into<String>, content: Content) {
+        if content.len() > 0 {
+            self.blocks.push(Block { title: title.into(), folded: true, content });
+        }
+    }
+
+    /// Lists the warnings that stand under no table, so that none is lost.
+    pub fn add_other_warnings(&mut self, warnings: &[Warning]) {
+        let mut noted = HashSet::new();
+        for block in &self.blocks {
+            if let Content::Table(table) = &block.content {
+                noted.extend(&table.notes);
+            }
+        }
+        let others = warnings.iter().filter(|warning| !noted.contains(&warning.brief));
+        let messages = others.map(|warning| warning.message.clone()).collect();
+        self.add("Warnings", Content::List(messages));
     }
 }
 
-#[derive(Default)]
+#[derive(Default, Serialize)]
 pub struct Table {
     pub columns: Vec<Column>,
     pub rows: Vec<Vec<Entry>>,
-    /// Numbered from 1 by their place.
+    /// These are numbered from 1 by their place.
     pub notes: Vec<String>,
+    #[serde(skip)]
+    note_numbers: HashMap<String, usize>,
 }
 
+#[derive(Serialize)]
 pub struct Column {
     pub name: String,
     pub numeric: bool,
 }
 
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Serialize)]
 pub struct Entry {
     pub text: String,
-    /// Only for a change beyond noise, or a verdict.
+    /// Only a change beyond noise, or a verdict, has a tone.
     pub tone: Option<Tone>,
     pub notes: Vec<usize>,
 }
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Tone {
     Better,
     Worse,
@@ -88,7 +130,7 @@ impl<T: Into<String>> From<T> for Entry {
 
 impl Entry {
     pub fn note_marks(&self) -> String {
-        let numbers = Vec::from_iter(self.notes.iter().map(usize::to_string));
+        let numbers: Vec<String> = self.notes.iter().map(usize::to_string).collect();
         if numbers.is_empty() { String::new() } else { format!(" [{}]", numbers.join(",")) }
     }
 }
@@ -96,22 +138,26 @@ impl Entry {
 impl Table {
     /// The columns of words come before those of numbers.
     pub fn new(words: &[&str], numbers: &[&str]) -> Table {
-        let column = |numeric| move |name: &&str| Column { name: (*name).into(), numeric };
-        Table {
-            columns: words.iter().map(column(false)).chain(numbers.iter().map(column(true))).collect(),
-            ..Table::default()
+        let mut table = Table::default();
+        for (names, numeric) in [(words, false), (numbers, true)] {
+            for name in names {
+                table.columns.push(Column { name: (*name).into(), numeric });
+            }
         }
+        table
     }
 
-    /// `entry`, marked with the warnings about this measure of the result or comparison at `place`.
-    pub fn qualified(&mut self, entry: impl Into<Entry>, warnings: &[&Warning], measure: Measure) -> Entry {
-        let mut entry = entry.into();
-        for warning in warnings.iter().filter(|warning| warning.measures.contains(&measure)) {
-            let place = self.notes.iter().position(|note| *note == warning.brief).unwrap_or_else(|| {
+    /// Marks `entry` with those of `warnings` that are about this measure.
+    pub fn qualified(&mut self, mut entry: Entry, warnings: &[&Warning], measure: Measure) -> Entry {
+        for warning in warnings {
+            if !warning.measures.contains(&measure) {
+                continue;
+            }
+            let number = *self.note_numbers.entry(warning.brief.clone()).or_insert(self.notes.len() + 1);
+            if number > self.notes.len() {
                 self.notes.push(warning.brief.clone());
-                self.notes.len() - 1
-            });
-            entry.notes.push(place + 1);
+            }
+            entry.notes.push(number);
         }
         entry
     }
@@ -121,37 +167,24 @@ impl Table {
         for column in (0..self.columns.len()).rev() {
             if self.rows.iter().all(|row| row[column].text.is_empty()) {
                 self.columns.remove(column);
-                self.rows.iter_mut().for_each(|row| drop(row.remove(column)));
+                for row in &mut self.rows {
+                    row.remove(column);
+                }
             }
         }
         self
     }
 }
 
-pub fn warnings_about(warnings: &[Warning], place: usize) -> Vec<&Warning> {
-    warnings.iter().filter(|warning| warning.about.contains(&place)).collect()
-}
-
-/// The messages that stand under no table, so that none is lost.
-pub fn other_warnings(document: &Document, warnings: &[Warning]) -> Content {
-    let noted = |warning: &&Warning| {
-        document
-            .blocks
-            .iter()
-            .any(|block| matches!(&block.content, Content::Table(table) if table.notes.contains(&warning.brief)))
-    };
-    Content::List(warnings.iter().filter(|warning| !noted(warning)).map(|warning| warning.message.clone()).collect())
-}
-
-/// Items in groups of equal key, in the order in which the keys first come.
-pub fn grouped<T, K: PartialEq>(items: impl IntoIterator<Item = T>, key: impl Fn(&T) -> K) -> Vec<Vec<T>> {
-    let mut groups: Vec<(K, Vec<T>)> = Vec::new();
+/// Puts items in groups of equal key, in the order in which the keys first come.
+pub fn grouped<T, K: Eq + Hash>(items: impl IntoIterator<Item = T>, key: impl Fn(&T) -> K) -> Vec<Vec<T>> {
+    let (mut groups, mut places) = (Vec::new(), HashMap::new());
     for item in items {
-        let key = key(&item);
-        match groups.iter_mut().rev().find(|(known, _)| *known == key) {
-            Some((_, group)) => group.push(item),
-            None => groups.push((key, vec![item])),
+        let place = *places.entry(key(&item)).or_insert(groups.len());
+        if place == groups.len() {
+            groups.push(Vec::new());
         }
+        groups[place].push(item);
     }
-    groups.into_iter().map(|(_, group)| group).collect()
+    groups
 }

@@ -1,50 +1,65 @@
 //! GitHub's Markdown, within the size of a comment.
 
+use std::collections::BTreeSet;
+
 use super::document::{Block, Content, Diff, Document, Entry, Table};
-use super::terminal::{one_line, visible};
+use super::text::{escape_html, one_line, visible};
 use crate::analysis::Verdict;
 
 /// GitHub counts characters; counting bytes errs on the safe side.
 const MOST_BYTES: usize = 65_536;
-const MOST_DIFFS: usize = 20;
+
 const MOST_CHARS_A_TEXT: usize = 1500;
 
 pub fn render(document: &Document) -> String {
     // Folded blocks are shortened first, then the others; at last whole blocks go, from the end.
-    let shortened = [(usize::MAX, usize::MAX), (usize::MAX, 20), (usize::MAX, 3), (60, 3), (20, 3)]
-        .map(|(open, folded)| (open, folded, usize::MAX));
-    let fewer_blocks =
-        std::iter::successors(Some(document.blocks.len()), |blocks| Some(blocks * 3 / 4).filter(|_| *blocks > 0))
-            .map(|blocks| (10, 3, blocks));
-    let mut attempts =
-        shortened.into_iter().chain(fewer_blocks).map(|(open, folded, blocks)| within(document, open, folded, blocks));
-    attempts.find(|text| text.len() <= MOST_BYTES).unwrap_or_default()
+    for (open_rows, folded_rows) in [(usize::MAX, usize::MAX), (usize::MAX, 20), (usize::MAX, 3), (60, 3), (20, 3)] {
+        let text = within(document, open_rows, folded_rows, usize::MAX);
+        if text.len() <= MOST_BYTES {
+            return text;
+        }
+    }
+    let mut blocks = document.blocks.len();
+    loop {
+        let text = within(document, 10, 3, blocks);
+        if text.len() <= MOST_BYTES || blocks == 0 {
+            return text;
+        }
+        blocks = blocks * 3 / 4;
+    }
 }
 
-fn within(document: &Document, open_rows: usize, folded_rows: usize, most_blocks: usize) -> String {
+fn headline(document: &Document) -> String {
     let sign = match document.verdict {
         Some(Verdict::Pass) => "✅ ",
         Some(Verdict::Fail) => "❌ ",
         Some(Verdict::Inconclusive) => "❔ ",
         None => "",
     };
-    let (verdict, rest) = document
-        .headline
-        .split_once(". ")
-        .map_or((document.headline.as_str(), ""), |(first, _)| document.headline.split_at(first.len() + 1));
-    let mut parts = vec![format!("{sign}**{}**{}\n", escape(verdict), escape(rest))];
+    match document.headline.as_slice() {
+        [] => String::new(),
+        [finding] => format!("{sign}**{}**\n", escape(finding)),
+        [finding, rest @ ..] => format!("{sign}**{}** {}\n", escape(finding), escape(&rest.join(" "))),
+    }
+}
+
+fn within(document: &Document, open_rows: usize, folded_rows: usize, most_blocks: usize) -> String {
+    let mut parts = vec![headline(document)];
     let (folded, open): (Vec<&Block>, Vec<&Block>) = document.blocks.iter().partition(|block| block.folded);
     for block in open.iter().chain(&folded).take(most_blocks) {
-        parts.push(match block.folded {
-            true => fold(&block.title, &content(&block.content, folded_rows)),
-            false => format!("#### {}\n\n{}", escape(&block.title), content(&block.content, open_rows)),
-        });
+        if block.folded {
+            parts.push(fold(&block.title, &content(&block.content, folded_rows)));
+        } else {
+            parts.push(format!("#### {}\n\n{}", escape(&block.title), content(&block.content, open_rows)));
+        }
     }
-    parts.extend(
-        (document.blocks.len() > most_blocks).then(|| left_out(document.blocks.len() - most_blocks, "sections")),
-    );
-    let commands = Vec::from_iter(document.commands.iter().map(|command| shortened(&visible(command))));
-    parts.extend((!commands.is_empty()).then(|| fold("To reproduce", &fenced("sh", &(commands.join("\n") + "\n")))));
+    if document.blocks.len() > most_blocks {
+        parts.push(left_out(document.blocks.len() - most_blocks, "sections"));
+    }
+    if !document.commands.is_empty() {
+        let commands: String = document.commands.iter().map(|command| shortened(&visible(command)) + "\n").collect();
+        parts.push(fold("To reproduce", &fenced("sh", &commands)));
+    }
     parts.push(format!("<sub>{}</sub>\n", escape(&document.legend)));
     parts.join("\n")
 }
@@ -56,7 +71,7 @@ fn left_out(count: usize, what: &str) -> String {
 fn fold(title: &str, body: &str) -> String {
     format!(
         "<details><summary>{}</summary>\n\n{body}\n</details>\n",
-        super::html::escape(&without_references(&shortened(&one_line(title))))
+        escape_html(&without_references(&shortened(&one_line(title))))
     )
 }
 
@@ -66,11 +81,10 @@ fn content(content: &Content, most: usize) -> String {
         Content::List(items) => {
             (items.iter().take(most).map(|item| format!("- {}\n", escape(item))).collect(), most, "lines")
         }
-        Content::Diffs(diffs) => (
-            Vec::from_iter(diffs.iter().take(most.min(MOST_DIFFS)).map(diff)).join("\n"),
-            most.min(MOST_DIFFS),
-            "samples",
-        ),
+        Content::Diffs(diffs) => {
+            let shown: Vec<String> = diffs.shown.iter().take(most).map(diff).collect();
+            (shown.join("\n"), shown.len(), "samples")
+        }
     };
     if content.len() > most { format!("{text}\n{}", left_out(content.len() - most, what)) } else { text }
 }
@@ -85,27 +99,28 @@ fn table(table: &Table, most_rows: usize) -> String {
     let mut text = line(table.columns.iter().map(|column| escape(&column.name)).collect());
     text += &line(table.columns.iter().map(|column| if column.numeric { "--:" } else { ":--" }.into()).collect());
     text.extend(rows.iter().map(|row| line(row.iter().map(cell).collect())));
-    let notes = table
-        .notes
-        .iter()
-        .zip(1..)
-        .filter(|(_, number)| rows.iter().flatten().any(|entry| entry.notes.contains(number)));
-    text.extend(notes.map(|(note, number)| format!("\n⚠️ \\[{number}\\] {}\n", escape(note))));
+    let marked: BTreeSet<usize> = rows.iter().flatten().flat_map(|entry| entry.notes.iter().copied()).collect();
+    for number in marked {
+        text += &format!("\n⚠️ \\[{number}\\] {}\n", escape(&table.notes[number - 1]));
+    }
     text
 }
 
 fn diff(diff: &Diff) -> String {
-    let (whole_lines, last_line) =
-        diff.shared.rsplit_once('\n').map_or((None, &*diff.shared), |(before, last)| (Some(before), last));
-    let lines =
-        |sign: char, text: &str| visible(text).split('\n').map(|line| format!("{sign} {line}\n")).collect::<String>();
-    let sides =
-        lines('-', &format!("{last_line}{}", diff.baseline)) + &lines('+', &format!("{last_line}{}", diff.candidate));
-    format!(
-        "{}\n{}",
-        escape(&diff.title),
-        fenced("diff", &(whole_lines.map_or_else(String::new, |text| lines(' ', text)) + &sides))
-    )
+    let mut body = String::new();
+    let mut add = |sign: char, text: &str| {
+        for line in visible(text).split('\n') {
+            body += &format!("{sign} {line}\n");
+        }
+    };
+    let mut last_line = diff.shared.as_str();
+    if let Some((whole_lines, rest)) = diff.shared.rsplit_once('\n') {
+        add(' ', whole_lines);
+        last_line = rest;
+    }
+    add('-', &format!("{last_line}{}", diff.baseline));
+    add('+', &format!("{last_line}{}", diff.candidate));
+    format!("{}\n{}", escape(&diff.title), fenced("diff", &body))
 }
 
 /// The fence is longer than any run of backticks inside it.
@@ -153,17 +168,18 @@ mod tests {
     #[test]
     fn a_huge_report_fits_a_comment_and_says_what_it_left_out() {
         let mut document = Document {
-            headline: "The gate failed.".into(),
+            headline: vec!["The gate failed.".into()],
             commands: vec!["paribench run".into()],
             ..Document::default()
         };
         for block in 0..300 {
-            let rows = vec![vec![Entry::from("é".repeat(200))]; 50];
-            document.add(
-                format!("task {block}"),
-                block % 2 == 0,
-                Content::Table(Table { rows, ..Table::new(&["name"], &[]) }),
-            );
+            let mut table = Table::new(&["name"], &[]);
+            table.rows = vec![vec![Entry::from("é".repeat(200))]; 50];
+            document.blocks.push(Block {
+                title: format!("task {block}"),
+                folded: block % 2 == 0,
+                content: Content::Table(table),
+            });
         }
         let text = render(&document);
         assert!((20_000..=MOST_BYTES).contains(&text.len()), "{}", text.len());

@@ -1,7 +1,7 @@
 //! How numbers are written for people.
 
 use super::document::{Entry, Tone};
-use crate::analysis::{Measure, Parity, Ratio, ScoreChange, ScoreSummary};
+use crate::analysis::{FirstDifference, Measure, Parity, Ratio, ScoreChange, ScoreSummary};
 use crate::model::{Cell, size_label};
 
 /// For what was not measured.
@@ -103,6 +103,22 @@ pub fn parity(parity: &Parity, skipped: usize) -> Entry {
     let found = parity.counts().into_iter().skip(skipped).filter(|(_, count)| *count > 0);
     let text = Vec::from_iter(found.map(|(class, count)| format!("{count} {class}"))).join(", ");
     Entry { tone: (parity.diverged > 0).then_some(Tone::Worse), ..Entry::from(text) }
+}
+
+pub fn class_of(difference: &FirstDifference) -> String {
+    let mut details = Vec::new();
+    if let Some(shift) = difference.shift {
+        let bound = if difference.shift_is_lower_bound { "at least " } else { "" };
+        details.push(format!("shift {bound}{shift:.2}"));
+    }
+    if let Some(note) = difference.note {
+        details.push(note.to_string());
+    }
+    if details.is_empty() {
+        difference.class.to_string()
+    } else {
+        format!("{} ({})", difference.class, details.join("; "))
+    }
 }
 
 #[cfg(test)]

@@ -1,35 +1,48 @@
 //! Prediction files as InfiniteBench writes them, which `score` reads back.
 
-use std::path::Path;
-
 use anyhow::Result;
-use serde_json::json;
+use serde_json::{Value, json};
 
-use crate::model::Run;
-use crate::store::Prompts;
+use crate::model::{Pass, Record, Reference};
+use crate::store::{Prompts, Run};
 
 pub fn render(run: &Run) -> Result<String> {
-    let prompts = Prompts::open(Path::new(&run.name))?;
+    let prompts = Prompts::open(&run.folder)?;
     let mut lines = String::new();
-    for (planned, record, score) in run.timed_records().filter(|(planned, record, _)| record.index < planned.samples) {
-        let Some(entry) = run.sample(planned, record.index) else { continue };
-        let reference = prompts.read(entry)?.reference.unwrap_or_default();
-        let (cell, response) = (&record.cell, &record.response);
-        let id = record
-            .sample
-            .parse::<u32>()
-            .ok()
-            .filter(|number| number.to_string() == record.sample)
-            .map_or(json!(record.sample), |number| json!(number));
-        let mut row = json!({
-            "id": id, "prediction": response.output, "ground_truth": reference.answer, "score": score,
-            "original": reference.original, "failure": response.failure, "finish_reason": response.finish,
-            "task": cell.task, "length": cell.length, "backend": cell.backend, "load": cell.load, "round": record.round,
-        });
-        row.as_object_mut()
-            .into_iter()
-            .for_each(|fields| fields.retain(|name, value| name == "score" || !value.is_null()));
-        lines += &format!("{row}\n");
+    for cell in run.cells() {
+        for slot in cell.slots(Pass::Timed) {
+            // Repeats that only fill a load are left out.
+            let Some(entry) = cell.samples().get(slot.index as usize) else { continue };
+            let (record, score) = cell.scored_record(*slot)?;
+            let reference = prompts.read(entry)?.reference.unwrap_or_default();
+            lines += &format!("{}\n", row(&record, &reference, score));
+        }
     }
     Ok(lines)
+}
+
+fn row(record: &Record, reference: &Reference, score: Option<f64>) -> Value {
+    let (cell, response) = (&record.cell, &record.response);
+    let id = match record.sample.parse::<u32>() {
+        Ok(number) if number.to_string() == record.sample => json!(number),
+        _ => json!(record.sample),
+    };
+    let mut row = json!({
+        "id": id,
+        "prediction": response.output,
+        "ground_truth": reference.answer,
+        "score": score,
+        "original": reference.original,
+        "failure": response.failure,
+        "finish_reason": response.finish,
+        "task": cell.task,
+        "length": cell.length,
+        "backend": cell.backend,
+        "load": cell.load,
+        "round": record.round,
+    });
+    if let Value::Object(fields) = &mut row {
+        fields.retain(|name, value| name == "score" || !value.is_null());
+    }
+    row
 }

@@ -1,27 +1,21 @@
 //! What a search found.
 
 use super::document::{Content, Document, Table};
-use crate::analysis::{Boundary, Search, Trial};
+use crate::analysis::{Boundary, SearchResult, Trial};
 
-pub fn search(search: &Search) -> String {
+pub fn search(search: &SearchResult) -> String {
     let mut document = Document::default();
     for boundary in &search.backends {
-        let mut trials = Vec::from_iter(&boundary.trials);
+        let mut trials: Vec<&Trial> = boundary.trials.iter().collect();
         trials.sort_by(|a, b| a.value.total_cmp(&b.value));
-        let rows = trials.iter().map(|trial| {
-            [trial.value.to_string().as_str(), &outcome(trial), &trial.finding, &trial.run].map(Into::into).into()
-        });
-        document.add(
-            &boundary.backend,
-            false,
-            Content::Table(Table {
-                rows: rows.collect(),
-                ..Table::new(&[search.over, "result", "finding", "run"], &[])
-            }),
-        );
+        let mut table = Table::new(&[search.over, "result", "finding", "run"], &[]);
+        for trial in trials {
+            let row = [trial.value.to_string(), outcome(trial), trial.finding.clone(), trial.run.clone()];
+            table.rows.push(row.map(Into::into).into());
+        }
+        document.add(&boundary.backend, Content::Table(table));
+        document.headline.push(conclusion(search.over, boundary));
     }
-    document.headline =
-        Vec::from_iter(search.backends.iter().map(|boundary| conclusion(search.over, boundary))).join(" ");
     super::terminal::render(&document)
 }
 

@@ -2,30 +2,11 @@
 
 use comfy_table::{CellAlignment, ContentArrangement, presets};
 
-use super::document::{Content, Diff, Document, Table};
+use super::document::{Content, Diffs, Document, Table};
+use super::text::one_line;
 
 const WIDTH: u16 = 100;
 const MOST_DIFFS: usize = 5;
-
-/// Text with its control characters spelled out, but for line ends and tabs, so that it cannot drive a terminal.
-pub fn visible(text: &str) -> String {
-    let is_control = |c: char| {
-        (c.is_control() && c != '\n' && c != '\t')
-            || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{2028}' | '\u{2029}')
-    };
-    text.chars().fold(String::new(), |mut shown, c| {
-        if is_control(c) {
-            shown.extend(c.escape_default())
-        } else {
-            shown.push(c)
-        }
-        shown
-    })
-}
-
-pub fn one_line(text: &str) -> String {
-    visible(text).replace('\n', "\\n").replace('\t', "\\t")
-}
 
 /// Wrapped to the width, with `marker` before the first line and the others indented as far.
 pub fn paragraph(marker: &str, text: &str) -> String {
@@ -50,14 +31,14 @@ pub fn render(document: &Document) -> String {
         };
         parts.push(paragraph("", &block.title) + &body);
     }
-    // At the end, where a terminal leaves the reader.
-    parts.push(
-        [&document.legend, &document.headline]
-            .into_iter()
-            .filter(|text| !text.is_empty())
-            .map(|text| paragraph("", text))
-            .collect(),
-    );
+    // The headline comes last, since that is where a terminal leaves the reader.
+    let mut ending = String::new();
+    for text in [&document.legend, &document.headline.join(" ")] {
+        if !text.is_empty() {
+            ending += &paragraph("", text);
+        }
+    }
+    parts.push(ending);
     parts.join("\n")
 }
 
@@ -78,13 +59,15 @@ pub fn table(table: &Table) -> String {
     grid.trim_fmt() + "\n" + &notes
 }
 
-fn diffs(diffs: &[Diff]) -> String {
-    let side =
-        |sign: &str, diff: &Diff, rest: &str| paragraph(&format!("    {sign} "), &format!("{}{rest}", diff.shared));
-    let shown = diffs.iter().take(MOST_DIFFS).map(|diff| {
-        paragraph("  ", &diff.title) + &side("-", diff, &diff.baseline) + &side("+", diff, &diff.candidate)
-    });
-    let more = (diffs.len() > MOST_DIFFS)
-        .then(|| format!("  and {} more; `paribench show RUN SAMPLE` shows any of them\n", diffs.len() - MOST_DIFFS));
-    shown.chain(more).collect()
+fn diffs(diffs: &Diffs) -> String {
+    let mut text = String::new();
+    for diff in diffs.shown.iter().take(MOST_DIFFS) {
+        text += &paragraph("  ", &diff.title);
+        text += &paragraph("    - ", &format!("{}{}", diff.shared, diff.baseline));
+        text += &paragraph("    + ", &format!("{}{}", diff.shared, diff.candidate));
+    }
+    if diffs.total > MOST_DIFFS {
+        text += &format!("  and {} more; `paribench show RUN SAMPLE` shows any of them\n", diffs.total - MOST_DIFFS);
+    }
+    text
 }

@@ -6,12 +6,11 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 
-use super::order::Step;
+use super::pass::{PassKind, Step};
 use crate::config::Settings;
 use crate::model::Shard;
 use crate::{runtime, store};
 
-const DEFAULT_WAIT_S: u32 = 300;
 const POLL: Duration = Duration::from_millis(20);
 const HEARTBEAT: Duration = Duration::from_millis(500);
 /// From the last arrival to the start: time for every shard to see it.
@@ -20,7 +19,7 @@ const MARGIN: Duration = Duration::from_millis(250);
 pub struct Barrier {
     folder: PathBuf,
     shard: Shard,
-    patience: Duration,
+    timeout: Duration,
     /// The heartbeat stops when this is dropped.
     _alive: Sender<()>,
 }
@@ -28,9 +27,10 @@ pub struct Barrier {
 impl Barrier {
     /// `None` when there is nobody to wait for.
     pub fn join(run_folder: &Path, settings: &Settings) -> Result<Option<Barrier>> {
-        let patience = Duration::from_secs(settings.shard_wait.unwrap_or(DEFAULT_WAIT_S).into());
-        let Some(shard) = settings.shard.filter(|shard| shard.count > 1 && !patience.is_zero()) else {
-            return Ok(None);
+        let timeout = settings.shard_wait;
+        let shard = match settings.shard {
+            Some(shard) if shard.count > 1 && !timeout.is_zero() => shard,
+            _ => return Ok(None),
         };
         let folder = run_folder.join("sync");
         std::fs::create_dir_all(&folder).with_context(|| format!("cannot create {}", folder.display()))?;
@@ -42,7 +42,7 @@ impl Barrier {
                 let _ = std::fs::write(&heartbeat, runtime::unix_micros().to_string());
             }
         });
-        Ok(Some(Barrier { folder, shard, patience, _alive: alive }))
+        Ok(Some(Barrier { folder, shard, timeout, _alive: alive }))
     }
 
     fn file(&self, point: &str, shard: u32) -> PathBuf {
@@ -55,11 +55,17 @@ impl Barrier {
 
     pub fn wait(&self, point: &str) -> Result<()> {
         self.arrive(point)?;
-        let last_arrival =
-            (0..self.shard.count).try_fold(0, |last, shard| anyhow::Ok(self.arrival(point, shard)?.max(last)));
-        // A shard that gives up must not seem ready to one that comes later.
-        let last_arrival =
-            last_arrival.inspect_err(|_| drop(std::fs::remove_file(self.file(point, self.shard.index))))?;
+        let mut last_arrival = 0;
+        for shard in 0..self.shard.count {
+            match self.arrival(point, shard) {
+                Ok(arrived) => last_arrival = last_arrival.max(arrived),
+                Err(error) => {
+                    // A shard that gives up must not seem ready to one that comes later.
+                    let _ = std::fs::remove_file(self.file(point, self.shard.index));
+                    return Err(error);
+                }
+            }
+        }
         let since = Duration::from_micros(runtime::unix_micros().saturating_sub(last_arrival));
         runtime::sleep(MARGIN.saturating_sub(since))
     }
@@ -77,12 +83,12 @@ impl Barrier {
                 (beat, last_sign) = (Some(new_beat), Instant::now());
             }
             ensure!(
-                last_sign.elapsed() < self.patience,
+                last_sign.elapsed() < self.timeout,
                 "shard {shard} of {} is missing: no sign of it in {} for {} s. Start all shards together with the same --out, \
                  or pass --shard-wait 0 to run them apart",
                 self.shard.count,
                 self.folder.display(),
-                self.patience.as_secs()
+                self.timeout.as_secs()
             );
             runtime::sleep(POLL)?;
         }
@@ -98,10 +104,11 @@ impl Barrier {
 
     /// For a step that this shard will not take.
     pub fn pass_by(&self, step: Step) -> Result<()> {
-        ["flush", "start"].into_iter().try_for_each(|kind| self.arrive(&point(kind, step)))
+        self.arrive(&point("flush", step))?;
+        self.arrive(&point("start", step))
     }
 }
 
 fn point(kind: &str, step: Step) -> String {
-    format!("{kind}-{}-{}-{}", step.cell, step.pass as u8, step.round)
+    format!("{kind}-{}-{}-{}", step.cell, PassKind::of(step.pass).name, step.round)
 }

@@ -1,44 +1,67 @@
-//! The order of a run's passes. Backends take turns, first to last and then last to first, so that drift in the
+//! The order of a run's passes. Backends are interleaved, first to last and then last to first, so that drift in the
 //! machine falls on all alike.
 
+use super::pass::Step;
 use crate::model::{Manifest, Pass};
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Step {
-    pub cell: usize,
-    pub pass: Pass,
-    /// Untimed passes are recorded as round 0, though they come after the last.
-    pub round: u32,
-}
 
 /// `by_backend` keeps each backend's cells of a round together, for servers that must be started for them.
 pub fn steps(manifest: &Manifest, profile: bool, by_backend: bool) -> Vec<Step> {
-    let cells = &manifest.cells;
-    let backend_of = |cell: usize| {
-        manifest.backends.iter().position(|info| info.name == cells[cell].cell.backend).unwrap_or(0) as i64
-    };
-    // Cells that differ only in their backend are neighbours.
-    let mut conditions = vec![0; cells.len()];
-    (1..cells.len()).for_each(|cell| {
-        conditions[cell] = conditions[cell - 1] + i64::from(!cells[cell].cell.same_conditions(&cells[cell - 1].cell))
-    });
+    let names: Vec<&str> = manifest.backends.iter().map(|info| info.name.as_str()).collect();
+    let mut steps = Vec::new();
+    if !manifest.interleaved {
+        for name in names {
+            for round in 0..manifest.rounds {
+                add_round(&mut steps, manifest, profile, round, &[name]);
+            }
+        }
+        return steps;
+    }
 
-    let mut keyed = Vec::new();
-    for (cell, planned) in cells.iter().enumerate() {
-        let explained = manifest.logprobs && !manifest.workloads[planned.workload].forced;
-        let timed = (0..manifest.rounds).map(|round| (Pass::Timed, round, round));
-        let untimed = [explained.then_some(Pass::Logprobs), profile.then_some(Pass::Profile)].into_iter().flatten();
-        for (pass, round, when) in timed.chain(untimed.map(|pass| (pass, 0, manifest.rounds - 1))) {
-            let turn = if when % 2 == 0 { backend_of(cell) } else { -backend_of(cell) };
-            let (when, phase) = (i64::from(when), pass as i64);
-            let key = match (manifest.interleaved, by_backend) {
-                (false, _) => [backend_of(cell), when, phase, conditions[cell]],
-                (true, true) => [when, turn, phase, conditions[cell]],
-                (true, false) => [when, phase, conditions[cell], turn],
-            };
-            keyed.push((key, Step { cell, pass, round }));
+    let mut turns = names;
+    for round in 0..manifest.rounds {
+        if by_backend {
+            for name in &turns {
+                add_round(&mut steps, manifest, profile, round, &[name]);
+            }
+        } else {
+            add_round(&mut steps, manifest, profile, round, &turns);
+        }
+        turns.reverse();
+    }
+    steps
+}
+
+/// Adds one round of the backends in `turns`, and after the last round their untimed passes.
+fn add_round(steps: &mut Vec<Step>, manifest: &Manifest, profile: bool, round: u32, turns: &[&str]) {
+    let cells = in_turns(manifest, turns);
+    for &cell in &cells {
+        steps.push(Step { cell, pass: Pass::Timed, round });
+    }
+    if round + 1 < manifest.rounds {
+        return;
+    }
+    for &cell in &cells {
+        let is_forced = manifest.workloads[manifest.cells[cell].workload].forced;
+        if manifest.logprobs && !is_forced {
+            steps.push(Step { cell, pass: Pass::Logprobs, round: 0 });
         }
     }
-    keyed.sort_by_key(|(key, _)| *key);
-    keyed.into_iter().map(|(_, step)| step).collect()
+    if profile {
+        for &cell in &cells {
+            steps.push(Step { cell, pass: Pass::Profile, round: 0 });
+        }
+    }
+}
+
+/// The cells of these backends. Those that differ only in their backend are neighbours, and go in the order of `turns`.
+fn in_turns(manifest: &Manifest, turns: &[&str]) -> Vec<usize> {
+    let cell = |place: usize| &manifest.cells[place].cell;
+    let places: Vec<usize> = (0..manifest.cells.len()).collect();
+    let mut ordered = Vec::new();
+    for neighbours in places.chunk_by(|a, b| cell(*a).conditions() == cell(*b).conditions()) {
+        for name in turns {
+            ordered.extend(neighbours.iter().find(|place| cell(**place).backend == *name));
+        }
+    }
+    ordered
 }

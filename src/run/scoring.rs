@@ -1,30 +1,33 @@
 //! Scores a run's records, from the run folder alone.
 
-use std::collections::BTreeMap;
-use std::path::Path;
-
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
 
-use super::{Outcome, conclude};
-use crate::config::{TaskOptions, load_task};
-use crate::model::{Finish, Pass, Reference, Run, Score, Workload};
+use crate::model::{Finish, Pass, Score, Workload};
 use crate::progress::Progress;
-use crate::seed;
-use crate::store::{Prompts, Writer};
+use crate::store::{Prompts, Run, RunCell, Slot, Writer};
 use crate::task::scorer::{Revision, ScorerInput, Scoring};
+use crate::task::{self, Task};
 
-/// Equal for the forms of one label that different tools write.
-pub fn reference_hash(reference: &Reference) -> String {
-    seed::hash(reference.labels().join("\0"))
-}
+const ANSWERS_AT_A_TIME: usize = 1024;
 
 /// Scores the answers that have no score yet.
 pub fn score_new(writer: &mut Writer, progress: &Progress) -> Result<()> {
-    let prompts = Prompts::open(writer.folder())?;
-    for cell in 0..writer.run.manifest.cells.len() {
-        let scores = score_cell(&writer.run, cell, &prompts, |line| writer.run.score(line).is_none(), progress)?;
-        writer.add_scores(scores)?;
+    let prompts = Prompts::open(&writer.run().folder)?;
+    for index in 0..writer.run().manifest.cells.len() {
+        let cell = writer.run().cell(index);
+        let mut answers = answers_to_score(cell);
+        answers.retain(|slot| !writer.is_scored(*slot));
+        if answers.is_empty() {
+            continue;
+        }
+        let scoring = Scoring::from_stored(&cell.workload().scoring)?;
+        let _stage = progress.stage(format!("scoring {}", cell.cell()), None);
+        for slots in answers.chunks(at_a_time(&scoring)) {
+            for score in score(writer.run().cell(index), slots, &scoring, &prompts)? {
+                writer.add_score(&score)?;
+            }
+        }
     }
     Ok(())
 }
@@ -32,16 +35,25 @@ pub fn score_new(writer: &mut Writer, progress: &Progress) -> Result<()> {
 /// Scores a stored run afresh, and the task of that name by the scorers that `task` has now. The old scores stay until
 /// all the new ones are known.
 pub fn rescore(
-    folder: &Path,
+    writer: &mut Writer,
     task: Option<&str>,
     revision: Option<Revision>,
     allow_code: bool,
     progress: &Progress,
-) -> Result<Outcome> {
-    let mut writer = Writer::reopen(folder)?;
-    let prompts = Prompts::open(folder)?;
-    let replaced = task.map(|task| replace_scorers(&mut writer.run, task, &prompts)).transpose()?;
-    for workload in writer.run.manifest.workloads.iter_mut().filter(|workload| !workload.metrics.is_empty()) {
+) -> Result<()> {
+    let run = writer.run();
+    let prompts = Prompts::open(&run.folder)?;
+    let mut workloads = run.manifest.workloads.clone();
+    let mut replaced = None;
+    if let Some(name) = task {
+        let (task, _) = task::load(name, &[])?;
+        replace_scorers(run, &mut workloads, &task, &prompts)?;
+        replaced = Some(task.name);
+    }
+    for workload in &mut workloads {
+        if workload.metrics.is_empty() {
+            continue;
+        }
         let mut scoring = Scoring::from_stored(&workload.scoring)?;
         let runs_code = scoring.executes() || (scoring.runs_a_command() && replaced.as_ref() != Some(&workload.task));
         ensure!(
@@ -50,29 +62,41 @@ pub fn rescore(
             workload.task
         );
         scoring.revision = revision.unwrap_or(scoring.revision);
-        (workload.metrics, workload.scoring) = (scoring.metrics(), json!(scoring));
+        workload.metrics = scoring.metrics();
+        workload.scoring = json!(scoring);
     }
-    let cells = 0..writer.run.manifest.cells.len();
-    let scores =
-        cells.map(|cell| score_cell(&writer.run, cell, &prompts, |_| true, progress)).collect::<Result<Vec<_>>>()?;
-    writer.replace_scores(scores.concat())?;
-    writer.save_manifest()?;
-    Ok(conclude(writer, None))
+
+    let mut draft = writer.draft_scores()?;
+    for cell in run.cells() {
+        let answers = answers_to_score(cell);
+        if answers.is_empty() {
+            continue;
+        }
+        let scoring = Scoring::from_stored(&workloads[cell.planned().workload].scoring)?;
+        let _stage = progress.stage(format!("scoring {}", cell.cell()), None);
+        for slots in answers.chunks(at_a_time(&scoring)) {
+            for score in score(cell, slots, &scoring, &prompts)? {
+                draft.add_line(&score)?;
+            }
+        }
+    }
+    writer.replace_scores(draft)?;
+    writer.update_manifest(|manifest| manifest.workloads = workloads)
 }
 
-/// Returns the task's name.
-fn replace_scorers(run: &mut Run, task: &str, prompts: &Prompts) -> Result<String> {
-    let (task, scoring, _) = load_task(task, &TaskOptions::default())?;
+fn replace_scorers(run: &Run, workloads: &mut [Workload], task: &Task, prompts: &Prompts) -> Result<()> {
     let is_it = |workload: &Workload| workload.task == task.name && !workload.metrics.is_empty();
     ensure!(
-        run.manifest.workloads.iter().any(is_it) && !task.is_speed_workload(),
+        workloads.iter().any(is_it) && !task.is_speed_workload(),
         "{} has no scored task `{}`; give the task file the `name` that the run's report shows",
-        run.name,
+        run.name(),
         task.name
     );
-    for (workload, entries) in
-        run.manifest.workloads.iter_mut().zip(&run.samples).filter(|(workload, _)| is_it(workload))
-    {
+    for (workload, entries) in workloads.iter_mut().zip(run.samples.iter()) {
+        if !is_it(workload) {
+            continue;
+        }
+        let scoring = task.scoring(Scoring::from_stored(&workload.scoring)?.revision);
         for entry in entries {
             let reference = prompts.read(entry)?.reference.unwrap_or_default();
             let is_enough = (reference.original.is_some() || !scoring.needs_original())
@@ -80,53 +104,55 @@ fn replace_scorers(run: &mut Run, task: &str, prompts: &Prompts) -> Result<Strin
             ensure!(is_enough, "these scorers need fields that the run did not keep; run the task again");
             scoring.check(&reference).with_context(|| format!("sample {}", entry.id))?;
         }
-        workload.scoring =
-            json!(Scoring { revision: Scoring::from_stored(&workload.scoring)?.revision, ..scoring.clone() });
+        workload.scoring = json!(scoring);
     }
-    Ok(task.name)
+    Ok(())
 }
 
-fn score_cell(
-    run: &Run,
-    cell: usize,
-    prompts: &Prompts,
-    wanted: impl Fn(usize) -> bool,
-    progress: &Progress,
-) -> Result<Vec<Score>> {
-    let planned = &run.manifest.cells[cell];
-    let workload = &run.manifest.workloads[planned.workload];
-    // A sample that is repeated to fill a load is scored once a round.
-    let records: Vec<_> = run
-        .lines(cell, Pass::Timed)
-        .filter(|(line, record)| record.index < planned.samples && record.response.is_ok() && wanted(*line))
-        .collect();
-    if workload.metrics.is_empty() || records.is_empty() {
-        return Ok(Vec::new());
+/// A sample that is repeated to fill a load is scored once a round.
+fn answers_to_score(cell: RunCell) -> Vec<Slot> {
+    if cell.workload().metrics.is_empty() {
+        return Vec::new();
     }
-    let _stage = progress.stage(format!("scoring {}", planned.cell), None);
-    let mut references = BTreeMap::new();
-    for (_, record) in &records {
-        if let Some(entry) = run.sample(planned, record.index).filter(|_| !references.contains_key(&record.index)) {
-            references.insert(
-                record.index,
-                prompts.read(entry)?.reference.with_context(|| format!("sample {} has no reference", entry.id))?,
-            );
-        }
+    let mut slots = cell.slots(Pass::Timed).to_vec();
+    slots.retain(|slot| !slot.failed && u64::from(slot.index) < cell.planned().samples);
+    slots
+}
+
+/// A user's command is started once for a cell, and gets all of its answers.
+fn at_a_time(scoring: &Scoring) -> usize {
+    if scoring.runs_a_command() { usize::MAX } else { ANSWERS_AT_A_TIME }
+}
+
+fn score(cell: RunCell, slots: &[Slot], scoring: &Scoring, prompts: &Prompts) -> Result<Vec<Score>> {
+    let mut answered = Vec::new();
+    for slot in slots {
+        let entry = cell.sample_of(slot.index.into());
+        let reference =
+            prompts.read(entry)?.reference.with_context(|| format!("sample {} has no reference", entry.id))?;
+        answered.push((cell.run.record(*slot)?, reference));
     }
-    let answers = Vec::from_iter(records.iter().map(|(_, record)| ScorerInput {
-        sample: &record.sample,
-        backend: &record.cell.backend,
-        output: &record.response.output,
-        reached_limit: record.response.finish == Some(Finish::Length),
-        reference: &references[&record.index],
-    }));
-    let scores = Scoring::from_stored(&workload.scoring)?.score(&answers);
-    let scores = scores.with_context(|| {
-        format!("cannot score {} (the answers are kept: `paribench score {}` tries again, with --task FILE for corrected scorers)", workload.task, run.name)
+    let mut inputs = Vec::new();
+    for (record, reference) in &answered {
+        inputs.push(ScorerInput {
+            sample: &record.sample,
+            backend: &record.cell.backend,
+            output: &record.response.output,
+            reached_limit: record.response.finish == Some(Finish::Length),
+            reference,
+        });
+    }
+
+    let mut scores = scoring.score(&inputs).with_context(|| {
+        format!(
+            "cannot score {} (the answers are kept: `paribench score {}` tries again, with --task FILE for corrected scorers)",
+            cell.workload().task,
+            cell.run.name()
+        )
     })?;
-    Ok(scores
-        .into_iter()
-        .zip(&records)
-        .map(|(score, (line, record))| Score { record: *line, answer_hash: Some(record.answer_hash()), ..score })
-        .collect())
+    for (place, score) in scores.iter_mut().enumerate() {
+        score.record = slots[place].line as usize;
+        score.answer_hash = Some(answered[place].0.answer_hash());
+    }
+    Ok(scores)
 }

@@ -2,7 +2,8 @@
 
 use anyhow::{Result, bail, ensure};
 
-use crate::model::{BackendInfo, Run, SampleEntry};
+use crate::model::{BackendInfo, SampleEntry};
+use crate::store::Run;
 
 pub fn check(run: &Run, backend: &BackendInfo) -> Result<()> {
     let Some(window) = backend.context else { return Ok(()) };

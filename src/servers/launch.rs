@@ -1,5 +1,6 @@
 //! A server that a suite starts.
 
+use std::fmt;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::{Duration, Instant};
@@ -22,6 +23,19 @@ pub struct Launched {
     launch: Launch,
     url: String,
     log: PathBuf,
+}
+
+/// Why a server did not come up.
+#[derive(Debug)]
+pub struct LaunchFailure {
+    pub why: String,
+    log_tail: String,
+}
+
+impl fmt::Display for LaunchFailure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}. The end of its log:\n{}", self.why, self.log_tail)
+    }
 }
 
 pub fn check_port_is_free(spec: &BackendSpec) -> Result<()> {
@@ -60,7 +74,7 @@ impl Launched {
             Err(why) => {
                 let log = server.log.clone();
                 drop(server);
-                Err(anyhow!("backend {} {why:#}. The end of its log:\n{}", spec.name, tail(&log)))
+                Err(anyhow!(LaunchFailure { why: format!("backend {} {why:#}", spec.name), log_tail: tail(&log) }))
             }
         }
     }

@@ -2,5 +2,7 @@
 
 mod launch;
 mod pool;
+mod sameness;
 
-pub use pool::{Servers, sampling};
+pub use pool::Servers;
+pub use sameness::{SettingDifference, check_same_server, differences};

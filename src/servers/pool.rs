@@ -3,50 +3,58 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, ensure};
 
-use super::launch::{Launched, check_port_is_free};
-use crate::backend::{Backend, BackendSpec, Sampling};
+use super::launch::{LaunchFailure, Launched, check_port_is_free};
+use crate::backend::{self, Backend, BackendSpec, Launch};
 use crate::config::Settings;
 use crate::model::{BackendInfo, Cache};
 use crate::progress::Progress;
 use crate::runtime;
 use crate::task::tokenizer::Tokenizer;
 
-const DEFAULT_CONNECT_TIMEOUT_S: f64 = 10.0;
-
-pub struct Servers<'a> {
-    specs: &'a [BackendSpec],
-    settings: &'a Settings,
+pub struct Servers {
+    specs: Vec<BackendSpec>,
+    settings: Settings,
     up: BTreeMap<String, Arc<Backend>>,
-    /// With its backend's name, and the round that it was started for.
-    launched: Option<(String, u32, Launched)>,
+    launched: Option<LaunchedFor>,
     /// Why each of these was given up on.
-    pub given_up: BTreeMap<String, String>,
-    progress: &'a Progress,
+    given_up: BTreeMap<String, String>,
+    progress: Progress,
 }
 
-pub fn sampling(settings: &Settings) -> Sampling {
-    Sampling { temperature: settings.temperature.unwrap_or(0.0), top_p: settings.top_p.unwrap_or(1.0) }
+struct LaunchedFor {
+    backend: String,
+    round: u32,
+    /// The server stops when this is dropped.
+    _process: Launched,
 }
 
-impl<'a> Servers<'a> {
-    pub fn new(specs: &'a [BackendSpec], settings: &'a Settings, progress: &'a Progress) -> Servers<'a> {
-        Servers { specs, settings, up: BTreeMap::new(), launched: None, given_up: BTreeMap::new(), progress }
+impl Servers {
+    pub fn new(settings: &Settings, progress: &Progress) -> Servers {
+        Servers {
+            specs: Vec::new(),
+            settings: settings.clone(),
+            up: BTreeMap::new(),
+            launched: None,
+            given_up: BTreeMap::new(),
+            progress: progress.clone(),
+        }
     }
 
-    fn connect_timeout(&self) -> Duration {
-        Duration::from_secs_f64(self.settings.connect_timeout.unwrap_or(DEFAULT_CONNECT_TIMEOUT_S))
-    }
-
-    /// Probes the servers that we do not launch.
-    pub fn probe_running(&mut self) -> Result<()> {
-        for spec in self.specs {
-            match spec.launch {
-                Some(_) => check_port_is_free(spec)?,
-                None => self.admit(crate::backend::probe(spec, &sampling(self.settings), self.connect_timeout())?)?,
+    /// Makes these the backends, and probes those that we do not launch. One of them that we have launched stays up.
+    pub fn connect(&mut self, specs: &[BackendSpec]) -> Result<()> {
+        self.specs = specs.to_vec();
+        self.given_up.clear();
+        if self.launched_name().is_some_and(|name| self.launch_of(name).is_none()) {
+            self.stop_launched();
+        }
+        for spec in specs {
+            if spec.launch.is_none() {
+                self.admit(backend::probe(spec, &self.settings.sampling, self.settings.connect_timeout)?)?;
+            } else if self.launched.is_none() {
+                check_port_is_free(spec)?;
             }
         }
         Ok(())
@@ -56,118 +64,134 @@ impl<'a> Servers<'a> {
         if self.settings.profile {
             backend.check_can_profile()?;
         }
-        if self.settings.cache.contains(&Cache::Flush) {
+        if self.settings.caches.contains(&Cache::Flush) {
             backend.check_can_flush()?;
         }
-
         self.up.insert(backend.name().into(), Arc::new(backend));
         Ok(())
     }
 
     /// Starts the first launched server that works, since preparing may need its tokenizer and window.
     pub fn start_first(&mut self, folder: &Path) -> Result<()> {
-        for spec in self.specs.iter().filter(|spec| spec.launch.is_some()) {
+        for spec in self.specs.clone() {
+            if spec.launch.is_none() {
+                continue;
+            }
+            if !self.needs_start(&spec.name, 0) {
+                return Ok(());
+            }
             match self.start(&spec.name, 0, folder) {
                 Ok(()) => return Ok(()),
                 Err(error) if runtime::interrupted() || self.specs.len() == 1 => return Err(error),
-                Err(error) => self.give_up(&spec.name, &format!("{error:#}")),
+                Err(error) => self.give_up(&spec.name, &error),
             }
         }
-        if self.up.is_empty() {
-            bail!("no backend could be started; correct their launch commands");
-        }
+        ensure!(!self.running().is_empty(), "no backend could be started; correct their launch commands");
         Ok(())
+    }
+
+    fn launch_of(&self, name: &str) -> Option<&Launch> {
+        self.specs.iter().find(|spec| spec.name == name)?.launch.as_ref()
     }
 
     /// Whether `name` must be started, or started afresh, for this round.
     pub fn needs_start(&self, name: &str, round: u32) -> bool {
-        let Some(launch) = self.specs.iter().find(|spec| spec.name == name).and_then(|spec| spec.launch.as_ref())
-        else {
-            return false;
-        };
-        let still_good = |(running, since, _): &(String, u32, Launched)| {
-            running == name && (*since == round || launch.restart == Some(false))
-        };
-        !self.launched.as_ref().is_some_and(still_good)
+        let Some(launch) = self.launch_of(name) else { return false };
+        match &self.launched {
+            Some(running) if running.backend == name => running.round != round && launch.restart != Some(false),
+            _ => !self.given_up.contains_key(name),
+        }
     }
 
     pub fn start(&mut self, name: &str, round: u32, folder: &Path) -> Result<()> {
         self.stop_launched();
         let spec = self.specs.iter().find(|spec| spec.name == name).context("no such backend")?;
-        let _stage = self.progress.stage(format!("starting {name}"), None);
-        let (server, backend) = Launched::start(
-            spec,
-            spec.launch.as_ref().context("not a launched backend")?,
-            folder,
-            &sampling(self.settings),
-            self.connect_timeout(),
-        )?;
+        let launch = spec.launch.as_ref().context("not a launched backend")?;
+        let stage = self.progress.stage(format!("starting {name}"), None);
+        let (process, backend) =
+            Launched::start(spec, launch, folder, &self.settings.sampling, self.settings.connect_timeout)?;
+        drop(stage);
         self.admit(backend)?;
-        self.launched = Some((name.into(), round, server));
+        self.launched = Some(LaunchedFor { backend: name.into(), round, _process: process });
         Ok(())
     }
 
-    pub fn launched_name(&self) -> Option<&str> {
-        self.launched.as_ref().map(|(name, ..)| name.as_str())
+    fn launched_name(&self) -> Option<&str> {
+        Some(&self.launched.as_ref()?.backend)
     }
 
-    pub fn is_launched(&self, name: &str) -> bool {
-        self.specs.iter().any(|spec| spec.name == name && spec.launch.is_some())
+    /// The launched server that is up.
+    pub fn launched(&self) -> Option<Arc<Backend>> {
+        self.get(self.launched_name()?)
+    }
+
+    pub fn launches_any(&self) -> bool {
+        self.specs.iter().any(|spec| spec.launch.is_some())
     }
 
     pub fn stop_launched(&mut self) {
-        if let Some((name, ..)) = self.launched.take() {
-            self.up.remove(&name);
+        if let Some(launched) = self.launched.take() {
+            self.up.remove(&launched.backend);
         }
     }
 
-    pub fn give_up(&mut self, name: &str, why: &str) {
-        self.progress.note(format!("giving up on {name}: {why}"));
-        // The rest is the server's log, which is in the run folder already.
-        self.given_up.insert(name.into(), why.split(". The end of its log").next().unwrap_or(why).into());
+    pub fn give_up(&mut self, name: &str, error: &anyhow::Error) {
+        self.progress.note(format!("giving up on {name}: {error:#}"));
+        let why = match error.downcast_ref::<LaunchFailure>() {
+            // The server's log is in the run folder already.
+            Some(failure) => failure.why.clone(),
+            None => format!("{error:#}"),
+        };
+        self.given_up.insert(name.into(), why);
         if self.launched_name() == Some(name) {
             self.stop_launched();
         }
+        self.up.remove(name);
+    }
+
+    pub fn why_given_up(&self, name: &str) -> Option<String> {
+        self.given_up.get(name).cloned()
     }
 
     pub fn get(&self, name: &str) -> Option<Arc<Backend>> {
-        self.up.get(name).cloned().filter(|_| !self.given_up.contains_key(name))
+        self.up.get(name).cloned()
     }
 
-    /// In the suite's order.
-    pub fn running(&self) -> impl Iterator<Item = Arc<Backend>> {
-        self.specs.iter().filter_map(|spec| self.get(&spec.name))
+    /// The backends that are up, in the suite's order.
+    pub fn running(&self) -> Vec<Arc<Backend>> {
+        self.specs.iter().filter_map(|spec| self.get(&spec.name)).collect()
     }
 
-    /// What the suite says of each backend that could not be probed yet.
-    pub fn not_yet_started(&self) -> impl Iterator<Item = BackendInfo> {
-        self.infos().into_iter().filter(|info| !self.up.contains_key(&info.name))
-    }
-
+    /// What each backend has said of itself, or if it is not up, what the suite says of it.
     pub fn infos(&self) -> Vec<BackendInfo> {
-        let stated = |spec: &BackendSpec| BackendInfo {
-            name: spec.name.clone(),
-            url: Some(crate::backend::without_secrets(&spec.url)),
-            engine: spec.engine.clone(),
-            context: spec.context,
-            gave_up: self.given_up.get(&spec.name).cloned(),
-            ..BackendInfo::default()
-        };
-        self.specs
-            .iter()
-            .map(|spec| self.up.get(&spec.name).map_or_else(|| stated(spec), |backend| backend.info().clone()))
-            .collect()
+        let mut infos = Vec::new();
+        for spec in &self.specs {
+            infos.push(match self.up.get(&spec.name) {
+                Some(backend) => backend.info().clone(),
+                None => BackendInfo {
+                    name: spec.name.clone(),
+                    url: Some(backend::without_secrets(&spec.url)),
+                    engine: spec.engine.clone(),
+                    context: spec.context,
+                    gave_up: self.why_given_up(&spec.name),
+                    ..BackendInfo::default()
+                },
+            });
+        }
+        infos
     }
 
     pub fn find_tokenizer(&self) -> Result<Option<Tokenizer>> {
-        let extra_body = self.specs.first().map(|spec| &spec.extra_body).or(self.settings.extra_body.as_ref());
-        let chat_options =
-            extra_body.and_then(|fields| fields.get("chat_template_kwargs")?.as_object().cloned()).unwrap_or_default();
+        let extra_body = match self.specs.first() {
+            Some(spec) => &spec.extra_body,
+            None => &self.settings.extra_body,
+        };
+        let chat_options = extra_body.get("chat_template_kwargs").and_then(|options| options.as_object().cloned());
         Tokenizer::find(
             self.settings.tokenizer.as_deref(),
-            &Vec::from_iter(self.running()),
-            &chat_options,
-            self.progress,
+            &self.running(),
+            &chat_options.unwrap_or_default(),
+            &self.progress,
         )
     }
 }

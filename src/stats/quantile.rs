@@ -16,6 +16,24 @@ pub fn quantile(values: &mut [f64], share: f64) -> Option<f64> {
     Some(*below + (above - *below) * position.fract())
 }
 
+/// The same quantile, of values that are given in order, each with how often it occurs.
+pub fn quantile_of_counts(counts: &[(f64, u64)], share: f64) -> Option<f64> {
+    let last = counts.iter().map(|(_, count)| count).sum::<u64>().checked_sub(1)?;
+    let at = |rank: u64| {
+        let mut passed = 0;
+        for (value, count) in counts {
+            passed += count;
+            if passed > rank {
+                return Some(*value);
+            }
+        }
+        None
+    };
+    let position = last as f64 * share.clamp(0.0, 1.0);
+    let (below, above) = (at(position as u64)?, at(last.min(position as u64 + 1))?);
+    Some(below + (above - below) * position.fract())
+}
+
 pub fn median(values: impl IntoIterator<Item = f64>) -> Option<f64> {
     quantile(&mut values.into_iter().collect::<Vec<_>>(), 0.5)
 }
@@ -23,6 +41,15 @@ pub fn median(values: impl IntoIterator<Item = f64>) -> Option<f64> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn counted_values_have_the_quantiles_of_the_values_themselves() {
+        let counts = [(10.0, 3), (20.0, 1), (70.0, 2)];
+        for share in [0.0, 0.3, 0.5, 0.7, 0.99, 1.0] {
+            let expected = quantile(&mut [10.0, 10.0, 10.0, 20.0, 70.0, 70.0], share);
+            assert_eq!(quantile_of_counts(&counts, share), expected);
+        }
+    }
 
     #[test]
     fn quantiles_interpolate_between_neighbours() {

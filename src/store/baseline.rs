@@ -1,44 +1,95 @@
-//! A copy of a run with only what a gate needs, small enough to commit.
+//! A copy of a run with only what a gate needs, small enough to commit. Lines are edited as JSON, so that they keep
+//! the keys of later releases.
 
 use std::path::Path;
 
 use anyhow::{Result, ensure};
+use serde_json::Value;
 
-use super::NewFolder;
-use crate::model::{Origin, Pass, PassLog, Run, SampleEntry, Score};
+use super::files::{DraftFile, LOCK, PASSES, RECORDS, SAMPLES, SCORES};
+use super::lines::LineFile;
+use super::new_folder::NewFolder;
+use super::run::Run;
+use crate::model::{Manifest, Origin, Pass};
 
 pub fn export_baseline(run: &Run, backend: Option<&str>, keep_logprobs: bool, out: &Path) -> Result<()> {
-    let wanted = |name: &str| backend.is_none_or(|backend| backend == name);
+    let manifest = manifest_of(run, backend, keep_logprobs)?;
+    let folder = NewFolder::create(out)?;
+    copy_samples(run, out)?;
+    copy_records(run, &manifest, out)?;
+
+    let mut passes = DraftFile::create(&out.join(PASSES))?;
+    for line in 0..run.passes.len() {
+        let log: Value = run.passes.read(line)?;
+        if backend.is_none_or(|name| log["cell"]["backend"] == name) {
+            passes.add_line(&log)?;
+        }
+    }
+    passes.commit()?;
+
+    folder.finish_copy(&manifest, &run.folder)?;
+    Ok(std::fs::remove_file(out.join(LOCK))?)
+}
+
+fn manifest_of(run: &Run, backend: Option<&str>, keep_logprobs: bool) -> Result<Manifest> {
     let mut manifest = run.manifest.clone();
     manifest.origin = Origin::Baseline;
     manifest.logprobs &= keep_logprobs;
     manifest.inputs.clear();
-    manifest.setups.clear();
-    if let Some(suite) = manifest.suite.as_object_mut() {
-        suite.retain(|key, _| !matches!(key.as_str(), "baseline" | "suite-file"));
+    manifest.prompt_mismatches.clear();
+    remove(&mut manifest.suite, &["baseline", "suite-file"]);
+    if let Some(name) = backend {
+        manifest.backends.retain(|info| info.name == name);
+        manifest.cells.retain(|planned| planned.cell.backend == name);
     }
-    manifest.backends.retain(|info| wanted(&info.name));
-    manifest.cells.retain(|planned| wanted(&planned.cell.backend));
     let names: Vec<&str> = run.manifest.backends.iter().map(|info| info.name.as_str()).collect();
-    ensure!(!manifest.cells.is_empty(), "{} has no such backend; choose from: {}", run.name, names.join(", "));
+    ensure!(!manifest.cells.is_empty(), "{} has no such backend; choose from: {}", run.name(), names.join(", "));
+    Ok(manifest)
+}
 
-    let without_body = |entry: &SampleEntry| SampleEntry { offset: 0, size: 0, ..entry.clone() };
-    let samples = run.samples.iter().map(|entries| entries.iter().map(without_body).collect()).collect();
-    let mut writer = NewFolder::create(out)?.finish(manifest, samples)?;
-    let passes = [Some(Pass::Timed), keep_logprobs.then_some(Pass::Logprobs)];
-    for (cell, planned) in run.manifest.cells.iter().enumerate().filter(|(_, planned)| wanted(&planned.cell.backend)) {
-        for (line, record) in passes.into_iter().flatten().flat_map(|pass| run.lines(cell, pass)) {
-            let mut record = record.clone();
-            record.response.timing.iter_mut().for_each(|timing| timing.gaps_us.clear());
-            if run.manifest.workloads[planned.workload].forced {
-                record.response.output.clear();
+fn copy_samples(run: &Run, out: &Path) -> Result<()> {
+    let stored = LineFile::scan(run.folder.join(SAMPLES), |_, _: serde::de::IgnoredAny| true)?;
+    let mut samples = DraftFile::create(&out.join(SAMPLES))?;
+    for line in 0..stored.len() {
+        let mut entry: Value = stored.read(line)?;
+        remove(&mut entry, &["offset", "size"]);
+        samples.add_line(&entry)?;
+    }
+    samples.commit()
+}
+
+fn copy_records(run: &Run, kept: &Manifest, out: &Path) -> Result<()> {
+    let passes: &[Pass] = if kept.logprobs { &[Pass::Timed, Pass::Logprobs] } else { &[Pass::Timed] };
+    let mut records = DraftFile::create(&out.join(RECORDS))?;
+    let mut scores = DraftFile::create(&out.join(SCORES))?;
+    let mut written = 0;
+    for cell in run.cells() {
+        if kept.backend(&cell.cell().backend).is_none() {
+            continue;
+        }
+        for slot in passes.iter().flat_map(|pass| cell.slots(*pass)) {
+            let mut record: Value = run.records.read(slot.line as usize)?;
+            if let Some(timing) = record.get_mut("timing") {
+                remove(timing, &["gaps_us"]);
             }
-            let record = writer.add_record(record)?;
-            writer.add_scores(run.score(line).map(|score| Score { record, ..score.clone() }).into_iter().collect())?;
+            if cell.workload().forced {
+                record["output"] = "".into();
+            }
+            records.add_line(&record)?;
+            if let Some(line) = run.score_lines[slot.line as usize] {
+                let mut score: Value = run.scores.read(line as usize)?;
+                score["record"] = written.into();
+                scores.add_line(&score)?;
+            }
+            written += 1;
         }
     }
-    let logs: Vec<PassLog> = run.passes.iter().filter(|log| wanted(&log.cell.backend)).cloned().collect();
-    logs.into_iter().try_for_each(|log| writer.add_pass(log))?;
-    drop(writer);
-    Ok(std::fs::remove_file(out.join(super::LOCK))?)
+    records.commit()?;
+    scores.commit()
+}
+
+fn remove(object: &mut Value, keys: &[&str]) {
+    if let Some(fields) = object.as_object_mut() {
+        fields.retain(|key, _| !keys.contains(&key.as_str()));
+    }
 }

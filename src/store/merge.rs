@@ -4,48 +4,80 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
+use serde_json::{Value, json};
 
-use super::{MANIFEST, NewFolder, Prompts, Writer};
-use crate::model::{BackendInfo, Origin, Pass, PassLog, Run, Score};
+use super::files::{DraftFile, MANIFEST, PASSES, RECORDS, SAMPLES, SCORES};
+use super::new_folder::NewFolder;
+use super::prompts::Prompts;
+use super::run::Run;
+use super::writer::Writer;
+use crate::model::{BackendInfo, BusyTime, Counters, Origin, Pass, PassLog};
 
 /// Each of `folders` is a shard, or holds shards.
 pub fn merge(folders: &[PathBuf], out: &Path) -> Result<Writer> {
-    let shards = folders
-        .iter()
-        .flat_map(|folder| shards_in(folder))
-        .map(|folder| super::open(&folder))
-        .collect::<Result<Vec<_>>>()?;
+    let mut shards = Vec::new();
+    for folder in folders.iter().flat_map(|folder| shards_in(folder)) {
+        shards.push(Run::open(&folder)?);
+    }
     let first = shards.first().context("name the shards to merge")?;
     check_whole_set(&shards)?;
-    shards[1..].iter().try_for_each(|shard| check_match(first, shard))?;
+    for shard in &shards[1..] {
+        check_match(first, shard)?;
+    }
 
     let mut manifest = first.manifest.clone();
     manifest.origin = Origin::Merged;
     manifest.shard = None;
-    manifest.shards_apart = sent_apart(&shards);
+    manifest.shards_apart = sent_apart(&shards)?;
     let urls = |run: &Run| Vec::from_iter(run.manifest.backends.iter().map(|info| info.url.clone()));
     manifest.shard_urls_differ = shards.iter().any(|shard| urls(shard) != urls(first));
+
     let folder = NewFolder::create(out)?;
-    Prompts::open(Path::new(&first.name))?.copy_to(out)?;
-    let mut writer = folder.finish(manifest, first.samples.clone())?;
-    for shard in &shards {
-        let first_line = writer.run.records().len();
-        shard.records().iter().try_for_each(|record| writer.add_record(record.clone()).map(drop))?;
-        writer.add_scores(
-            shard.scores().map(|score| Score { record: first_line + score.record, ..score.clone() }).collect(),
-        )?;
-        for log in &shard.passes {
-            let complete = shards.iter().all(|shard| shard.round_is_complete(&log.cell, log.round));
-            // Every shard read the same server's counters, over the same time.
-            let counters = if shard.shard().index == 0 && !writer.run.manifest.shards_apart {
-                log.counters.clone()
-            } else {
-                Default::default()
-            };
-            writer.add_pass(PassLog { complete, counters, ..log.clone() })?;
+    Prompts::open(&first.folder)?.copy_to(out)?;
+    std::fs::copy(first.folder.join(SAMPLES), out.join(SAMPLES))
+        .with_context(|| format!("cannot write to {}", out.display()))?;
+    join_records(&shards, out)?;
+    join_passes(&shards, manifest.shards_apart, out)?;
+    let lock = folder.finish_copy(&manifest, &first.folder)?;
+    drop(shards);
+    Ok(Writer::new(Run::open(out)?, lock))
+}
+
+fn join_records(shards: &[Run], out: &Path) -> Result<()> {
+    let mut records = DraftFile::create(&out.join(RECORDS))?;
+    let mut scores = DraftFile::create(&out.join(SCORES))?;
+    let mut written = 0;
+    for shard in shards {
+        for (line, score_line) in shard.score_lines.iter().enumerate() {
+            records.copy_line(&shard.records.bytes(line)?)?;
+            if let Some(score_line) = score_line {
+                let mut score: Value = shard.scores.read(*score_line as usize)?;
+                score["record"] = written.into();
+                scores.add_line(&score)?;
+            }
+            written += 1;
         }
     }
-    Ok(writer)
+    records.commit()?;
+    scores.commit()
+}
+
+fn join_passes(shards: &[Run], apart: bool, out: &Path) -> Result<()> {
+    let mut passes = DraftFile::create(&out.join(PASSES))?;
+    for shard in shards {
+        for line in 0..shard.passes.len() {
+            let log: PassLog = shard.passes.read(line)?;
+            let Some(cell) = shard.index.place_of(&log.cell) else { continue };
+            let mut joined: Value = shard.passes.read(line)?;
+            joined["complete"] = shards.iter().all(|shard| shard.cell(cell).round_is_complete(log.round)).into();
+            // Every shard read the same server's counters, over the same time.
+            if shard.shard().index != 0 || apart {
+                joined["counters"] = json!(Counters::default());
+            }
+            passes.add_line(&joined)?;
+        }
+    }
+    passes.commit()
 }
 
 fn shards_in(folder: &Path) -> Vec<PathBuf> {
@@ -62,23 +94,21 @@ fn check_whole_set(shards: &[Run]) -> Result<()> {
     let count = shards[0].shard().count;
     let mut by_index = BTreeMap::new();
     for run in shards {
-        let shard = run
-            .manifest
-            .shard
-            .with_context(|| format!("{} is not a shard; only runs made with --shard merge", run.name))?;
+        let name = run.name();
+        let shard =
+            run.manifest.shard.with_context(|| format!("{name} is not a shard; only runs made with --shard merge"))?;
         ensure!(
             shard.count == count,
-            "{} is one of {} shards, but {} is one of {count}",
-            run.name,
+            "{name} is one of {} shards, but {} is one of {count}",
             shard.count,
-            shards[0].name
+            shards[0].name()
         );
-        if let Some(other) = by_index.insert(shard.index, &run.name) {
-            bail!("shard {} is given twice, as {other} and {}; name each shard once", shard.index, run.name);
+        if let Some(other) = by_index.insert(shard.index, run.name()) {
+            bail!("shard {} is given twice, as {other} and {name}; name each shard once", shard.index);
         }
     }
-    let missing: Vec<String> =
-        (0..count).filter(|index| !by_index.contains_key(index)).take(20).map(|index| index.to_string()).collect();
+    let missing = (0..count).filter(|index| !by_index.contains_key(index));
+    let missing: Vec<String> = missing.take(20).map(|index| index.to_string()).collect();
     ensure!(missing.is_empty(), "shard {} of {count} is missing; run it, or add its folder", missing.join(", "));
     Ok(())
 }
@@ -86,7 +116,11 @@ fn check_whole_set(shards: &[Run]) -> Result<()> {
 fn check_match(first: &Run, other: &Run) -> Result<()> {
     // Shards may reach one server by different addresses, and keep one file at different paths.
     let servers = |run: &Run| -> Vec<BackendInfo> {
-        run.manifest.backends.iter().map(|info| BackendInfo { url: None, gave_up: None, ..info.clone() }).collect()
+        run.manifest
+            .backends
+            .iter()
+            .map(|info| BackendInfo { url: None, gave_up: None, capabilities: None, ..info.clone() })
+            .collect()
     };
     let scoring = |run: &Run| -> Vec<_> {
         run.manifest
@@ -107,23 +141,25 @@ fn check_match(first: &Run, other: &Run) -> Result<()> {
     ];
     match differences.iter().find(|(_, differs)| *differs) {
         Some((what, _)) => {
-            bail!("{} and {} do not match in their {what}; merge only shards of one command", first.name, other.name)
+            bail!(
+                "{} and {} do not match in their {what}; merge only shards of one command",
+                first.name(),
+                other.name()
+            )
         }
         None => Ok(()),
     }
 }
 
 /// Whether in some round of some cell one shard had finished before another began, or began again.
-fn sent_apart(shards: &[Run]) -> bool {
-    let mut spans: BTreeMap<(usize, u32), BTreeMap<u64, u64>> = BTreeMap::new();
-    for run in shards {
-        for cell in 0..run.manifest.cells.len() {
-            for (_, record) in run.lines(cell, Pass::Timed) {
-                let Some(timing) = &record.response.timing else { continue };
-                let end = spans.entry((cell, record.round)).or_default().entry(timing.epoch_us).or_default();
-                *end = (*end).max(timing.epoch_us.saturating_add(timing.end_us));
+fn sent_apart(shards: &[Run]) -> Result<bool> {
+    let mut rounds: BTreeMap<(usize, u32), BusyTime> = BTreeMap::new();
+    for cell in shards.iter().flat_map(Run::cells) {
+        for slot in cell.slots(Pass::Timed) {
+            if let Some(timing) = cell.run.response(*slot)?.timing {
+                rounds.entry((cell.index, slot.round)).or_default().add(&timing);
             }
         }
     }
-    spans.values().any(|ends_by_start| ends_by_start.keys().max() > ends_by_start.values().min())
+    Ok(rounds.values().any(|busy| busy.parts.keys().max() > busy.parts.values().min()))
 }

@@ -10,7 +10,7 @@ use std::sync::{Mutex, PoisonError};
 use anyhow::{Context, Result, ensure};
 use zstd::zstd_safe::{DCtx, ResetDirective};
 
-use super::PROMPTS;
+use super::files::{PROMPTS, json_line};
 use crate::model::{SampleBody, SampleEntry};
 
 const MAX_BODY_BYTES: u64 = 1 << 30;
@@ -29,7 +29,7 @@ impl PromptsWriter {
 
     /// Notes in `entry` where the body went.
     pub fn add(&mut self, entry: &mut SampleEntry, body: &SampleBody) -> Result<()> {
-        let frame = self.compressor.compress(&super::json_lines([body])?)?;
+        let frame = self.compressor.compress(&json_line(body)?)?;
         self.file.write_all(&frame)?;
         (entry.offset, entry.size) = (self.length, frame.len() as u64);
         self.length += entry.size;
@@ -45,7 +45,7 @@ impl PromptsWriter {
 pub struct Prompts {
     file: File,
     path: PathBuf,
-    /// Making one costs more than reading a short prompt.
+    /// This is kept, since making one costs more than reading a short prompt.
     context: Mutex<DCtx<'static>>,
 }
 

@@ -11,5 +11,5 @@ pub mod tokenizer;
 
 pub use catalogue::{SUITES, TASKS, suite_text, task_text};
 pub use file::load;
-pub use rows::Rows;
-pub use spec::{Task, TaskKind, same_name};
+pub use rows::{Rows, TaskKind};
+pub use spec::{Task, same_name};

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 
 use super::catalogue;
+use super::prompt::{Conversation, Generator};
 use super::spec::Task;
 use crate::progress::Progress;
 use crate::task::dataset::{DataFile, Dataset, HubData};
@@ -91,5 +92,32 @@ impl Rows {
             split,
             files: data.files.clone(),
         }))
+    }
+}
+
+/// Where the samples of one use of a task come from.
+#[derive(Clone, Debug)]
+pub enum TaskKind {
+    /// Each row fills in the template.
+    Rows(Rows),
+    /// Each row is a recorded chat.
+    Chats(Rows, Conversation),
+    /// The length is the window to fill, or a speed workload's input length.
+    Generated(Generator, u64),
+}
+
+impl TaskKind {
+    pub fn rows(&self) -> Option<&Rows> {
+        match self {
+            TaskKind::Rows(rows) | TaskKind::Chats(rows, _) => Some(rows),
+            TaskKind::Generated(..) => None,
+        }
+    }
+
+    pub fn length(&self) -> Option<u64> {
+        match self {
+            TaskKind::Generated(_, length) => Some(*length),
+            TaskKind::Rows(_) | TaskKind::Chats(..) => None,
+        }
     }
 }

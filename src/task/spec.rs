@@ -65,17 +65,6 @@ pub struct Data {
     pub source: Option<String>,
 }
 
-/// Where the samples of one use of a task come from.
-#[derive(Clone, Debug)]
-pub enum TaskKind<Rows> {
-    /// Each row fills in the template.
-    Rows(Rows),
-    /// Each row is a recorded chat.
-    Chats(Rows, Conversation),
-    /// The length is the window to fill, or a speed workload's input length.
-    Generated(Generator, u64),
-}
-
 /// Upstream spellings differ from ours in case and punctuation.
 pub fn same_name(a: &str, b: &str) -> bool {
     let plain = |name: &str| name.to_lowercase().replace(['_', '.', '-'], "");

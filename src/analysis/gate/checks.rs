@@ -1,17 +1,17 @@
 //! What each limit makes of one comparison, or one cell.
 
-use super::Verdict;
 use crate::analysis::comparison::Comparison;
 use crate::analysis::pairing::Across;
 use crate::analysis::parity::Class;
-use crate::analysis::side::Side;
-use crate::analysis::speed::{OUTPUT_LENGTHS_DIFFER, PACED, Ratio};
-use crate::analysis::warning::Measure;
-use crate::analysis::{scores, some_of};
-use crate::stats::{LogRatio, least_enough, mean};
+use crate::analysis::ratios::{NotCompared, Ratio};
+use crate::analysis::verdict::Verdict;
+use crate::analysis::view::CellView;
+use crate::analysis::warning::{Measure, WarningKind};
+use crate::stats::{LogRatio, least_enough};
+use crate::wording::some_of;
 
 /// A check before the correction for testing many things at once.
-pub enum Finding {
+pub enum Evidence {
     Skipped(String),
     Settled(Verdict, String),
     Tested(Test),
@@ -27,30 +27,30 @@ pub struct Test {
     pub unit: &'static str,
 }
 
-pub fn undecided(message: impl Into<String>) -> Finding {
-    Finding::Settled(Verdict::Inconclusive, message.into())
+pub fn undecided(message: impl Into<String>) -> Evidence {
+    Evidence::Settled(Verdict::Inconclusive, message.into())
 }
 
-pub fn findings(comparison: &Comparison, across: Across) -> Vec<(Measure, Finding)> {
-    let lost = requests_check(comparison.failed.iter().sum(), comparison.missing.iter().sum());
-    let unpaired = (!comparison.unpaired.is_empty() && lost.is_none()).then(|| {
-        undecided(format!(
+pub fn evidence_of(comparison: &Comparison, across: Across) -> Vec<(Measure, Evidence)> {
+    let mut found = Vec::new();
+    let unpaired = &comparison.unpaired;
+    if let Some(lost) = requests_check(comparison.failed.iter().sum(), comparison.missing.iter().sum()) {
+        found.push((Measure::Requests, lost));
+    } else if !unpaired.is_empty() {
+        let why = format!(
             "{} samples do not pair ({}); `run --baseline` sends the baseline's",
-            comparison.unpaired.len(),
-            some_of(&comparison.unpaired)
-        ))
-    });
-    let mut found = Vec::from_iter(
-        [(Measure::Requests, lost), (Measure::Score, unpaired)]
-            .into_iter()
-            .filter_map(|(measure, finding)| Some((measure, finding?))),
-    );
-    found.extend([(Measure::Score, score_check(comparison)), (Measure::Parity, divergence_check(comparison))]);
+            unpaired.len(),
+            some_of(unpaired)
+        );
+        found.push((Measure::Score, undecided(why)));
+    }
+    found.push((Measure::Score, score_check(comparison)));
+    found.push((Measure::Parity, divergence_check(comparison)));
     found.extend(speed_checks(comparison, across));
     found
 }
 
-pub fn requests_check(failed: u64, missing: u64) -> Option<Finding> {
+pub fn requests_check(failed: u64, missing: u64) -> Option<Evidence> {
     (failed + missing > 0).then(|| {
         undecided(format!(
             "{failed} requests failed and {missing} are missing; `paribench resume --retry-failed` sends them"
@@ -58,29 +58,30 @@ pub fn requests_check(failed: u64, missing: u64) -> Option<Finding> {
     })
 }
 
-pub fn floor_check(side: Side, floor: f64) -> Finding {
+pub fn floor_check(side: CellView, floor: f64) -> Evidence {
     if side.workload().metrics.is_empty() {
-        return Finding::Skipped("the floor on a speed workload, which has no score".into());
+        return Evidence::Skipped("the floor on a speed workload, which has no score".into());
     }
-    let Some(score) = scores::of(side).score else { return undecided("there is no score to hold to the floor") };
-    let answers = side.answers();
-    let failed = Vec::from_iter(
-        answers.values().flat_map(|answers| &answers.rounds).map(|(record, _)| f64::from(!record.response.is_ok())),
-    );
-    let at_best = score.mean + mean(&failed).unwrap_or(0.0);
+    let Some(score) = &side.facts.scores.score else { return undecided("there is no score to hold to the floor") };
+    let (mut sent, mut failed) = (0.0, 0.0);
+    for request in side.answers().flat_map(|answers| answers.rounds) {
+        sent += 1.0;
+        failed += f64::from(request.slot.failed);
+    }
+    let at_best = score.mean + failed / sent;
     let reaches = |mean: f64| mean * 100.0 >= floor - 1e-9;
     let message = format!("{} is {:.1}%, against a floor of {floor}%", score.metric, score.mean * 100.0);
     match (reaches(score.mean), reaches(at_best)) {
-        (true, _) => Finding::Settled(Verdict::Pass, message),
-        (false, false) if side.missing() == 0 => Finding::Settled(Verdict::Fail, message),
+        (true, _) => Evidence::Settled(Verdict::Pass, message),
+        (false, false) if side.facts.missing == 0 => Evidence::Settled(Verdict::Fail, message),
         _ => undecided(format!("{message}, but requests failed or are missing")),
     }
 }
 
-fn score_check(comparison: &Comparison) -> Finding {
+fn score_check(comparison: &Comparison) -> Evidence {
     let context = &comparison.context;
     if !context.is_scored {
-        return Finding::Skipped("the score of a speed workload".into());
+        return Evidence::Skipped("the score of a speed workload".into());
     }
     let Some(score) = &comparison.score else {
         return undecided(context.score_trouble.as_deref().unwrap_or("no sample was scored on both sides"));
@@ -113,7 +114,7 @@ fn score_check(comparison: &Comparison) -> Finding {
     }
     let paired = score.paired.clone();
     let needed = Box::new(move |alpha| paired.pairs_to_decide(limit, alpha));
-    Finding::Tested(Test {
+    Evidence::Tested(Test {
         message,
         p: score.p,
         over_limit: -score.change > limit + 1e-12,
@@ -123,21 +124,27 @@ fn score_check(comparison: &Comparison) -> Finding {
     })
 }
 
-fn divergence_check(comparison: &Comparison) -> Finding {
+fn divergence_check(comparison: &Comparison) -> Evidence {
     let Some(limit) = comparison.context.limits.max_diverged else {
-        return Finding::Skipped("divergence (give --max-diverged)".into());
+        return Evidence::Skipped("divergence (give --max-diverged)".into());
     };
     if !comparison.context.is_scored {
-        return Finding::Skipped("divergence in a speed workload, whose forced text differs by design".into());
+        return Evidence::Skipped("divergence in a speed workload, whose forced text differs by design".into());
     }
-    let diverged =
-        Vec::from_iter(comparison.parted.iter().filter(|pair| pair.class == Class::Diverged).map(|pair| &pair.sample));
-    let open = Vec::from_iter(comparison.parted.iter().filter(|pair| pair.open).map(|pair| &pair.sample));
+    let (mut diverged, mut open) = (Vec::new(), Vec::new());
+    for pair in &comparison.context.differing {
+        let sample = comparison.context.sample_id(pair);
+        if pair.class == Class::Diverged {
+            diverged.push(sample);
+        } else if pair.open {
+            open.push(sample);
+        }
+    }
     let which = if diverged.is_empty() { String::new() } else { format!(" ({})", some_of(&diverged)) };
     let message = format!("{} of {} samples diverged{which}, limit {limit}", diverged.len(), comparison.pairs);
-    let compared: u64 = comparison.parity.iter().flat_map(|parity| parity.counts()).map(|(_, count)| count).sum();
+    let compared = comparison.parity.unwrap_or_default().pairs();
     match &comparison.context.parity_trouble {
-        _ if diverged.len() as u64 > limit => Finding::Settled(Verdict::Fail, message),
+        _ if diverged.len() as u64 > limit => Evidence::Settled(Verdict::Fail, message),
         Some(trouble) => undecided(format!("divergence cannot be judged: {trouble}")),
         None if compared == 0 => undecided("no prompt was answered by both sides"),
         None if (diverged.len() + open.len()) as u64 > limit => undecided(format!(
@@ -145,14 +152,14 @@ fn divergence_check(comparison: &Comparison) -> Finding {
             open.len(),
             some_of(&open)
         )),
-        None => Finding::Settled(Verdict::Pass, message),
+        None => Evidence::Settled(Verdict::Pass, message),
     }
 }
 
-fn speed_checks(comparison: &Comparison, across: Across) -> Vec<(Measure, Finding)> {
+fn speed_checks(comparison: &Comparison, across: Across) -> Vec<(Measure, Evidence)> {
     let only = |finding| vec![(Measure::Throughput, finding)];
     let Some(limit) = comparison.context.limits.max_slowdown else {
-        return only(Finding::Skipped("speed (give --max-slowdown)".into()));
+        return only(Evidence::Skipped("speed (give --max-slowdown)".into()));
     };
     if across != Across::Backend {
         return only(undecided(
@@ -167,24 +174,29 @@ fn speed_checks(comparison: &Comparison, across: Across) -> Vec<(Measure, Findin
             .filter(|(measure, _)| *measure != Measure::E2e)
             .map(|(measure, ratio)| (measure, speed_check(measure, ratio, limit))),
     );
-    if found.iter().all(|(_, finding)| matches!(finding, Finding::Skipped(_))) {
+    if found.iter().all(|(_, finding)| matches!(finding, Evidence::Skipped(_))) {
         only(undecided("no measure of speed can be compared"))
     } else {
         found
     }
 }
 
-fn speed_check(measure: Measure, ratio: &Ratio, limit_percent: f64) -> Finding {
+fn speed_check(measure: Measure, ratio: &Ratio, limit_percent: f64) -> Evidence {
     let name = measure.name();
     let Some(log) = ratio.log else {
         return match (ratio.not_compared, ratio.baseline.or(ratio.candidate)) {
-            (Some(PACED), _) => Finding::Skipped("throughput under a rate, which the rate sets".into()),
-            (Some(OUTPUT_LENGTHS_DIFFER), _) => Finding::Skipped("throughput, since output lengths differ".into()),
-            (Some(why), _) => {
-                undecided(format!("{name} is not compared: the work was unequal ({})", why.replace('_', " ")))
+            (Some(NotCompared::PacedByRate), _) => {
+                Evidence::Skipped("throughput under a rate, which the rate sets".into())
             }
+            (Some(NotCompared::UnequalWork(WarningKind::OutputLengthsDiffer)), _) => {
+                Evidence::Skipped("throughput, since output lengths differ".into())
+            }
+            (Some(NotCompared::UnequalWork(why)), _) => undecided(format!(
+                "{name} is not compared: the work was unequal ({})",
+                why.to_string().replace('_', " ")
+            )),
             (None, Some(_)) => undecided(format!("{name} is known on one side only")),
-            (None, None) => Finding::Skipped(format!("{name}, which neither side has")),
+            (None, None) => Evidence::Skipped(format!("{name}, which neither side has")),
         };
     };
     // On this scale more is slower, for throughput and latency alike.
@@ -216,5 +228,5 @@ fn speed_check(measure: Measure, ratio: &Ratio, limit_percent: f64) -> Finding {
             |ratio: LogRatio| if over_limit { ratio.p_above_one().is_some_and(|p| p <= alpha) } else { within(ratio) };
         least_enough(slower.rounds, |rounds| decides(slower.with_rounds(rounds))).filter(|rounds| *rounds <= 1000)
     });
-    Finding::Tested(Test { message, p, over_limit, rules_out_limit: within(slower), needed, unit: "rounds" })
+    Evidence::Tested(Test { message, p, over_limit, rules_out_limit: within(slower), needed, unit: "rounds" })
 }

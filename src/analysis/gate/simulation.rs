@@ -5,8 +5,8 @@ use rand_distr::{Distribution, Normal};
 
 use super::*;
 use crate::analysis::Ratio;
-use crate::analysis::comparison::{Comparison, Context, ScoreChange};
-use crate::analysis::speed::Speed;
+use crate::analysis::comparison::{Comparison, ComparisonContext};
+use crate::analysis::{ScoreChange, Speed};
 use crate::seed::{self, Rng};
 use crate::stats::LogRatio;
 
@@ -20,7 +20,7 @@ fn scored(samples: u64, mut pair: impl FnMut() -> (f64, f64)) -> Comparison {
     let pairs = (0..samples).map(|_| pair()).map(|(before, after)| ("", before, after)).collect();
     Comparison {
         score: ScoreChange::of("score", pairs),
-        context: Context { is_scored: true, ..Context::default() },
+        context: ComparisonContext { is_scored: true, ..ComparisonContext::default() },
         ..Comparison::default()
     }
 }
@@ -55,7 +55,11 @@ fn timed(rng: &mut Rng, _: u64, loss: f64) -> Comparison {
         e2e_ms: Ratio::default(),
     };
     let limits = Limits { max_slowdown: Some(LIMIT * 100.0), ..Limits::default() };
-    Comparison { speed: Some(speed), context: Context { limits, ..Context::default() }, ..Comparison::default() }
+    Comparison {
+        speed: Some(speed),
+        context: ComparisonContext { limits, ..ComparisonContext::default() },
+        ..Comparison::default()
+    }
 }
 
 /// The percentages of gates that pass, are inconclusive and fail.
@@ -88,11 +92,11 @@ fn at_most_one_in_twenty_gates_fails_when_nothing_changed() {
 
 #[test]
 fn the_built_in_suites_pass_a_noisy_engine_nine_times_in_ten() {
-    use crate::config::{Settings, Suite, built_in};
+    use crate::config::{Flags, Suite, built_in};
     for name in ["parity", "long-context"] {
-        let suite = Suite::resolve(built_in(name, &Settings::default()).unwrap()).unwrap();
+        let suite = Suite::resolve(built_in(name, &Flags::default()).unwrap()).unwrap();
         let [passed, ..] = outcomes(name, |rng| {
-            suite.work.iter().map(|work| right_or_wrong(rng, work.sample_count().unwrap(), 0.0)).collect()
+            suite.work.iter().map(|work| right_or_wrong(rng, work.sample_count.unwrap(), 0.0)).collect()
         });
         assert!(passed >= 90.0, "{name}: {passed}%");
     }

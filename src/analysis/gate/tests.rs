@@ -1,138 +1,33 @@
-use super::*;
-use crate::analysis::{carry_warnings, summarize};
-use crate::model::{
-    BackendInfo, Cache, Cell, Failure, FailureKind, Finish, Load, Manifest, Mark, Metric, Origin, Pass, PlannedCell,
-    Record, Response, SampleEntry, Score, Timing, Usage, Workload,
-};
+use anyhow::Result;
 
-/// How one request went.
-#[derive(Clone, Copy)]
-struct Went {
-    right: bool,
-    refused: bool,
-    cut_off: bool,
-    ttft_ms: f64,
-    tpot_ms: f64,
-    tokens: u64,
-    cached: u64,
+use crate::analysis::recorded::{Recorded, WELL, Went, both, cell, recorded, response};
+use crate::analysis::{self, Across, Comparisons, Findings, Measure, SampleIndex, Summary, Verdict};
+use crate::model::{Arrivals, Cache, Cell, Limits, Load, Pass, Record};
+use crate::seed::Fingerprint;
+
+fn gate(first: &Recorded, second: Option<&Recorded>, across: Option<Across>, limits: Limits) -> Result<Comparisons> {
+    let (first, second) = (first.analysis(), second.map(Recorded::analysis));
+    let compared = analysis::gate(&first, second.as_ref(), across, limits)?;
+    Ok(Findings::of_comparison(&first, second.as_ref(), compared).compared)
 }
 
-const WELL: Went =
-    Went { right: true, refused: false, cut_off: false, ttft_ms: 400.0, tpot_ms: 5.0, tokens: 121, cached: 0 };
-
-fn cell(backend: &str, length: u64, concurrency: u32) -> Cell {
-    Cell {
-        task: "passkey".into(),
-        length: Some(length),
-        backend: backend.into(),
-        load: Load::concurrent(concurrency),
-        ..Cell::default()
-    }
+fn summarize(run: &Recorded) -> Summary {
+    run.analysis().summary
 }
 
-fn both() -> [Cell; 2] {
-    ["a", "b"].map(|backend| cell(backend, 4096, 1))
+fn gated(run: &Recorded, limits: Limits) -> Comparisons {
+    gate(run, None, None, limits).unwrap()
 }
 
-fn response(went: Went, epoch_us: u64, sent_us: u64) -> Response {
-    let first = sent_us + (went.ttft_ms * 1000.0) as u64;
-    let last = first + (went.tpot_ms * 1000.0) as u64 * (went.tokens - 1);
-    Response {
-        output: went.right.to_string(),
-        failure: went.refused.then(|| Failure::new(FailureKind::Overloaded, "busy")),
-        finish: Some(Finish::Stop),
-        usage: Usage {
-            prompt_tokens: Some(1000),
-            output_tokens: Some(went.tokens),
-            cached_tokens: Some(went.cached),
-            ..Usage::default()
-        },
-        timing: Some(Timing {
-            epoch_us,
-            due_us: sent_us,
-            sent_us,
-            first_token_us: Some(first),
-            last_token_us: Some(last),
-            end_us: last,
-            chunks: went.tokens,
-            ..Timing::default()
-        }),
-        ..Response::default()
-    }
-}
-
-/// A run of recorded instants, with one request after another. `went` takes a cell, a round and a sample.
-fn recorded(cells: &[Cell], samples: u64, rounds: u32, went: impl Fn(&Cell, u32, u64) -> Went) -> Run {
-    let mut names = Vec::from_iter(cells.iter().map(|cell| cell.backend.clone()));
-    names.sort();
-    names.dedup();
-    let manifest = Manifest {
-        rounds,
-        interleaved: true,
-        backends: names.into_iter().map(|name| BackendInfo { name, ..BackendInfo::default() }).collect(),
-        workloads: vec![Workload {
-            metrics: vec![Metric { name: "accuracy".into(), revision: "1".into() }],
-            ..Workload::default()
-        }],
-        cells: cells
-            .iter()
-            .map(|cell| PlannedCell {
-                cell: cell.clone(),
-                workload: 0,
-                samples,
-                requests: Some(samples),
-                duration_s: None,
-            })
-            .collect(),
-        ..Manifest::new(Origin::Measured)
-    };
-    let entries = (0..samples).map(|id| SampleEntry {
-        id: id.to_string(),
-        prompt_hash: Some(id.to_string()),
-        ..SampleEntry::default()
-    });
-    let mut run = Run::new("run".into(), manifest, vec![entries.collect()]);
-    for (pass, (cell, round)) in cells.iter().flat_map(|cell| (0..rounds).map(move |round| (cell, round))).enumerate() {
-        let mut now_us = 0;
-        for index in 0..samples {
-            let went = went(cell, round, index);
-            let response = response(went, pass as u64 * 1_000_000_000_000, now_us);
-            now_us = response.timing.as_ref().unwrap().end_us;
-            assert!(run.add_record(Record {
-                cell: cell.clone(),
-                round,
-                index,
-                sample: index.to_string(),
-                response,
-                ..Record::default()
-            }));
-            if !went.refused {
-                let (values, marks) = (
-                    [("accuracy".into(), f64::from(went.right))].into(),
-                    Vec::from_iter(went.cut_off.then_some(Mark::CutOff)),
-                );
-                run.add_score(Score { record: run.records().len() - 1, values, marks, ..Score::default() });
-            }
-        }
-    }
-    run
-}
-
-fn gated(run: &Run, limits: Limits) -> Comparisons {
-    let mut result = gate(run, None, None, limits).unwrap();
-    carry_warnings(&mut result, &summarize(run), None);
-    result
-}
-
-fn flipping(samples: u64, lost: u64, gained: u64) -> Run {
+fn flipping(samples: u64, lost: u64, gained: u64) -> Recorded {
     recorded(&both(), samples, 1, |cell, _, index| Went {
         right: if cell.backend == "b" { index >= lost } else { !(lost..lost + gained).contains(&index) },
         ..WELL
     })
 }
 
-fn kinds(warnings: &[crate::analysis::Warning]) -> Vec<&str> {
-    warnings.iter().map(|warning| warning.kind).collect()
+fn kinds(warnings: &[analysis::Warning]) -> Vec<String> {
+    warnings.iter().map(|warning| warning.kind.to_string()).collect()
 }
 
 const SLOWDOWN: Limits = Limits {
@@ -197,7 +92,7 @@ fn warm_rounds_are_marked_and_kept_out_of_a_cold_comparison() {
         (summary.results[1].ttft_ms.as_ref().unwrap().mean, &summary.results[1].warm_rounds[..]),
         (400.0, &[1, 2][..])
     );
-    assert!(kinds(&summary.warnings).contains(&"cache_not_cold"));
+    assert!(kinds(&summary.warnings).contains(&"cache_not_cold".into()));
     assert_eq!(gated(&run, Limits::default()).comparisons[0].speed.as_ref().unwrap().ttft_ms.ratio, Some(1.0));
 }
 
@@ -205,13 +100,8 @@ fn warm_rounds_are_marked_and_kept_out_of_a_cold_comparison() {
 fn the_logprobs_pass_is_not_timed_and_one_without_logprobs_never_passes() {
     let mut run = recorded(&both(), 60, 1, |_, _, _| WELL);
     for (cell, index) in both().iter().flat_map(|cell| (0..60).map(move |index| (cell.clone(), index))) {
-        assert!(run.add_record(Record {
-            cell,
-            index,
-            pass: Pass::Logprobs,
-            response: response(Went { tpot_ms: 15.0, ..WELL }, 1, 0),
-            ..Record::default()
-        }));
+        let response = response(Went { tpot_ms: 15.0, ..WELL }, 1, 0);
+        run.records.push((Record { cell, index, pass: Pass::Logprobs, response, ..Record::default() }, None));
     }
     assert_eq!(summarize(&run).results[0].tpot_ms.as_ref().unwrap().max, 5.0);
     let result = gated(&run, Limits { max_diverged: Some(0), ..Limits::default() });
@@ -263,10 +153,10 @@ fn lengths_are_judged_one_by_one() {
 #[test]
 fn a_score_that_depends_on_load_is_reported() {
     let run = recorded(&[cell("a", 4096, 1), cell("a", 4096, 8)], 20, 1, |cell, _, _| Went {
-        right: cell.load.concurrency == Some(1),
+        right: cell.load.concurrency() == Some(1),
         ..WELL
     });
-    assert!(kinds(&summarize(&run).warnings).contains(&"load_dependent"));
+    assert!(kinds(&summarize(&run).warnings).contains(&"load_dependent".into()));
     let result = gated(&run, Limits::default());
     assert_eq!((result.across, result.verdict), (Across::Load, Some(Verdict::Fail)));
 }
@@ -287,10 +177,11 @@ fn a_missing_cell_or_other_prompts_do_not_pass() {
     let of = |lengths: &[u64]| {
         recorded(&Vec::from_iter(lengths.iter().map(|length| cell("a", *length, 1))), 100, 1, |_, _, _| WELL)
     };
-    let verdict =
-        |candidate: Run| gate(&of(&[1024, 2048]), Some(&candidate), None, Limits::default()).unwrap().verdict.unwrap();
+    let verdict = |candidate: Recorded| {
+        gate(&of(&[1024, 2048]), Some(&candidate), None, Limits::default()).unwrap().verdict.unwrap()
+    };
     let mut reworded = of(&[1024, 2048]);
-    reworded.samples[0][7].prompt_hash = Some("other".into());
+    reworded.samples[7].prompt_hash = Some(Fingerprint::of("other"));
     assert_eq!(
         [of(&[1024, 2048]), of(&[1024]), reworded].map(verdict),
         [Verdict::Pass, Verdict::Inconclusive, Verdict::Inconclusive]
@@ -299,15 +190,16 @@ fn a_missing_cell_or_other_prompts_do_not_pass() {
 
 #[test]
 fn a_rate_at_which_latency_keeps_growing_does_not_hold() {
-    let at_ten_a_second = Cell { load: Load { rate: Some(10.0), ..Load::default() }, ..cell("a", 4096, 1) };
+    let at_ten_a_second =
+        Cell { load: Load::Rate { per_second: 10.0, arrivals: Arrivals::Poisson, cap: None }, ..cell("a", 4096, 1) };
     let holds = |(growth_ms, more_tokens): (f64, u64)| {
         let mut run = recorded(std::slice::from_ref(&at_ten_a_second), 100, 1, |_, _, index| Went {
             ttft_ms: 400.0 + growth_ms * index as f64,
             tokens: 100 + more_tokens * index,
             ..WELL
         });
-        run.manifest.goodput = "e2e:60000".parse().ok();
-        crate::analysis::judge_load(&summarize(&run), 10.0, 0.99, String::new()).unwrap().holds
+        run.manifest.goodput = crate::config::parse::latency_limits("e2e:60000").ok();
+        analysis::judge_load(&run.analysis(), 10.0, 0.99).unwrap().holds
     };
     assert_eq!([(0.0, 0), (5.0, 0), (25.0, 0), (0.0, 20)].map(holds), [true, true, false, true]);
 }
@@ -326,7 +218,7 @@ fn a_floor_works_on_one_backend() {
 fn the_load_at_which_speculation_stops_paying_is_named() {
     let cells =
         Vec::from_iter([1, 8, 64].into_iter().flat_map(|load| ["a", "b"].map(|backend| cell(backend, 4096, load))));
-    let mut run = recorded(&cells, 4, 3, |cell, _, _| match (cell.backend.as_str(), cell.load.concurrency) {
+    let mut run = recorded(&cells, 4, 3, |cell, _, _| match (cell.backend.as_str(), cell.load.concurrency()) {
         ("a", _) => WELL,
         (_, load) => Went { tpot_ms: if load < Some(64) { 2.0 } else { 6.0 }, ..WELL },
     });
@@ -338,9 +230,9 @@ fn the_load_at_which_speculation_stops_paying_is_named() {
 
 const FLOOR: Limits = Limits { min_score: Some(40.0), max_slowdown: None, ..SLOWDOWN };
 
-fn failing_at_8(loads: [u32; 2]) -> Run {
+fn failing_at_8(loads: [u32; 2]) -> Recorded {
     recorded(&loads.map(|load| cell("a", 4096, load)), 100, 1, |cell, _, index| Went {
-        right: cell.load.concurrency == Some(1) || index < 50,
+        right: cell.load.concurrency() == Some(1) || index < 50,
         ..WELL
     })
 }
@@ -354,7 +246,7 @@ fn the_lightest_load_is_the_baseline_in_any_order() {
 fn a_floor_hides_no_other_limit() {
     let only_floor = gated(&failing_at_8([1, 8]), FLOOR);
     assert!(only_floor.not_checked.iter().any(|what| what.contains("--across load")));
-    assert!(kinds(&only_floor.warnings).contains(&"load_dependent"));
+    assert!(kinds(&only_floor.warnings).contains(&"load_dependent".into()));
     assert_eq!(
         gated(&failing_at_8([1, 8]), Limits { max_score_drop: Some(1.0), ..FLOOR }).verdict,
         Some(Verdict::Fail)
@@ -374,7 +266,7 @@ fn a_warm_cache_that_costs_accuracy_is_reported_though_loads_are_gated() {
         recorded(&cells, 100, 1, |cell, _, index| Went { right: cell.cache == Cache::Cold || index < 50, ..WELL });
     let by_load = gated(&run, Limits::default());
     assert!(by_load.not_checked.iter().any(|what| what.contains("--across cache")));
-    assert!(kinds(&by_load.warnings).contains(&"cache_dependent"));
+    assert!(kinds(&by_load.warnings).contains(&"cache_dependent".into()));
     assert_eq!(gate(&run, None, Some(Across::Cache), Limits::default()).unwrap().verdict, Some(Verdict::Fail));
 }
 
@@ -415,13 +307,9 @@ fn speed_that_may_come_from_lighter_work_is_not_compared() {
             ..WELL
         })
     };
-    let again = |run: &mut Run, change: &dyn Fn(&mut Record)| {
-        for mut record in run.records().to_vec() {
-            let (score, line) =
-                (Score { values: [("accuracy".into(), 1.0)].into(), ..Score::default() }, run.records().len());
-            change(&mut record);
-            assert!(run.add_record(record));
-            run.add_score(Score { record: line, ..score });
+    let again = |run: &mut Recorded, change: &dyn Fn(&mut Record)| {
+        for (record, _) in &mut run.records {
+            change(record);
         }
     };
     let (mut resumed, mut apart, mut unseen) = (faster_b(), faster_b(), faster_b());
@@ -435,7 +323,10 @@ fn speed_that_may_come_from_lighter_work_is_not_compared() {
     for (run, kind) in [(resumed, "resumed"), (apart, "shards_apart"), (unseen, "cache_unknown")] {
         let result = gated(&run, SLOWDOWN);
         assert_eq!(result.comparisons[0].speed.as_ref().and_then(|speed| speed.ttft_ms.ratio), None, "{kind}");
-        assert!(result.verdict == Some(Verdict::Inconclusive) && kinds(&result.warnings).contains(&kind), "{kind}");
+        assert!(
+            result.verdict == Some(Verdict::Inconclusive) && kinds(&result.warnings).contains(&kind.into()),
+            "{kind}"
+        );
     }
 }
 
@@ -450,7 +341,9 @@ fn a_change_is_beyond_noise_only_if_the_exact_test_agrees() {
 #[test]
 fn both_answers_are_shown_from_the_round_in_which_they_parted() {
     let run = recorded(&both(), 1, 2, |cell, round, _| Went { right: cell.backend == "b" || round == 0, ..WELL });
-    let compared = gated(&run, Limits::default());
-    let views = crate::analysis::sample_views(&[&run], &compared, |_, _| true);
-    assert_eq!(Vec::from_iter(views[0].answers.iter().map(|answer| &answer.record.response.output)), ["false", "true"]);
+    let run = run.analysis();
+    let findings = Findings::of_run(&run).unwrap();
+    let index = SampleIndex::new(&findings);
+    let view = index.read(&index.with_id("0", |_| true)[0]).unwrap();
+    assert_eq!(Vec::from_iter(view.answers.iter().map(|answer| &answer.response.output)), ["false", "true"]);
 }

@@ -13,7 +13,7 @@ fn answer(tokens: &[(&str, &[(&str, f64)])]) -> Response {
     Response { output, finish: Some(Finish::Stop), logprobs: tokens.iter().map(token).collect(), ..Response::default() }
 }
 
-fn explained(a: &Response, b: &Response) -> Parted {
+fn explained(a: &Response, b: &Response) -> FirstDifference {
     classify("0", [a, b], [Some(a), Some(b)], 0.3)
 }
 
@@ -26,12 +26,12 @@ fn worked_values() {
         (confident, confident, 10.0, Class::Diverged),
         ([("x", -0.5064), ("y", -1.1314)], [("y", -0.2325), ("x", -1.9825)], 2.375, Class::Diverged),
     ] {
-        let parted =
+        let difference =
             explained(&answer(&[("w", &[("w", -0.1)]), ("x", &a)]), &answer(&[("w", &[("w", -0.35)]), ("y", &b)]));
-        assert_eq!((parted.class, parted.at), (class, 1));
+        assert_eq!((difference.class, difference.at), (class, 1));
         assert!(
-            (parted.shift.unwrap() - shift).abs() < 1e-9
-                && (parted.largest_difference_before.unwrap() - 0.25).abs() < 1e-9
+            (difference.shift.unwrap() - shift).abs() < 1e-9
+                && (difference.largest_difference_before.unwrap() - 0.25).abs() < 1e-9
         );
     }
 }
@@ -56,8 +56,8 @@ fn without_logprobs_or_with_ones_that_do_not_reproduce_it_a_difference_is_unexpl
     let top = [("x", -1.0), ("y", -1.0)];
     let (a, b) = (answer(&[("x", &top)]), answer(&[("y", &top)]));
     assert_eq!(classify("0", [&a, &b], [None, None], 0.3).class, Class::Unexplained);
-    let parted = classify("0", [&a, &b], [Some(&a), Some(&a)], 0.3);
-    assert_eq!((parted.class, parted.note.as_deref()), (Class::Unexplained, Some(NOT_REPRODUCED)));
+    let difference = classify("0", [&a, &b], [Some(&a), Some(&a)], 0.3);
+    assert_eq!((difference.class, difference.note), (Class::Unexplained, Some(Note::NotReproduced)));
 }
 
 #[test]

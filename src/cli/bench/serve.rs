@@ -4,12 +4,13 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow};
 use serde_json::{Map, Value, json};
 
+use super::measure::{measure, write_json};
 use super::target::Target;
-use super::workload::Workload;
-use crate::cli::Exit;
+use super::workload::DatasetFlags;
+use crate::cli::exit::Exit;
 use crate::compat::VllmResult;
-use crate::config::{Rate, Settings, parse};
-use crate::model::{Shape, percent};
+use crate::config::{Flags, Rate, parse};
+use crate::model::Arrivals;
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -21,7 +22,7 @@ pub struct Serve {
     request_rate: Rate,
     /// Of arrivals: 1 is Poisson, less is burstier, `inf` is even
     #[arg(long, default_value = "1", value_parser = parse::burstiness, help_heading = "Load")]
-    burstiness: Shape,
+    burstiness: Arrivals,
     /// The most requests in flight
     #[arg(long, value_parser = parse::slots, help_heading = "Load")]
     max_concurrency: Option<u32>,
@@ -42,7 +43,7 @@ pub struct Serve {
     #[arg(long, default_value = "ttft,tpot,itl", value_delimiter = ',', value_parser = ["ttft", "tpot", "itl", "e2el"], help_heading = "Result")]
     percentile_metrics: Vec<String>,
     /// Their percentiles
-    #[arg(long, default_value = "99", value_delimiter = ',', value_parser = percent, help_heading = "Result")]
+    #[arg(long, default_value = "99", value_delimiter = ',', value_parser = parse::percent, help_heading = "Result")]
     metric_percentiles: Vec<f64>,
     /// Write vLLM's result JSON
     #[arg(long, help_heading = "Result")]
@@ -67,7 +68,7 @@ pub struct Serve {
     label: Option<String>,
 
     #[command(flatten)]
-    workload: Workload,
+    workload: DatasetFlags,
     #[command(flatten)]
     target: Target,
 }
@@ -79,11 +80,11 @@ fn key_and_value(text: &str) -> Result<(String, String), String> {
 impl Serve {
     pub fn execute(self) -> Result<Exit> {
         let settings = self.settings()?;
-        self.result_dir.iter().try_for_each(|folder| {
-            std::fs::create_dir_all(folder).with_context(|| format!("cannot create {}", folder.display()))
-        })?;
+        if let Some(folder) = &self.result_dir {
+            std::fs::create_dir_all(folder).with_context(|| format!("cannot create {}", folder.display()))?;
+        }
         let named = self.result_filename.as_deref().map(|name| self.in_result_dir(name));
-        super::measure(settings, named.as_deref(), |result| {
+        measure(settings, named.as_deref(), |result| {
             if self.save_result || self.append_result { self.save(result) } else { Ok(()) }
         })
     }
@@ -92,18 +93,20 @@ impl Serve {
         self.result_dir.as_deref().unwrap_or(Path::new("")).join(name)
     }
 
-    fn settings(&self) -> Result<Settings> {
+    fn settings(&self) -> Result<Flags> {
         let mut settings = self.workload.added_to(self.target.settings()?)?;
         let options = &mut settings.options;
         options.rate = vec![self.ramp_up_start_rps.map_or(self.request_rate, Rate::PerSecond)];
         options.concurrency.extend(self.max_concurrency);
-        options.burstiness = Some(self.burstiness).filter(|_| self.ramp_up_strategy.is_none());
+        if self.ramp_up_strategy.is_none() {
+            options.burstiness = Some(self.burstiness);
+        }
         options.ramp_to = self.ramp_up_end_rps;
         options.ramp_exponential = self.ramp_up_strategy.as_deref() == Some("exponential");
-        settings.goodput = (!self.goodput.is_empty())
-            .then(|| self.goodput.join(",").parse())
-            .transpose()
-            .map_err(|why: String| anyhow!("--goodput: {why}"))?;
+        if !self.goodput.is_empty() {
+            let limits = parse::latency_limits(&self.goodput.join(","));
+            settings.goodput = Some(limits.map_err(|why| anyhow!("--goodput: {why}"))?);
+        }
         Ok(settings)
     }
 
@@ -111,7 +114,7 @@ impl Serve {
         let date = jiff::Timestamp::now().strftime("%Y%m%d-%H%M%S").to_string();
         let rate = if let Rate::PerSecond(rate) = self.request_rate { json!(rate) } else { json!("inf") };
         let burstiness =
-            if let Shape::Gamma { burstiness } = self.burstiness { json!(burstiness) } else { json!("inf") };
+            if let Arrivals::Gamma { burstiness } = self.burstiness { json!(burstiness) } else { json!("inf") };
         let measured = result.serve(&self.percentile_metrics, &self.metric_percentiles);
         let model = measured["model_id"].as_str().unwrap_or_default().to_owned();
         let mut fields: Map<String, Value> = serde_json::from_value(json!({
@@ -121,14 +124,16 @@ impl Serve {
         }))?;
         fields.extend(self.metadata.iter().map(|(key, value)| (key.clone(), json!(value))));
         fields.extend(measured);
-        fields.extend(self.save_detailed.then(|| result.details()).into_iter().flatten());
+        if self.save_detailed {
+            fields.extend(result.details()?);
+        }
 
         let cap = self.max_concurrency.map_or_else(String::new, |cap| format!("-concurrency{cap}"));
         let (label, rate) = (self.label.as_ref().unwrap_or(&self.target.backend), crate::model::plain_text(&rate));
         let usual_name = format!("{label}-{rate}qps{cap}-{}-{date}.json", model.rsplit('/').next().unwrap_or_default());
         let path = self.in_result_dir(self.result_filename.as_deref().unwrap_or(usual_name.as_ref()));
         if !self.append_result {
-            return super::write_json(Some(&path), &fields);
+            return write_json(Some(&path), &fields);
         }
         let append =
             || writeln!(std::fs::File::options().create(true).append(true).open(&path)?, "{}", Value::Object(fields));

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail};
 use serde_json::{Map, Value};
 
 use crate::backend::BackendSpec;
-use crate::config::{self, Settings, TaskOptions, parse};
+use crate::config::{self, Flags, TaskFlags, parse};
 use crate::model::Api;
 
 const KEY_VARIABLE: &str = "OPENAI_API_KEY";
@@ -117,19 +117,21 @@ impl Target {
         }
     }
 
-    pub fn settings(&self) -> Result<Settings> {
-        Ok(Settings {
+    pub fn settings(&self) -> Result<Flags> {
+        // With another name to send, --model can only be meant for its tokenizer.
+        let model_as_tokenizer = self.served_model_name.as_ref().and(self.model.clone());
+        Ok(Flags {
             backend: vec![self.spec()?],
             launch: self.launch.clone(),
-            tokenizer: self.tokenizer.clone().or(self.model.clone().filter(|_| self.served_model_name.is_some())),
-            options: TaskOptions { api: self.api()?, ..TaskOptions::default() },
+            tokenizer: self.tokenizer.clone().or(model_as_tokenizer),
+            options: TaskFlags { api: self.api()?, ..TaskFlags::default() },
             extra_body: self.extra_body.clone(),
             temperature: self.temperature,
             top_p: self.top_p,
             seed: Some(self.seed),
             profile: self.profile,
             out: self.out.clone(),
-            ..Settings::default()
+            ..Flags::default()
         })
     }
 }

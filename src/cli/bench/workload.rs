@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use clap::value_parser;
 
-use crate::config::{Settings, TaskChoice, TaskOptions};
+use crate::config::{Flags, TaskChoice, TaskFlags};
 use crate::lenient::size;
 
 /// What vLLM allows an InstructCoder answer.
@@ -22,7 +22,7 @@ enum Dataset {
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Workload")]
-pub struct Workload {
+pub struct DatasetFlags {
     /// [default: sharegpt with a --dataset-path, else random]
     #[arg(long)]
     dataset_name: Option<Dataset>,
@@ -64,13 +64,10 @@ pub struct Workload {
     ignore_eos: bool,
 }
 
-impl Workload {
-    pub fn added_to(&self, settings: Settings) -> Result<Settings> {
-        let mut options = TaskOptions {
-            samples: Some(self.num_prompts),
-            requests: Some(self.num_prompts),
-            ..settings.options.clone()
-        };
+impl DatasetFlags {
+    pub fn added_to(&self, settings: Flags) -> Result<Flags> {
+        let mut options =
+            TaskFlags { samples: Some(self.num_prompts), requests: Some(self.num_prompts), ..settings.options.clone() };
         let dataset =
             self.dataset_name.unwrap_or(if self.dataset_path.is_some() { Dataset::Sharegpt } else { Dataset::Random });
         let name = match dataset {
@@ -83,7 +80,7 @@ impl Workload {
             }
             Dataset::Hf => self.hub(&mut options)?,
         };
-        Ok(Settings {
+        Ok(Flags {
             task: vec![TaskChoice { name: name.into(), ..TaskChoice::default() }],
             options,
             warmup: Some(self.num_warmups),
@@ -91,7 +88,7 @@ impl Workload {
         })
     }
 
-    fn random(&self, options: &mut TaskOptions, usual_input: u64, usual_prefix: u32, prefixes: u32) -> &'static str {
+    fn random(&self, options: &mut TaskFlags, usual_input: u64, usual_prefix: u32, prefixes: u32) -> &'static str {
         let prefix = self.random_prefix_len.unwrap_or(usual_prefix);
         options.input_len.push(self.input_len.unwrap_or(usual_input) + u64::from(prefix));
         options.output_len.extend(self.output_len);
@@ -103,7 +100,7 @@ impl Workload {
         if prefix > 0 { "shared-prefix" } else { "random" }
     }
 
-    fn hub(&self, options: &mut TaskOptions) -> Result<&'static str> {
+    fn hub(&self, options: &mut TaskFlags) -> Result<&'static str> {
         let path = self.dataset_path.as_ref().context("--dataset-name hf needs --dataset-path")?;
         let lower_name = self.hf_name.as_ref().unwrap_or(path).to_lowercase();
         let task = ["instructcoder", "zeta", "gsm8k", "ultrachat", "sharegpt"]
@@ -119,7 +116,9 @@ impl Workload {
         options.split.clone_from(&self.hf_split);
         let limit = self.output_len.or((task == "instructcoder").then_some(INSTRUCTCODER_OUTPUT));
         let is_scored = !matches!(task, "ultrachat" | "sharegpt");
-        options.set.extend((is_scored && self.ignore_eos).then(|| "scorers=[]".into()));
+        if is_scored && self.ignore_eos {
+            options.set.push("scorers=[]".into());
+        }
         if is_scored && !self.ignore_eos {
             options.max_tokens = limit
         } else {

@@ -1,100 +1,118 @@
 //! Which charts a run's results make.
 
-use super::Labelled;
-use super::plot::{self, Point, Series, Spread};
+use serde::Serialize;
+
+use super::labelled::Labelled;
+use super::plot::{self, Chart, Point, Series, Spread};
 use crate::analysis::{CellResult, Distribution};
 use crate::report::document::grouped;
 
 const MOST_RESULTS_A_CHART: usize = 60;
 
-pub fn all(results: &[Labelled]) -> impl Iterator<Item = (&'static str, Vec<String>)> {
-    let mut works = grouped(results.iter().cloned(), |own| own.result.cell.work_label());
-    works
-        .iter_mut()
-        .for_each(|work| work.sort_by(|a, b| a.result.cell.load.weight().total_cmp(&b.result.cell.load.weight())));
-    let each = |chart: &dyn Fn(&str, &[Labelled]) -> Option<String>| {
-        let parts = works.iter().flat_map(|work| work.chunks(MOST_RESULTS_A_CHART));
-        parts.filter_map(|work| chart(&work[0].result.cell.work_label(), work)).collect()
-    };
-    [
-        ("Latency against throughput", each(&latency_against_throughput)),
-        ("Score against speed", each(&score_against_speed)),
-        ("Time to first token", each(&|title, work| spread(title, work, "TTFT", |result| &result.ttft_ms))),
-        ("Time per output token", each(&|title, work| spread(title, work, "TPOT", |result| &result.tpot_ms))),
-        ("Acceptance by draft position", each(&acceptance)),
-    ]
-    .into_iter()
+/// The charts of one kind.
+#[derive(Serialize)]
+pub struct Gallery {
+    title: &'static str,
+    charts: Vec<Chart>,
 }
 
-/// A series for each backend that has a point.
-fn by_backend(work: &[Labelled], point: impl Fn(&CellResult) -> Option<Point>) -> Vec<Series> {
-    let all = grouped(work, |own| own.series).into_iter().map(|own| {
-        let points = own
-            .iter()
-            .filter_map(|own| Some(Point { label: own.result.cell.load_label(), ..point(own.result)? }))
-            .collect();
-        Series { label: own[0].label.clone(), style: own[0].series, points }
-    });
-    all.filter(|series| !series.points.is_empty()).collect()
+pub fn all(results: &[Labelled]) -> Vec<Gallery> {
+    let mut works = grouped(results, |own| own.result.cell.work_label());
+    for work in &mut works {
+        work.sort_by(|a, b| a.result.cell.load.weight().total_cmp(&b.result.cell.load.weight()));
+    }
+    let gallery = |title, chart: fn(String, &[&Labelled]) -> Option<Chart>| {
+        let parts = works.iter().flat_map(|work| work.chunks(MOST_RESULTS_A_CHART));
+        Gallery { title, charts: parts.filter_map(|work| chart(work[0].result.cell.work_label(), work)).collect() }
+    };
+    vec![
+        gallery("Latency against throughput", latency_against_throughput),
+        gallery("Score against speed", score_against_speed),
+        gallery("Time to first token", |title, work| spread(title, work, "TTFT", |result| result.ttft_ms)),
+        gallery("Time per output token", |title, work| spread(title, work, "TPOT", |result| result.tpot_ms)),
+        gallery("Acceptance by draft position", acceptance),
+    ]
+}
+
+/// Makes a series for each backend that has a point.
+fn by_backend(work: &[&Labelled], point: fn(&CellResult) -> Option<Point>) -> Vec<Series> {
+    let mut all = Vec::new();
+    for backend in grouped(work, |own| own.series) {
+        let mut points = Vec::new();
+        for own in &backend {
+            if let Some(point) = point(own.result) {
+                points.push(Point { label: own.result.cell.load_label(), ..point });
+            }
+        }
+        if !points.is_empty() {
+            all.push(Series { label: backend[0].label.clone(), style: backend[0].series, points });
+        }
+    }
+    all
 }
 
 /// A cell that shed requests would look faster than it is.
 fn throughput(result: &CellResult) -> Option<f64> {
-    result.output_tokens_per_s.filter(|_| result.is_complete())
+    if result.is_complete() { result.output_tokens_per_s } else { None }
 }
 
-fn latency_against_throughput(title: &str, work: &[Labelled]) -> Option<String> {
-    let series = by_backend(work, |result| {
-        Some(Point { x: throughput(result)?, y: result.e2e_ms.as_ref()?.p50, ..Point::default() })
-    });
-    series
-        .iter()
-        .any(|series| series.points.len() > 1)
-        .then(|| plot::scatter(title, ["output tokens a second", "median E2E, ms"], &series, true))
+fn latency_against_throughput(title: String, work: &[&Labelled]) -> Option<Chart> {
+    let series =
+        by_backend(work, |result| Some(Point { x: throughput(result)?, y: result.e2e_ms?.p50, ..Point::default() }));
+    if series.iter().all(|series| series.points.len() < 2) {
+        return None;
+    }
+    Some(plot::scatter(title, ["output tokens a second", "median E2E, ms"], &series, true))
 }
 
-fn score_against_speed(title: &str, work: &[Labelled]) -> Option<String> {
+fn score_against_speed(title: String, work: &[&Labelled]) -> Option<Chart> {
     let series = by_backend(work, |result| {
         let score = result.scores.score.as_ref()?;
-        Some(Point {
-            x: throughput(result)?,
-            y: score.mean * 100.0,
-            interval: Some((score.low * 100.0, score.high * 100.0)),
-            ..Point::default()
-        })
+        let interval = Some((score.low * 100.0, score.high * 100.0));
+        Some(Point { x: throughput(result)?, y: score.mean * 100.0, interval, ..Point::default() })
     });
-    (!series.is_empty())
-        .then(|| plot::scatter(title, ["output tokens a second", "score, with its 95% interval"], &series, false))
+    if series.is_empty() {
+        return None;
+    }
+    Some(plot::scatter(title, ["output tokens a second", "score, with its 95% interval"], &series, false))
+}
+
+fn with_load(own: &Labelled) -> String {
+    format!("{}, {}", own.label, own.result.cell.load_label())
 }
 
 fn spread(
-    title: &str,
-    work: &[Labelled],
+    title: String,
+    work: &[&Labelled],
     name: &str,
-    values: fn(&CellResult) -> &Option<Distribution>,
-) -> Option<String> {
-    let row = |own: &Labelled| {
-        let quantiles = values(own.result).as_ref()?.quantiles(&[0.01, 0.25, 0.5, 0.75, 0.99]).try_into().ok()?;
-        Some(Spread { label: format!("{}, {}", own.label, own.result.cell.load_label()), style: own.series, quantiles })
-    };
-    let rows = Vec::from_iter(work.iter().filter_map(row));
-    (!rows.is_empty()).then(|| plot::boxes(title, &format!("{name}, ms: quartiles, and 1st to 99th percentile"), &rows))
+    values: fn(&CellResult) -> Option<Distribution>,
+) -> Option<Chart> {
+    let mut rows = Vec::new();
+    for own in work {
+        if let Some(Distribution { p1, p25, p50, p75, p99, .. }) = values(own.result) {
+            rows.push(Spread { label: with_load(own), style: own.series, quantiles: [p1, p25, p50, p75, p99] });
+        }
+    }
+    if rows.is_empty() {
+        return None;
+    }
+    Some(plot::boxes(title, &format!("{name}, ms: quartiles, and 1st to 99th percentile"), &rows))
 }
 
-fn acceptance(title: &str, work: &[Labelled]) -> Option<String> {
-    let series = |(style, own): (usize, &Labelled)| {
-        let shares = &own.result.speculation.as_ref()?.acceptance_by_position;
-        let points = Vec::from_iter(shares.iter().zip(1..).map(|(share, position)| Point {
-            x: f64::from(position),
-            y: share * 100.0,
-            ..Point::default()
-        }));
-        (!points.is_empty()).then(|| Series {
-            label: format!("{}, {}", own.label, own.result.cell.load_label()),
-            style,
-            points,
-        })
-    };
-    let series = Vec::from_iter(work.iter().enumerate().filter_map(series));
-    (!series.is_empty()).then(|| plot::scatter(title, ["draft position", "accepted, % of steps"], &series, true))
+fn acceptance(title: String, work: &[&Labelled]) -> Option<Chart> {
+    let mut series = Vec::new();
+    for (style, own) in work.iter().enumerate() {
+        let Some(speculation) = &own.result.speculation else { continue };
+        let mut points = Vec::new();
+        for (share, position) in speculation.acceptance_by_position.iter().zip(1..) {
+            points.push(Point { x: f64::from(position), y: share * 100.0, ..Point::default() });
+        }
+        if !points.is_empty() {
+            series.push(Series { label: with_load(own), style, points });
+        }
+    }
+    if series.is_empty() {
+        return None;
+    }
+    Some(plot::scatter(title, ["draft position", "accepted, % of steps"], &series, true))
 }

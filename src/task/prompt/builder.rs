@@ -9,8 +9,8 @@ use crate::task::dataset::Row;
 use crate::task::scorer::Scoring;
 use crate::task::tokenizer::Tokenizer;
 
-/// Takes each sample as it is made, with its place in the workload, so that they need not all be in memory.
-pub type Sink<'a> = &'a mut dyn FnMut(u64, Sample) -> Result<()>;
+/// Takes each sample as it is made, in order, so that they need not all be in memory.
+pub type Sink<'a> = &'a mut dyn FnMut(Sample) -> Result<()>;
 
 /// All that turns a task's rows into samples.
 #[derive(Clone, Copy)]
@@ -58,7 +58,7 @@ impl Builder<'_> {
 
     pub(super) fn sample(&self, id: String, prompt: Prompt, prompt_tokens: Option<u64>) -> Sample {
         Sample {
-            entry: SampleEntry { id, max_tokens: self.max_tokens, prompt_tokens, ..SampleEntry::default() },
+            entry: SampleEntry { id: id.into(), max_tokens: self.max_tokens, prompt_tokens, ..SampleEntry::default() },
             body: SampleBody { prompt: Some(prompt), ..SampleBody::default() },
         }
     }

@@ -51,7 +51,7 @@ impl Builder<'_> {
             })?;
             for row in batch.iter().filter_map(|number| rows.remove(number)?) {
                 for sample in self.requests_of(&row, filters, output_length)? {
-                    sink(made, sample)?;
+                    sink(sample)?;
                     made += 1;
                     if made == count {
                         return Ok(notes);

@@ -10,7 +10,7 @@ mod rows;
 mod template;
 mod words;
 
-pub use builder::Builder;
+pub use builder::{Builder, Sink};
 pub use conversation::Conversation;
 pub use fields::ColumnMap;
 pub use generator::Generator;

@@ -60,7 +60,7 @@ impl Builder<'_> {
             let prompt = prompt.with_context(|| {
                 format!("cannot make a prompt of exactly {tokens} tokens, special tokens and any chat template included; raise --input-len")
             })?;
-            sink(index, builder.sample(index.to_string(), prompt, Some(tokens)))?;
+            sink(builder.sample(index.to_string(), prompt, Some(tokens)))?;
         }
         Ok(())
     }

@@ -47,8 +47,9 @@ impl Builder<'_> {
         let mut flush = |rows: &mut Vec<Row>| {
             // Errors are looked at in order, so that the first bad row is the one that is named.
             let samples: Vec<_> = rows.par_iter().map(|row| self.of_row(row, has_needle, room)).collect();
-            for (row, sample) in rows.drain(..).zip(samples) {
-                sink(row.number as u64, sample?)?;
+            rows.clear();
+            for sample in samples {
+                sink(sample?)?;
             }
             anyhow::Ok(())
         };

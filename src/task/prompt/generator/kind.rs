@@ -86,12 +86,12 @@ impl Builder<'_> {
         let generate = |index: u64, guess: u64| self.generate_one(generator, length, index, count, guess);
         // The others start from the first one's amount of filler, so that most are tokenized only once.
         let (first, units) = generate(0, 64)?;
-        sink(0, first)?;
+        sink(first)?;
         for indices in Vec::from_iter(1..count).chunks(2 * runtime::cores()) {
             runtime::check_interrupt()?;
             let samples: Result<Vec<_>> = indices.par_iter().map(|index| generate(*index, units)).collect();
-            for (index, (sample, _)) in indices.iter().zip(samples?) {
-                sink(*index, sample)?;
+            for (sample, _) in samples? {
+                sink(sample)?;
             }
         }
         Ok(())

@@ -1,0 +1,299 @@
+//! The one place that judges whether two cells did equal work, and so what of them may be compared.
+
+use serde_json::Value;
+
+use super::facts::WARM_SHARE;
+use super::pairing::{Across, SamplePairs, planned_apart};
+use super::round::Round;
+use super::view::CellView;
+use super::warning::Measure::{E2e, Parity, Score, Throughput, Tpot, Ttft};
+use super::warning::{Caveats, Measure, WarningKind};
+use crate::backend;
+use crate::model::{Cache, ColdCache, Extent, Load};
+use crate::servers::{SettingDifference, differences};
+use crate::wording::some_of;
+
+/// Token counts within this share of each other are equal work.
+const EQUAL_WORK: f64 = 0.02;
+
+fn differ(a: f64, b: f64) -> bool {
+    (a - b).abs() > EQUAL_WORK * a.max(b)
+}
+
+pub struct Comparability<'a> {
+    pub samples: SamplePairs<'a>,
+    /// Why scores cannot be compared.
+    pub score_trouble: Option<String>,
+    /// Whether the texts of the two sides should be equal.
+    pub texts_should_match: bool,
+    /// Why a difference in text cannot be judged.
+    pub parity_trouble: Option<String>,
+    /// What qualifies the scores and the parity.
+    pub caveats: Caveats,
+    /// The rounds that speeds may be taken from.
+    pub rounds: [Vec<&'a Round>; 2],
+    /// The sides alternated within each round, so their rounds pair.
+    pub interleaved: bool,
+    /// The ways in which the work of those rounds differed, each with the speeds that it spoils.
+    pub unequal_work: Caveats,
+}
+
+impl<'a> Comparability<'a> {
+    pub fn judge(sides: [CellView<'a>; 2], across: Across) -> Comparability<'a> {
+        let mut caveats = Caveats::default();
+        let samples = paired_samples(sides, across, &mut caveats);
+
+        let score_trouble = score_trouble(sides);
+        if let Some(why) = &score_trouble {
+            caveats.add(WarningKind::ScorersDiffer, &[Score], why);
+        }
+
+        let greedy = sides.iter().all(|side| side.run.manifest.greedy);
+        let mut parity_trouble = None;
+        for side in sides {
+            if let Some(why) = &side.facts.logprobs_trouble {
+                let why = format!("on {}, {why}", side.cell().backend);
+                caveats.add(WarningKind::LogprobsUnsupported, &[Parity], &why);
+                parity_trouble = Some(why);
+                break;
+            }
+        }
+        if !greedy {
+            parity_trouble.get_or_insert("answers were sampled, so their texts are not compared".into());
+        }
+
+        let interleaved = std::ptr::eq(sides[0].run, sides[1].run) && sides[0].run.manifest.interleaved;
+        let rounds = fair_rounds(sides, interleaved && across != Across::Round);
+        let mut unequal_work = Caveats::default();
+        if rounds.iter().all(|rounds| !rounds.is_empty()) {
+            unequal_work = inequalities(sides, &rounds, across, samples.unpaired.is_empty());
+        }
+
+        Comparability {
+            samples,
+            score_trouble,
+            // Past a forced end-of-sequence, engines write different things by design.
+            texts_should_match: greedy && !sides[0].workload().forced,
+            parity_trouble,
+            caveats,
+            rounds,
+            interleaved,
+            unequal_work,
+        }
+    }
+}
+
+fn paired_samples<'a>(sides: [CellView<'a>; 2], across: Across, caveats: &mut Caveats) -> SamplePairs<'a> {
+    let mut samples = SamplePairs::of(sides);
+    // Loads of a speed workload, and passes with a duration, reach different numbers of samples by design.
+    if sides[0].workload().forced && across == Across::Load && !samples.is_empty() {
+        samples.unpaired.clear();
+    } else if sides.iter().any(|side| matches!(side.planned().extent(), Extent::Seconds(_))) {
+        samples.unpaired = planned_apart(sides[0].of, sides[1].of);
+    }
+
+    if !samples.unpaired.is_empty() {
+        let text = format!(
+            "{} samples do not pair, having another prompt or answer, or only one side ({})",
+            samples.unpaired.len(),
+            some_of(&samples.unpaired)
+        );
+        caveats.add(WarningKind::SamplesUnpaired, &[Score, Parity], text);
+    }
+    if samples.iter().flatten().any(|answers| answers.sample.prompt_hash.is_none()) {
+        caveats.add(
+            WarningKind::PairedById,
+            &[Score, Parity],
+            "imported files have no prompts, so samples are paired by id alone",
+        );
+    }
+    samples
+}
+
+fn score_trouble(sides: [CellView; 2]) -> Option<String> {
+    let [a, b] = sides.map(|side| side.of.workload());
+    let (ours, theirs) = (a.metrics.first()?, b.metrics.first()?);
+    if ours != theirs {
+        return Some(format!(
+            "the scorers differ ({} {} against {} {}); score both alike with `paribench score RUN --scorer-revision`",
+            ours.name, ours.revision, theirs.name, theirs.revision
+        ));
+    }
+    let scorers_agree = settings_agree(&a.scoring["scorers"][0], &b.scoring["scorers"][0]);
+    if scorers_agree && settings_agree(&a.scoring["extract"], &b.scoring["extract"]) {
+        return None;
+    }
+    Some("the scorers' settings differ; score both alike with `paribench score RUN --task FILE`".into())
+}
+
+/// A setting that only a later release stores cannot differ.
+fn settings_agree(a: &Value, b: &Value) -> bool {
+    match (a, b) {
+        (Value::Object(a), Value::Object(b)) => {
+            a.iter().all(|(key, value)| b.get(key).is_none_or(|other| other == value))
+        }
+        _ => a == b,
+    }
+}
+
+fn fair_rounds<'a>(sides: [CellView<'a>; 2], must_pair: bool) -> [Vec<&'a Round>; 2] {
+    let [mut ours, mut theirs] = sides.map(|side| {
+        // The parts of a resumed round each met a lighter load, unless requests went one by one anyway.
+        let one_by_one = side.cell().load == Load::Concurrent(1);
+        let is_fair = |round: &&Round| round.busy.seconds().is_some() && (!round.resumed || one_by_one);
+        side.facts.timed_rounds().filter(is_fair).collect::<Vec<_>>()
+    });
+    if must_pair {
+        ours.retain(|round| theirs.iter().any(|other| other.number == round.number));
+        theirs.retain(|round| ours.iter().any(|other| other.number == round.number));
+    }
+    [ours, theirs]
+}
+
+/// The mean of a count over the answered requests of `rounds`.
+fn per_request(rounds: &[&Round], count: fn(&Round) -> Option<u64>) -> Option<f64> {
+    let total: u64 = rounds.iter().map(|round| count(round)).sum::<Option<u64>>()?;
+    let answered: u64 = rounds.iter().map(|round| round.ok).sum();
+    (answered > 0).then(|| total as f64 / answered as f64)
+}
+
+/// Prompts were repeated to a server that neither takes a cache salt nor tells its hits.
+pub fn may_have_hit_the_cache_unseen(side: CellView) -> bool {
+    let has_no_means =
+        side.backend().is_some_and(|info| backend::capabilities(info).cold_cache == ColdCache::Unsupported);
+    let mut slots = side.facts.requests.iter().map(|request| request.slot);
+    has_no_means
+        && side.cell().cache == Cache::Cold
+        && side.facts.rounds.iter().all(|round| round.cached_tokens.is_none())
+        && slots.any(|slot| slot.round > 0 || u64::from(slot.index) >= side.planned().samples)
+}
+
+fn inequalities(sides: [CellView; 2], rounds: &[Vec<&Round>; 2], across: Across, same_samples: bool) -> Caveats {
+    const ALL_BUT_TPOT: &[Measure] = &[Throughput, Ttft, E2e];
+    let mut found = Caveats::default();
+
+    let [lost_a, lost_b] = [0, 1].map(|side| {
+        let retried: u64 = rounds[side].iter().map(|round| round.retried).sum();
+        sides[side].facts.failed.count + sides[side].facts.missing + retried
+    });
+    if lost_a + lost_b > 0 {
+        // A server that sheds load answers the rest faster.
+        let text = format!(
+            "requests failed, were retried or are missing ({lost_a} against {lost_b}), so speed is not compared"
+        );
+        found.add(WarningKind::RequestsFailed, Measure::SPEEDS, text);
+        return found;
+    }
+
+    if sides.iter().any(|side| side.run.manifest.shards_apart) {
+        found.add(WarningKind::ShardsApart, Measure::SPEEDS, "shards did not send together, so speed is not compared");
+    }
+    if across != Across::Cache && sides.into_iter().any(may_have_hit_the_cache_unseen) {
+        found.add(
+            WarningKind::CacheUnknown,
+            ALL_BUT_TPOT,
+            "repeated prompts may have hit a cache, so only TPOT is compared",
+        );
+    }
+    if !same_samples {
+        let text = "the two sides were sent different samples, so speed is not compared";
+        found.add(WarningKind::SamplesDiffer, Measure::SPEEDS, text);
+    }
+
+    let prompts = rounds.each_ref().map(|rounds| per_request(rounds, |round| round.prompt_tokens));
+    if let [Some(a), Some(b)] = prompts
+        && differ(a, b)
+    {
+        let text = format!("prompts averaged {a:.1} tokens against {b:.1}, so only TPOT is compared");
+        found.add(WarningKind::PromptTokensDiffer, ALL_BUT_TPOT, text);
+    }
+
+    let [a, b] = [0, 1].map(|side| {
+        let cached = per_request(&rounds[side], |round| Some(round.cached_tokens.unwrap_or(0)));
+        cached.zip(prompts[side]).map_or(0.0, |(cached, prompt)| cached / prompt.max(1.0))
+    });
+    if (a - b).abs() > WARM_SHARE && across != Across::Cache && !sides[0].workload().shares_prefix {
+        let text = format!(
+            "{:.0}% of prompt tokens were cached against {:.0}%, so only TPOT is compared",
+            a * 100.0,
+            b * 100.0
+        );
+        found.add(WarningKind::CacheHitsDiffer, ALL_BUT_TPOT, text);
+    }
+
+    if let Some((a, b)) = unequal_output(rounds) {
+        let lengths = format!("replies averaged {a:.1} tokens against {b:.1}");
+        if rounds.iter().flatten().any(|round| round.output_by_chunks) {
+            let text = format!("{lengths}, but a side's are only chunks, so only TTFT is compared; pass --tokenizer");
+            found.add(WarningKind::TokensEstimated, &[Throughput, Tpot, E2e], text);
+        } else {
+            let text = format!("{lengths}, so throughput and E2E are not compared; TPOT is");
+            found.add(WarningKind::OutputLengthsDiffer, &[Throughput, E2e], text);
+        }
+    }
+    found
+}
+
+/// The mean lengths of the two sides' replies, if they differ.
+fn unequal_output(rounds: &[Vec<&Round>; 2]) -> Option<(f64, f64)> {
+    let [a, b] = rounds.each_ref().map(|rounds| per_request(rounds, |round| round.output_tokens));
+    a.zip(b).filter(|(a, b)| differ(*a, *b))
+}
+
+/// What to know before reading two backends' own results side by side.
+pub fn between_results(sides: [CellView; 2]) -> Caveats {
+    let [first, other] = sides.map(|side| &side.of.cell().backend);
+    let mut found = Caveats::default();
+
+    let (mut unequal, mut earliest) = (0, None);
+    for request in &sides[1].facts.requests {
+        let slot = request.slot;
+        let mut partners = sides[0].facts.requests_at(slot.index as usize).iter();
+        let partner = partners.find(|partner| partner.slot.round == slot.round);
+        if let (Some(a), Some(b)) = (partner.and_then(|partner| partner.prompt_tokens), request.prompt_tokens)
+            && a != b
+        {
+            unequal += 1;
+            let case = (slot.round, slot.index, a, b);
+            earliest = Some(case.min(earliest.unwrap_or(case)));
+        }
+    }
+    if let Some((_, index, a, b)) = earliest {
+        let sample = &sides[1].sample_of(index.into()).id;
+        let text = format!(
+            "{first} and {other} saw different prompts in {unequal} requests (sample {sample}: {a} tokens against {b}); --token-ids rules out tokenizers and templates"
+        );
+        found.add(WarningKind::PromptTokensDiffer, &[Score, Ttft], text);
+    }
+
+    if let Some((a, b)) = unequal_output(&sides.map(|side| side.facts.timed_rounds().collect())) {
+        let text = format!(
+            "replies averaged {a:.1} tokens on {first} and {b:.1} on {other}, so compare TPOT rather than E2E or tokens a second"
+        );
+        found.add(WarningKind::OutputLengthsDiffer, &[E2e, Throughput], text);
+    }
+    found
+}
+
+/// The settings of the servers, and of the work, in which two sides differ.
+pub fn settings_that_differ(sides: [CellView; 2]) -> Vec<SettingDifference> {
+    let [Some(a), Some(b)] = sides.map(|side| side.of.backend()) else { return Vec::new() };
+    let mut found = differences(a, b);
+    // Imported predictions tell nothing of how they were asked for.
+    if a.engine.is_none() || b.engine.is_none() {
+        return found;
+    }
+    let mut add = |setting: &str, value: &dyn Fn(CellView) -> Option<String>| {
+        found.extend(SettingDifference::of(setting, sides.map(value)));
+    };
+    add("output limit", &|side| Some(side.samples().iter().map(|sample| sample.max_tokens).max()?.to_string()));
+    add("stop strings", &|side| Some(format!("{:?}", side.workload().stop)));
+    add("template", &|side| side.workload().template_hash.clone());
+    add("task version", &|side| Some(side.workload().version.to_string()));
+    if a.engine == b.engine {
+        add("request fields", &|side| Some(side.backend()?.sampling.to_string()));
+    } else {
+        add("temperature", &|side| Some(crate::config::stored_flags(side.run).ok()?.temperature?.to_string()));
+    }
+    found
+}

@@ -1,0 +1,98 @@
+//! The samples behind a comparison's numbers, read from their records when a report shows them.
+
+use std::collections::HashMap;
+
+use anyhow::Result;
+
+use super::comparison::{Comparison, Comparisons};
+use super::findings::Findings;
+use super::pairing::SamplePairs;
+use super::parity::{Class, FirstDifference, first_difference};
+use crate::store::{RunCell, Slot};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum ScoreMove {
+    Lost,
+    Gained,
+}
+
+pub struct Example<'a> {
+    pub comparison: &'a Comparison,
+    pub score: Option<ScoreMove>,
+    pub difference: FirstDifference,
+}
+
+pub(super) fn cells_of<'a>(findings: &Findings<'a>, comparison: &Comparison) -> [RunCell<'a>; 2] {
+    [0, 1].map(|side| findings.sides()[side].run().cell(comparison.context.cells[side]))
+}
+
+pub(super) fn read_difference(
+    findings: &Findings,
+    comparison: &Comparison,
+    slots: [Slot; 2],
+) -> Result<FirstDifference> {
+    first_difference(cells_of(findings, comparison), slots, comparison.context.limits.tie_tolerance())
+}
+
+/// The comparisons with the first difference of every pair that is not identical.
+pub fn with_every_difference(findings: &Findings) -> Result<Comparisons> {
+    let mut compared = findings.compared.clone();
+    for comparison in &mut compared.comparisons {
+        for pair in &comparison.context.differing {
+            let difference = read_difference(findings, comparison, pair.slots)?;
+            comparison.first_differences.push(difference);
+        }
+    }
+    Ok(compared)
+}
+
+/// Up to `most` samples, those that lost score or diverged first, and how many there are in all.
+pub fn examples<'a>(findings: &'a Findings, most: usize) -> Result<(Vec<Example<'a>>, usize)> {
+    let (mut chosen, mut count) = (Vec::<(_, _, _, _)>::new(), 0);
+    for comparison in &findings.compared.comparisons {
+        let moves = score_moves(comparison);
+        let [baseline, _] = cells_of(findings, comparison);
+        for (slots, class) in pairs_to_show(findings, comparison, &moves) {
+            let score = moves.get(&*baseline.sample_of(slots[0].index.into()).id).copied();
+            let rank = (score != Some(ScoreMove::Lost), class != Some(Class::Diverged), score.is_none());
+            count += 1;
+            let place = chosen.partition_point(|(other, ..)| *other <= rank);
+            chosen.insert(place, (rank, comparison, score, slots));
+            chosen.truncate(most);
+        }
+    }
+
+    let mut examples = Vec::new();
+    for (_, comparison, score, slots) in chosen {
+        examples.push(Example { comparison, score, difference: read_difference(findings, comparison, slots)? });
+    }
+    Ok((examples, count))
+}
+
+pub(super) fn score_moves(comparison: &Comparison) -> HashMap<&str, ScoreMove> {
+    let mut moves = HashMap::new();
+    if let Some(score) = &comparison.score {
+        moves.extend(score.lost.iter().map(|id| (id.as_str(), ScoreMove::Lost)));
+        moves.extend(score.gained.iter().map(|id| (id.as_str(), ScoreMove::Gained)));
+    }
+    moves
+}
+
+fn pairs_to_show(
+    findings: &Findings,
+    comparison: &Comparison,
+    moves: &HashMap<&str, ScoreMove>,
+) -> Vec<([Slot; 2], Option<Class>)> {
+    if comparison.parity.is_some() || moves.is_empty() {
+        return comparison.context.differing.iter().map(|pair| (pair.slots, Some(pair.class))).collect();
+    }
+    // Sampled answers have no parity, so those whose score moved are shown.
+    let sides = [0, 1].map(|side| findings.sides()[side].facts.view(comparison.context.cells[side]));
+    let mut pairs = Vec::new();
+    for [a, b] in SamplePairs::of(sides).iter() {
+        if moves.contains_key(&*a.sample.id) {
+            pairs.push(([a.rounds[0].slot, b.rounds[b.rounds.len() - 1].slot], None));
+        }
+    }
+    pairs
+}

@@ -1,0 +1,360 @@
+//! All that is known of one cell, from one scan of its timed records. Of each request only a few numbers are kept.
+
+use std::collections::{BTreeMap, HashSet};
+use std::hash::{DefaultHasher, Hasher};
+
+use anyhow::Result;
+
+use super::round::{Latency, Round, total};
+use super::scores::{ScoreTally, Scores};
+use crate::model::{
+    Cache, CountSource, Drafts, Extent, FailureKind, Finish, LatencyLimits, Origin, Pass, PassLog, Record, Response,
+    Score,
+};
+use crate::seed::Fingerprint;
+use crate::store::{RunCell, Slot};
+
+/// A share of cached prompt tokens below this is a chat template's opening, not a warm cache.
+pub const WARM_SHARE: f64 = 0.1;
+
+/// What comparisons need of one request. The rest is read from its record on demand.
+#[derive(Clone, Copy)]
+pub struct RequestFacts {
+    pub slot: Slot,
+    pub prompt_hash: Option<Fingerprint>,
+    /// The server's count.
+    pub prompt_tokens: Option<u32>,
+    /// This is equal for equal texts, reasoning included.
+    pub text_hash: u64,
+    /// By the headline scorer.
+    pub score: Option<f64>,
+}
+
+/// How often something happened, and the one case that a warning quotes.
+pub struct Occurrences<Case> {
+    pub count: u64,
+    pub case: Option<Case>,
+}
+
+impl<Case> Default for Occurrences<Case> {
+    fn default() -> Self {
+        Occurrences { count: 0, case: None }
+    }
+}
+
+impl<Case> Occurrences<Case> {
+    /// The quoted case is the one whose `rank` is least.
+    fn add<Rank: Ord>(&mut self, case: Case, rank: impl Fn(&Case) -> Rank) {
+        self.count += 1;
+        if self.case.as_ref().is_none_or(|known| rank(&case) < rank(known)) {
+            self.case = Some(case);
+        }
+    }
+}
+
+pub struct FailedRequest {
+    slot: Slot,
+    pub message: String,
+}
+
+/// The server counted a prompt differently from us.
+pub struct Miscount {
+    slot: Slot,
+    pub sample: String,
+    pub theirs: u64,
+    pub ours: u64,
+}
+
+#[derive(Default)]
+pub struct CellFacts {
+    /// These are in the order of index and round, so that a sample's rounds stand together.
+    pub requests: Vec<RequestFacts>,
+    pub rounds: Vec<Round>,
+    pub logs: Vec<PassLog>,
+    pub scores: Scores,
+    /// Requests that were planned and have no record. A round with a duration that did not end counts as one.
+    pub missing: u64,
+    pub failed: Occurrences<FailedRequest>,
+    pub failure_kinds: BTreeMap<FailureKind, u64>,
+    pub retried: u64,
+    pub resends: u64,
+    pub miscounted: Occurrences<Miscount>,
+    /// Replies that should have reached their limit and did not, with the tokens given and those asked for.
+    pub short: Occurrences<(u64, u64)>,
+    /// These two are the sums of what the replies told.
+    pub drafts: Option<Drafts>,
+    pub preemptions: Option<u64>,
+    /// The time that all requests were in flight, added up, and the most that were at once.
+    pub request_seconds: f64,
+    pub peak_in_flight: Option<u64>,
+    /// Why the logprobs pass explains nothing, if it was sent and does not.
+    pub logprobs_trouble: Option<String>,
+}
+
+impl CellFacts {
+    /// Reads all of a cell's rounds, or only one of them.
+    pub fn read(cell: RunCell, only_round: Option<u32>) -> Result<CellFacts> {
+        let mut slots = match only_round {
+            Some(round) => cell.slots_in_round(Pass::Timed, round).to_vec(),
+            None => cell.slots(Pass::Timed).to_vec(),
+        };
+        slots.sort_unstable_by_key(|slot| (slot.index, slot.round));
+
+        let mut scan = Scan::new(cell, slots.len());
+        for rounds in slots.chunk_by(|a, b| a.index == b.index) {
+            scan.add_place(rounds)?;
+        }
+        let mut facts = scan.finish();
+
+        facts.logs = cell.logs().to_vec();
+        facts.logs.retain(|log| only_round.is_none_or(|round| round == log.round));
+        facts.missing = missing(cell, only_round, slots.len() as u64);
+        facts.logprobs_trouble = logprobs_trouble(cell)?;
+        facts.judge_rounds(cell);
+        Ok(facts)
+    }
+
+    fn judge_rounds(&mut self, cell: RunCell) {
+        let mut coldest = 1.0_f64;
+        for round in &mut self.rounds {
+            if round.cached_tokens.is_none() {
+                let logs = self.logs.iter().filter(|log| log.round == round.number);
+                round.cached_tokens = total(logs.map(|log| log.counters.cached_tokens));
+            }
+            // Each shard has a start of its own; `shards_apart` tells of a resumed one.
+            round.resumed = round.busy.parts.len() > 1 && !cell.run.manifest.was_sharded();
+            if round.ok > 0 {
+                coldest = coldest.min(round.cached_share().unwrap_or(0.0));
+            }
+        }
+        if cell.cell().cache != Cache::Warm {
+            for round in &mut self.rounds {
+                round.warm = round.cached_share().is_some_and(|share| share > coldest + WARM_SHARE);
+            }
+        }
+    }
+
+    /// The rounds that speeds are taken from.
+    pub fn timed_rounds(&self) -> impl Iterator<Item = &Round> {
+        self.rounds.iter().filter(|round| !round.warm)
+    }
+
+    /// The values of the timed rounds, in the order of the requests.
+    pub fn latencies(&self, kind: Latency) -> Vec<f64> {
+        Vec::from_iter(self.timed_rounds().map(|round| round.latencies(kind))).concat()
+    }
+
+    /// Each round's request at this place in the pass.
+    pub fn requests_at(&self, index: usize) -> &[RequestFacts] {
+        let start = self.requests.partition_point(|request| (request.slot.index as usize) < index);
+        let count = self.requests[start..].iter().take_while(|request| request.slot.index as usize == index).count();
+        &self.requests[start..start + count]
+    }
+}
+
+/// The mean over the rounds that were answered and scored.
+pub fn mean_score(rounds: &[RequestFacts]) -> Option<f64> {
+    let scores: Vec<f64> = rounds.iter().filter_map(|request| request.score).collect();
+    crate::stats::mean(&scores)
+}
+
+struct Scan<'a> {
+    cell: RunCell<'a>,
+    facts: CellFacts,
+    rounds: BTreeMap<u32, Round>,
+    scores: ScoreTally<'a>,
+    /// Each sample's right answers, for goodput: a repeat is not scored, and is right if it repeats one of these.
+    right_answers: HashSet<(u64, u64)>,
+    starts_us: Vec<u64>,
+    ends_us: Vec<u64>,
+}
+
+impl<'a> Scan<'a> {
+    fn new(cell: RunCell<'a>, requests: usize) -> Scan<'a> {
+        Scan {
+            cell,
+            facts: CellFacts { requests: Vec::with_capacity(requests), ..CellFacts::default() },
+            rounds: BTreeMap::new(),
+            scores: ScoreTally::new(&cell.workload().metrics),
+            right_answers: HashSet::new(),
+            starts_us: Vec::with_capacity(requests),
+            ends_us: Vec::with_capacity(requests),
+        }
+    }
+
+    /// Adds each round's request at one place in the pass.
+    fn add_place(&mut self, slots: &[Slot]) -> Result<()> {
+        let run = self.cell.run;
+        let mut scored = Vec::new();
+        for slot in slots {
+            let record = run.record(*slot)?;
+            let score = run.score(*slot, &record)?;
+            self.add_request(*slot, &record, score.as_ref());
+            scored.push((slot.failed, score));
+        }
+        // Repeats that only fill a load are not scored.
+        if let Some(sample) = self.cell.samples().get(slots[0].index as usize) {
+            self.scores.add_sample(sample.depth, &scored);
+        }
+        Ok(())
+    }
+
+    fn add_request(&mut self, slot: Slot, record: &Record, score: Option<&Score>) {
+        let response = &record.response;
+        let score = match (score, self.cell.workload().metrics.first()) {
+            (Some(score), Some(headline)) => score.values.get(&headline.name).copied(),
+            _ => None,
+        };
+        self.facts.requests.push(RequestFacts {
+            slot,
+            prompt_hash: record.prompt_hash,
+            prompt_tokens: response.usage.prompt_tokens.and_then(|count| count.try_into().ok()),
+            text_hash: text_hash(&[&response.reasoning, &response.output]),
+            score,
+        });
+        self.note_delivery(slot, response);
+        if response.is_ok() {
+            self.note_counts(slot, record);
+        }
+
+        let load = &record.cell.load;
+        let round = self.rounds.entry(slot.round).or_insert_with(|| Round::new(slot.round, load));
+        round.add(record, self.cell.sample_of(record.index).prompt_tokens);
+        if let Some(limits) = self.cell.run.manifest.goodput {
+            let answer = (record.index % self.cell.planned().samples, text_hash(&[&response.output]));
+            if score >= Some(1.0) {
+                self.right_answers.insert(answer);
+            }
+            if is_good(record, limits) {
+                round.good += 1;
+                round.good_and_right += u64::from(self.right_answers.contains(&answer));
+            }
+        }
+    }
+
+    fn note_delivery(&mut self, slot: Slot, response: &Response) {
+        let facts = &mut self.facts;
+        if let Some(failure) = &response.failure {
+            let failed = FailedRequest { slot, message: failure.message.clone() };
+            facts.failed.add(failed, |failed| (failed.slot.round, failed.slot.index));
+            *facts.failure_kinds.entry(failure.kind).or_default() += 1;
+        }
+        facts.retried += u64::from(!response.retried.is_empty());
+        facts.resends += u64::from(response.resends);
+        facts.preemptions = total([facts.preemptions, response.usage.preemptions]);
+        if let Some(drafts) = &response.usage.drafts {
+            Drafts::add_to(&mut facts.drafts, drafts);
+        }
+        if let Some(timing) = &response.timing {
+            self.starts_us.push(timing.epoch_us.saturating_add(timing.sent_us));
+            self.ends_us.push(timing.epoch_us.saturating_add(timing.end_us));
+            facts.request_seconds += timing.end_us.saturating_sub(timing.sent_us) as f64 / 1e6;
+        }
+    }
+
+    fn note_counts(&mut self, slot: Slot, record: &Record) {
+        let (sample, usage) = (self.cell.sample_of(record.index), &record.response.usage);
+        if let (Some(theirs), Some(ours)) = (usage.prompt_tokens, sample.prompt_tokens)
+            && theirs != ours
+        {
+            let miscount = Miscount { slot, sample: record.sample.clone(), theirs, ours };
+            let worst_first = |case: &Miscount| {
+                std::cmp::Reverse((case.theirs.abs_diff(case.ours), case.slot.round, case.slot.index))
+            };
+            self.facts.miscounted.add(miscount, worst_first);
+        }
+
+        let reached_limit =
+            record.response.finish == Some(Finish::Length) && usage.output_source == CountSource::Server;
+        let should_be_full =
+            (self.cell.workload().forced || reached_limit) && self.cell.run.manifest.origin != Origin::Imported;
+        if let Some(given) = usage.output_tokens
+            && should_be_full
+            && given < sample.max_tokens
+        {
+            self.facts.short.add((given, sample.max_tokens), |case| *case);
+        }
+    }
+
+    fn finish(self) -> CellFacts {
+        CellFacts {
+            rounds: self.rounds.into_values().collect(),
+            scores: self.scores.finish(),
+            peak_in_flight: peak_in_flight(self.starts_us, self.ends_us),
+            ..self.facts
+        }
+    }
+}
+
+/// The hash of the parts joined.
+fn text_hash(parts: &[&str]) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    hasher.write(parts.concat().as_bytes());
+    hasher.finish()
+}
+
+fn is_good(record: &Record, limits: LatencyLimits) -> bool {
+    let response = &record.response;
+    let Some(queue_ms) = response.queue_ms() else { return false };
+    // A user under a rate waits from the due time, whether in the server's queue or in ours.
+    let waited = if record.cell.load.rate().is_some() { queue_ms } else { 0.0 };
+    let within =
+        |value: Option<f64>, limit: Option<f64>| limit.is_none_or(|limit| value.is_some_and(|value| value <= limit));
+    let tpot = match response.usage.output_tokens {
+        Some(0 | 1) => Some(0.0),
+        _ => response.tpot_ms(),
+    };
+    within(response.ttft_ms().map(|ms| ms + waited), limits.ttft_ms)
+        && within(tpot, limits.tpot_ms)
+        && within(response.e2e_ms().map(|ms| ms + waited), limits.e2e_ms)
+}
+
+fn peak_in_flight(mut starts_us: Vec<u64>, mut ends_us: Vec<u64>) -> Option<u64> {
+    starts_us.sort_unstable();
+    ends_us.sort_unstable();
+    let (mut peak, mut ended) = (None, 0);
+    for (place, start) in starts_us.iter().enumerate() {
+        while ends_us.get(ended).is_some_and(|end| end <= start) {
+            ended += 1;
+        }
+        peak = peak.max(Some((place + 1).saturating_sub(ended) as u64));
+    }
+    peak
+}
+
+fn missing(cell: RunCell, only_round: Option<u32>, sent: u64) -> u64 {
+    /// This bounds the counting for a manifest that was edited by hand.
+    const MOST_REQUESTS: u64 = 1 << 24;
+
+    let (manifest, load) = (&cell.run.manifest, &cell.cell().load);
+    let rounds = match only_round {
+        Some(round) => round..round + 1,
+        None => 0..manifest.rounds,
+    };
+    match cell.planned().extent() {
+        Extent::Requests(requests) => {
+            let owned = match manifest.shard {
+                Some(shard) => (0..requests.min(MOST_REQUESTS)).filter(|index| shard.owns(*index, load)).count() as u64,
+                None => requests,
+            };
+            owned.saturating_mul(rounds.len() as u64).saturating_sub(sent)
+        }
+        Extent::Seconds(_) if cell.run.shard().slots(load) != Some(0) => {
+            rounds.filter(|round| !cell.round_is_complete(*round)).count() as u64
+        }
+        Extent::Seconds(_) | Extent::Unplanned => 0,
+    }
+}
+
+fn logprobs_trouble(cell: RunCell) -> Result<Option<String>> {
+    let slots = cell.slots(Pass::Logprobs);
+    if slots.is_empty() || slots.iter().any(|slot| slot.has_logprobs) {
+        return Ok(None);
+    }
+    if let Some(slot) = slots.iter().find(|slot| slot.failed)
+        && let Some(failure) = cell.run.response(*slot)?.failure
+    {
+        return Ok(Some(format!("logprobs are not supported, or their pass failed: {:.200}", failure.message)));
+    }
+    Ok(Some("logprobs are not supported: the server ignored the request for them".into()))
+}

@@ -1,0 +1,45 @@
+//! What the three commands share: one cell is run, and its result saved.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use serde_json::{Map, Value};
+
+use crate::cli::console;
+use crate::cli::exit::Exit;
+use crate::cli::output::Output;
+use crate::compat::VllmResult;
+use crate::config::{Flags, Suite};
+use crate::{drivers, store};
+
+/// Runs one cell, prints its table, and hands its result to `save`.
+pub fn measure(
+    settings: Flags,
+    result_file: Option<&Path>,
+    save: impl FnOnce(&VllmResult) -> Result<()>,
+) -> Result<Exit> {
+    if let Some(path) = result_file {
+        let has_folder = path.parent().is_some_and(|folder| folder.is_dir() || folder.as_os_str().is_empty());
+        ensure!(
+            has_folder && !path.is_dir(),
+            "cannot write the result to {}; name a file in a folder that exists",
+            path.display()
+        );
+    }
+    let suite = Suite::resolve(settings)?;
+    console::say(
+        "Measuring over HTTP: these times include the server's front end, which vLLM's in-process benchmarks leave out.",
+    );
+    let outcome = drivers::run(&suite, None, Some(console::command_line()), &console::progress())?;
+    let exit = Output::default().print_outcome(&outcome)?;
+    // Half a run must not pass for a result in a dashboard.
+    if !crate::runtime::interrupted() {
+        save(&VllmResult::new(&outcome.analysis)?)?;
+    }
+    Ok(exit)
+}
+
+pub fn write_json(path: Option<&Path>, fields: &Map<String, Value>) -> Result<()> {
+    let Some(path) = path else { return Ok(()) };
+    std::fs::write(path, store::pretty_json(fields)?).with_context(|| format!("cannot write {}", path.display()))
+}

@@ -1,0 +1,176 @@
+//! Turns a task and its flags into pieces of work, one for each data set and size.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Result, ensure};
+
+use super::flags::{TaskChoice, TaskFlags, defaults};
+use crate::model::{Api, Extent, Limits, Load};
+use crate::task::prompt::Template;
+use crate::task::scorer::Scoring;
+use crate::task::{Rows, Task, TaskKind};
+use crate::text_file;
+
+pub const MAX_CELLS: usize = 10_000;
+
+/// A task with its data and one size.
+#[derive(Clone)]
+pub struct Work {
+    pub label: String,
+    pub task: Arc<Task>,
+    pub kind: TaskKind,
+    /// This is empty for all of them.
+    pub backends: Vec<String>,
+    pub template: Option<Arc<Template>>,
+    pub template_file: Option<PathBuf>,
+    pub scoring: Scoring,
+    pub api: Api,
+    /// A speed workload's forced output length.
+    pub output_length: Option<u64>,
+    pub max_tokens: u64,
+    /// How many samples to make. Without a count, every row is one.
+    pub sample_count: Option<u64>,
+    /// The count was asked for, rather than a default.
+    pub count_was_given: bool,
+    /// A pass may end before it reaches the last sample.
+    pub may_end_early: bool,
+    pub loads: Vec<Load>,
+    pub limits: Limits,
+    flags: TaskFlags,
+}
+
+impl Work {
+    pub fn answers_to(&self, name: &str) -> bool {
+        self.task.answers_to(name) || self.label == name
+    }
+
+    /// What ends a round at this load, once it is known how many samples there are.
+    pub fn extent(&self, load: &Load, samples: u64) -> Extent {
+        self.flags.extent(load, samples, self.task.is_speed_workload())
+    }
+}
+
+/// Splits `TASK=DATA`, unless a file has that very name.
+pub fn for_one_task(data: &str) -> Option<(&str, &str)> {
+    if Path::new(data).exists() || data.starts_with("hf:") {
+        return None;
+    }
+    data.split_once('=')
+}
+
+pub fn work_of(choice: &TaskChoice, task: Task, flags: &TaskFlags) -> Result<Vec<Work>> {
+    let label = choice.label.clone().unwrap_or(task.name.clone());
+    let template = template_of(&task, &choice.name, flags)?.map(Arc::new);
+    let kinds = kinds_of(&task, &label, flags)?;
+    let output_lengths = output_lengths(&task, flags);
+    ensure!(kinds.len() * output_lengths.len() <= MAX_CELLS, "{label} has over {MAX_CELLS} sizes; shorten its lists");
+
+    let (api, loads) = (flags.api.unwrap_or(task.api), flags.loads()?);
+    let task = Arc::new(task);
+    let mut work = Vec::new();
+    for kind in &kinds {
+        let label = match kind.rows() {
+            Some(rows) if kinds.len() > 1 => format!("{label}@{}", rows.describe()),
+            _ => label.clone(),
+        };
+        for &output_length in &output_lengths {
+            work.push(Work {
+                label: label.clone(),
+                task: Arc::clone(&task),
+                kind: kind.clone(),
+                backends: choice.backends.clone(),
+                template: template.clone(),
+                template_file: flags.template.clone(),
+                scoring: task.scoring(flags.scorer_revision.unwrap_or_default()),
+                api,
+                output_length,
+                max_tokens: output_length.or(flags.max_tokens).unwrap_or(usual_max_tokens(&task, kind, api)),
+                sample_count: sample_count(&task, kind, flags, &loads),
+                count_was_given: flags.samples.is_some(),
+                may_end_early: flags.requests.is_some() || flags.duration.is_some(),
+                loads: loads.clone(),
+                limits: flags.limits.into(),
+                flags: flags.clone(),
+            });
+        }
+    }
+    Ok(work)
+}
+
+fn template_of(task: &Task, name: &str, flags: &TaskFlags) -> Result<Option<Template>> {
+    let Some(own) = &task.template else { return Ok(None) };
+    let Some(path) = &flags.template else { return Ok(Some(Template::new(own, name)?)) };
+    // As Jinja does, drop the line end that editors add: it would follow the lead-in to an answer.
+    let text = text_file::read(path)?;
+    Ok(Some(Template::new(text.strip_suffix('\n').unwrap_or(&text), &path.display().to_string())?))
+}
+
+fn kinds_of(task: &Task, label: &str, flags: &TaskFlags) -> Result<Vec<TaskKind>> {
+    let (mut own_data, mut common_data) = (Vec::new(), Vec::new());
+    for data in &flags.data {
+        match for_one_task(data) {
+            Some((name, data)) if task.answers_to(name) || name == label => own_data.push(data),
+            Some(_) => {}
+            None => common_data.push(data.as_str()),
+        }
+    }
+
+    if let Some(generator) = &task.generator {
+        let asked = if task.is_random() { &flags.input_len } else { &flags.lengths };
+        let has_rows = task.data.hub.is_some() || task.data.file.is_some();
+        if task.is_random() || (own_data.is_empty() && (!has_rows || !asked.is_empty())) {
+            let lengths = if asked.is_empty() { &task.lengths } else { asked };
+            ensure!(!lengths.is_empty(), "{label} is generated and needs a length; pass --lengths 4k");
+            return Ok(lengths.iter().map(|length| TaskKind::Generated(generator.clone(), *length)).collect());
+        }
+    }
+
+    let mut sources = Vec::new();
+    for name in if own_data.is_empty() { common_data } else { own_data } {
+        sources.push(Rows::named(name, task, flags.split.as_ref())?);
+    }
+    if sources.is_empty() {
+        sources.push(Rows::default_of(task, flags.split.as_ref())?);
+    }
+    let kind_of = |rows| match &task.conversation {
+        Some(conversation) => TaskKind::Chats(rows, conversation.clone()),
+        None => TaskKind::Rows(rows),
+    };
+    Ok(sources.into_iter().map(kind_of).collect())
+}
+
+fn output_lengths(task: &Task, flags: &TaskFlags) -> Vec<Option<u64>> {
+    if !task.is_speed_workload() {
+        vec![None]
+    } else if !flags.output_len.is_empty() {
+        flags.output_len.iter().copied().map(Some).collect()
+    } else if task.conversation.is_some() {
+        // Each chat's own reply gives the length.
+        vec![None]
+    } else {
+        vec![Some(task.max_tokens.unwrap_or(defaults::MAX_TOKENS))]
+    }
+}
+
+fn usual_max_tokens(task: &Task, kind: &TaskKind, api: Api) -> u64 {
+    if let TaskKind::Generated(generator, length) = kind
+        && let Some(limit) = generator.output_limit(*length)
+    {
+        return limit;
+    }
+    match (api, task.chat_max_tokens) {
+        (Api::Chat, Some(limit)) => limit,
+        _ => task.max_tokens.unwrap_or(defaults::MAX_TOKENS),
+    }
+}
+
+fn sample_count(task: &Task, kind: &TaskKind, flags: &TaskFlags, loads: &[Load]) -> Option<u64> {
+    if task.is_speed_workload() {
+        return Some(flags.speed_samples(loads));
+    }
+    match kind.rows() {
+        None | Some(Rows::Hub(_)) => Some(flags.samples.or(task.samples).unwrap_or(defaults::SAMPLES)),
+        Some(Rows::File(_) | Rows::Bundled(_)) => flags.samples,
+    }
+}

@@ -1,0 +1,103 @@
+//! A run that sends everything that its suite plans.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+
+use super::outcome::{Afterwards, Outcome, finish};
+use crate::config::{self, Flags, Suite};
+use crate::model::Origin;
+use crate::progress::Progress;
+use crate::run::{self, Barrier, Failed, Session};
+use crate::servers::Servers;
+use crate::store::{NewFolder, Run};
+use crate::{analysis, secret};
+
+/// An error means that nothing was measured, and leaves no folder.
+pub fn run(suite: &Suite, baseline: Option<&Run>, command: Option<String>, progress: &Progress) -> Result<Outcome> {
+    let mut servers = Servers::new(&suite.settings, progress);
+    let mut session = open(suite, &mut servers, baseline, command, progress)?;
+    let sent = send_all(&mut session, Failed::Keep);
+    finish(session, sent, Afterwards::StopServers)
+}
+
+pub(super) fn send_all(session: &mut Session, failed: Failed) -> Result<()> {
+    for step in session.steps() {
+        session.send(step, failed)?;
+    }
+    Ok(())
+}
+
+/// Plans a new run, and makes its folder once nothing speaks against it.
+pub(super) fn open<'a>(
+    suite: &'a Suite,
+    servers: &'a mut Servers,
+    baseline: Option<&Run>,
+    command: Option<String>,
+    progress: &'a Progress,
+) -> Result<Session<'a>> {
+    let settings = &suite.settings;
+    ensure!(!suite.backends.is_empty(), "no backend was given; add --backend NAME=URL, or try `paribench demo`");
+    servers.connect(&suite.backends)?;
+
+    let shared_folder = settings.out.clone().unwrap_or_else(new_folder_name);
+    let mut folder = match settings.shard {
+        Some(shard) => NewFolder::create(&shared_folder.join(format!("shard-{}", shard.index)))?,
+        None => NewFolder::create(&shared_folder)?,
+    };
+    let barrier = Barrier::join(&shared_folder, settings)?;
+    servers.start_first(folder.path())?;
+    let (mut planned, tokenizer) = run::plan(suite, servers, &mut folder, progress)?;
+    planned.manifest.command = command;
+
+    if let Some(baseline) = baseline {
+        analysis::check_prompts_pair(baseline, &planned)?;
+    }
+    if settings.gate {
+        analysis::check_gate_has_work(&planned, baseline)?;
+        for warning in analysis::too_few_to_pass(&planned, baseline) {
+            progress.note(warning);
+        }
+    }
+    run::reserve_connections(&planned)?;
+    if let Some(barrier) = &barrier {
+        barrier.wait("ready")?;
+    }
+    Ok(Session::open(folder.finish(planned)?, servers, settings, tokenizer, barrier, progress))
+}
+
+/// Prepares the samples into `folder` and sends nothing. Servers are probed if they are up, but never launched.
+pub fn dry_run(suite: &Suite, folder: &Path, progress: &Progress) -> Result<Run> {
+    let mut servers = Servers::new(&suite.settings, progress);
+    servers.connect(&suite.backends)?;
+    let mut folder = NewFolder::create(folder)?;
+    let (planned, _) = run::plan(suite, &servers, &mut folder, progress)?;
+    Ok(folder.finish(planned)?.close().0)
+}
+
+/// Lays `flags` over those of the baseline that they name, and returns that baseline too.
+pub fn with_baseline(flags: Flags) -> Result<(Flags, Option<Run>)> {
+    let Some(path) = &flags.baseline else { return Ok((flags, None)) };
+    let baseline = Run::open(path)?;
+    if baseline.manifest.origin == Origin::Imported {
+        return Ok((flags, Some(baseline)));
+    }
+    let mut work = config::stored_flags(&baseline)?.work_only();
+    work.logprobs = baseline.manifest.logprobs;
+    ensure!(
+        flags.extra_body.is_some() || !secret::is_withheld(&work.extra_body),
+        "a field of the baseline's --extra-body looked like a credential, and is not stored; give --extra-body again"
+    );
+    Ok((work.overridden_by(&flags)?, Some(baseline)))
+}
+
+pub fn new_folder_name() -> PathBuf {
+    let time = jiff::Timestamp::now().strftime("%Y%m%d-%H%M%S");
+    let mut path = Path::new("reports").join(format!("run-{time}"));
+    let mut attempt = 1;
+    while path.exists() {
+        attempt += 1;
+        path.set_file_name(format!("run-{time}-{attempt}"));
+    }
+    path
+}

@@ -1,0 +1,31 @@
+//! Hands findings to the writer of each format.
+
+use anyhow::Result;
+
+use super::document::Document;
+use super::format::Format;
+use super::{benchmark_action, comparison_document, csv, html, junit, markdown, predictions, run_document, terminal};
+use crate::analysis::{self, Findings};
+use crate::store::pretty_json;
+
+pub fn render(findings: &Findings, format: Format) -> Result<String> {
+    let (run, summary) = (findings.subject.run(), &findings.subject.summary);
+    match format {
+        Format::Table => Ok(terminal::render(&document(findings)?)),
+        Format::Json if findings.is_comparison => pretty_json(&analysis::with_every_difference(findings)?),
+        Format::Json => pretty_json(summary),
+        Format::Markdown => Ok(markdown::render(&document(findings)?)),
+        Format::Html => html::render(findings, &document(findings)?),
+        Format::Junit => junit::render(findings),
+        Format::Csv if findings.is_comparison => csv::comparisons(&findings.compared),
+        Format::Csv => csv::cells(summary),
+        Format::CsvRequests => csv::requests(run),
+        Format::Predictions => predictions::render(run),
+        Format::BenchmarkBigger => benchmark_action::bigger_is_better(summary),
+        Format::BenchmarkSmaller => benchmark_action::smaller_is_better(summary),
+    }
+}
+
+fn document(findings: &Findings) -> Result<Document> {
+    if findings.is_comparison { comparison_document::of(findings) } else { Ok(run_document::of(findings)) }
+}

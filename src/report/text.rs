@@ -1,0 +1,42 @@
+//! Makes users' and models' text safe, and short enough, to show.
+
+/// Spells out control characters, but for line ends and tabs, so that text cannot drive a terminal.
+pub fn visible(text: &str) -> String {
+    let mut shown = String::with_capacity(text.len());
+    for c in text.chars() {
+        let reorders = matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{2028}' | '\u{2029}');
+        if reorders || (c.is_control() && c != '\n' && c != '\t') {
+            shown.extend(c.escape_default());
+        } else {
+            shown.push(c);
+        }
+    }
+    shown
+}
+
+pub fn one_line(text: &str) -> String {
+    visible(text).replace('\n', "\\n").replace('\t', "\\t")
+}
+
+pub fn escape_html(text: &str) -> String {
+    visible(text)
+        .replace('&', "&amp;")
+        .replace('<', "&lt;")
+        .replace('>', "&gt;")
+        .replace('"', "&quot;")
+        .replace('\'', "&#39;")
+}
+
+/// Keeps about `most` bytes of a text, and leaves out its middle if need be.
+pub fn without_middle(text: &str, most: usize) -> String {
+    if text.len() <= most {
+        return text.into();
+    }
+    let head = text.floor_char_boundary(most / 2);
+    let tail = text.floor_char_boundary(text.len() - most / 2);
+    format!("{}\n[… {} characters left out …]\n{}", &text[..head], text[head..tail].chars().count(), &text[tail..])
+}
+
+pub fn section(title: &str, text: &str) -> String {
+    format!("── {} ──\n{}\n", one_line(title), visible(text))
+}

@@ -1,0 +1,168 @@
+//! Plans a run: its manifest, its cells and its samples, before anything is sent.
+
+use std::collections::{BTreeSet, HashSet};
+
+use anyhow::{Context, Result, ensure};
+use serde_json::json;
+
+use super::samples::SampleMaker;
+use super::windows;
+use crate::config::{Suite, Work};
+use crate::model::{Cache, Cell, Extent, InputFile, Manifest, Origin, PlannedCell, Workload};
+use crate::progress::Progress;
+use crate::servers::Servers;
+use crate::store::{NewFolder, Run};
+use crate::task::tokenizer::Tokenizer;
+use crate::task::{Rows, TaskKind, prompt};
+use crate::{process, seed};
+
+const MAX_REQUESTS: u64 = 10_000_000;
+
+/// Makes every sample in `folder`. Returns the run that is to be, and the tokenizer that sized it.
+pub fn plan(
+    suite: &Suite,
+    servers: &Servers,
+    folder: &mut NewFolder,
+    progress: &Progress,
+) -> Result<(Run, Option<Tokenizer>)> {
+    let settings = &suite.settings;
+    for note in &suite.notes {
+        progress.note(note);
+    }
+    let mut tokenizer = servers.find_tokenizer()?;
+    if let Some(tokenizer) = &mut tokenizer
+        && settings.caches.contains(&Cache::Nonce)
+    {
+        tokenizer.prefix = Some(prompt::nonce(0, "any"));
+    }
+
+    let mut manifest = Manifest {
+        suite: suite.stored.clone(),
+        seed: settings.seed,
+        rounds: settings.rounds,
+        interleaved: can_interleave(suite),
+        greedy: suite.is_greedy(),
+        logprobs: settings.logprobs,
+        goodput: settings.goodput,
+        shard: settings.shard,
+        tokenizer: tokenizer.as_ref().map(|tokenizer| tokenizer.description.clone()),
+        inputs: inputs(&suite.work)?,
+        backends: servers.infos(),
+        ..Manifest::new(Origin::Measured)
+    };
+    let maker = SampleMaker::new(settings, tokenizer.as_ref(), &manifest.backends, progress);
+    let mut samples = Vec::new();
+    for (index, work) in suite.work.iter().enumerate() {
+        let entries = maker.make(work, index, folder, &mut manifest.left_out)?;
+        manifest.workloads.push(workload(work));
+        manifest.cells.extend(cells(suite, work, index, entries.len() as u64));
+        samples.push(entries);
+    }
+    check_cells(&manifest)?;
+
+    let run = Run::planned(folder.path(), manifest, samples);
+    for info in &run.manifest.backends {
+        windows::check(&run, info)?;
+    }
+    Ok((run, tokenizer))
+}
+
+/// Launched servers that are not started afresh for each round must do all their rounds in one go.
+fn can_interleave(suite: &Suite) -> bool {
+    let launches: Vec<_> = suite.backends.iter().filter_map(|backend| backend.launch.as_ref()).collect();
+    launches.len() < 2 || launches.iter().all(|launch| launch.restart != Some(false))
+}
+
+fn workload(work: &Work) -> Workload {
+    let task = &work.task;
+    Workload {
+        task: work.label.clone(),
+        length: work.kind.length(),
+        output_length: work.output_length,
+        api: work.api,
+        stop: if task.is_speed_workload() { Vec::new() } else { task.stop.clone() },
+        keep_tokens: task.keep_tokens.clone(),
+        forced: task.is_speed_workload(),
+        shares_prefix: matches!(&work.kind, TaskKind::Generated(generator, _) if generator.shares_prefix()),
+        data: work.kind.rows().map_or("generated".into(), Rows::describe),
+        version: task.version.unwrap_or(1),
+        template_hash: work.template.as_ref().map(|template| template.hash.clone()),
+        scoring: json!(work.scoring),
+        metrics: work.scoring.metrics(),
+        limits: work.limits,
+    }
+}
+
+fn cells(suite: &Suite, work: &Work, workload: usize, samples: u64) -> Vec<PlannedCell> {
+    let mut names: Vec<String> = suite.backends.iter().map(|backend| backend.name.clone()).collect();
+    if !work.backends.is_empty() {
+        names.retain(|name| work.backends.contains(name));
+    }
+    // A dry run needs no backend.
+    if suite.backends.is_empty() {
+        names.push("any".into());
+    }
+
+    let mut cells = Vec::new();
+    for &load in &work.loads {
+        let (samples, requests, duration_s) = match work.extent(&load, samples) {
+            Extent::Requests(count) => (samples.min(count), Some(count), None),
+            Extent::Seconds(seconds) => (samples, None, Some(seconds)),
+            Extent::Unplanned => (samples, None, None),
+        };
+        for &cache in &suite.settings.caches {
+            for name in &names {
+                let cell = Cell {
+                    task: work.label.clone(),
+                    length: work.kind.length(),
+                    output_length: work.output_length,
+                    backend: name.clone(),
+                    load,
+                    cache,
+                };
+                cells.push(PlannedCell { cell, workload, samples, requests, duration_s });
+            }
+        }
+    }
+    cells
+}
+
+fn check_cells(manifest: &Manifest) -> Result<()> {
+    let (mut seen, mut requests) = (HashSet::new(), 0u64);
+    for PlannedCell { cell, requests: a_round, .. } in &manifest.cells {
+        ensure!(seen.insert(cell), "{cell} is asked for twice; remove one, or give the task a `label` in a suite");
+        requests = requests.saturating_add(a_round.unwrap_or(0).saturating_mul(manifest.rounds.into()));
+    }
+    ensure!(requests <= MAX_REQUESTS, "this run has {requests} requests, over the limit of {MAX_REQUESTS}; split it");
+    Ok(())
+}
+
+fn inputs(all_work: &[Work]) -> Result<Vec<InputFile>> {
+    let mut paths = BTreeSet::new();
+    for work in all_work {
+        paths.extend(&work.task.file);
+        paths.extend(&work.template_file);
+        if let Some(Rows::File(path)) = work.kind.rows() {
+            paths.insert(path);
+        }
+    }
+    let mut inputs = Vec::new();
+    for path in paths {
+        let hash = seed::hash_file(path).with_context(|| format!("cannot read {}", path.display()))?;
+        inputs.push(InputFile { path: std::path::absolute(path)?, hash });
+    }
+    Ok(inputs)
+}
+
+/// Makes sure that this process may open as many connections as the run's heaviest load needs.
+pub fn reserve_connections(run: &Run) -> Result<()> {
+    let mut most = 1;
+    for planned in &run.manifest.cells {
+        // How many are open under a rate is up to the server, so that cannot be refused beforehand.
+        if planned.cell.load.rate().is_none() {
+            let slots = run.shard().slots(&planned.cell.load).map_or(u64::MAX, |slots| slots as u64);
+            most = most.max(slots.min(planned.requests.unwrap_or(u64::MAX)));
+        }
+    }
+    process::reserve_open_files(most)
+}

@@ -1,0 +1,137 @@
+//! The request for each place in a pass.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+
+use super::pass::{PassKind, Step};
+use crate::backend::{Backend, CacheUse, Request};
+use crate::config::Settings;
+use crate::executor::Job;
+use crate::model::{Api, Cache, ChatInput, PlannedCell, Prompt, SampleBody, SampleEntry, Workload};
+use crate::runtime;
+use crate::seed::{self, Fingerprint};
+use crate::store::{Prompts, Run};
+use crate::task::prompt;
+
+const WARM_UP_WORDS: u64 = 2048;
+const WARM_UP_OUTPUT: u64 = 16;
+
+/// What a request's record needs to know of it.
+pub struct RequestLabel {
+    pub index: u64,
+    pub sample: String,
+    pub prompt_hash: Option<Fingerprint>,
+}
+
+pub struct RequestMaker<'a> {
+    backend: &'a Backend,
+    settings: &'a Settings,
+    step: Step,
+    planned: PlannedCell,
+    workload: Workload,
+    samples: Arc<Vec<Vec<SampleEntry>>>,
+    prompts: Prompts,
+    /// This is unique to the pass, so that not even an earlier run has used it.
+    salt: String,
+}
+
+impl<'a> RequestMaker<'a> {
+    pub fn new(run: &Run, step: Step, backend: &'a Backend, settings: &'a Settings) -> Result<RequestMaker<'a>> {
+        let cell = run.cell(step.cell);
+        Ok(RequestMaker {
+            backend,
+            settings,
+            step,
+            planned: cell.planned().clone(),
+            workload: cell.workload().clone(),
+            samples: Arc::clone(&run.samples),
+            prompts: Prompts::open(&run.folder)?,
+            salt: seed::hash(format!("{} {} {}", runtime::unix_micros(), std::process::id(), cell.cell())),
+        })
+    }
+
+    pub fn job(&self, index: u64, due: Option<Duration>) -> Result<Job<RequestLabel>> {
+        let kind = PassKind::of(self.step.pass);
+        let sample = &self.samples[self.planned.workload][(index % self.planned.samples) as usize];
+        let occasion = self.occasion(index);
+
+        let (prompt, label, max_tokens) = if kind.filler {
+            let prompt = self.filler(sample, &format!("{occasion} {index}"))?;
+            let prompt_hash = Some(Fingerprint::of(prompt.display()));
+            let label = RequestLabel { index, sample: format!("warmup-{index}"), prompt_hash };
+            (prompt, label, sample.max_tokens.min(WARM_UP_OUTPUT))
+        } else {
+            let mut prompt = self.in_form_for_backend(self.prompts.read(sample)?)?;
+            let mut prompt_hash = sample.prompt_hash;
+            if self.planned.cell.cache == Cache::Nonce {
+                let nonce = prompt::nonce(self.settings.seed, &occasion);
+                prompt.prepend(&nonce);
+                prompt_hash = prompt_hash.map(|hash| Fingerprint::of(format!("{nonce}{hash}")));
+            }
+            (prompt, RequestLabel { index, sample: sample.id.to_string(), prompt_hash }, sample.max_tokens)
+        };
+
+        let request = self.backend.prepare(&Request {
+            prompt: &prompt,
+            max_tokens: kind.max_tokens.unwrap_or(max_tokens),
+            stop: &self.workload.stop,
+            keep_tokens: &self.workload.keep_tokens,
+            forced: self.workload.forced,
+            sampling: self.settings.sampling,
+            seed: (seed::number(self.settings.seed, &format!("sampling {occasion} {index}")) >> 33) as u32,
+            cache: self.cache_use(index),
+            logprobs: kind.logprobs,
+        })?;
+        Ok(Job { tag: label, request, due })
+    }
+
+    /// Requests with the same number are meant to hit each other's cache entries.
+    fn sharing_group(&self, index: u64) -> u64 {
+        if self.workload.shares_prefix { index / self.planned.samples } else { index }
+    }
+
+    /// What makes this request unlike any other of the run, on every backend alike.
+    fn occasion(&self, index: u64) -> String {
+        let cell = &self.planned.cell;
+        format!("{} {} {} {}", cell.work_label(), cell.load, self.step.round, self.sharing_group(index))
+    }
+
+    fn cache_use(&self, index: u64) -> CacheUse {
+        let salt = format!("{}-{}", self.salt, self.sharing_group(index));
+        match self.planned.cell.cache {
+            Cache::Cold if self.workload.shares_prefix => CacheUse::Within(salt),
+            Cache::Cold => CacheUse::Never(salt),
+            // A flush cannot come between a sample and its repeat.
+            Cache::Flush if index >= self.planned.samples => CacheUse::Never(format!("{}-{index}", self.salt)),
+            Cache::Warm | Cache::Flush | Cache::Nonce | Cache::Unknown => CacheUse::Shared,
+        }
+    }
+
+    /// A prompt about as long as a real one, so that the same code is warmed, but sharing no text with one.
+    fn filler(&self, like: &SampleEntry, purpose: &str) -> Result<Prompt> {
+        const BYTES_A_WORD: u64 = 8;
+        let bytes = self.prompts.read(like)?.prompt.map_or(0, |prompt| prompt.display().len() as u64);
+        let words = (bytes / BYTES_A_WORD).min(like.prompt_tokens.unwrap_or(u64::MAX) / 2).min(WARM_UP_WORDS);
+        let takes_messages = self.backend.capabilities().chat == ChatInput::Messages && !self.settings.token_ids;
+        let api = if takes_messages { self.workload.api } else { Api::Completions };
+        Ok(Prompt::new(api, prompt::warm_up_text(words, purpose)))
+    }
+
+    fn in_form_for_backend(&self, body: SampleBody) -> Result<Prompt> {
+        let is_chat = matches!(body.prompt, Some(Prompt::Messages(_)));
+        let prompt = match self.backend.capabilities().chat {
+            _ if self.settings.token_ids => body.ids.map(Prompt::Ids),
+            ChatInput::Ids if is_chat => body.ids.map(Prompt::Ids),
+            ChatInput::Text if is_chat => body.rendered.map(Prompt::Text),
+            _ => body.prompt,
+        };
+        prompt.with_context(|| {
+            format!(
+                "backend {} has no chat route; state its `engine` in the suite, so that prompts are prepared for it",
+                self.backend.name()
+            )
+        })
+    }
+}

@@ -1,0 +1,197 @@
+//! Makes the samples of one piece of work, and stores their prompts.
+
+use anyhow::{Context, Result, anyhow, ensure};
+
+use crate::backend;
+use crate::config::{Settings, Work};
+use crate::model::{BackendInfo, Cache, Capabilities, ChatInput, Prompt, Sample, SampleEntry};
+use crate::process::Sandbox;
+use crate::progress::Progress;
+use crate::seed::{self, Fingerprint};
+use crate::store::NewFolder;
+use crate::task::dataset::Dataset;
+use crate::task::prompt::{Builder, Sink};
+use crate::task::tokenizer::Tokenizer;
+use crate::task::{Rows, TaskKind, scorer};
+use crate::wording::counted;
+
+const MAX_SAMPLES: u64 = 1_000_000;
+
+pub struct SampleMaker<'a> {
+    settings: &'a Settings,
+    tokenizer: Option<&'a Tokenizer>,
+    backends: Vec<Capabilities>,
+    smallest_window: Option<u64>,
+    progress: &'a Progress,
+}
+
+impl<'a> SampleMaker<'a> {
+    pub fn new(
+        settings: &'a Settings,
+        tokenizer: Option<&'a Tokenizer>,
+        backends: &[BackendInfo],
+        progress: &'a Progress,
+    ) -> SampleMaker<'a> {
+        SampleMaker {
+            settings,
+            tokenizer,
+            backends: backends.iter().map(backend::capabilities).collect(),
+            smallest_window: backends.iter().flat_map(|info| [info.context, info.max_prompt]).flatten().min(),
+            progress,
+        }
+    }
+
+    /// Adds to `left_out` what reports must say of rows that have no sample.
+    pub fn make(
+        &self,
+        work: &Work,
+        workload: usize,
+        folder: &mut NewFolder,
+        left_out: &mut Vec<String>,
+    ) -> Result<Vec<SampleEntry>> {
+        let sandbox = if work.scoring.executes() { Some(Sandbox::new()?) } else { None };
+        ensure!(
+            work.sample_count.is_none_or(|count| count <= MAX_SAMPLES),
+            "{} would need over a million samples; pass --samples",
+            work.label
+        );
+
+        let mut stage = self.progress.stage(format!("preparing {}", work.label), work.sample_count);
+        let (mut entries, mut tested) = (Vec::new(), Vec::new());
+        let skipped = self.build(work, &mut |mut sample| {
+            self.complete(&mut sample, workload)?;
+            if sandbox.is_some() {
+                tested.extend(sample.body.reference.clone());
+            }
+            entries.push(folder.add_sample(sample)?);
+            stage.advance();
+            Ok(())
+        })?;
+        drop(stage);
+
+        left_out.extend(tell_skipped(&skipped, &work.label, self.progress));
+        let made = entries.len() as u64;
+        if work.count_was_given && work.sample_count > Some(made) {
+            self.progress.note(format!("{} has only {}, fewer than asked for", work.label, counted(made, "sample")));
+        }
+        if let Some(sandbox) = &sandbox {
+            scorer::check_imports(sandbox, tested.iter())?;
+        }
+        if work.may_end_early && !work.task.is_speed_workload() {
+            entries = spread(entries, &work.kind, self.settings.seed);
+        }
+        Ok(entries)
+    }
+
+    /// Returns notes on the rows that were skipped.
+    fn build(&self, work: &Work, sink: Sink) -> Result<Vec<String>> {
+        let builder = Builder {
+            task: &work.task.name,
+            template: work.template.as_deref(),
+            system: work.task.system.as_deref(),
+            fields: &work.task.fields,
+            scoring: &work.scoring,
+            api: work.api,
+            max_tokens: work.max_tokens,
+            seed: self.settings.seed,
+            tokenizer: self.tokenizer,
+        };
+        let count = work.sample_count;
+        match &work.kind {
+            TaskKind::Rows(rows) => {
+                builder.draw(&self.open(rows, work)?, count, work.task.needle, self.room(work)?, sink)
+            }
+            TaskKind::Chats(rows, filters) => {
+                builder.conversations(&self.open(rows, work)?, filters, work.output_length, count.unwrap_or(1), sink)
+            }
+            TaskKind::Generated(generator, length) => {
+                builder.generate(generator, *length, count.unwrap_or(1), sink)?;
+                Ok(Vec::new())
+            }
+        }
+    }
+
+    fn open(&self, rows: &Rows, work: &Work) -> Result<Dataset> {
+        let instead = match (&work.task.generator, &work.task.data.bundled) {
+            (Some(_), _) => "generate prompts with --lengths 4k, or pass --data FILE",
+            (_, Some(_)) => "pass --data bundled or --data FILE",
+            _ => "pass --data FILE",
+        };
+        let opened = rows.open(self.settings.skip_bad_rows, self.progress);
+        opened.map_err(|error| anyhow!("{}: {error:#}. Without the hub, {instead}", work.label))
+    }
+
+    /// What `--truncate` cuts prompts to.
+    fn room(&self, work: &Work) -> Result<Option<u64>> {
+        if !self.settings.truncate {
+            return Ok(None);
+        }
+        let window = self
+            .smallest_window
+            .context("--truncate needs a window, and no backend tells one; add context=N to --backend")?;
+        ensure!(
+            window > work.max_tokens,
+            "{}'s output limit fills the window of {window} tokens; lower --max-tokens",
+            work.label
+        );
+        Ok(Some(window - work.max_tokens))
+    }
+
+    fn tokenizer_for(&self, what: &str) -> Result<&Tokenizer> {
+        self.tokenizer
+            .with_context(|| format!("{what} needs a tokenizer, and no server offers one; pass --tokenizer DIR|REPO"))
+    }
+
+    /// Adds the hashes, and the forms of the prompt that some routes need.
+    fn complete(&self, sample: &mut Sample, workload: usize) -> Result<()> {
+        let Sample { entry, body } = sample;
+        let prompt = body.prompt.as_ref().context("a prepared sample has a prompt")?;
+        let chat_goes_as =
+            |form| matches!(prompt, Prompt::Messages(_)) && self.backends.iter().any(|backend| backend.chat == form);
+
+        if self.settings.token_ids {
+            ensure!(
+                self.backends.iter().all(|backend| backend.token_ids),
+                "Triton takes no token ids; leave out --token-ids"
+            );
+            body.ids = Some(self.tokenizer_for("--token-ids")?.encode(prompt)?);
+        } else if chat_goes_as(ChatInput::Ids) {
+            ensure!(
+                !self.settings.caches.contains(&Cache::Nonce),
+                "chat on SGLang's native route is sent as ids, which take no nonce; use --cache cold"
+            );
+            body.ids = Some(self.tokenizer_for("chat on SGLang's native route")?.encode(prompt)?);
+        }
+        if chat_goes_as(ChatInput::Text) {
+            body.rendered = Some(self.tokenizer_for("chat on Triton")?.render(prompt)?);
+        }
+
+        entry.workload = workload;
+        entry.prompt_hash = Some(Fingerprint::of(serde_json::to_vec(prompt)?));
+        entry.reference_hash = body.reference.as_ref().map(|reference| reference.fingerprint());
+        Ok(())
+    }
+}
+
+/// Orders samples so that any first part of them is spread over all rows and depths.
+fn spread(entries: Vec<SampleEntry>, kind: &TaskKind, seed: u64) -> Vec<SampleEntry> {
+    let mut placed: Vec<(u64, SampleEntry)> = (0..).zip(entries).collect();
+    // Generated samples rise evenly in depth; the rows of a file may be in any pattern.
+    placed.sort_by_cached_key(|(place, entry)| match kind {
+        TaskKind::Generated(..) => place.reverse_bits(),
+        TaskKind::Rows(_) | TaskKind::Chats(..) => seed::number(seed, &format!("order {}", entry.id)),
+    });
+    placed.into_iter().map(|(_, entry)| entry).collect()
+}
+
+/// Names the first of the bad rows, and returns what the reports will say of them all.
+pub fn tell_skipped(notes: &[String], whose: &str, progress: &Progress) -> Option<String> {
+    const NAMED: usize = 20;
+    if notes.is_empty() {
+        return None;
+    }
+    for note in notes.iter().take(NAMED) {
+        progress.note(note);
+    }
+    Some(format!("{whose}: --skip-bad-rows passed over damage in {} of the data", counted(notes.len() as u64, "line")))
+}

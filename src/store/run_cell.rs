@@ -1,0 +1,87 @@
+//! One cell of a run: what was planned for it, and where its records are.
+
+use anyhow::Result;
+
+use super::index::Slot;
+use super::run::Run;
+use crate::model::{BackendInfo, Cell, Pass, PassLog, PlannedCell, Record, SampleEntry, Workload};
+
+#[derive(Clone, Copy)]
+pub struct RunCell<'a> {
+    pub run: &'a Run,
+    /// Its place among the manifest's cells.
+    pub index: usize,
+}
+
+impl Run {
+    pub fn cell(&self, index: usize) -> RunCell<'_> {
+        RunCell { run: self, index }
+    }
+
+    pub fn cells(&self) -> impl Iterator<Item = RunCell<'_>> {
+        (0..self.manifest.cells.len()).map(|index| self.cell(index))
+    }
+}
+
+impl<'a> RunCell<'a> {
+    pub fn planned(&self) -> &'a PlannedCell {
+        &self.run.manifest.cells[self.index]
+    }
+
+    pub fn cell(&self) -> &'a Cell {
+        &self.planned().cell
+    }
+
+    pub fn workload(&self) -> &'a Workload {
+        &self.run.manifest.workloads[self.planned().workload]
+    }
+
+    pub fn backend(&self) -> Option<&'a BackendInfo> {
+        self.run.manifest.backend(&self.cell().backend)
+    }
+
+    pub fn samples(&self) -> &'a [SampleEntry] {
+        &self.run.samples[self.planned().workload][..self.planned().samples as usize]
+    }
+
+    /// The sample that the request at this place in a pass carries.
+    pub fn sample_of(&self, request: u64) -> &'a SampleEntry {
+        &self.samples()[(request % self.planned().samples) as usize]
+    }
+
+    /// The requests of a pass that have a record, in the order of round and index.
+    pub fn slots(&self, pass: Pass) -> &'a [Slot] {
+        self.run.index.slots(self.index, pass)
+    }
+
+    pub fn slots_in_round(&self, pass: Pass, round: u32) -> &'a [Slot] {
+        let slots = self.slots(pass);
+        let start = slots.partition_point(|slot| slot.round < round);
+        let end = slots.partition_point(|slot| slot.round <= round);
+        &slots[start..end]
+    }
+
+    pub fn slot(&self, pass: Pass, round: u32, index: u64) -> Option<Slot> {
+        let slots = self.slots(pass);
+        let place = slots.binary_search_by_key(&(round, index), |slot| (slot.round, slot.index.into()));
+        Some(slots[place.ok()?])
+    }
+
+    pub fn logs(&self) -> &'a [PassLog] {
+        &self.run.logs[self.index]
+    }
+
+    pub fn round_is_complete(&self, round: u32) -> bool {
+        self.logs().iter().any(|log| log.complete && log.round == round)
+    }
+
+    /// Reads a timed record, and its score by the headline scorer.
+    pub fn scored_record(&self, slot: Slot) -> Result<(Record, Option<f64>)> {
+        let record = self.run.record(slot)?;
+        let value = match (self.run.score(slot, &record)?, self.workload().metrics.first()) {
+            (Some(score), Some(headline)) => score.values.get(&headline.name).copied(),
+            _ => None,
+        };
+        Ok((record, value))
+    }
+}

@@ -1,0 +1,138 @@
+use std::path::Path;
+
+use serde_json::{Value, json};
+
+use super::{NewFolder, Run, Writer, export_baseline};
+use crate::model::{
+    BackendInfo, Candidate, Cell, FailureKind, Manifest, Origin, Pass, PlannedCell, Record, Response, SampleEntry,
+    Score, TokenLogprobs, Workload,
+};
+
+fn cell(backend: &str) -> Cell {
+    Cell { backend: backend.into(), ..Cell::default() }
+}
+
+fn new_run(folder: &Path) -> Writer {
+    let planned = |name| PlannedCell { cell: cell(name), workload: 0, samples: 1, requests: Some(3), duration_s: None };
+    let manifest = Manifest {
+        backends: ["a", "b"].map(|name| BackendInfo { name: name.into(), ..BackendInfo::default() }).into(),
+        workloads: vec![Workload::default()],
+        cells: vec![planned("a"), planned("b")],
+        ..Manifest::new(Origin::Measured)
+    };
+    let run = Run::planned(folder, manifest, vec![vec![SampleEntry::default()]]);
+    NewFolder::create(folder).unwrap().finish(run).unwrap()
+}
+
+fn record(index: u64, output: &str) -> Record {
+    Record {
+        cell: cell("b"),
+        index,
+        response: Response { output: output.into(), ..Response::default() },
+        ..Record::default()
+    }
+}
+
+fn outputs(run: &Run) -> Vec<String> {
+    run.cell(1).slots(Pass::Timed).iter().map(|slot| run.response(*slot).unwrap().output).collect()
+}
+
+fn edit(path: &Path, change: impl FnOnce(&mut Value)) {
+    let mut json = read(path);
+    change(&mut json);
+    std::fs::write(path, format!("{json}\n")).unwrap();
+}
+
+fn read(path: &Path) -> Value {
+    serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap()
+}
+
+#[test]
+fn the_last_line_for_a_request_is_in_force_both_while_writing_and_when_read() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut writer = new_run(folder.path());
+    for (index, output) in [(2, "c"), (0, "old"), (1, "b"), (0, "a")] {
+        writer.add_record(&record(index, output)).unwrap();
+    }
+    assert_eq!(outputs(writer.run()), ["a", "b", "c"]);
+    assert_eq!(outputs(&Run::open(folder.path()).unwrap()), ["a", "b", "c"]);
+}
+
+#[test]
+fn a_torn_last_line_is_dropped_and_a_whole_one_is_ended() {
+    for (bytes_lost, expected) in [(1, vec!["a", "b", "c"]), (2, vec!["a", "c"])] {
+        let folder = tempfile::tempdir().unwrap();
+        let mut writer = new_run(folder.path());
+        writer.add_record(&record(0, "a")).unwrap();
+        writer.add_record(&record(1, "b")).unwrap();
+        drop(writer);
+        let path = folder.path().join("records.jsonl");
+        let bytes = std::fs::read(&path).unwrap();
+        std::fs::write(&path, &bytes[..bytes.len() - bytes_lost]).unwrap();
+
+        let mut writer = Writer::reopen(folder.path()).unwrap();
+        writer.add_record(&record(2, "c")).unwrap();
+        assert_eq!(outputs(writer.run()), expected);
+        assert_eq!(outputs(&Run::open(folder.path()).unwrap()), expected);
+    }
+}
+
+#[test]
+fn logprobs_are_read_only_on_demand() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut writer = new_run(folder.path());
+    let mut written = record(0, "a");
+    written.response.logprobs = vec![TokenLogprobs { chosen: Candidate::default(), top: Vec::new() }];
+    writer.add_record(&written).unwrap();
+
+    let run = Run::open(folder.path()).unwrap();
+    let slot = run.cell(1).slots(Pass::Timed)[0];
+    assert!(slot.has_logprobs && run.response(slot).unwrap().logprobs.is_empty());
+    assert_eq!(run.response_with_logprobs(slot).unwrap(), written.response);
+}
+
+#[test]
+fn keys_and_variants_of_a_later_release_are_read_and_kept() {
+    let folder = tempfile::tempdir().unwrap();
+    let (path, exported) = (folder.path().join("run"), folder.path().join("baseline"));
+    let mut writer = new_run(&path);
+    writer.add_record(&record(0, "a")).unwrap();
+    writer.add_score(&Score::default()).unwrap();
+    drop(writer);
+
+    let load = json!({"concurrency": 2, "rate": null, "shape": {"kind": "sessions"}});
+    edit(&path.join("run.json"), |manifest| {
+        manifest["labels"] = json!({"commit": "abc"});
+        manifest["backends"][1]["engine"] = "newer".into();
+        manifest["backends"][1]["gpus"] = 8.into();
+        manifest["workloads"][0]["api"] = "responses".into();
+        manifest["cells"][1]["cell"]["load"] = load.clone();
+    });
+    edit(&path.join("records.jsonl"), |record| {
+        record["cell"]["load"] = load.clone();
+        record["tool_calls"] = json!([]);
+        record["finish"] = "tool_calls".into();
+        record["failure"] = json!({"kind": "newer", "message": ""});
+    });
+    edit(&path.join("scores.jsonl"), |score| score["marks"] = json!(["newer"]));
+    edit(&path.join("samples.jsonl"), |sample| sample["turn"] = 1.into());
+
+    let mut writer = Writer::reopen(&path).unwrap();
+    writer.update_manifest(|manifest| manifest.backends[1].gave_up = Some("why".into())).unwrap();
+    let run = writer.run();
+    let failure = run.response(run.cell(1).slots(Pass::Timed)[0]).unwrap().failure;
+    assert_eq!(failure.unwrap().kind, FailureKind::Unknown);
+    export_baseline(run, Some("b"), false, &exported).unwrap();
+
+    for (folder, place) in [(&path, 1), (&exported, 0)] {
+        let manifest = read(&folder.join("run.json"));
+        assert_eq!(manifest["labels"]["commit"], "abc");
+        assert_eq!(manifest["backends"][place]["gpus"], 8);
+        assert_eq!(manifest["backends"][place]["gave_up"], "why");
+        assert_eq!(manifest["workloads"][0]["api"], "responses");
+        assert_eq!(manifest["cells"][place]["cell"]["load"], load);
+        assert_eq!(read(&folder.join("records.jsonl"))["finish"], "tool_calls");
+        assert_eq!(read(&folder.join("scores.jsonl"))["marks"][0], "newer");
+        assert_eq!(read(&folder.join("samples.jsonl"))["turn"], 1);
+    }
+}

@@ -1,0 +1,17 @@
+//! Small pieces of English that messages share.
+
+/// A count with its noun, whose plural takes an s.
+pub fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// A few of many names, for a message.
+pub fn some_of<Name: ToString>(names: &[Name]) -> String {
+    const SHOWN: usize = 8;
+    let shown: Vec<String> = names.iter().take(SHOWN).map(Name::to_string).collect();
+    if names.len() > SHOWN {
+        format!("{} and {} more", shown.join(", "), names.len() - SHOWN)
+    } else {
+        shown.join(", ")
+    }
+}
