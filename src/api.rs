@@ -32,25 +32,41 @@ pub struct Suite(Flags);
 impl Suite {
     /// Reads a suite file, or a built-in suite by its name.
     pub fn load(file_or_name: impl AsRef<Path>) -> Result<Suite, Error> {
-        config::read(&file_or_name.as_ref().to_string_lossy(), &Flags::default()).map(Suite).map_err(public)
+        config::read(&file_or_name.as_ref().to_string_lossy(), &Flags::default())
+            .map(Suite)
+            .map_err(public)
     }
 
     /// Adds a server, written as for `--backend`: `NAME=URL[,KEY=VALUE...]`.
     pub fn backend(mut self, backend: &str) -> Result<Suite, Error> {
-        self.0.backend.push(backend.parse().map_err(|why: String| public(anyhow!(why)))?);
+        self.0.backend.push(
+            backend
+                .parse()
+                .map_err(|why: String| public(anyhow!(why)))?,
+        );
         Ok(self)
     }
 
-    /// Runs the suite into a new run folder. Failed requests are no error: see [`Summary::is_complete`].
+    /// Runs the suite into a new run folder. Failed requests are no error: see
+    /// [`Summary::is_complete`].
     ///
-    /// This blocks, so async code must call it from a thread that may, as with Tokio's `spawn_blocking`.
+    /// This blocks, so async code must call it from a thread that may, as with Tokio's
+    /// `spawn_blocking`.
     pub fn run(&self, folder: impl AsRef<Path>) -> Result<Summary, Error> {
         let work = || {
-            let (settings, baseline) =
-                drivers::with_baseline(Flags { out: Some(folder.as_ref().into()), ..self.0.clone() })?;
-            let outcome =
-                drivers::run(&config::Suite::resolve(settings)?, baseline.as_ref(), None, &Progress::silent())?;
-            outcome.trouble.map_or(Ok(Summary(outcome.analysis.summary)), Err)
+            let (settings, baseline) = drivers::with_baseline(Flags {
+                out: Some(folder.as_ref().into()),
+                ..self.0.clone()
+            })?;
+            let outcome = drivers::run(
+                &config::Suite::resolve(settings)?,
+                baseline.as_ref(),
+                None,
+                &Progress::silent(),
+            )?;
+            outcome
+                .trouble
+                .map_or(Ok(Summary(outcome.analysis.summary)), Err)
         };
         work().map_err(public)
     }
@@ -83,7 +99,11 @@ pub struct CellResult {
 impl Summary {
     /// Reads a run folder.
     pub fn open(folder: impl AsRef<Path>) -> Result<Summary, Error> {
-        Ok(Summary(analysis::Analysis::open(folder.as_ref()).map_err(public)?.summary))
+        Ok(Summary(
+            analysis::Analysis::open(folder.as_ref())
+                .map_err(public)?
+                .summary,
+        ))
     }
 
     /// Whether every request was sent, answered and scored.
@@ -101,7 +121,11 @@ impl Summary {
             requests: result.requests.total,
             failed: result.requests.failed,
             score: result.scores.score.as_ref().map(|score| score.mean),
-            score_interval: result.scores.score.as_ref().map(|score| (score.low, score.high)),
+            score_interval: result
+                .scores
+                .score
+                .as_ref()
+                .map(|score| (score.low, score.high)),
             median_ttft_ms: result.ttft_ms.as_ref().map(|ttft| ttft.p50),
             median_tpot_ms: result.tpot_ms.as_ref().map(|tpot| tpot.p50),
             output_tokens_per_s: result.output_tokens_per_s,
@@ -111,7 +135,11 @@ impl Summary {
 
     /// What a reader must know before trusting the numbers.
     pub fn warnings(&self) -> Vec<String> {
-        self.0.warnings.iter().map(|warning| warning.message.clone()).collect()
+        self.0
+            .warnings
+            .iter()
+            .map(|warning| warning.message.clone())
+            .collect()
     }
 
     /// Everything, as in `summary.json`.

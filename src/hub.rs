@@ -35,15 +35,24 @@ impl Repo {
         Ok(Repo {
             name: name.into(),
             revision: revision.unwrap_or("main").into(),
-            cached: client.cache_dir().join(format!("{prefix}--{}", name.replace('/', "--"))),
+            cached: client
+                .cache_dir()
+                .join(format!("{prefix}--{}", name.replace('/', "--"))),
             remote: client.repository(kind, owner, short_name),
         })
     }
 
-    /// Lists every file of the repository, or when the hub cannot be reached, those that are cached.
+    /// Lists every file of the repository, or when the hub cannot be reached, those that are
+    /// cached.
     pub fn files(&self, progress: &Progress) -> Result<Vec<String>> {
-        let listed =
-            if offline() { Err(anyhow!("HF_HUB_OFFLINE is set and {} is not cached", self.name)) } else { self.list() };
+        let listed = if offline() {
+            Err(anyhow!(
+                "HF_HUB_OFFLINE is set and {} is not cached",
+                self.name
+            ))
+        } else {
+            self.list()
+        };
         let mut files = match listed {
             Ok(files) => files,
             Err(error) => {
@@ -51,7 +60,10 @@ impl Repo {
                 if cached.is_empty() {
                     return Err(error);
                 }
-                progress.note(format!("the hub did not list {}, so its cached files are used", self.name));
+                progress.note(format!(
+                    "the hub did not list {}, so its cached files are used",
+                    self.name
+                ));
                 cached
             }
         };
@@ -61,20 +73,36 @@ impl Repo {
 
     fn list(&self) -> Result<Vec<String>> {
         let entries: Result<Vec<RepoTreeEntry>, HFError> = runtime::wait(async {
-            self.remote.list_tree().revision(&self.revision).recursive(true).send()?.try_collect().await
+            self.remote
+                .list_tree()
+                .revision(&self.revision)
+                .recursive(true)
+                .send()?
+                .try_collect()
+                .await
         })?;
-        let files = entries.map_err(|error| self.explain(&error))?.into_iter().filter_map(|entry| match entry {
-            RepoTreeEntry::File { path, .. } => Some(path),
-            RepoTreeEntry::Directory { .. } => None,
-        });
+        let files = entries
+            .map_err(|error| self.explain(&error))?
+            .into_iter()
+            .filter_map(|entry| match entry {
+                RepoTreeEntry::File { path, .. } => Some(path),
+                RepoTreeEntry::Directory { .. } => None,
+            });
         Ok(files.collect())
     }
 
     fn cached_files(&self) -> Vec<String> {
         let commit = std::fs::read_to_string(self.cached.join("refs").join(&self.revision));
-        let snapshot = self.cached.join("snapshots").join(commit.as_deref().unwrap_or(&self.revision).trim());
+        let snapshot = self
+            .cached
+            .join("snapshots")
+            .join(commit.as_deref().unwrap_or(&self.revision).trim());
         let mut files = Vec::new();
-        for entry in WalkDir::new(&snapshot).follow_links(true).into_iter().flatten() {
+        for entry in WalkDir::new(&snapshot)
+            .follow_links(true)
+            .into_iter()
+            .flatten()
+        {
             if let Ok(relative) = entry.path().strip_prefix(&snapshot)
                 && entry.file_type().is_file()
             {
@@ -85,8 +113,16 @@ impl Repo {
     }
 
     pub fn download(&self, file: &str, progress: &Progress) -> Result<PathBuf> {
-        let bar = Bar { label: format!("downloading {}/{file}", self.name), progress: progress.clone() };
-        let request = self.remote.download_file().filename(file).revision(&self.revision).local_files_only(offline());
+        let bar = Bar {
+            label: format!("downloading {}/{file}", self.name),
+            progress: progress.clone(),
+        };
+        let request = self
+            .remote
+            .download_file()
+            .filename(file)
+            .revision(&self.revision)
+            .local_files_only(offline());
         let path = runtime::wait(request.progress(bar).send());
         progress.send(Event::End);
         path?.map_err(|error| self.explain(&error))
@@ -94,7 +130,9 @@ impl Repo {
 
     fn explain(&self, error: &HFError) -> anyhow::Error {
         let advice = match error {
-            HFError::AuthRequired { .. } | HFError::Forbidden { .. } => "if it is private or gated, set HF_TOKEN",
+            HFError::AuthRequired { .. } | HFError::Forbidden { .. } => {
+                "if it is private or gated, set HF_TOKEN"
+            }
             HFError::RepoNotFound { .. } => "check its name, and set HF_TOKEN if it is private",
             HFError::RevisionNotFound { .. } => "check the revision",
             HFError::EntryNotFound { .. } => "check the file's name",
@@ -107,7 +145,8 @@ impl Repo {
 
 /// `hf-hub` does not read this variable itself.
 fn offline() -> bool {
-    std::env::var("HF_HUB_OFFLINE").is_ok_and(|value| matches!(&*value.to_lowercase(), "1" | "true" | "yes" | "on"))
+    std::env::var("HF_HUB_OFFLINE")
+        .is_ok_and(|value| matches!(&*value.to_lowercase(), "1" | "true" | "yes" | "on"))
 }
 
 struct Bar {
@@ -117,13 +156,21 @@ struct Bar {
 
 impl ProgressHandler for Bar {
     fn on_progress(&self, event: &ProgressEvent) {
-        let ProgressEvent::Download(event) = event else { return };
+        let ProgressEvent::Download(event) = event else {
+            return;
+        };
         self.progress.send(match event {
-            DownloadEvent::Start { total_bytes, .. } => {
-                Event::Begin { label: self.label.clone(), total: Some(*total_bytes), bytes: true }
+            DownloadEvent::Start { total_bytes, .. } => Event::Begin {
+                label: self.label.clone(),
+                total: Some(*total_bytes),
+                bytes: true,
+            },
+            DownloadEvent::Progress { files } => {
+                Event::At(files.iter().map(|file| file.bytes_completed).sum())
             }
-            DownloadEvent::Progress { files } => Event::At(files.iter().map(|file| file.bytes_completed).sum()),
-            DownloadEvent::AggregateProgress { bytes_completed, .. } => Event::At(*bytes_completed),
+            DownloadEvent::AggregateProgress {
+                bytes_completed, ..
+            } => Event::At(*bytes_completed),
             DownloadEvent::Complete => Event::End,
         });
     }

@@ -19,28 +19,49 @@ pub fn size(text: &str) -> Result<u64, String> {
         (_, Some(digits)) => (digits, 1 << 20),
         _ => (lower.as_str(), 1),
     };
-    let tokens = digits.parse::<u64>().ok().and_then(|number| number.checked_mul(unit));
+    let tokens = digits
+        .parse::<u64>()
+        .ok()
+        .and_then(|number| number.checked_mul(unit));
     tokens
         .filter(|tokens| (1..=MAX_SIZE).contains(tokens))
-        .ok_or_else(|| format!("`{text}` is not a number of tokens from 1 to 16m; write it as 4096 or 4k"))
+        .ok_or_else(|| {
+            format!("`{text}` is not a number of tokens from 1 to 16m; write it as 4096 or 4k")
+        })
 }
 
 pub fn optional_size<'de, D: Deserializer<'de>>(input: D) -> Result<Option<u64>, D::Error> {
-    Option::<Value>::deserialize(input)?.map(|value| size(&plain_text(&value)).map_err(D::Error::custom)).transpose()
+    Option::<Value>::deserialize(input)?
+        .map(|value| size(&plain_text(&value)).map_err(D::Error::custom))
+        .transpose()
 }
 
 pub fn sizes<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<u64>, D::Error> {
-    texts(input)?.iter().map(|text| size(text).map_err(D::Error::custom)).collect()
+    texts(input)?
+        .iter()
+        .map(|text| size(text).map_err(D::Error::custom))
+        .collect()
 }
 
-pub fn optional<'de, D: Deserializer<'de>, T: FromStr<Err: Display>>(input: D) -> Result<Option<T>, D::Error> {
-    let parse = |text: String| text.trim().parse().map_err(|error| D::Error::custom(format!("`{text}`: {error}")));
-    Option::<Value>::deserialize(input)?.map(|value| parse(plain_text(&value))).transpose()
+pub fn optional<'de, D: Deserializer<'de>, T: FromStr<Err: Display>>(
+    input: D,
+) -> Result<Option<T>, D::Error> {
+    let parse = |text: String| {
+        text.trim()
+            .parse()
+            .map_err(|error| D::Error::custom(format!("`{text}`: {error}")))
+    };
+    Option::<Value>::deserialize(input)?
+        .map(|value| parse(plain_text(&value)))
+        .transpose()
 }
 
 /// One value or a list of them.
 pub fn as_texts(value: &Value) -> Vec<String> {
-    value.as_array().map_or_else(|| vec![plain_text(value)], |items| items.iter().map(plain_text).collect())
+    value.as_array().map_or_else(
+        || vec![plain_text(value)],
+        |items| items.iter().map(plain_text).collect(),
+    )
 }
 
 pub fn texts<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<String>, D::Error> {
@@ -49,17 +70,31 @@ pub fn texts<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<String>, D::Erro
 
 pub fn text_map<'de, D: Deserializer<'de>>(input: D) -> Result<BTreeMap<String, String>, D::Error> {
     let map = BTreeMap::<String, Value>::deserialize(input)?;
-    Ok(map.into_iter().map(|(key, value)| (key, plain_text(&value))).collect())
+    Ok(map
+        .into_iter()
+        .map(|(key, value)| (key, plain_text(&value)))
+        .collect())
 }
 
-pub fn text_lists<'de, D: Deserializer<'de>>(input: D) -> Result<BTreeMap<String, Vec<String>>, D::Error> {
+pub fn text_lists<'de, D: Deserializer<'de>>(
+    input: D,
+) -> Result<BTreeMap<String, Vec<String>>, D::Error> {
     let map = BTreeMap::<String, Value>::deserialize(input)?;
-    Ok(map.into_iter().map(|(key, value)| (key, as_texts(&value))).collect())
+    Ok(map
+        .into_iter()
+        .map(|(key, value)| (key, as_texts(&value)))
+        .collect())
 }
 
 /// A hint at the known name that `name` is probably a slip for, or nothing.
 pub fn did_you_mean<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> String {
-    let scored = known.into_iter().map(|candidate| (strsim::jaro_winkler(name, candidate), candidate));
-    let best = scored.filter(|(likeness, _)| *likeness > 0.8).max_by(|a, b| a.0.total_cmp(&b.0));
-    best.map_or_else(String::new, |(_, candidate)| format!(" (did you mean `{candidate}`?)"))
+    let scored = known
+        .into_iter()
+        .map(|candidate| (strsim::jaro_winkler(name, candidate), candidate));
+    let best = scored
+        .filter(|(likeness, _)| *likeness > 0.8)
+        .max_by(|a, b| a.0.total_cmp(&b.0));
+    best.map_or_else(String::new, |(_, candidate)| {
+        format!(" (did you mean `{candidate}`?)")
+    })
 }

@@ -1,4 +1,5 @@
-/// With a thousand streams most time goes to cache and page-table misses, of which this allocator causes fewer.
+/// With a thousand streams most time goes to cache and page-table misses, of which this allocator
+/// causes fewer.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 

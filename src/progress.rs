@@ -3,7 +3,11 @@
 use std::sync::Arc;
 
 pub enum Event {
-    Begin { label: String, total: Option<u64>, bytes: bool },
+    Begin {
+        label: String,
+        total: Option<u64>,
+        bytes: bool,
+    },
     At(u64),
     End,
     Note(String),
@@ -30,8 +34,15 @@ impl Progress {
     }
 
     pub fn stage(&self, label: impl Into<String>, total: Option<u64>) -> Stage {
-        self.send(Event::Begin { label: label.into(), total, bytes: false });
-        Stage { progress: self.clone(), done: 0 }
+        self.send(Event::Begin {
+            label: label.into(),
+            total,
+            bytes: false,
+        });
+        Stage {
+            progress: self.clone(),
+            done: 0,
+        }
     }
 }
 

@@ -9,7 +9,11 @@ use tokio::sync::watch;
 
 static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
     let mut builder = tokio::runtime::Builder::new_multi_thread();
-    builder.worker_threads(cores()).enable_all().build().expect("the system allows threads and an event loop")
+    builder
+        .worker_threads(cores())
+        .enable_all()
+        .build()
+        .expect("the system allows threads and an event loop")
 });
 static INTERRUPT: LazyLock<watch::Sender<bool>> = LazyLock::new(|| watch::Sender::new(false));
 
@@ -19,7 +23,9 @@ pub fn cores() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from)
 }
 
-pub fn spawn<T: Send + 'static>(task: impl Future<Output = T> + Send + 'static) -> tokio::task::JoinHandle<T> {
+pub fn spawn<T: Send + 'static>(
+    task: impl Future<Output = T> + Send + 'static,
+) -> tokio::task::JoinHandle<T> {
     RUNTIME.spawn(task)
 }
 

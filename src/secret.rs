@@ -1,5 +1,5 @@
-//! Keeps credentials out of what we store and print. Servers echo them in errors and logs, so each one that we
-//! learn of is remembered and struck out of such text.
+//! Keeps credentials out of what we store and print. Servers echo them in errors and logs, so each
+//! one that we learn of is remembered and struck out of such text.
 
 use std::sync::{LazyLock, PoisonError, RwLock};
 
@@ -13,17 +13,18 @@ const SHORTEST: usize = 4;
 
 static KNOWN: RwLock<Vec<String>> = RwLock::new(Vec::new());
 
-const SECRET_NAME: &str =
-    r"(?:[\w-]*[_-])?(?:(?:api)?keys?|token|secret|password|passwd|credentials?|auth|authorization)";
+const SECRET_NAME: &str = r"(?:[\w-]*[_-])?(?:(?:api)?keys?|token|secret|password|passwd|credentials?|auth|authorization)";
 static IS_SECRET_NAME: LazyLock<Regex> = LazyLock::new(|| pattern(&format!("(?i)^{SECRET_NAME}$")));
 static IS_HARMLESS_NAME: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"(?i)(?:^|[_-])(?:cache[_-]key|(?:bos|eos|pad|unk|stop)[_-]token)$"));
 /// `--api-key VALUE`, `HF_TOKEN=VALUE` and `"token": "VALUE"`.
-static SETTING: LazyLock<Regex> =
-    LazyLock::new(|| pattern(r#"(?:^|[\s,'"{])(?:--([\w-]+)[= ]+|([\w-]+)=|([\w-]+)\\?['"]\s*:\s*\\?['"])"#));
+static SETTING: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(r#"(?:^|[\s,'"{])(?:--([\w-]+)[= ]+|([\w-]+)=|([\w-]+)\\?['"]\s*:\s*\\?['"])"#)
+});
 static VALUE: LazyLock<Regex> = LazyLock::new(|| pattern(r#"^['"]?([^\s'"$\\-][^\s'"\\]*)"#));
 /// vLLM takes several keys after one flag.
-static SEVERAL_KEYS: LazyLock<Regex> = LazyLock::new(|| pattern(r#"--api[_-]key((?: +['"]?\w[\w.+/=-]*['"]?){2,})"#));
+static SEVERAL_KEYS: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r#"--api[_-]key((?: +['"]?\w[\w.+/=-]*['"]?){2,})"#));
 static URL_CREDENTIALS: LazyLock<Regex> = LazyLock::new(|| pattern(r"://[^/\s]*@"));
 
 fn pattern(source: &str) -> Regex {
@@ -49,7 +50,12 @@ pub fn is_secret_name(name: &str) -> bool {
 pub fn remember_in_command(command: &str) {
     let mut from = 0;
     while let Some(found) = SETTING.captures_at(command, from) {
-        let (Some(name), end) = (found.iter().skip(1).flatten().next(), found.get_match().end()) else { break };
+        let (Some(name), end) = (
+            found.iter().skip(1).flatten().next(),
+            found.get_match().end(),
+        ) else {
+            break;
+        };
         if is_secret_name(name.as_str())
             && let Some(value) = VALUE.captures(&command[end..])
         {
@@ -83,13 +89,17 @@ pub fn remember_in_json(value: &Value) {
 
 /// Without the user and password of any URL.
 pub fn without_credentials(text: &str) -> String {
-    URL_CREDENTIALS.replace_all(text, format!("://{HIDDEN}@")).into_owned()
+    URL_CREDENTIALS
+        .replace_all(text, format!("://{HIDDEN}@"))
+        .into_owned()
 }
 
 pub fn scrub(text: &str) -> String {
     let text = without_credentials(text);
     let known = KNOWN.read().unwrap_or_else(PoisonError::into_inner);
-    known.iter().fold(text, |text, secret| text.replace(secret, HIDDEN))
+    known
+        .iter()
+        .fold(text, |text, secret| text.replace(secret, HIDDEN))
 }
 
 /// Whether `value` has lost something to `hide_in_json` or `scrub`.
@@ -123,12 +133,13 @@ mod tests {
 
     #[test]
     fn credentials_in_a_command_are_hidden_and_other_settings_are_not() {
-        let command =
-            "HF_TOKEN=hf_abc1 serve --api-key 'sk-one1' --admin-api-key=sk-two2 --max-tokens 4096 --tokenizer gpt2";
+        let command = "HF_TOKEN=hf_abc1 serve --api-key 'sk-one1' --admin-api-key=sk-two2 \
+                       --max-tokens 4096 --tokenizer gpt2";
         remember_in_command(command);
         assert_eq!(
             scrub(command),
-            "HF_TOKEN=[hidden] serve --api-key '[hidden]' --admin-api-key=[hidden] --max-tokens 4096 --tokenizer gpt2"
+            "HF_TOKEN=[hidden] serve --api-key '[hidden]' --admin-api-key=[hidden] --max-tokens \
+             4096 --tokenizer gpt2"
         );
     }
 
@@ -152,6 +163,9 @@ mod tests {
 
     #[test]
     fn credentials_in_a_url_are_hidden_without_being_known() {
-        assert_eq!(scrub("see https://me:p@ss@host/v1 now"), "see https://[hidden]@host/v1 now");
+        assert_eq!(
+            scrub("see https://me:p@ss@host/v1 now"),
+            "see https://[hidden]@host/v1 now"
+        );
     }
 }

@@ -12,7 +12,11 @@ use sha2::{Digest, Sha256};
 pub type Rng = rand::rngs::ChaCha8Rng;
 
 fn digest(seed: u64, purpose: &str) -> [u8; 32] {
-    Sha256::new().chain_update(seed.to_le_bytes()).chain_update(purpose).finalize().into()
+    Sha256::new()
+        .chain_update(seed.to_le_bytes())
+        .chain_update(purpose)
+        .finalize()
+        .into()
 }
 
 /// A stream of its own for each purpose, so that one draw never shifts another.
@@ -28,7 +32,8 @@ pub fn hash(bytes: impl AsRef<[u8]>) -> String {
     short_hex(&Sha256::digest(bytes))
 }
 
-/// The same hash as `hash`, in eight bytes, for what a run holds a million of. It is stored as that text.
+/// The same hash as `hash`, in eight bytes, for what a run holds a million of. It is stored as that
+/// text.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Fingerprint(NonZeroU64);
 
@@ -79,7 +84,9 @@ pub fn hash_file(path: &Path) -> std::io::Result<String> {
 }
 
 fn first_eight(digest: &[u8]) -> u64 {
-    digest[..8].iter().fold(0, |number, byte| number << 8 | u64::from(*byte))
+    digest[..8]
+        .iter()
+        .fold(0, |number, byte| number << 8 | u64::from(*byte))
 }
 
 fn short_hex(digest: &[u8]) -> String {
@@ -89,5 +96,10 @@ fn short_hex(digest: &[u8]) -> String {
 #[cfg(test)]
 pub fn property_config(cases: u32) -> proptest::test_runner::Config {
     use proptest::test_runner::{Config, RngSeed};
-    Config { cases, rng_seed: RngSeed::Fixed(0), failure_persistence: None, ..Config::default() }
+    Config {
+        cases,
+        rng_seed: RngSeed::Fixed(0),
+        failure_persistence: None,
+        ..Config::default()
+    }
 }

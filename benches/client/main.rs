@@ -1,4 +1,5 @@
-//! What the client costs, and how exact it is, beside vLLM's Rust client. `docs/scaling.md` has the method.
+//! What the client costs, and how exact it is, beside vLLM's Rust client. `docs/scaling.md` has the
+//! method.
 
 mod rig;
 mod server;
@@ -34,7 +35,9 @@ fn main() -> Result<()> {
     }
     let rig = Rig::start()?;
     println!("| Work | vllm-rs | paribench | Ratio |\n| --- | --: | --: | --: |");
-    let wanted = PARTS.iter().filter(|(name, _)| arguments.len() == 1 || arguments.iter().any(|word| word == name));
+    let wanted = PARTS
+        .iter()
+        .filter(|(name, _)| arguments.len() == 1 || arguments.iter().any(|word| word == name));
     wanted.into_iter().try_for_each(|(_, part)| part(&rig))
 }
 
@@ -53,7 +56,8 @@ struct Turns([Vec<(Cost, Value)>; 2]);
 
 impl Turns {
     fn take(rig: &Rig, flags: &str) -> Result<Turns> {
-        let peer = std::env::var("PARIBENCH_PEER").context("set PARIBENCH_PEER to the path of vllm-rs")?;
+        let peer =
+            std::env::var("PARIBENCH_PEER").context("set PARIBENCH_PEER to the path of vllm-rs")?;
         let mut runs = [Vec::new(), Vec::new()];
         for side in (0..TURNS).flat_map(|turn| [turn % 2, 1 - turn % 2]) {
             runs[side].push(rig.bench_serve([&peer, OURS][side], flags)?);
@@ -62,8 +66,10 @@ impl Turns {
     }
 
     fn print(&self, name: &str, measure: impl Fn(&Cost, &Value) -> f64) {
-        let [peer, ours] =
-            self.0.each_ref().map(|runs| quantile(runs.iter().map(|(cost, result)| measure(cost, result)), 0.5));
+        let [peer, ours] = self
+            .0
+            .each_ref()
+            .map(|runs| quantile(runs.iter().map(|(cost, result)| measure(cost, result)), 0.5));
         println!("| {name} | {peer:.1} | {ours:.1} | {:.3} |", ours / peer);
     }
 }
@@ -74,28 +80,38 @@ fn print_ours(name: &str, value: f64) {
 
 /// The reported TTFT less the server's own, which is the reply's first word.
 fn ttft_error_ms(ttft_us: f64, text: &Value) -> f64 {
-    let servers_own = text.as_str().and_then(|text| text.split(' ').next()?.parse().ok()).unwrap_or(f64::NAN);
+    let servers_own = text
+        .as_str()
+        .and_then(|text| text.split(' ').next()?.parse().ok())
+        .unwrap_or(f64::NAN);
     (ttft_us - servers_own) / 1000.0
 }
 
 fn unpaced(rig: &Rig) -> Result<()> {
     let turns = Turns::take(
         rig,
-        "--model 0-0 --random-input-len 32 --random-output-len 1000 --num-prompts 1000 --max-concurrency 64",
+        "--model 0-0 --random-input-len 32 --random-output-len 1000 --num-prompts 1000 \
+         --max-concurrency 64",
     )?;
-    turns.print("Unpaced: tokens a second", |_, result| number(&result["output_throughput"]));
+    turns.print("Unpaced: tokens a second", |_, result| {
+        number(&result["output_throughput"])
+    });
     Ok(())
 }
 
 fn streams(rig: &Rig) -> Result<()> {
     let turns = Turns::take(
         rig,
-        "--model 50-20 --random-input-len 32 --random-output-len 100 --num-prompts 4096 --max-concurrency 1024 --save-detailed",
+        "--model 50-20 --random-input-len 32 --random-output-len 100 --num-prompts 4096 \
+         --max-concurrency 1024 --save-detailed",
     )?;
     turns.print("1,024 streams: TTFT error at p99, ms", |_, result| {
         quantile(
             (0..4096).map(|request| {
-                ttft_error_ms(number(&result["ttfts"][request]) * 1e6, &result["generated_texts"][request])
+                ttft_error_ms(
+                    number(&result["ttfts"][request]) * 1e6,
+                    &result["generated_texts"][request],
+                )
             }),
             0.99,
         )
@@ -108,16 +124,21 @@ fn streams(rig: &Rig) -> Result<()> {
 fn long_prompts(rig: &Rig) -> Result<()> {
     let turns = Turns::take(
         rig,
-        "--model 0-0 --random-input-len 131072 --random-output-len 1 --num-prompts 64 --max-concurrency 4",
+        "--model 0-0 --random-input-len 131072 --random-output-len 1 --num-prompts 64 \
+         --max-concurrency 4",
     )?;
-    turns.print("64 prompts of 131,072 tokens: whole command, s", |cost, _| cost.wall_s);
+    turns.print(
+        "64 prompts of 131,072 tokens: whole command, s",
+        |cost, _| cost.wall_s,
+    );
     Ok(())
 }
 
 fn agreement(rig: &Rig) -> Result<()> {
     let turns = Turns::take(
         rig,
-        "--model 100-40 --random-input-len 128 --random-output-len 16 --num-prompts 128 --max-concurrency 16",
+        "--model 100-40 --random-input-len 128 --random-output-len 16 --num-prompts 128 \
+         --max-concurrency 16",
     )?;
     for key in [
         "median_ttft_ms",
@@ -127,13 +148,18 @@ fn agreement(rig: &Rig) -> Result<()> {
         "request_throughput",
         "output_throughput",
     ] {
-        turns.print(&format!("16 streams: `{key}`"), |_, result| number(&result[key]));
+        turns.print(&format!("16 streams: `{key}`"), |_, result| {
+            number(&result[key])
+        });
     }
     Ok(())
 }
 
 fn ramp(rig: &Rig) -> Result<()> {
-    rig.run("50-20", "--input-len 32 --output-len 100 --samples 4096 --concurrency 1024 --stagger 0.5")?;
+    rig.run(
+        "50-20",
+        "--input-len 32 --output-len 100 --samples 4096 --concurrency 1024 --stagger 0.5",
+    )?;
     let error = |line: &str| {
         let record: Value = serde_json::from_str(line).unwrap_or_default();
         ttft_error_ms(
@@ -151,8 +177,14 @@ fn ramp(rig: &Rig) -> Result<()> {
 fn rate(rig: &Rig) -> Result<()> {
     for rate in [200, 2000] {
         let lateness = |_| {
-            rig.run("5-1", &format!("--input-len 32 --output-len 4 --rate {rate} --duration 5"))?;
-            Ok(number(&serde_json::from_str::<Value>(&rig.read("run/summary.json")?)?["results"][0]["queue_ms"]["p99"]))
+            rig.run(
+                "5-1",
+                &format!("--input-len 32 --output-len 4 --rate {rate} --duration 5"),
+            )?;
+            Ok(number(
+                &serde_json::from_str::<Value>(&rig.read("run/summary.json")?)?["results"][0]["queue_ms"]
+                    ["p99"],
+            ))
         };
         print_ours(
             &format!("`--rate {rate}`: from due to written at p99, ms"),
@@ -163,33 +195,55 @@ fn rate(rig: &Rig) -> Result<()> {
 }
 
 fn growth(rig: &Rig) -> Result<()> {
-    let print = |name: &str, cost: Cost| println!("| {name} | | {:.1} s, {:.0} MB | |", cost.wall_s, cost.peak_mb);
+    let print = |name: &str, cost: Cost| {
+        println!(
+            "| {name} | | {:.1} s, {:.0} MB | |",
+            cost.wall_s, cost.peak_mb
+        )
+    };
     for prompts in [60, 600] {
         print(
             &format!("{prompts} prompts of 128k tokens"),
-            rig.run("0-0", &format!("--input-len 128k --output-len 1 --samples {prompts} --concurrency 4"))?,
+            rig.run(
+                "0-0",
+                &format!("--input-len 128k --output-len 1 --samples {prompts} --concurrency 4"),
+            )?,
         );
     }
     for requests in [10_000, 100_000] {
         print(
             &format!("{requests} requests of 32 tokens each way"),
-            rig.run("0-0", &format!("--input-len 32 --output-len 32 --samples {requests} --concurrency 64"))?,
+            rig.run(
+                "0-0",
+                &format!("--input-len 32 --output-len 32 --samples {requests} --concurrency 64"),
+            )?,
         );
     }
     print("`report` on those 100000", rig.cost(OURS, "report run")?);
-    print_ours("Their `report.html`, MB", rig.read("run/report.html")?.len() as f64 / 1e6);
+    print_ours(
+        "Their `report.html`, MB",
+        rig.read("run/report.html")?.len() as f64 / 1e6,
+    );
 
-    let mut file = std::io::BufWriter::new(std::fs::File::create(rig.folder.path().join("rows.jsonl"))?);
+    let mut file =
+        std::io::BufWriter::new(std::fs::File::create(rig.folder.path().join("rows.jsonl"))?);
     let context = "Some filler text. ".repeat(28_000);
     (0..4000).try_for_each(|id| {
-        writeln!(file, "{}", json!({"id": id, "context": context, "input": "Which key?", "answer": ["1"]}))
+        writeln!(
+            file,
+            "{}",
+            json!({"id": id, "context": context, "input": "Which key?", "answer": ["1"]})
+        )
     })?;
     file.flush()?;
     print(
         "Drawing 100 rows from a 2 GB file",
         rig.cost(
             OURS,
-            &format!("run --task passkey --data rows.jsonl --samples 100 --tokenizer {} --dry-run", rig.tokenizer),
+            &format!(
+                "run --task passkey --data rows.jsonl --samples 100 --tokenizer {} --dry-run",
+                rig.tokenizer
+            ),
         )?,
     );
     Ok(())

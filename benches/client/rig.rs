@@ -22,8 +22,15 @@ pub struct Cost {
 /// Runs in a process of its own, so that the usage of its children is that of this one command.
 pub fn measure(command: &[String]) -> Result<()> {
     let start = Instant::now();
-    let output = Command::new(&command[0]).args(&command[1..]).stdout(Stdio::null()).output()?;
-    ensure!(output.status.success(), "{command:?} failed: {}", String::from_utf8_lossy(&output.stderr));
+    let output = Command::new(&command[0])
+        .args(&command[1..])
+        .stdout(Stdio::null())
+        .output()?;
+    ensure!(
+        output.status.success(),
+        "{command:?} failed: {}",
+        String::from_utf8_lossy(&output.stderr)
+    );
     let usage = getrusage(UsageWho::RUSAGE_CHILDREN)?;
     let cpu_s = (usage.user_time() + usage.system_time()).num_microseconds() as f64 / 1e6;
     println!(
@@ -39,7 +46,10 @@ pub fn measure(command: &[String]) -> Result<()> {
 
 fn on_core(core: &str, role: &str) -> Result<Command> {
     let mut command = Command::new("taskset");
-    command.args(["-c", core]).arg(std::env::current_exe()?).arg(role);
+    command
+        .args(["-c", core])
+        .arg(std::env::current_exe()?)
+        .arg(role);
     Ok(command)
 }
 
@@ -59,7 +69,12 @@ impl Rig {
             .lines()
             .next()
             .context("the server did not start")??;
-        Ok(Rig { server, url: format!("http://127.0.0.1:{port}"), tokenizer, folder: tempfile::tempdir()? })
+        Ok(Rig {
+            server,
+            url: format!("http://127.0.0.1:{port}"),
+            tokenizer,
+            folder: tempfile::tempdir()?,
+        })
     }
 
     pub fn cost(&self, program: &str, arguments: &str) -> Result<Cost> {
@@ -79,13 +94,20 @@ impl Rig {
 
     /// Both clients take the same flags, and write the same result.
     pub fn bench_serve(&self, program: &str, flags: &str) -> Result<(Cost, Value)> {
-        let common = "--dataset-name random --temperature 0 --disable-tqdm --percentile-metrics ttft,tpot,itl,e2el --save-result --result-filename result.json";
+        let common = "--dataset-name random --temperature 0 --disable-tqdm --percentile-metrics \
+                      ttft,tpot,itl,e2el --save-result --result-filename result.json";
         let cost = self.cost(
             program,
-            &format!("bench serve --base-url {} --tokenizer {} {common} {flags}", self.url, self.tokenizer),
+            &format!(
+                "bench serve --base-url {} --tokenizer {} {common} {flags}",
+                self.url, self.tokenizer
+            ),
         )?;
         let result: Value = serde_json::from_str(&self.read("result.json")?)?;
-        ensure!(result["completed"] == result["num_prompts"], "{program} lost requests");
+        ensure!(
+            result["completed"] == result["num_prompts"],
+            "{program} lost requests"
+        );
         Ok((cost, result))
     }
 
@@ -95,7 +117,8 @@ impl Rig {
         self.cost(
             OURS,
             &format!(
-                "run --backend a={},model={pace} --tokenizer {} --task random --warmup 0 --out run {flags}",
+                "run --backend a={},model={pace} --tokenizer {} --task random --warmup 0 --out \
+                 run {flags}",
                 self.url, self.tokenizer
             ),
         )

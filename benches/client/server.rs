@@ -1,5 +1,6 @@
-//! A server that only keeps time. The model's name sets its pace, as `FIRST_MS-GAP_MS`, and the text of each first
-//! token is the server's own TTFT in microseconds, so that any client's figure can be held against it.
+//! A server that only keeps time. The model's name sets its pace, as `FIRST_MS-GAP_MS`, and the
+//! text of each first token is the server's own TTFT in microseconds, so that any client's figure
+//! can be held against it.
 
 use std::time::Duration;
 
@@ -15,8 +16,13 @@ const EVENTS_A_WRITE: u64 = 32;
 /// Prints its port, then serves until it is killed.
 #[tokio::main(flavor = "current_thread")]
 pub async fn serve() -> Result<()> {
-    let (_, most_files) = nix::sys::resource::getrlimit(nix::sys::resource::Resource::RLIMIT_NOFILE)?;
-    nix::sys::resource::setrlimit(nix::sys::resource::Resource::RLIMIT_NOFILE, most_files, most_files)?;
+    let (_, most_files) =
+        nix::sys::resource::getrlimit(nix::sys::resource::Resource::RLIMIT_NOFILE)?;
+    nix::sys::resource::setrlimit(
+        nix::sys::resource::Resource::RLIMIT_NOFILE,
+        most_files,
+        most_files,
+    )?;
     let socket = TcpSocket::new_v4()?;
     socket.bind(([127, 0, 0, 1], 0).into())?;
     let listener = socket.listen(4096)?;
@@ -32,20 +38,40 @@ async fn converse(mut socket: BufReader<TcpStream>) -> Result<()> {
     loop {
         let mut head = String::new();
         while !head.ends_with("\r\n\r\n") {
-            anyhow::ensure!(socket.read_line(&mut head).await? > 0, "the client has gone");
+            anyhow::ensure!(
+                socket.read_line(&mut head).await? > 0,
+                "the client has gone"
+            );
         }
         let head = head.to_lowercase();
-        let length = head.lines().find_map(|line| line.strip_prefix("content-length: ")).map_or(Ok(0), str::parse)?;
+        let length = head
+            .lines()
+            .find_map(|line| line.strip_prefix("content-length: "))
+            .map_or(Ok(0), str::parse)?;
         let mut body = vec![0; length];
         socket.read_exact(&mut body).await?;
         if head.starts_with("post /v1/completions") {
-            stream(socket.get_mut(), Instant::now(), &serde_json::from_slice(&body)?).await?;
+            stream(
+                socket.get_mut(),
+                Instant::now(),
+                &serde_json::from_slice(&body)?,
+            )
+            .await?;
         } else {
-            let (status, reply) =
-                if head.starts_with("get /v1/models") { (200, json!({"data": []})) } else { (404, json!({})) };
+            let (status, reply) = if head.starts_with("get /v1/models") {
+                (200, json!({"data": []}))
+            } else {
+                (404, json!({}))
+            };
             let reply = reply.to_string();
             socket
-                .write_all(format!("HTTP/1.1 {status} X\r\ncontent-length: {}\r\n\r\n{reply}", reply.len()).as_bytes())
+                .write_all(
+                    format!(
+                        "HTTP/1.1 {status} X\r\ncontent-length: {}\r\n\r\n{reply}",
+                        reply.len()
+                    )
+                    .as_bytes(),
+                )
                 .await?;
         }
     }
@@ -65,16 +91,23 @@ fn event(choices: &str, usage: &str) -> String {
 fn token(text: &str, is_last: bool) -> String {
     let finish = if is_last { "\"length\"" } else { "null" };
     event(
-        &format!(r#"{{"index":0,"text":"{text}","logprobs":null,"finish_reason":{finish},"stop_reason":null}}"#),
+        &format!(
+            r#"{{"index":0,"text":"{text}","logprobs":null,"finish_reason":{finish},"stop_reason":null}}"#
+        ),
         "null",
     )
 }
 
 async fn stream(socket: &mut TcpStream, received: Instant, request: &Value) -> Result<()> {
-    let (first_ms, gap_ms) = request["model"].as_str().and_then(|pace| pace.split_once('-')).context("no pace")?;
+    let (first_ms, gap_ms) = request["model"]
+        .as_str()
+        .and_then(|pace| pace.split_once('-'))
+        .context("no pace")?;
     let (first_ms, gap_ms): (u64, u64) = (first_ms.parse()?, gap_ms.parse()?);
     let tokens = request["max_tokens"].as_u64().context("no limit")?;
-    let words = request["prompt"].as_str().map_or(0, |prompt| memchr::memchr_iter(b' ', prompt.as_bytes()).count() + 1);
+    let words = request["prompt"].as_str().map_or(0, |prompt| {
+        memchr::memchr_iter(b' ', prompt.as_bytes()).count() + 1
+    });
     socket
         .write_all(b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n")
         .await?;
@@ -90,8 +123,7 @@ async fn stream(socket: &mut TcpStream, received: Instant, request: &Value) -> R
             _ => waiting += &middle,
         }
         if place + 1 == tokens {
-            let usage =
-                json!({"prompt_tokens": words, "completion_tokens": tokens, "total_tokens": words as u64 + tokens});
+            let usage = json!({"prompt_tokens": words, "completion_tokens": tokens, "total_tokens": words as u64 + tokens});
             waiting += &(event("", &usage.to_string()) + &chunk("[DONE]") + "0\r\n\r\n");
         } else if gap_ms == 0 && place % EVENTS_A_WRITE != 0 {
             continue;

@@ -7,7 +7,10 @@ use super::summary::Summary;
 use super::warning::{Warning, WarningKind, WarningsByPlace};
 
 pub fn carry_warnings(compared: &mut Comparisons, baseline: &Summary, candidate: Option<&Summary>) {
-    let own = [worth_carrying(baseline), worth_carrying(candidate.unwrap_or(baseline))];
+    let own = [
+        worth_carrying(baseline),
+        worth_carrying(candidate.unwrap_or(baseline)),
+    ];
     let by_cell = [WarningsByPlace::of(&own[0]), WarningsByPlace::of(&own[1])];
 
     // These are the cells of the run under test that a comparison has.
@@ -22,7 +25,9 @@ pub fn carry_warnings(compared: &mut Comparisons, baseline: &Summary, candidate:
         let on = [by_cell[0].about(cells[0]), by_cell[1].about(cells[1])];
         for side in [0, 1] {
             for warning in on[side] {
-                let is_shared = on[1 - side].iter().any(|other| other.brief == warning.brief);
+                let is_shared = on[1 - side]
+                    .iter()
+                    .any(|other| other.brief == warning.brief);
                 let whose = match (is_shared, side) {
                     (false, _) => &comparison.labels[side],
                     (true, 0) => "both sides",
@@ -30,19 +35,33 @@ pub fn carry_warnings(compared: &mut Comparisons, baseline: &Summary, candidate:
                 };
                 let brief = format!("on {whose}, {}", warning.brief);
                 let message = format!("{}: {brief}", comparison.subject());
-                compared.warnings.push(Warning { message, brief, about: vec![place], ..(*warning).clone() });
+                compared.warnings.push(Warning {
+                    message,
+                    brief,
+                    about: vec![place],
+                    ..(*warning).clone()
+                });
             }
         }
     }
 
     for warning in &own[1] {
-        if !warning.about.iter().any(|cell| compared_cells.contains(cell)) {
-            compared.warnings.push(Warning::general(warning.kind, warning.message.clone()));
+        if !warning
+            .about
+            .iter()
+            .any(|cell| compared_cells.contains(cell))
+        {
+            compared
+                .warnings
+                .push(Warning::general(warning.kind, warning.message.clone()));
         }
     }
     for warning in &own[0] {
         if candidate.is_some() && warning.about.is_empty() {
-            compared.warnings.push(Warning::general(warning.kind, format!("in the baseline, {}", warning.message)));
+            compared.warnings.push(Warning::general(
+                warning.kind,
+                format!("in the baseline, {}", warning.message),
+            ));
         }
     }
 }
@@ -50,6 +69,8 @@ pub fn carry_warnings(compared: &mut Comparisons, baseline: &Summary, candidate:
 /// Comparisons find for themselves that logprobs are missing, and all that concerns two cells.
 fn worth_carrying(summary: &Summary) -> Vec<Warning> {
     let mut warnings = summary.warnings.clone();
-    warnings.retain(|warning| warning.about.len() < 2 && warning.kind != WarningKind::LogprobsUnsupported);
+    warnings.retain(|warning| {
+        warning.about.len() < 2 && warning.kind != WarningKind::LogprobsUnsupported
+    });
     warnings
 }

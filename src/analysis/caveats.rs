@@ -31,8 +31,15 @@ pub fn of_run(facts: &RunFacts, results: &[CellResult]) -> Vec<Warning> {
         warnings.extend(found.into_warnings(view.cell(), &[view.index]));
 
         if let Some(&first) = first_backends.get(&view.index) {
-            let conditions = format!("{} ({})", view.cell().work_label(), view.cell().load_label());
-            warnings.extend(between_results([facts.view(first), view]).into_warnings(conditions, &[first, view.index]));
+            let conditions = format!(
+                "{} ({})",
+                view.cell().work_label(),
+                view.cell().load_label()
+            );
+            warnings.extend(
+                between_results([facts.view(first), view])
+                    .into_warnings(conditions, &[first, view.index]),
+            );
         }
     }
     warnings.extend(dependence(facts, Across::Load));
@@ -45,7 +52,10 @@ fn of_manifest(manifest: &Manifest) -> Vec<Warning> {
     let mut warn = |kind, message: &str| warnings.push(Warning::general(kind, message.into()));
     for info in &manifest.backends {
         if let Some(why) = &info.gave_up {
-            warn(WarningKind::BackendGaveUp, &format!("{} was given up on: {why}", info.name));
+            warn(
+                WarningKind::BackendGaveUp,
+                &format!("{} was given up on: {why}", info.name),
+            );
         }
     }
     for what in &manifest.left_out {
@@ -54,13 +64,15 @@ fn of_manifest(manifest: &Manifest) -> Vec<Warning> {
     if manifest.shards_apart {
         warn(
             WarningKind::ShardsApart,
-            "the shards' times did not overlap, so the server never saw the whole load; scores hold, speeds do not",
+            "the shards' times did not overlap, so the server never saw the whole load; scores \
+             hold, speeds do not",
         );
     }
     if manifest.shard_urls_differ {
         warn(
             WarningKind::ShardUrlsDiffer,
-            "the shards sent to different URLs; unless those are one server, its numbers are a mixture",
+            "the shards sent to different URLs; unless those are one server, its numbers are a \
+             mixture",
         );
     }
     if let Some(shard) = manifest.shard
@@ -68,7 +80,10 @@ fn of_manifest(manifest: &Manifest) -> Vec<Warning> {
     {
         warn(
             WarningKind::Shard,
-            &format!("this is only shard {} of {}; join them with `paribench merge`", shard.index, shard.count),
+            &format!(
+                "this is only shard {} of {}; join them with `paribench merge`",
+                shard.index, shard.count
+            ),
         );
     }
     warnings
@@ -77,8 +92,16 @@ fn of_manifest(manifest: &Manifest) -> Vec<Warning> {
 fn completeness(view: CellView, found: &mut Caveats) {
     let facts = view.facts;
     if let Some(first) = &facts.failed.case {
-        let kinds: Vec<String> = facts.failure_kinds.iter().map(|(kind, count)| format!("{count} {kind}")).collect();
-        let scored = if facts.scores.score.is_some() { " They count as wrong in the score." } else { "" };
+        let kinds: Vec<String> = facts
+            .failure_kinds
+            .iter()
+            .map(|(kind, count)| format!("{count} {kind}"))
+            .collect();
+        let scored = if facts.scores.score.is_some() {
+            " They count as wrong in the score."
+        } else {
+            ""
+        };
         let text = format!(
             "{} of {} requests failed ({}), the first with \"{:.300}\".{scored}",
             facts.failed.count,
@@ -86,7 +109,11 @@ fn completeness(view: CellView, found: &mut Caveats) {
             kinds.join(", "),
             first.message
         );
-        found.add(WarningKind::RequestsFailed, &[Requests, Score, Throughput], text);
+        found.add(
+            WarningKind::RequestsFailed,
+            &[Requests, Score, Throughput],
+            text,
+        );
     }
     if facts.missing > 0 {
         let what = match view.planned().extent() {
@@ -96,25 +123,40 @@ fn completeness(view: CellView, found: &mut Caveats) {
         let remedy = match view.run.manifest.origin {
             Origin::Measured => "`paribench resume` goes on",
             Origin::Merged => "resume the shards, and merge them again into a new folder",
-            Origin::Baseline | Origin::Imported | Origin::Unknown => "finish the run that this came from",
+            Origin::Baseline | Origin::Imported | Origin::Unknown => {
+                "finish the run that this came from"
+            }
         };
-        found.add(WarningKind::WorkMissing, &[Requests, Score], format!("{} {what}; {remedy}", facts.missing));
+        found.add(
+            WarningKind::WorkMissing,
+            &[Requests, Score],
+            format!("{} {what}; {remedy}", facts.missing),
+        );
     }
     if facts.scores.unscored > 0 {
-        let text = format!("{} answers are not scored yet; run `paribench score` on the run", facts.scores.unscored);
+        let text = format!(
+            "{} answers are not scored yet; run `paribench score` on the run",
+            facts.scores.unscored
+        );
         found.add(WarningKind::NotScored, &[Score], text);
     }
     if facts.retried > 0 {
-        let text = format!("{} requests were retried, and are left out of the latencies", facts.retried);
+        let text = format!(
+            "{} requests were retried, and are left out of the latencies",
+            facts.retried
+        );
         found.add(WarningKind::Retried, &[Ttft, E2e, Throughput], text);
     }
     if facts.resends > 0 {
-        let text =
-            format!("{}, after the server had closed a connection without replying", counted(facts.resends, "resend"));
+        let text = format!(
+            "{}, after the server had closed a connection without replying",
+            counted(facts.resends, "resend")
+        );
         found.add(WarningKind::Resent, &[Requests], text);
     }
     if facts.rounds.iter().any(|round| round.resumed) {
-        let text = "a round was resumed; throughput leaves out the pause, but any load had to build up twice";
+        let text = "a round was resumed; throughput leaves out the pause, but any load had to \
+                    build up twice";
         found.add(WarningKind::Resumed, &[Throughput], text);
     }
 }
@@ -125,7 +167,8 @@ fn answers(view: CellView, found: &mut Caveats) {
         && share >= MANY_CUT_OFF
     {
         let text = format!(
-            "{:.0}% of answers reached the output limit without being right; if they needed more room, raise --max-tokens",
+            "{:.0}% of answers reached the output limit without being right; if they needed more \
+             room, raise --max-tokens",
             share * 100.0
         );
         found.add(WarningKind::CutOff, &[Score], text);
@@ -135,7 +178,8 @@ fn answers(view: CellView, found: &mut Caveats) {
     if truncated > 0 {
         let lost = samples.iter().filter(|sample| sample.lost_needle).count();
         let text = format!(
-            "{truncated} of {} prompts lost their middle to --truncate, and {lost} of those their needle",
+            "{truncated} of {} prompts lost their middle to --truncate, and {lost} of those their \
+             needle",
             samples.len()
         );
         found.add(WarningKind::Truncated, &[Score], text);
@@ -148,8 +192,17 @@ fn answers(view: CellView, found: &mut Caveats) {
 fn tokens(view: CellView, result: &CellResult, found: &mut Caveats) {
     let facts = view.facts;
     // Nonces are not all quite the same length.
-    let slack = if view.cell().cache == Cache::Nonce { 2 } else { 0 };
-    if let Some(Miscount { sample, theirs, ours, .. }) = &facts.miscounted.case
+    let slack = if view.cell().cache == Cache::Nonce {
+        2
+    } else {
+        0
+    };
+    if let Some(Miscount {
+        sample,
+        theirs,
+        ours,
+        ..
+    }) = &facts.miscounted.case
         && theirs.abs_diff(*ours) > slack
     {
         let cause = if *theirs == ours + 1 {
@@ -160,15 +213,20 @@ fn tokens(view: CellView, result: &CellResult, found: &mut Caveats) {
             "another tokenizer or chat template"
         };
         let text = format!(
-            "the server counted {} prompts differently from us, sample {sample} as {theirs} tokens against {ours} ({cause}); its counts are reported",
+            "the server counted {} prompts differently from us, sample {sample} as {theirs} \
+             tokens against {ours} ({cause}); its counts are reported",
             facts.miscounted.count
         );
         found.add(WarningKind::PromptTokensDiffer, &[Ttft], text);
     }
     if result.tokens_estimated {
-        let from =
-            if facts.rounds.iter().any(|round| round.output_by_tokenizer) { "the tokenizer" } else { "its chunks" };
-        let text = format!("the server did not count all tokens, so they are estimated from {from}");
+        let from = if facts.rounds.iter().any(|round| round.output_by_tokenizer) {
+            "the tokenizer"
+        } else {
+            "its chunks"
+        };
+        let text =
+            format!("the server did not count all tokens, so they are estimated from {from}");
         found.add(WarningKind::TokensEstimated, &[Tpot, Throughput], text);
     }
     if let Some((given, asked)) = facts.short.case {
@@ -177,35 +235,49 @@ fn tokens(view: CellView, result: &CellResult, found: &mut Caveats) {
         } else {
             "the server lowered the limit, perhaps to fit its window"
         };
-        let text = format!("{} replies ended early, one at {given} of {asked} tokens: {cause}", facts.short.count);
+        let text = format!(
+            "{} replies ended early, one at {given} of {asked} tokens: {cause}",
+            facts.short.count
+        );
         found.add(WarningKind::OutputShort, &[E2e, Throughput], text);
     }
     if result.e2e_ms.is_some() && result.ttft_ms.is_none() && result.output_tokens != Some(0) {
-        found.add(WarningKind::NotStreamed, &[Ttft, Tpot], "the server did not stream, so TTFT and TPOT are unknown");
+        found.add(
+            WarningKind::NotStreamed,
+            &[Ttft, Tpot],
+            "the server did not stream, so TTFT and TPOT are unknown",
+        );
     }
 }
 
 fn cache(view: CellView, result: &CellResult, found: &mut Caveats) {
     let mode = view.cell().cache;
-    let can_reset = view.backend().is_some_and(|info| backend::capabilities(info).cache_reset);
+    let can_reset = view
+        .backend()
+        .is_some_and(|info| backend::capabilities(info).cache_reset);
     let remedy = match mode {
         Cache::Nonce => "change --seed, since an earlier run used these nonces",
         Cache::Flush => {
-            "a flush cannot keep the requests of one pass from sharing their openings, so use --cache cold or nonce"
+            "a flush cannot keep the requests of one pass from sharing their openings, so use \
+             --cache cold or nonce"
         }
         _ if can_reset => "use --cache flush, or --cache nonce",
         _ => "use --cache nonce",
     };
     if !result.warm_rounds.is_empty() {
         let rounds: Vec<u32> = result.warm_rounds.iter().map(|round| round + 1).collect();
-        let text = format!("round {} hit the prefix cache and is left out of the speeds; {remedy}", some_of(&rounds));
+        let text = format!(
+            "round {} hit the prefix cache and is left out of the speeds; {remedy}",
+            some_of(&rounds)
+        );
         found.add(WarningKind::CacheNotCold, &[Ttft, Throughput], text);
     }
 
     let (Some(cached), Some(all)) = (result.cached_tokens, result.input_tokens) else {
         if may_have_hit_the_cache_unseen(view) {
             let text = format!(
-                "prompts were repeated, and this server neither takes a cache salt nor tells its cache hits; {remedy}"
+                "prompts were repeated, and this server neither takes a cache salt nor tells its \
+                 cache hits; {remedy}"
             );
             found.add(WarningKind::CacheUnknown, &[Ttft], text);
         }
@@ -214,12 +286,16 @@ fn cache(view: CellView, result: &CellResult, found: &mut Caveats) {
     let share = cached as f64 / all.max(1) as f64;
     if mode == Cache::Warm && share < 0.5 {
         let text = format!(
-            "only {:.0}% of prompt tokens came from the prefix cache; it may be off, or too small for these prompts",
+            "only {:.0}% of prompt tokens came from the prefix cache; it may be off, or too small \
+             for these prompts",
             share * 100.0
         );
         found.add(WarningKind::CacheNotWarm, &[Ttft], text);
     } else if mode != Cache::Warm && !view.workload().shares_prefix && share > WARM_SHARE {
-        let text = format!("{:.0}% of prompt tokens came from the prefix cache in a cold run; {remedy}", share * 100.0);
+        let text = format!(
+            "{:.0}% of prompt tokens came from the prefix cache in a cold run; {remedy}",
+            share * 100.0
+        );
         found.add(WarningKind::CacheNotCold, &[Ttft, Throughput], text);
     }
 }
@@ -241,14 +317,20 @@ fn load(view: CellView, result: &CellResult, found: &mut Caveats) {
     }
 
     let client = result.client;
-    let lag = client.dispatch_lag_p99_ms.unwrap_or(0.0).max(client.loop_lag_p99_ms.unwrap_or(0.0));
+    let lag = client
+        .dispatch_lag_p99_ms
+        .unwrap_or(0.0)
+        .max(client.loop_lag_p99_ms.unwrap_or(0.0));
     let lagged = lag > LAG_FLOOR_MS && result.ttft_ms.is_some_and(|ttft| lag > 0.1 * ttft.p50);
     let busy = client.cpu_share > Some(0.85) && result.duration_s > Some(0.5);
     if lagged || busy {
-        let cpu =
-            client.cpu_share.map(|share| format!(" and used {:.0}% of its cores", share * 100.0)).unwrap_or_default();
+        let cpu = client
+            .cpu_share
+            .map(|share| format!(" and used {:.0}% of its cores", share * 100.0))
+            .unwrap_or_default();
         let text = format!(
-            "the client ran up to {lag:.0} ms late{cpu}, so it may have been the limit; give it idle cores, or use --stagger or --shard"
+            "the client ran up to {lag:.0} ms late{cpu}, so it may have been the limit; give it \
+             idle cores, or use --stagger or --shard"
         );
         found.add(WarningKind::ClientLimited, &[Ttft, Throughput], text);
     }
@@ -268,11 +350,20 @@ fn dependence(facts: &RunFacts, across: Across) -> Vec<Warning> {
             continue;
         }
         let (kind, what, condition) = match across {
-            Across::Cache => (WarningKind::CacheDependent, "cache", easy.cell().cache.to_string()),
-            _ => (WarningKind::LoadDependent, "load", easy.cell().load.to_string()),
+            Across::Cache => (
+                WarningKind::CacheDependent,
+                "cache",
+                easy.cell().cache.to_string(),
+            ),
+            _ => (
+                WarningKind::LoadDependent,
+                "load",
+                easy.cell().load.to_string(),
+            ),
         };
         let text = format!(
-            "the score depends on {what}, {:.1} points below that at {condition}; see `paribench compare --across {what}`",
+            "the score depends on {what}, {:.1} points below that at {condition}; see `paribench \
+             compare --across {what}`",
             scores.drop() * 100.0
         );
         let mut found = Caveats::default();

@@ -59,10 +59,12 @@ impl<'a> Comparability<'a> {
             }
         }
         if !greedy {
-            parity_trouble.get_or_insert("answers were sampled, so their texts are not compared".into());
+            parity_trouble
+                .get_or_insert("answers were sampled, so their texts are not compared".into());
         }
 
-        let interleaved = std::ptr::eq(sides[0].run, sides[1].run) && sides[0].run.manifest.interleaved;
+        let interleaved =
+            std::ptr::eq(sides[0].run, sides[1].run) && sides[0].run.manifest.interleaved;
         let rounds = fair_rounds(sides, interleaved && across != Across::Round);
         let mut unequal_work = Caveats::default();
         if rounds.iter().all(|rounds| !rounds.is_empty()) {
@@ -83,12 +85,20 @@ impl<'a> Comparability<'a> {
     }
 }
 
-fn paired_samples<'a>(sides: [CellView<'a>; 2], across: Across, caveats: &mut Caveats) -> SamplePairs<'a> {
+fn paired_samples<'a>(
+    sides: [CellView<'a>; 2],
+    across: Across,
+    caveats: &mut Caveats,
+) -> SamplePairs<'a> {
     let mut samples = SamplePairs::of(sides);
-    // Loads of a speed workload, and passes with a duration, reach different numbers of samples by design.
+    // Loads of a speed workload, and passes with a duration, reach different numbers of samples by
+    // design.
     if sides[0].workload().forced && across == Across::Load && !samples.is_empty() {
         samples.unpaired.clear();
-    } else if sides.iter().any(|side| matches!(side.planned().extent(), Extent::Seconds(_))) {
+    } else if sides
+        .iter()
+        .any(|side| matches!(side.planned().extent(), Extent::Seconds(_)))
+    {
         samples.unpaired = planned_apart(sides[0].of, sides[1].of);
     }
 
@@ -100,7 +110,11 @@ fn paired_samples<'a>(sides: [CellView<'a>; 2], across: Across, caveats: &mut Ca
         );
         caveats.add(WarningKind::SamplesUnpaired, &[Score, Parity], text);
     }
-    if samples.iter().flatten().any(|answers| answers.sample.prompt_hash.is_none()) {
+    if samples
+        .iter()
+        .flatten()
+        .any(|answers| answers.sample.prompt_hash.is_none())
+    {
         caveats.add(
             WarningKind::PairedById,
             &[Score, Parity],
@@ -115,7 +129,8 @@ fn score_trouble(sides: [CellView; 2]) -> Option<String> {
     let (ours, theirs) = (a.metrics.first()?, b.metrics.first()?);
     if ours != theirs {
         return Some(format!(
-            "the scorers differ ({} {} against {} {}); score both alike with `paribench score RUN --scorer-revision`",
+            "the scorers differ ({} {} against {} {}); score both alike with `paribench score RUN \
+             --scorer-revision`",
             ours.name, ours.revision, theirs.name, theirs.revision
         ));
     }
@@ -123,25 +138,33 @@ fn score_trouble(sides: [CellView; 2]) -> Option<String> {
     if scorers_agree && settings_agree(&a.scoring["extract"], &b.scoring["extract"]) {
         return None;
     }
-    Some("the scorers' settings differ; score both alike with `paribench score RUN --task FILE`".into())
+    Some(
+        "the scorers' settings differ; score both alike with `paribench score RUN --task FILE`"
+            .into(),
+    )
 }
 
 /// A setting that only a later release stores cannot differ.
 fn settings_agree(a: &Value, b: &Value) -> bool {
     match (a, b) {
-        (Value::Object(a), Value::Object(b)) => {
-            a.iter().all(|(key, value)| b.get(key).is_none_or(|other| other == value))
-        }
+        (Value::Object(a), Value::Object(b)) => a
+            .iter()
+            .all(|(key, value)| b.get(key).is_none_or(|other| other == value)),
         _ => a == b,
     }
 }
 
 fn fair_rounds<'a>(sides: [CellView<'a>; 2], must_pair: bool) -> [Vec<&'a Round>; 2] {
     let [mut ours, mut theirs] = sides.map(|side| {
-        // The parts of a resumed round each met a lighter load, unless requests went one by one anyway.
+        // The parts of a resumed round each met a lighter load, unless requests went one by one
+        // anyway.
         let one_by_one = side.cell().load == Load::Concurrent(1);
-        let is_fair = |round: &&Round| round.busy.seconds().is_some() && (!round.resumed || one_by_one);
-        side.facts.timed_rounds().filter(is_fair).collect::<Vec<_>>()
+        let is_fair =
+            |round: &&Round| round.busy.seconds().is_some() && (!round.resumed || one_by_one);
+        side.facts
+            .timed_rounds()
+            .filter(is_fair)
+            .collect::<Vec<_>>()
     });
     if must_pair {
         ours.retain(|round| theirs.iter().any(|other| other.number == round.number));
@@ -152,23 +175,36 @@ fn fair_rounds<'a>(sides: [CellView<'a>; 2], must_pair: bool) -> [Vec<&'a Round>
 
 /// The mean of a count over the answered requests of `rounds`.
 fn per_request(rounds: &[&Round], count: fn(&Round) -> Option<u64>) -> Option<f64> {
-    let total: u64 = rounds.iter().map(|round| count(round)).sum::<Option<u64>>()?;
+    let total: u64 = rounds
+        .iter()
+        .map(|round| count(round))
+        .sum::<Option<u64>>()?;
     let answered: u64 = rounds.iter().map(|round| round.ok).sum();
     (answered > 0).then(|| total as f64 / answered as f64)
 }
 
 /// Prompts were repeated to a server that neither takes a cache salt nor tells its hits.
 pub fn may_have_hit_the_cache_unseen(side: CellView) -> bool {
-    let has_no_means =
-        side.backend().is_some_and(|info| backend::capabilities(info).cold_cache == ColdCache::Unsupported);
+    let has_no_means = side
+        .backend()
+        .is_some_and(|info| backend::capabilities(info).cold_cache == ColdCache::Unsupported);
     let mut slots = side.facts.requests.iter().map(|request| request.slot);
     has_no_means
         && side.cell().cache == Cache::Cold
-        && side.facts.rounds.iter().all(|round| round.cached_tokens.is_none())
+        && side
+            .facts
+            .rounds
+            .iter()
+            .all(|round| round.cached_tokens.is_none())
         && slots.any(|slot| slot.round > 0 || u64::from(slot.index) >= side.planned().samples)
 }
 
-fn inequalities(sides: [CellView; 2], rounds: &[Vec<&Round>; 2], across: Across, same_samples: bool) -> Caveats {
+fn inequalities(
+    sides: [CellView; 2],
+    rounds: &[Vec<&Round>; 2],
+    across: Across,
+    same_samples: bool,
+) -> Caveats {
     const ALL_BUT_TPOT: &[Measure] = &[Throughput, Ttft, E2e];
     let mut found = Caveats::default();
 
@@ -179,14 +215,19 @@ fn inequalities(sides: [CellView; 2], rounds: &[Vec<&Round>; 2], across: Across,
     if lost_a + lost_b > 0 {
         // A server that sheds load answers the rest faster.
         let text = format!(
-            "requests failed, were retried or are missing ({lost_a} against {lost_b}), so speed is not compared"
+            "requests failed, were retried or are missing ({lost_a} against {lost_b}), so speed \
+             is not compared"
         );
         found.add(WarningKind::RequestsFailed, Measure::SPEEDS, text);
         return found;
     }
 
     if sides.iter().any(|side| side.run.manifest.shards_apart) {
-        found.add(WarningKind::ShardsApart, Measure::SPEEDS, "shards did not send together, so speed is not compared");
+        found.add(
+            WarningKind::ShardsApart,
+            Measure::SPEEDS,
+            "shards did not send together, so speed is not compared",
+        );
     }
     if across != Across::Cache && sides.into_iter().any(may_have_hit_the_cache_unseen) {
         found.add(
@@ -200,17 +241,24 @@ fn inequalities(sides: [CellView; 2], rounds: &[Vec<&Round>; 2], across: Across,
         found.add(WarningKind::SamplesDiffer, Measure::SPEEDS, text);
     }
 
-    let prompts = rounds.each_ref().map(|rounds| per_request(rounds, |round| round.prompt_tokens));
+    let prompts = rounds
+        .each_ref()
+        .map(|rounds| per_request(rounds, |round| round.prompt_tokens));
     if let [Some(a), Some(b)] = prompts
         && differ(a, b)
     {
-        let text = format!("prompts averaged {a:.1} tokens against {b:.1}, so only TPOT is compared");
+        let text =
+            format!("prompts averaged {a:.1} tokens against {b:.1}, so only TPOT is compared");
         found.add(WarningKind::PromptTokensDiffer, ALL_BUT_TPOT, text);
     }
 
     let [a, b] = [0, 1].map(|side| {
-        let cached = per_request(&rounds[side], |round| Some(round.cached_tokens.unwrap_or(0)));
-        cached.zip(prompts[side]).map_or(0.0, |(cached, prompt)| cached / prompt.max(1.0))
+        let cached = per_request(&rounds[side], |round| {
+            Some(round.cached_tokens.unwrap_or(0))
+        });
+        cached
+            .zip(prompts[side])
+            .map_or(0.0, |(cached, prompt)| cached / prompt.max(1.0))
     });
     if (a - b).abs() > WARM_SHARE && across != Across::Cache && !sides[0].workload().shares_prefix {
         let text = format!(
@@ -224,7 +272,10 @@ fn inequalities(sides: [CellView; 2], rounds: &[Vec<&Round>; 2], across: Across,
     if let Some((a, b)) = unequal_output(rounds) {
         let lengths = format!("replies averaged {a:.1} tokens against {b:.1}");
         if rounds.iter().flatten().any(|round| round.output_by_chunks) {
-            let text = format!("{lengths}, but a side's are only chunks, so only TTFT is compared; pass --tokenizer");
+            let text = format!(
+                "{lengths}, but a side's are only chunks, so only TTFT is compared; pass \
+                 --tokenizer"
+            );
             found.add(WarningKind::TokensEstimated, &[Throughput, Tpot, E2e], text);
         } else {
             let text = format!("{lengths}, so throughput and E2E are not compared; TPOT is");
@@ -236,7 +287,9 @@ fn inequalities(sides: [CellView; 2], rounds: &[Vec<&Round>; 2], across: Across,
 
 /// The mean lengths of the two sides' replies, if they differ.
 fn unequal_output(rounds: &[Vec<&Round>; 2]) -> Option<(f64, f64)> {
-    let [a, b] = rounds.each_ref().map(|rounds| per_request(rounds, |round| round.output_tokens));
+    let [a, b] = rounds
+        .each_ref()
+        .map(|rounds| per_request(rounds, |round| round.output_tokens));
     a.zip(b).filter(|(a, b)| differ(*a, *b))
 }
 
@@ -250,8 +303,10 @@ pub fn between_results(sides: [CellView; 2]) -> Caveats {
         let slot = request.slot;
         let mut partners = sides[0].facts.requests_at(slot.index as usize).iter();
         let partner = partners.find(|partner| partner.slot.round == slot.round);
-        if let (Some(a), Some(b)) = (partner.and_then(|partner| partner.prompt_tokens), request.prompt_tokens)
-            && a != b
+        if let (Some(a), Some(b)) = (
+            partner.and_then(|partner| partner.prompt_tokens),
+            request.prompt_tokens,
+        ) && a != b
         {
             unequal += 1;
             let case = (slot.round, slot.index, a, b);
@@ -261,14 +316,16 @@ pub fn between_results(sides: [CellView; 2]) -> Caveats {
     if let Some((_, index, a, b)) = earliest {
         let sample = &sides[1].sample_of(index.into()).id;
         let text = format!(
-            "{first} and {other} saw different prompts in {unequal} requests (sample {sample}: {a} tokens against {b}); --token-ids rules out tokenizers and templates"
+            "{first} and {other} saw different prompts in {unequal} requests (sample {sample}: \
+             {a} tokens against {b}); --token-ids rules out tokenizers and templates"
         );
         found.add(WarningKind::PromptTokensDiffer, &[Score, Ttft], text);
     }
 
     if let Some((a, b)) = unequal_output(&sides.map(|side| side.facts.timed_rounds().collect())) {
         let text = format!(
-            "replies averaged {a:.1} tokens on {first} and {b:.1} on {other}, so compare TPOT rather than E2E or tokens a second"
+            "replies averaged {a:.1} tokens on {first} and {b:.1} on {other}, so compare TPOT \
+             rather than E2E or tokens a second"
         );
         found.add(WarningKind::OutputLengthsDiffer, &[E2e, Throughput], text);
     }
@@ -277,7 +334,9 @@ pub fn between_results(sides: [CellView; 2]) -> Caveats {
 
 /// The settings of the servers, and of the work, in which two sides differ.
 pub fn settings_that_differ(sides: [CellView; 2]) -> Vec<SettingDifference> {
-    let [Some(a), Some(b)] = sides.map(|side| side.of.backend()) else { return Vec::new() };
+    let [Some(a), Some(b)] = sides.map(|side| side.of.backend()) else {
+        return Vec::new();
+    };
     let mut found = differences(a, b);
     // Imported predictions tell nothing of how they were asked for.
     if a.engine.is_none() || b.engine.is_none() {
@@ -286,14 +345,35 @@ pub fn settings_that_differ(sides: [CellView; 2]) -> Vec<SettingDifference> {
     let mut add = |setting: &str, value: &dyn Fn(CellView) -> Option<String>| {
         found.extend(SettingDifference::of(setting, sides.map(value)));
     };
-    add("output limit", &|side| Some(side.samples().iter().map(|sample| sample.max_tokens).max()?.to_string()));
-    add("stop strings", &|side| Some(format!("{:?}", side.workload().stop)));
+    add("output limit", &|side| {
+        Some(
+            side.samples()
+                .iter()
+                .map(|sample| sample.max_tokens)
+                .max()?
+                .to_string(),
+        )
+    });
+    add("stop strings", &|side| {
+        Some(format!("{:?}", side.workload().stop))
+    });
     add("template", &|side| side.workload().template_hash.clone());
-    add("task version", &|side| Some(side.workload().version.to_string()));
+    add("task version", &|side| {
+        Some(side.workload().version.to_string())
+    });
     if a.engine == b.engine {
-        add("request fields", &|side| Some(side.backend()?.sampling.to_string()));
+        add("request fields", &|side| {
+            Some(side.backend()?.sampling.to_string())
+        });
     } else {
-        add("temperature", &|side| Some(crate::config::stored_flags(side.run).ok()?.temperature?.to_string()));
+        add("temperature", &|side| {
+            Some(
+                crate::config::stored_flags(side.run)
+                    .ok()?
+                    .temperature?
+                    .to_string(),
+            )
+        });
     }
     found
 }

@@ -44,10 +44,22 @@ pub struct Comparisons {
 impl Comparisons {
     /// Whether every request was sent, answered and scored.
     pub fn is_complete(&self) -> bool {
-        let lost = |comparison: &Comparison| comparison.failed.iter().chain(&comparison.missing).sum::<u64>();
+        let lost = |comparison: &Comparison| {
+            comparison
+                .failed
+                .iter()
+                .chain(&comparison.missing)
+                .sum::<u64>()
+        };
         self.missing_cells.is_empty()
-            && self.comparisons.iter().all(|comparison| lost(comparison) == 0)
-            && !self.checks.iter().any(|check| check.is_about_missing_work())
+            && self
+                .comparisons
+                .iter()
+                .all(|comparison| lost(comparison) == 0)
+            && !self
+                .checks
+                .iter()
+                .any(|check| check.is_about_missing_work())
     }
 }
 
@@ -107,7 +119,8 @@ pub struct ComparisonContext {
     pub parity_trouble: Option<String>,
 }
 
-/// Within one run, or with `candidate` between two. `limits` stand over those that the runs were made with.
+/// Within one run, or with `candidate` between two. `limits` stand over those that the runs were
+/// made with.
 pub fn compare(
     baseline: &Analysis,
     candidate: Option<&Analysis>,
@@ -122,33 +135,57 @@ pub fn compare(
             );
             pairing::between(baseline.run(), candidate.run())?
         }
-        None => pairing::within(baseline.run(), across.unwrap_or_else(|| pairing::first_useful(baseline.run()))),
+        None => pairing::within(
+            baseline.run(),
+            across.unwrap_or_else(|| pairing::first_useful(baseline.run())),
+        ),
     };
     let runs = [&baseline.facts, &candidate.unwrap_or(baseline).facts];
-    let mut compared = Comparisons { format: FORMAT, across: pairing.across, ..Comparisons::default() };
+    let mut compared = Comparisons {
+        format: FORMAT,
+        across: pairing.across,
+        ..Comparisons::default()
+    };
 
     let mut speed_ups = Vec::new();
     for (place, pair) in pairing.pairs.iter().enumerate() {
         let [before, after] = pair.cells;
         let sides = match pair.later_round {
-            Some(round) => [runs[0].view_of_round(before, 0)?, runs[1].view_of_round(after, round)?],
+            Some(round) => [
+                runs[0].view_of_round(before, 0)?,
+                runs[1].view_of_round(after, round)?,
+            ],
             None => [runs[0].view(before), runs[1].view(after)],
         };
-        let limits = limits.or(sides[1].workload().limits).or(sides[0].workload().limits);
+        let limits = limits
+            .or(sides[1].workload().limits)
+            .or(sides[0].workload().limits);
         let (comparison, caveats) = compare_cells(sides, pairing.across, limits)?;
         if pairing.across == Across::Backend {
-            speed_ups.push(SpeedUp { sides, gain: comparison.speed.as_ref().and_then(Speed::speed_up) });
+            speed_ups.push(SpeedUp {
+                sides,
+                gain: comparison.speed.as_ref().and_then(Speed::speed_up),
+            });
         }
-        compared.warnings.extend(caveats.into_warnings(comparison.subject(), &[place]));
+        compared
+            .warnings
+            .extend(caveats.into_warnings(comparison.subject(), &[place]));
         compared.comparisons.push(comparison);
     }
 
     compared.speculation = speculation::limits(&speed_ups, runs);
-    compared.warnings.extend(drift_warning(&compared.comparisons));
-    for (cells, lacking) in [(&pairing.missing, "the candidate run"), (&pairing.extra, "the baseline")] {
+    compared
+        .warnings
+        .extend(drift_warning(&compared.comparisons));
+    for (cells, lacking) in [
+        (&pairing.missing, "the candidate run"),
+        (&pairing.extra, "the baseline"),
+    ] {
         if !cells.is_empty() {
             let message = format!("{lacking} lacks {}", some_of(cells));
-            compared.warnings.push(Warning::general(WarningKind::CellsUnpaired, message));
+            compared
+                .warnings
+                .push(Warning::general(WarningKind::CellsUnpaired, message));
         }
     }
     compared.missing_cells = pairing.missing;
@@ -156,11 +193,15 @@ pub fn compare(
 }
 
 fn drift_warning(comparisons: &[Comparison]) -> Option<Warning> {
-    let mut ratios = comparisons.iter().flat_map(|comparison| &comparison.speed).flat_map(Speed::measures);
+    let mut ratios = comparisons
+        .iter()
+        .flat_map(|comparison| &comparison.speed)
+        .flat_map(Speed::measures);
     if !ratios.any(|(_, ratio)| ratio.ratio.is_some() && ratio.may_have_drifted) {
         return None;
     }
-    let message = "the two sides did not take turns, so their speeds also differ by whatever drifted in between; state an allowance with --drift PERCENT";
+    let message = "the two sides did not take turns, so their speeds also differ by whatever \
+                   drifted in between; state an allowance with --drift PERCENT";
     Some(Warning {
         about: (0..comparisons.len()).collect(),
         measures: Measure::SPEEDS.into(),
@@ -178,24 +219,42 @@ impl Comparison {
     /// Names the comparison in a sentence.
     pub fn subject(&self) -> String {
         let cell = &self.context.cell;
-        format!("{} ({}), {} against {}", cell.work_label(), cell.load_label(), self.labels[1], self.labels[0])
+        format!(
+            "{} ({}), {} against {}",
+            cell.work_label(),
+            cell.load_label(),
+            self.labels[1],
+            self.labels[0]
+        )
     }
 }
 
 fn labels(sides: [CellView; 2], across: Across) -> [String; 2] {
     let names = sides.map(|side| side.cell().backend.clone());
     match across {
-        Across::Backend if names[0] == names[1] => [format!("{} (baseline)", names[0]), names[1].clone()],
-        Across::Backend => names,
-        Across::Load => sides.map(|side| format!("{} at {}", side.cell().backend, side.cell().load)),
-        Across::Cache => sides.map(|side| format!("{} {}", side.cell().backend, side.cell().cache)),
-        Across::Round => {
-            sides.map(|side| format!("{} round {}", side.cell().backend, side.only_round.unwrap_or(0) + 1))
+        Across::Backend if names[0] == names[1] => {
+            [format!("{} (baseline)", names[0]), names[1].clone()]
         }
+        Across::Backend => names,
+        Across::Load => {
+            sides.map(|side| format!("{} at {}", side.cell().backend, side.cell().load))
+        }
+        Across::Cache => sides.map(|side| format!("{} {}", side.cell().backend, side.cell().cache)),
+        Across::Round => sides.map(|side| {
+            format!(
+                "{} round {}",
+                side.cell().backend,
+                side.only_round.unwrap_or(0) + 1
+            )
+        }),
     }
 }
 
-fn compare_cells(sides: [CellView; 2], across: Across, limits: Limits) -> Result<(Comparison, Caveats)> {
+fn compare_cells(
+    sides: [CellView; 2],
+    across: Across,
+    limits: Limits,
+) -> Result<(Comparison, Caveats)> {
     let [before, after] = sides;
     let comparable = Comparability::judge(sides, across);
     let headline = before.workload().metrics.first();
@@ -208,7 +267,9 @@ fn compare_cells(sides: [CellView; 2], across: Across, limits: Limits) -> Result
     if comparable.texts_should_match {
         let counts = parity.insert(Parity::default());
         for answers in comparable.samples.iter() {
-            let Some(pair) = parity::of_sample(sides, answers, limits.tie_tolerance())? else { continue };
+            let Some(pair) = parity::of_sample(sides, answers, limits.tie_tolerance())? else {
+                continue;
+            };
             counts.add(pair.class);
             if pair.class != Class::Identical {
                 differing.push(pair);
@@ -220,10 +281,10 @@ fn compare_cells(sides: [CellView; 2], across: Across, limits: Limits) -> Result
     let cell = after.cell();
     let paced = across != Across::Load && cell.load.rate().is_some();
     let speed = ratios::speed(&comparable, paced, limits.drift);
-    let both_answered = comparable
-        .samples
-        .iter()
-        .filter(|pair| pair.iter().all(|answers| answers.rounds.iter().any(|request| !request.slot.failed)));
+    let both_answered = comparable.samples.iter().filter(|pair| {
+        pair.iter()
+            .all(|answers| answers.rounds.iter().any(|request| !request.slot.failed))
+    });
     let pairs = both_answered.count() as u64;
 
     let mut caveats = comparable.caveats;
@@ -254,13 +315,23 @@ fn compare_cells(sides: [CellView; 2], across: Across, limits: Limits) -> Result
         context: ComparisonContext {
             samples: Arc::clone(&before.run.samples),
             workload: before.planned().workload,
-            differing_by_candidate: differing.iter().map(|pair| pair.slots[1].index).zip(0..).collect(),
+            differing_by_candidate: differing
+                .iter()
+                .map(|pair| pair.slots[1].index)
+                .zip(0..)
+                .collect(),
             differing,
             cell: cell.clone(),
             cells: sides.map(|side| side.index),
             limits,
             is_scored: headline.is_some(),
-            baseline_cut_off: before.facts.scores.shares.get(&Mark::CutOff).copied().unwrap_or(0.0),
+            baseline_cut_off: before
+                .facts
+                .scores
+                .shares
+                .get(&Mark::CutOff)
+                .copied()
+                .unwrap_or(0.0),
             score_trouble: comparable.score_trouble,
             parity_trouble: comparable.parity_trouble,
         },
@@ -269,18 +340,26 @@ fn compare_cells(sides: [CellView; 2], across: Across, limits: Limits) -> Result
 }
 
 fn add_parity_caveats(sides: [CellView; 2], differing: &[DifferingPair], caveats: &mut Caveats) {
-    let setups = differing.iter().filter(|pair| pair.class == Class::Setup).count();
+    let setups = differing
+        .iter()
+        .filter(|pair| pair.class == Class::Setup)
+        .count();
     if setups > 0 {
         let place = known_mismatch(sides).map(describe).unwrap_or_default();
         let text = format!(
-            "the servers saw different prompts for {setups} samples{place}. --token-ids rules out tokenizers and templates"
+            "the servers saw different prompts for {setups} samples{place}. --token-ids rules out \
+             tokenizers and templates"
         );
         caveats.add(WarningKind::Setup, &[Measure::Parity], text);
     }
-    let unreproduced = differing.iter().filter(|pair| pair.note == Some(Note::NotReproduced)).count();
+    let unreproduced = differing
+        .iter()
+        .filter(|pair| pair.note == Some(Note::NotReproduced))
+        .count();
     if unreproduced > 0 {
         let text = format!(
-            "the logprobs pass did not reproduce {unreproduced} differences: they may depend on the batch, or on speculation"
+            "the logprobs pass did not reproduce {unreproduced} differences: they may depend on \
+             the batch, or on speculation"
         );
         caveats.add(WarningKind::NotReproduced, &[Measure::Parity], text);
     }
@@ -292,13 +371,24 @@ fn known_mismatch<'a>(sides: [CellView<'a>; 2]) -> Option<&'a PromptMismatch> {
     }
     let names = sides.map(|side| side.cell().backend.clone());
     let mut mismatches = sides[1].of.run.manifest.prompt_mismatches.iter();
-    mismatches.find(|mismatch| mismatch.workload == sides[1].planned().workload && mismatch.backends == names)
+    mismatches.find(|mismatch| {
+        mismatch.workload == sides[1].planned().workload && mismatch.backends == names
+    })
 }
 
 fn describe(mismatch: &PromptMismatch) -> String {
     let [first, second] = [0, 1].map(|side| {
-        let text = mismatch.texts[side].as_ref().map(|text| format!(" {text:?}")).unwrap_or_default();
-        format!("{} has {:?}{text}", mismatch.backends[side], mismatch.ids[side])
+        let text = mismatch.texts[side]
+            .as_ref()
+            .map(|text| format!(" {text:?}"))
+            .unwrap_or_default();
+        format!(
+            "{} has {:?}{text}",
+            mismatch.backends[side], mismatch.ids[side]
+        )
     });
-    format!("; the prompts of sample {} part at token {}: {first}, {second}", mismatch.sample, mismatch.position)
+    format!(
+        "; the prompts of sample {} part at token {}: {first}, {second}",
+        mismatch.sample, mismatch.position
+    )
 }

@@ -23,7 +23,11 @@ pub struct Example<'a> {
 }
 
 pub(super) fn cells_of<'a>(findings: &Findings<'a>, comparison: &Comparison) -> [RunCell<'a>; 2] {
-    [0, 1].map(|side| findings.sides()[side].run().cell(comparison.context.cells[side]))
+    [0, 1].map(|side| {
+        findings.sides()[side]
+            .run()
+            .cell(comparison.context.cells[side])
+    })
 }
 
 pub(super) fn read_difference(
@@ -31,7 +35,11 @@ pub(super) fn read_difference(
     comparison: &Comparison,
     slots: [Slot; 2],
 ) -> Result<FirstDifference> {
-    first_difference(cells_of(findings, comparison), slots, comparison.context.limits.tie_tolerance())
+    first_difference(
+        cells_of(findings, comparison),
+        slots,
+        comparison.context.limits.tie_tolerance(),
+    )
 }
 
 /// The comparisons with the first difference of every pair that is not identical.
@@ -53,8 +61,14 @@ pub fn examples<'a>(findings: &'a Findings, most: usize) -> Result<(Vec<Example<
         let moves = score_moves(comparison);
         let [baseline, _] = cells_of(findings, comparison);
         for (slots, class) in pairs_to_show(findings, comparison, &moves) {
-            let score = moves.get(&*baseline.sample_of(slots[0].index.into()).id).copied();
-            let rank = (score != Some(ScoreMove::Lost), class != Some(Class::Diverged), score.is_none());
+            let score = moves
+                .get(&*baseline.sample_of(slots[0].index.into()).id)
+                .copied();
+            let rank = (
+                score != Some(ScoreMove::Lost),
+                class != Some(Class::Diverged),
+                score.is_none(),
+            );
             count += 1;
             let place = chosen.partition_point(|(other, ..)| *other <= rank);
             chosen.insert(place, (rank, comparison, score, slots));
@@ -64,7 +78,11 @@ pub fn examples<'a>(findings: &'a Findings, most: usize) -> Result<(Vec<Example<
 
     let mut examples = Vec::new();
     for (_, comparison, score, slots) in chosen {
-        examples.push(Example { comparison, score, difference: read_difference(findings, comparison, slots)? });
+        examples.push(Example {
+            comparison,
+            score,
+            difference: read_difference(findings, comparison, slots)?,
+        });
     }
     Ok((examples, count))
 }
@@ -73,7 +91,12 @@ pub(super) fn score_moves(comparison: &Comparison) -> HashMap<&str, ScoreMove> {
     let mut moves = HashMap::new();
     if let Some(score) = &comparison.score {
         moves.extend(score.lost.iter().map(|id| (id.as_str(), ScoreMove::Lost)));
-        moves.extend(score.gained.iter().map(|id| (id.as_str(), ScoreMove::Gained)));
+        moves.extend(
+            score
+                .gained
+                .iter()
+                .map(|id| (id.as_str(), ScoreMove::Gained)),
+        );
     }
     moves
 }
@@ -84,10 +107,19 @@ fn pairs_to_show(
     moves: &HashMap<&str, ScoreMove>,
 ) -> Vec<([Slot; 2], Option<Class>)> {
     if comparison.parity.is_some() || moves.is_empty() {
-        return comparison.context.differing.iter().map(|pair| (pair.slots, Some(pair.class))).collect();
+        return comparison
+            .context
+            .differing
+            .iter()
+            .map(|pair| (pair.slots, Some(pair.class)))
+            .collect();
     }
     // Sampled answers have no parity, so those whose score moved are shown.
-    let sides = [0, 1].map(|side| findings.sides()[side].facts.view(comparison.context.cells[side]));
+    let sides = [0, 1].map(|side| {
+        findings.sides()[side]
+            .facts
+            .view(comparison.context.cells[side])
+    });
     let mut pairs = Vec::new();
     for [a, b] in SamplePairs::of(sides).iter() {
         if moves.contains_key(&*a.sample.id) {

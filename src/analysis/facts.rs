@@ -1,4 +1,5 @@
-//! All that is known of one cell, from one scan of its timed records. Of each request only a few numbers are kept.
+//! All that is known of one cell, from one scan of its timed records. Of each request only a few
+//! numbers are kept.
 
 use std::collections::{BTreeMap, HashSet};
 use std::hash::{DefaultHasher, Hasher};
@@ -8,8 +9,8 @@ use anyhow::Result;
 use super::round::{Latency, Round, total};
 use super::scores::{ScoreTally, Scores};
 use crate::model::{
-    Cache, CountSource, Drafts, Extent, FailureKind, Finish, LatencyLimits, Origin, Pass, PassLog, Record, Response,
-    Score,
+    Cache, CountSource, Drafts, Extent, FailureKind, Finish, LatencyLimits, Origin, Pass, PassLog,
+    Record, Response, Score,
 };
 use crate::seed::Fingerprint;
 use crate::store::{RunCell, Slot};
@@ -38,7 +39,10 @@ pub struct Occurrences<Case> {
 
 impl<Case> Default for Occurrences<Case> {
     fn default() -> Self {
-        Occurrences { count: 0, case: None }
+        Occurrences {
+            count: 0,
+            case: None,
+        }
     }
 }
 
@@ -46,7 +50,11 @@ impl<Case> Occurrences<Case> {
     /// The quoted case is the one whose `rank` is least.
     fn add<Rank: Ord>(&mut self, case: Case, rank: impl Fn(&Case) -> Rank) {
         self.count += 1;
-        if self.case.as_ref().is_none_or(|known| rank(&case) < rank(known)) {
+        if self
+            .case
+            .as_ref()
+            .is_none_or(|known| rank(&case) < rank(known))
+        {
             self.case = Some(case);
         }
     }
@@ -72,14 +80,16 @@ pub struct CellFacts {
     pub rounds: Vec<Round>,
     pub logs: Vec<PassLog>,
     pub scores: Scores,
-    /// Requests that were planned and have no record. A round with a duration that did not end counts as one.
+    /// Requests that were planned and have no record. A round with a duration that did not end
+    /// counts as one.
     pub missing: u64,
     pub failed: Occurrences<FailedRequest>,
     pub failure_kinds: BTreeMap<FailureKind, u64>,
     pub retried: u64,
     pub resends: u64,
     pub miscounted: Occurrences<Miscount>,
-    /// Replies that should have reached their limit and did not, with the tokens given and those asked for.
+    /// Replies that should have reached their limit and did not, with the tokens given and those
+    /// asked for.
     pub short: Occurrences<(u64, u64)>,
     /// These two are the sums of what the replies told.
     pub drafts: Option<Drafts>,
@@ -107,7 +117,9 @@ impl CellFacts {
         let mut facts = scan.finish();
 
         facts.logs = cell.logs().to_vec();
-        facts.logs.retain(|log| only_round.is_none_or(|round| round == log.round));
+        facts
+            .logs
+            .retain(|log| only_round.is_none_or(|round| round == log.round));
         facts.missing = missing(cell, only_round, slots.len() as u64);
         facts.logprobs_trouble = logprobs_trouble(cell)?;
         facts.judge_rounds(cell);
@@ -129,7 +141,9 @@ impl CellFacts {
         }
         if cell.cell().cache != Cache::Warm {
             for round in &mut self.rounds {
-                round.warm = round.cached_share().is_some_and(|share| share > coldest + WARM_SHARE);
+                round.warm = round
+                    .cached_share()
+                    .is_some_and(|share| share > coldest + WARM_SHARE);
             }
         }
     }
@@ -146,8 +160,13 @@ impl CellFacts {
 
     /// Each round's request at this place in the pass.
     pub fn requests_at(&self, index: usize) -> &[RequestFacts] {
-        let start = self.requests.partition_point(|request| (request.slot.index as usize) < index);
-        let count = self.requests[start..].iter().take_while(|request| request.slot.index as usize == index).count();
+        let start = self
+            .requests
+            .partition_point(|request| (request.slot.index as usize) < index);
+        let count = self.requests[start..]
+            .iter()
+            .take_while(|request| request.slot.index as usize == index)
+            .count();
         &self.requests[start..start + count]
     }
 }
@@ -163,7 +182,8 @@ struct Scan<'a> {
     facts: CellFacts,
     rounds: BTreeMap<u32, Round>,
     scores: ScoreTally<'a>,
-    /// Each sample's right answers, for goodput: a repeat is not scored, and is right if it repeats one of these.
+    /// Each sample's right answers, for goodput: a repeat is not scored, and is right if it repeats
+    /// one of these.
     right_answers: HashSet<(u64, u64)>,
     starts_us: Vec<u64>,
     ends_us: Vec<u64>,
@@ -173,7 +193,10 @@ impl<'a> Scan<'a> {
     fn new(cell: RunCell<'a>, requests: usize) -> Scan<'a> {
         Scan {
             cell,
-            facts: CellFacts { requests: Vec::with_capacity(requests), ..CellFacts::default() },
+            facts: CellFacts {
+                requests: Vec::with_capacity(requests),
+                ..CellFacts::default()
+            },
             rounds: BTreeMap::new(),
             scores: ScoreTally::new(&cell.workload().metrics),
             right_answers: HashSet::new(),
@@ -208,7 +231,10 @@ impl<'a> Scan<'a> {
         self.facts.requests.push(RequestFacts {
             slot,
             prompt_hash: record.prompt_hash,
-            prompt_tokens: response.usage.prompt_tokens.and_then(|count| count.try_into().ok()),
+            prompt_tokens: response
+                .usage
+                .prompt_tokens
+                .and_then(|count| count.try_into().ok()),
             text_hash: text_hash(&[&response.reasoning, &response.output]),
             score,
         });
@@ -218,10 +244,16 @@ impl<'a> Scan<'a> {
         }
 
         let load = &record.cell.load;
-        let round = self.rounds.entry(slot.round).or_insert_with(|| Round::new(slot.round, load));
+        let round = self
+            .rounds
+            .entry(slot.round)
+            .or_insert_with(|| Round::new(slot.round, load));
         round.add(record, self.cell.sample_of(record.index).prompt_tokens);
         if let Some(limits) = self.cell.run.manifest.goodput {
-            let answer = (record.index % self.cell.planned().samples, text_hash(&[&response.output]));
+            let answer = (
+                record.index % self.cell.planned().samples,
+                text_hash(&[&response.output]),
+            );
             if score >= Some(1.0) {
                 self.right_answers.insert(answer);
             }
@@ -235,8 +267,13 @@ impl<'a> Scan<'a> {
     fn note_delivery(&mut self, slot: Slot, response: &Response) {
         let facts = &mut self.facts;
         if let Some(failure) = &response.failure {
-            let failed = FailedRequest { slot, message: failure.message.clone() };
-            facts.failed.add(failed, |failed| (failed.slot.round, failed.slot.index));
+            let failed = FailedRequest {
+                slot,
+                message: failure.message.clone(),
+            };
+            facts
+                .failed
+                .add(failed, |failed| (failed.slot.round, failed.slot.index));
             *facts.failure_kinds.entry(failure.kind).or_default() += 1;
         }
         facts.retried += u64::from(!response.retried.is_empty());
@@ -246,8 +283,10 @@ impl<'a> Scan<'a> {
             Drafts::add_to(&mut facts.drafts, drafts);
         }
         if let Some(timing) = &response.timing {
-            self.starts_us.push(timing.epoch_us.saturating_add(timing.sent_us));
-            self.ends_us.push(timing.epoch_us.saturating_add(timing.end_us));
+            self.starts_us
+                .push(timing.epoch_us.saturating_add(timing.sent_us));
+            self.ends_us
+                .push(timing.epoch_us.saturating_add(timing.end_us));
             facts.request_seconds += timing.end_us.saturating_sub(timing.sent_us) as f64 / 1e6;
         }
     }
@@ -257,22 +296,33 @@ impl<'a> Scan<'a> {
         if let (Some(theirs), Some(ours)) = (usage.prompt_tokens, sample.prompt_tokens)
             && theirs != ours
         {
-            let miscount = Miscount { slot, sample: record.sample.clone(), theirs, ours };
+            let miscount = Miscount {
+                slot,
+                sample: record.sample.clone(),
+                theirs,
+                ours,
+            };
             let worst_first = |case: &Miscount| {
-                std::cmp::Reverse((case.theirs.abs_diff(case.ours), case.slot.round, case.slot.index))
+                std::cmp::Reverse((
+                    case.theirs.abs_diff(case.ours),
+                    case.slot.round,
+                    case.slot.index,
+                ))
             };
             self.facts.miscounted.add(miscount, worst_first);
         }
 
-        let reached_limit =
-            record.response.finish == Some(Finish::Length) && usage.output_source == CountSource::Server;
-        let should_be_full =
-            (self.cell.workload().forced || reached_limit) && self.cell.run.manifest.origin != Origin::Imported;
+        let reached_limit = record.response.finish == Some(Finish::Length)
+            && usage.output_source == CountSource::Server;
+        let should_be_full = (self.cell.workload().forced || reached_limit)
+            && self.cell.run.manifest.origin != Origin::Imported;
         if let Some(given) = usage.output_tokens
             && should_be_full
             && given < sample.max_tokens
         {
-            self.facts.short.add((given, sample.max_tokens), |case| *case);
+            self.facts
+                .short
+                .add((given, sample.max_tokens), |case| *case);
         }
     }
 
@@ -295,11 +345,18 @@ fn text_hash(parts: &[&str]) -> u64 {
 
 fn is_good(record: &Record, limits: LatencyLimits) -> bool {
     let response = &record.response;
-    let Some(queue_ms) = response.queue_ms() else { return false };
+    let Some(queue_ms) = response.queue_ms() else {
+        return false;
+    };
     // A user under a rate waits from the due time, whether in the server's queue or in ours.
-    let waited = if record.cell.load.rate().is_some() { queue_ms } else { 0.0 };
-    let within =
-        |value: Option<f64>, limit: Option<f64>| limit.is_none_or(|limit| value.is_some_and(|value| value <= limit));
+    let waited = if record.cell.load.rate().is_some() {
+        queue_ms
+    } else {
+        0.0
+    };
+    let within = |value: Option<f64>, limit: Option<f64>| {
+        limit.is_none_or(|limit| value.is_some_and(|value| value <= limit))
+    };
     let tpot = match response.usage.output_tokens {
         Some(0 | 1) => Some(0.0),
         _ => response.tpot_ms(),
@@ -334,14 +391,19 @@ fn missing(cell: RunCell, only_round: Option<u32>, sent: u64) -> u64 {
     match cell.planned().extent() {
         Extent::Requests(requests) => {
             let owned = match manifest.shard {
-                Some(shard) => (0..requests.min(MOST_REQUESTS)).filter(|index| shard.owns(*index, load)).count() as u64,
+                Some(shard) => (0..requests.min(MOST_REQUESTS))
+                    .filter(|index| shard.owns(*index, load))
+                    .count() as u64,
                 None => requests,
             };
-            owned.saturating_mul(rounds.len() as u64).saturating_sub(sent)
+            owned
+                .saturating_mul(rounds.len() as u64)
+                .saturating_sub(sent)
         }
-        Extent::Seconds(_) if cell.run.shard().slots(load) != Some(0) => {
-            rounds.filter(|round| !cell.round_is_complete(*round)).count() as u64
-        }
+        Extent::Seconds(_) if cell.run.shard().slots(load) != Some(0) => rounds
+            .filter(|round| !cell.round_is_complete(*round))
+            .count()
+            as u64,
         Extent::Seconds(_) | Extent::Unplanned => 0,
     }
 }
@@ -354,7 +416,12 @@ fn logprobs_trouble(cell: RunCell) -> Result<Option<String>> {
     if let Some(slot) = slots.iter().find(|slot| slot.failed)
         && let Some(failure) = cell.run.response(*slot)?.failure
     {
-        return Ok(Some(format!("logprobs are not supported, or their pass failed: {:.200}", failure.message)));
+        return Ok(Some(format!(
+            "logprobs are not supported, or their pass failed: {:.200}",
+            failure.message
+        )));
     }
-    Ok(Some("logprobs are not supported: the server ignored the request for them".into()))
+    Ok(Some(
+        "logprobs are not supported: the server ignored the request for them".into(),
+    ))
 }

@@ -22,26 +22,53 @@ impl<'a> Findings<'a> {
     /// A run's own results, with its first backend held against the others.
     pub fn of_run(subject: &'a Analysis) -> Result<Findings<'a>> {
         let compared = compare(subject, None, Some(Across::Backend), Limits::default())?;
-        Ok(Findings { baseline: None, subject, compared, is_comparison: false })
+        Ok(Findings {
+            baseline: None,
+            subject,
+            compared,
+            is_comparison: false,
+        })
     }
 
     /// A run's own results, for when a comparison follows.
     pub fn of_run_alone(subject: &'a Analysis) -> Findings<'a> {
-        Findings { baseline: None, subject, compared: Comparisons::default(), is_comparison: false }
+        Findings {
+            baseline: None,
+            subject,
+            compared: Comparisons::default(),
+            is_comparison: false,
+        }
     }
 
     /// `first` and `second` are the runs as they were given to `compare` or `gate`.
-    pub fn of_comparison(first: &'a Analysis, second: Option<&'a Analysis>, mut compared: Comparisons) -> Findings<'a> {
-        carry_warnings(&mut compared, &first.summary, second.map(|second| &second.summary));
+    pub fn of_comparison(
+        first: &'a Analysis,
+        second: Option<&'a Analysis>,
+        mut compared: Comparisons,
+    ) -> Findings<'a> {
+        carry_warnings(
+            &mut compared,
+            &first.summary,
+            second.map(|second| &second.summary),
+        );
         let (baseline, subject) = match second {
             Some(second) => (Some(first), second),
             None => (None, first),
         };
-        Findings { baseline, subject, compared, is_comparison: true }
+        Findings {
+            baseline,
+            subject,
+            compared,
+            is_comparison: true,
+        }
     }
 
     pub fn warnings(&self) -> &[Warning] {
-        if self.is_comparison { &self.compared.warnings } else { &self.subject.summary.warnings }
+        if self.is_comparison {
+            &self.compared.warnings
+        } else {
+            &self.subject.summary.warnings
+        }
     }
 
     /// Each run once, the baseline first.

@@ -1,5 +1,5 @@
-//! Pass, fail or inconclusive. A check fails when a loss is both significant and over its limit, and passes when
-//! even the worse end of its interval is within the limit.
+//! Pass, fail or inconclusive. A check fails when a loss is both significant and over its limit,
+//! and passes when even the worse end of its interval is within the limit.
 
 mod checks;
 #[cfg(test)]
@@ -37,8 +37,8 @@ pub fn has_only_a_floor(run: &Run, limits: Limits) -> bool {
     all().any(|limits| limits.min_score.is_some()) && !all().any(|limits| limits.need_a_baseline())
 }
 
-/// A lone backend agreeing with its own rounds proves nothing, and one that is held only to a floor needs no
-/// comparison.
+/// A lone backend agreeing with its own rounds proves nothing, and one that is held only to a floor
+/// needs no comparison.
 pub fn usual_pairing(run: &Run, limits: Limits) -> Across {
     match pairing::first_useful(run) {
         Across::Round => Across::Backend,
@@ -59,14 +59,18 @@ pub fn gate(
         across.get_or_insert_with(|| usual_pairing(run, limits));
     }
     let mut result = compare(baseline, candidate, across, limits)?;
-    let has_floor = run.cells().any(|cell| limits.or(cell.workload().limits).min_score.is_some());
+    let has_floor = run
+        .cells()
+        .any(|cell| limits.or(cell.workload().limits).min_score.is_some());
     ensure!(
         !result.comparisons.is_empty() || has_floor,
-        "{} has nothing to compare; give a baseline run before it, or a floor with --min-score PERCENT",
+        "{} has nothing to compare; give a baseline run before it, or a floor with --min-score \
+         PERCENT",
         run.name()
     );
 
-    // This is the first comparison in which each cell is the baseline, and the first in which it is the candidate.
+    // This is the first comparison in which each cell is the baseline, and the first in which it is
+    // the candidate.
     let mut roles: HashMap<usize, [Option<usize>; 2]> = HashMap::new();
     for (place, comparison) in result.comparisons.iter().enumerate() {
         let [before, after] = comparison.context.cells;
@@ -77,14 +81,29 @@ pub fn gate(
     }
     let mut others = Vec::new();
     for view in subject.facts.views() {
-        others.extend(of_cell(view, &result, roles.get(&view.index).copied().unwrap_or_default(), limits));
+        others.extend(of_cell(
+            view,
+            &result,
+            roles.get(&view.index).copied().unwrap_or_default(),
+            limits,
+        ));
     }
     for cell in &result.missing_cells {
-        others.push(work_missing(cell.to_string(), "the baseline has this cell, and the candidate run lacks it"));
+        others.push(work_missing(
+            cell.to_string(),
+            "the baseline has this cell, and the candidate run lacks it",
+        ));
     }
-    for run in [Some(baseline), candidate].into_iter().flatten().map(Analysis::run) {
+    for run in [Some(baseline), candidate]
+        .into_iter()
+        .flatten()
+        .map(Analysis::run)
+    {
         if run.shard().count > 1 {
-            others.push(work_missing(run.name(), "this is one shard; gate the merged run"));
+            others.push(work_missing(
+                run.name(),
+                "this is one shard; gate the merged run",
+            ));
         }
     }
 
@@ -96,7 +115,13 @@ pub fn gate(
 }
 
 fn work_missing(subject: String, why: &str) -> Pending {
-    Pending { subject, measure: Measure::Requests, evidence: undecided(why), comparison: None, on_its_own: true }
+    Pending {
+        subject,
+        measure: Measure::Requests,
+        evidence: undecided(why),
+        comparison: None,
+        on_its_own: true,
+    }
 }
 
 fn of_cell(
@@ -112,20 +137,34 @@ fn of_cell(
     };
     let mut found = Vec::new();
     let mut add = |measure, evidence| {
-        found.push(Pending { subject: view.cell().to_string(), measure, evidence, comparison, on_its_own: true });
+        found.push(Pending {
+            subject: view.cell().to_string(),
+            measure,
+            evidence,
+            comparison,
+            on_its_own: true,
+        });
     };
     if let Some(floor) = limits.min_score {
         add(Measure::Score, floor_check(view, floor));
     }
     if comparison.is_none() && as_baseline.is_none() {
         let facts = view.facts;
-        if let Some(lost) = requests_check(facts.failed.count, facts.missing + facts.scores.unscored) {
+        if let Some(lost) =
+            requests_check(facts.failed.count, facts.missing + facts.scores.unscored)
+        {
             add(Measure::Requests, lost);
         }
         if !result.comparisons.is_empty() {
-            add(Measure::Score, Evidence::Skipped("a cell that has no baseline".into()));
+            add(
+                Measure::Score,
+                Evidence::Skipped("a cell that has no baseline".into()),
+            );
         } else if limits.need_a_baseline() {
-            add(Measure::Score, undecided("its other limits need a baseline; give that run before this one"));
+            add(
+                Measure::Score,
+                undecided("its other limits need a baseline; give that run before this one"),
+            );
         }
     }
     found
@@ -133,11 +172,20 @@ fn of_cell(
 
 /// What a gate on one run, with no other backend in it, has not looked at.
 fn left_unpaired(run: &Run, done: Across) -> Vec<String> {
-    let how = if done == Across::Backend { "" } else { ": each backend was compared only with itself" };
+    let how = if done == Across::Backend {
+        ""
+    } else {
+        ": each backend was compared only with itself"
+    };
     let mut left = vec![format!("any other backend or baseline{how}")];
-    for (way, what, flag) in [(Across::Load, "loads", "load"), (Across::Cache, "cache modes", "cache")] {
+    for (way, what, flag) in [
+        (Across::Load, "loads", "load"),
+        (Across::Cache, "cache modes", "cache"),
+    ] {
         if way != done && !pairing::within(run, way).pairs.is_empty() {
-            left.push(format!("a backend's {what} against each other (give --across {flag})"));
+            left.push(format!(
+                "a backend's {what} against each other (give --across {flag})"
+            ));
         }
     }
     left
@@ -175,14 +223,27 @@ fn judge(result: &mut Comparisons, others: Vec<Pending>) {
     let strictest_level = SIGNIFICANCE / p_values.len() as f64;
 
     let mut skipped: Vec<Skipped> = Vec::new();
-    for Pending { subject, measure, evidence, comparison, on_its_own } in all {
+    for Pending {
+        subject,
+        measure,
+        evidence,
+        comparison,
+        on_its_own,
+    } in all
+    {
         let (verdict, message, needed) = match evidence {
             Evidence::Settled(verdict, message) => (verdict, message, None),
-            Evidence::Tested(test) => decide(test, significant.next().unwrap_or(false), strictest_level),
+            Evidence::Tested(test) => {
+                decide(test, significant.next().unwrap_or(false), strictest_level)
+            }
             Evidence::Skipped(why) => {
                 match skipped.iter_mut().find(|known| known.why == why) {
                     Some(known) => known.subjects.push(subject),
-                    None => skipped.push(Skipped { why, on_its_own, subjects: vec![subject] }),
+                    None => skipped.push(Skipped {
+                        why,
+                        on_its_own,
+                        subjects: vec![subject],
+                    }),
                 }
                 continue;
             }
@@ -192,15 +253,39 @@ fn judge(result: &mut Comparisons, others: Vec<Pending>) {
             *own = (*own).max(Some(verdict));
         }
         let is_floor = on_its_own && measure == Measure::Score;
-        result.checks.push(Check { subject, measure, verdict, message, needed, comparison, is_floor });
+        result.checks.push(Check {
+            subject,
+            measure,
+            verdict,
+            message,
+            needed,
+            comparison,
+            is_floor,
+        });
     }
 
-    for Skipped { why, on_its_own, subjects } in skipped {
+    for Skipped {
+        why,
+        on_its_own,
+        subjects,
+    } in skipped
+    {
         let is_everywhere = subjects.len() == result.comparisons.len() && !on_its_own;
-        result.not_checked.push(if is_everywhere { why } else { format!("{why}, for {}", subjects.join("; ")) });
+        result.not_checked.push(if is_everywhere {
+            why
+        } else {
+            format!("{why}, for {}", subjects.join("; "))
+        });
     }
     // A gate that checked nothing has shown nothing.
-    result.verdict = Some(result.checks.iter().map(|check| check.verdict).max().unwrap_or(Verdict::Inconclusive));
+    result.verdict = Some(
+        result
+            .checks
+            .iter()
+            .map(|check| check.verdict)
+            .max()
+            .unwrap_or(Verdict::Inconclusive),
+    );
 }
 
 fn decide(test: Test, significant: bool, alpha: f64) -> (Verdict, String, Option<u64>) {
@@ -213,7 +298,14 @@ fn decide(test: Test, significant: bool, alpha: f64) -> (Verdict, String, Option
     let needed = (test.needed)(alpha);
     let advice = match needed {
         Some(needed) => format!("about {needed} {} would decide it", test.unit),
-        None => format!("no practical number of {} would decide it at this limit", test.unit),
+        None => format!(
+            "no practical number of {} would decide it at this limit",
+            test.unit
+        ),
     };
-    (Verdict::Inconclusive, format!("{}; {advice}", test.message), needed)
+    (
+        Verdict::Inconclusive,
+        format!("{}; {advice}", test.message),
+        needed,
+    )
 }

@@ -44,7 +44,9 @@ pub struct Pairing {
 /// The first way of pairing a run's own cells that gives anything to compare.
 pub fn first_useful(run: &Run) -> Across {
     let ways = [Across::Backend, Across::Load, Across::Cache, Across::Round];
-    ways.into_iter().find(|across| !within(run, *across).pairs.is_empty()).unwrap_or_default()
+    ways.into_iter()
+        .find(|across| !within(run, *across).pairs.is_empty())
+        .unwrap_or_default()
 }
 
 pub fn within(run: &Run, across: Across) -> Pairing {
@@ -52,16 +54,25 @@ pub fn within(run: &Run, across: Across) -> Pairing {
     if across == Across::Round {
         for cell in run.cells() {
             for later in 1..run.manifest.rounds {
-                pairs.push(CellPair { cells: [cell.index; 2], later_round: Some(later) });
+                pairs.push(CellPair {
+                    cells: [cell.index; 2],
+                    later_round: Some(later),
+                });
             }
         }
-        return Pairing { across, pairs, ..Pairing::default() };
+        return Pairing {
+            across,
+            pairs,
+            ..Pairing::default()
+        };
     }
 
     // Whichever way the user listed them, the baseline is the easiest condition.
     let mut baselines: HashMap<Cell, RunCell> = HashMap::new();
     for cell in run.cells() {
-        let easiest = baselines.entry(without(across, cell.cell())).or_insert(cell);
+        let easiest = baselines
+            .entry(without(across, cell.cell()))
+            .or_insert(cell);
         if difficulty(across, cell.cell()) < difficulty(across, easiest.cell()) {
             *easiest = cell;
         }
@@ -69,18 +80,31 @@ pub fn within(run: &Run, across: Across) -> Pairing {
     for cell in run.cells() {
         let baseline = baselines[&without(across, cell.cell())];
         if baseline.index != cell.index {
-            pairs.push(CellPair { cells: [baseline.index, cell.index], later_round: None });
+            pairs.push(CellPair {
+                cells: [baseline.index, cell.index],
+                later_round: None,
+            });
         }
     }
-    Pairing { across, pairs, ..Pairing::default() }
+    Pairing {
+        across,
+        pairs,
+        ..Pairing::default()
+    }
 }
 
 /// What the cells that are compared in this way have in common.
 fn without(across: Across, cell: &Cell) -> Cell {
     match across {
         Across::Backend | Across::Round => cell.conditions(),
-        Across::Load => Cell { load: Load::default(), ..cell.clone() },
-        Across::Cache => Cell { cache: Cache::default(), ..cell.clone() },
+        Across::Load => Cell {
+            load: Load::default(),
+            ..cell.clone()
+        },
+        Across::Cache => Cell {
+            cache: Cache::default(),
+            ..cell.clone()
+        },
     }
 }
 
@@ -95,9 +119,19 @@ fn difficulty(across: Across, cell: &Cell) -> f64 {
 /// Backends pair by name; one whose name the baseline lacks is held against the baseline's first.
 pub fn between(baseline: &Run, candidate: &Run) -> Result<Pairing> {
     // Imported predictions have no load, and no length of their own.
-    let imported = [baseline, candidate].iter().any(|run| run.manifest.origin == Origin::Imported);
-    let in_common =
-        |cell: &Cell| if imported { Cell { task: cell.task.clone(), ..Cell::default() } } else { cell.conditions() };
+    let imported = [baseline, candidate]
+        .iter()
+        .any(|run| run.manifest.origin == Origin::Imported);
+    let in_common = |cell: &Cell| {
+        if imported {
+            Cell {
+                task: cell.task.clone(),
+                ..Cell::default()
+            }
+        } else {
+            cell.conditions()
+        }
+    };
     let mut alike: HashMap<Cell, Vec<RunCell>> = HashMap::new();
     for cell in baseline.cells() {
         alike.entry(in_common(cell.cell())).or_default().push(cell);
@@ -112,7 +146,10 @@ pub fn between(baseline: &Run, candidate: &Run) -> Result<Pairing> {
         match partners.find(|partner| !is_known || partner.cell().backend == *name) {
             Some(partner) => {
                 is_paired[partner.index] = true;
-                pairing.pairs.push(CellPair { cells: [partner.index, cell.index], later_round: None });
+                pairing.pairs.push(CellPair {
+                    cells: [partner.index, cell.index],
+                    later_round: None,
+                });
             }
             None => pairing.extra.push(cell.cell().clone()),
         }
@@ -120,14 +157,19 @@ pub fn between(baseline: &Run, candidate: &Run) -> Result<Pairing> {
     let list = |run: &Run| some_of(&Vec::from_iter(run.cells().map(|cell| cell.cell())));
     ensure!(
         !pairing.pairs.is_empty(),
-        "the runs share no task, size and load: {} has {}, and {} has {}. `paribench run --baseline {0}`, with no flag that changes those, repeats its work",
+        "the runs share no task, size and load: {} has {}, and {} has {}. `paribench run \
+         --baseline {0}`, with no flag that changes those, repeats its work",
         baseline.name(),
         list(baseline),
         candidate.name(),
         list(candidate)
     );
 
-    let shares_names = candidate.manifest.backends.iter().any(|info| baseline.manifest.backend(&info.name).is_some());
+    let shares_names = candidate
+        .manifest
+        .backends
+        .iter()
+        .any(|info| baseline.manifest.backend(&info.name).is_some());
     let first_name = baseline.manifest.backends.first().map(|info| &info.name);
     for cell in baseline.cells() {
         let is_expected = shares_names || first_name == Some(&cell.cell().backend);
@@ -138,7 +180,8 @@ pub fn between(baseline: &Run, candidate: &Run) -> Result<Pairing> {
     Ok(pairing)
 }
 
-/// Finds samples by their ids. Two sides usually list them alike, so a map is made only when they do not.
+/// Finds samples by their ids. Two sides usually list them alike, so a map is made only when they
+/// do not.
 pub struct SampleFinder<'a> {
     samples: &'a [SampleEntry],
     places: Option<HashMap<&'a str, usize>>,
@@ -146,26 +189,37 @@ pub struct SampleFinder<'a> {
 
 impl<'a> SampleFinder<'a> {
     pub fn new(samples: &'a [SampleEntry]) -> SampleFinder<'a> {
-        SampleFinder { samples, places: None }
+        SampleFinder {
+            samples,
+            places: None,
+        }
     }
 
     pub fn find(&mut self, id: &str, likely_place: usize) -> Option<usize> {
-        if self.samples.get(likely_place).is_some_and(|sample| *sample.id == *id) {
+        if self
+            .samples
+            .get(likely_place)
+            .is_some_and(|sample| *sample.id == *id)
+        {
             return Some(likely_place);
         }
         let samples = self.samples;
-        let places = self.places.get_or_insert_with(|| samples.iter().map(|sample| &*sample.id).zip(0..).collect());
+        let places = self
+            .places
+            .get_or_insert_with(|| samples.iter().map(|sample| &*sample.id).zip(0..).collect());
         places.get(id).copied()
     }
 }
 
-/// Whether two samples with one id were the same question. What one side does not know cannot differ.
+/// Whether two samples with one id were the same question. What one side does not know cannot
+/// differ.
 fn same_question(a: &SampleEntry, b: &SampleEntry) -> bool {
     let agree = |a: Option<_>, b: Option<_>| a.is_none() || b.is_none() || a == b;
     agree(a.prompt_hash, b.prompt_hash) && agree(a.reference_hash, b.reference_hash)
 }
 
-/// The ids of the samples that only one side has, or has as another question, whether or not they were sent.
+/// The ids of the samples that only one side has, or has as another question, whether or not they
+/// were sent.
 pub fn planned_apart(baseline: RunCell, candidate: RunCell) -> Vec<String> {
     let mut ids = Vec::new();
     for (own, other) in [(baseline, candidate), (candidate, baseline)] {
@@ -194,12 +248,18 @@ pub struct SamplePairs<'a> {
 impl<'a> SamplePairs<'a> {
     pub fn of(sides: [CellView<'a>; 2]) -> SamplePairs<'a> {
         let [baseline, candidate] = sides;
-        let mut pairs = SamplePairs { sides, places: Vec::new(), unpaired: Vec::new() };
+        let mut pairs = SamplePairs {
+            sides,
+            places: Vec::new(),
+            unpaired: Vec::new(),
+        };
         let mut finder = SampleFinder::new(candidate.of.samples());
         let mut is_taken = vec![false; candidate.samples().len()];
         for own in baseline.answers() {
             let place = own.rounds[0].slot.index;
-            let Some(other) = finder.find(&own.sample.id, place as usize).and_then(|found| candidate.answers_to(found))
+            let Some(other) = finder
+                .find(&own.sample.id, place as usize)
+                .and_then(|found| candidate.answers_to(found))
             else {
                 pairs.unpaired.push(own.sample.id.to_string());
                 continue;
@@ -230,9 +290,12 @@ impl<'a> SamplePairs<'a> {
 
     pub fn iter(&self) -> impl Iterator<Item = [Answers<'a>; 2]> {
         let [baseline, candidate] = self.sides;
-        self.places
-            .iter()
-            .filter_map(move |[a, b]| Some([baseline.answers_to(*a as usize)?, candidate.answers_to(*b as usize)?]))
+        self.places.iter().filter_map(move |[a, b]| {
+            Some([
+                baseline.answers_to(*a as usize)?,
+                candidate.answers_to(*b as usize)?,
+            ])
+        })
     }
 
     /// Each sample's id and headline scores, where both sides answered it.

@@ -91,9 +91,15 @@ impl fmt::Display for Note {
             Note::PromptTokens(a, b) => write!(f, "the prompt was {a} tokens against {b}"),
             Note::ReachedLimit => f.write_str("the shorter answer reached its output limit"),
             Note::NoLogprobs => f.write_str("a server gave no logprobs"),
-            Note::NotReproduced => f.write_str("the logprobs pass did not reproduce this difference"),
-            Note::NotCovered => f.write_str("the logprobs do not cover the token at which they part"),
-            Note::NotACandidate => f.write_str("one side's token is not among the other's candidates"),
+            Note::NotReproduced => {
+                f.write_str("the logprobs pass did not reproduce this difference")
+            }
+            Note::NotCovered => {
+                f.write_str("the logprobs do not cover the token at which they part")
+            }
+            Note::NotACandidate => {
+                f.write_str("one side's token is not among the other's candidates")
+            }
         }
     }
 }
@@ -137,14 +143,19 @@ pub struct FirstDifference {
 }
 
 /// The least benign of the rounds in which both sides answered the same prompt.
-pub fn of_sample(sides: [CellView; 2], answers: [Answers; 2], tolerance: f64) -> Result<Option<DifferingPair>> {
+pub fn of_sample(
+    sides: [CellView; 2],
+    answers: [Answers; 2],
+    tolerance: f64,
+) -> Result<Option<DifferingPair>> {
     let [before, after] = answers.map(|answers| answers.rounds);
     let mut worst: Option<DifferingPair> = None;
     let mut seen = Vec::new();
     // A side with fewer rounds is held against each of the other's.
     for round in 0..before.len().max(after.len()) {
         let [a, b] = [before[round % before.len()], after[round % after.len()]];
-        let same_prompt = a.prompt_hash == b.prompt_hash || a.prompt_hash.is_none() || b.prompt_hash.is_none();
+        let same_prompt =
+            a.prompt_hash == b.prompt_hash || a.prompt_hash.is_none() || b.prompt_hash.is_none();
         let outcome = [a, b].map(|request| (request.text_hash, request.prompt_tokens));
         if a.slot.failed || b.slot.failed || !same_prompt || seen.contains(&outcome) {
             continue;
@@ -152,11 +163,22 @@ pub fn of_sample(sides: [CellView; 2], answers: [Answers; 2], tolerance: f64) ->
         seen.push(outcome);
 
         let slots = [a.slot, b.slot];
-        let mut pair = DifferingPair { slots, class: Class::Identical, open: false, note: None };
+        let mut pair = DifferingPair {
+            slots,
+            class: Class::Identical,
+            open: false,
+            note: None,
+        };
         if outcome[0] != outcome[1] {
-            let FirstDifference { class, open, note, .. } =
-                first_difference(sides.map(|side| side.of), slots, tolerance)?;
-            pair = DifferingPair { slots, class, open, note };
+            let FirstDifference {
+                class, open, note, ..
+            } = first_difference(sides.map(|side| side.of), slots, tolerance)?;
+            pair = DifferingPair {
+                slots,
+                class,
+                open,
+                note,
+            };
         }
         if worst.is_none_or(|worst| (pair.class, pair.open) > (worst.class, worst.open)) {
             worst = Some(pair);
@@ -166,8 +188,15 @@ pub fn of_sample(sides: [CellView; 2], answers: [Answers; 2], tolerance: f64) ->
 }
 
 /// Reads two answers, and their logprobs if both have them.
-pub fn first_difference(cells: [RunCell; 2], slots: [Slot; 2], tolerance: f64) -> Result<FirstDifference> {
-    let timed = [cells[0].run.response(slots[0])?, cells[1].run.response(slots[1])?];
+pub fn first_difference(
+    cells: [RunCell; 2],
+    slots: [Slot; 2],
+    tolerance: f64,
+) -> Result<FirstDifference> {
+    let timed = [
+        cells[0].run.response(slots[0])?,
+        cells[1].run.response(slots[1])?,
+    ];
     let mut explaining = [None, None];
     for side in [0, 1] {
         if let Some(slot) = cells[side].slot(Pass::Logprobs, 0, slots[side].index.into())
@@ -177,7 +206,12 @@ pub fn first_difference(cells: [RunCell; 2], slots: [Slot; 2], tolerance: f64) -
         }
     }
     let sample = &cells[0].sample_of(slots[0].index.into()).id;
-    Ok(classify(sample, timed.each_ref(), explaining.each_ref().map(Option::as_ref), tolerance))
+    Ok(classify(
+        sample,
+        timed.each_ref(),
+        explaining.each_ref().map(Option::as_ref),
+        tolerance,
+    ))
 }
 
 /// `explaining` are the same sample's responses from the logprobs pass.
@@ -191,7 +225,9 @@ pub fn classify(
     let at = common_prefix(&texts[0], &texts[1]);
     let after = |side: usize| {
         let rest = &texts[side][at..];
-        rest.char_indices().nth(EXCERPT_AFTER).map_or_else(|| rest.into(), |(end, _)| format!("{}…", &rest[..end]))
+        rest.char_indices()
+            .nth(EXCERPT_AFTER)
+            .map_or_else(|| rest.into(), |(end, _)| format!("{}…", &rest[..end]))
     };
     let mut difference = FirstDifference {
         sample: sample.into(),
@@ -201,13 +237,19 @@ pub fn classify(
         shift_is_lower_bound: false,
         largest_difference_before: None,
         note: None,
-        before: texts[0][texts[0].floor_char_boundary(at.saturating_sub(EXCERPT_BEFORE))..at].into(),
+        before: texts[0][texts[0].floor_char_boundary(at.saturating_sub(EXCERPT_BEFORE))..at]
+            .into(),
         baseline: after(0),
         candidate: after(1),
         open: false,
         choices: [None, None],
     };
-    if let Some((a, b)) = timed[0].usage.prompt_tokens.zip(timed[1].usage.prompt_tokens).filter(|(a, b)| a != b) {
+    if let Some((a, b)) = timed[0]
+        .usage
+        .prompt_tokens
+        .zip(timed[1].usage.prompt_tokens)
+        .filter(|(a, b)| a != b)
+    {
         return FirstDifference {
             class: Class::Setup,
             open: true,
@@ -219,20 +261,41 @@ pub fn classify(
         return difference;
     }
     let shorter = texts.iter().position(|text| text.len() == at);
-    (difference.class, difference.open) = (if shorter.is_some() { Class::Stop } else { Class::Unexplained }, true);
+    (difference.class, difference.open) = (
+        if shorter.is_some() {
+            Class::Stop
+        } else {
+            Class::Unexplained
+        },
+        true,
+    );
     if let Some(shorter) = shorter.filter(|side| timed[*side].finish == Some(Finish::Length)) {
         // Cut inside a character, some engines end with a replacement character and others drop it.
-        difference.open = texts[1 - shorter][at..].chars().any(|c| c != char::REPLACEMENT_CHARACTER && c != ' ');
-        return FirstDifference { note: Some(Note::ReachedLimit), ..difference };
+        difference.open = texts[1 - shorter][at..]
+            .chars()
+            .any(|c| c != char::REPLACEMENT_CHARACTER && c != ' ');
+        return FirstDifference {
+            note: Some(Note::ReachedLimit),
+            ..difference
+        };
     }
-    let [Some(a), Some(b)] = explaining else { return difference };
+    let [Some(a), Some(b)] = explaining else {
+        return difference;
+    };
     match explain(&texts, at, [a, b]) {
         Ok(token) => judged(difference, token, tolerance),
-        Err(note) => FirstDifference { note: Some(note), ..difference },
+        Err(note) => FirstDifference {
+            note: Some(note),
+            ..difference
+        },
     }
 }
 
-fn explain(texts: &[String; 2], at: usize, explaining: [&Response; 2]) -> Result<TokenDifference, Note> {
+fn explain(
+    texts: &[String; 2],
+    at: usize,
+    explaining: [&Response; 2],
+) -> Result<TokenDifference, Note> {
     let again = explaining.map(Response::full_text);
     for side in [0, 1] {
         if explaining[side].logprobs.is_empty() && !again[side].is_empty() {
@@ -240,7 +303,8 @@ fn explain(texts: &[String; 2], at: usize, explaining: [&Response; 2]) -> Result
         }
     }
     for (again, text) in again.iter().zip(texts) {
-        let reproduced = again.get(..at) == text.get(..at) && again[at..].chars().next() == text[at..].chars().next();
+        let reproduced = again.get(..at) == text.get(..at)
+            && again[at..].chars().next() == text[at..].chars().next();
         if !reproduced {
             return Err(Note::NotReproduced);
         }
@@ -267,17 +331,22 @@ fn judged(difference: FirstDifference, token: TokenDifference, tolerance: f64) -
     }
 }
 
-/// How many samples have different texts in different rounds: the noise floor. `None` with one round.
+/// How many samples have different texts in different rounds: the noise floor. `None` with one
+/// round.
 pub fn unstable(side: CellView) -> Option<u64> {
     let mut count = None;
     for answers in side.answers() {
         if answers.rounds.len() < 2 {
             continue;
         }
-        let answered: Vec<&RequestFacts> = answers.rounds.iter().filter(|request| !request.slot.failed).collect();
-        let varies = answered
-            .windows(2)
-            .any(|pair| pair[0].prompt_hash == pair[1].prompt_hash && pair[0].text_hash != pair[1].text_hash);
+        let answered: Vec<&RequestFacts> = answers
+            .rounds
+            .iter()
+            .filter(|request| !request.slot.failed)
+            .collect();
+        let varies = answered.windows(2).any(|pair| {
+            pair[0].prompt_hash == pair[1].prompt_hash && pair[0].text_hash != pair[1].text_hash
+        });
         *count.get_or_insert(0) += u64::from(varies);
     }
     count

@@ -23,7 +23,9 @@ pub fn check_prompts_pair(baseline: &Run, plan: &Run) -> Result<()> {
             "the task has a new version"
         } else if old.template_hash != new.template_hash {
             "the template has changed"
-        } else if baseline.manifest.seed != plan.manifest.seed || before.samples().len() != after.samples().len() {
+        } else if baseline.manifest.seed != plan.manifest.seed
+            || before.samples().len() != after.samples().len()
+        {
             "the seed or the number of samples has changed"
         } else if new.data == "generated" {
             "the tokenizer or the output limit has changed"
@@ -31,7 +33,8 @@ pub fn check_prompts_pair(baseline: &Run, plan: &Run) -> Result<()> {
             "the data has changed"
         };
         bail!(
-            "{}: {} samples no longer pair with {} ({}): {cause}. Restore that, or record a new baseline",
+            "{}: {} samples no longer pair with {} ({}): {cause}. Restore that, or record a new \
+             baseline",
             after.cell().work_label(),
             ids.len(),
             baseline.name(),
@@ -46,20 +49,24 @@ pub fn check_gate_has_work(plan: &Run, baseline: Option<&Run>) -> Result<()> {
         let missing = pairing::between(baseline, plan)?.missing;
         ensure!(
             missing.is_empty(),
-            "the gate cannot pass, since this run lacks the baseline's {}; run those too, or export one backend with `paribench baseline --backend NAME`",
+            "the gate cannot pass, since this run lacks the baseline's {}; run those too, or \
+             export one backend with `paribench baseline --backend NAME`",
             some_of(&missing)
         );
         return Ok(());
     }
     ensure!(
         has_only_a_floor(plan, Limits::default()) || compares_within(plan),
-        "--gate has nothing to check; add a second --backend or a --baseline, or give no limit but --min-score PERCENT"
+        "--gate has nothing to check; add a second --backend or a --baseline, or give no limit \
+         but --min-score PERCENT"
     );
     Ok(())
 }
 
 fn compares_within(plan: &Run) -> bool {
-    !pairing::within(plan, usual_pairing(plan, Limits::default())).pairs.is_empty()
+    !pairing::within(plan, usual_pairing(plan, Limits::default()))
+        .pairs
+        .is_empty()
 }
 
 /// Warnings for checks that cannot pass even if nothing differs.
@@ -70,19 +77,42 @@ pub fn too_few_to_pass(plan: &Run, baseline: Option<&Run>) -> Vec<String> {
         return warnings;
     }
     for side in plan.cells() {
-        let (limits, samples, work) = (side.workload().limits, side.planned().samples, side.cell().work_label());
+        let (limits, samples, work) = (
+            side.workload().limits,
+            side.planned().samples,
+            side.cell().work_label(),
+        );
         match PairedScores::fewest_that_can_pass(limits.score_drop()) {
             _ if side.workload().metrics.is_empty() => {}
             Some(fewest) if fewest <= samples => {}
-            Some(fewest) => warnings.push(format!("{work}: {samples} samples cannot pass the gate even if none changes; that takes at least {fewest} (--samples)")),
-            None => warnings.push(format!("{work}: no number of samples can rule out so small a drop; raise --max-score-drop")),
+            Some(fewest) => warnings.push(format!(
+                "{work}: {samples} samples cannot pass the gate even if none changes; that takes \
+                 at least {fewest} (--samples)"
+            )),
+            None => warnings.push(format!(
+                "{work}: no number of samples can rule out so small a drop; raise --max-score-drop"
+            )),
         }
-        if limits.max_slowdown.is_some() && baseline.into_iter().chain([plan]).any(|run| run.manifest.rounds < 2) {
-            warnings.push("a speed check cannot pass on one round; use --rounds 5, for any baseline too".into());
+        if limits.max_slowdown.is_some()
+            && baseline
+                .into_iter()
+                .chain([plan])
+                .any(|run| run.manifest.rounds < 2)
+        {
+            warnings.push(
+                "a speed check cannot pass on one round; use --rounds 5, for any baseline too"
+                    .into(),
+            );
         }
-        if limits.max_slowdown.is_some() && limits.drift.is_none() && (has_baseline || !plan.manifest.interleaved) {
-            warnings
-                .push("a speed check between sides that do not take turns cannot pass without --drift PERCENT".into());
+        if limits.max_slowdown.is_some()
+            && limits.drift.is_none()
+            && (has_baseline || !plan.manifest.interleaved)
+        {
+            warnings.push(
+                "a speed check between sides that do not take turns cannot pass without --drift \
+                 PERCENT"
+                    .into(),
+            );
         }
     }
     warnings.sort();

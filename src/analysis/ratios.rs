@@ -28,7 +28,10 @@ impl Speed {
     /// By throughput, or where that cannot be compared by TPOT; and whether it is beyond noise.
     pub fn speed_up(&self) -> Option<(f64, bool)> {
         let by_tpot = || Some((1.0 / self.tpot_ms.ratio?, self.tpot_ms.is_beyond_noise()));
-        self.output_tokens_per_s.ratio.map(|ratio| (ratio, self.output_tokens_per_s.is_beyond_noise())).or_else(by_tpot)
+        self.output_tokens_per_s
+            .ratio
+            .map(|ratio| (ratio, self.output_tokens_per_s.is_beyond_noise()))
+            .or_else(by_tpot)
     }
 }
 
@@ -63,7 +66,8 @@ impl Ratio {
 
     /// Whether the interval leaves out 1.
     pub fn is_beyond_noise(&self) -> bool {
-        !self.may_have_drifted && (self.low.is_some_and(|low| low > 1.0) || self.high.is_some_and(|high| high < 1.0))
+        !self.may_have_drifted
+            && (self.low.is_some_and(|low| low > 1.0) || self.high.is_some_and(|high| high < 1.0))
     }
 }
 
@@ -87,7 +91,10 @@ pub fn speed(comparable: &Comparability, paced: bool, drift: Option<f64>) -> Opt
             None if paced && measure == Measure::Throughput => Some(NotCompared::PacedByRate),
             None => None,
         };
-        let [before, after] = comparable.rounds.each_ref().map(|rounds| values(rounds, of_round));
+        let [before, after] = comparable
+            .rounds
+            .each_ref()
+            .map(|rounds| values(rounds, of_round));
         let log = match (&before, &after) {
             (Some(before), Some(after)) if not_compared.is_none() => {
                 log_ratio(before, after, comparable.interleaved, drift)
@@ -102,7 +109,11 @@ pub fn speed(comparable: &Comparability, paced: bool, drift: Option<f64>) -> Opt
             ..Ratio::of(log)
         }
     };
-    let latency = |measure, kind| ratio(measure, &|round| median(round.latencies(kind).iter().copied()));
+    let latency = |measure, kind| {
+        ratio(measure, &|round| {
+            median(round.latencies(kind).iter().copied())
+        })
+    };
     Some(Speed {
         output_tokens_per_s: ratio(Measure::Throughput, &|round| {
             Some(round.output_tokens? as f64 / round.busy.seconds()?)
@@ -115,7 +126,10 @@ pub fn speed(comparable: &Comparability, paced: bool, drift: Option<f64>) -> Opt
 
 /// Each round's value, if every round has one above 0.
 fn values(rounds: &[&Round], of_round: &dyn Fn(&Round) -> Option<f64>) -> Option<Vec<f64>> {
-    rounds.iter().map(|round| of_round(round).filter(|value| *value > 0.0)).collect()
+    rounds
+        .iter()
+        .map(|round| of_round(round).filter(|value| *value > 0.0))
+        .collect()
 }
 
 fn geometric_mean(values: &[f64]) -> Option<f64> {
@@ -123,7 +137,12 @@ fn geometric_mean(values: &[f64]) -> Option<f64> {
     Some(mean(&logs)?.exp())
 }
 
-fn log_ratio(before: &[f64], after: &[f64], interleaved: bool, drift: Option<f64>) -> Option<LogRatio> {
+fn log_ratio(
+    before: &[f64],
+    after: &[f64],
+    interleaved: bool,
+    drift: Option<f64>,
+) -> Option<LogRatio> {
     if interleaved {
         let pairs: Vec<(f64, f64)> = before.iter().copied().zip(after.iter().copied()).collect();
         LogRatio::paired(&pairs)

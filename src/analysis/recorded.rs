@@ -2,8 +2,8 @@
 
 use super::summary::Analysis;
 use crate::model::{
-    BackendInfo, Cell, Failure, FailureKind, Finish, Load, Manifest, Mark, Metric, Origin, PlannedCell, Record,
-    Response, SampleEntry, Score, Timing, Usage, Workload,
+    BackendInfo, Cell, Failure, FailureKind, Finish, Load, Manifest, Mark, Metric, Origin,
+    PlannedCell, Record, Response, SampleEntry, Score, Timing, Usage, Workload,
 };
 use crate::seed::Fingerprint;
 use crate::store::{NewFolder, Run};
@@ -19,12 +19,24 @@ impl Recorded {
     /// The folder is gone when this returns, but its open files can still be read.
     pub fn analysis(&self) -> Analysis {
         let folder = tempfile::tempdir().unwrap();
-        let run = Run::planned(folder.path(), self.manifest.clone(), vec![self.samples.clone()]);
-        let mut writer = NewFolder::create(folder.path()).unwrap().finish(run).unwrap();
+        let run = Run::planned(
+            folder.path(),
+            self.manifest.clone(),
+            vec![self.samples.clone()],
+        );
+        let mut writer = NewFolder::create(folder.path())
+            .unwrap()
+            .finish(run)
+            .unwrap();
         for (record, score) in &self.records {
             let line = writer.add_record(record).unwrap();
             if let Some(score) = score {
-                writer.add_score(&Score { record: line, ..score.clone() }).unwrap();
+                writer
+                    .add_score(&Score {
+                        record: line,
+                        ..score.clone()
+                    })
+                    .unwrap();
             }
         }
         Analysis::of(writer.close().0).unwrap()
@@ -43,8 +55,15 @@ pub struct Went {
     pub cached: u64,
 }
 
-pub const WELL: Went =
-    Went { right: true, refused: false, cut_off: false, ttft_ms: 400.0, tpot_ms: 5.0, tokens: 121, cached: 0 };
+pub const WELL: Went = Went {
+    right: true,
+    refused: false,
+    cut_off: false,
+    ttft_ms: 400.0,
+    tpot_ms: 5.0,
+    tokens: 121,
+    cached: 0,
+};
 
 pub fn cell(backend: &str, length: u64, concurrency: u32) -> Cell {
     Cell {
@@ -65,7 +84,9 @@ pub fn response(went: Went, epoch_us: u64, sent_us: u64) -> Response {
     let last = first + (went.tpot_ms * 1000.0) as u64 * (went.tokens - 1);
     Response {
         output: went.right.to_string(),
-        failure: went.refused.then(|| Failure::new(FailureKind::Overloaded, "busy")),
+        failure: went
+            .refused
+            .then(|| Failure::new(FailureKind::Overloaded, "busy")),
         finish: Some(Finish::Stop),
         usage: Usage {
             prompt_tokens: Some(1000),
@@ -87,17 +108,32 @@ pub fn response(went: Went, epoch_us: u64, sent_us: u64) -> Response {
     }
 }
 
-/// A run of recorded instants, with one request after another. `went` takes a cell, a round and a sample.
-pub fn recorded(cells: &[Cell], samples: u64, rounds: u32, went: impl Fn(&Cell, u32, u64) -> Went) -> Recorded {
+/// A run of recorded instants, with one request after another. `went` takes a cell, a round and a
+/// sample.
+pub fn recorded(
+    cells: &[Cell],
+    samples: u64,
+    rounds: u32,
+    went: impl Fn(&Cell, u32, u64) -> Went,
+) -> Recorded {
     let mut names = Vec::from_iter(cells.iter().map(|cell| cell.backend.clone()));
     names.sort();
     names.dedup();
     let manifest = Manifest {
         rounds,
         interleaved: true,
-        backends: names.into_iter().map(|name| BackendInfo { name, ..BackendInfo::default() }).collect(),
+        backends: names
+            .into_iter()
+            .map(|name| BackendInfo {
+                name,
+                ..BackendInfo::default()
+            })
+            .collect(),
         workloads: vec![Workload {
-            metrics: vec![Metric { name: "accuracy".into(), revision: "1".into() }],
+            metrics: vec![Metric {
+                name: "accuracy".into(),
+                revision: "1".into(),
+            }],
             ..Workload::default()
         }],
         cells: cells
@@ -117,18 +153,36 @@ pub fn recorded(cells: &[Cell], samples: u64, rounds: u32, went: impl Fn(&Cell, 
         prompt_hash: Some(Fingerprint::of(id.to_string())),
         ..SampleEntry::default()
     });
-    let mut run = Recorded { manifest, samples: entries.collect(), records: Vec::new() };
-    for (pass, (cell, round)) in cells.iter().flat_map(|cell| (0..rounds).map(move |round| (cell, round))).enumerate() {
+    let mut run = Recorded {
+        manifest,
+        samples: entries.collect(),
+        records: Vec::new(),
+    };
+    for (pass, (cell, round)) in cells
+        .iter()
+        .flat_map(|cell| (0..rounds).map(move |round| (cell, round)))
+        .enumerate()
+    {
         let mut now_us = 0;
         for index in 0..samples {
             let went = went(cell, round, index);
             let response = response(went, pass as u64 * 1_000_000_000_000, now_us);
             now_us = response.timing.as_ref().unwrap().end_us;
-            let record =
-                Record { cell: cell.clone(), round, index, sample: index.to_string(), response, ..Record::default() };
+            let record = Record {
+                cell: cell.clone(),
+                round,
+                index,
+                sample: index.to_string(),
+                response,
+                ..Record::default()
+            };
             let score = Score {
                 values: [("accuracy".into(), f64::from(went.right))].into(),
-                marks: if went.cut_off { vec![Mark::CutOff] } else { Vec::new() },
+                marks: if went.cut_off {
+                    vec![Mark::CutOff]
+                } else {
+                    Vec::new()
+                },
                 ..Score::default()
             };
             run.records.push((record, (!went.refused).then_some(score)));

@@ -95,9 +95,13 @@ impl Distribution {
             }
         }
         let gaps: u64 = counts.values().sum();
-        let counts: Vec<(f64, u64)> =
-            counts.into_iter().map(|(gap_us, count)| (f64::from(gap_us) / 1000.0, count)).collect();
-        Distribution::with(sum_ms / gaps as f64, |share| quantile_of_counts(&counts, share))
+        let counts: Vec<(f64, u64)> = counts
+            .into_iter()
+            .map(|(gap_us, count)| (f64::from(gap_us) / 1000.0, count))
+            .collect();
+        Distribution::with(sum_ms / gaps as f64, |share| {
+            quantile_of_counts(&counts, share)
+        })
     }
 
     fn with(mean: f64, mut at: impl FnMut(f64) -> Option<f64>) -> Option<Distribution> {
@@ -160,7 +164,11 @@ pub fn result_of(view: CellView) -> CellResult {
 
     CellResult {
         cell: cell.clone(),
-        requests: RequestCounts { total: sent, ok: sent - facts.failed.count, failed: facts.failed.count },
+        requests: RequestCounts {
+            total: sent,
+            ok: sent - facts.failed.count,
+            failed: facts.failed.count,
+        },
         failures: facts.failure_kinds.clone(),
         missing: facts.missing,
         retried: facts.retried,
@@ -181,27 +189,44 @@ pub fn result_of(view: CellView) -> CellResult {
         first_answer_ms: latency(Latency::FirstAnswer),
         e2e_from_due_ms: latency(Latency::E2eFromDue),
         batch_ms: Distribution::of(batch_times_ms(view)),
-        offered_rate: pace::mean_rate(&cell.load).map(|rate| rate / f64::from(view.run.shard().count.max(1))),
+        offered_rate: pace::mean_rate(&cell.load)
+            .map(|rate| rate / f64::from(view.run.shard().count.max(1))),
         concurrency_achieved: concurrency(facts),
         goodput: goodput(view, &rounds),
         speculation: speculation(facts),
-        preemptions: total(facts.logs.iter().map(|log| log.counters.preemptions)).or(facts.preemptions),
+        preemptions: total(facts.logs.iter().map(|log| log.counters.preemptions))
+            .or(facts.preemptions),
         client: worst_health(facts),
-        warm_rounds: facts.rounds.iter().filter(|round| round.warm).map(|round| round.number).collect(),
+        warm_rounds: facts
+            .rounds
+            .iter()
+            .filter(|round| round.warm)
+            .map(|round| round.number)
+            .collect(),
     }
 }
 
 fn seconds<'a>(rounds: impl Iterator<Item = &'a Round>) -> Option<f64> {
-    rounds.filter_map(|round| round.busy.seconds()).reduce(|a, b| a + b)
+    rounds
+        .filter_map(|round| round.busy.seconds())
+        .reduce(|a, b| a + b)
 }
 
 pub fn batch_times_ms(view: CellView) -> Vec<f64> {
-    let Load::Batches(size) = view.cell().load else { return Vec::new() };
-    view.facts.timed_rounds().flat_map(|round| round.batch_times_ms(size)).collect()
+    let Load::Batches(size) = view.cell().load else {
+        return Vec::new();
+    };
+    view.facts
+        .timed_rounds()
+        .flat_map(|round| round.batch_times_ms(size))
+        .collect()
 }
 
 fn concurrency(facts: &CellFacts) -> Option<Concurrency> {
-    Some(Concurrency { mean: facts.request_seconds / seconds(facts.rounds.iter())?, peak: facts.peak_in_flight? })
+    Some(Concurrency {
+        mean: facts.request_seconds / seconds(facts.rounds.iter())?,
+        peak: facts.peak_in_flight?,
+    })
 }
 
 fn goodput(view: CellView, rounds: &[&Round]) -> Option<Goodput> {
@@ -223,7 +248,11 @@ fn goodput(view: CellView, rounds: &[&Round]) -> Option<Goodput> {
 
 fn worst_health(facts: &CellFacts) -> ClientHealth {
     let worst = |measure: fn(&ClientHealth) -> Option<f64>| {
-        facts.logs.iter().filter_map(|log| measure(&log.client)).reduce(f64::max)
+        facts
+            .logs
+            .iter()
+            .filter_map(|log| measure(&log.client))
+            .reduce(f64::max)
     };
     ClientHealth {
         dispatch_lag_p99_ms: worst(|client| client.dispatch_lag_p99_ms),
@@ -232,10 +261,15 @@ fn worst_health(facts: &CellFacts) -> ClientHealth {
     }
 }
 
-/// The replies' counts are preferred, since the server's counters also count other people's requests.
+/// The replies' counts are preferred, since the server's counters also count other people's
+/// requests.
 fn speculation(facts: &CellFacts) -> Option<Speculation> {
     let mut by_counter = None;
-    for drafts in facts.logs.iter().filter_map(|log| log.counters.drafts.as_ref()) {
+    for drafts in facts
+        .logs
+        .iter()
+        .filter_map(|log| log.counters.drafts.as_ref())
+    {
         Drafts::add_to(&mut by_counter, drafts);
     }
     let drafts = match (facts.drafts.clone(), by_counter) {
@@ -255,5 +289,10 @@ fn speculation(facts: &CellFacts) -> Option<Speculation> {
         }
     }
     let acceptance_rate = drafts.accepted as f64 / drafts.proposed as f64;
-    Some(Speculation { acceptance_rate, acceptance_length, acceptance_by_position, drafts })
+    Some(Speculation {
+        acceptance_rate,
+        acceptance_length,
+        acceptance_by_position,
+        drafts,
+    })
 }

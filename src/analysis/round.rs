@@ -52,7 +52,8 @@ pub struct Round {
     pub resumed: bool,
     /// Each kind in the order of the requests, in milliseconds.
     latencies: Vec<(Latency, Vec<f64>)>,
-    /// How often each gap between chunks occurred. Gaps are too many to keep, but are whole microseconds.
+    /// How often each gap between chunks occurred. Gaps are too many to keep, but are whole
+    /// microseconds.
     pub gap_counts: HashMap<u32, u64>,
     pub gap_sum_ms: f64,
     batches: Vec<BatchSpan>,
@@ -70,15 +71,28 @@ struct BatchSpan {
 
 impl Round {
     pub fn new(number: u32, load: &Load) -> Round {
-        let mut kinds = vec![Latency::Ttft, Latency::Tpot, Latency::E2e, Latency::Queue, Latency::FirstAnswer];
+        let mut kinds = vec![
+            Latency::Ttft,
+            Latency::Tpot,
+            Latency::E2e,
+            Latency::Queue,
+            Latency::FirstAnswer,
+        ];
         if load.rate().is_some() {
             kinds.push(Latency::E2eFromDue);
         }
         let latencies = kinds.into_iter().map(|kind| (kind, Vec::new())).collect();
-        Round { number, prompt_tokens: Some(0), output_tokens: Some(0), latencies, ..Round::default() }
+        Round {
+            number,
+            prompt_tokens: Some(0),
+            output_tokens: Some(0),
+            latencies,
+            ..Round::default()
+        }
     }
 
-    /// Records must come in the order of their indices. `our_prompt_tokens` stands in for the server's count.
+    /// Records must come in the order of their indices. `our_prompt_tokens` stands in for the
+    /// server's count.
     pub fn add(&mut self, record: &Record, our_prompt_tokens: Option<u64>) {
         let response = &record.response;
         self.sent += 1;
@@ -92,14 +106,19 @@ impl Round {
         self.retried += u64::from(!response.retried.is_empty());
 
         let usage = &response.usage;
-        self.prompt_tokens = sum_if_both(self.prompt_tokens, usage.prompt_tokens.or(our_prompt_tokens));
+        self.prompt_tokens = sum_if_both(
+            self.prompt_tokens,
+            usage.prompt_tokens.or(our_prompt_tokens),
+        );
         self.output_tokens = sum_if_both(self.output_tokens, usage.output_tokens);
         self.cached_tokens = total([self.cached_tokens, usage.cached_tokens]);
         self.prompt_estimated |= usage.prompt_tokens.is_none();
         self.output_by_tokenizer |= usage.output_source == CountSource::Tokenizer;
         self.output_by_chunks |= usage.output_source == CountSource::Chunks;
 
-        let Some(timing) = response.clean_timing() else { return };
+        let Some(timing) = response.clean_timing() else {
+            return;
+        };
         for (kind, values) in &mut self.latencies {
             values.extend(kind.of(response));
         }

@@ -28,23 +28,32 @@ impl SampleView<'_> {
         self.entries[0].1
     }
 
-    /// The byte at which an answer leaves the first one. For the first, it is where any other leaves it.
+    /// The byte at which an answer leaves the first one. For the first, it is where any other
+    /// leaves it.
     pub fn differs_at(&self, answer: usize) -> Option<usize> {
         match self.answers[answer].differs_at() {
-            None if answer == 0 => self.answers.iter().filter_map(SampleAnswer::differs_at).min(),
+            None if answer == 0 => self
+                .answers
+                .iter()
+                .filter_map(SampleAnswer::differs_at)
+                .min(),
             own => own,
         }
     }
 
-    /// Reads the prompt and reference from the first run that kept them: an exported baseline has none.
+    /// Reads the prompt and reference from the first run that kept them: an exported baseline has
+    /// none.
     pub fn body(&self) -> Option<SampleBody> {
-        self.entries.iter().find_map(|(run, entry)| Prompts::open(&run.folder).ok()?.read(entry).ok())
+        self.entries
+            .iter()
+            .find_map(|(run, entry)| Prompts::open(&run.folder).ok()?.read(entry).ok())
     }
 }
 
 pub struct SampleAnswer {
     pub label: String,
-    /// This is from the round in which the two sides differed; else from one that failed; else from the first.
+    /// This is from the round in which the two sides differed; else from one that failed; else from
+    /// the first.
     pub response: Response,
     /// The mean over the rounds.
     pub score: Option<f64>,
@@ -59,7 +68,8 @@ impl SampleAnswer {
     }
 }
 
-/// What went wrong with some answer to a sample. The fields go from the worst to the mildest, and so order samples.
+/// What went wrong with some answer to a sample. The fields go from the worst to the mildest, and
+/// so order samples.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Trouble {
     pub failed: bool,
@@ -111,27 +121,43 @@ impl<'a> SampleIndex<'a> {
         let mut by_role: [HashMap<usize, Vec<&Comparison>>; 2] = Default::default();
         for comparison in &findings.compared.comparisons {
             for role in [0, 1] {
-                by_role[role].entry(comparison.context.cells[role]).or_default().push(comparison);
+                by_role[role]
+                    .entry(comparison.context.cells[role])
+                    .or_default()
+                    .push(comparison);
             }
         }
 
         let runs = findings.runs();
-        let imported = runs.iter().any(|run| run.run().manifest.origin == Origin::Imported);
+        let imported = runs
+            .iter()
+            .any(|run| run.run().manifest.origin == Origin::Imported);
         let (mut groups, mut places) = (Vec::new(), HashMap::new());
         for (run_place, run) in runs.iter().enumerate() {
             let has_role = [run_place == 0, run_place + 1 == runs.len()];
             for view in run.facts.views() {
-                let [as_baseline, as_candidate] = [0, 1].map(|role| match by_role[role].get(&view.index) {
-                    Some(comparisons) if has_role[role] => comparisons.clone(),
-                    _ => Vec::new(),
-                });
-                let (conditions, label) = names(view.cell(), findings.compared.across, imported, has_role[1]);
+                let [as_baseline, as_candidate] =
+                    [0, 1].map(|role| match by_role[role].get(&view.index) {
+                        Some(comparisons) if has_role[role] => comparisons.clone(),
+                        _ => Vec::new(),
+                    });
+                let (conditions, label) =
+                    names(view.cell(), findings.compared.across, imported, has_role[1]);
                 let place = *places.entry(conditions.clone()).or_insert(groups.len());
                 if place == groups.len() {
-                    groups.push(CellGroup { conditions, members: Vec::new() });
+                    groups.push(CellGroup {
+                        conditions,
+                        members: Vec::new(),
+                    });
                 }
                 let flipped = flipped(view, &as_candidate);
-                groups[place].members.push(Member { view, label, as_candidate, as_baseline, flipped });
+                groups[place].members.push(Member {
+                    view,
+                    label,
+                    as_candidate,
+                    as_baseline,
+                    flipped,
+                });
             }
         }
         SampleIndex { findings, groups }
@@ -141,9 +167,14 @@ impl<'a> SampleIndex<'a> {
     fn scan(&'a self, mut visit: impl FnMut(SampleRef<'a>)) {
         for group in &self.groups {
             let members = &group.members;
-            let mut finders: Vec<_> =
-                members.iter().map(|member| SampleFinder::new(member.view.of.samples())).collect();
-            let mut visited: Vec<_> = members.iter().map(|member| vec![false; member.view.samples().len()]).collect();
+            let mut finders: Vec<_> = members
+                .iter()
+                .map(|member| SampleFinder::new(member.view.of.samples()))
+                .collect();
+            let mut visited: Vec<_> = members
+                .iter()
+                .map(|member| vec![false; member.view.samples().len()])
+                .collect();
             for first in 0..members.len() {
                 for own in members[first].view.answers() {
                     if visited[first][place_of(own)] {
@@ -158,7 +189,11 @@ impl<'a> SampleIndex<'a> {
                             answers.push((&members[other], theirs));
                         }
                     }
-                    visit(SampleRef { group, trouble: trouble(&answers), answers });
+                    visit(SampleRef {
+                        group,
+                        trouble: trouble(&answers),
+                        answers,
+                    });
                 }
             }
         }
@@ -167,7 +202,9 @@ impl<'a> SampleIndex<'a> {
     pub fn with_id(&'a self, id: &str, is_wanted: impl Fn(&Cell) -> bool) -> Vec<SampleRef<'a>> {
         let mut found = Vec::new();
         self.scan(|mut sample| {
-            sample.answers.retain(|(member, answers)| *answers.sample.id == *id && is_wanted(member.view.cell()));
+            sample.answers.retain(|(member, answers)| {
+                *answers.sample.id == *id && is_wanted(member.view.cell())
+            });
             if !sample.answers.is_empty() {
                 found.push(sample);
             }
@@ -175,18 +212,32 @@ impl<'a> SampleIndex<'a> {
         found
     }
 
-    /// Up to `most` samples, troubled ones first. A speed workload's answers are filler, of which a few are enough.
-    pub fn most_troubled(&'a self, most: usize, most_filler: usize) -> (Vec<SampleRef<'a>>, TroubleCounts) {
-        let (mut chosen, mut counts, mut filler) = (Vec::<SampleRef>::new(), TroubleCounts::default(), 0);
+    /// Up to `most` samples, troubled ones first. A speed workload's answers are filler, of which a
+    /// few are enough.
+    pub fn most_troubled(
+        &'a self,
+        most: usize,
+        most_filler: usize,
+    ) -> (Vec<SampleRef<'a>>, TroubleCounts) {
+        let (mut chosen, mut counts, mut filler) =
+            (Vec::<SampleRef>::new(), TroubleCounts::default(), 0);
         self.scan(|sample| {
-            let Trouble { failed, diverged, flipped, wrong } = sample.trouble;
+            let Trouble {
+                failed,
+                diverged,
+                flipped,
+                wrong,
+            } = sample.trouble;
             counts.all += 1;
             counts.failed += usize::from(failed);
             counts.diverged += usize::from(diverged);
             counts.flipped += usize::from(flipped);
             counts.wrong += usize::from(wrong);
 
-            let is_scored = sample.answers.iter().any(|(_, answers)| mean_score(answers.rounds).is_some());
+            let is_scored = sample
+                .answers
+                .iter()
+                .any(|(_, answers)| mean_score(answers.rounds).is_some());
             if !is_scored && !failed && !diverged {
                 filler += 1;
                 if filler > most_filler {
@@ -208,24 +259,39 @@ impl<'a> SampleIndex<'a> {
             trouble: sample.trouble,
         };
         for &(member, answers) in &sample.answers {
-            let (run, score, first) = (member.view.of.run, mean_score(answers.rounds), answers.rounds[0].slot);
+            let (run, score, first) = (
+                member.view.of.run,
+                mean_score(answers.rounds),
+                answers.rounds[0].slot,
+            );
             view.entries.push((run, answers.sample));
 
             let (slot, difference) = match differing(&member.as_candidate, 1, answers) {
-                Some((comparison, pair)) => {
-                    (pair.slots[1], Some(read_difference(self.findings, comparison, pair.slots)?))
-                }
+                Some((comparison, pair)) => (
+                    pair.slots[1],
+                    Some(read_difference(self.findings, comparison, pair.slots)?),
+                ),
                 None => match differing(&member.as_baseline, 0, answers) {
                     Some((_, pair)) => (pair.slots[0], None),
                     None => (
-                        answers.rounds.iter().map(|request| request.slot).find(|slot| slot.failed).unwrap_or(first),
+                        answers
+                            .rounds
+                            .iter()
+                            .map(|request| request.slot)
+                            .find(|slot| slot.failed)
+                            .unwrap_or(first),
                         None,
                     ),
                 },
             };
             if self.findings.compared.across == Across::Round && difference.is_some() {
                 let label = format!("{} (round 1)", member.label);
-                view.answers.push(SampleAnswer { label, response: run.response(first)?, score, difference: None });
+                view.answers.push(SampleAnswer {
+                    label,
+                    response: run.response(first)?,
+                    score,
+                    difference: None,
+                });
             }
             view.answers.push(SampleAnswer {
                 label: member.label.clone(),
@@ -246,9 +312,16 @@ fn names(cell: &Cell, across: Across, imported: bool, is_subject: bool) -> (Stri
             format!("{} ({})", cell.backend, cell.load_label()),
         );
     }
-    let conditions =
-        if imported { cell.task.clone() } else { format!("{} ({})", cell.work_label(), cell.load_label()) };
-    let label = if is_subject { cell.backend.clone() } else { format!("{} (baseline)", cell.backend) };
+    let conditions = if imported {
+        cell.task.clone()
+    } else {
+        format!("{} ({})", cell.work_label(), cell.load_label())
+    };
+    let label = if is_subject {
+        cell.backend.clone()
+    } else {
+        format!("{} (baseline)", cell.backend)
+    };
     (conditions, label)
 }
 
@@ -267,7 +340,8 @@ fn place_of(answers: Answers) -> usize {
     answers.rounds[0].slot.index as usize
 }
 
-/// The last of `comparisons` in which this sample's answers differed, where its cell has this `role`.
+/// The last of `comparisons` in which this sample's answers differed, where its cell has this
+/// `role`.
 fn differing<'a>(
     comparisons: &[&'a Comparison],
     role: usize,
@@ -277,8 +351,14 @@ fn differing<'a>(
     for comparison in comparisons.iter().rev() {
         let context = &comparison.context;
         let found = match role {
-            0 => context.differing.binary_search_by_key(&index, |pair| pair.slots[0].index).ok(),
-            _ => context.differing_by_candidate.get(&index).map(|place| *place as usize),
+            0 => context
+                .differing
+                .binary_search_by_key(&index, |pair| pair.slots[0].index)
+                .ok(),
+            _ => context
+                .differing_by_candidate
+                .get(&index)
+                .map(|place| *place as usize),
         };
         if let Some(place) = found {
             return Some((comparison, &context.differing[place]));

@@ -25,7 +25,9 @@ pub struct ScoreChange {
 
 impl ScoreChange {
     pub fn of(metric: &str, mut pairs: Vec<(&str, f64, f64)>) -> Option<ScoreChange> {
-        let mean = |side: fn(&(&str, f64, f64)) -> f64| crate::stats::mean(&Vec::from_iter(pairs.iter().map(side)));
+        let mean = |side: fn(&(&str, f64, f64)) -> f64| {
+            crate::stats::mean(&Vec::from_iter(pairs.iter().map(side)))
+        };
         let (baseline, candidate) = (mean(|pair| pair.1)?, mean(|pair| pair.2)?);
         let paired = PairedScores::new(pairs.iter().map(|(_, before, after)| (*before, *after)));
         let (least_drop, most_drop) = paired.drop_interval();
@@ -39,8 +41,11 @@ impl ScoreChange {
         };
         let (change, p) = (0.0 - paired.drop(), paired.p_value());
         // With few flips the interval can leave out 0 though the exact test finds nothing.
-        let p_of_gain = || PairedScores::new(pairs.iter().map(|(_, before, after)| (*after, *before))).p_value();
-        let beyond_noise = (least_drop > 0.0 && p <= SIGNIFICANCE) || (most_drop < 0.0 && p_of_gain() <= SIGNIFICANCE);
+        let p_of_gain = || {
+            PairedScores::new(pairs.iter().map(|(_, before, after)| (*after, *before))).p_value()
+        };
+        let beyond_noise = (least_drop > 0.0 && p <= SIGNIFICANCE)
+            || (most_drop < 0.0 && p_of_gain() <= SIGNIFICANCE);
         Some(ScoreChange {
             beyond_noise,
             metric: metric.into(),

@@ -66,8 +66,15 @@ impl Mean {
     /// `scores` are those of the sample's answers, of which there should be `rounds`.
     fn add(&mut self, metric: &Metric, scores: &[&Score], rounds: usize) {
         self.samples += 1;
-        self.sum += scores.iter().filter_map(|score| score.values.get(&metric.name)).sum::<f64>() / rounds as f64;
-        if let Some(value) = scores.iter().find_map(|score| score.unchanged_input.get(&metric.name)) {
+        self.sum += scores
+            .iter()
+            .filter_map(|score| score.values.get(&metric.name))
+            .sum::<f64>()
+            / rounds as f64;
+        if let Some(value) = scores
+            .iter()
+            .find_map(|score| score.unchanged_input.get(&metric.name))
+        {
             self.unchanged_samples += 1;
             self.unchanged_sum += value;
         }
@@ -86,7 +93,8 @@ impl Mean {
             level: SCORE_LEVEL,
             samples: self.samples,
             revision: metric.revision.clone(),
-            unchanged_input: (self.unchanged_samples > 0).then(|| self.unchanged_sum / self.unchanged_samples as f64),
+            unchanged_input: (self.unchanged_samples > 0)
+                .then(|| self.unchanged_sum / self.unchanged_samples as f64),
         })
     }
 }
@@ -119,7 +127,9 @@ impl<'a> ScoreTally<'a> {
 
     /// For each of the sample's rounds: whether its request failed, and its score.
     pub fn add_sample(&mut self, depth: Option<f64>, rounds: &[(bool, Option<Score>)]) {
-        let Some(headline) = self.metrics.first() else { return };
+        let Some(headline) = self.metrics.first() else {
+            return;
+        };
         let mut scores = Vec::new();
         for round in rounds {
             match round {
@@ -154,13 +164,26 @@ impl<'a> ScoreTally<'a> {
     pub fn finish(self) -> Scores {
         // With no answer at all the score is unknown, not 0.
         if self.unscored > 0 || self.scored == 0 {
-            return Scores { unscored: self.unscored, ..Scores::default() };
+            return Scores {
+                unscored: self.unscored,
+                ..Scores::default()
+            };
         }
         let headline = &self.metrics[0];
-        let mut summaries = self.by_metric.iter().zip(self.metrics).filter_map(|(mean, metric)| mean.summary(metric));
-        let mut scores = Scores { score: summaries.next(), other_scores: summaries.collect(), ..Scores::default() };
+        let mut summaries = self
+            .by_metric
+            .iter()
+            .zip(self.metrics)
+            .filter_map(|(mean, metric)| mean.summary(metric));
+        let mut scores = Scores {
+            score: summaries.next(),
+            other_scores: summaries.collect(),
+            ..Scores::default()
+        };
         for (mark, count) in self.marks {
-            scores.shares.insert(mark, count as f64 / self.scored as f64);
+            scores
+                .shares
+                .insert(mark, count as f64 / self.scored as f64);
         }
         if self.no_op_rows.samples > 0 {
             scores.no_op_rows = self.no_op_rows.summary(headline);
@@ -169,7 +192,11 @@ impl<'a> ScoreTally<'a> {
         if self.by_depth.iter().any(|mean| mean.samples > 0) {
             let edge = |band: usize| band as f64 / DEPTH_BANDS as f64;
             for (band, mean) in self.by_depth.iter().enumerate() {
-                scores.by_depth.push(DepthBand { from: edge(band), to: edge(band + 1), score: mean.summary(headline) });
+                scores.by_depth.push(DepthBand {
+                    from: edge(band),
+                    to: edge(band + 1),
+                    score: mean.summary(headline),
+                });
             }
         }
         scores

@@ -11,14 +11,18 @@ pub struct SpeedUp<'a> {
     pub gain: Option<(f64, bool)>,
 }
 
-/// For each backend that speculates against one that does not: the lightest load at which it is no faster.
+/// For each backend that speculates against one that does not: the lightest load at which it is no
+/// faster.
 pub fn limits(speed_ups: &[SpeedUp], runs: [&RunFacts; 2]) -> Vec<String> {
     let speculating = runs.map(speculating_backends);
     let mut by_backends: BTreeMap<[&str; 2], Vec<&SpeedUp>> = BTreeMap::new();
     for speed_up in speed_ups {
         let [plain, drafting] = speed_up.sides.map(|side| side.of.cell().backend.as_str());
         if !speculating[0].contains(plain) && speculating[1].contains(drafting) {
-            by_backends.entry([plain, drafting]).or_default().push(speed_up);
+            by_backends
+                .entry([plain, drafting])
+                .or_default()
+                .push(speed_up);
         }
     }
 
@@ -34,8 +38,16 @@ pub fn limits(speed_ups: &[SpeedUp], runs: [&RunFacts; 2]) -> Vec<String> {
 fn speculating_backends(run: &RunFacts) -> HashSet<&str> {
     let mut names = HashSet::new();
     for view in run.views() {
-        let drafted = view.facts.drafts.as_ref().is_some_and(|drafts| drafts.proposed > 0);
-        if drafted || view.backend().is_some_and(|info| backend::capabilities(info).speculation) {
+        let drafted = view
+            .facts
+            .drafts
+            .as_ref()
+            .is_some_and(|drafts| drafts.proposed > 0);
+        if drafted
+            || view
+                .backend()
+                .is_some_and(|info| backend::capabilities(info).speculation)
+        {
             names.insert(view.of.cell().backend.as_str());
         }
     }
@@ -43,14 +55,25 @@ fn speculating_backends(run: &RunFacts) -> HashSet<&str> {
 }
 
 fn limit([plain, drafting]: [&str; 2], loads: &[&SpeedUp]) -> Option<String> {
-    let mut gains: Vec<_> = loads.iter().filter_map(|own| Some((own.sides[1].cell().load, own.gain?))).collect();
+    let mut gains: Vec<_> = loads
+        .iter()
+        .filter_map(|own| Some((own.sides[1].cell().load, own.gain?)))
+        .collect();
     gains.sort_by(|a, b| a.0.weight().total_cmp(&b.0.weight()));
-    let (finding, (load, (gain, certain))) = match gains.iter().position(|(_, (gain, _))| *gain <= 1.0) {
-        Some(0) => ("does not pay even at", gains[0]),
-        Some(stop) => ("stops paying at", gains[stop]),
-        None => ("still pays at the heaviest load tried,", *gains.last()?),
+    let (finding, (load, (gain, certain))) =
+        match gains.iter().position(|(_, (gain, _))| *gain <= 1.0) {
+            Some(0) => ("does not pay even at", gains[0]),
+            Some(stop) => ("stops paying at", gains[stop]),
+            None => ("still pays at the heaviest load tried,", *gains.last()?),
+        };
+    let doubt = if certain {
+        ""
+    } else {
+        ", not shown to be beyond noise"
     };
-    let doubt = if certain { "" } else { ", not shown to be beyond noise" };
     let work = loads[0].sides[1].cell().work_label();
-    Some(format!("{work}: speculation on {drafting} {finding} {load} ({gain:.2} times the speed of {plain}{doubt})"))
+    Some(format!(
+        "{work}: speculation on {drafting} {finding} {load} ({gain:.2} times the speed of \
+         {plain}{doubt})"
+    ))
 }

@@ -20,12 +20,22 @@ pub struct RunFacts {
 impl RunFacts {
     pub fn read(run: Run) -> Result<RunFacts> {
         let places = (0..run.manifest.cells.len()).into_par_iter();
-        let cells = places.map(|place| CellFacts::read(run.cell(place), None)).collect::<Result<_>>()?;
-        Ok(RunFacts { run, cells, by_round: OnceLock::new() })
+        let cells = places
+            .map(|place| CellFacts::read(run.cell(place), None))
+            .collect::<Result<_>>()?;
+        Ok(RunFacts {
+            run,
+            cells,
+            by_round: OnceLock::new(),
+        })
     }
 
     pub fn view(&self, cell: usize) -> CellView<'_> {
-        CellView { of: self.run.cell(cell), facts: &self.cells[cell], only_round: None }
+        CellView {
+            of: self.run.cell(cell),
+            facts: &self.cells[cell],
+            only_round: None,
+        }
     }
 
     pub fn views(&self) -> impl Iterator<Item = CellView<'_>> {
@@ -40,14 +50,22 @@ impl RunFacts {
                 self.by_round.get_or_init(|| read)
             }
         };
-        Ok(CellView { of: self.run.cell(cell), facts: &by_round[cell][round as usize], only_round: Some(round) })
+        Ok(CellView {
+            of: self.run.cell(cell),
+            facts: &by_round[cell][round as usize],
+            only_round: Some(round),
+        })
     }
 
     fn read_rounds(&self) -> Result<Vec<Vec<CellFacts>>> {
         let mut all = Vec::new();
         for cell in self.run.cells() {
             let rounds = 0..self.run.manifest.rounds;
-            all.push(rounds.map(|round| CellFacts::read(cell, Some(round))).collect::<Result<_>>()?);
+            all.push(
+                rounds
+                    .map(|round| CellFacts::read(cell, Some(round)))
+                    .collect::<Result<_>>()?,
+            );
         }
         Ok(all)
     }
@@ -79,8 +97,16 @@ impl<'a> CellView<'a> {
     /// The samples that were sent, in order. Repeats that only fill a load are left out.
     pub fn answers(self) -> impl Iterator<Item = Answers<'a>> {
         let samples = self.of.samples();
-        let places = self.facts.requests.chunk_by(|a, b| a.slot.index == b.slot.index);
-        places.map_while(|rounds| Some(Answers { sample: samples.get(rounds[0].slot.index as usize)?, rounds }))
+        let places = self
+            .facts
+            .requests
+            .chunk_by(|a, b| a.slot.index == b.slot.index);
+        places.map_while(|rounds| {
+            Some(Answers {
+                sample: samples.get(rounds[0].slot.index as usize)?,
+                rounds,
+            })
+        })
     }
 
     pub fn answers_to(self, place: usize) -> Option<Answers<'a>> {
@@ -88,6 +114,9 @@ impl<'a> CellView<'a> {
         if rounds.is_empty() {
             return None;
         }
-        Some(Answers { sample: self.of.samples().get(place)?, rounds })
+        Some(Answers {
+            sample: self.of.samples().get(place)?,
+            rounds,
+        })
     }
 }

@@ -65,7 +65,12 @@ pub enum Measure {
 }
 
 impl Measure {
-    pub const SPEEDS: &[Measure] = &[Measure::Throughput, Measure::Ttft, Measure::Tpot, Measure::E2e];
+    pub const SPEEDS: &[Measure] = &[
+        Measure::Throughput,
+        Measure::Ttft,
+        Measure::Tpot,
+        Measure::E2e,
+    ];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -93,20 +98,42 @@ pub struct Caveat {
 pub struct Caveats(pub Vec<Caveat>);
 
 impl Caveats {
-    pub fn add(&mut self, kind: WarningKind, measures: &'static [Measure], text: impl Into<String>) {
-        self.0.push(Caveat { kind, measures, text: text.into() });
+    pub fn add(
+        &mut self,
+        kind: WarningKind,
+        measures: &'static [Measure],
+        text: impl Into<String>,
+    ) {
+        self.0.push(Caveat {
+            kind,
+            measures,
+            text: text.into(),
+        });
     }
 
     /// The first that qualifies `measure`.
     pub fn on(&self, measure: Measure) -> Option<&Caveat> {
-        self.0.iter().find(|caveat| caveat.measures.contains(&measure))
+        self.0
+            .iter()
+            .find(|caveat| caveat.measures.contains(&measure))
     }
 
     pub fn into_warnings(self, subject: impl fmt::Display, about: &[usize]) -> Vec<Warning> {
         let mut warnings = Vec::new();
-        for Caveat { kind, measures, text } in self.0 {
+        for Caveat {
+            kind,
+            measures,
+            text,
+        } in self.0
+        {
             let message = format!("{subject}: {text}");
-            warnings.push(Warning { kind, message, brief: text, about: about.into(), measures: measures.into() });
+            warnings.push(Warning {
+                kind,
+                message,
+                brief: text,
+                about: about.into(),
+                measures: measures.into(),
+            });
         }
         warnings
     }
@@ -126,7 +153,13 @@ pub struct Warning {
 
 impl Warning {
     pub fn general(kind: WarningKind, message: String) -> Warning {
-        Warning { kind, brief: message.clone(), message, about: Vec::new(), measures: Vec::new() }
+        Warning {
+            kind,
+            brief: message.clone(),
+            message,
+            about: Vec::new(),
+            measures: Vec::new(),
+        }
     }
 }
 

@@ -15,22 +15,48 @@ pub fn folder() -> PathBuf {
 }
 
 fn body(file: &Path) -> String {
-    std::fs::read_to_string(file).unwrap().split_once("\r\n\r\n").unwrap().1.to_owned()
+    std::fs::read_to_string(file)
+        .unwrap()
+        .split_once("\r\n\r\n")
+        .unwrap()
+        .1
+        .to_owned()
 }
 
 fn read(body: &str, route: &str) -> Response {
-    let wire = if route == "/generate" { Wire::SglangNative { cumulative: true } } else { Wire::OpenAi };
-    let mut reply = ReplyReader::new(wire, if route.contains("chat") { Api::Chat } else { Api::Completions }, 1000);
-    let fed = body.as_bytes().chunks(7).zip(1..).try_for_each(|(bytes, now)| reply.feed(bytes, now));
+    let wire = if route == "/generate" {
+        Wire::SglangNative { cumulative: true }
+    } else {
+        Wire::OpenAi
+    };
+    let mut reply = ReplyReader::new(
+        wire,
+        if route.contains("chat") {
+            Api::Chat
+        } else {
+            Api::Completions
+        },
+        1000,
+    );
+    let fed = body
+        .as_bytes()
+        .chunks(7)
+        .zip(1..)
+        .try_for_each(|(bytes, now)| reply.feed(bytes, now));
     reply.finish(fed, 1_000_000)
 }
 
 pub fn completion(engine: &str, name: &str) -> Response {
-    read(&body(&folder().join(engine).join(format!("{name}.response"))), "/v1/completions")
+    read(
+        &body(&folder().join(engine).join(format!("{name}.response"))),
+        "/v1/completions",
+    )
 }
 
 fn events(body: &str) -> Vec<Value> {
-    let streamed = body.lines().filter_map(|line| serde_json::from_str(line.strip_prefix("data:")?).ok());
+    let streamed = body
+        .lines()
+        .filter_map(|line| serde_json::from_str(line.strip_prefix("data:")?).ok());
     serde_json::from_str(body).map_or_else(|_| streamed.collect(), |whole| vec![whole])
 }
 
@@ -45,16 +71,35 @@ fn check_generation(name: &str, body: &str, route: &str) {
         )
     };
     if let Some(error) = all(&["/error/message"]).first() {
-        assert!(error.as_str().unwrap().starts_with(&response.failure.expect(name).message), "{name}");
+        assert!(
+            error
+                .as_str()
+                .unwrap()
+                .starts_with(&response.failure.expect(name).message),
+            "{name}"
+        );
         return;
     }
     assert_eq!(response.failure, None, "{name}");
-    let pieces = all(&["/choices/0/text", "/choices/0/delta/content", "/choices/0/message/content"]);
-    let text: String = all(&["/text"]).last().into_iter().chain(&pieces).filter_map(|piece| piece.as_str()).collect();
+    let pieces = all(&[
+        "/choices/0/text",
+        "/choices/0/delta/content",
+        "/choices/0/message/content",
+    ]);
+    let text: String = all(&["/text"])
+        .last()
+        .into_iter()
+        .chain(&pieces)
+        .filter_map(|piece| piece.as_str())
+        .collect();
     assert_eq!(response.output, text, "{name}");
 
-    let last_count =
-        |pointers: &[&str]| all(pointers).iter().filter_map(|count| count.as_u64()).rfind(|count| *count > 0);
+    let last_count = |pointers: &[&str]| {
+        all(pointers)
+            .iter()
+            .filter_map(|count| count.as_u64())
+            .rfind(|count| *count > 0)
+    };
     assert_eq!(
         response.usage.prompt_tokens,
         last_count(&["/usage/prompt_tokens", "/meta_info/prompt_tokens"]),
@@ -68,25 +113,60 @@ fn check_generation(name: &str, body: &str, route: &str) {
         ),
         None => assert_eq!(response.usage.output_source, CountSource::Chunks, "{name}"),
     }
-    let reason = all(&["/choices/0/finish_reason", "/meta_info/finish_reason/type"]).pop().expect(name);
-    assert_eq!(response.finish, Some(if reason == "length" { Finish::Length } else { Finish::Stop }), "{name}");
-    assert_eq!(response.ttft_ms().is_some(), !body.starts_with('{'), "{name}");
+    let reason = all(&["/choices/0/finish_reason", "/meta_info/finish_reason/type"])
+        .pop()
+        .expect(name);
+    assert_eq!(
+        response.finish,
+        Some(if reason == "length" {
+            Finish::Length
+        } else {
+            Finish::Stop
+        }),
+        "{name}"
+    );
+    assert_eq!(
+        response.ttft_ms().is_some(),
+        !body.starts_with('{'),
+        "{name}"
+    );
 
-    let lists = all(&["/choices/0/logprobs/content", "/choices/0/logprobs/token_logprobs"]);
+    let lists = all(&[
+        "/choices/0/logprobs/content",
+        "/choices/0/logprobs/token_logprobs",
+    ]);
     let native = all(&["/meta_info/output_token_logprobs"]).pop();
-    let entries = lists.into_iter().chain(native).flat_map(|list| list.as_array().unwrap());
-    let logprobs =
-        Vec::from_iter(entries.filter_map(|entry| entry.as_f64().or(entry["logprob"].as_f64()).or(entry[0].as_f64())));
-    assert_eq!(Vec::from_iter(response.logprobs.iter().map(|token| token.chosen.logprob)), logprobs, "{name}");
+    let entries = lists
+        .into_iter()
+        .chain(native)
+        .flat_map(|list| list.as_array().unwrap());
+    let logprobs = Vec::from_iter(entries.filter_map(|entry| {
+        entry
+            .as_f64()
+            .or(entry["logprob"].as_f64())
+            .or(entry[0].as_f64())
+    }));
+    assert_eq!(
+        Vec::from_iter(response.logprobs.iter().map(|token| token.chosen.logprob)),
+        logprobs,
+        "{name}"
+    );
 }
 
 /// Returns how many replies to generation requests there were.
 fn check_all(captures: &Path) -> usize {
     let mut checked = 0;
-    for engine in std::fs::read_dir(captures).unwrap().map(|entry| entry.unwrap().path()) {
-        let index: Value = serde_json::from_slice(&std::fs::read(engine.join("index.json")).unwrap()).unwrap();
+    for engine in std::fs::read_dir(captures)
+        .unwrap()
+        .map(|entry| entry.unwrap().path())
+    {
+        let index: Value =
+            serde_json::from_slice(&std::fs::read(engine.join("index.json")).unwrap()).unwrap();
         for (name, about) in index.as_object().unwrap() {
-            let (route, status) = (about["path"].as_str().unwrap(), about["status"].as_str().unwrap().parse().unwrap());
+            let (route, status) = (
+                about["path"].as_str().unwrap(),
+                about["status"].as_str().unwrap().parse().unwrap(),
+            );
             if !route.contains("completion") && !route.contains("generate") {
                 continue;
             }
@@ -94,12 +174,21 @@ fn check_all(captures: &Path) -> usize {
             let (body, name) = (body(&file), file.display().to_string());
             if status != 200 {
                 let failure = failure::from_status(status, None, body.as_bytes());
-                assert_eq!(failure.kind == FailureKind::OverWindow, name.contains("context"), "{name}: {failure:?}");
+                assert_eq!(
+                    failure.kind == FailureKind::OverWindow,
+                    name.contains("context"),
+                    "{name}: {failure:?}"
+                );
                 let said = events(&body).iter().find_map(|event| {
-                    event["error"]["message"].as_str().or(event["message"].as_str()).map(String::from)
+                    event["error"]["message"]
+                        .as_str()
+                        .or(event["message"].as_str())
+                        .map(String::from)
                 });
                 assert!(
-                    said.is_none_or(|said| failure.message.contains(&said.trim()[..said.trim().len().min(100)])),
+                    said.is_none_or(|said| failure
+                        .message
+                        .contains(&said.trim()[..said.trim().len().min(100)])),
                     "{name}: {failure:?}"
                 );
             } else if route.starts_with("/v1/") || route == "/generate" {
@@ -122,22 +211,42 @@ fn replies_of_each_engine_are_read_rightly() {
 #[test]
 #[ignore = "needs PARIBENCH_REFERENCE"]
 fn every_reference_capture_is_read_rightly() {
-    assert!(check_all(&Path::new(&std::env::var("PARIBENCH_REFERENCE").unwrap()).join("captures")) > 150);
+    assert!(
+        check_all(&Path::new(&std::env::var("PARIBENCH_REFERENCE").unwrap()).join("captures"))
+            > 150
+    );
 }
 
 #[test]
 fn acceptance_is_read_from_vllm_counters_and_llama_cpp_replies() {
     let [before, after] = ["before", "after"].map(|when| {
-        let metrics = Metrics(body(&folder().join(format!("vllm-0.32.0-ngram/metrics_{when}.response"))));
-        Counters { drafts: metrics.drafts("vllm:"), ..Counters::default() }
+        let metrics = Metrics(body(
+            &folder().join(format!("vllm-0.32.0-ngram/metrics_{when}.response")),
+        ));
+        Counters {
+            drafts: metrics.drafts("vllm:"),
+            ..Counters::default()
+        }
     });
     let drafts = growth(&before, &after).drafts.unwrap();
     assert_eq!(
-        (drafts.steps, drafts.proposed, drafts.accepted, drafts.accepted_by_position),
+        (
+            drafts.steps,
+            drafts.proposed,
+            drafts.accepted,
+            drafts.accepted_by_position
+        ),
         (Some(12), 48, 48, vec![12; 4])
     );
-    assert_eq!(growth(&after, &before).drafts, None, "counters that were reset tell nothing");
+    assert_eq!(
+        growth(&after, &before).drafts,
+        None,
+        "counters that were reset tell nothing"
+    );
 
-    let drafts = completion("llama.cpp-b9222-ngram", "completion_copy_repetitive_stream").usage.drafts.unwrap();
+    let drafts = completion("llama.cpp-b9222-ngram", "completion_copy_repetitive_stream")
+        .usage
+        .drafts
+        .unwrap();
     assert!(drafts.accepted > 0 && drafts.accepted <= drafts.proposed);
 }

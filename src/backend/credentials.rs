@@ -8,14 +8,19 @@ use super::spec::BackendSpec;
 pub fn headers(spec: &BackendSpec) -> Result<HeaderMap> {
     let mut headers = HeaderMap::new();
     if let Some(variable) = &spec.api_key_env {
-        headers.insert(AUTHORIZATION, from_env("Bearer ", variable).context("api-key-env")?);
+        headers.insert(
+            AUTHORIZATION,
+            from_env("Bearer ", variable).context("api-key-env")?,
+        );
     }
     for (name, variable) in &spec.headers_env {
         let value = from_env("", variable).with_context(|| format!("the header {name}"))?;
         headers.insert(header_name(name)?, value);
     }
     for (name, value) in &spec.headers {
-        let value = value.parse().with_context(|| format!("the value of {name} cannot be a header's"))?;
+        let value = value
+            .parse()
+            .with_context(|| format!("the value of {name} cannot be a header's"))?;
         headers.insert(header_name(name)?, value);
     }
     Ok(headers)
@@ -23,7 +28,9 @@ pub fn headers(spec: &BackendSpec) -> Result<HeaderMap> {
 
 pub fn admin_key(spec: &BackendSpec) -> Result<Option<HeaderValue>> {
     match &spec.admin_key_env {
-        Some(variable) => Ok(Some(from_env("Bearer ", variable).context("admin-key-env")?)),
+        Some(variable) => Ok(Some(
+            from_env("Bearer ", variable).context("admin-key-env")?,
+        )),
         None => Ok(None),
     }
 }
@@ -34,15 +41,27 @@ fn header_name(name: &str) -> Result<HeaderName> {
 
 fn from_env(scheme: &str, variable: &str) -> Result<HeaderValue> {
     // A key pasted in place of a variable's name must not be echoed.
-    let plain_name = variable.chars().all(|c| c.is_ascii_uppercase() || c.is_ascii_digit() || c == '_');
-    let shown = if plain_name { variable } else { "that was named" };
+    let plain_name = variable
+        .chars()
+        .all(|c| c.is_ascii_uppercase() || c.is_ascii_digit() || c == '_');
+    let shown = if plain_name {
+        variable
+    } else {
+        "that was named"
+    };
 
     let value = std::env::var(variable).unwrap_or_default();
     if value.trim().is_empty() {
-        bail!("the environment variable {shown} is not set; export it, and give its name, not its value");
+        bail!(
+            "the environment variable {shown} is not set; export it, and give its name, not its \
+             value"
+        );
     }
     let Ok(mut header) = HeaderValue::try_from(format!("{scheme}{}", value.trim())) else {
-        bail!("the environment variable {shown} holds characters that a header cannot; check its value");
+        bail!(
+            "the environment variable {shown} holds characters that a header cannot; check its \
+             value"
+        );
     };
     header.set_sensitive(true);
     Ok(header)

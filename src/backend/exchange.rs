@@ -22,7 +22,8 @@ const MAX_RETRY_WAIT: Duration = Duration::from_secs(300);
 /// A connection that closes this soon, with no reply begun, was idle when the server dropped it.
 const STALE_WITHIN_US: u64 = 1_000_000;
 const MAX_RESENDS: u32 = 2;
-/// How long to wait after `[DONE]` for the end of the body, which lets the connection be used again.
+/// How long to wait after `[DONE]` for the end of the body, which lets the connection be used
+/// again.
 const DRAIN: Duration = Duration::from_millis(50);
 
 /// A request that is ready to leave, with what is needed to read its reply.
@@ -57,11 +58,18 @@ impl Timeouts {
     fn deadline(&self, sent_us: u64, last_token_us: Option<u64>) -> (u64, &'static str) {
         let after = |start: u64, wait: Duration| start + wait.as_micros() as u64;
         let next_token = match last_token_us {
-            Some(last) => (after(last, self.silence), "the stream went silent (--silence-timeout)"),
-            None => (after(sent_us, self.first_token), "no first token came in time (--first-token-timeout)"),
+            Some(last) => (
+                after(last, self.silence),
+                "the stream went silent (--silence-timeout)",
+            ),
+            None => (
+                after(sent_us, self.first_token),
+                "no first token came in time (--first-token-timeout)",
+            ),
         };
-        self.total
-            .map_or(next_token, |total| next_token.min((after(sent_us, total), "the reply took too long (--timeout)")))
+        self.total.map_or(next_token, |total| {
+            next_token.min((after(sent_us, total), "the reply took too long (--timeout)"))
+        })
     }
 }
 
@@ -71,11 +79,19 @@ struct Attempt {
     retry_after: Option<Duration>,
 }
 
-pub async fn exchange(http: &Http, request: &ReadyRequest, clock: Clock, timeouts: Timeouts) -> Response {
+pub async fn exchange(
+    http: &Http,
+    request: &ReadyRequest,
+    clock: Clock,
+    timeouts: Timeouts,
+) -> Response {
     let (mut retried, mut resends) = (Vec::new(), 0);
     loop {
-        let Attempt { response, stale_connection, retry_after } =
-            attempt(http, request, clock, timeouts, resends > 0).await;
+        let Attempt {
+            response,
+            stale_connection,
+            retry_after,
+        } = attempt(http, request, clock, timeouts, resends > 0).await;
         if stale_connection && resends < MAX_RESENDS {
             resends += 1;
             continue;
@@ -86,12 +102,24 @@ pub async fn exchange(http: &Http, request: &ReadyRequest, clock: Clock, timeout
                 retried.push(status);
                 tokio::time::sleep(retry_after.unwrap_or(back_off).min(MAX_RETRY_WAIT)).await;
             }
-            _ => return Response { retried, resends, ..response },
+            _ => {
+                return Response {
+                    retried,
+                    resends,
+                    ..response
+                };
+            }
         }
     }
 }
 
-async fn attempt(http: &Http, request: &ReadyRequest, clock: Clock, timeouts: Timeouts, fresh: bool) -> Attempt {
+async fn attempt(
+    http: &Http,
+    request: &ReadyRequest,
+    clock: Clock,
+    timeouts: Timeouts,
+    fresh: bool,
+) -> Attempt {
     let stamp = Stamp::new(clock);
     let mut reply = ReplyReader::new(request.wire, request.api, request.max_tokens);
     let (mut stale_connection, mut retry_after) = (false, None);
@@ -103,12 +131,22 @@ async fn attempt(http: &Http, request: &ReadyRequest, clock: Clock, timeouts: Ti
     let mut end_us = None;
 
     let reading = async {
-        let outgoing =
-            Outgoing { url: &request.url, body: Some(request.body.clone()), fresh, close: request.close_connection };
-        let mut response = http.send(outgoing, &stamp).await.map_err(|Unanswered { failure, may_be_stale }| {
-            stale_connection = may_be_stale && clock.now_us() - stamp.sent_us() < STALE_WITHIN_US;
-            failure
-        })?;
+        let outgoing = Outgoing {
+            url: &request.url,
+            body: Some(request.body.clone()),
+            fresh,
+            close: request.close_connection,
+        };
+        let mut response = http.send(outgoing, &stamp).await.map_err(
+            |Unanswered {
+                 failure,
+                 may_be_stale,
+             }| {
+                stale_connection =
+                    may_be_stale && clock.now_us() - stamp.sent_us() < STALE_WITHIN_US;
+                failure
+            },
+        )?;
         if response.status() != 200 {
             retry_after = wait_asked_for(&response);
             return Err(refusal(response).await);
@@ -139,7 +177,9 @@ async fn attempt(http: &Http, request: &ReadyRequest, clock: Clock, timeouts: Ti
     let timing_out = async {
         loop {
             let (deadline_us, why) = overdue();
-            let Some(left_us) = deadline_us.checked_sub(clock.now_us()) else { break why };
+            let Some(left_us) = deadline_us.checked_sub(clock.now_us()) else {
+                break why;
+            };
             tokio::time::sleep(Duration::from_micros(left_us).min(timeouts.silence)).await;
         }
     };
@@ -156,14 +196,23 @@ async fn attempt(http: &Http, request: &ReadyRequest, clock: Clock, timeouts: Ti
     if let Some(timing) = &mut response.timing {
         (timing.epoch_us, timing.sent_us) = (clock.epoch_us, stamp.sent_us());
     }
-    Attempt { response, stale_connection, retry_after }
+    Attempt {
+        response,
+        stale_connection,
+        retry_after,
+    }
 }
 
 /// Opens connections ahead of a pass, so that its first requests need no handshake.
 pub fn open_connections(http: &Http, url: &Url, count: usize) -> anyhow::Result<()> {
     let stamp = Stamp::new(Clock::start());
     let call = || async {
-        let outgoing = Outgoing { url, body: None, fresh: false, close: false };
+        let outgoing = Outgoing {
+            url,
+            body: None,
+            fresh: false,
+            close: false,
+        };
         let mut response = http.send(outgoing, &stamp).await.ok()?;
         while response.read(|_| ()).await.ok()? {}
         Some(())
@@ -175,8 +224,14 @@ pub fn open_connections(http: &Http, url: &Url, count: usize) -> anyhow::Result<
 
 async fn refusal(mut response: Incoming<'_>) -> Failure {
     let mut body = Vec::new();
-    while body.len() < MAX_ERROR_BODY && response.read(|bytes| body.extend_from_slice(bytes)).await == Ok(true) {}
-    failure::from_status(response.status(), response.header("location").map(without_secrets).as_deref(), &body)
+    while body.len() < MAX_ERROR_BODY
+        && response.read(|bytes| body.extend_from_slice(bytes)).await == Ok(true)
+    {}
+    failure::from_status(
+        response.status(),
+        response.header("location").map(without_secrets).as_deref(),
+        &body,
+    )
 }
 
 /// `Retry-After`, in seconds or as a date.
@@ -184,7 +239,11 @@ fn wait_asked_for(response: &Incoming) -> Option<Duration> {
     let value = response.header("retry-after")?;
     let seconds = value.parse().ok().or_else(|| {
         let date = jiff::fmt::rfc2822::parse(value).ok()?;
-        Some(date.timestamp().duration_since(jiff::Timestamp::now()).as_secs_f64())
+        Some(
+            date.timestamp()
+                .duration_since(jiff::Timestamp::now())
+                .as_secs_f64(),
+        )
     })?;
     Duration::try_from_secs_f64(f64::max(seconds, 0.0)).ok()
 }

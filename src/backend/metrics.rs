@@ -8,7 +8,9 @@ impl Metrics {
     /// The labels and value of each series of this name.
     fn series<'a>(&'a self, name: &'a str) -> impl Iterator<Item = (&'a str, f64)> {
         self.0.lines().filter_map(move |line| {
-            let rest = line.strip_prefix(name).filter(|rest| rest.starts_with(['{', ' ']))?;
+            let rest = line
+                .strip_prefix(name)
+                .filter(|rest| rest.starts_with(['{', ' ']))?;
             let (labels, values) = rest.rsplit_once('}').unwrap_or(("", rest));
             Some((labels, values.split_whitespace().next()?.parse().ok()?))
         })
@@ -19,19 +21,26 @@ impl Metrics {
     }
 
     pub fn label<'a>(&'a self, name: &'a str, label: &str) -> Option<&'a str> {
-        self.series(name).find_map(|(labels, _)| label_in(labels, label))
+        self.series(name)
+            .find_map(|(labels, _)| label_in(labels, label))
     }
 
     /// The sum over all label sets, if there is such a metric.
     pub fn total(&self, name: &str) -> Option<u64> {
-        let sum = self.series(name).map(|(_, value)| value).reduce(|a, b| a + b)?;
+        let sum = self
+            .series(name)
+            .map(|(_, value)| value)
+            .reduce(|a, b| a + b)?;
         Some(sum as u64)
     }
 
     pub fn by_position(&self, name: &str, label: &str) -> Vec<u64> {
         let mut counts = Vec::new();
         for (labels, value) in self.series(name) {
-            if let Some(position) = label_in(labels, label).and_then(|text| text.parse::<u8>().ok()).map(usize::from) {
+            if let Some(position) = label_in(labels, label)
+                .and_then(|text| text.parse::<u8>().ok())
+                .map(usize::from)
+            {
                 counts.resize(counts.len().max(position + 1), 0u64);
                 counts[position] = counts[position].saturating_add(value as u64);
             }
@@ -39,28 +48,39 @@ impl Metrics {
         counts
     }
 
-    /// Reads the counters of speculative decoding that vLLM named, and others took up under their own `prefix`.
+    /// Reads the counters of speculative decoding that vLLM named, and others took up under their
+    /// own `prefix`.
     pub fn drafts(&self, prefix: &str) -> Option<Drafts> {
         let counter = |name: &str| format!("{prefix}spec_decode_{name}_total");
         Some(Drafts {
             steps: self.total(&counter("num_drafts")),
             proposed: self.total(&counter("num_draft_tokens"))?,
             accepted: self.total(&counter("num_accepted_tokens"))?,
-            accepted_by_position: self.by_position(&counter("num_accepted_tokens_per_pos"), "position"),
+            accepted_by_position: self
+                .by_position(&counter("num_accepted_tokens_per_pos"), "position"),
         })
     }
 }
 
 fn label_in<'a>(labels: &'a str, label: &str) -> Option<&'a str> {
-    labels.split(['{', ',']).find_map(|pair| pair.trim().strip_prefix(label)?.strip_prefix("=\"")?.strip_suffix('"'))
+    labels.split(['{', ',']).find_map(|pair| {
+        pair.trim()
+            .strip_prefix(label)?
+            .strip_prefix("=\"")?
+            .strip_suffix('"')
+    })
 }
 
-/// What was counted in between. A counter that is new started at 0; one that fell was reset, and tells nothing.
+/// What was counted in between. A counter that is new started at 0; one that fell was reset, and
+/// tells nothing.
 pub fn growth(before: &Counters, after: &Counters) -> Counters {
     let grown = |before: Option<u64>, after: Option<u64>| after?.checked_sub(before.unwrap_or(0));
     let drafts = after.drafts.as_ref().and_then(|after| {
         let before = before.drafts.clone().unwrap_or_default();
-        let earlier = before.accepted_by_position.iter().chain(std::iter::repeat(&0));
+        let earlier = before
+            .accepted_by_position
+            .iter()
+            .chain(std::iter::repeat(&0));
         Some(Drafts {
             steps: grown(before.steps, after.steps),
             proposed: after.proposed.checked_sub(before.proposed)?,

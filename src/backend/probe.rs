@@ -21,12 +21,19 @@ use crate::runtime;
 /// Whether anything accepts connections at the URL's host and port.
 pub fn answers_at(url: &str) -> Result<bool> {
     let address = Address::parse(url)?;
-    let mut sockets = (address.host(), address.port()).to_socket_addrs().into_iter().flatten();
+    let mut sockets = (address.host(), address.port())
+        .to_socket_addrs()
+        .into_iter()
+        .flatten();
     Ok(sockets.any(|socket| TcpStream::connect_timeout(&socket, Duration::from_secs(1)).is_ok()))
 }
 
 /// `sampling` is how its requests will sample, which is noted in what is stored of it.
-pub fn probe(spec: &BackendSpec, sampling: &Sampling, connect_timeout: Duration) -> Result<Backend> {
+pub fn probe(
+    spec: &BackendSpec,
+    sampling: &Sampling,
+    connect_timeout: Duration,
+) -> Result<Backend> {
     spec.remember_secrets();
     let context = || format!("backend {} at {}", spec.name, without_secrets(&spec.url));
     let mut server = connect(spec, connect_timeout).with_context(context)?;
@@ -47,12 +54,22 @@ pub fn probe(spec: &BackendSpec, sampling: &Sampling, connect_timeout: Duration)
 
 fn connect(spec: &BackendSpec, connect_timeout: Duration) -> Result<Server> {
     let (headers, admin_key) = (credentials::headers(spec)?, credentials::admin_key(spec)?);
-    let http = Http::new(&spec.url, headers, admin_key, spec.ca_file.as_deref(), connect_timeout)?;
+    let http = Http::new(
+        &spec.url,
+        headers,
+        admin_key,
+        spec.ca_file.as_deref(),
+        connect_timeout,
+    )?;
     let mut extra_body = spec.extra_body.clone();
     for field in &spec.remove_fields {
         extra_body.insert(field.clone(), Value::Null);
     }
-    let usual_limit = if http.address.host() == "api.openai.com" { "max_completion_tokens" } else { "max_tokens" };
+    let usual_limit = if http.address.host() == "api.openai.com" {
+        "max_completion_tokens"
+    } else {
+        "max_tokens"
+    };
     Ok(Server {
         http,
         info: BackendInfo {
@@ -76,7 +93,9 @@ fn identify(server: &mut Server, stated: Option<&str>) -> Result<&'static dyn En
     let engine = match stated {
         Some(name) => engines::named(name)?,
         None => {
-            let recognised = engines::ALL.iter().find(|engine| engine.recognises(server, models));
+            let recognised = engines::ALL
+                .iter()
+                .find(|engine| engine.recognises(server, models));
             recognised.copied().unwrap_or(engines::PLAIN)
         }
     };
@@ -89,15 +108,21 @@ fn identify(server: &mut Server, stated: Option<&str>) -> Result<&'static dyn En
     check_admitted(&listing)?;
     match listing.status {
         300..=399 => bail!("{}", listing.complaint()),
-        500.. => bail!(NotReady(format!("{}; has the server finished starting?", listing.complaint()))),
+        500.. => bail!(NotReady(format!(
+            "{}; has the server finished starting?",
+            listing.complaint()
+        ))),
         _ => ensure!(
             models.is_some() || stated.is_some() || server.info.model.is_some(),
-            "/v1/models lists no models (HTTP {}); check the URL's path, or state engine= and model=",
+            "/v1/models lists no models (HTTP {}); check the URL's path, or state engine= and \
+             model=",
             listing.status
         ),
     }
     let model = choose_model(server, engine.model_listing(), models.unwrap_or_default())?;
-    server.info.context = model["max_model_len"].as_u64().or(model["context_length"].as_u64());
+    server.info.context = model["max_model_len"]
+        .as_u64()
+        .or(model["context_length"].as_u64());
     if let Some(root) = model["root"].as_str() {
         server.model_sources.push(root.into());
     }
@@ -119,7 +144,9 @@ fn list_models(http: &mut Http) -> Result<CallReply> {
     };
     if listing.status == 404
         && let Ok(unversioned) = http.get(http.address.route("models"))
-        && unversioned.json().is_some_and(|listing| listing["data"].is_array())
+        && unversioned
+            .json()
+            .is_some_and(|listing| listing["data"].is_array())
     {
         http.address.versioned = false;
         return Ok(unversioned);
@@ -129,13 +156,19 @@ fn list_models(http: &mut Http) -> Result<CallReply> {
 
 /// Returns the model's entry in the list, which is null if it has none.
 fn choose_model(server: &mut Server, listing: ModelListing, models: &[Value]) -> Result<Value> {
-    let names: Vec<&str> = models.iter().filter_map(|model| model["id"].as_str()).take(20).collect();
+    let names: Vec<&str> = models
+        .iter()
+        .filter_map(|model| model["id"].as_str())
+        .take(20)
+        .collect();
     let names = names.join(", ");
 
     if let Some(wanted) = &server.info.model {
         for model in models {
             let aliases = model["aliases"].as_array();
-            if model["id"] == **wanted || aliases.is_some_and(|aliases| aliases.contains(&json!(wanted))) {
+            if model["id"] == **wanted
+                || aliases.is_some_and(|aliases| aliases.contains(&json!(wanted)))
+            {
                 return Ok(model.clone());
             }
         }

@@ -19,7 +19,11 @@ pub struct Backend {
 }
 
 impl Backend {
-    pub(super) fn new(mut server: Server, engine: &'static dyn Engine, sampling: &Sampling) -> Backend {
+    pub(super) fn new(
+        mut server: Server,
+        engine: &'static dyn Engine,
+        sampling: &Sampling,
+    ) -> Backend {
         let fields = engine.sampling_fields(&server, sampling);
         server.info.sampling = with_extra(fields, &server.extra_body).into();
         secret::hide_in_json(&mut server.info.sampling);
@@ -45,7 +49,10 @@ impl Backend {
 
     pub fn prepare(&self, request: &Request) -> Result<ReadyRequest> {
         let Backend { server, engine } = self;
-        let ours = with_extra(engine.fields(server, request), &engine.sampling_fields(server, &request.sampling));
+        let ours = with_extra(
+            engine.fields(server, request),
+            &engine.sampling_fields(server, &request.sampling),
+        );
         let fields = with_extra(ours, &server.extra_body);
         let choices = fields.get("n").and_then(Value::as_u64).unwrap_or(1);
         Ok(ReadyRequest {
@@ -58,12 +65,21 @@ impl Backend {
         })
     }
 
-    pub async fn exchange(&self, request: &ReadyRequest, clock: Clock, timeouts: Timeouts) -> Response {
+    pub async fn exchange(
+        &self,
+        request: &ReadyRequest,
+        clock: Clock,
+        timeouts: Timeouts,
+    ) -> Response {
         exchange::exchange(&self.server.http, request, clock, timeouts).await
     }
 
     pub fn open_connections(&self, count: usize) -> Result<()> {
-        exchange::open_connections(&self.server.http, &self.engine.cheap_route(&self.server), count)
+        exchange::open_connections(
+            &self.server.http,
+            &self.engine.cheap_route(&self.server),
+            count,
+        )
     }
 
     /// A server that is merely overloaded still answers, if only to refuse.
@@ -82,9 +98,13 @@ impl Backend {
     }
 
     pub fn detokenize(&self, ids: &[u32]) -> Option<String> {
-        let body = json!({"model": self.server.model(), "tokens": ids, "skip_special_tokens": false});
+        let body =
+            json!({"model": self.server.model(), "tokens": ids, "skip_special_tokens": false});
         let reply = self.server.ask("detokenize", &body).ok()?;
-        ["prompt", "text", "content"].into_iter().find_map(|key| reply[key].as_str()).map(String::from)
+        ["prompt", "text", "content"]
+            .into_iter()
+            .find_map(|key| reply[key].as_str())
+            .map(String::from)
     }
 
     pub fn counters(&self) -> Option<Counters> {
@@ -109,7 +129,8 @@ impl Backend {
             runtime::sleep(Duration::from_millis(200))?;
         }
         bail!(
-            "backend {} did not reset its cache ({complaint}); stop its other traffic, or use --cache cold",
+            "backend {} did not reset its cache ({complaint}); stop its other traffic, or use \
+             --cache cold",
             self.name()
         )
     }
@@ -128,7 +149,12 @@ impl Backend {
 
     fn command_profiler(&self, route: &str, body: &Value) -> Result<()> {
         let reply = self.server.http.post_as_admin(route, body)?;
-        ensure!(reply.status == 200, "backend {} refused /{route}: {}", self.name(), reply.complaint());
+        ensure!(
+            reply.status == 200,
+            "backend {} refused /{route}: {}",
+            self.name(),
+            reply.complaint()
+        );
         Ok(())
     }
 }

@@ -53,7 +53,11 @@ pub struct Request<'a> {
 
 impl Request<'_> {
     pub fn api(&self) -> Api {
-        if matches!(self.prompt, Prompt::Messages(_)) { Api::Chat } else { Api::Completions }
+        if matches!(self.prompt, Prompt::Messages(_)) {
+            Api::Chat
+        } else {
+            Api::Completions
+        }
     }
 }
 

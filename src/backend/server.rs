@@ -66,22 +66,33 @@ impl Server {
 
     pub fn ask(&self, route: &str, body: &Value) -> Result<Value> {
         let reply = self.http.post(route, body)?;
-        reply.json().with_context(|| format!("backend {} refused /{route}: {}", self.name(), reply.complaint()))
+        reply.json().with_context(|| {
+            format!(
+                "backend {} refused /{route}: {}",
+                self.name(),
+                reply.complaint()
+            )
+        })
     }
 
     /// Calls a route that answers with token ids.
     pub fn ask_for_ids(&self, route: &str, body: &Value) -> Result<Vec<u32>> {
         let mut reply = self.ask(route, body)?;
         let tokens = reply.get_mut("tokens").map(Value::take).unwrap_or_default();
-        serde_json::from_value(tokens)
-            .ok()
-            .with_context(|| format!("backend {} gave no token ids on its tokenize route", self.name()))
+        serde_json::from_value(tokens).ok().with_context(|| {
+            format!(
+                "backend {} gave no token ids on its tokenize route",
+                self.name()
+            )
+        })
     }
 
     /// Whether its OpenAPI description shows that it has no such route.
     pub fn lacks_route(&self, route: &str) -> bool {
         let description = self.http.get_json("openapi.json").unwrap_or_default();
-        description["paths"].as_object().is_some_and(|paths| !paths.contains_key(route))
+        description["paths"]
+            .as_object()
+            .is_some_and(|paths| !paths.contains_key(route))
     }
 
     pub fn scrape(&self, route: &str) -> Option<Metrics> {

@@ -76,9 +76,11 @@ impl Launch {
                 secret::remember(value);
             }
         }
-        // The server inherits our environment, and may print what a variable in its command stood for.
+        // The server inherits our environment, and may print what a variable in its command stood
+        // for.
         for (name, value) in std::env::vars_os() {
-            if secret::is_secret_name(&name.to_string_lossy()) && value.len() >= SHORTEST_INHERITED {
+            if secret::is_secret_name(&name.to_string_lossy()) && value.len() >= SHORTEST_INHERITED
+            {
                 secret::remember(&value.to_string_lossy());
             }
         }
@@ -87,14 +89,23 @@ impl Launch {
 
 impl BackendSpec {
     pub fn new(name: &str, url: &str) -> BackendSpec {
-        BackendSpec { name: name.into(), url: url.into(), ..BackendSpec::default() }
+        BackendSpec {
+            name: name.into(),
+            url: url.into(),
+            ..BackendSpec::default()
+        }
     }
 
     /// Call this before anything that may quote these settings is printed or stored.
     pub fn remember_secrets(&self) {
         address::remember_secrets(&self.url);
         secret::remember_in_json(&Value::Object(self.extra_body.clone()));
-        for name in self.api_key_env.iter().chain(&self.admin_key_env).chain(self.headers_env.values()) {
+        for name in self
+            .api_key_env
+            .iter()
+            .chain(&self.admin_key_env)
+            .chain(self.headers_env.values())
+        {
             secret::remember(std::env::var(name).unwrap_or_default().trim());
         }
         for (_, value) in &self.headers {
@@ -105,24 +116,43 @@ impl BackendSpec {
         }
     }
 
-    /// The form that is stored in a run folder. A launch's hash lets `resume` tell whether it has changed.
+    /// The form that is stored in a run folder. A launch's hash lets `resume` tell whether it has
+    /// changed.
     pub fn without_secrets(&self) -> BackendSpec {
         let launch = self.launch.as_ref().map(|launch| {
-            let settings = launch.env.iter().filter(|(name, _)| !secret::is_secret_name(name));
-            let whole = settings.fold(launch.command.clone(), |text, (name, value)| format!("{name}={value} {text}"));
-            Launch { command: format!("{} {}", secret::HIDDEN, seed::hash(secret::scrub(&whole))), ..Launch::default() }
+            let settings = launch
+                .env
+                .iter()
+                .filter(|(name, _)| !secret::is_secret_name(name));
+            let whole = settings.fold(launch.command.clone(), |text, (name, value)| {
+                format!("{name}={value} {text}")
+            });
+            Launch {
+                command: format!("{} {}", secret::HIDDEN, seed::hash(secret::scrub(&whole))),
+                ..Launch::default()
+            }
         });
         let mut extra_body = Value::Object(self.extra_body.clone());
         secret::hide_in_json(&mut extra_body);
         let extra_body = object(extra_body);
-        BackendSpec { url: address::without_secrets(&self.url), launch, extra_body, ..self.clone() }
+        BackendSpec {
+            url: address::without_secrets(&self.url),
+            launch,
+            extra_body,
+            ..self.clone()
+        }
     }
 
     /// Whether its own fields raise our temperature of 0, or take it away.
     pub fn turns_sampling_on(&self) -> bool {
-        let nested = ["sampling_params", "parameters"].into_iter().filter_map(|name| self.extra_body.get(name));
-        let mut given = nested.filter_map(|fields| fields.get("temperature")).chain(self.extra_body.get("temperature"));
-        given.any(|value| value.as_f64() != Some(0.0)) || self.remove_fields.iter().any(|name| name == "temperature")
+        let nested = ["sampling_params", "parameters"]
+            .into_iter()
+            .filter_map(|name| self.extra_body.get(name));
+        let mut given = nested
+            .filter_map(|fields| fields.get("temperature"))
+            .chain(self.extra_body.get("temperature"));
+        given.any(|value| value.as_f64() != Some(0.0))
+            || self.remove_fields.iter().any(|name| name == "temperature")
     }
 
     /// Applies `KEY=VALUE`, as `--backend` takes it.
@@ -138,14 +168,21 @@ impl BackendSpec {
             "admin-key-env" => self.admin_key_env = text,
             "ca-file" => self.ca_file = text.map(PathBuf::from),
             "limit-field" => self.limit_field = text,
-            _ if key.contains('@') => return Err("a comma in a URL's password must be written as %2C".into()),
+            _ if key.contains('@') => {
+                return Err("a comma in a URL's password must be written as %2C".into());
+            }
             _ => {
                 return Err(format!(
-                    "`{key}` is not a backend key; use engine, model, context, api-key-env, admin-key-env, ca-file or limit-field"
+                    "`{key}` is not a backend key; use engine, model, context, api-key-env, \
+                     admin-key-env, ca-file or limit-field"
                 ));
             }
         }
-        if missing { Err(format!("`{key}` needs a value, as in {key}=VALUE")) } else { Ok(()) }
+        if missing {
+            Err(format!("`{key}` needs a value, as in {key}=VALUE"))
+        } else {
+            Ok(())
+        }
     }
 }
 
@@ -168,7 +205,10 @@ impl FromStr for BackendSpec {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let mut parts = text.split(',');
-        let named = parts.next().and_then(|first| first.split_once('=')).filter(|(name, _)| !name.contains("://"));
+        let named = parts
+            .next()
+            .and_then(|first| first.split_once('='))
+            .filter(|(name, _)| !name.contains("://"));
         let (name, url) = named.ok_or("write NAME=URL, as in vllm=http://localhost:8000")?;
         let mut spec = BackendSpec::new(name.trim(), url.trim());
         for setting in parts {

@@ -8,7 +8,10 @@ use crate::analysis::Analysis;
 use crate::store;
 
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  paribench baseline reports/nightly --backend vllm --out baselines/main")]
+#[command(
+    after_help = "Example:\n  paribench baseline reports/nightly --backend vllm --out \
+                  baselines/main"
+)]
 pub struct Baseline {
     /// The run folder
     run: PathBuf,
@@ -27,18 +30,28 @@ impl Baseline {
     pub fn execute(self) -> Result<Exit> {
         let analysis = Analysis::open(&self.run)?;
         let (run, summary) = (analysis.run(), &analysis.summary);
-        ensure!(run.shard().count == 1, "{} is only one shard; export the merged run", run.name());
-
-        let mut kept = summary
-            .results
-            .iter()
-            .filter(|result| self.backend.as_ref().is_none_or(|name| *name == result.cell.backend));
         ensure!(
-            kept.all(|result| result.is_complete()),
-            "{0} has failed or missing requests, so no gate could pass against it; first run `paribench resume {0} --retry-failed`",
+            run.shard().count == 1,
+            "{} is only one shard; export the merged run",
             run.name()
         );
-        ensure!(!self.logprobs || run.manifest.logprobs, "{} has no logprobs; run it with --logprobs", run.name());
+
+        let mut kept = summary.results.iter().filter(|result| {
+            self.backend
+                .as_ref()
+                .is_none_or(|name| *name == result.cell.backend)
+        });
+        ensure!(
+            kept.all(|result| result.is_complete()),
+            "{0} has failed or missing requests, so no gate could pass against it; first run \
+             `paribench resume {0} --retry-failed`",
+            run.name()
+        );
+        ensure!(
+            !self.logprobs || run.manifest.logprobs,
+            "{} has no logprobs; run it with --logprobs",
+            run.name()
+        );
         store::export_baseline(run, self.backend.as_deref(), self.logprobs, &self.out)?;
         console::say(&format!(
             "To gate against it: paribench run --backend NAME=URL --baseline {} --gate",

@@ -6,12 +6,16 @@ use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use super::exit::Exit;
-use super::{baseline, bench, compare, console, demo, merge, probe, report, resume, run, score, search, show, tasks};
+use super::{
+    baseline, bench, compare, console, demo, merge, probe, report, resume, run, score, search,
+    show, tasks,
+};
 use crate::runtime;
 
 const EPILOGUE: &str = "\
 Example:
-  paribench run --backend vllm=http://localhost:8000 --backend sglang=http://localhost:30000 --task passkey --lengths 4k
+  paribench run --backend vllm=http://localhost:8000 --backend sglang=http://localhost:30000 \
+                        --task passkey --lengths 4k
 
 Exit codes:
   0 done, or the gate passed   1 the gate failed          2 bad input; nothing was measured
@@ -47,13 +51,15 @@ enum Command {
     /// Find the highest load within latency limits, or the length at which accuracy breaks
     #[command(
         subcommand,
-        after_help = "Example:\n  paribench search length --backend a=http://localhost:8000 --task passkey --min-score 90"
+        after_help = "Example:\n  paribench search length --backend a=http://localhost:8000 \
+                      --task passkey --min-score 90"
     )]
     Search(Box<search::Search>),
     /// Take the flags of `vllm bench`, and write its result JSON
     #[command(
         subcommand,
-        after_help = "Example:\n  paribench bench serve --port 8000 --num-prompts 200 --max-concurrency 16"
+        after_help = "Example:\n  paribench bench serve --port 8000 --num-prompts 200 \
+                      --max-concurrency 16"
     )]
     Bench(Box<bench::Bench>),
     /// Join the shards of a run
@@ -63,9 +69,8 @@ enum Command {
     /// Say what a server is and can do
     Probe(probe::Probe),
     /// Print a shell's completion script
-    #[command(
-        after_help = "Example:\n  paribench completions bash > ~/.local/share/bash-completion/completions/paribench"
-    )]
+    #[command(after_help = "Example:\n  paribench completions bash > \
+                            ~/.local/share/bash-completion/completions/paribench")]
     Completions { shell: clap_complete::Shell },
     #[cfg(feature = "engine")]
     #[command(hide = true)]
@@ -74,7 +79,8 @@ enum Command {
 
 pub fn main() -> ExitCode {
     console::remember_secrets_in_arguments();
-    // The Parquet reader's panics on damaged files are caught and turned into errors, so their traces are only noise.
+    // The Parquet reader's panics on damaged files are caught and turned into errors, so their
+    // traces are only noise.
     let usual_hook = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
         if !crate::task::dataset::is_reading_parquet() {

@@ -22,7 +22,8 @@ struct Runs {
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "Examples:\n  paribench compare reports/engines\n  paribench compare reports/engines --across load"
+    after_help = "Examples:\n  paribench compare reports/engines\n  paribench compare \
+                  reports/engines --across load"
 )]
 pub struct Compare {
     #[command(flatten)]
@@ -39,7 +40,8 @@ pub struct Compare {
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "Example:\n  paribench gate baselines/main reports/nightly --max-score-drop 3 --format markdown"
+    after_help = "Example:\n  paribench gate baselines/main reports/nightly --max-score-drop 3 \
+                  --format markdown"
 )]
 pub struct Gate {
     #[command(flatten)]
@@ -52,12 +54,17 @@ pub struct Gate {
 
 impl Compare {
     pub fn execute(self) -> Result<Exit> {
-        let limits = Limits { drift: self.drift, tolerance: self.tolerance, ..Limits::default() };
+        let limits = Limits {
+            drift: self.drift,
+            tolerance: self.tolerance,
+            ..Limits::default()
+        };
         self.runs.judge(self.output, |first, second, across| {
             let compared = analysis::compare(first, second, across, limits)?;
             ensure!(
                 !compared.comparisons.is_empty(),
-                "{} has nothing to compare in that way; give a second run, or run two backends, loads or rounds",
+                "{} has nothing to compare in that way; give a second run, or run two backends, \
+                 loads or rounds",
                 first.run().name()
             );
             Ok(compared)
@@ -67,7 +74,9 @@ impl Compare {
 
 impl Gate {
     pub fn execute(self) -> Result<Exit> {
-        self.runs.judge(self.output, |first, second, across| analysis::gate(first, second, across, self.limits.into()))
+        self.runs.judge(self.output, |first, second, across| {
+            analysis::gate(first, second, across, self.limits.into())
+        })
     }
 }
 

@@ -17,42 +17,75 @@ const PLAIN_INTERVAL: Duration = Duration::from_secs(15);
 /// A reader that has gone is no error, and does not change the exit code.
 pub fn print(text: &str) -> Result<()> {
     let mut stdout = std::io::stdout().lock();
-    match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
+    match stdout
+        .write_all(text.as_bytes())
+        .and_then(|()| stdout.flush())
+    {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
         written => written.context("cannot write the result"),
     }
 }
 
 pub fn say(text: &str) {
-    let _ = writeln!(std::io::stderr(), "{}", visible(&secret::scrub(text.trim_end())));
+    let _ = writeln!(
+        std::io::stderr(),
+        "{}",
+        visible(&secret::scrub(text.trim_end()))
+    );
 }
 
 pub fn progress() -> Progress {
-    let is_terminal = std::io::stderr().is_terminal() && std::env::var("TERM").is_ok_and(|term| term != "dumb");
+    let is_terminal =
+        std::io::stderr().is_terminal() && std::env::var("TERM").is_ok_and(|term| term != "dumb");
     if is_terminal {
         observing(None, draw_bar)
     } else {
-        observing(PlainLines { label: String::new(), total: None, last_line: None }, PlainLines::take)
+        observing(
+            PlainLines {
+                label: String::new(),
+                total: None,
+                last_line: None,
+            },
+            PlainLines::take,
+        )
     }
 }
 
 fn observing<State: Send + 'static>(state: State, take: fn(&mut State, Event)) -> Progress {
     let state = Mutex::new(state);
-    Progress::new(move |event| take(&mut state.lock().unwrap_or_else(PoisonError::into_inner), event))
+    Progress::new(move |event| {
+        take(
+            &mut state.lock().unwrap_or_else(PoisonError::into_inner),
+            event,
+        )
+    })
 }
 
 fn draw_bar(bar: &mut Option<ProgressBar>, event: Event) {
     match (event, &*bar) {
-        (Event::Begin { label, total, bytes }, _) => {
+        (
+            Event::Begin {
+                label,
+                total,
+                bytes,
+            },
+            _,
+        ) => {
             clear(bar);
             let template = match (total, bytes) {
                 (None, _) => "{wide_msg} {elapsed}",
                 (Some(_), true) => "{wide_msg} [{bar:20}] {bytes}/{total_bytes}",
                 (Some(_), false) => "{wide_msg} [{bar:20}] {pos}/{len} {elapsed}",
             };
-            let style = ProgressStyle::with_template(template).expect("the template is valid").progress_chars("=> ");
-            bar.insert(ProgressBar::new(total.unwrap_or(0)).with_style(style).with_message(visible(&label)))
-                .enable_steady_tick(Duration::from_millis(500));
+            let style = ProgressStyle::with_template(template)
+                .expect("the template is valid")
+                .progress_chars("=> ");
+            bar.insert(
+                ProgressBar::new(total.unwrap_or(0))
+                    .with_style(style)
+                    .with_message(visible(&label)),
+            )
+            .enable_steady_tick(Duration::from_millis(500));
         }
         (Event::At(done), Some(bar)) => bar.set_position(done),
         (Event::At(_), None) => {}
@@ -85,10 +118,18 @@ impl PlainLines {
             Event::End => return,
             Event::Note(note) => return say(&note),
         };
-        if self.last_line.is_none_or(|last| last.elapsed() >= PLAIN_INTERVAL) {
+        if self
+            .last_line
+            .is_none_or(|last| last.elapsed() >= PLAIN_INTERVAL)
+        {
             self.last_line = Some(Instant::now());
-            let of = self.total.map_or_else(String::new, |total| format!(" of {total}"));
-            say(&done.map_or_else(|| self.label.clone(), |done| format!("{}: {done}{of}", self.label)));
+            let of = self
+                .total
+                .map_or_else(String::new, |total| format!(" of {total}"));
+            say(&done.map_or_else(
+                || self.label.clone(),
+                |done| format!("{}: {done}{of}", self.label),
+            ));
         }
     }
 }
@@ -100,7 +141,10 @@ pub fn quoted(word: &str) -> String {
 }
 
 fn arguments() -> Vec<String> {
-    std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned()).collect()
+    std::env::args_os()
+        .skip(1)
+        .map(|word| word.to_string_lossy().into_owned())
+        .collect()
 }
 
 /// Before they are parsed, since the parser quotes what it refuses.
@@ -114,12 +158,17 @@ pub fn remember_secrets_in_arguments() {
     }
 }
 
-/// This process's command line, to be stored: without secrets, and so without any launch command or header.
+/// This process's command line, to be stored: without secrets, and so without any launch command or
+/// header.
 pub fn command_line() -> String {
     let mut words = arguments();
     let mut hide_next = false;
     for word in &mut words {
-        let flag = word.split('=').next().filter(|flag| ["--launch", "--header"].contains(flag)).map(String::from);
+        let flag = word
+            .split('=')
+            .next()
+            .filter(|flag| ["--launch", "--header"].contains(flag))
+            .map(String::from);
         match (std::mem::take(&mut hide_next), flag) {
             (true, _) => *word = secret::HIDDEN.into(),
             (false, Some(flag)) if flag == *word => hide_next = true,
@@ -127,5 +176,7 @@ pub fn command_line() -> String {
             (false, None) => {}
         }
     }
-    words.iter().fold("paribench".into(), |line, word| line + " " + &quoted(&secret::scrub(word)))
+    words.iter().fold("paribench".into(), |line, word| {
+        line + " " + &quoted(&secret::scrub(word))
+    })
 }

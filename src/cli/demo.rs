@@ -17,7 +17,10 @@ That was a 135M-parameter model on a few samples. Now try your own servers:
     --task passkey --task kv-retrieval --lengths 4k --task instructcoder --task zeta --data bundled";
 
 #[derive(clap::Args)]
-#[command(after_help = "The first run downloads SmolLM2-135M-Instruct, about 270 MB.\n\nExample:\n  paribench demo")]
+#[command(
+    after_help = "The first run downloads SmolLM2-135M-Instruct, about 270 MB.\n\nExample:\n  \
+                  paribench demo"
+)]
 pub struct Demo {
     /// The run folder [default: a new one under reports/]
     #[arg(long, value_name = "RUN")]
@@ -30,9 +33,18 @@ impl Demo {
     pub fn execute(self) -> Result<Exit> {
         self.output.check()?;
         let progress = console::progress();
-        let flags = Flags { backend: variants(&progress)?, out: self.out, ..Flags::default() };
+        let flags = Flags {
+            backend: variants(&progress)?,
+            out: self.out,
+            ..Flags::default()
+        };
         let suite = Suite::resolve(config::built_in("demo", &flags)?)?;
-        let exit = self.output.print_outcome(&drivers::run(&suite, None, Some(console::command_line()), &progress)?)?;
+        let exit = self.output.print_outcome(&drivers::run(
+            &suite,
+            None,
+            Some(console::command_line()),
+            &progress,
+        )?)?;
         console::say(NEXT);
         Ok(exit)
     }
@@ -41,7 +53,8 @@ impl Demo {
 #[cfg(not(feature = "engine"))]
 fn variants(_: &Progress) -> Result<Vec<BackendSpec>> {
     anyhow::bail!(
-        "this build has no embedded engine; build it with the default features, or point `paribench run` at a server"
+        "this build has no embedded engine; build it with the default features, or point \
+         `paribench run` at a server"
     )
 }
 
@@ -50,7 +63,9 @@ fn variants(progress: &Progress) -> Result<Vec<BackendSpec>> {
     crate::demo_server::download(progress)?;
     let program = console::quoted(&std::env::current_exe()?.to_string_lossy());
     // One runs at a time, so they can share a port.
-    let port = std::net::TcpListener::bind("127.0.0.1:0")?.local_addr()?.port();
+    let port = std::net::TcpListener::bind("127.0.0.1:0")?
+        .local_addr()?
+        .port();
     let variant = |(name, flag): (&str, &str)| BackendSpec {
         launch: Some(crate::backend::Launch {
             command: format!("exec {program} embedded-server --port {port} {flag}"),
@@ -73,6 +88,7 @@ pub struct EmbeddedServer {
 #[cfg(feature = "engine")]
 impl EmbeddedServer {
     pub fn execute(self) -> Result<Exit> {
-        crate::demo_server::serve(self.port, self.quantized, &console::progress()).map(|()| Exit::Done)
+        crate::demo_server::serve(self.port, self.quantized, &console::progress())
+            .map(|()| Exit::Done)
     }
 }

@@ -22,6 +22,9 @@ pub struct Merge {
 impl Merge {
     pub fn execute(self) -> Result<Exit> {
         self.output.check()?;
-        self.output.print_outcome(&drivers::conclude(store::merge(&self.runs, &self.out)?, None)?)
+        self.output.print_outcome(&drivers::conclude(
+            store::merge(&self.runs, &self.out)?,
+            None,
+        )?)
     }
 }

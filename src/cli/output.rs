@@ -35,10 +35,16 @@ impl Output {
         }
         let path = std::env::var_os("GITHUB_STEP_SUMMARY").filter(|path| !path.is_empty());
         let path = path.context(
-            "--github-summary needs GITHUB_STEP_SUMMARY, which GitHub Actions sets; elsewhere use --format markdown",
+            "--github-summary needs GITHUB_STEP_SUMMARY, which GitHub Actions sets; elsewhere use \
+             --format markdown",
         )?;
-        let file = std::fs::File::options().create(true).append(true).open(&path);
-        Ok(Some(file.with_context(|| format!("cannot write {}", path.display()))?))
+        let file = std::fs::File::options()
+            .create(true)
+            .append(true)
+            .open(&path);
+        Ok(Some(file.with_context(|| {
+            format!("cannot write {}", path.display())
+        })?))
     }
 
     pub fn print(&self, findings: &Findings) -> Result<()> {
@@ -69,15 +75,26 @@ pub fn sign_off(outcome: &Outcome) -> Exit {
         console::say(&format!("error: {trouble:#}"));
     }
     let missing = summary.results.iter().any(|result| result.missing > 0);
-    let failed = summary.results.iter().any(|result| result.requests.failed > 0);
+    let failed = summary
+        .results
+        .iter()
+        .any(|result| result.requests.failed > 0);
     let advice = match (missing || runtime::interrupted(), failed) {
         _ if run.manifest.origin != Origin::Measured => String::new(),
-        (_, true) => format!(" To send what failed or is missing: paribench resume {folder} --retry-failed"),
+        (_, true) => {
+            format!(" To send what failed or is missing: paribench resume {folder} --retry-failed")
+        }
         (true, false) => format!(" To go on: paribench resume {folder}"),
         (false, false) => String::new(),
     };
-    console::say(&format!("The run is in {folder}, with report.html.{advice}"));
-    if summary.is_complete() && outcome.trouble.is_none() { Exit::Done } else { Exit::Incomplete }
+    console::say(&format!(
+        "The run is in {folder}, with report.html.{advice}"
+    ));
+    if summary.is_complete() && outcome.trouble.is_none() {
+        Exit::Done
+    } else {
+        Exit::Incomplete
+    }
 }
 
 /// The formats of commands that print no report.

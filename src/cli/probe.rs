@@ -12,7 +12,9 @@ use crate::report::visible;
 use crate::store::pretty_json;
 
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  paribench probe http://localhost:8000,api-key-env=VLLM_API_KEY")]
+#[command(
+    after_help = "Example:\n  paribench probe http://localhost:8000,api-key-env=VLLM_API_KEY"
+)]
 pub struct Probe {
     /// The server, with any of the keys that --backend takes
     #[arg(value_name = "URL[,KEY=VALUE...]")]
@@ -24,8 +26,17 @@ pub struct Probe {
 
 impl Probe {
     pub fn execute(self) -> Result<Exit> {
-        let spec: BackendSpec = format!("probed={}", self.url).parse().map_err(|why: String| anyhow!(why))?;
-        let backend = backend::probe(&spec, &Sampling { temperature: 0.0, top_p: 1.0 }, Duration::from_secs(10))?;
+        let spec: BackendSpec = format!("probed={}", self.url)
+            .parse()
+            .map_err(|why: String| anyhow!(why))?;
+        let backend = backend::probe(
+            &spec,
+            &Sampling {
+                temperature: 0.0,
+                top_p: 1.0,
+            },
+            Duration::from_secs(10),
+        )?;
         let info = backend.info();
         let facts = json!({
             "url": info.url, "engine": info.engine, "version": info.version, "model": info.model, "context": info.context,
@@ -37,8 +48,12 @@ impl Probe {
             "cache_flush": backend.check_can_flush().is_ok(),
             "profiler": backend.check_can_profile().is_ok(),
         });
-        console::print(&if self.format == PlainFormat::Json { pretty_json(&facts)? } else { lines(&facts) })
-            .map(|()| Exit::Done)
+        console::print(&if self.format == PlainFormat::Json {
+            pretty_json(&facts)?
+        } else {
+            lines(&facts)
+        })
+        .map(|()| Exit::Done)
     }
 }
 

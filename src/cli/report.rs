@@ -19,6 +19,10 @@ impl ReportArgs {
     pub fn execute(self) -> Result<Exit> {
         let analysis = Analysis::open(&self.run)?;
         self.output.print(&Findings::of_run(&analysis)?)?;
-        Ok(if analysis.summary.is_complete() { Exit::Done } else { Exit::Incomplete })
+        Ok(if analysis.summary.is_complete() {
+            Exit::Done
+        } else {
+            Exit::Incomplete
+        })
     }
 }

@@ -20,7 +20,8 @@ pub struct Resume {
     /// Also send the requests that failed
     #[arg(long)]
     retry_failed: bool,
-    /// Where to read launch commands and credentials, which a run does not store [default: the suite that it came from]
+    /// Where to read launch commands and credentials, which a run does not store [default: the
+    /// suite that it came from]
     #[arg(long, value_name = "FILE", help_heading = "Servers")]
     suite: Option<String>,
     /// A backend's new address; repeatable
@@ -39,16 +40,31 @@ pub struct Resume {
 impl Resume {
     pub fn execute(self) -> Result<Exit> {
         self.output.check()?;
-        let flags =
-            Flags { backend: self.backend, launch: self.launch, extra_body: self.extra_body, ..Flags::default() };
-        let failed = if self.retry_failed { Failed::Retry } else { Failed::Keep };
-        let mut outcome = drivers::resume(&self.run, failed, self.suite.as_deref(), &flags, &console::progress())?;
+        let flags = Flags {
+            backend: self.backend,
+            launch: self.launch,
+            extra_body: self.extra_body,
+            ..Flags::default()
+        };
+        let failed = if self.retry_failed {
+            Failed::Retry
+        } else {
+            Failed::Keep
+        };
+        let mut outcome = drivers::resume(
+            &self.run,
+            failed,
+            self.suite.as_deref(),
+            &flags,
+            &console::progress(),
+        )?;
         // A run that was to end with a verdict still does.
         let stored = config::stored_flags(outcome.analysis.run())?;
         match stored.baseline.as_deref().map(Run::open).transpose() {
             Ok(baseline) => super::run::conclude(&outcome, baseline, stored.gate, self.output),
             Err(error) => {
-                let advice = "there is no comparison, since the baseline is gone; run `paribench gate BASELINE RUN`";
+                let advice = "there is no comparison, since the baseline is gone; run `paribench \
+                              gate BASELINE RUN`";
                 outcome.trouble.get_or_insert(error.context(advice));
                 self.output.print_outcome(&outcome)
             }

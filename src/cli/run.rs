@@ -13,8 +13,10 @@ use crate::store::Run;
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
-  paribench run --backend a=http://localhost:8000 --backend b=http://localhost:30000 --task instructcoder --data bundled
-  paribench run long-context --backend new=http://localhost:8000 --baseline baselines/main --gate")]
+  paribench run --backend a=http://localhost:8000 --backend b=http://localhost:30000 \
+                        --task instructcoder --data bundled
+  paribench run long-context --backend \
+                        new=http://localhost:8000 --baseline baselines/main --gate")]
 pub struct RunArgs {
     /// A suite file, a built-in suite, or a Neural Magic config; flags override it
     pub suite: Option<String>,
@@ -34,7 +36,8 @@ pub fn settings(suite: Option<&str>, flags: Flags) -> Result<Flags> {
 impl RunArgs {
     pub fn execute(self) -> Result<Exit> {
         self.output.check()?;
-        let (settings, baseline) = drivers::with_baseline(settings(self.suite.as_deref(), self.settings)?)?;
+        let (settings, baseline) =
+            drivers::with_baseline(settings(self.suite.as_deref(), self.settings)?)?;
         let suite = Suite::resolve(settings)?;
         if self.dry_run {
             ensure!(
@@ -43,18 +46,37 @@ impl RunArgs {
             );
             let folder = tempfile::tempdir()?;
             let plan = drivers::dry_run(&suite, folder.path(), &console::progress())?;
-            return console::print(&report::dry_run(&plan, self.output.format)?).map(|()| Exit::Done);
+            return console::print(&report::dry_run(&plan, self.output.format)?)
+                .map(|()| Exit::Done);
         }
-        if !suite.settings.gate && suite.work.iter().any(|work| work.limits != Limits::default()) {
-            console::say("The limits are stored with the run, but only --gate or `paribench gate` checks them.");
+        if !suite.settings.gate
+            && suite
+                .work
+                .iter()
+                .any(|work| work.limits != Limits::default())
+        {
+            console::say(
+                "The limits are stored with the run, but only --gate or `paribench gate` checks \
+                 them.",
+            );
         }
-        let outcome = drivers::run(&suite, baseline.as_ref(), Some(console::command_line()), &console::progress())?;
+        let outcome = drivers::run(
+            &suite,
+            baseline.as_ref(),
+            Some(console::command_line()),
+            &console::progress(),
+        )?;
         conclude(&outcome, baseline, suite.settings.gate, self.output)
     }
 }
 
 /// Prints the run and, if one was asked for, its comparison or gate.
-pub fn conclude(outcome: &Outcome, baseline: Option<Run>, gate: bool, output: Output) -> Result<Exit> {
+pub fn conclude(
+    outcome: &Outcome,
+    baseline: Option<Run>,
+    gate: bool,
+    output: Output,
+) -> Result<Exit> {
     if (baseline.is_none() && !gate) || crate::runtime::interrupted() {
         return output.print_outcome(outcome);
     }
@@ -63,11 +85,19 @@ pub fn conclude(outcome: &Outcome, baseline: Option<Run>, gate: bool, output: Ou
         Some(baseline) => (baseline, Some(&outcome.analysis)),
         None => (&outcome.analysis, None),
     };
-    let judge = if gate { analysis::gate } else { analysis::compare };
+    let judge = if gate {
+        analysis::gate
+    } else {
+        analysis::compare
+    };
     let compared = judge(first, second, None, Limits::default())?;
     let exit = Exit::of(&compared);
     if output.format == Format::Table {
-        Output { github_summary: false, ..output }.print(&Findings::of_run_alone(&outcome.analysis))?;
+        Output {
+            github_summary: false,
+            ..output
+        }
+        .print(&Findings::of_run_alone(&outcome.analysis))?;
         console::print("\n")?;
     }
     output.print(&Findings::of_comparison(first, second, compared))?;

@@ -20,11 +20,17 @@ pub struct ScoreArgs {
     /// Prediction files, with --task; or one run folder to score again
     #[arg(required = true, value_name = "NAME=FILE|RUN")]
     inputs: Vec<String>,
-    /// The task that the predictions answer; with a run, a task file whose scorers replace the stored ones
+    /// The task that the predictions answer; with a run, a task file whose scorers replace the
+    /// stored ones
     #[arg(long, value_name = "NAME|FILE", help_heading = "Predictions")]
     task: Option<String>,
     /// The task's rows, if the files lack the references
-    #[arg(long, value_name = "FILE|hf:REPO|bundled", requires = "task", help_heading = "Predictions")]
+    #[arg(
+        long,
+        value_name = "FILE|hf:REPO|bundled",
+        requires = "task",
+        help_heading = "Predictions"
+    )]
     data: Option<String>,
     /// The split of a data set on the hub
     #[arg(long, requires = "data", help_heading = "Predictions")]
@@ -33,7 +39,12 @@ pub struct ScoreArgs {
     #[arg(long, requires = "task", help_heading = "Predictions")]
     skip_bad_rows: bool,
     /// The run folder to make [default: a new one under reports/]
-    #[arg(long, value_name = "RUN", requires = "task", help_heading = "Predictions")]
+    #[arg(
+        long,
+        value_name = "RUN",
+        requires = "task",
+        help_heading = "Predictions"
+    )]
     out: Option<PathBuf>,
     /// Which of InfiniteBench's rules to score by [default: 2024-09, or the run's own]
     #[arg(long, value_name = "REVISION", help_heading = "Scoring")]
@@ -50,7 +61,13 @@ fn named_file(input: &str) -> (String, PathBuf) {
     let path = Path::new(input);
     match input.split_once('=') {
         Some((name, file)) if !path.exists() => (name.into(), file.into()),
-        _ => (path.file_stem().unwrap_or_default().to_string_lossy().into(), path.into()),
+        _ => (
+            path.file_stem()
+                .unwrap_or_default()
+                .to_string_lossy()
+                .into(),
+            path.into(),
+        ),
     }
 }
 
@@ -62,14 +79,22 @@ impl ScoreArgs {
         if self.inputs.len() == 1 && folder.is_dir() {
             ensure!(
                 self.data.is_none() && self.out.is_none() && !self.skip_bad_rows,
-                "a run is scored again in its own folder, from its own rows; leave out --data, --out and --skip-bad-rows"
+                "a run is scored again in its own folder, from its own rows; leave out --data, \
+                 --out and --skip-bad-rows"
             );
             let mut writer = Writer::reopen(folder)?;
-            run::rescore(&mut writer, self.task.as_deref(), self.scorer_revision, self.allow_code, &progress)?;
+            run::rescore(
+                &mut writer,
+                self.task.as_deref(),
+                self.scorer_revision,
+                self.allow_code,
+                &progress,
+            )?;
             return self.output.print_outcome(&drivers::conclude(writer, None)?);
         }
-        let task =
-            self.task.context("give one run folder, or say which task the prediction files answer with --task NAME")?;
+        let task = self.task.context(
+            "give one run folder, or say which task the prediction files answer with --task NAME",
+        )?;
         let predictions = Predictions {
             task,
             files: self.inputs.iter().map(|input| named_file(input)).collect(),

@@ -13,7 +13,8 @@ use crate::{lenient, report};
 pub enum Search {
     /// Find the highest rate or concurrency at which each backend holds the limits of --goodput
     #[command(
-        after_help = "Example:\n  paribench search load --backend a=http://localhost:8000 --task random --goodput ttft:500,tpot:50"
+        after_help = "Example:\n  paribench search load --backend a=http://localhost:8000 --task \
+                      random --goodput ttft:500,tpot:50"
     )]
     Load {
         /// What to raise
@@ -32,9 +33,8 @@ pub enum Search {
         common: Common,
     },
     /// Find the length at which accuracy falls below --min-score, or below the first backend's
-    #[command(
-        after_help = "Example:\n  paribench search length --backend a=http://localhost:8000 --task passkey --min-score 90"
-    )]
+    #[command(after_help = "Example:\n  paribench search length --backend \
+                            a=http://localhost:8000 --task passkey --min-score 90")]
     Length {
         /// The first length to try
         #[arg(long, default_value = "1k", value_parser = lenient::size, help_heading = "Search")]
@@ -71,14 +71,26 @@ pub struct Common {
 impl Search {
     pub fn execute(self) -> Result<Exit> {
         let (Search::Load { common, .. } | Search::Length { common, .. }) = &self;
-        let (settings, precision) =
-            (super::run::settings(common.suite.as_deref(), common.settings.clone())?, common.precision);
+        let (settings, precision) = (
+            super::run::settings(common.suite.as_deref(), common.settings.clone())?,
+            common.precision,
+        );
         let progress = console::progress();
         let (found, folder) = match self {
-            Search::Load { over, from, to, attainment, .. } => {
-                let limits = settings.goodput.filter(|limits| *limits != LatencyLimits::default());
+            Search::Load {
+                over,
+                from,
+                to,
+                attainment,
+                ..
+            } => {
+                let limits = settings
+                    .goodput
+                    .filter(|limits| *limits != LatencyLimits::default());
                 let limits = limits.ok_or_else(|| {
-                    anyhow::anyhow!("say which latencies must hold, as in --goodput ttft:500,tpot:50")
+                    anyhow::anyhow!(
+                        "say which latencies must hold, as in --goodput ttft:500,tpot:50"
+                    )
                 })?;
                 let search = LoadSearch {
                     limits,
@@ -89,9 +101,15 @@ impl Search {
                 };
                 crate::drivers::search_load(&settings, &search, &progress)?
             }
-            Search::Length { from, to, .. } => {
-                crate::drivers::search_length(&settings, &LengthSearch { from, to, precision }, &progress)?
-            }
+            Search::Length { from, to, .. } => crate::drivers::search_length(
+                &settings,
+                &LengthSearch {
+                    from,
+                    to,
+                    precision,
+                },
+                &progress,
+            )?,
         };
         console::print(&if common.format == PlainFormat::Json {
             pretty_json(&found)?
@@ -99,6 +117,16 @@ impl Search {
             report::search(&found)
         })?;
         console::say(&format!("Each trial is a run in {}.", folder.display()));
-        Ok(if found.backends.iter().any(|boundary| boundary.stopped.is_some()) { Exit::Incomplete } else { Exit::Done })
+        Ok(
+            if found
+                .backends
+                .iter()
+                .any(|boundary| boundary.stopped.is_some())
+            {
+                Exit::Incomplete
+            } else {
+                Exit::Done
+            },
+        )
     }
 }

@@ -50,7 +50,10 @@ impl Show {
         }
         if views.is_empty() {
             let run = subject.run();
-            let some = run.samples.iter().flat_map(|samples| samples.iter().take(3));
+            let some = run
+                .samples
+                .iter()
+                .flat_map(|samples| samples.iter().take(3));
             let ids: Vec<&str> = some.take(12).map(|entry| &*entry.id).collect();
             bail!(
                 "{} has no answer to a sample `{}` there; its ids are such as {}",
@@ -64,7 +67,9 @@ impl Show {
     }
 
     fn is_wanted(&self, cell: &Cell) -> bool {
-        self.task.as_ref().is_none_or(|task| same_name(task, &cell.task))
+        self.task
+            .as_ref()
+            .is_none_or(|task| same_name(task, &cell.task))
             && self.length.is_none_or(|length| cell.length == Some(length))
     }
 }

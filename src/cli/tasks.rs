@@ -14,13 +14,25 @@ pub struct Tasks {
 impl Tasks {
     pub fn execute(self) -> Result<Exit> {
         let Some(name) = self.name else {
-            return console::print(&format!("Tasks\n{}\nSuites\n{}", listing(task::TASKS)?, listing(task::SUITES)?))
-                .map(|()| Exit::Done);
+            return console::print(&format!(
+                "Tasks\n{}\nSuites\n{}",
+                listing(task::TASKS)?,
+                listing(task::SUITES)?
+            ))
+            .map(|()| Exit::Done);
         };
-        let text = task::task_text(&name).or_else(|| task::suite_text(&name)).with_context(|| {
-            let hint = lenient::did_you_mean(&name, task::TASKS.iter().chain(task::SUITES).map(|(name, _)| *name));
-            format!("unknown task `{name}`{hint}; `paribench tasks` lists them")
-        })?;
+        let text = task::task_text(&name)
+            .or_else(|| task::suite_text(&name))
+            .with_context(|| {
+                let hint = lenient::did_you_mean(
+                    &name,
+                    task::TASKS
+                        .iter()
+                        .chain(task::SUITES)
+                        .map(|(name, _)| *name),
+                );
+                format!("unknown task `{name}`{hint}; `paribench tasks` lists them")
+            })?;
         console::print(text).map(|()| Exit::Done)
     }
 }
@@ -28,7 +40,12 @@ impl Tasks {
 fn listing(files: &[(&str, &str)]) -> Result<String> {
     let line = |(name, text): &(&str, &str)| {
         let file: toml::Table = text.parse()?;
-        Ok(format!("  {name:21}{}\n", file.get("description").and_then(toml::Value::as_str).unwrap_or_default()))
+        Ok(format!(
+            "  {name:21}{}\n",
+            file.get("description")
+                .and_then(toml::Value::as_str)
+                .unwrap_or_default()
+        ))
     };
     files.iter().map(line).collect()
 }

@@ -10,8 +10,8 @@ use crate::backend::answer_start;
 use crate::config::TaskFlags;
 use crate::drivers::{Outcome, conclude};
 use crate::model::{
-    Api, BackendInfo, Cell, Failure, FailureKind, Finish, Manifest, Origin, PlannedCell, Record, Reference, Response,
-    Sample, SampleBody, SampleEntry, Usage, Workload, plain_text,
+    Api, BackendInfo, Cell, Failure, FailureKind, Finish, Manifest, Origin, PlannedCell, Record,
+    Reference, Response, Sample, SampleBody, SampleEntry, Usage, Workload, plain_text,
 };
 use crate::process::Sandbox;
 use crate::progress::Progress;
@@ -46,7 +46,11 @@ struct Prediction {
 pub fn import(given: &Predictions, out: &Path, progress: &Progress) -> Result<Outcome> {
     let (task, _) = task::load(&given.task, &[])?;
     let scoring = task.scoring(given.options.scorer_revision.unwrap_or_default());
-    ensure!(!task.is_speed_workload(), "{} has no answers to score; choose a scored task", task.name);
+    ensure!(
+        !task.is_speed_workload(),
+        "{} has no answers to score; choose a scored task",
+        task.name
+    );
     ensure!(
         given.allow_code || !scoring.executes(),
         "{} runs the model's code, inside bubblewrap; pass --allow-code to agree",
@@ -57,39 +61,81 @@ pub fn import(given: &Predictions, out: &Path, progress: &Progress) -> Result<Ou
     let mut manifest = Manifest::new(Origin::Imported);
     let (mut samples, mut places, mut records) = (Vec::new(), HashMap::new(), Vec::new());
     for (name, path) in &given.files {
-        ensure!(manifest.backend(name).is_none(), "two files are both called `{name}`; rename one");
+        ensure!(
+            manifest.backend(name).is_none(),
+            "two files are both called `{name}`; rename one"
+        );
         let (predictions, skipped) = read(path, given, &task, &scoring, known.as_ref(), progress)?;
-        manifest.left_out.extend(tell_skipped(&skipped, name, progress));
-        if let Some(rows) = known.as_ref().map(HashMap::len).filter(|rows| *rows > predictions.len()) {
+        manifest
+            .left_out
+            .extend(tell_skipped(&skipped, name, progress));
+        if let Some(rows) = known
+            .as_ref()
+            .map(HashMap::len)
+            .filter(|rows| *rows > predictions.len())
+        {
             manifest.left_out.push(format!(
                 "{name} answers only {} of the data's {rows} rows, and is scored on those",
                 predictions.len()
             ));
         }
         if scoring.executes() {
-            scorer::check_imports(&Sandbox::new()?, predictions.iter().map(|prediction| &prediction.reference))?;
+            scorer::check_imports(
+                &Sandbox::new()?,
+                predictions.iter().map(|prediction| &prediction.reference),
+            )?;
         }
         manifest.backends.push(BackendInfo {
             name: name.clone(),
-            model: predictions.iter().find_map(|prediction| prediction.model.clone()),
+            model: predictions
+                .iter()
+                .find_map(|prediction| prediction.model.clone()),
             ..BackendInfo::default()
         });
-        let cell = Cell { task: task.name.clone(), backend: name.clone(), ..Cell::default() };
-        for Prediction { id, reference, response, .. } in predictions {
+        let cell = Cell {
+            task: task.name.clone(),
+            backend: name.clone(),
+            ..Cell::default()
+        };
+        for Prediction {
+            id,
+            reference,
+            response,
+            ..
+        } in predictions
+        {
             // Rows with one id but different answers were not the same question, and must not pair.
             let hash = reference.fingerprint();
             let index = *places.entry((id.clone(), hash)).or_insert(samples.len());
             if index == samples.len() {
-                let entry =
-                    SampleEntry { id: id.as_str().into(), reference_hash: Some(hash), ..SampleEntry::default() };
+                let entry = SampleEntry {
+                    id: id.as_str().into(),
+                    reference_hash: Some(hash),
+                    ..SampleEntry::default()
+                };
                 samples.push(folder.add_sample(Sample {
                     entry,
-                    body: SampleBody { reference: Some(reference), ..SampleBody::default() },
+                    body: SampleBody {
+                        reference: Some(reference),
+                        ..SampleBody::default()
+                    },
                 })?);
             }
-            records.push(Record { cell: cell.clone(), index: index as u64, sample: id, response, ..Record::default() });
+            records.push(Record {
+                cell: cell.clone(),
+                index: index as u64,
+                sample: id,
+                response,
+                ..Record::default()
+            });
         }
-        manifest.cells.push(PlannedCell { cell, workload: 0, samples: 0, requests: None, duration_s: None });
+        manifest.cells.push(PlannedCell {
+            cell,
+            workload: 0,
+            samples: 0,
+            requests: None,
+            duration_s: None,
+        });
     }
     for planned in &mut manifest.cells {
         planned.samples = samples.len() as u64;
@@ -119,13 +165,23 @@ fn references_in_data(
     scoring: &Scoring,
     progress: &Progress,
 ) -> Result<Option<HashMap<String, Reference>>> {
-    let Some(name) = given.options.data.first() else { return Ok(None) };
+    let Some(name) = given.options.data.first() else {
+        return Ok(None);
+    };
     let mut references = HashMap::new();
-    let data = Rows::named(name, task, given.options.split.as_ref())?.open(given.skip_bad_rows, progress)?;
+    let data = Rows::named(name, task, given.options.split.as_ref())?
+        .open(given.skip_bad_rows, progress)?;
     data.for_each(|row| {
         let id = task.fields.id(&row);
-        let earlier = references.insert(id.clone(), task.fields.reference(&row, scoring)?.unwrap_or_default());
-        ensure!(earlier.is_none(), "{}: the id `{id}` is used twice; give each row its own id", row.place);
+        let earlier = references.insert(
+            id.clone(),
+            task.fields.reference(&row, scoring)?.unwrap_or_default(),
+        );
+        ensure!(
+            earlier.is_none(),
+            "{}: the id `{id}` is used twice; give each row its own id",
+            row.place
+        );
         Ok(())
     })?;
     Ok(Some(references))
@@ -142,11 +198,17 @@ fn read(
 ) -> Result<(Vec<Prediction>, Vec<String>)> {
     let fields = ColumnMap([("answer".to_owned(), LABEL.map(String::from).into())].into());
     let (mut predictions, mut places) = (Vec::new(), HashMap::new());
-    let data = Dataset { files: vec![DataFile::Path(path.into())], skip_bad_rows: given.skip_bad_rows };
+    let data = Dataset {
+        files: vec![DataFile::Path(path.into())],
+        skip_bad_rows: given.skip_bad_rows,
+    };
     let skipped = data.for_each(|row| {
         let id = row.id(&ID);
         if let Some(first) = places.insert(id.clone(), row.place.clone()) {
-            bail!("{}: the id `{id}` is already that of {first}; keep one answer for each id", row.place);
+            bail!(
+                "{}: the id `{id}` is already that of {first}; keep one answer for each id",
+                row.place
+            );
         }
         let reference = match known {
             Some(known) => {
@@ -160,15 +222,21 @@ fn read(
             }
             None => {
                 let remedy = "add it, or name the task's rows with --data FILE";
-                let needed =
-                    [(true, &LABEL[..]), (scoring.needs_original(), &["original"]), (scoring.executes(), &["test"])];
+                let needed = [
+                    (true, &LABEL[..]),
+                    (scoring.needs_original(), &["original"]),
+                    (scoring.executes(), &["test"]),
+                ];
                 for (is_needed, columns) in needed {
                     if is_needed && row.get(columns).is_none() {
                         return Err(row.lacks(columns, remedy));
                     }
                 }
                 let original = row.get(&["original"]).map(plain_text);
-                Reference { original, ..fields.reference(&row, scoring)?.unwrap_or_default() }
+                Reference {
+                    original,
+                    ..fields.reference(&row, scoring)?.unwrap_or_default()
+                }
             }
         };
         predictions.push(Prediction {
@@ -183,16 +251,28 @@ fn read(
 }
 
 fn reference_for(row: &Row, id: &str, known: &HashMap<String, Reference>) -> Result<Reference> {
-    let reference = known
-        .get(id)
-        .with_context(|| format!("{}: the data has no row with the id `{id}`; check --data", row.place))?;
+    let reference = known.get(id).with_context(|| {
+        format!(
+            "{}: the data has no row with the id `{id}`; check --data",
+            row.place
+        )
+    })?;
     // Tools write a label whole or in part, as an option's letter or a solution's result.
-    let own = Reference { answer: row.get(&LABEL).cloned().unwrap_or_default(), ..Reference::default() }.labels();
-    let overlaps =
-        |own: &String| reference.labels().iter().any(|label| label.contains(own.trim()) || own.contains(label.trim()));
+    let own = Reference {
+        answer: row.get(&LABEL).cloned().unwrap_or_default(),
+        ..Reference::default()
+    }
+    .labels();
+    let overlaps = |own: &String| {
+        reference
+            .labels()
+            .iter()
+            .any(|label| label.contains(own.trim()) || own.contains(label.trim()))
+    };
     ensure!(
         own.is_empty() || own.iter().any(overlaps),
-        "{}: the row's label is not that of the data's row `{id}`; check --data, and that both call their ids `id`",
+        "{}: the row's label is not that of the data's row `{id}`; check --data, and that both \
+         call their ids `id`",
         row.place
     );
     Ok(reference.clone())
@@ -200,18 +280,33 @@ fn reference_for(row: &Row, id: &str, known: &HashMap<String, Reference>) -> Res
 
 fn response_of(row: &Row, api: Api) -> Result<Response> {
     // A null prediction is an empty answer; a missing one is a file of another kind.
-    ensure!(row.has_column(&PREDICTION), row.lacks(&PREDICTION, "is it a prediction file?"));
-    let first = |value: &Value| value.as_array().and_then(|items| items.first()).unwrap_or(value).clone();
+    ensure!(
+        row.has_column(&PREDICTION),
+        row.lacks(&PREDICTION, "is it a prediction file?")
+    );
+    let first = |value: &Value| {
+        value
+            .as_array()
+            .and_then(|items| items.first())
+            .unwrap_or(value)
+            .clone()
+    };
     let failure = row.get(&["failure"]).map(|failure| {
         serde_json::from_value(failure.clone())
             .unwrap_or_else(|_| Failure::new(FailureKind::ServerError, plain_text(failure)))
     });
-    let mut text = row.get(&PREDICTION).map(|prediction| plain_text(&first(prediction))).unwrap_or_default();
+    let mut text = row
+        .get(&PREDICTION)
+        .map(|prediction| plain_text(&first(prediction)))
+        .unwrap_or_default();
     Ok(Response {
         output: text.split_off(answer_start(&text, api)),
         reasoning: text,
         failure,
-        finish: row.get(&["finish_reason"]).filter(|reason| *reason == "length").map(|_| Finish::Length),
+        finish: row
+            .get(&["finish_reason"])
+            .filter(|reason| *reason == "length")
+            .map(|_| Finish::Length),
         usage: Usage {
             prompt_tokens: row
                 .get(&["input_lengths"])

@@ -20,7 +20,10 @@ pub struct VllmResult<'a> {
 
 fn responses(analysis: &Analysis) -> impl Iterator<Item = Result<Response>> {
     let run = analysis.run();
-    run.cell(0).slots(Pass::Timed).iter().map(|slot| run.response(*slot))
+    run.cell(0)
+        .slots(Pass::Timed)
+        .iter()
+        .map(|slot| run.response(*slot))
 }
 
 fn seconds(ms: f64) -> f64 {
@@ -28,12 +31,20 @@ fn seconds(ms: f64) -> f64 {
 }
 
 fn gaps_ms(response: &Response) -> impl Iterator<Item = f64> {
-    response.clean_timing().into_iter().flat_map(|timing| &timing.gaps_us).map(|gap| f64::from(*gap) / 1000.0)
+    response
+        .clean_timing()
+        .into_iter()
+        .flat_map(|timing| &timing.gaps_us)
+        .map(|gap| f64::from(*gap) / 1000.0)
 }
 
 impl<'a> VllmResult<'a> {
     pub fn new(analysis: &'a Analysis) -> Result<VllmResult<'a>> {
-        let result = analysis.summary.results.first().context("the run has no result")?;
+        let result = analysis
+            .summary
+            .results
+            .first()
+            .context("the run has no result")?;
         let (mut all_gaps_ms, mut chunks_by_second) = (Vec::new(), HashMap::new());
         for response in responses(analysis) {
             let response = response?;
@@ -55,11 +66,15 @@ impl<'a> VllmResult<'a> {
         })
     }
 
-    /// With the keys that all three files have from us: the model, the score, and what qualifies the numbers.
+    /// With the keys that all three files have from us: the model, the score, and what qualifies
+    /// the numbers.
     fn fields(&self, own: Value) -> Fields {
         let summary = &self.analysis.summary;
         let mut fields: Fields = serde_json::from_value(own).unwrap_or_default();
-        fields.insert("model_id".into(), json!(summary.backends.first().map(|info| &info.model)));
+        fields.insert(
+            "model_id".into(),
+            json!(summary.backends.first().map(|info| &info.model)),
+        );
         fields.insert("measured_over".into(), json!("http"));
         fields.insert("failed".into(), json!(self.result.requests.failed));
         fields.insert("score".into(), json!(self.result.scores.score));
@@ -85,7 +100,9 @@ impl<'a> VllmResult<'a> {
                 percentiles[percentile.to_string()] = json!(seconds(ms));
             }
         }
-        self.fields(json!({"avg_latency": average, "latencies": latencies, "percentiles": percentiles}))
+        self.fields(
+            json!({"avg_latency": average, "latencies": latencies, "percentiles": percentiles}),
+        )
     }
 
     pub fn throughput(&self) -> Fields {
@@ -105,9 +122,12 @@ impl<'a> VllmResult<'a> {
             "max_output_tokens_per_s": self.most_chunks_in_a_second,
             "max_concurrent_requests": result.concurrency_achieved.map(|concurrency| concurrency.peak),
         }));
-        for (name, kind) in
-            [("ttft", Some(Latency::Ttft)), ("tpot", Some(Latency::Tpot)), ("itl", None), ("e2el", Some(Latency::E2e))]
-        {
+        for (name, kind) in [
+            ("ttft", Some(Latency::Ttft)),
+            ("tpot", Some(Latency::Tpot)),
+            ("itl", None),
+            ("e2el", Some(Latency::E2e)),
+        ] {
             if !metrics.iter().any(|metric| metric == name) {
                 continue;
             }
@@ -117,20 +137,32 @@ impl<'a> VllmResult<'a> {
             };
             let (average, deviation) = (mean(&values), standard_deviation(&values));
             fields.insert(format!("mean_{name}_ms"), json!(average));
-            fields.insert(format!("median_{name}_ms"), json!(quantile(&mut values, 0.5)));
+            fields.insert(
+                format!("median_{name}_ms"),
+                json!(quantile(&mut values, 0.5)),
+            );
             fields.insert(format!("std_{name}_ms"), json!(deviation));
             for percentile in percentiles {
-                fields.insert(format!("p{percentile}_{name}_ms"), json!(quantile(&mut values, percentile / 100.0)));
+                fields.insert(
+                    format!("p{percentile}_{name}_ms"),
+                    json!(quantile(&mut values, percentile / 100.0)),
+                );
             }
         }
         if let Some(speculation) = &result.speculation {
             let values = [
-                ("acceptance_rate", json!(speculation.acceptance_rate * 100.0)),
+                (
+                    "acceptance_rate",
+                    json!(speculation.acceptance_rate * 100.0),
+                ),
                 ("acceptance_length", json!(speculation.acceptance_length)),
                 ("num_drafts", json!(speculation.drafts.steps)),
                 ("draft_tokens", json!(speculation.drafts.proposed)),
                 ("accepted_tokens", json!(speculation.drafts.accepted)),
-                ("per_position_acceptance_rates", json!(speculation.acceptance_by_position)),
+                (
+                    "per_position_acceptance_rates",
+                    json!(speculation.acceptance_by_position),
+                ),
             ];
             fields.extend(values.map(|(name, value)| (format!("spec_decode_{name}"), value)));
         }
@@ -140,20 +172,43 @@ impl<'a> VllmResult<'a> {
     /// The lists that `--save-detailed` adds, an item for each request.
     pub fn details(&self) -> Result<Fields> {
         let responses: Vec<Response> = responses(self.analysis).collect::<Result<_>>()?;
-        let each = |name: &str, value: fn(&Response) -> Value| (name.to_owned(), responses.iter().map(value).collect());
+        let each = |name: &str, value: fn(&Response) -> Value| {
+            (name.to_owned(), responses.iter().map(value).collect())
+        };
         Ok(Fields::from_iter([
             each("input_lens", |response| json!(response.usage.prompt_tokens)),
-            each(
-                "output_lens",
-                |response| if response.is_ok() { json!(response.usage.output_tokens) } else { Value::Null },
-            ),
+            each("output_lens", |response| {
+                if response.is_ok() {
+                    json!(response.usage.output_tokens)
+                } else {
+                    Value::Null
+                }
+            }),
             each("ttfts", |response| json!(response.ttft_ms().map(seconds))),
             each("itls", |response| gaps_ms(response).map(seconds).collect()),
-            each("latencies", |response| json!(response.e2e_ms().map(seconds))),
-            each("start_times", |response| json!(response.timing.as_ref().map(|timing| timing.sent_us as f64 / 1e6))),
-            each("queue_times", |response| json!(response.queue_ms().map(seconds))),
+            each("latencies", |response| {
+                json!(response.e2e_ms().map(seconds))
+            }),
+            each("start_times", |response| {
+                json!(
+                    response
+                        .timing
+                        .as_ref()
+                        .map(|timing| timing.sent_us as f64 / 1e6)
+                )
+            }),
+            each("queue_times", |response| {
+                json!(response.queue_ms().map(seconds))
+            }),
             each("generated_texts", |response| json!(response.full_text())),
-            each("errors", |response| json!(response.failure.as_ref().map_or("", |failure| &failure.message))),
+            each("errors", |response| {
+                json!(
+                    response
+                        .failure
+                        .as_ref()
+                        .map_or("", |failure| &failure.message)
+                )
+            }),
         ]))
     }
 }

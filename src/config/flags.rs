@@ -1,7 +1,8 @@
-//! What `run` is told, by flags or by a suite file. One definition serves both, so a suite's keys are the flags.
+//! What `run` is told, by flags or by a suite file. One definition serves both, so a suite's keys
+//! are the flags.
 //!
-//! To add a flag, declare it here, with any default, and give it its resolved form in `settings.rs`. Suite files,
-//! overriding and storing need nothing more.
+//! To add a flag, declare it here, with any default, and give it its resolved form in
+//! `settings.rs`. Suite files, overriding and storing need nothing more.
 
 use std::path::PathBuf;
 use std::str::FromStr;
@@ -44,7 +45,8 @@ fn with_default(help: &str, default: impl std::fmt::Display) -> String {
 #[derive(Clone, Debug, Default, Serialize, Deserialize, clap::Args)]
 #[serde(default, rename_all = "kebab-case")]
 pub struct Flags {
-    /// A server; repeatable. Keys: engine, model, context, api-key-env, admin-key-env, ca-file, limit-field
+    /// A server; repeatable. Keys: engine, model, context, api-key-env, admin-key-env, ca-file,
+    /// limit-field
     #[arg(long, value_name = "NAME=URL[,KEY=VALUE...]", help_heading = "Servers")]
     pub backend: Vec<BackendSpec>,
     /// Start the server with this shell command, and stop it afterwards
@@ -55,7 +57,12 @@ pub struct Flags {
     pub tokenizer: Option<String>,
 
     /// A built-in task or a task file; repeatable. `paribench tasks` lists them
-    #[arg(long, value_name = "NAME|FILE", value_delimiter = ',', help_heading = "Tasks")]
+    #[arg(
+        long,
+        value_name = "NAME|FILE",
+        value_delimiter = ',',
+        help_heading = "Tasks"
+    )]
     pub task: Vec<TaskChoice>,
     #[arg(long, help = with_default("For the draw of rows, generated prompts and arrivals", defaults::SEED), help_heading = "Tasks")]
     pub seed: Option<u64>,
@@ -153,7 +160,11 @@ pub struct Flags {
 #[serde(default, rename_all = "kebab-case")]
 pub struct TaskFlags {
     /// Rows to use in place of the task's default; repeatable
-    #[arg(long, value_name = "[TASK=]FILE|hf:REPO|bundled", help_heading = "Tasks")]
+    #[arg(
+        long,
+        value_name = "[TASK=]FILE|hf:REPO|bundled",
+        help_heading = "Tasks"
+    )]
     pub data: Vec<String>,
     /// The split of a data set on the hub
     #[arg(long, help_heading = "Tasks")]
@@ -207,7 +218,8 @@ pub struct TaskFlags {
     /// Send for this long in each cell and round, repeating samples if need be
     #[arg(long, value_name = "SECONDS", value_parser = parse::positive, help_heading = "Load")]
     pub duration: Option<f64>,
-    /// Send at least this many times the concurrency [default: 4 for speed workloads, 2 for too few rows; off with --samples]
+    /// Send at least this many times the concurrency [default: 4 for speed workloads, 2 for too few
+    /// rows; off with --samples]
     #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..=100_000), help_heading = "Load")]
     pub waves: Option<u64>,
     /// Requests a cell and round, repeating samples if need be
@@ -257,7 +269,8 @@ impl From<LimitFlags> for Limits {
 }
 
 impl Flags {
-    /// Only what shapes the work. A later run takes no more than this from its baseline, which may come from anyone.
+    /// Only what shapes the work. A later run takes no more than this from its baseline, which may
+    /// come from anyone.
     pub fn work_only(self) -> Flags {
         let mut task = self.task;
         for choice in &mut task {
@@ -299,7 +312,10 @@ impl FromStr for TaskChoice {
     type Err = std::convert::Infallible;
 
     fn from_str(name: &str) -> Result<Self, Self::Err> {
-        Ok(TaskChoice { name: name.trim().into(), ..TaskChoice::default() })
+        Ok(TaskChoice {
+            name: name.trim().into(),
+            ..TaskChoice::default()
+        })
     }
 }
 
@@ -314,6 +330,10 @@ impl FromStr for Rate {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        if text.trim() == "inf" { Ok(Rate::AllAtOnce) } else { parse::rate(text).map(Rate::PerSecond) }
+        if text.trim() == "inf" {
+            Ok(Rate::AllAtOnce)
+        } else {
+            parse::rate(text).map(Rate::PerSecond)
+        }
     }
 }

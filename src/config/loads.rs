@@ -6,7 +6,8 @@ use super::flags::{Rate, TaskFlags, defaults};
 use crate::model::{Arrivals, Extent, Load};
 use crate::pace;
 
-/// Without `--samples`, a speed workload sends at least this many requests, and under a rate for at least this long.
+/// Without `--samples`, a speed workload sends at least this many requests, and under a rate for at
+/// least this long.
 const FEWEST_REQUESTS: u64 = 16;
 const SHORTEST_PASS_S: f64 = 10.0;
 const ALL_AT_ONCE_REQUESTS: u64 = 256;
@@ -25,7 +26,10 @@ impl TaskFlags {
             self.burstiness.is_none() || self.ramp_to.is_none(),
             "a ramp's arrivals are Poisson; leave out --burstiness"
         );
-        ensure!(self.rate.is_empty() || self.concurrency.len() <= 1, "with --rate, --concurrency is a cap; give one");
+        ensure!(
+            self.rate.is_empty() || self.concurrency.len() <= 1,
+            "with --rate, --concurrency is a cap; give one"
+        );
         ensure!(
             self.duration.is_none() || self.requests.is_none(),
             "--duration and --requests both end a pass; give one"
@@ -52,7 +56,11 @@ impl TaskFlags {
         } else if !self.batch_size.is_empty() {
             self.batch_size.iter().copied().map(Load::Batches).collect()
         } else if !self.concurrency.is_empty() {
-            self.concurrency.iter().copied().map(Load::Concurrent).collect()
+            self.concurrency
+                .iter()
+                .copied()
+                .map(Load::Concurrent)
+                .collect()
         } else {
             vec![Load::Concurrent(defaults::CONCURRENCY)]
         }
@@ -60,12 +68,19 @@ impl TaskFlags {
 
     fn at_rate(&self, rate: Rate) -> Load {
         let arrivals = match (self.ramp_to, self.burstiness) {
-            (Some(to), _) => Arrivals::Ramp { to, exponential: self.ramp_exponential },
+            (Some(to), _) => Arrivals::Ramp {
+                to,
+                exponential: self.ramp_exponential,
+            },
             (None, None | Some(Arrivals::Gamma { burstiness: 1.0 })) => Arrivals::Poisson,
             (None, Some(arrivals)) => arrivals,
         };
         match (rate, self.concurrency.first().copied()) {
-            (Rate::PerSecond(per_second), cap) => Load::Rate { per_second, arrivals, cap },
+            (Rate::PerSecond(per_second), cap) => Load::Rate {
+                per_second,
+                arrivals,
+                cap,
+            },
             (Rate::AllAtOnce, Some(cap)) => Load::Concurrent(cap),
             (Rate::AllAtOnce, None) => Load::AllAtOnce,
         }
@@ -113,6 +128,8 @@ impl TaskFlags {
             Extent::Requests(count) => count,
             _ => FOR_A_TIMED_RUN.max(4 * u64::from(load.concurrency().unwrap_or(0))),
         };
-        self.samples.or(loads.iter().map(needed).max()).unwrap_or(FEWEST_REQUESTS)
+        self.samples
+            .or(loads.iter().map(needed).max())
+            .unwrap_or(FEWEST_REQUESTS)
     }
 }

@@ -32,8 +32,8 @@ struct Config {
 }
 
 pub fn translate(text: &str, flags: &Flags) -> Result<Flags> {
-    let file: File =
-        serde_json::from_str(text).context("a JSON suite must be a Neural Magic config, with a list `configs`")?;
+    let file: File = serde_json::from_str(text)
+        .context("a JSON suite must be a Neural Magic config, with a list `configs`")?;
     let (mut tasks, mut launched) = (Vec::<TaskChoice>::new(), Vec::<BackendSpec>::new());
     for (number, config) in (1..).zip(&file.configs) {
         let context = || format!("config {number}");
@@ -45,14 +45,31 @@ pub fn translate(text: &str, flags: &Flags) -> Result<Flags> {
             .with_context(context)?
             .unwrap_or_default();
         for mut task in config.tasks().with_context(context)? {
-            task.backends = backends.iter().map(|backend| backend.name.clone()).collect();
-            let same_cell = |other: &TaskChoice| other.name == task.name && other.options.rate == task.options.rate;
-            task.label = tasks.iter().any(same_cell).then(|| format!("{}-{}", task.name, tasks.len() + 1));
+            task.backends = backends
+                .iter()
+                .map(|backend| backend.name.clone())
+                .collect();
+            let same_cell = |other: &TaskChoice| {
+                other.name == task.name && other.options.rate == task.options.rate
+            };
+            task.label = tasks
+                .iter()
+                .any(same_cell)
+                .then(|| format!("{}-{}", task.name, tasks.len() + 1));
             tasks.push(task);
         }
-        launched.extend(backends.into_iter().filter(|new| !launched.contains(new)).collect::<Vec<_>>());
+        launched.extend(
+            backends
+                .into_iter()
+                .filter(|new| !launched.contains(new))
+                .collect::<Vec<_>>(),
+        );
     }
-    let mut settings = Flags { task: tasks, ..Flags::default() }.overridden_by(flags)?;
+    let mut settings = Flags {
+        task: tasks,
+        ..Flags::default()
+    }
+    .overridden_by(flags)?;
     if settings.launch.take().is_some() {
         settings.backend = launched;
     }
@@ -63,32 +80,46 @@ impl Config {
     fn backends(&self, command: &str, flags: &Flags) -> Result<Vec<BackendSpec>> {
         ensure!(
             command.contains("{model}"),
-            "the launch command must say where the model goes, as in `vllm serve {{model}} --max-model-len {{max_model_len}} --port 8000`"
+            "the launch command must say where the model goes, as in `vllm serve {{model}} \
+             --max-model-len {{max_model_len}} --port 8000`"
         );
         let texts = |values: &[Value]| values.iter().map(plain_text).collect::<Vec<_>>();
         let mut lists = BTreeMap::from([
             ("model".to_owned(), self.models.clone()),
             ("max_model_len".to_owned(), texts(&self.max_model_lens)),
             ("sparsity".to_owned(), texts(&self.sparsity)),
-            ("tensor_parallel_size".to_owned(), texts(&[self.tensor_parallel_size.clone().unwrap_or(1.into())])),
+            (
+                "tensor_parallel_size".to_owned(),
+                texts(&[self.tensor_parallel_size.clone().unwrap_or(1.into())]),
+            ),
         ]);
         lists.retain(|name, _| command.contains(&format!("{{{name}}}")));
-        let empty = lists.iter().find(|(_, values)| values.is_empty()).map(|(name, _)| name);
+        let empty = lists
+            .iter()
+            .find(|(_, values)| values.is_empty())
+            .map(|(name, _)| name);
         ensure!(
             empty.is_none(),
             "it has no value for `{{{}}}`; take that out of the launch command",
             empty.map_or("", String::as_str)
         );
         // The values go into a shell command, and the config may be someone else's.
-        let odd =
-            lists.values().flatten().find(|value| !value.chars().all(|c| c.is_alphanumeric() || "-_./:@+".contains(c)));
+        let odd = lists.values().flatten().find(|value| {
+            !value
+                .chars()
+                .all(|c| c.is_alphanumeric() || "-_./:@+".contains(c))
+        });
         ensure!(
             odd.is_none(),
             "`{}` cannot go into a command; use letters, digits and -_./",
             odd.map_or("", String::as_str)
         );
 
-        let mut spec = flags.backend.first().cloned().map_or_else(|| matrix::launched_by(command), Ok)?;
+        let mut spec = flags
+            .backend
+            .first()
+            .cloned()
+            .map_or_else(|| matrix::launched_by(command), Ok)?;
         spec.name = lists
             .keys()
             .rev()
@@ -96,13 +127,20 @@ impl Config {
             .map(|name| format!("{{{name}}}"))
             .collect::<Vec<_>>()
             .join("-");
-        spec.launch = Some(Launch { command: command.into(), matrix: lists, ..Launch::default() });
+        spec.launch = Some(Launch {
+            command: command.into(),
+            matrix: lists,
+            ..Launch::default()
+        });
         matrix::expand(spec)
     }
 
     fn tasks(&self) -> Result<Vec<TaskChoice>> {
         ensure!(
-            matches!(self.script_name.as_str(), "benchmark_serving" | "benchmark_throughput"),
+            matches!(
+                self.script_name.as_str(),
+                "benchmark_serving" | "benchmark_throughput"
+            ),
             "`script_name` must be benchmark_serving or benchmark_throughput"
         );
         // An empty list is a bare flag, and those configure the engine.
@@ -111,13 +149,21 @@ impl Config {
             .iter()
             .map(|(name, values)| (name.clone(), lenient::as_texts(values)))
             .filter(|(_, values)| !values.is_empty());
-        matrix::combinations(&lists.collect(), 1000)?.iter().map(task_of).collect()
+        matrix::combinations(&lists.collect(), 1000)?
+            .iter()
+            .map(task_of)
+            .collect()
     }
 }
 
 fn task_of(arguments: &BTreeMap<String, String>) -> Result<TaskChoice> {
-    let (mut name, mut options) =
-        ("random".to_owned(), TaskFlags { rate: vec![Rate::AllAtOnce], ..TaskFlags::default() });
+    let (mut name, mut options) = (
+        "random".to_owned(),
+        TaskFlags {
+            rate: vec![Rate::AllAtOnce],
+            ..TaskFlags::default()
+        },
+    );
     for (key, value) in arguments {
         let invalid = |why: String| anyhow!("`{key}` is `{value}`: {why}");
         let count = |text: &str| {
@@ -130,22 +176,38 @@ fn task_of(arguments: &BTreeMap<String, String>) -> Result<TaskChoice> {
         match key.trim_end_matches('_').replace('_', "-").as_str() {
             "dataset" => name.clone_from(value),
             "nr-qps-pair" => {
-                let (prompts, rate) = value.split_once(',').ok_or_else(|| invalid("write PROMPTS,RATE".into()))?;
-                (options.samples, options.rate) = (Some(count(prompts)?), vec![rate.parse().map_err(invalid)?]);
+                let (prompts, rate) = value
+                    .split_once(',')
+                    .ok_or_else(|| invalid("write PROMPTS,RATE".into()))?;
+                (options.samples, options.rate) =
+                    (Some(count(prompts)?), vec![rate.parse().map_err(invalid)?]);
             }
             "num-prompts" => options.samples = Some(count(value)?),
             "request-rate" => options.rate = vec![value.parse().map_err(invalid)?],
-            "input-len" | "num-input-tokens" => options.input_len = vec![lenient::size(value).map_err(invalid)?],
-            "output-len" | "num-output-tokens" => options.output_len = vec![lenient::size(value).map_err(invalid)?],
+            "input-len" | "num-input-tokens" => {
+                options.input_len = vec![lenient::size(value).map_err(invalid)?]
+            }
+            "output-len" | "num-output-tokens" => {
+                options.output_len = vec![lenient::size(value).map_err(invalid)?]
+            }
             _ => bail!(
-                "`{key}` in `script_args` is not a setting of the load; if it configures the engine, move it to the launch command"
+                "`{key}` in `script_args` is not a setting of the load; if it configures the \
+                 engine, move it to the launch command"
             ),
         }
     }
     // These configs filter chats by their total length alone.
     if name == "sharegpt" {
-        options.set.push("conversation.max-prompt-tokens=4096".into());
-        options.set.push("conversation.max-total-tokens=4096".into());
+        options
+            .set
+            .push("conversation.max-prompt-tokens=4096".into());
+        options
+            .set
+            .push("conversation.max-total-tokens=4096".into());
     }
-    Ok(TaskChoice { name, options, ..TaskChoice::default() })
+    Ok(TaskChoice {
+        name,
+        options,
+        ..TaskChoice::default()
+    })
 }

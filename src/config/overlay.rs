@@ -8,10 +8,13 @@ use serde_json::{Map, Value};
 use super::flags::{Flags, TaskChoice, TaskFlags};
 use crate::task::same_name;
 
-/// The flags that are set, by name, without the nulls, empty lists and `false`s of those that are not.
+/// The flags that are set, by name, without the nulls, empty lists and `false`s of those that are
+/// not.
 pub fn given(flags: &impl Serialize) -> Result<Map<String, Value>> {
     let mut fields: Map<String, Value> = serde_json::from_value(serde_json::to_value(flags)?)?;
-    fields.retain(|_, value| !value.is_null() && *value != false && *value != Value::Array(Vec::new()));
+    fields.retain(|_, value| {
+        !value.is_null() && *value != false && *value != Value::Array(Vec::new())
+    });
     Ok(fields)
 }
 
@@ -33,7 +36,10 @@ impl TaskFlags {
         // Data for one task leaves the others' as it is.
         merged.data = top.data.clone();
         for data in &self.data {
-            let is_replaced = top.data.iter().any(|new| task_of(new).is_none() || task_of(new) == task_of(data));
+            let is_replaced = top
+                .data
+                .iter()
+                .any(|new| task_of(new).is_none() || task_of(new) == task_of(data));
             if !is_replaced {
                 merged.data.push(data.clone());
             }
@@ -59,11 +65,18 @@ impl Flags {
         let mut merged = overlaid(self, top)?;
         merged.options = self.options.overridden_by(&top.options)?;
         // Headers are never serialised, so the backends are taken as they are.
-        merged.backend = if top.backend.is_empty() { self.backend.clone() } else { top.backend.clone() };
+        merged.backend = if top.backend.is_empty() {
+            self.backend.clone()
+        } else {
+            top.backend.clone()
+        };
 
         let mut ours = Vec::new();
         for choice in &self.task {
-            ours.push(TaskChoice { options: choice.options.overridden_by(&top.options)?, ..choice.clone() });
+            ours.push(TaskChoice {
+                options: choice.options.overridden_by(&top.options)?,
+                ..choice.clone()
+            });
         }
         if top.task.is_empty() {
             merged.task = ours;
@@ -74,8 +87,11 @@ impl Flags {
         for theirs in &top.task {
             // A task that `top` only names keeps what is set for it here.
             let is_only_named = given(&theirs.options)?.is_empty() && theirs.label.is_none();
-            let mut same: Vec<TaskChoice> =
-                ours.iter().filter(|own| same_name(&own.name, &theirs.name)).cloned().collect();
+            let mut same: Vec<TaskChoice> = ours
+                .iter()
+                .filter(|own| same_name(&own.name, &theirs.name))
+                .cloned()
+                .collect();
             if is_only_named && !same.is_empty() {
                 merged.task.append(&mut same);
             } else {

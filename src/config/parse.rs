@@ -6,7 +6,11 @@ use serde_json::{Map, Value};
 use crate::model::{Api, Arrivals, Cache, LatencyLimits, Shard};
 
 fn within(text: &str, range: std::ops::RangeInclusive<f64>) -> Result<f64, String> {
-    let number = text.trim().parse().ok().filter(|number| range.contains(number));
+    let number = text
+        .trim()
+        .parse()
+        .ok()
+        .filter(|number| range.contains(number));
     number.ok_or_else(|| format!("give a number from {} to {}", range.start(), range.end()))
 }
 
@@ -37,7 +41,9 @@ pub fn slots(text: &str) -> Result<u32, String> {
 pub fn burstiness(text: &str) -> Result<Arrivals, String> {
     match text.trim() {
         "inf" | "even" => Ok(Arrivals::Even),
-        _ => Ok(Arrivals::Gamma { burstiness: positive(text)? }),
+        _ => Ok(Arrivals::Gamma {
+            burstiness: positive(text)?,
+        }),
     }
 }
 
@@ -63,7 +69,9 @@ pub fn latency_limits(text: &str) -> Result<LatencyLimits, String> {
             "ttft" => &mut limits.ttft_ms,
             "tpot" => &mut limits.tpot_ms,
             "e2e" | "e2el" => &mut limits.e2e_ms,
-            _ => return Err("write limits in milliseconds, as in ttft:500,tpot:50,e2e:4000".into()),
+            _ => {
+                return Err("write limits in milliseconds, as in ttft:500,tpot:50,e2e:4000".into());
+            }
         };
         *limit = Some(non_negative(value).map_err(|advice| format!("after `{name}:`, {advice}"))?);
     }
@@ -71,40 +79,54 @@ pub fn latency_limits(text: &str) -> Result<LatencyLimits, String> {
 }
 
 pub fn api() -> impl TypedValueParser<Value = Api> {
-    PossibleValuesParser::new(["completions", "chat"]).try_map(|name| serde_json::from_value(Value::String(name)))
+    PossibleValuesParser::new(["completions", "chat"])
+        .try_map(|name| serde_json::from_value(Value::String(name)))
 }
 
 pub fn cache() -> impl TypedValueParser<Value = Cache> {
     let modes = [
-        PossibleValue::new("cold").help("Keep requests from sharing cache entries, by the engine's own harmless means"),
+        PossibleValue::new("cold")
+            .help("Keep requests from sharing cache entries, by the engine's own harmless means"),
         PossibleValue::new("warm").help("Send the prompts once before timing them"),
         PossibleValue::new("flush").help("Reset the server's cache before each timed pass"),
-        PossibleValue::new("nonce").help("Start each prompt with a seeded prefix, the same on every backend"),
+        PossibleValue::new("nonce")
+            .help("Start each prompt with a seeded prefix, the same on every backend"),
     ];
     PossibleValuesParser::new(modes).try_map(|name| serde_json::from_value(Value::String(name)))
 }
 
 pub fn object(text: &str) -> Result<Map<String, Value>, String> {
-    serde_json::from_str(text).map_err(|error| format!("give a JSON object, as in '{{\"top_k\": 1}}' ({error})"))
+    serde_json::from_str(text)
+        .map_err(|error| format!("give a JSON object, as in '{{\"top_k\": 1}}' ({error})"))
 }
 
 pub fn shard(text: &str) -> Result<Shard, String> {
     let variable = |name: &str| std::env::var(name).ok()?.trim().parse::<u32>().ok();
-    let slurm_step = || variable("SLURM_PROCID").zip(variable("SLURM_STEP_NUM_TASKS").or(variable("SLURM_NTASKS")));
+    let slurm_step = || {
+        variable("SLURM_PROCID").zip(variable("SLURM_STEP_NUM_TASKS").or(variable("SLURM_NTASKS")))
+    };
     let slurm_array = || {
-        let index = variable("SLURM_ARRAY_TASK_ID")?.checked_sub(variable("SLURM_ARRAY_TASK_MIN").unwrap_or(0));
+        let index = variable("SLURM_ARRAY_TASK_ID")?
+            .checked_sub(variable("SLURM_ARRAY_TASK_MIN").unwrap_or(0));
         index.zip(variable("SLURM_ARRAY_TASK_COUNT"))
     };
     // Kubernetes sets the index, but leaves the count to the manifest.
     let kubernetes = || variable("JOB_COMPLETION_INDEX").zip(variable("JOB_COMPLETIONS"));
     let (index, count) = match text.split_once('/') {
-        Some((index, count)) => {
-            index.trim().parse().ok().zip(count.trim().parse().ok()).ok_or("write I/N, as in 0/4")?
-        }
-        None if text == "auto" => kubernetes().or_else(slurm_array).or_else(slurm_step).ok_or(
-            "found neither Slurm's SLURM_PROCID and SLURM_NTASKS, nor an Indexed Job's JOB_COMPLETION_INDEX with \
-                 JOB_COMPLETIONS (which the manifest must set); write I/N",
-        )?,
+        Some((index, count)) => index
+            .trim()
+            .parse()
+            .ok()
+            .zip(count.trim().parse().ok())
+            .ok_or("write I/N, as in 0/4")?,
+        None if text == "auto" => kubernetes()
+            .or_else(slurm_array)
+            .or_else(slurm_step)
+            .ok_or(
+                "found neither Slurm's SLURM_PROCID and SLURM_NTASKS, nor an Indexed Job's \
+                 JOB_COMPLETION_INDEX with JOB_COMPLETIONS (which the manifest must set); write \
+                 I/N",
+            )?,
         None => return Err("write I/N, as in 0/4, or `auto`".into()),
     };
     if index < count && count <= 10_000 {

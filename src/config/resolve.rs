@@ -53,7 +53,8 @@ impl Suite {
     }
 
     pub fn is_greedy(&self) -> bool {
-        self.settings.sampling.is_greedy() && !self.backends.iter().any(BackendSpec::turns_sampling_on)
+        self.settings.sampling.is_greedy()
+            && !self.backends.iter().any(BackendSpec::turns_sampling_on)
     }
 
     fn check_size_and_modes(&self) -> Result<()> {
@@ -62,7 +63,8 @@ impl Suite {
         let cells = loads * self.backends.len().max(1) * settings.caches.len();
         ensure!(
             cells <= MAX_CELLS,
-            "this run has {cells} cells, over the limit of {MAX_CELLS}; shorten its lists, or split it"
+            "this run has {cells} cells, over the limit of {MAX_CELLS}; shorten its lists, or \
+             split it"
         );
         ensure!(
             !settings.caches.contains(&Cache::Unknown),
@@ -71,9 +73,13 @@ impl Suite {
         if settings.caches.contains(&Cache::Nonce) {
             ensure!(
                 settings.caches.len() == 1,
-                "--cache nonce changes the prompts, so it cannot be listed with other modes; run it alone"
+                "--cache nonce changes the prompts, so it cannot be listed with other modes; run \
+                 it alone"
             );
-            ensure!(!settings.token_ids, "--cache nonce cannot change token ids; leave out one of the two");
+            ensure!(
+                !settings.token_ids,
+                "--cache nonce cannot change token ids; leave out one of the two"
+            );
         }
         ensure!(
             !settings.logprobs || self.is_greedy(),
@@ -84,18 +90,28 @@ impl Suite {
 
     fn check_shards(&self) -> Result<()> {
         let settings = &self.settings;
-        let Some(shard) = settings.shard else { return Ok(()) };
-        ensure!(settings.out.is_some(), "shards must share a run folder; add --out RUN");
-        ensure!(!settings.gate, "a shard has only part of the answers; leave out --gate, and gate the merged run");
+        let Some(shard) = settings.shard else {
+            return Ok(());
+        };
+        ensure!(
+            settings.out.is_some(),
+            "shards must share a run folder; add --out RUN"
+        );
+        ensure!(
+            !settings.gate,
+            "a shard has only part of the answers; leave out --gate, and gate the merged run"
+        );
         let launches = self.backends.iter().any(|backend| backend.launch.is_some());
         ensure!(
             shard.count == 1 || !(settings.profile || launches),
-            "every shard would start the server or its profiler; do that once, outside the sharded run"
+            "every shard would start the server or its profiler; do that once, outside the \
+             sharded run"
         );
         let mut loads = self.work.iter().flat_map(|work| &work.loads);
         ensure!(
             loads.any(|load| load.concurrency().is_none_or(|slots| slots >= shard.count)),
-            "the concurrency is dealt out among the shards, so some would send nothing; pass --concurrency {} or more",
+            "the concurrency is dealt out among the shards, so some would send nothing; pass \
+             --concurrency {} or more",
             shard.count
         );
         Ok(())
@@ -108,10 +124,16 @@ impl Suite {
         for work in &self.work {
             // A baseline may come from anyone, and it names the tasks.
             if self.settings.baseline.is_some() && work.scoring.runs_a_command() {
-                bail!("a scorer runs a command, which may have been named by the baseline; pass --allow-code to agree");
+                bail!(
+                    "a scorer runs a command, which may have been named by the baseline; pass \
+                     --allow-code to agree"
+                );
             }
             if work.scoring.executes() {
-                bail!("{} runs the model's code, inside bubblewrap; pass --allow-code to agree", work.label);
+                bail!(
+                    "{} runs the model's code, inside bubblewrap; pass --allow-code to agree",
+                    work.label
+                );
             }
         }
         Ok(())
@@ -123,7 +145,11 @@ fn all_work(flags: &Flags, backends: &[BackendSpec]) -> Result<Vec<Work>> {
     for choice in &flags.task {
         for name in &choice.backends {
             let is_known = backends.iter().any(|backend| backend.name == *name);
-            ensure!(is_known, "task {} names the backend `{name}`, which the run lacks", choice.name);
+            ensure!(
+                is_known,
+                "task {} names the backend `{name}`, which the run lacks",
+                choice.name
+            );
         }
         let own_flags = flags.options.overridden_by(&choice.options)?;
         let (task, changes) = task::load(&choice.name, &own_flags.set)?;
@@ -137,9 +163,18 @@ fn all_work(flags: &Flags, backends: &[BackendSpec]) -> Result<Vec<Work>> {
             "--set {change} fits none of the tasks; `paribench tasks NAME` shows a task's keys"
         );
     }
-    for (name, data) in flags.options.data.iter().filter_map(|data| for_one_task(data)) {
-        let is_known = work.iter().any(|work| work.answers_to(name)) || task::task_text(name).is_some();
-        ensure!(is_known, "--data {name}={data}: `{name}` is not a task of this run; check its name");
+    for (name, data) in flags
+        .options
+        .data
+        .iter()
+        .filter_map(|data| for_one_task(data))
+    {
+        let is_known =
+            work.iter().any(|work| work.answers_to(name)) || task::task_text(name).is_some();
+        ensure!(
+            is_known,
+            "--data {name}={data}: `{name}` is not a task of this run; check its name"
+        );
     }
     Ok(work)
 }
@@ -154,7 +189,9 @@ fn without_effect(flags: &Flags, work: &[Work]) -> Vec<String> {
     if named.any(|(task, _)| !work.iter().any(|work| work.answers_to(task))) {
         note("a --data TASK=... is for a task that this run lacks");
     }
-    if !options.lengths.is_empty() && none(|work| work.kind.length().is_some() && !work.task.is_random()) {
+    if !options.lengths.is_empty()
+        && none(|work| work.kind.length().is_some() && !work.task.is_random())
+    {
         note("--lengths sizes generated tasks, such as passkey");
     }
     if !options.input_len.is_empty() && none(|work| work.task.is_random()) {
@@ -171,7 +208,8 @@ fn without_effect(flags: &Flags, work: &[Work]) -> Vec<String> {
     if !options.data.is_empty() && none(|work| work.kind.rows().is_some()) {
         note("--data is for tasks that read rows, and these are all generated");
     }
-    if options.split.is_some() && none(|work| matches!(work.kind.rows(), Some(Rows::Hub(data)) if data.split.is_some()))
+    if options.split.is_some()
+        && none(|work| matches!(work.kind.rows(), Some(Rows::Hub(data)) if data.split.is_some()))
     {
         note("--split chooses among a hub data set's files");
     }

@@ -58,9 +58,15 @@ impl Settings {
             rounds: flags.rounds.unwrap_or(defaults::ROUNDS),
             warm_up: match flags.warmup {
                 Some(count) => WarmUp::Requests(count),
-                None => WarmUp::OneWave { at_most: defaults::MOST_WARM_UPS },
+                None => WarmUp::OneWave {
+                    at_most: defaults::MOST_WARM_UPS,
+                },
             },
-            caches: if flags.cache.is_empty() { vec![Cache::Cold] } else { flags.cache.clone() },
+            caches: if flags.cache.is_empty() {
+                vec![Cache::Cold]
+            } else {
+                flags.cache.clone()
+            },
             stagger: seconds(flags.stagger.unwrap_or(0.0) / 1000.0),
             goodput: flags.goodput,
             sampling: Sampling {
@@ -76,7 +82,9 @@ impl Settings {
             timeouts: timeouts(flags),
             out: flags.out.clone(),
             shard: flags.shard,
-            shard_wait: Duration::from_secs(flags.shard_wait.unwrap_or(defaults::SHARD_WAIT_S).into()),
+            shard_wait: Duration::from_secs(
+                flags.shard_wait.unwrap_or(defaults::SHARD_WAIT_S).into(),
+            ),
             gate: flags.gate,
             baseline: flags.baseline.clone(),
         }
@@ -87,8 +95,16 @@ fn timeouts(flags: &Flags) -> Timeouts {
     // A long --timeout is not cut short by the defaults of the others.
     let at_least = flags.timeout.unwrap_or(0.0) + 1.0;
     Timeouts {
-        first_token: seconds(flags.first_token_timeout.unwrap_or(defaults::FIRST_TOKEN_TIMEOUT_S.max(at_least))),
-        silence: seconds(flags.silence_timeout.unwrap_or(defaults::SILENCE_TIMEOUT_S.max(at_least))),
+        first_token: seconds(
+            flags
+                .first_token_timeout
+                .unwrap_or(defaults::FIRST_TOKEN_TIMEOUT_S.max(at_least)),
+        ),
+        silence: seconds(
+            flags
+                .silence_timeout
+                .unwrap_or(defaults::SILENCE_TIMEOUT_S.max(at_least)),
+        ),
         total: flags.timeout.map(seconds),
         retries: flags.retries.unwrap_or(defaults::RETRIES),
     }

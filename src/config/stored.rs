@@ -1,5 +1,6 @@
-//! The flags of a run as `run.json` holds them. The structs here are format 1 and are frozen, so that the flags' own
-//! structs are free to change. A flag that came later is stored beside these under its name, which never changes.
+//! The flags of a run as `run.json` holds them. The structs here are format 1 and are frozen, so
+//! that the flags' own structs are free to change. A flag that came later is stored beside these
+//! under its name, which never changes.
 
 use std::path::PathBuf;
 
@@ -115,15 +116,32 @@ pub fn to_stored(flags: &Flags, backends: &[BackendSpec]) -> Result<Value> {
     let flags = Flags {
         backend: backends.iter().map(BackendSpec::without_secrets).collect(),
         // `resume` may be called from another folder.
-        baseline: flags.baseline.as_ref().and_then(|path| std::path::absolute(path).ok()),
-        suite_file: flags.suite_file.as_ref().and_then(|path| std::path::absolute(path).ok()),
+        baseline: flags
+            .baseline
+            .as_ref()
+            .and_then(|path| std::path::absolute(path).ok()),
+        suite_file: flags
+            .suite_file
+            .as_ref()
+            .and_then(|path| std::path::absolute(path).ok()),
         launch: None,
         out: None,
         ..flags.clone()
     };
     let mut tasks = Vec::new();
-    for TaskChoice { name, label, backends, options } in flags.task.clone() {
-        tasks.push(given(&StoredTask { name, label, backends, options: task_flags_to_stored(&options)? })?);
+    for TaskChoice {
+        name,
+        label,
+        backends,
+        options,
+    } in flags.task.clone()
+    {
+        tasks.push(given(&StoredTask {
+            name,
+            label,
+            backends,
+            options: task_flags_to_stored(&options)?,
+        })?);
     }
 
     let mut stored = given(&flags)?;
@@ -153,7 +171,8 @@ struct Split<Frozen> {
 
 /// The flags that `run` was made with.
 pub fn stored_flags(run: &Run) -> Result<Flags> {
-    from_stored(&run.manifest.suite).with_context(|| format!("cannot read the suite in {}/run.json", run.name()))
+    from_stored(&run.manifest.suite)
+        .with_context(|| format!("cannot read the suite in {}/run.json", run.name()))
 }
 
 pub(super) fn from_stored(stored: &Value) -> Result<Flags> {
@@ -162,18 +181,35 @@ pub(super) fn from_stored(stored: &Value) -> Result<Flags> {
     let tasks: Vec<StoredTask> = list(&mut rest, "task")?;
     let (options, later) = task_flags_from_stored(rest)?;
 
-    let mut flags = Flags { options, ..Flags::deserialize(later)? };
+    let mut flags = Flags {
+        options,
+        ..Flags::deserialize(later)?
+    };
     frozen.copy_to(&mut flags);
     for backend in backends {
         flags.backend.push(backend_from_stored(backend)?);
     }
-    for StoredTask { name, label, backends, options } in tasks {
-        flags.task.push(TaskChoice { name, label, backends, options: task_flags_from_stored(options)?.0 });
+    for StoredTask {
+        name,
+        label,
+        backends,
+        options,
+    } in tasks
+    {
+        flags.task.push(TaskChoice {
+            name,
+            label,
+            backends,
+            options: task_flags_from_stored(options)?.0,
+        });
     }
     Ok(flags)
 }
 
-fn list<T: for<'de> Deserialize<'de>>(stored: &mut Map<String, Value>, key: &str) -> Result<Vec<T>> {
+fn list<T: for<'de> Deserialize<'de>>(
+    stored: &mut Map<String, Value>,
+    key: &str,
+) -> Result<Vec<T>> {
     match stored.remove(key) {
         Some(items) => Ok(serde_json::from_value(items)?),
         None => Ok(Vec::new()),
@@ -183,7 +219,10 @@ fn list<T: for<'de> Deserialize<'de>>(stored: &mut Map<String, Value>, key: &str
 /// Returns also the keys that format 1 did not have.
 fn task_flags_from_stored(stored: Map<String, Value>) -> Result<(TaskFlags, Value)> {
     let Split::<StoredTaskFlags> { frozen, rest } = Split::deserialize(Value::Object(stored))?;
-    let Split::<StoredLimits> { frozen: limits, rest } = Split::deserialize(Value::Object(rest))?;
+    let Split::<StoredLimits> {
+        frozen: limits,
+        rest,
+    } = Split::deserialize(Value::Object(rest))?;
     let later = Value::Object(rest);
     let mut flags = TaskFlags::deserialize(&later)?;
     frozen.copy_to(&mut flags);
@@ -191,7 +230,8 @@ fn task_flags_from_stored(stored: Map<String, Value>) -> Result<(TaskFlags, Valu
     Ok((flags, later))
 }
 
-/// A backend is stored as a suite file describes it, but here an unknown key or engine is no mistake.
+/// A backend is stored as a suite file describes it, but here an unknown key or engine is no
+/// mistake.
 fn backend_from_stored(mut stored: Map<String, Value>) -> Result<BackendSpec> {
     let known = serde_json::to_value(BackendSpec::default())?;
     stored.retain(|key, _| known.get(key).is_some());
@@ -201,7 +241,10 @@ fn backend_from_stored(mut stored: Map<String, Value>) -> Result<BackendSpec> {
     let mut spec = BackendSpec::deserialize(Value::Object(stored))?;
     spec.engine = engine.as_str().map(String::from);
     if let Some(command) = launch["command"].as_str() {
-        spec.launch = Some(crate::backend::Launch { command: command.into(), ..Default::default() });
+        spec.launch = Some(crate::backend::Launch {
+            command: command.into(),
+            ..Default::default()
+        });
     }
     Ok(spec)
 }

@@ -1,4 +1,5 @@
-//! Reads a suite file. Each key goes through the parser of the flag of that name, so the two cannot drift apart.
+//! Reads a suite file. Each key goes through the parser of the flag of that name, so the two cannot
+//! drift apart.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -16,7 +17,8 @@ use crate::model::plain_text;
 use crate::toml_file::TomlFile;
 use crate::{lenient, text_file};
 
-/// `name` is a built-in suite, a TOML file, or a Neural Magic benchmark config. `flags` are those given beside it.
+/// `name` is a built-in suite, a TOML file, or a Neural Magic benchmark config. `flags` are those
+/// given beside it.
 pub fn read(name: &str, flags: &Flags) -> Result<Flags> {
     let path = Path::new(name);
     if !path.is_file() {
@@ -47,19 +49,31 @@ pub fn built_in(name: &str, flags: &Flags) -> Result<Flags> {
 }
 
 fn parse(source: &TomlFile) -> Result<Flags> {
-    let mut table = DeTable::parse(source.text).map_err(|error| source.explain(&error))?.into_inner();
+    let mut table = DeTable::parse(source.text)
+        .map_err(|error| source.explain(&error))?
+        .into_inner();
     let mut take_list = |names: [&str; 2]| -> Vec<Spanned<DeValue>> {
         let values = names.into_iter().filter_map(|name| table.remove(name));
         values
-            .flat_map(|value| value.get_ref().as_array().map_or_else(|| vec![value.clone()], |items| items.to_vec()))
+            .flat_map(|value| {
+                value
+                    .get_ref()
+                    .as_array()
+                    .map_or_else(|| vec![value.clone()], |items| items.to_vec())
+            })
             .collect()
     };
-    let (backends, tasks) = (take_list(["backend", "backends"]), take_list(["task", "tasks"]));
+    let (backends, tasks) = (
+        take_list(["backend", "backends"]),
+        take_list(["task", "tasks"]),
+    );
     take_list(["description", "name"]);
     let mut settings: Flags = flags_from(source, table)?;
     for backend in backends {
         settings.backend.push(match backend.get_ref().as_str() {
-            Some(text) => text.parse().map_err(|why| anyhow!("{}: {why}", source.place(backend.span().start)))?,
+            Some(text) => text
+                .parse()
+                .map_err(|why| anyhow!("{}: {why}", source.place(backend.span().start)))?,
             None => source.value::<BackendSpec>(backend)?,
         });
     }
@@ -76,9 +90,15 @@ fn task_from(source: &TomlFile, task: Spanned<DeValue>) -> Result<TaskChoice> {
         DeValue::Table(table) => table,
         _ => bail!("{place}: a task is a name, or a table with `name`"),
     };
-    let mut take = |key: &str| table.remove(key).map(|value| source.value::<Value>(value)).transpose();
-    let name = take("name")?
-        .with_context(|| format!("{place}: this task has no `name`; add one, as in name = \"passkey\""))?;
+    let mut take = |key: &str| {
+        table
+            .remove(key)
+            .map(|value| source.value::<Value>(value))
+            .transpose()
+    };
+    let name = take("name")?.with_context(|| {
+        format!("{place}: this task has no `name`; add one, as in name = \"passkey\"")
+    })?;
     let (label, backends) = (take("label")?, take("backends")?);
     Ok(TaskChoice {
         name: plain_text(&name),
@@ -89,12 +109,21 @@ fn task_from(source: &TomlFile, task: Spanned<DeValue>) -> Result<TaskChoice> {
 }
 
 fn flags_from<T: Args + FromArgMatches>(source: &TomlFile, table: DeTable) -> Result<T> {
-    let command = T::augment_args(clap::Command::new("suite").no_binary_name(true).disable_help_flag(true));
-    let flags: BTreeMap<&str, &clap::Arg> =
-        command.get_arguments().filter_map(|flag| Some((flag.get_long()?, flag))).collect();
+    let command = T::augment_args(
+        clap::Command::new("suite")
+            .no_binary_name(true)
+            .disable_help_flag(true),
+    );
+    let flags: BTreeMap<&str, &clap::Arg> = command
+        .get_arguments()
+        .filter_map(|flag| Some((flag.get_long()?, flag)))
+        .collect();
     let mut words = Vec::new();
     for (key, value) in table {
-        let (place, key) = (source.place(key.span().start), key.get_ref().replace('_', "-"));
+        let (place, key) = (
+            source.place(key.span().start),
+            key.get_ref().replace('_', "-"),
+        );
         let Some(flag) = flags.get(key.as_str()) else {
             let hint = lenient::did_you_mean(&key, flags.keys().copied());
             let below_a_task = if flags.contains_key("rounds") {
@@ -103,7 +132,8 @@ fn flags_from<T: Args + FromArgMatches>(source: &TomlFile, table: DeTable) -> Re
                 ", and those of the whole run stand above the first [[task]]"
             };
             bail!(
-                "{place}: unknown key `{key}`{hint}; a suite's keys are the flags of `paribench run`, but for those that only say what to print{below_a_task}"
+                "{place}: unknown key `{key}`{hint}; a suite's keys are the flags of `paribench \
+                 run`, but for those that only say what to print{below_a_task}"
             );
         };
         let value = to_json(source.value(value)?);
@@ -114,20 +144,41 @@ fn flags_from<T: Args + FromArgMatches>(source: &TomlFile, table: DeTable) -> Re
             (Value::Object(bounds), _) if key == "goodput" => {
                 vec![format!(
                     "--{key}={}",
-                    Vec::from_iter(bounds.iter().map(|(name, ms)| format!("{name}:{}", plain_text(ms)))).join(",")
+                    Vec::from_iter(
+                        bounds
+                            .iter()
+                            .map(|(name, ms)| format!("{name}:{}", plain_text(ms)))
+                    )
+                    .join(",")
                 )]
             }
-            _ => lenient::as_texts(&value).iter().map(|text| format!("--{key}={text}")).collect(),
+            _ => lenient::as_texts(&value)
+                .iter()
+                .map(|text| format!("--{key}={text}"))
+                .collect(),
         };
         words.extend(own_words);
         // Parsed at every step, so that a complaint is about this key.
-        command.clone().try_get_matches_from(&words).map_err(|error| {
-            let complaint = error.to_string();
-            let lines = complaint.lines().take_while(|line| !line.is_empty()).map(str::trim);
-            anyhow!("{place}: `{key}`: {}", Vec::from_iter(lines).join(" ").trim_start_matches("error: "))
-        })?;
+        command
+            .clone()
+            .try_get_matches_from(&words)
+            .map_err(|error| {
+                let complaint = error.to_string();
+                let lines = complaint
+                    .lines()
+                    .take_while(|line| !line.is_empty())
+                    .map(str::trim);
+                anyhow!(
+                    "{place}: `{key}`: {}",
+                    Vec::from_iter(lines)
+                        .join(" ")
+                        .trim_start_matches("error: ")
+                )
+            })?;
     }
-    Ok(T::from_arg_matches(&command.clone().try_get_matches_from(words)?)?)
+    Ok(T::from_arg_matches(
+        &command.clone().try_get_matches_from(words)?,
+    )?)
 }
 
 /// JSON has no infinity, which `rate` and `burstiness` take.
@@ -145,7 +196,10 @@ fn anchor_paths(flags: &mut Flags, folder: &Path) {
         anchor(&mut backend.ca_file, folder);
     }
     anchor(&mut flags.baseline, folder);
-    flags.tokenizer = flags.tokenizer.as_deref().map(|name| anchored(name, folder));
+    flags.tokenizer = flags
+        .tokenizer
+        .as_deref()
+        .map(|name| anchored(name, folder));
     anchor_task_paths(&mut flags.options, folder);
     for task in &mut flags.task {
         if folder.join(&task.name).is_file() {
@@ -176,5 +230,9 @@ fn anchor(path: &mut Option<PathBuf>, folder: &Path) {
 
 fn anchored(name: &str, folder: &Path) -> String {
     let beside = folder.join(name);
-    if beside.exists() { beside.display().to_string() } else { name.into() }
+    if beside.exists() {
+        beside.display().to_string()
+    } else {
+        name.into()
+    }
 }

@@ -47,7 +47,8 @@ impl Work {
 
     /// What ends a round at this load, once it is known how many samples there are.
     pub fn extent(&self, load: &Load, samples: u64) -> Extent {
-        self.flags.extent(load, samples, self.task.is_speed_workload())
+        self.flags
+            .extent(load, samples, self.task.is_speed_workload())
     }
 }
 
@@ -64,7 +65,10 @@ pub fn work_of(choice: &TaskChoice, task: Task, flags: &TaskFlags) -> Result<Vec
     let template = template_of(&task, &choice.name, flags)?.map(Arc::new);
     let kinds = kinds_of(&task, &label, flags)?;
     let output_lengths = output_lengths(&task, flags);
-    ensure!(kinds.len() * output_lengths.len() <= MAX_CELLS, "{label} has over {MAX_CELLS} sizes; shorten its lists");
+    ensure!(
+        kinds.len() * output_lengths.len() <= MAX_CELLS,
+        "{label} has over {MAX_CELLS} sizes; shorten its lists"
+    );
 
     let (api, loads) = (flags.api.unwrap_or(task.api), flags.loads()?);
     let task = Arc::new(task);
@@ -85,7 +89,9 @@ pub fn work_of(choice: &TaskChoice, task: Task, flags: &TaskFlags) -> Result<Vec
                 scoring: task.scoring(flags.scorer_revision.unwrap_or_default()),
                 api,
                 output_length,
-                max_tokens: output_length.or(flags.max_tokens).unwrap_or(usual_max_tokens(&task, kind, api)),
+                max_tokens: output_length
+                    .or(flags.max_tokens)
+                    .unwrap_or(usual_max_tokens(&task, kind, api)),
                 sample_count: sample_count(&task, kind, flags, &loads),
                 count_was_given: flags.samples.is_some(),
                 may_end_early: flags.requests.is_some() || flags.duration.is_some(),
@@ -99,11 +105,18 @@ pub fn work_of(choice: &TaskChoice, task: Task, flags: &TaskFlags) -> Result<Vec
 }
 
 fn template_of(task: &Task, name: &str, flags: &TaskFlags) -> Result<Option<Template>> {
-    let Some(own) = &task.template else { return Ok(None) };
-    let Some(path) = &flags.template else { return Ok(Some(Template::new(own, name)?)) };
+    let Some(own) = &task.template else {
+        return Ok(None);
+    };
+    let Some(path) = &flags.template else {
+        return Ok(Some(Template::new(own, name)?));
+    };
     // As Jinja does, drop the line end that editors add: it would follow the lead-in to an answer.
     let text = text_file::read(path)?;
-    Ok(Some(Template::new(text.strip_suffix('\n').unwrap_or(&text), &path.display().to_string())?))
+    Ok(Some(Template::new(
+        text.strip_suffix('\n').unwrap_or(&text),
+        &path.display().to_string(),
+    )?))
 }
 
 fn kinds_of(task: &Task, label: &str, flags: &TaskFlags) -> Result<Vec<TaskKind>> {
@@ -117,17 +130,35 @@ fn kinds_of(task: &Task, label: &str, flags: &TaskFlags) -> Result<Vec<TaskKind>
     }
 
     if let Some(generator) = &task.generator {
-        let asked = if task.is_random() { &flags.input_len } else { &flags.lengths };
+        let asked = if task.is_random() {
+            &flags.input_len
+        } else {
+            &flags.lengths
+        };
         let has_rows = task.data.hub.is_some() || task.data.file.is_some();
         if task.is_random() || (own_data.is_empty() && (!has_rows || !asked.is_empty())) {
-            let lengths = if asked.is_empty() { &task.lengths } else { asked };
-            ensure!(!lengths.is_empty(), "{label} is generated and needs a length; pass --lengths 4k");
-            return Ok(lengths.iter().map(|length| TaskKind::Generated(generator.clone(), *length)).collect());
+            let lengths = if asked.is_empty() {
+                &task.lengths
+            } else {
+                asked
+            };
+            ensure!(
+                !lengths.is_empty(),
+                "{label} is generated and needs a length; pass --lengths 4k"
+            );
+            return Ok(lengths
+                .iter()
+                .map(|length| TaskKind::Generated(generator.clone(), *length))
+                .collect());
         }
     }
 
     let mut sources = Vec::new();
-    for name in if own_data.is_empty() { common_data } else { own_data } {
+    for name in if own_data.is_empty() {
+        common_data
+    } else {
+        own_data
+    } {
         sources.push(Rows::named(name, task, flags.split.as_ref())?);
     }
     if sources.is_empty() {
@@ -170,7 +201,9 @@ fn sample_count(task: &Task, kind: &TaskKind, flags: &TaskFlags, loads: &[Load])
         return Some(flags.speed_samples(loads));
     }
     match kind.rows() {
-        None | Some(Rows::Hub(_)) => Some(flags.samples.or(task.samples).unwrap_or(defaults::SAMPLES)),
+        None | Some(Rows::Hub(_)) => {
+            Some(flags.samples.or(task.samples).unwrap_or(defaults::SAMPLES))
+        }
         Some(Rows::File(_) | Rows::Bundled(_)) => flags.samples,
     }
 }

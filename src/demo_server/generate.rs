@@ -36,27 +36,48 @@ pub struct GeneratedToken {
 
 impl Decoder {
     /// Ends early when `emit` returns false.
-    pub fn generate(&self, job: &Generation, mut emit: impl FnMut(GeneratedToken) -> bool) -> Result<()> {
+    pub fn generate(
+        &self,
+        job: &Generation,
+        mut emit: impl FnMut(GeneratedToken) -> bool,
+    ) -> Result<()> {
         let mut cache = self.model.new_cache(job.prompt.len() + job.max_tokens);
         let (mut rng, mut output, mut sent) = (seed::rng(job.seed, "sampling"), Vec::new(), 0);
         loop {
-            let logprobs =
-                self.model.next_logprobs(output.last().map_or(&job.prompt[..], std::slice::from_ref), &mut cache)?;
+            let logprobs = self.model.next_logprobs(
+                output.last().map_or(&job.prompt[..], std::slice::from_ref),
+                &mut cache,
+            )?;
             let ranked = likeliest(
                 &logprobs,
-                if job.temperature > 0.0 { logprobs.len() } else { job.logprobs.unwrap_or(0).max(1) },
+                if job.temperature > 0.0 {
+                    logprobs.len()
+                } else {
+                    job.logprobs.unwrap_or(0).max(1)
+                },
             );
-            let id = if job.temperature > 0.0 { sample(&ranked, &logprobs, job, &mut rng)? } else { ranked[0] };
+            let id = if job.temperature > 0.0 {
+                sample(&ranked, &logprobs, job, &mut rng)?
+            } else {
+                ranked[0]
+            };
             output.push(id);
 
             let text = self.tokenizer.decode(&output, true)?;
             let stop_at = job.stop.iter().filter_map(|stop| text.find(stop)).min();
-            let stopped = stop_at.is_some() || (id == self.model.config.eos_token_id && !job.ignore_eos);
-            let finish =
-                if stopped { Some(Finish::Stop) } else { (output.len() >= job.max_tokens).then_some(Finish::Length) };
-            let certain =
-                if finish.is_some() { stop_at.unwrap_or(text.len()) } else { certain_length(&text, &job.stop) }
-                    .max(sent);
+            let stopped =
+                stop_at.is_some() || (id == self.model.config.eos_token_id && !job.ignore_eos);
+            let finish = if stopped {
+                Some(Finish::Stop)
+            } else {
+                (output.len() >= job.max_tokens).then_some(Finish::Length)
+            };
+            let certain = if finish.is_some() {
+                stop_at.unwrap_or(text.len())
+            } else {
+                certain_length(&text, &job.stop)
+            }
+            .max(sent);
             let candidate = |id: &u32| {
                 anyhow::Ok(Candidate {
                     text: self.tokenizer.decode(&[*id], false)?,
@@ -67,7 +88,11 @@ impl Decoder {
             let listed = |count| {
                 anyhow::Ok(TokenLogprobs {
                     chosen: candidate(&id)?,
-                    top: ranked.iter().take(count).map(candidate).collect::<Result<_>>()?,
+                    top: ranked
+                        .iter()
+                        .take(count)
+                        .map(candidate)
+                        .collect::<Result<_>>()?,
                 })
             };
             let step = GeneratedToken {
@@ -84,7 +109,11 @@ impl Decoder {
 }
 
 fn likeliest(logprobs: &[f32], count: usize) -> Vec<u32> {
-    let order = |a: &u32, b: &u32| logprobs[*b as usize].total_cmp(&logprobs[*a as usize]).then(a.cmp(b));
+    let order = |a: &u32, b: &u32| {
+        logprobs[*b as usize]
+            .total_cmp(&logprobs[*a as usize])
+            .then(a.cmp(b))
+    };
     let mut ids = Vec::from_iter(0..logprobs.len() as u32);
     ids.select_nth_unstable_by(count - 1, order);
     ids.truncate(count);
@@ -93,11 +122,9 @@ fn likeliest(logprobs: &[f32], count: usize) -> Vec<u32> {
 }
 
 fn sample(ranked: &[u32], logprobs: &[f32], job: &Generation, rng: &mut Rng) -> Result<u32> {
-    let weights = Vec::from_iter(
-        ranked
-            .iter()
-            .map(|id| (f64::from(logprobs[*id as usize] - logprobs[ranked[0] as usize]) / job.temperature).exp()),
-    );
+    let weights = Vec::from_iter(ranked.iter().map(|id| {
+        (f64::from(logprobs[*id as usize] - logprobs[ranked[0] as usize]) / job.temperature).exp()
+    }));
     let mut room = job.top_p * weights.iter().sum::<f64>();
     let nucleus = weights.iter().take_while(|weight| {
         let had_room = room > 0.0;
@@ -111,7 +138,10 @@ fn sample(ranked: &[u32], logprobs: &[f32], job: &Generation, rng: &mut Rng) -> 
 fn certain_length(text: &str, stops: &[String]) -> usize {
     let text = text.trim_end_matches(char::REPLACEMENT_CHARACTER);
     let may_stop = |start: &usize| stops.iter().any(|stop| stop.starts_with(&text[*start..]));
-    text.char_indices().map(|(start, _)| start).find(may_stop).unwrap_or(text.len())
+    text.char_indices()
+        .map(|(start, _)| start)
+        .find(may_stop)
+        .unwrap_or(text.len())
 }
 
 #[cfg(test)]
@@ -121,6 +151,9 @@ mod tests {
     #[test]
     fn the_start_of_a_stop_string_or_a_character_is_held_back() {
         let stops = ["<end>".to_owned()];
-        assert_eq!(["a <en", "a <x", "a\u{fffd}"].map(|text| certain_length(text, &stops)), [2, 4, 1]);
+        assert_eq!(
+            ["a <en", "a <x", "a\u{fffd}"].map(|text| certain_length(text, &stops)),
+            [2, 4, 1]
+        );
     }
 }

@@ -33,7 +33,8 @@ impl Config {
 }
 
 struct Linear {
-    /// For a quantised model, the rounded weights: over many tokens these multiply faster than the packed ones.
+    /// For a quantised model, the rounded weights: over many tokens these multiply faster than the
+    /// packed ones.
     weights: Tensor,
     packed: Option<QMatMul>,
 }
@@ -41,10 +42,16 @@ struct Linear {
 impl Linear {
     fn new(weights: Tensor, quantized: bool) -> Result<Linear> {
         if !quantized {
-            return Ok(Linear { weights, packed: None });
+            return Ok(Linear {
+                weights,
+                packed: None,
+            });
         }
         let packed = QTensor::quantize(&weights, GgmlDType::Q8_0)?;
-        Ok(Linear { weights: packed.dequantize(CPU)?, packed: Some(QMatMul::from_qtensor(packed)?) })
+        Ok(Linear {
+            weights: packed.dequantize(CPU)?,
+            packed: Some(QMatMul::from_qtensor(packed)?),
+        })
     }
 
     fn apply(&self, input: &Tensor) -> Result<Tensor> {
@@ -92,11 +99,18 @@ impl Model {
         let layer = |number: usize| {
             let own = |name: &&str| tensor(&format!("layers.{number}.{name}"));
             let fused = |names: &[&str]| {
-                Linear::new(Tensor::cat(&names.iter().map(own).collect::<Result<Vec<_>>>()?, 0)?, quantized)
+                Linear::new(
+                    Tensor::cat(&names.iter().map(own).collect::<Result<Vec<_>>>()?, 0)?,
+                    quantized,
+                )
             };
             Ok(Layer {
                 attention_norm: own(&"input_layernorm")?,
-                query_key_value: fused(&["self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"])?,
+                query_key_value: fused(&[
+                    "self_attn.q_proj",
+                    "self_attn.k_proj",
+                    "self_attn.v_proj",
+                ])?,
                 output: fused(&["self_attn.o_proj"])?,
                 mlp_norm: own(&"post_attention_layernorm")?,
                 gate_up: fused(&["mlp.gate_proj", "mlp.up_proj"])?,
@@ -104,13 +118,19 @@ impl Model {
             })
         };
         let half = config.head_size() / 2;
-        let frequencies =
-            Tensor::from_iter((0..half).map(|pair| config.rope_theta.powf(-(pair as f32) / half as f32)), CPU)?;
+        let frequencies = Tensor::from_iter(
+            (0..half).map(|pair| config.rope_theta.powf(-(pair as f32) / half as f32)),
+            CPU,
+        )?;
         let positions = Tensor::arange(0f32, config.max_position_embeddings as f32, CPU)?;
-        let angles = positions.unsqueeze(1)?.broadcast_mul(&frequencies.unsqueeze(0)?)?;
+        let angles = positions
+            .unsqueeze(1)?
+            .broadcast_mul(&frequencies.unsqueeze(0)?)?;
         Ok(Model {
             embedding: Linear::new(tensor("embed_tokens")?, quantized)?,
-            layers: (0..config.num_hidden_layers).map(layer).collect::<Result<_>>()?,
+            layers: (0..config.num_hidden_layers)
+                .map(layer)
+                .collect::<Result<_>>()?,
             norm: tensor("norm")?,
             cos: angles.cos()?,
             sin: angles.sin()?,
@@ -119,7 +139,12 @@ impl Model {
     }
 
     pub fn new_cache(&self, tokens: usize) -> SequenceCache {
-        SequenceCache(self.layers.iter().map(|_| KvCache::new(1, tokens)).collect())
+        SequenceCache(
+            self.layers
+                .iter()
+                .map(|_| KvCache::new(1, tokens))
+                .collect(),
+        )
     }
 
     /// Reads `ids` after those in the cache, and gives the log-probability of each next token.
@@ -127,9 +152,16 @@ impl Model {
         let epsilon = self.config.rms_norm_eps;
         let mut last = None;
         for chunk in ids.chunks(PREFILL_CHUNK) {
-            let mut state = self.embedding.weights.embedding(&Tensor::new(chunk, CPU)?)?;
+            let mut state = self
+                .embedding
+                .weights
+                .embedding(&Tensor::new(chunk, CPU)?)?;
             for (layer, cache) in self.layers.iter().zip(&mut cache.0) {
-                state = (self.attend(layer, &rms_norm(&state, &layer.attention_norm, epsilon)?, cache)? + state)?;
+                state = (self.attend(
+                    layer,
+                    &rms_norm(&state, &layer.attention_norm, epsilon)?,
+                    cache,
+                )? + state)?;
                 state = (layer.down.apply(&swiglu(&layer.gate_up.apply(&rms_norm(
                     &state,
                     &layer.mlp_norm,
@@ -139,32 +171,65 @@ impl Model {
             }
             last = Some(state.narrow(0, chunk.len() - 1, 1)?);
         }
-        let logits = self.embedding.apply(&rms_norm(&last.context("the prompt is empty")?, &self.norm, epsilon)?)?;
+        let logits = self.embedding.apply(&rms_norm(
+            &last.context("the prompt is empty")?,
+            &self.norm,
+            epsilon,
+        )?)?;
         Ok(candle_nn::ops::log_softmax(&logits.squeeze(0)?, 0)?.to_vec1()?)
     }
 
     fn attend(&self, layer: &Layer, input: &Tensor, cache: &mut KvCache) -> Result<Tensor> {
-        let (heads, shared_heads, size) =
-            (self.config.num_attention_heads, self.config.num_key_value_heads, self.config.head_size());
+        let (heads, shared_heads, size) = (
+            self.config.num_attention_heads,
+            self.config.num_key_value_heads,
+            self.config.head_size(),
+        );
         let (new, past) = (input.dim(0)?, cache.current_seq_len());
-        let projected = layer.query_key_value.apply(input)?.reshape((new, (), size))?.transpose(0, 1)?;
+        let projected = layer
+            .query_key_value
+            .apply(input)?
+            .reshape((new, (), size))?
+            .transpose(0, 1)?;
         let part = |first, count| projected.narrow(0, first, count)?.contiguous();
         let rotated = |part: Tensor| {
-            rope(&part.unsqueeze(0)?, &self.cos.narrow(0, past, new)?, &self.sin.narrow(0, past, new)?)?.squeeze(0)
+            rope(
+                &part.unsqueeze(0)?,
+                &self.cos.narrow(0, past, new)?,
+                &self.sin.narrow(0, past, new)?,
+            )?
+            .squeeze(0)
         };
-        let (keys, values) =
-            cache.append(&rotated(part(heads, shared_heads)?)?, &part(heads + shared_heads, shared_heads)?)?;
+        let (keys, values) = cache.append(
+            &rotated(part(heads, shared_heads)?)?,
+            &part(heads + shared_heads, shared_heads)?,
+        )?;
         // The query heads that share a key head are stacked as more rows.
-        let queries = (rotated(part(0, heads)?)?.reshape((shared_heads, (), size))? / (size as f64).sqrt())?;
+        let queries =
+            (rotated(part(0, heads)?)?.reshape((shared_heads, (), size))? / (size as f64).sqrt())?;
         let mut scores = queries.matmul(&keys.t()?)?;
         if new > 1 {
             let mask = (0..new).flat_map(|row| {
-                (0..past + new).map(move |column| if column > past + row { f32::NEG_INFINITY } else { 0.0 })
+                (0..past + new).map(move |column| {
+                    if column > past + row {
+                        f32::NEG_INFINITY
+                    } else {
+                        0.0
+                    }
+                })
             });
             let mask = Tensor::from_iter(mask, CPU)?.reshape((new, past + new))?;
-            scores = scores.reshape((heads, new, ()))?.broadcast_add(&mask)?.reshape(scores.shape())?;
+            scores = scores
+                .reshape((heads, new, ()))?
+                .broadcast_add(&mask)?
+                .reshape(scores.shape())?;
         }
         let mixed = softmax_last_dim(&scores)?.matmul(&values)?;
-        layer.output.apply(&mixed.reshape((heads, new, size))?.transpose(0, 1)?.reshape((new, ()))?)
+        layer.output.apply(
+            &mixed
+                .reshape((heads, new, size))?
+                .transpose(0, 1)?
+                .reshape((new, ()))?,
+        )
     }
 }

@@ -50,16 +50,29 @@ pub fn serve(port: u16, engine: Decoder) -> Result<()> {
         "quantization": engine.quantized.then_some("q8_0"),
     });
     let routes = Router::new()
-        .route("/v1/models", get(Json(json!({"object": "list", "data": [model]}))))
-        .route("/version", get(Json(json!({"version": env!("CARGO_PKG_VERSION")}))))
+        .route(
+            "/v1/models",
+            get(Json(json!({"object": "list", "data": [model]}))),
+        )
+        .route(
+            "/version",
+            get(Json(json!({"version": env!("CARGO_PKG_VERSION")}))),
+        )
         .route("/v1/completions", post(complete))
         .route("/v1/chat/completions", post(complete))
-        .with_state(Arc::new(Shared { engine, turn: Mutex::new(()) }));
+        .with_state(Arc::new(Shared {
+            engine,
+            turn: Mutex::new(()),
+        }));
     runtime::finish(async {
         let listener = tokio::net::TcpListener::bind(("127.0.0.1", port))
             .await
             .with_context(|| format!("cannot listen on port {port}"))?;
-        Ok(axum::serve(listener.tap_io(|socket| drop(socket.set_nodelay(true))), routes).await?)
+        Ok(axum::serve(
+            listener.tap_io(|socket| drop(socket.set_nodelay(true))),
+            routes,
+        )
+        .await?)
     })
 }
 
@@ -68,23 +81,36 @@ fn job_of(request: &CompletionRequest, engine: &Decoder) -> Result<Generation> {
         (Some(messages), _) => Prompt::Messages(messages.clone()),
         (_, Some(Value::String(text))) => Prompt::Text(text.clone()),
         (_, ids) => Prompt::Ids(
-            serde_json::from_value(json!(ids)).context("give `messages`, or `prompt` as text or token ids")?,
+            serde_json::from_value(json!(ids))
+                .context("give `messages`, or `prompt` as text or token ids")?,
         ),
     };
     let prompt = engine.tokenizer.encode_prompt(&prompt)?;
-    let room = engine.model.config.max_position_embeddings.saturating_sub(prompt.len());
+    let room = engine
+        .model
+        .config
+        .max_position_embeddings
+        .saturating_sub(prompt.len());
     let max_tokens = request.max_tokens.unwrap_or(room);
     ensure!(
         (1..=room).contains(&max_tokens),
         "the context length leaves room for 1 to {room} output tokens, not {max_tokens}"
     );
     let asked = request.logprobs.as_ref().and_then(|asked| {
-        asked.as_u64().map(|count| count as usize).or((*asked == true).then(|| request.top_logprobs.unwrap_or(0)))
+        asked
+            .as_u64()
+            .map(|count| count as usize)
+            .or((*asked == true).then(|| request.top_logprobs.unwrap_or(0)))
     });
     Ok(Generation {
         prompt,
         max_tokens,
-        stop: request.stop.iter().flat_map(lenient::as_texts).filter(|stop| !stop.is_empty()).collect(),
+        stop: request
+            .stop
+            .iter()
+            .flat_map(lenient::as_texts)
+            .filter(|stop| !stop.is_empty())
+            .collect(),
         ignore_eos: request.ignore_eos,
         temperature: request.temperature.unwrap_or(1.0),
         top_p: request.top_p.unwrap_or(1.0),
@@ -115,7 +141,12 @@ async fn complete(State(server): State<Arc<Shared>>, body: Bytes) -> Response {
             let is_due = stream || step.finish.is_some();
             steps.push(step);
             if is_due {
-                let _ = sender.send(event(&request, &std::mem::take(&mut steps), job.prompt.len(), count));
+                let _ = sender.send(event(
+                    &request,
+                    &std::mem::take(&mut steps),
+                    job.prompt.len(),
+                    count,
+                ));
             }
             !sender.is_closed()
         });
@@ -125,32 +156,58 @@ async fn complete(State(server): State<Arc<Shared>>, body: Bytes) -> Response {
     });
     if !stream {
         let reply = events.recv().await.unwrap_or_default();
-        return (if reply["error"].is_null() { StatusCode::OK } else { StatusCode::BAD_REQUEST }, Json(reply))
+        return (
+            if reply["error"].is_null() {
+                StatusCode::OK
+            } else {
+                StatusCode::BAD_REQUEST
+            },
+            Json(reply),
+        )
             .into_response();
     }
     let lines = futures_util::stream::unfold(Some(events), async |events| {
         let mut events = events?;
-        let (data, events) =
-            events.recv().await.map_or(("[DONE]".into(), None), |event| (event.to_string(), Some(events)));
+        let (data, events) = events
+            .recv()
+            .await
+            .map_or(("[DONE]".into(), None), |event| {
+                (event.to_string(), Some(events))
+            });
         Some((anyhow::Ok(format!("data: {data}\n\n")), events))
     });
-    ([("content-type", "text/event-stream")], Body::from_stream(lines)).into_response()
+    (
+        [("content-type", "text/event-stream")],
+        Body::from_stream(lines),
+    )
+        .into_response()
 }
 
-/// Logprobs have the chat route's shape on both routes, as llama.cpp's do, since that has room for token ids.
-fn event(request: &CompletionRequest, steps: &[GeneratedToken], prompt_tokens: usize, output_tokens: usize) -> Value {
+/// Logprobs have the chat route's shape on both routes, as llama.cpp's do, since that has room for
+/// token ids.
+fn event(
+    request: &CompletionRequest,
+    steps: &[GeneratedToken],
+    prompt_tokens: usize,
+    output_tokens: usize,
+) -> Value {
     let text: String = steps.iter().map(|step| step.text.as_str()).collect();
-    let entry =
-        |candidate: &Candidate| json!({"id": candidate.id, "token": candidate.text, "logprob": candidate.logprob});
-    let tokens = Vec::from_iter(steps.iter().filter_map(|step| step.logprobs.as_ref()).map(|token| {
-        let mut chosen = entry(&token.chosen);
-        chosen["top_logprobs"] = token.top.iter().map(entry).collect();
-        chosen
-    }));
+    let entry = |candidate: &Candidate| json!({"id": candidate.id, "token": candidate.text, "logprob": candidate.logprob});
+    let tokens = Vec::from_iter(steps.iter().filter_map(|step| step.logprobs.as_ref()).map(
+        |token| {
+            let mut chosen = entry(&token.chosen);
+            chosen["top_logprobs"] = token.top.iter().map(entry).collect();
+            chosen
+        },
+    ));
     let (object, field, content) = match (request.messages.is_some(), request.stream) {
         (false, _) => ("text_completion", "text", json!(text)),
         (true, true) => ("chat.completion.chunk", "delta", json!({"content": text})),
-        (true, false) => ("chat.completion", "message", json!({"role": "assistant", "content": text})),
+        (true, false) => (
+            "chat.completion",
+            "message",
+            json!({"role": "assistant", "content": text}),
+        ),
     };
     json!({
         "object": object, "model": MODEL,

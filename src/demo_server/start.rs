@@ -14,13 +14,27 @@ use crate::task::tokenizer::LocalTokenizer;
 /// The paths of the configuration and the weights.
 pub fn download(progress: &Progress) -> Result<[PathBuf; 2]> {
     let repo = Repo::model(MODEL)?;
-    Ok([repo.download("config.json", progress)?, repo.download("model.safetensors", progress)?])
+    Ok([
+        repo.download("config.json", progress)?,
+        repo.download("model.safetensors", progress)?,
+    ])
 }
 
 /// Listens on loopback until the process ends.
 pub fn serve(port: u16, quantized: bool, progress: &Progress) -> Result<()> {
     let [config, weights] = download(progress)?;
-    let model = Model::load(&config, &weights, quantized)
-        .with_context(|| format!("cannot load {}; delete it, to download it again", weights.display()))?;
-    routes::serve(port, Decoder { model, tokenizer: LocalTokenizer::load(MODEL, progress)?, quantized })
+    let model = Model::load(&config, &weights, quantized).with_context(|| {
+        format!(
+            "cannot load {}; delete it, to download it again",
+            weights.display()
+        )
+    })?;
+    routes::serve(
+        port,
+        Decoder {
+            model,
+            tokenizer: LocalTokenizer::load(MODEL, progress)?,
+            quantized,
+        },
+    )
 }

@@ -14,7 +14,12 @@ use crate::store::{NewFolder, Run};
 use crate::{analysis, secret};
 
 /// An error means that nothing was measured, and leaves no folder.
-pub fn run(suite: &Suite, baseline: Option<&Run>, command: Option<String>, progress: &Progress) -> Result<Outcome> {
+pub fn run(
+    suite: &Suite,
+    baseline: Option<&Run>,
+    command: Option<String>,
+    progress: &Progress,
+) -> Result<Outcome> {
     let mut servers = Servers::new(&suite.settings, progress);
     let mut session = open(suite, &mut servers, baseline, command, progress)?;
     let sent = send_all(&mut session, Failed::Keep);
@@ -37,7 +42,10 @@ pub(super) fn open<'a>(
     progress: &'a Progress,
 ) -> Result<Session<'a>> {
     let settings = &suite.settings;
-    ensure!(!suite.backends.is_empty(), "no backend was given; add --backend NAME=URL, or try `paribench demo`");
+    ensure!(
+        !suite.backends.is_empty(),
+        "no backend was given; add --backend NAME=URL, or try `paribench demo`"
+    );
     servers.connect(&suite.backends)?;
 
     let shared_folder = settings.out.clone().unwrap_or_else(new_folder_name);
@@ -63,10 +71,18 @@ pub(super) fn open<'a>(
     if let Some(barrier) = &barrier {
         barrier.wait("ready")?;
     }
-    Ok(Session::open(folder.finish(planned)?, servers, settings, tokenizer, barrier, progress))
+    Ok(Session::open(
+        folder.finish(planned)?,
+        servers,
+        settings,
+        tokenizer,
+        barrier,
+        progress,
+    ))
 }
 
-/// Prepares the samples into `folder` and sends nothing. Servers are probed if they are up, but never launched.
+/// Prepares the samples into `folder` and sends nothing. Servers are probed if they are up, but
+/// never launched.
 pub fn dry_run(suite: &Suite, folder: &Path, progress: &Progress) -> Result<Run> {
     let mut servers = Servers::new(&suite.settings, progress);
     servers.connect(&suite.backends)?;
@@ -77,7 +93,9 @@ pub fn dry_run(suite: &Suite, folder: &Path, progress: &Progress) -> Result<Run>
 
 /// Lays `flags` over those of the baseline that they name, and returns that baseline too.
 pub fn with_baseline(flags: Flags) -> Result<(Flags, Option<Run>)> {
-    let Some(path) = &flags.baseline else { return Ok((flags, None)) };
+    let Some(path) = &flags.baseline else {
+        return Ok((flags, None));
+    };
     let baseline = Run::open(path)?;
     if baseline.manifest.origin == Origin::Imported {
         return Ok((flags, Some(baseline)));
@@ -86,7 +104,8 @@ pub fn with_baseline(flags: Flags) -> Result<(Flags, Option<Run>)> {
     work.logprobs = baseline.manifest.logprobs;
     ensure!(
         flags.extra_body.is_some() || !secret::is_withheld(&work.extra_body),
-        "a field of the baseline's --extra-body looked like a credential, and is not stored; give --extra-body again"
+        "a field of the baseline's --extra-body looked like a credential, and is not stored; give \
+         --extra-body again"
     );
     Ok((work.overridden_by(&flags)?, Some(baseline)))
 }

@@ -41,12 +41,18 @@ pub fn conclude(writer: Writer, mut trouble: Option<anyhow::Error>) -> Result<Ou
         trouble = None;
     }
     let written = write_derived_files(&analysis);
-    Ok(Outcome { analysis, trouble: trouble.or(written.err()) })
+    Ok(Outcome {
+        analysis,
+        trouble: trouble.or(written.err()),
+    })
 }
 
 fn write_derived_files(analysis: &Analysis) -> Result<()> {
     let folder = &analysis.run().folder;
-    store::replace_file(&folder.join("summary.json"), store::pretty_json(&analysis.summary)?.as_bytes())?;
+    store::replace_file(
+        &folder.join("summary.json"),
+        store::pretty_json(&analysis.summary)?.as_bytes(),
+    )?;
     let page = report::render(&Findings::of_run(analysis)?, Format::Html)?;
     store::replace_file(&folder.join("report.html"), page.as_bytes())
 }

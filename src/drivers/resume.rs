@@ -16,7 +16,8 @@ use crate::servers::{Servers, check_same_server};
 use crate::store::{Run, Writer};
 use crate::{secret, seed};
 
-/// `flags` may give backends again: those that have moved, and those whose settings were too secret to store.
+/// `flags` may give backends again: those that have moved, and those whose settings were too secret
+/// to store.
 pub fn resume(
     folder: &Path,
     failed: Failed,
@@ -71,17 +72,22 @@ fn check_can_go_on(run: &Run) -> Result<()> {
         run.name()
     );
     for planned in &run.manifest.cells {
-        let is_unknown = planned.cell.cache == Cache::Unknown || matches!(planned.cell.load, Load::Unknown { .. });
+        let is_unknown = planned.cell.cache == Cache::Unknown
+            || matches!(planned.cell.load, Load::Unknown { .. });
         ensure!(
             !is_unknown,
             "{} has a load or cache mode that this paribench lacks; install a newer release",
             run.name()
         );
     }
-    // The prompts are stored, so a file that is gone does no harm; but one that has changed means other work is wanted.
+    // The prompts are stored, so a file that is gone does no harm; but one that has changed means
+    // other work is wanted.
     for input in &run.manifest.inputs {
         if seed::hash_file(&input.path).is_ok_and(|hash| hash != input.hash) {
-            bail!("{} has changed since this run began; restore it, or start a new run", input.path.display());
+            bail!(
+                "{} has changed since this run began; restore it, or start a new run",
+                input.path.display()
+            );
         }
     }
     Ok(())
@@ -92,31 +98,51 @@ fn check_same_spec(stored: &Flags, spec: &BackendSpec) -> Result<()> {
     let name = &spec.name;
     ensure!(
         !secret::is_withheld(&spec.extra_body),
-        "an extra body field of backend {name} looked like a credential, and is not stored; give it again with --extra-body or --suite FILE"
+        "an extra body field of backend {name} looked like a credential, and is not stored; give \
+         it again with --extra-body or --suite FILE"
     );
     ensure!(
         !secret::is_withheld(spec),
-        "the launch command or credentials of backend {name} are not stored; give them again with --suite FILE, --launch or --backend {name}=URL"
+        "the launch command or credentials of backend {name} are not stored; give them again with \
+         --suite FILE, --launch or --backend {name}=URL"
     );
-    let before = stored.backend.iter().find(|before| before.name == *name).context("the run has no such backend")?;
+    let before = stored
+        .backend
+        .iter()
+        .find(|before| before.name == *name)
+        .context("the run has no such backend")?;
     let now = spec.without_secrets();
     ensure!(
-        (&before.extra_body, &before.remove_fields, &before.limit_field)
-            == (&now.extra_body, &now.remove_fields, &now.limit_field),
-        "the request fields of backend {name} have changed since this run began; restore them, or start a new run"
+        (
+            &before.extra_body,
+            &before.remove_fields,
+            &before.limit_field
+        ) == (&now.extra_body, &now.remove_fields, &now.limit_field),
+        "the request fields of backend {name} have changed since this run began; restore them, or \
+         start a new run"
     );
     ensure!(
-        before.launch.as_ref().zip(now.launch.as_ref()).is_none_or(|(before, now)| before == now),
-        "the launch of backend {name} has changed since this run began; restore it, or start the same server yourself and pass --backend {name}=URL"
+        before
+            .launch
+            .as_ref()
+            .zip(now.launch.as_ref())
+            .is_none_or(|(before, now)| before == now),
+        "the launch of backend {name} has changed since this run began; restore it, or start the \
+         same server yourself and pass --backend {name}=URL"
     );
     Ok(())
 }
 
-/// The run's backends, with what was too secret to store, or has moved, taken from the suite and from `flags`.
+/// The run's backends, with what was too secret to store, or has moved, taken from the suite and
+/// from `flags`.
 fn backends(stored: &Flags, suite_file: Option<&str>, flags: &Flags) -> Result<Vec<BackendSpec>> {
     for given in &flags.backend {
         let is_known = stored.backend.iter().any(|spec| spec.name == given.name);
-        ensure!(is_known, "the run has no backend `{}`; use a name that it has", given.name);
+        ensure!(
+            is_known,
+            "the run has no backend `{}`; use a name that it has",
+            given.name
+        );
     }
     let from_suite = backends_in_suite(stored, suite_file, flags)?;
 
@@ -136,15 +162,23 @@ fn backends(stored: &Flags, suite_file: Option<&str>, flags: &Flags) -> Result<V
         if let Some(command) = &flags.launch
             && stored.backend.len() == 1
         {
-            spec.launch = Some(Launch { command: command.clone(), ..Launch::default() });
+            spec.launch = Some(Launch {
+                command: command.clone(),
+                ..Launch::default()
+            });
         }
-        spec.extra_body.extend(flags.extra_body.clone().unwrap_or_default());
+        spec.extra_body
+            .extend(flags.extra_body.clone().unwrap_or_default());
         spec.remember_secrets();
     }
     Ok(specs)
 }
 
-fn backends_in_suite(stored: &Flags, suite_file: Option<&str>, flags: &Flags) -> Result<Vec<BackendSpec>> {
+fn backends_in_suite(
+    stored: &Flags,
+    suite_file: Option<&str>,
+    flags: &Flags,
+) -> Result<Vec<BackendSpec>> {
     let file = match (suite_file, &stored.suite_file) {
         (Some(given), _) => given.to_owned(),
         (None, Some(path)) if path.is_file() && stored.backend.iter().any(secret::is_withheld) => {
@@ -153,7 +187,10 @@ fn backends_in_suite(stored: &Flags, suite_file: Option<&str>, flags: &Flags) ->
         _ => return Ok(Vec::new()),
     };
     // The run's own fields stand over the suite's, which may have changed or been overridden.
-    let mut flags = Flags { backend: Vec::new(), ..flags.clone() };
+    let mut flags = Flags {
+        backend: Vec::new(),
+        ..flags.clone()
+    };
     if flags.extra_body.is_none() && !secret::is_withheld(&stored.extra_body) {
         flags.extra_body = stored.extra_body.clone();
     }

@@ -1,5 +1,6 @@
-//! Bisects for the highest load, or the greatest length, at which each backend holds. Every trial is a run of its own
-//! in the search's folder, and a launched server stays up from one trial to the next.
+//! Bisects for the highest load, or the greatest length, at which each backend holds. Every trial
+//! is a run of its own in the search's folder, and a launched server stays up from one trial to the
+//! next.
 
 use std::path::PathBuf;
 
@@ -36,8 +37,8 @@ pub struct LengthSearch {
     pub precision: f64,
 }
 
-/// The next value to try, or `None` when the boundary is known well enough. It climbs by doubling, since a trial far
-/// beyond the boundary is the costliest.
+/// The next value to try, or `None` when the boundary is known well enough. It climbs by doubling,
+/// since a trial far beyond the boundary is the costliest.
 fn next_value(
     boundary: &Boundary,
     [lowest, highest]: [f64; 2],
@@ -47,10 +48,16 @@ fn next_value(
     let next = match (boundary.holds_at, boundary.breaks_at) {
         (None, None) => lowest,
         (Some(holds), None) => (holds * 2.0).min(highest),
-        (Some(holds), Some(breaks)) if breaks > holds * (1.0 + precision) => round((holds * breaks).sqrt()),
+        (Some(holds), Some(breaks)) if breaks > holds * (1.0 + precision) => {
+            round((holds * breaks).sqrt())
+        }
         (_, Some(_)) => return None,
     };
-    boundary.trials.iter().all(|trial| trial.value != next).then_some(next)
+    boundary
+        .trials
+        .iter()
+        .all(|trial| trial.value != next)
+        .then_some(next)
 }
 
 struct Trials<'a> {
@@ -66,16 +73,35 @@ impl<'a> Trials<'a> {
         let settings = Settings::of(flags);
         let folder = settings.out.clone().unwrap_or_else(new_folder_name);
         let is_taken = std::fs::read_dir(&folder).is_ok_and(|mut entries| entries.next().is_some());
-        ensure!(!is_taken, "{} already exists and is never overwritten; choose another --out", folder.display());
+        ensure!(
+            !is_taken,
+            "{} already exists and is never overwritten; choose another --out",
+            folder.display()
+        );
         ensure!(
             settings.shard.is_none() && settings.baseline.is_none() && !settings.gate,
             "a search takes no --shard, --baseline or --gate; leave them out"
         );
-        Ok(Trials { flags, servers: Servers::new(&settings, progress), folder, count: 0, progress })
+        Ok(Trials {
+            flags,
+            servers: Servers::new(&settings, progress),
+            folder,
+            count: 0,
+            progress,
+        })
     }
 
-    fn suite(&self, backend: Vec<BackendSpec>, options: TaskFlags, out: Option<PathBuf>) -> Result<Suite> {
-        let settings = Flags { launch: None, ..self.flags.clone() }.overridden_by(&Flags {
+    fn suite(
+        &self,
+        backend: Vec<BackendSpec>,
+        options: TaskFlags,
+        out: Option<PathBuf>,
+    ) -> Result<Suite> {
+        let settings = Flags {
+            launch: None,
+            ..self.flags.clone()
+        }
+        .overridden_by(&Flags {
             backend,
             options,
             out,
@@ -83,7 +109,9 @@ impl<'a> Trials<'a> {
         })?;
         let suite = Suite::resolve(settings)?;
         ensure!(
-            suite.work.len() == 1 && suite.work[0].loads.len() == 1 && suite.settings.caches.len() == 1,
+            suite.work.len() == 1
+                && suite.work[0].loads.len() == 1
+                && suite.settings.caches.len() == 1,
             "a search takes one task, at one size and one load; shorten its lists"
         );
         Ok(suite)
@@ -113,7 +141,10 @@ impl<'a> Trials<'a> {
         while let Some(value) = next(boundary) {
             match try_at(self, value) {
                 Ok(trial) => {
-                    self.progress.note(format!("{} at {value}: {}", boundary.backend, trial.finding));
+                    self.progress.note(format!(
+                        "{} at {value}: {}",
+                        boundary.backend, trial.finding
+                    ));
                     boundary.add(trial);
                 }
                 Err(error) if !self.folder.join("trial-1").exists() => return Err(error),
@@ -127,22 +158,44 @@ impl<'a> Trials<'a> {
     }
 
     fn conclude(self, findings: SearchResult) -> Result<(SearchResult, PathBuf)> {
-        store::replace_file(&self.folder.join("search.json"), store::pretty_json(&findings)?.as_bytes())?;
+        store::replace_file(
+            &self.folder.join("search.json"),
+            store::pretty_json(&findings)?.as_bytes(),
+        )?;
         Ok((findings, self.folder))
     }
 }
 
 fn backends_of(settings: &Flags) -> Result<Vec<BackendSpec>> {
     let backends = config::backends(settings)?;
-    ensure!(!backends.is_empty(), "no backend was given; add --backend NAME=URL");
+    ensure!(
+        !backends.is_empty(),
+        "no backend was given; add --backend NAME=URL"
+    );
     Ok(backends)
 }
 
-pub fn search_load(settings: &Flags, search: &LoadSearch, progress: &Progress) -> Result<(SearchResult, PathBuf)> {
-    let settings = &Flags { goodput: Some(search.limits), ..settings.clone() };
+pub fn search_load(
+    settings: &Flags,
+    search: &LoadSearch,
+    progress: &Progress,
+) -> Result<(SearchResult, PathBuf)> {
+    let settings = &Flags {
+        goodput: Some(search.limits),
+        ..settings.clone()
+    };
     let mut trials = Trials::new(settings, progress)?;
-    ensure!(search.range[0] <= search.range[1], "--from is above --to; swap them");
-    let round = |value: f64| if search.by_rate { (value * 100.0).round() / 100.0 } else { value.round() };
+    ensure!(
+        search.range[0] <= search.range[1],
+        "--from is above --to; swap them"
+    );
+    let round = |value: f64| {
+        if search.by_rate {
+            (value * 100.0).round() / 100.0
+        } else {
+            value.round()
+        }
+    };
     ensure!(
         round(search.range[0]) > 0.0,
         "--from is too low; give a concurrency of at least 1, or a rate of at least 0.01"
@@ -166,7 +219,11 @@ pub fn search_load(settings: &Flags, search: &LoadSearch, progress: &Progress) -
             ..TaskFlags::default()
         },
     };
-    let mut findings = SearchResult::new(if search.by_rate { "rate" } else { "concurrency" });
+    let mut findings = SearchResult::new(if search.by_rate {
+        "rate"
+    } else {
+        "concurrency"
+    });
     for backend in backends_of(settings)? {
         let mut boundary = Boundary::new(&backend.name);
         trials.bisect(
@@ -182,7 +239,11 @@ pub fn search_load(settings: &Flags, search: &LoadSearch, progress: &Progress) -
     trials.conclude(findings)
 }
 
-pub fn search_length(settings: &Flags, search: &LengthSearch, progress: &Progress) -> Result<(SearchResult, PathBuf)> {
+pub fn search_length(
+    settings: &Flags,
+    search: &LengthSearch,
+    progress: &Progress,
+) -> Result<(SearchResult, PathBuf)> {
     const DEFAULT_SAMPLES: u64 = 20;
     const GRAIN: f64 = 64.0;
     let mut trials = Trials::new(settings, progress)?;
@@ -191,9 +252,15 @@ pub fn search_length(settings: &Flags, search: &LengthSearch, progress: &Progres
         samples: settings.options.samples.or(Some(DEFAULT_SAMPLES)),
         ..TaskFlags::default()
     };
-    ensure!(search.to.is_none_or(|to| search.from <= to), "--from is above --to; lower it");
+    ensure!(
+        search.to.is_none_or(|to| search.from <= to),
+        "--from is above --to; lower it"
+    );
     let backends = backends_of(settings)?;
-    let work = trials.suite(backends.clone(), options_at(search.from as f64), None)?.work.remove(0);
+    let work = trials
+        .suite(backends.clone(), options_at(search.from as f64), None)?
+        .work
+        .remove(0);
     ensure!(
         work.kind.length().is_some() && !work.task.is_speed_workload(),
         "{} cannot be generated at a length; choose a task such as passkey",
@@ -204,8 +271,11 @@ pub fn search_length(settings: &Flags, search: &LengthSearch, progress: &Progres
         limits.min_score.is_some() || backends.len() > 1,
         "give a floor with --min-score PERCENT, or a baseline as the first of several backends"
     );
-    let (baseline, candidates) =
-        if limits.min_score.is_some() { (None, &backends[..]) } else { (backends.first(), &backends[1..]) };
+    let (baseline, candidates) = if limits.min_score.is_some() {
+        (None, &backends[..])
+    } else {
+        (backends.first(), &backends[1..])
+    };
 
     let mut findings = SearchResult::new("length");
     let mut baseline_runs: Vec<(f64, Analysis)> = Vec::new();
@@ -213,23 +283,38 @@ pub fn search_length(settings: &Flags, search: &LengthSearch, progress: &Progres
         let mut boundary = Boundary::new(&backend.name);
         // Known after the first trial, which is when a launched server first tells it.
         let window = std::cell::Cell::new(search.to);
-        let range = || [search.from, window.get().unwrap_or(0).max(search.from)].map(|length| length as f64);
+        let range = || {
+            [search.from, window.get().unwrap_or(0).max(search.from)].map(|length| length as f64)
+        };
         trials.bisect(
             &mut boundary,
-            |boundary| next_value(boundary, range(), search.precision, |length| (length / GRAIN).round() * GRAIN),
+            |boundary| {
+                next_value(boundary, range(), search.precision, |length| {
+                    (length / GRAIN).round() * GRAIN
+                })
+            },
             |trials, length| {
                 if let Some(baseline) = baseline
                     && baseline_runs.iter().all(|(at, _)| *at != length)
                 {
                     baseline_runs.push((length, trials.run(baseline, options_at(length))?));
                 }
-                let against = baseline_runs.iter().find(|(at, _)| *at == length).map(|(_, run)| run);
+                let against = baseline_runs
+                    .iter()
+                    .find(|(at, _)| *at == length)
+                    .map(|(_, run)| run);
                 let trial = trials.run(backend, options_at(length))?;
-                let servers = against.into_iter().chain([&trial]).flat_map(|run| &run.summary.backends);
-                let told = servers.flat_map(|info| [info.context, info.max_prompt]).flatten().min();
-                window.set(Some(
-                    search.to.or(told).context("the backend tells no window; say how far to go with --to LENGTH")?,
-                ));
+                let servers = against
+                    .into_iter()
+                    .chain([&trial])
+                    .flat_map(|run| &run.summary.backends);
+                let told = servers
+                    .flat_map(|info| [info.context, info.max_prompt])
+                    .flatten()
+                    .min();
+                window.set(Some(search.to.or(told).context(
+                    "the backend tells no window; say how far to go with --to LENGTH",
+                )?));
                 analysis::judge_length(&trial, against, limits, length)
             },
         )?;
@@ -256,7 +341,11 @@ mod tests {
                 });
             }
             assert_eq!(boundary.holds_at, Some(limit));
-            assert!(boundary.trials.len() <= 12, "{limit}: {}", boundary.trials.len());
+            assert!(
+                boundary.trials.len() <= 12,
+                "{limit}: {}",
+                boundary.trials.len()
+            );
         }
     }
 }

@@ -1,5 +1,5 @@
-//! Lets each request go when it is due and has a slot. This runs on a plain thread, whose sleeps are ten times as
-//! exact as the event loop's.
+//! Lets each request go when it is due and has a slot. This runs on a plain thread, whose sleeps
+//! are ten times as exact as the event loop's.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -44,7 +44,11 @@ pub struct Dispatcher<'a, Tag> {
 }
 
 impl<'a, Tag: Send + 'static> Dispatcher<'a, Tag> {
-    pub fn new(backend: &'a Arc<Backend>, pacing: Pacing, responses: Sender<(Tag, Response)>) -> Self {
+    pub fn new(
+        backend: &'a Arc<Backend>,
+        pacing: Pacing,
+        responses: Sender<(Tag, Response)>,
+    ) -> Self {
         Dispatcher {
             backend,
             pacing,
@@ -73,7 +77,11 @@ impl<'a, Tag: Send + 'static> Dispatcher<'a, Tag> {
         Ok((ending?, self.health.finish()))
     }
 
-    fn dispatch(&mut self, jobs: &Receiver<Result<Job<Tag>>>, storing_failed: impl Fn() -> bool) -> Result<Ending> {
+    fn dispatch(
+        &mut self,
+        jobs: &Receiver<Result<Job<Tag>>>,
+        storing_failed: impl Fn() -> bool,
+    ) -> Result<Ending> {
         let mut next = jobs.recv().ok().transpose()?;
         while next.is_some() || !self.in_flight.is_empty() {
             if runtime::interrupted() || storing_failed() {
@@ -81,10 +89,15 @@ impl<'a, Tag: Send + 'static> Dispatcher<'a, Tag> {
             }
             let now_us = self.clock.now_us();
             let mut wait_us = LONGEST_WAIT_US;
-            if let Some((due_us, leave_us)) =
-                next.as_ref().and_then(|job| self.slots.times_us(job.due.map(|due| due.as_micros() as u64)))
-            {
-                if self.pacing.duration.is_some_and(|duration| u128::from(leave_us) >= duration.as_micros()) {
+            if let Some((due_us, leave_us)) = next.as_ref().and_then(|job| {
+                self.slots
+                    .times_us(job.due.map(|due| due.as_micros() as u64))
+            }) {
+                if self
+                    .pacing
+                    .duration
+                    .is_some_and(|duration| u128::from(leave_us) >= duration.as_micros())
+                {
                     next = None;
                 } else if let Some(job) = next.take_if(|_| leave_us <= now_us) {
                     self.send(job, due_us, leave_us);
@@ -94,7 +107,11 @@ impl<'a, Tag: Send + 'static> Dispatcher<'a, Tag> {
             }
             let finished = match wait_us {
                 0 => self.finished.1.try_recv().ok(),
-                _ => self.finished.1.recv_timeout(Duration::from_micros(wait_us)).ok(),
+                _ => self
+                    .finished
+                    .1
+                    .recv_timeout(Duration::from_micros(wait_us))
+                    .ok(),
             };
             if let Some(last_words) = finished.and_then(|finished| self.take_in(finished)) {
                 return Ok(Ending::BackendDied(last_words));
@@ -104,8 +121,12 @@ impl<'a, Tag: Send + 'static> Dispatcher<'a, Tag> {
     }
 
     fn send(&mut self, job: Job<Tag>, due_us: u64, leave_us: u64) {
-        let (backend, clock, timeouts, number) =
-            (Arc::clone(self.backend), self.clock, self.pacing.timeouts, self.sent);
+        let (backend, clock, timeouts, number) = (
+            Arc::clone(self.backend),
+            self.clock,
+            self.pacing.timeouts,
+            self.sent,
+        );
         let (responses, finished) = (self.responses.clone(), self.finished.0.clone());
         let task = runtime::spawn(async move {
             let lag_us = clock.now_us().saturating_sub(leave_us);
@@ -113,8 +134,17 @@ impl<'a, Tag: Send + 'static> Dispatcher<'a, Tag> {
             if let Some(timing) = &mut response.timing {
                 timing.due_us = due_us;
             }
-            let got_token = response.timing.as_ref().is_some_and(|timing| timing.chunks > 0);
-            let news = Finished { number, at_us: clock.now_us(), lag_us, failure: response.failure.clone(), got_token };
+            let got_token = response
+                .timing
+                .as_ref()
+                .is_some_and(|timing| timing.chunks > 0);
+            let news = Finished {
+                number,
+                at_us: clock.now_us(),
+                lag_us,
+                failure: response.failure.clone(),
+                got_token,
+            };
             // Nobody listens once the pass has ended early.
             let _ = responses.send((job.tag, response));
             let _ = finished.send(news);
@@ -138,9 +168,17 @@ impl<'a, Tag: Send + 'static> Dispatcher<'a, Tag> {
         };
         self.failures_in_a_row += 1;
         let unanswered = failure.kind == FailureKind::Timeout && !finished.got_token;
-        self.unanswered_in_a_row = if unanswered { self.unanswered_in_a_row + 1 } else { 0 };
-        // A front end can outlive a hung engine; but under overload a whole wave of requests can time out, too.
-        let hung = self.pacing.slots.is_some_and(|slots| self.unanswered_in_a_row >= FAILURES_BEFORE_DOUBT + slots);
+        self.unanswered_in_a_row = if unanswered {
+            self.unanswered_in_a_row + 1
+        } else {
+            0
+        };
+        // A front end can outlive a hung engine; but under overload a whole wave of requests can
+        // time out, too.
+        let hung = self
+            .pacing
+            .slots
+            .is_some_and(|slots| self.unanswered_in_a_row >= FAILURES_BEFORE_DOUBT + slots);
         let time_to_ask = self.failures_in_a_row.is_multiple_of(FAILURES_BEFORE_DOUBT)
             && (self.failures_in_a_row / FAILURES_BEFORE_DOUBT).is_power_of_two();
         (hung || (time_to_ask && !self.backend.is_alive())).then_some(failure.message)

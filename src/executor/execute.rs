@@ -13,7 +13,8 @@ use crate::model::{ClientHealth, Response};
 const LOOK_AHEAD_BYTES: usize = 32 << 20;
 const LOOK_AHEAD_REQUESTS: usize = 16_384;
 
-/// Sends `jobs`, and hands each response to `store` as it finishes. `on_ready` runs just before the clock starts.
+/// Sends `jobs`, and hands each response to `store` as it finishes. `on_ready` runs just before the
+/// clock starts.
 pub fn execute<Tag: Send + 'static>(
     backend: &Arc<Backend>,
     pacing: Pacing,
@@ -22,14 +23,19 @@ pub fn execute<Tag: Send + 'static>(
     mut store: impl FnMut(Tag, Response) -> Result<()> + Send,
 ) -> Result<(Ending, ClientHealth)> {
     let (mut ready, mut bytes) = (Vec::new(), 0);
-    while (ready.len() < pacing.slots.unwrap_or(1) || (bytes < LOOK_AHEAD_BYTES && ready.len() < LOOK_AHEAD_REQUESTS))
+    while (ready.len() < pacing.slots.unwrap_or(1)
+        || (bytes < LOOK_AHEAD_BYTES && ready.len() < LOOK_AHEAD_REQUESTS))
         && let Some(job) = jobs.next().transpose()?
     {
         bytes += job.request.size();
         ready.push(job);
     }
     on_ready()?;
-    let all_at_once = if ready.first().is_some_and(|job| job.due.is_none()) { ready.len() } else { 1 };
+    let all_at_once = if ready.first().is_some_and(|job| job.due.is_none()) {
+        ready.len()
+    } else {
+        1
+    };
     backend.open_connections(pacing.slots.unwrap_or(all_at_once).min(ready.len()))?;
 
     let (job_sender, job_receiver) = mpsc::sync_channel(ready.len().max(1));
@@ -46,8 +52,11 @@ pub fn execute<Tag: Send + 'static>(
             }
             anyhow::Ok(())
         });
-        let outcome = Dispatcher::new(backend, pacing, response_sender).run(job_receiver, || storing.is_finished());
-        storing.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
+        let outcome = Dispatcher::new(backend, pacing, response_sender)
+            .run(job_receiver, || storing.is_finished());
+        storing
+            .join()
+            .unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
         outcome
     })
 }

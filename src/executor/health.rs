@@ -26,7 +26,16 @@ impl HealthMonitor {
             loop {
                 let asleep = Instant::now();
                 tokio::time::sleep(TICK).await;
-                if lags.send(asleep.elapsed().saturating_sub(TICK + TIMER_GRAIN).as_secs_f64() * 1000.0).is_err() {
+                if lags
+                    .send(
+                        asleep
+                            .elapsed()
+                            .saturating_sub(TICK + TIMER_GRAIN)
+                            .as_secs_f64()
+                            * 1000.0,
+                    )
+                    .is_err()
+                {
                     break;
                 }
             }
@@ -44,11 +53,15 @@ impl HealthMonitor {
     }
 
     pub fn finish(mut self) -> ClientHealth {
-        let cpu = process::cpu_time().zip(self.cpu_at_start).map(|(now, then)| now.saturating_sub(then));
+        let cpu = process::cpu_time()
+            .zip(self.cpu_at_start)
+            .map(|(now, then)| now.saturating_sub(then));
         ClientHealth {
             dispatch_lag_p99_ms: quantile(&mut self.dispatch_lags_ms, 0.99),
             loop_lag_p99_ms: quantile(&mut self.loop_lags_ms.try_iter().collect::<Vec<_>>(), 0.99),
-            cpu_share: cpu.map(|cpu| cpu.as_secs_f64() / self.start.elapsed().as_secs_f64() / runtime::cores() as f64),
+            cpu_share: cpu.map(|cpu| {
+                cpu.as_secs_f64() / self.start.elapsed().as_secs_f64() / runtime::cores() as f64
+            }),
         }
     }
 }

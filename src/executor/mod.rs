@@ -1,8 +1,8 @@
 //! The one dispatch loop, for every kind of load.
 //!
-//! Four things run side by side, so that none can delay a stamp: a thread that prepares bodies ahead of need, the
-//! calling thread, which lets requests go when they are due and have a slot, the event loop, which sends and stamps,
-//! and a thread that stores what comes back.
+//! Four things run side by side, so that none can delay a stamp: a thread that prepares bodies
+//! ahead of need, the calling thread, which lets requests go when they are due and have a slot, the
+//! event loop, which sends and stamps, and a thread that stores what comes back.
 
 mod dispatch;
 mod execute;

@@ -15,13 +15,24 @@ pub struct Slots {
 impl Slots {
     pub fn new(pacing: &Pacing) -> Slots {
         let stagger_us = pacing.stagger.as_micros() as u64;
-        let free_since_us = (0..pacing.slots.unwrap_or(0) as u64).map(|slot| slot * stagger_us).collect();
-        Slots { count: pacing.slots, in_batches: pacing.in_batches, free_since_us, held_back: 0 }
+        let free_since_us = (0..pacing.slots.unwrap_or(0) as u64)
+            .map(|slot| slot * stagger_us)
+            .collect();
+        Slots {
+            count: pacing.slots,
+            in_batches: pacing.in_batches,
+            free_since_us,
+            held_back: 0,
+        }
     }
 
     /// From when the next slot is free, if one is.
     pub fn next_free_us(&self) -> Option<u64> {
-        if self.count.is_none() { Some(0) } else { self.free_since_us.front().copied() }
+        if self.count.is_none() {
+            Some(0)
+        } else {
+            self.free_since_us.front().copied()
+        }
     }
 
     pub fn take(&mut self) {
@@ -56,8 +67,19 @@ mod tests {
     use crate::model::{Response, Timing};
 
     fn slots(count: usize, in_batches: bool, stagger: Duration) -> Slots {
-        let timeouts = Timeouts { first_token: Duration::ZERO, silence: Duration::ZERO, total: None, retries: 0 };
-        Slots::new(&Pacing { slots: Some(count), in_batches, stagger, duration: None, timeouts })
+        let timeouts = Timeouts {
+            first_token: Duration::ZERO,
+            silence: Duration::ZERO,
+            total: None,
+            retries: 0,
+        };
+        Slots::new(&Pacing {
+            slots: Some(count),
+            in_batches,
+            stagger,
+            duration: None,
+            timeouts,
+        })
     }
 
     /// Eight requests due every 100 ms, a cap of one, and 500 ms each.
@@ -72,15 +94,33 @@ mod tests {
                 let end_us = sent_us + 500_000;
                 slots.release(end_us);
                 Response {
-                    timing: Some(Timing { due_us, sent_us, end_us, last_token_us: Some(end_us), ..Timing::default() }),
+                    timing: Some(Timing {
+                        due_us,
+                        sent_us,
+                        end_us,
+                        last_token_us: Some(end_us),
+                        ..Timing::default()
+                    }),
                     ..Response::default()
                 }
             })
             .collect();
         let queued: Vec<f64> = responses.iter().filter_map(Response::queue_ms).collect();
-        assert_eq!(queued, [0.0, 400.0, 800.0, 1200.0, 1600.0, 2000.0, 2400.0, 2800.0]);
-        assert_eq!(responses.iter().filter_map(Response::queue_ms).sum::<f64>() / 8.0, 1400.0);
-        assert_eq!(responses.iter().filter_map(Response::e2e_from_due_ms).reduce(f64::max), Some(3300.0));
+        assert_eq!(
+            queued,
+            [0.0, 400.0, 800.0, 1200.0, 1600.0, 2000.0, 2400.0, 2800.0]
+        );
+        assert_eq!(
+            responses.iter().filter_map(Response::queue_ms).sum::<f64>() / 8.0,
+            1400.0
+        );
+        assert_eq!(
+            responses
+                .iter()
+                .filter_map(Response::e2e_from_due_ms)
+                .reduce(f64::max),
+            Some(3300.0)
+        );
     }
 
     #[test]
@@ -96,6 +136,9 @@ mod tests {
 
     #[test]
     fn a_stagger_spreads_the_first_use_of_each_slot() {
-        assert_eq!(slots(3, false, Duration::from_micros(500)).free_since_us, [0, 500, 1000]);
+        assert_eq!(
+            slots(3, false, Duration::from_micros(500)).free_since_us,
+            [0, 500, 1000]
+        );
     }
 }

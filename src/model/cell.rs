@@ -38,18 +38,29 @@ impl Cell {
 
     /// The same task at the same size.
     pub fn same_work(&self, other: &Cell) -> bool {
-        self.task == other.task && self.length == other.length && self.output_length == other.output_length
+        self.task == other.task
+            && self.length == other.length
+            && self.output_length == other.output_length
     }
 
     /// The cell without its backend, which is what the cells of several backends have in common.
     pub fn conditions(&self) -> Cell {
-        Cell { backend: String::new(), ..self.clone() }
+        Cell {
+            backend: String::new(),
+            ..self.clone()
+        }
     }
 }
 
 impl fmt::Display for Cell {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} on {} ({})", self.work_label(), self.backend, self.load_label())
+        write!(
+            f,
+            "{} on {} ({})",
+            self.work_label(),
+            self.backend,
+            self.load_label()
+        )
     }
 }
 

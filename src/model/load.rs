@@ -16,9 +16,16 @@ pub enum Load {
     /// This many leave together, when all of the batch before have ended.
     Batches(u32),
     /// Requests leave on a schedule, however fast they are answered, with at most `cap` in flight.
-    Rate { per_second: f64, arrivals: Arrivals, cap: Option<u32> },
+    Rate {
+        per_second: f64,
+        arrivals: Arrivals,
+        cap: Option<u32>,
+    },
     /// A later release stored this load.
-    Unknown { concurrency: Option<u32>, rate: Option<f64> },
+    Unknown {
+        concurrency: Option<u32>,
+        rate: Option<f64>,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -51,7 +58,9 @@ impl Load {
 
     /// Orders loads from light to heavy.
     pub fn weight(&self) -> f64 {
-        self.rate().or(self.concurrency().map(f64::from)).unwrap_or(f64::INFINITY)
+        self.rate()
+            .or(self.concurrency().map(f64::from))
+            .unwrap_or(f64::INFINITY)
     }
 }
 
@@ -71,7 +80,11 @@ impl fmt::Display for Load {
             Load::Concurrent(count) => write!(f, "c={count}"),
             Load::Batches(size) => write!(f, "batch {size}"),
             Load::Unknown { .. } => write!(f, "unknown load of {}", self.weight()),
-            Load::Rate { per_second: rate, arrivals, cap } => {
+            Load::Rate {
+                per_second: rate,
+                arrivals,
+                cap,
+            } => {
                 match arrivals {
                     Arrivals::Poisson => write!(f, "{rate}/s")?,
                     Arrivals::Even => write!(f, "{rate}/s even")?,
@@ -99,26 +112,49 @@ struct StoredLoad {
 impl From<Load> for StoredLoad {
     fn from(load: Load) -> StoredLoad {
         let shape = match load {
-            Load::AllAtOnce | Load::Concurrent(_) | Load::Rate { arrivals: Arrivals::Poisson, .. } => None,
+            Load::AllAtOnce
+            | Load::Concurrent(_)
+            | Load::Rate {
+                arrivals: Arrivals::Poisson,
+                ..
+            } => None,
             Load::Batches(_) => Some(json!({"kind": "batch"})),
             Load::Rate { arrivals, .. } => Some(json!(arrivals)),
             Load::Unknown { .. } => Some(json!({"kind": "unknown"})),
         };
-        StoredLoad { concurrency: load.concurrency(), rate: load.rate(), shape }
+        StoredLoad {
+            concurrency: load.concurrency(),
+            rate: load.rate(),
+            shape,
+        }
     }
 }
 
 impl From<StoredLoad> for Load {
-    fn from(StoredLoad { concurrency, rate, shape }: StoredLoad) -> Load {
+    fn from(
+        StoredLoad {
+            concurrency,
+            rate,
+            shape,
+        }: StoredLoad,
+    ) -> Load {
         let unknown = Load::Unknown { concurrency, rate };
         match (concurrency, rate, shape) {
             (None, None, None) => Load::AllAtOnce,
             (Some(count), None, None) => Load::Concurrent(count),
             (Some(size), None, Some(shape)) if shape["kind"] == "batch" => Load::Batches(size),
             (_, None, Some(_)) => unknown,
-            (cap, Some(per_second), None) => Load::Rate { per_second, arrivals: Arrivals::Poisson, cap },
+            (cap, Some(per_second), None) => Load::Rate {
+                per_second,
+                arrivals: Arrivals::Poisson,
+                cap,
+            },
             (cap, Some(per_second), Some(shape)) => match serde_json::from_value(shape) {
-                Ok(arrivals) => Load::Rate { per_second, arrivals, cap },
+                Ok(arrivals) => Load::Rate {
+                    per_second,
+                    arrivals,
+                    cap,
+                },
                 Err(_) => unknown,
             },
         }

@@ -56,7 +56,9 @@ impl Manifest {
         Manifest {
             format: FORMAT,
             version: env!("CARGO_PKG_VERSION").into(),
-            created: jiff::Timestamp::now().strftime("%Y-%m-%dT%H:%M:%SZ").to_string(),
+            created: jiff::Timestamp::now()
+                .strftime("%Y-%m-%dT%H:%M:%SZ")
+                .to_string(),
             origin,
             rounds: 1,
             greedy: true,
@@ -155,7 +157,8 @@ pub struct Metric {
 pub struct PlannedCell {
     pub cell: Cell,
     pub workload: usize,
-    /// Request `i` carries sample `i % samples` of the workload; only the first `samples` requests are scored.
+    /// Request `i` carries sample `i % samples` of the workload; only the first `samples` requests
+    /// are scored.
     pub samples: u64,
     /// Read these two through `extent`.
     pub requests: Option<u64>,
@@ -191,14 +194,21 @@ pub struct Shard {
 impl Shard {
     pub const WHOLE: Shard = Shard { index: 0, count: 1 };
 
-    /// Requests are dealt to the load's slots, and slots to shards, so that each shard's work suits its concurrency.
+    /// Requests are dealt to the load's slots, and slots to shards, so that each shard's work suits
+    /// its concurrency.
     pub fn owns(&self, request: u64, load: &Load) -> bool {
-        let slot = load.concurrency().map_or(request, |slots| request % u64::from(slots.max(1)));
+        let slot = load
+            .concurrency()
+            .map_or(request, |slots| request % u64::from(slots.max(1)));
         slot % u64::from(self.count.max(1)) == u64::from(self.index)
     }
 
     pub fn slots(&self, load: &Load) -> Option<usize> {
-        load.concurrency().map(|slots| (0..u64::from(slots)).filter(|slot| self.owns(*slot, load)).count())
+        load.concurrency().map(|slots| {
+            (0..u64::from(slots))
+                .filter(|slot| self.owns(*slot, load))
+                .count()
+        })
     }
 }
 

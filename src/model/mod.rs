@@ -1,4 +1,5 @@
-//! The plain data of a run. These types are the run folder's format: add fields with defaults, and rename none.
+//! The plain data of a run. These types are the run folder's format: add fields with defaults, and
+//! rename none.
 
 mod capabilities;
 mod cell;
@@ -15,11 +16,13 @@ pub use cell::{Cache, Cell, size_label};
 pub use limits::{LatencyLimits, Limits};
 pub use load::{Arrivals, Load};
 pub use manifest::{
-    BackendInfo, Extent, FORMAT, InputFile, Manifest, Metric, Origin, PlannedCell, PromptMismatch, Shard, Workload,
+    BackendInfo, Extent, FORMAT, InputFile, Manifest, Metric, Origin, PlannedCell, PromptMismatch,
+    Shard, Workload,
 };
 pub use record::{ClientHealth, Counters, Mark, Pass, PassLog, Record, Score};
 pub use response::{
-    BusyTime, Candidate, CountSource, Drafts, Failure, FailureKind, Finish, Response, Timing, TokenLogprobs, Usage,
+    BusyTime, Candidate, CountSource, Drafts, Failure, FailureKind, Finish, Response, Timing,
+    TokenLogprobs, Usage,
 };
 pub use sample::{Api, Message, Prompt, Reference, Sample, SampleBody, SampleEntry, plain_text};
 pub use stored::or_default;

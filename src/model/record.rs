@@ -23,7 +23,8 @@ pub enum Pass {
     Unknown,
 }
 
-/// A line of `records.jsonl`. A later line for the same cell, round, pass and index replaces an earlier one.
+/// A line of `records.jsonl`. A later line for the same cell, round, pass and index replaces an
+/// earlier one.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Record {
     pub cell: Cell,
@@ -39,8 +40,19 @@ pub struct Record {
 
 impl Record {
     pub fn answer_hash(&self) -> Fingerprint {
-        let prompt = self.prompt_hash.map(|hash| hash.to_string()).unwrap_or_default();
-        Fingerprint::of([self.cell.task.as_str(), &self.sample, &prompt, &self.response.output].join("\0"))
+        let prompt = self
+            .prompt_hash
+            .map(|hash| hash.to_string())
+            .unwrap_or_default();
+        Fingerprint::of(
+            [
+                self.cell.task.as_str(),
+                &self.sample,
+                &prompt,
+                &self.response.output,
+            ]
+            .join("\0"),
+        )
     }
 }
 

@@ -41,7 +41,11 @@ impl Response {
 
     /// The instants of a request that counts towards latencies.
     pub fn clean_timing(&self) -> Option<&Timing> {
-        if self.is_ok() && self.retried.is_empty() { self.timing.as_ref() } else { None }
+        if self.is_ok() && self.retried.is_empty() {
+            self.timing.as_ref()
+        } else {
+            None
+        }
     }
 
     pub fn ttft_ms(&self) -> Option<f64> {
@@ -56,7 +60,10 @@ impl Response {
 
     pub fn e2e_ms(&self) -> Option<f64> {
         let timing = self.clean_timing()?;
-        Some(millis(timing.sent_us, timing.last_token_us.unwrap_or(timing.end_us)))
+        Some(millis(
+            timing.sent_us,
+            timing.last_token_us.unwrap_or(timing.end_us),
+        ))
     }
 
     pub fn tpot_ms(&self) -> Option<f64> {
@@ -66,7 +73,8 @@ impl Response {
     }
 
     pub fn queue_ms(&self) -> Option<f64> {
-        self.clean_timing().map(|timing| millis(timing.due_us, timing.sent_us))
+        self.clean_timing()
+            .map(|timing| millis(timing.due_us, timing.sent_us))
     }
 
     pub fn e2e_from_due_ms(&self) -> Option<f64> {
@@ -98,8 +106,8 @@ pub struct Timing {
     pub gaps_us: Vec<u32>,
 }
 
-/// The time during which a pass was under way. The pause before a `resume` is not part of it, and shards that sent
-/// side by side are not counted twice.
+/// The time during which a pass was under way. The pause before a `resume` is not part of it, and
+/// shards that sent side by side are not counted twice.
 #[derive(Clone, Debug, Default)]
 pub struct BusyTime {
     /// When each part of the pass began and ended, in Unix microseconds.
@@ -172,9 +180,16 @@ impl Drafts {
         sum.steps = sum.steps.zip(more.steps).map(|(a, b)| a.saturating_add(b));
         sum.proposed = sum.proposed.saturating_add(more.proposed);
         sum.accepted = sum.accepted.saturating_add(more.accepted);
-        let positions = sum.accepted_by_position.len().max(more.accepted_by_position.len());
+        let positions = sum
+            .accepted_by_position
+            .len()
+            .max(more.accepted_by_position.len());
         sum.accepted_by_position.resize(positions, 0);
-        for (total, count) in sum.accepted_by_position.iter_mut().zip(&more.accepted_by_position) {
+        for (total, count) in sum
+            .accepted_by_position
+            .iter_mut()
+            .zip(&more.accepted_by_position)
+        {
             *total = total.saturating_add(*count);
         }
     }
@@ -199,7 +214,11 @@ pub struct Failure {
 
 impl Failure {
     pub fn new(kind: FailureKind, message: impl Into<String>) -> Failure {
-        Failure { kind, message: message.into(), status: None }
+        Failure {
+            kind,
+            message: message.into(),
+            status: None,
+        }
     }
 }
 

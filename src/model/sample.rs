@@ -22,7 +22,10 @@ pub struct Message {
 
 impl Message {
     pub fn new(role: &str, content: impl Into<String>) -> Message {
-        Message { role: role.into(), content: content.into() }
+        Message {
+            role: role.into(),
+            content: content.into(),
+        }
     }
 }
 
@@ -66,9 +69,11 @@ impl Prompt {
     pub fn display(&self) -> String {
         match self {
             Prompt::Text(text) => text.clone(),
-            Prompt::Messages(messages) => {
-                messages.iter().map(|m| format!("[{}]\n{}", m.role, m.content)).collect::<Vec<_>>().join("\n")
-            }
+            Prompt::Messages(messages) => messages
+                .iter()
+                .map(|m| format!("[{}]\n{}", m.role, m.content))
+                .collect::<Vec<_>>()
+                .join("\n"),
             Prompt::Ids(ids) => format!("{ids:?}"),
         }
     }
@@ -94,7 +99,8 @@ impl Reference {
         Fingerprint::of(self.labels().join("\0"))
     }
 
-    /// The answer as a flat list of texts: files give one label bare or in a list, as a string or a number.
+    /// The answer as a flat list of texts: files give one label bare or in a list, as a string or a
+    /// number.
     pub fn labels(&self) -> Vec<String> {
         fn flatten(value: &Value) -> Vec<String> {
             match value {
@@ -109,7 +115,9 @@ impl Reference {
 
 /// A string as it is, and any other value as JSON.
 pub fn plain_text(value: &Value) -> String {
-    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
+    value
+        .as_str()
+        .map_or_else(|| value.to_string(), str::to_owned)
 }
 
 /// The large part of a sample, stored compressed and read when needed.

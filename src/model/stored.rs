@@ -9,6 +9,8 @@ pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {
 }
 
 /// Reads a value that a later release may have given a form that we do not know.
-pub fn or_default<'de, D: Deserializer<'de>, T: DeserializeOwned + Default>(input: D) -> Result<T, D::Error> {
+pub fn or_default<'de, D: Deserializer<'de>, T: DeserializeOwned + Default>(
+    input: D,
+) -> Result<T, D::Error> {
     Ok(serde_json::from_value(Value::deserialize(input)?).unwrap_or_default())
 }

@@ -32,7 +32,10 @@ pub struct Group {
 impl Group {
     pub fn start(mut command: Command) -> Result<Group> {
         let program = command.get_program().to_string_lossy().into_owned();
-        let mut leader = command.process_group(0).spawn().with_context(|| format!("cannot start {program}"))?;
+        let mut leader = command
+            .process_group(0)
+            .spawn()
+            .with_context(|| format!("cannot start {program}"))?;
         let watchdog = shell(&format!("read _; kill -KILL -{}", leader.id()))
             .process_group(0)
             .stdin(Stdio::piped())
@@ -41,17 +44,30 @@ impl Group {
             .spawn()
             .inspect_err(|_| drop(leader.kill()))
             .context("cannot start sh")?;
-        Ok(Group { leader, watchdog, log_copier: None, stopped: false })
+        Ok(Group {
+            leader,
+            watchdog,
+            log_copier: None,
+            stopped: false,
+        })
     }
 
     /// Starts `command` with its output copied to `log`, less any secrets.
     pub fn start_logged(mut command: Command, mut log: File) -> Result<Group> {
         let (reader, writer) = std::io::pipe()?;
-        command.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer);
+        command
+            .stdin(Stdio::null())
+            .stdout(writer.try_clone()?)
+            .stderr(writer);
         let mut group = Group::start(command)?;
         group.log_copier = Some(std::thread::spawn(move || {
             let (mut output, mut line) = (BufReader::new(reader), Vec::new());
-            while output.by_ref().take(1 << 20).read_until(b'\n', &mut line).is_ok_and(|read| read > 0) {
+            while output
+                .by_ref()
+                .take(1 << 20)
+                .read_until(b'\n', &mut line)
+                .is_ok_and(|read| read > 0)
+            {
                 // Reading goes on even if the disk is full, or the server would block on its pipe.
                 let _ = log.write_all(secret::scrub(&String::from_utf8_lossy(&line)).as_bytes());
                 line.clear();
@@ -78,16 +94,23 @@ impl Group {
             return;
         }
         let group = Pid::from_raw(self.leader.id() as i32);
-        for (signal, patience) in [(Signal::SIGTERM, grace), (Signal::SIGKILL, Duration::from_secs(2))] {
+        for (signal, patience) in [
+            (Signal::SIGTERM, grace),
+            (Signal::SIGKILL, Duration::from_secs(2)),
+        ] {
             if killpg(group, signal).is_err() {
                 break;
             }
-            wait_until(patience, || self.exit_status().is_some() && killpg(group, None).is_err());
+            wait_until(patience, || {
+                self.exit_status().is_some() && killpg(group, None).is_err()
+            });
         }
         let _ = self.watchdog.kill();
         let _ = self.watchdog.wait();
         // A process that left the group may hold the pipe open, so the copier is not joined.
-        wait_until(Duration::from_secs(1), || self.log_copier.as_ref().is_none_or(JoinHandle::is_finished));
+        wait_until(Duration::from_secs(1), || {
+            self.log_copier.as_ref().is_none_or(JoinHandle::is_finished)
+        });
     }
 }
 

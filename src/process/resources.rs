@@ -13,16 +13,24 @@ pub fn reserve_open_files(connections: u64) -> Result<()> {
     // macOS refuses its own hard limit, so smaller ones are tried in turn.
     let raised = [hard.min(1 << 20), needed.saturating_mul(2), needed]
         .into_iter()
-        .any(|wanted| wanted >= needed && (soft >= wanted || setrlimit(Resource::RLIMIT_NOFILE, wanted, hard).is_ok()));
+        .any(|wanted| {
+            wanted >= needed
+                && (soft >= wanted || setrlimit(Resource::RLIMIT_NOFILE, wanted, hard).is_ok())
+        });
     ensure!(
         raised,
-        "this load may need {needed} open files, but the hard limit is {hard}; raise it (`ulimit -Hn`), \
-         lower --concurrency, or split the load with --shard"
+        "this load may need {needed} open files, but the hard limit is {hard}; raise it (`ulimit \
+         -Hn`), lower --concurrency, or split the load with --shard"
     );
     Ok(())
 }
 
 pub fn cpu_time() -> Option<Duration> {
     let usage = getrusage(UsageWho::RUSAGE_SELF).ok()?;
-    Some(Duration::from_micros((usage.user_time() + usage.system_time()).num_microseconds().try_into().ok()?))
+    Some(Duration::from_micros(
+        (usage.user_time() + usage.system_time())
+            .num_microseconds()
+            .try_into()
+            .ok()?,
+    ))
 }

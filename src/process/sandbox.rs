@@ -1,4 +1,5 @@
-//! Runs a model's Python inside bubblewrap: no network, none of the user's files, and bounded time and memory.
+//! Runs a model's Python inside bubblewrap: no network, none of the user's files, and bounded time
+//! and memory.
 
 use std::io::{Read, Seek, Write};
 use std::path::{Path, PathBuf};
@@ -14,8 +15,8 @@ const MEMORY_BYTES: u64 = 2 << 30;
 const FILE_BYTES: u64 = 64 << 20;
 const PROCESSES: u64 = 64;
 
-/// Reads the program from standard input. The receipt is printed only if the program ran to its end, so that
-/// `exit(0)` in an answer is no pass.
+/// Reads the program from standard input. The receipt is printed only if the program ran to its
+/// end, so that `exit(0)` in an answer is no pass.
 const RUNNER: &str = r#"
 import os, resource, sys
 def main():
@@ -52,12 +53,16 @@ impl Sandbox {
     /// Fails unless a trial program really runs.
     pub fn new() -> Result<Sandbox> {
         let python = std::env::var("PARIBENCH_PYTHON").unwrap_or_else(|_| "python3".into());
-        let ask = "import sys, sysconfig; p = sysconfig.get_paths(); \
-                   print(sys.executable, sys.prefix, sys.base_prefix, p['stdlib'], p['purelib'], sep='\\n')";
+        let ask = "import sys, sysconfig; p = sysconfig.get_paths(); print(sys.executable, \
+                   sys.prefix, sys.base_prefix, p['stdlib'], p['purelib'], sep='\\n')";
         let found = Command::new(&python).args(["-I", "-c", ask]).output();
-        let found =
-            found.with_context(|| format!("cannot start {python}; install Python 3 or set PARIBENCH_PYTHON"))?;
-        let paths: Vec<PathBuf> = String::from_utf8_lossy(&found.stdout).lines().map(PathBuf::from).collect();
+        let found = found.with_context(|| {
+            format!("cannot start {python}; install Python 3 or set PARIBENCH_PYTHON")
+        })?;
+        let paths: Vec<PathBuf> = String::from_utf8_lossy(&found.stdout)
+            .lines()
+            .map(PathBuf::from)
+            .collect();
         let [python, prefix, base_prefix, libraries @ ..] = &paths[..] else {
             bail!("{python} does not work; set PARIBENCH_PYTHON to a Python 3 interpreter");
         };
@@ -65,23 +70,39 @@ impl Sandbox {
         let parts = [prefix, base_prefix]
             .into_iter()
             .flat_map(|root| ["bin", "lib", "lib64", "pyvenv.cfg"].map(|part| root.join(part)));
-        let sandbox =
-            Sandbox { python: python.clone(), python_folders: parts.chain(libraries.iter().cloned()).collect() };
-        let refusal = "a model's code runs only inside bubblewrap; install it (`apt install bubblewrap`) and allow user namespaces";
-        let trial = sandbox.run("pass", Duration::from_secs(60)).context(refusal)?;
-        ensure!(trial == Execution::Passed, "{refusal}: a trial gave {trial:?}");
+        let sandbox = Sandbox {
+            python: python.clone(),
+            python_folders: parts.chain(libraries.iter().cloned()).collect(),
+        };
+        let refusal = "a model's code runs only inside bubblewrap; install it (`apt install \
+                       bubblewrap`) and allow user namespaces";
+        let trial = sandbox
+            .run("pass", Duration::from_secs(60))
+            .context(refusal)?;
+        ensure!(
+            trial == Execution::Passed,
+            "{refusal}: a trial gave {trial:?}"
+        );
         Ok(sandbox)
     }
 
     pub fn run(&self, program: &str, time_limit: Duration) -> Result<Execution> {
         let receipt = seed::hash(format!("{} {program}", runtime::unix_micros()));
-        let [mut input, mut output, mut errors] = [tempfile::tempfile()?, tempfile::tempfile()?, tempfile::tempfile()?];
+        let [mut input, mut output, mut errors] = [
+            tempfile::tempfile()?,
+            tempfile::tempfile()?,
+            tempfile::tempfile()?,
+        ];
         write!(input, "{receipt}\n{program}")?;
         input.rewind()?;
         let mut command = self.command(time_limit);
-        command.stdin(input).stdout(output.try_clone()?).stderr(Stdio::from(errors.try_clone()?));
+        command
+            .stdin(input)
+            .stdout(output.try_clone()?)
+            .stderr(Stdio::from(errors.try_clone()?));
         let start = Instant::now();
-        let status = Group::start(command)?.wait_unless(|| start.elapsed() > time_limit || runtime::interrupted());
+        let status = Group::start(command)?
+            .wait_unless(|| start.elapsed() > time_limit || runtime::interrupted());
         runtime::check_interrupt()?;
         if status.is_none() {
             return Ok(Execution::TimedOut);
@@ -89,12 +110,25 @@ impl Sandbox {
         if read_back(&mut output)? == receipt {
             return Ok(Execution::Passed);
         }
-        Ok(Execution::Failed(read_back(&mut errors)?.lines().last().unwrap_or("it exited early").to_owned()))
+        Ok(Execution::Failed(
+            read_back(&mut errors)?
+                .lines()
+                .last()
+                .unwrap_or("it exited early")
+                .to_owned(),
+        ))
     }
 
     fn command(&self, time_limit: Duration) -> Command {
         let mut command = Command::new("bwrap");
-        command.args(["--unshare-all", "--die-with-parent", "--new-session", "--clearenv", "--cap-drop", "ALL"]);
+        command.args([
+            "--unshare-all",
+            "--die-with-parent",
+            "--new-session",
+            "--clearenv",
+            "--cap-drop",
+            "ALL",
+        ]);
         command.args(["--proc", "/proc", "--dev", "/dev"]);
         for scratch in ["/tmp", "/dev/shm"] {
             command.args(["--size", &FILE_BYTES.to_string(), "--tmpfs", scratch]);
@@ -110,10 +144,21 @@ impl Sandbox {
             "/etc/alternatives",
             "/etc/ld.so.cache",
         ];
-        for folder in system.iter().map(Path::new).chain(self.python_folders.iter().map(PathBuf::as_path)) {
+        for folder in system
+            .iter()
+            .map(Path::new)
+            .chain(self.python_folders.iter().map(PathBuf::as_path))
+        {
             command.arg("--ro-bind-try").args([folder, folder]);
         }
-        command.args(["--remount-ro", "/", "--remount-ro", "/dev", "--chdir", "/tmp"]);
+        command.args([
+            "--remount-ro",
+            "/",
+            "--remount-ro",
+            "/dev",
+            "--chdir",
+            "/tmp",
+        ]);
         command.args([
             "--setenv",
             "HOME",
@@ -126,7 +171,15 @@ impl Sandbox {
             "0",
         ]);
         command.arg(&self.python).args(["-s", "-c", RUNNER]);
-        command.args([MEMORY_BYTES, FILE_BYTES, PROCESSES, time_limit.as_secs() + 1].map(|limit| limit.to_string()));
+        command.args(
+            [
+                MEMORY_BYTES,
+                FILE_BYTES,
+                PROCESSES,
+                time_limit.as_secs() + 1,
+            ]
+            .map(|limit| limit.to_string()),
+        );
         command
     }
 }

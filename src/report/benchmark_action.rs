@@ -1,4 +1,5 @@
-//! The two files of github-action-benchmark, which takes the direction of "better" for a whole file.
+//! The two files of github-action-benchmark, which takes the direction of "better" for a whole
+//! file.
 
 use anyhow::Result;
 use serde_json::json;
@@ -16,12 +17,20 @@ pub fn bigger_is_better(summary: &Summary) -> Result<String> {
     file(summary, |result| {
         let mut readings = Vec::new();
         if let Some(score) = &result.scores.score {
-            readings.push(Reading { name: score.metric.clone(), unit: "%", value: score.mean * 100.0 });
+            readings.push(Reading {
+                name: score.metric.clone(),
+                unit: "%",
+                value: score.mean * 100.0,
+            });
         }
         if let Some(value) = result.output_tokens_per_s
             && result.is_complete()
         {
-            readings.push(Reading { name: "output throughput".into(), unit: "tokens/s", value });
+            readings.push(Reading {
+                name: "output throughput".into(),
+                unit: "tokens/s",
+                value,
+            });
         }
         readings
     })
@@ -30,16 +39,29 @@ pub fn bigger_is_better(summary: &Summary) -> Result<String> {
 pub fn smaller_is_better(summary: &Summary) -> Result<String> {
     file(summary, |result| {
         let mut readings = Vec::new();
-        for (name, latency) in [("TTFT", result.ttft_ms), ("TPOT", result.tpot_ms), ("E2E", result.e2e_ms)] {
-            // A server that sheds requests answers the rest faster, which a chart would show as a gain.
+        for (name, latency) in [
+            ("TTFT", result.ttft_ms),
+            ("TPOT", result.tpot_ms),
+            ("E2E", result.e2e_ms),
+        ] {
+            // A server that sheds requests answers the rest faster, which a chart would show as a
+            // gain.
             if let Some(latency) = latency
                 && result.is_complete()
             {
-                readings.push(Reading { name: format!("median {name}"), unit: "ms", value: latency.p50 });
+                readings.push(Reading {
+                    name: format!("median {name}"),
+                    unit: "ms",
+                    value: latency.p50,
+                });
             }
         }
         let lost = result.requests.failed + result.missing;
-        readings.push(Reading { name: "failed or missing".into(), unit: "requests", value: lost as f64 });
+        readings.push(Reading {
+            name: "failed or missing".into(),
+            unit: "requests",
+            value: lost as f64,
+        });
         readings
     })
 }

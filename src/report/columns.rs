@@ -21,7 +21,10 @@ impl<Values> TableColumn<Values> {
     }
 
     fn about(self, measure: Measure) -> Self {
-        TableColumn { measure: Some(measure), ..self }
+        TableColumn {
+            measure: Some(measure),
+            ..self
+        }
     }
 }
 
@@ -43,17 +46,32 @@ fn amount(name: &str, value: fn(&CellResult) -> Option<f64>) -> ResultColumn {
 pub fn main(results: &[&CellResult], timed: bool) -> Vec<ResultColumn> {
     let mut columns = Vec::new();
     if results.iter().any(|result| result.scores.score.is_some()) {
-        let score = text("score", |result| Some(result.scores.score.as_ref().map_or(UNKNOWN.into(), numbers::score)));
+        let score = text("score", |result| {
+            Some(
+                result
+                    .scores
+                    .score
+                    .as_ref()
+                    .map_or(UNKNOWN.into(), numbers::score),
+            )
+        });
         columns.push(score.about(Measure::Score));
     }
-    let failed = text("failed", |result| Some(format!("{}/{}", result.requests.failed, result.requests.total)));
+    let failed = text("failed", |result| {
+        Some(format!(
+            "{}/{}",
+            result.requests.failed, result.requests.total
+        ))
+    });
     columns.push(failed.about(Measure::Requests));
     if timed {
         columns.extend([
             speed("TTFT ms", Measure::Ttft, |result| Some(result.ttft_ms?.p50)),
             speed("TPOT ms", Measure::Tpot, |result| Some(result.tpot_ms?.p50)),
             speed("E2E ms", Measure::E2e, |result| Some(result.e2e_ms?.p50)),
-            speed("tok/s", Measure::Throughput, |result| result.output_tokens_per_s),
+            speed("tok/s", Measure::Throughput, |result| {
+                result.output_tokens_per_s
+            }),
         ]);
     }
     columns
@@ -71,17 +89,28 @@ pub fn against() -> Vec<TableColumn<Comparison>> {
         entry: Box::new(entry),
     };
     vec![
-        column("parity", Measure::Parity, |comparison| Some(numbers::parity(&comparison.parity?, 0))),
+        column("parity", Measure::Parity, |comparison| {
+            Some(numbers::parity(&comparison.parity?, 0))
+        }),
         column("score (90% interval)", Measure::Score, |comparison| {
             let score = comparison.score.as_ref()?;
             let change = numbers::score_change(score);
-            Some(Entry { text: format!("{} ({})", change.text, numbers::score_interval(score)), ..change })
+            Some(Entry {
+                text: format!("{} ({})", change.text, numbers::score_interval(score)),
+                ..change
+            })
         }),
         column("tok/s", Measure::Throughput, |comparison| {
-            Some(numbers::speed_ratio(Measure::Throughput, &comparison.speed.as_ref()?.output_tokens_per_s))
+            Some(numbers::speed_ratio(
+                Measure::Throughput,
+                &comparison.speed.as_ref()?.output_tokens_per_s,
+            ))
         }),
         column("TPOT", Measure::Tpot, |comparison| {
-            Some(numbers::speed_ratio(Measure::Tpot, &comparison.speed.as_ref()?.tpot_ms))
+            Some(numbers::speed_ratio(
+                Measure::Tpot,
+                &comparison.speed.as_ref()?.tpot_ms,
+            ))
         }),
     ]
 }
@@ -90,15 +119,22 @@ pub fn other_scores(results: &[&CellResult]) -> Vec<ResultColumn> {
     let mut columns = Vec::new();
     if let Some(first) = results.iter().find(|result| result.scores.score.is_some()) {
         for (place, score) in first.scores.other_scores.iter().enumerate() {
-            columns
-                .push(text(&score.metric, move |result| result.scores.other_scores.get(place).map(beside_unchanged)));
+            columns.push(text(&score.metric, move |result| {
+                result.scores.other_scores.get(place).map(beside_unchanged)
+            }));
         }
     }
     let on_rows = |rows: &ScoreSummary| format!("{} on {}", points(rows.mean), rows.samples);
     columns.extend([
-        text("headline if unchanged", |result| result.scores.score.as_ref()?.unchanged_input.map(points)),
-        text("edit rows", move |result| result.scores.edit_rows.as_ref().map(on_rows)),
-        text("no-op rows", move |result| result.scores.no_op_rows.as_ref().map(on_rows)),
+        text("headline if unchanged", |result| {
+            result.scores.score.as_ref()?.unchanged_input.map(points)
+        }),
+        text("edit rows", move |result| {
+            result.scores.edit_rows.as_ref().map(on_rows)
+        }),
+        text("no-op rows", move |result| {
+            result.scores.no_op_rows.as_ref().map(on_rows)
+        }),
     ]);
     columns
 }
@@ -111,7 +147,11 @@ fn beside_unchanged(score: &ScoreSummary) -> String {
 }
 
 pub fn answers() -> Vec<ResultColumn> {
-    let share = |name, mark: Mark| text(name, move |result| Some(percent(*result.scores.shares.get(&mark)?)));
+    let share = |name, mark: Mark| {
+        text(name, move |result| {
+            Some(percent(*result.scores.shares.get(&mark)?))
+        })
+    };
     vec![
         share("unchanged", Mark::Unchanged),
         share("empty", Mark::Empty),
@@ -122,7 +162,12 @@ pub fn answers() -> Vec<ResultColumn> {
 }
 
 pub fn depths(results: &[&CellResult]) -> Vec<ResultColumn> {
-    let Some(first) = results.iter().find(|result| !result.scores.by_depth.is_empty()) else { return Vec::new() };
+    let Some(first) = results
+        .iter()
+        .find(|result| !result.scores.by_depth.is_empty())
+    else {
+        return Vec::new();
+    };
     let mut columns = Vec::new();
     for (place, band) in first.scores.by_depth.iter().enumerate() {
         columns.push(text(&band.label(), move |result| {
@@ -131,7 +176,9 @@ pub fn depths(results: &[&CellResult]) -> Vec<ResultColumn> {
             if overall <= 0.0 || overall >= 1.0 {
                 return None;
             }
-            Some(points(result.scores.by_depth.get(place)?.score.as_ref()?.mean))
+            Some(points(
+                result.scores.by_depth.get(place)?.score.as_ref()?.mean,
+            ))
         }));
     }
     columns
@@ -141,10 +188,14 @@ pub fn loads() -> Vec<ResultColumn> {
     vec![
         amount("offered/s", |result| result.offered_rate),
         under_load("req/s", |result| result.requests_per_s),
-        under_load("in flight", |result| Some(result.concurrency_achieved?.mean)),
+        under_load("in flight", |result| {
+            Some(result.concurrency_achieved?.mean)
+        }),
         under_load("TTFT p99", |result| Some(result.ttft_ms?.p99)),
         under_load("TPOT p99", |result| Some(result.tpot_ms?.p99)),
-        amount("queue ms", |result| Some(result.offered_rate.and(result.queue_ms)?.p50)),
+        amount("queue ms", |result| {
+            Some(result.offered_rate.and(result.queue_ms)?.p50)
+        }),
         amount("due to end", |result| Some(result.e2e_from_due_ms?.p50)),
         amount("batch ms", |result| Some(result.batch_ms?.p50)),
         amount("to answer", |result| Some(result.first_answer_ms?.p50)),
@@ -164,11 +215,22 @@ fn under_load(name: &str, value: fn(&CellResult) -> Option<f64>) -> ResultColumn
 pub fn engine() -> Vec<ResultColumn> {
     let if_any = |count: u64| (count > 0).then(|| count.to_string());
     vec![
-        text("drafts accepted", |result| Some(percent(result.speculation.as_ref()?.acceptance_rate))),
-        amount("tokens a step", |result| result.speculation.as_ref()?.acceptance_length),
+        text("drafts accepted", |result| {
+            Some(percent(result.speculation.as_ref()?.acceptance_rate))
+        }),
+        amount("tokens a step", |result| {
+            result.speculation.as_ref()?.acceptance_length
+        }),
         text("by position, %", |result| {
-            let shares = result.speculation.as_ref()?.acceptance_by_position.iter().take(8);
-            let shares: Vec<String> = shares.map(|share| format!("{:.0}", share * 100.0)).collect();
+            let shares = result
+                .speculation
+                .as_ref()?
+                .acceptance_by_position
+                .iter()
+                .take(8);
+            let shares: Vec<String> = shares
+                .map(|share| format!("{:.0}", share * 100.0))
+                .collect();
             (!shares.is_empty()).then(|| shares.join(" "))
         }),
         text("cached tokens", move |result| if_any(result.cached_tokens?)),

@@ -1,4 +1,5 @@
-//! A comparison or a gate: what differs in the set-up, a table for each task, the checks, and the samples that moved.
+//! A comparison or a gate: what differs in the set-up, a table for each task, the checks, and the
+//! samples that moved.
 
 use std::collections::{HashMap, HashSet};
 
@@ -7,9 +8,12 @@ use anyhow::Result;
 use super::document::{Content, Diff, Diffs, Document, Entry, Table, Tone, grouped};
 use super::headline;
 use super::numbers::{self, UNKNOWN, or_unknown};
-use crate::analysis::{self, Comparison, Comparisons, Example, Findings, Measure, ScoreMove, Verdict, WarningsByPlace};
+use crate::analysis::{
+    self, Comparison, Comparisons, Example, Findings, Measure, ScoreMove, Verdict, WarningsByPlace,
+};
 
-const LEGEND: &str = "Intervals are 90%. Only changes beyond noise are called better or worse. Latencies are each round's median, averaged over the rounds.";
+const LEGEND: &str = "Intervals are 90%. Only changes beyond noise are called better or worse. \
+                      Latencies are each round's median, averaged over the rounds.";
 const MOST_DIFFS: usize = 20;
 
 pub fn of(findings: &Findings) -> Result<Document> {
@@ -17,7 +21,11 @@ pub fn of(findings: &Findings) -> Result<Document> {
     let mut document = Document {
         verdict: compared.verdict,
         headline: headline::of_comparison(compared),
-        commands: findings.runs().iter().filter_map(|run| run.run().manifest.command.clone()).collect(),
+        commands: findings
+            .runs()
+            .iter()
+            .filter_map(|run| run.run().manifest.command.clone())
+            .collect(),
         legend: LEGEND.into(),
         ..Document::default()
     };
@@ -25,13 +33,23 @@ pub fn of(findings: &Findings) -> Result<Document> {
     document.add("Failed", checks(compared, Verdict::Fail));
     let (warnings, verdicts) = (WarningsByPlace::of(&compared.warnings), verdicts(compared));
     let places = compared.comparisons.iter().enumerate();
-    for group in grouped(places, |(_, comparison)| (&comparison.task, &comparison.labels)) {
+    for group in grouped(places, |(_, comparison)| {
+        (&comparison.task, &comparison.labels)
+    }) {
         let first = group[0].1;
         let load = first.context.cell.load_label();
-        let varied_load = group.iter().any(|(_, comparison)| comparison.context.cell.load_label() != load);
-        let title =
-            if varied_load || first.speed.is_none() { first.task.clone() } else { format!("{} ({load})", first.task) };
-        document.add(title, Content::Table(table(&group, varied_load, &warnings, &verdicts)));
+        let varied_load = group
+            .iter()
+            .any(|(_, comparison)| comparison.context.cell.load_label() != load);
+        let title = if varied_load || first.speed.is_none() {
+            first.task.clone()
+        } else {
+            format!("{} ({load})", first.task)
+        };
+        document.add(
+            title,
+            Content::Table(table(&group, varied_load, &warnings, &verdicts)),
+        );
     }
     document.add("Inconclusive", checks(compared, Verdict::Inconclusive));
     document.add("Speculation", Content::List(compared.speculation.clone()));
@@ -40,7 +58,10 @@ pub fn of(findings: &Findings) -> Result<Document> {
     document.add_folded("Passed", checks(compared, Verdict::Pass));
     let (examples, total) = analysis::examples(findings, MOST_DIFFS)?;
     let shown = examples.into_iter().map(diff).collect();
-    document.add_folded("Samples that flipped or parted", Content::Diffs(Diffs { shown, total }));
+    document.add_folded(
+        "Samples that flipped or parted",
+        Content::Diffs(Diffs { shown, total }),
+    );
     Ok(document)
 }
 
@@ -51,7 +72,10 @@ fn settings(compared: &Comparisons) -> Vec<String> {
         for difference in &comparison.settings_that_differ {
             let before = difference.baseline.as_deref().unwrap_or("not reported");
             let after = difference.candidate.as_deref().unwrap_or("not reported");
-            let line = format!("{}: {before} on {baseline}, {after} on {candidate}", difference.setting);
+            let line = format!(
+                "{}: {before} on {baseline}, {after} on {candidate}",
+                difference.setting
+            );
             if seen.insert(line.clone()) {
                 lines.push(line);
             }
@@ -61,8 +85,15 @@ fn settings(compared: &Comparisons) -> Vec<String> {
 }
 
 fn checks(compared: &Comparisons, verdict: Verdict) -> Content {
-    let checks = compared.checks.iter().filter(|check| check.verdict == verdict);
-    Content::List(checks.map(|check| format!("{}: {}", check.subject, check.message)).collect())
+    let checks = compared
+        .checks
+        .iter()
+        .filter(|check| check.verdict == verdict);
+    Content::List(
+        checks
+            .map(|check| format!("{}: {}", check.subject, check.message))
+            .collect(),
+    )
 }
 
 /// The worst verdict on each measure of each comparison.
@@ -72,20 +103,37 @@ fn verdicts(compared: &Comparisons) -> Verdicts {
     let mut verdicts = Verdicts::new();
     for check in &compared.checks {
         if let Some(place) = check.comparison {
-            let worst = verdicts.entry((place, check.measure)).or_insert(check.verdict);
+            let worst = verdicts
+                .entry((place, check.measure))
+                .or_insert(check.verdict);
             *worst = check.verdict.max(*worst);
         }
     }
     verdicts
 }
 
-fn table(group: &[(usize, &Comparison)], varied_load: bool, warnings: &WarningsByPlace, verdicts: &Verdicts) -> Table {
+fn table(
+    group: &[(usize, &Comparison)],
+    varied_load: bool,
+    warnings: &WarningsByPlace,
+    verdicts: &Verdicts,
+) -> Table {
     let [baseline, candidate] = &group[0].1.labels;
-    let mut table = Table::new(&["size", "load", "measure"], &[baseline, candidate, "change", "interval", "gate"]);
+    let mut table = Table::new(
+        &["size", "load", "measure"],
+        &[baseline, candidate, "change", "interval", "gate"],
+    );
     for &(place, comparison) in group {
         let cell = &comparison.context.cell;
         // Only a comparison's first line names its conditions.
-        let mut conditions = [numbers::size(cell), if varied_load { cell.load_label() } else { String::new() }];
+        let mut conditions = [
+            numbers::size(cell),
+            if varied_load {
+                cell.load_label()
+            } else {
+                String::new()
+            },
+        ];
         for line in lines(comparison) {
             let (mut change, mut gate) = (Entry::default(), Entry::default());
             if let Some(measure) = line.measure {
@@ -97,7 +145,16 @@ fn table(group: &[(usize, &Comparison)], varied_load: bool, warnings: &WarningsB
             }
             let [size, load] = std::mem::take(&mut conditions).map(Entry::from);
             let [before, after] = line.values.map(Entry::from);
-            table.rows.push(vec![size, load, line.name.into(), before, after, change, line.interval.into(), gate]);
+            table.rows.push(vec![
+                size,
+                load,
+                line.name.into(),
+                before,
+                after,
+                change,
+                line.interval.into(),
+                gate,
+            ]);
         }
     }
     table.trimmed()
@@ -115,7 +172,11 @@ struct MeasureLine {
 
 impl MeasureLine {
     fn new(measure: Measure, name: &str) -> MeasureLine {
-        MeasureLine { measure: Some(measure), name: name.into(), ..MeasureLine::default() }
+        MeasureLine {
+            measure: Some(measure),
+            name: name.into(),
+            ..MeasureLine::default()
+        }
     }
 }
 
@@ -129,30 +190,53 @@ fn lines(comparison: &Comparison) -> Vec<MeasureLine> {
             ..MeasureLine::new(Measure::Score, &score.metric)
         });
     } else if comparison.context.is_scored {
-        lines.push(MeasureLine { change: UNKNOWN.into(), ..MeasureLine::new(Measure::Score, "score") });
+        lines.push(MeasureLine {
+            change: UNKNOWN.into(),
+            ..MeasureLine::new(Measure::Score, "score")
+        });
     }
     if let Some(parity) = &comparison.parity {
         let others = numbers::parity(parity, 1);
         lines.push(MeasureLine {
-            values: [String::new(), format!("{}/{}", parity.identical, parity.pairs())],
-            change: if others.text.is_empty() { "none".into() } else { others },
+            values: [
+                String::new(),
+                format!("{}/{}", parity.identical, parity.pairs()),
+            ],
+            change: if others.text.is_empty() {
+                "none".into()
+            } else {
+                others
+            },
             ..MeasureLine::new(Measure::Parity, "identical answers")
         });
     }
     if comparison.noise_floor.iter().any(|count| *count > Some(0)) {
-        let values = comparison.noise_floor.map(|count| count.map_or(UNKNOWN.into(), |count| count.to_string()));
-        lines.push(MeasureLine { name: "vary by round".into(), values, ..MeasureLine::default() });
+        let values = comparison
+            .noise_floor
+            .map(|count| count.map_or(UNKNOWN.into(), |count| count.to_string()));
+        lines.push(MeasureLine {
+            name: "vary by round".into(),
+            values,
+            ..MeasureLine::default()
+        });
     }
     let lost = [0, 1].map(|side| comparison.failed[side] + comparison.missing[side]);
     if lost != [0, 0] {
         let values = lost.map(|count| count.to_string());
-        lines.push(MeasureLine { values, ..MeasureLine::new(Measure::Requests, "failed or missing") });
+        lines.push(MeasureLine {
+            values,
+            ..MeasureLine::new(Measure::Requests, "failed or missing")
+        });
     }
     for (measure, ratio) in comparison.speed.iter().flat_map(|speed| speed.measures()) {
         if ratio.baseline.is_none() && ratio.candidate.is_none() {
             continue;
         }
-        let name = if measure == Measure::Throughput { "tok/s".into() } else { format!("{} ms", measure.name()) };
+        let name = if measure == Measure::Throughput {
+            "tok/s".into()
+        } else {
+            format!("{} ms", measure.name())
+        };
         lines.push(MeasureLine {
             values: [ratio.baseline, ratio.candidate].map(or_unknown),
             change: numbers::speed_change(measure, ratio),
@@ -163,7 +247,13 @@ fn lines(comparison: &Comparison) -> Vec<MeasureLine> {
     lines
 }
 
-fn diff(Example { comparison, score, difference }: Example) -> Diff {
+fn diff(
+    Example {
+        comparison,
+        score,
+        difference,
+    }: Example,
+) -> Diff {
     let mut facts = Vec::new();
     match score {
         Some(ScoreMove::Lost) => facts.push("lost score".into()),
@@ -173,9 +263,18 @@ fn diff(Example { comparison, score, difference }: Example) -> Diff {
     if comparison.parity.is_some() {
         facts.push(numbers::class_of(&difference));
     }
-    let cut = if difference.before.len() < difference.at { "…" } else { "" };
+    let cut = if difference.before.len() < difference.at {
+        "…"
+    } else {
+        ""
+    };
     Diff {
-        title: format!("{}, sample {}: {}", comparison.subject(), difference.sample, facts.join(", ")),
+        title: format!(
+            "{}, sample {}: {}",
+            comparison.subject(),
+            difference.sample,
+            facts.join(", ")
+        ),
         shared: format!("{cut}{}", difference.before),
         baseline: difference.baseline,
         candidate: difference.candidate,

@@ -5,7 +5,9 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::text::visible;
-use crate::analysis::{CellResult, Comparison, Comparisons, Distribution, Ratio, Speed, Summary, Verdict, Warning};
+use crate::analysis::{
+    CellResult, Comparison, Comparisons, Distribution, Ratio, Speed, Summary, Verdict, Warning,
+};
 use crate::model::{Cell, Pass, Record, plain_text};
 use crate::store::Run;
 
@@ -32,7 +34,11 @@ impl Fields {
 
 pub fn cells(summary: &Summary) -> Result<String> {
     let mut sheet = Sheet::new(cell_fields(&CellResult::default(), ""))?;
-    for (result, warnings) in summary.results.iter().zip(warning_kinds(&summary.warnings, summary.results.len())) {
+    for (result, warnings) in summary
+        .results
+        .iter()
+        .zip(warning_kinds(&summary.warnings, summary.results.len()))
+    {
         sheet.add(cell_fields(result, &warnings.join(" ")))?;
     }
     sheet.finish()
@@ -61,8 +67,14 @@ fn cell_fields(result: &CellResult, warnings: &str) -> Fields {
     add_latency(&mut fields, "e2e_ms", result.e2e_ms);
     add_latency(&mut fields, "chunk_gap_ms", result.chunk_gap_ms);
     add_latency(&mut fields, "queue_ms", result.queue_ms);
-    fields.add("goodput_requests_per_s", result.goodput.map(|goodput| goodput.requests_per_s));
-    fields.add("speculation_acceptance_rate", result.speculation.as_ref().map(|own| own.acceptance_rate));
+    fields.add(
+        "goodput_requests_per_s",
+        result.goodput.map(|goodput| goodput.requests_per_s),
+    );
+    fields.add(
+        "speculation_acceptance_rate",
+        result.speculation.as_ref().map(|own| own.acceptance_rate),
+    );
     fields.add("warnings", warnings);
     fields
 }
@@ -87,7 +99,12 @@ pub fn comparisons(compared: &Comparisons) -> Result<String> {
     }
     for check in &compared.checks {
         if check.comparison.is_none() {
-            sheet.add(comparison_fields(None, Some(check.verdict), "", &check.subject))?;
+            sheet.add(comparison_fields(
+                None,
+                Some(check.verdict),
+                "",
+                &check.subject,
+            ))?;
         }
     }
     sheet.finish()
@@ -118,8 +135,14 @@ fn comparison_fields(
     fields.add("score_high", score.map(|score| score.high));
     fields.add("score_p", score.map(|score| score.p));
     let unknown = Speed::default();
-    let speed = comparison.and_then(|own| own.speed.as_ref()).unwrap_or(&unknown);
-    add_ratio(&mut fields, "speed_output_tokens_per_s", &speed.output_tokens_per_s);
+    let speed = comparison
+        .and_then(|own| own.speed.as_ref())
+        .unwrap_or(&unknown);
+    add_ratio(
+        &mut fields,
+        "speed_output_tokens_per_s",
+        &speed.output_tokens_per_s,
+    );
     add_ratio(&mut fields, "speed_ttft_ms", &speed.ttft_ms);
     add_ratio(&mut fields, "speed_tpot_ms", &speed.tpot_ms);
     add_ratio(&mut fields, "speed_e2e_ms", &speed.e2e_ms);
@@ -151,8 +174,14 @@ fn request_fields(record: &Record, score: Option<f64>) -> Fields {
     fields.add("backend", &record.cell.backend);
     fields.add("round", record.round);
     fields.add("sample", &record.sample);
-    fields.add("failure_kind", response.failure.as_ref().map(|failure| failure.kind));
-    fields.add("failure_message", response.failure.as_ref().map(|failure| &failure.message));
+    fields.add(
+        "failure_kind",
+        response.failure.as_ref().map(|failure| failure.kind),
+    );
+    fields.add(
+        "failure_message",
+        response.failure.as_ref().map(|failure| &failure.message),
+    );
     fields.add("finish", response.finish);
     fields.add("score", score);
     fields.add("input_tokens", response.usage.prompt_tokens);
@@ -170,7 +199,11 @@ fn request_fields(record: &Record, score: Option<f64>) -> Fields {
 fn warning_kinds(warnings: &[Warning], lines: usize) -> Vec<Vec<String>> {
     let mut kinds = vec![Vec::new(); lines];
     for warning in warnings {
-        let places = if warning.about.is_empty() { (0..lines).collect() } else { warning.about.clone() };
+        let places = if warning.about.is_empty() {
+            (0..lines).collect()
+        } else {
+            warning.about.clone()
+        };
         for place in places {
             kinds[place].push(warning.kind.to_string());
         }
@@ -189,7 +222,9 @@ impl Sheet {
     }
 
     fn add(&mut self, fields: Fields) -> Result<()> {
-        Ok(self.0.write_record(fields.0.iter().map(|(_, value)| written(value)))?)
+        Ok(self
+            .0
+            .write_record(fields.0.iter().map(|(_, value)| written(value)))?)
     }
 
     fn finish(self) -> Result<String> {
@@ -202,7 +237,8 @@ fn written(value: &Value) -> String {
     match value {
         Value::Null => String::new(),
         Value::String(text)
-            if text.starts_with(['\t', '\r']) || text.trim_start().starts_with(['=', '+', '-', '@']) =>
+            if text.starts_with(['\t', '\r'])
+                || text.trim_start().starts_with(['=', '+', '-', '@']) =>
         {
             format!("'{}", visible(text))
         }

@@ -67,13 +67,21 @@ impl Document {
     /// A block with nothing in it is left out.
     pub fn add(&mut self, title: impl Into<String>, content: Content) {
         if content.len() > 0 {
-            self.blocks.push(Block { title: title.into(), folded: false, content });
+            self.blocks.push(Block {
+                title: title.into(),
+                folded: false,
+                content,
+            });
         }
     }
 
     pub fn add_folded(&mut self, title: impl Into<String>, content: Content) {
         if content.len() > 0 {
-            self.blocks.push(Block { title: title.into(), folded: true, content });
+            self.blocks.push(Block {
+                title: title.into(),
+                folded: true,
+                content,
+            });
         }
     }
 
@@ -85,7 +93,9 @@ impl Document {
                 noted.extend(&table.notes);
             }
         }
-        let others = warnings.iter().filter(|warning| !noted.contains(&warning.brief));
+        let others = warnings
+            .iter()
+            .filter(|warning| !noted.contains(&warning.brief));
         let messages = others.map(|warning| warning.message.clone()).collect();
         self.add("Warnings", Content::List(messages));
     }
@@ -124,14 +134,21 @@ pub enum Tone {
 
 impl<T: Into<String>> From<T> for Entry {
     fn from(text: T) -> Entry {
-        Entry { text: text.into(), ..Entry::default() }
+        Entry {
+            text: text.into(),
+            ..Entry::default()
+        }
     }
 }
 
 impl Entry {
     pub fn note_marks(&self) -> String {
         let numbers: Vec<String> = self.notes.iter().map(usize::to_string).collect();
-        if numbers.is_empty() { String::new() } else { format!(" [{}]", numbers.join(",")) }
+        if numbers.is_empty() {
+            String::new()
+        } else {
+            format!(" [{}]", numbers.join(","))
+        }
     }
 }
 
@@ -141,19 +158,30 @@ impl Table {
         let mut table = Table::default();
         for (names, numeric) in [(words, false), (numbers, true)] {
             for name in names {
-                table.columns.push(Column { name: (*name).into(), numeric });
+                table.columns.push(Column {
+                    name: (*name).into(),
+                    numeric,
+                });
             }
         }
         table
     }
 
     /// Marks `entry` with those of `warnings` that are about this measure.
-    pub fn qualified(&mut self, mut entry: Entry, warnings: &[&Warning], measure: Measure) -> Entry {
+    pub fn qualified(
+        &mut self,
+        mut entry: Entry,
+        warnings: &[&Warning],
+        measure: Measure,
+    ) -> Entry {
         for warning in warnings {
             if !warning.measures.contains(&measure) {
                 continue;
             }
-            let number = *self.note_numbers.entry(warning.brief.clone()).or_insert(self.notes.len() + 1);
+            let number = *self
+                .note_numbers
+                .entry(warning.brief.clone())
+                .or_insert(self.notes.len() + 1);
             if number > self.notes.len() {
                 self.notes.push(warning.brief.clone());
             }
@@ -177,7 +205,10 @@ impl Table {
 }
 
 /// Puts items in groups of equal key, in the order in which the keys first come.
-pub fn grouped<T, K: Eq + Hash>(items: impl IntoIterator<Item = T>, key: impl Fn(&T) -> K) -> Vec<Vec<T>> {
+pub fn grouped<T, K: Eq + Hash>(
+    items: impl IntoIterator<Item = T>,
+    key: impl Fn(&T) -> K,
+) -> Vec<Vec<T>> {
     let (mut groups, mut places) = (Vec::new(), HashMap::new());
     for item in items {
         let place = *places.entry(key(&item)).or_insert(groups.len());

@@ -25,12 +25,16 @@ struct Totals {
 
 impl Totals {
     fn of(cell: RunCell) -> Totals {
-        let Extent::Requests(requests) = cell.planned().extent() else { return Totals::default() };
+        let Extent::Requests(requests) = cell.planned().extent() else {
+            return Totals::default();
+        };
         let rounds = u64::from(cell.run.manifest.rounds);
         let samples = || (0..requests).map(|index| cell.sample_of(index));
         Totals {
             requests: Some(requests * rounds),
-            input_tokens: samples().map(|sample| Some(sample.prompt_tokens? * rounds)).sum(),
+            input_tokens: samples()
+                .map(|sample| Some(sample.prompt_tokens? * rounds))
+                .sum(),
             max_output_tokens: Some(samples().map(|sample| sample.max_tokens * rounds).sum()),
         }
     }
@@ -61,20 +65,30 @@ struct FirstSample<'a> {
 pub fn dry_run(run: &Run, format: Format) -> Result<String> {
     let totals: Vec<Totals> = run.cells().map(Totals::of).collect();
     let first = first_samples(run)?;
-    if format == Format::Json { as_json(run, &totals, &first) } else { Ok(as_text(run, &totals, &first)) }
+    if format == Format::Json {
+        as_json(run, &totals, &first)
+    } else {
+        Ok(as_text(run, &totals, &first))
+    }
 }
 
 fn first_samples(run: &Run) -> Result<Vec<FirstSample<'_>>> {
     let mut labels = BTreeMap::new();
     for planned in &run.manifest.cells {
-        labels.entry(planned.workload).or_insert_with(|| planned.cell.work_label());
+        labels
+            .entry(planned.workload)
+            .or_insert_with(|| planned.cell.work_label());
     }
     let prompts = Prompts::open(&run.folder)?;
     let mut first = Vec::new();
     for (workload, samples) in run.samples.iter().enumerate() {
         for entry in samples.iter().take(PROMPTS_SHOWN) {
             let work = labels.get(&workload).cloned().unwrap_or_default();
-            first.push(FirstSample { work, id: &entry.id, body: prompts.read(entry)? });
+            first.push(FirstSample {
+                work,
+                id: &entry.id,
+                body: prompts.read(entry)?,
+            });
         }
     }
     Ok(first)
@@ -86,27 +100,41 @@ fn as_json(run: &Run, totals: &[Totals], first: &[FirstSample]) -> Result<String
         cells.push(json!({"cell": planned.cell, "samples": planned.samples, "totals": totals}));
     }
     for FirstSample { work, id, body } in first {
-        samples.push(json!({"work": work, "sample": id, "prompt": body.prompt, "reference": body.reference}));
+        samples.push(
+            json!({"work": work, "sample": id, "prompt": body.prompt, "reference": body.reference}),
+        );
     }
-    pretty_json(&json!({"format": FORMAT, "totals": Totals::sum(totals), "cells": cells, "first_samples": samples}))
+    pretty_json(
+        &json!({"format": FORMAT, "totals": Totals::sum(totals), "cells": cells, "first_samples": samples}),
+    )
 }
 
 fn as_text(run: &Run, totals: &[Totals], first: &[FirstSample]) -> String {
     let mut sections = Vec::new();
     for FirstSample { work, id, body } in first {
         if let Some(prompt) = &body.prompt {
-            sections.push(section(&format!("{work}, sample {id}"), &without_middle(&prompt.display(), 1200)));
+            sections.push(section(
+                &format!("{work}, sample {id}"),
+                &without_middle(&prompt.display(), 1200),
+            ));
         }
         if let Some(reference) = &body.reference {
-            sections.push(section("reference", &without_middle(&reference.labels().join("\n"), 400)));
+            sections.push(section(
+                "reference",
+                &without_middle(&reference.labels().join("\n"), 400),
+            ));
         }
     }
-    let mut table = Table::new(&["cell"], &["requests", "prompt tokens", "most output tokens"]);
+    let mut table = Table::new(
+        &["cell"],
+        &["requests", "prompt tokens", "most output tokens"],
+    );
     for (planned, totals) in run.manifest.cells.iter().zip(totals) {
         table.rows.push(totals.row(planned.cell.to_string()));
     }
     table.rows.push(Totals::sum(totals).row("total".into()));
     sections.push(terminal::table(&table));
-    sections.push("Nothing was sent. Warm-up and untimed passes come on top of these counts.\n".into());
+    sections
+        .push("Nothing was sent. Warm-up and untimed passes come on top of these counts.\n".into());
     sections.join("\n")
 }

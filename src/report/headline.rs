@@ -16,7 +16,10 @@ pub fn of_run(summary: &Summary, compared: &Comparisons) -> Vec<String> {
     let mut sentences = vec![match (failed, missing) {
         (0, 0) => format!("All {sent} requests were answered."),
         (_, 0) => format!("{failed} of {sent} requests failed."),
-        _ => format!("The run is incomplete: of {sent} requests sent {failed} failed, and more were never sent."),
+        _ => format!(
+            "The run is incomplete: of {sent} requests sent {failed} failed, and more were never \
+             sent."
+        ),
     }];
     sentences.extend(changes(compared));
     sentences
@@ -26,18 +29,28 @@ pub fn of_comparison(compared: &Comparisons) -> Vec<String> {
     let mut sentences = Vec::new();
     if let Some(verdict) = compared.verdict {
         let all = compared.checks.len();
-        let count = compared.checks.iter().filter(|check| check.verdict == verdict).count();
+        let count = compared
+            .checks
+            .iter()
+            .filter(|check| check.verdict == verdict)
+            .count();
         sentences.push(match verdict {
             _ if all == 0 => "The gate is inconclusive: it had nothing to check.".into(),
             Verdict::Pass => format!("The gate passed {all} of {all} checks."),
             Verdict::Fail => format!("The gate failed {count} of {all} checks."),
-            Verdict::Inconclusive => format!("The gate is inconclusive on {count} of {all} checks."),
+            Verdict::Inconclusive => {
+                format!("The gate is inconclusive on {count} of {all} checks.")
+            }
         });
     }
     if !compared.is_complete() {
         sentences.push("Requests failed or are missing.".into());
     }
-    if let Some(check) = compared.checks.iter().find(|check| check.is_floor && check.verdict == Verdict::Fail) {
+    if let Some(check) = compared
+        .checks
+        .iter()
+        .find(|check| check.is_floor && check.verdict == Verdict::Fail)
+    {
         sentences.push(format!("For {}, {}.", check.subject, check.message));
     }
     sentences.extend(changes(compared));
@@ -46,7 +59,11 @@ pub fn of_comparison(compared: &Comparisons) -> Vec<String> {
 
 fn changes(compared: &Comparisons) -> Vec<String> {
     let mut sentences = [largest_change(compared), agreement(compared)];
-    if compared.checks.iter().any(|check| check.measure == Measure::Parity && check.verdict == Verdict::Fail) {
+    if compared
+        .checks
+        .iter()
+        .any(|check| check.measure == Measure::Parity && check.verdict == Verdict::Fail)
+    {
         sentences.reverse();
     }
     sentences.into_iter().flatten().collect()
@@ -54,15 +71,23 @@ fn changes(compared: &Comparisons) -> Vec<String> {
 
 fn agreement(compared: &Comparisons) -> Option<String> {
     let (mut pairs, mut identical, mut diverged) = (0, 0, 0);
-    for parity in compared.comparisons.iter().filter_map(|comparison| comparison.parity) {
+    for parity in compared
+        .comparisons
+        .iter()
+        .filter_map(|comparison| comparison.parity)
+    {
         pairs += parity.pairs();
         identical += parity.identical;
         diverged += parity.diverged;
     }
     match (pairs, diverged) {
         (0, _) => None,
-        (_, 0) => Some(format!("{identical} of {pairs} pairs of answers are identical.")),
-        _ => Some(format!("{identical} of {pairs} pairs of answers are identical, and {diverged} diverged.")),
+        (_, 0) => Some(format!(
+            "{identical} of {pairs} pairs of answers are identical."
+        )),
+        _ => Some(format!(
+            "{identical} of {pairs} pairs of answers are identical, and {diverged} diverged."
+        )),
     }
 }
 
@@ -85,10 +110,19 @@ fn largest_change(compared: &Comparisons) -> Option<String> {
     for (place, comparison) in compared.comparisons.iter().enumerate() {
         for change in changes_of(comparison) {
             // A failed check outranks a change beyond noise, which outranks a larger one within it.
-            ranked.push(((failed.contains(&(Some(place), change.measure)), change.beyond_noise, change.size), change));
+            ranked.push((
+                (
+                    failed.contains(&(Some(place), change.measure)),
+                    change.beyond_noise,
+                    change.size,
+                ),
+                change,
+            ));
         }
     }
-    let (_, change) = ranked.into_iter().max_by(|a, b| a.0.partial_cmp(&b.0).unwrap_or(Ordering::Equal))?;
+    let (_, change) = ranked
+        .into_iter()
+        .max_by(|a, b| a.0.partial_cmp(&b.0).unwrap_or(Ordering::Equal))?;
     Some(if change.beyond_noise {
         format!("Largest change: {}.", change.text)
     } else if change.size == 0.0 {
@@ -96,7 +130,10 @@ fn largest_change(compared: &Comparisons) -> Option<String> {
     } else if change.has_interval {
         format!("No change is beyond noise; the largest is {}.", change.text)
     } else {
-        format!("Largest change, which this run cannot tell from noise: {}.", change.text)
+        format!(
+            "Largest change, which this run cannot tell from noise: {}.",
+            change.text
+        )
     })
 }
 
@@ -104,7 +141,10 @@ fn changes_of(comparison: &Comparison) -> Vec<Change> {
     let subject = comparison.subject();
     let mut changes = Vec::new();
     if let Some(score) = &comparison.score {
-        let (points, interval) = (numbers::signed(score.change), numbers::score_interval(score));
+        let (points, interval) = (
+            numbers::signed(score.change),
+            numbers::score_interval(score),
+        );
         changes.push(Change {
             measure: Measure::Score,
             beyond_noise: score.is_beyond_noise(),

@@ -1,4 +1,5 @@
-//! JUnit XML. What is undecided is an error rather than a skip, since CI systems show a skip as green.
+//! JUnit XML. What is undecided is an error rather than a skip, since CI systems show a skip as
+//! green.
 
 use anyhow::Result;
 use quick_junit::{NonSuccessKind, TestCase, TestCaseStatus, TestSuite};
@@ -11,23 +12,36 @@ fn case(name: &str, mut status: TestCaseStatus, message: &str) -> TestCase {
     let legal = |text: &str| visible(text).replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}");
     status.set_message(legal(message));
     let mut case = TestCase::new(legal(name), status);
-    case.set_classname("paribench").set_system_out(legal(message));
+    case.set_classname("paribench")
+        .set_system_out(legal(message));
     case
 }
 
 pub fn render(findings: &Findings) -> Result<String> {
     let compared = &findings.compared;
-    let mut suite = TestSuite::new(if compared.verdict.is_some() { "gate" } else { "requests" });
+    let mut suite = TestSuite::new(if compared.verdict.is_some() {
+        "gate"
+    } else {
+        "requests"
+    });
     for check in &compared.checks {
         let status = match check.verdict {
             Verdict::Pass => TestCaseStatus::success(),
             Verdict::Fail => TestCaseStatus::non_success(NonSuccessKind::Failure),
             Verdict::Inconclusive => TestCaseStatus::non_success(NonSuccessKind::Error),
         };
-        suite.add_test_case(case(&format!("{}: {}", check.subject, check.measure.name()), status, &check.message));
+        suite.add_test_case(case(
+            &format!("{}: {}", check.subject, check.measure.name()),
+            status,
+            &check.message,
+        ));
     }
     for what in &compared.not_checked {
-        suite.add_test_case(case(&format!("not checked: {what}"), TestCaseStatus::skipped(), what));
+        suite.add_test_case(case(
+            &format!("not checked: {what}"),
+            TestCaseStatus::skipped(),
+            what,
+        ));
     }
     // Without a gate nothing is judged but whether the requests were answered.
     if compared.verdict.is_none() {
@@ -37,10 +51,18 @@ pub fn render(findings: &Findings) -> Result<String> {
             } else {
                 TestCaseStatus::non_success(NonSuccessKind::Error)
             };
-            let message =
-                format!("{} ok, {} failed, {} missing", result.requests.ok, result.requests.failed, result.missing);
-            suite.add_test_case(case(&format!("{}: requests answered", result.cell), status, &message));
+            let message = format!(
+                "{} ok, {} failed, {} missing",
+                result.requests.ok, result.requests.failed, result.missing
+            );
+            suite.add_test_case(case(
+                &format!("{}: requests answered", result.cell),
+                status,
+                &message,
+            ));
         }
     }
-    Ok(quick_junit::Report::new("paribench").add_test_suite(suite).to_string()?)
+    Ok(quick_junit::Report::new("paribench")
+        .add_test_suite(suite)
+        .to_string()?)
 }

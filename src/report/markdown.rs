@@ -13,7 +13,13 @@ const MOST_CHARS_A_TEXT: usize = 1500;
 
 pub fn render(document: &Document) -> String {
     // Folded blocks are shortened first, then the others; at last whole blocks go, from the end.
-    for (open_rows, folded_rows) in [(usize::MAX, usize::MAX), (usize::MAX, 20), (usize::MAX, 3), (60, 3), (20, 3)] {
+    for (open_rows, folded_rows) in [
+        (usize::MAX, usize::MAX),
+        (usize::MAX, 20),
+        (usize::MAX, 3),
+        (60, 3),
+        (20, 3),
+    ] {
         let text = within(document, open_rows, folded_rows, usize::MAX);
         if text.len() <= MOST_BYTES {
             return text;
@@ -39,25 +45,38 @@ fn headline(document: &Document) -> String {
     match document.headline.as_slice() {
         [] => String::new(),
         [finding] => format!("{sign}**{}**\n", escape(finding)),
-        [finding, rest @ ..] => format!("{sign}**{}** {}\n", escape(finding), escape(&rest.join(" "))),
+        [finding, rest @ ..] => format!(
+            "{sign}**{}** {}\n",
+            escape(finding),
+            escape(&rest.join(" "))
+        ),
     }
 }
 
 fn within(document: &Document, open_rows: usize, folded_rows: usize, most_blocks: usize) -> String {
     let mut parts = vec![headline(document)];
-    let (folded, open): (Vec<&Block>, Vec<&Block>) = document.blocks.iter().partition(|block| block.folded);
+    let (folded, open): (Vec<&Block>, Vec<&Block>) =
+        document.blocks.iter().partition(|block| block.folded);
     for block in open.iter().chain(&folded).take(most_blocks) {
         if block.folded {
             parts.push(fold(&block.title, &content(&block.content, folded_rows)));
         } else {
-            parts.push(format!("#### {}\n\n{}", escape(&block.title), content(&block.content, open_rows)));
+            parts.push(format!(
+                "#### {}\n\n{}",
+                escape(&block.title),
+                content(&block.content, open_rows)
+            ));
         }
     }
     if document.blocks.len() > most_blocks {
         parts.push(left_out(document.blocks.len() - most_blocks, "sections"));
     }
     if !document.commands.is_empty() {
-        let commands: String = document.commands.iter().map(|command| shortened(&visible(command)) + "\n").collect();
+        let commands: String = document
+            .commands
+            .iter()
+            .map(|command| shortened(&visible(command)) + "\n")
+            .collect();
         parts.push(fold("To reproduce", &fenced("sh", &commands)));
     }
     parts.push(format!("<sub>{}</sub>\n", escape(&document.legend)));
@@ -78,28 +97,58 @@ fn fold(title: &str, body: &str) -> String {
 fn content(content: &Content, most: usize) -> String {
     let (text, most, what) = match content {
         Content::Table(content) => (table(content, most), most, "rows"),
-        Content::List(items) => {
-            (items.iter().take(most).map(|item| format!("- {}\n", escape(item))).collect(), most, "lines")
-        }
+        Content::List(items) => (
+            items
+                .iter()
+                .take(most)
+                .map(|item| format!("- {}\n", escape(item)))
+                .collect(),
+            most,
+            "lines",
+        ),
         Content::Diffs(diffs) => {
             let shown: Vec<String> = diffs.shown.iter().take(most).map(diff).collect();
             (shown.join("\n"), shown.len(), "samples")
         }
     };
-    if content.len() > most { format!("{text}\n{}", left_out(content.len() - most, what)) } else { text }
+    if content.len() > most {
+        format!("{text}\n{}", left_out(content.len() - most, what))
+    } else {
+        text
+    }
 }
 
 fn table(table: &Table, most_rows: usize) -> String {
     let line = |cells: Vec<String>| format!("| {} |\n", cells.join(" | "));
     let cell = |entry: &Entry| {
-        let text = if entry.tone.is_some() { format!("**{}**", escape(&entry.text)) } else { escape(&entry.text) };
+        let text = if entry.tone.is_some() {
+            format!("**{}**", escape(&entry.text))
+        } else {
+            escape(&entry.text)
+        };
         text + &escape(&entry.note_marks())
     };
     let rows = &table.rows[..table.rows.len().min(most_rows)];
-    let mut text = line(table.columns.iter().map(|column| escape(&column.name)).collect());
-    text += &line(table.columns.iter().map(|column| if column.numeric { "--:" } else { ":--" }.into()).collect());
+    let mut text = line(
+        table
+            .columns
+            .iter()
+            .map(|column| escape(&column.name))
+            .collect(),
+    );
+    text += &line(
+        table
+            .columns
+            .iter()
+            .map(|column| if column.numeric { "--:" } else { ":--" }.into())
+            .collect(),
+    );
     text.extend(rows.iter().map(|row| line(row.iter().map(cell).collect())));
-    let marked: BTreeSet<usize> = rows.iter().flatten().flat_map(|entry| entry.notes.iter().copied()).collect();
+    let marked: BTreeSet<usize> = rows
+        .iter()
+        .flatten()
+        .flat_map(|entry| entry.notes.iter().copied())
+        .collect();
     for number in marked {
         text += &format!("\n⚠️ \\[{number}\\] {}\n", escape(&table.notes[number - 1]));
     }
@@ -131,10 +180,13 @@ fn fenced(language: &str, text: &str) -> String {
 }
 
 fn shortened(text: &str) -> String {
-    text.char_indices().nth(MOST_CHARS_A_TEXT).map_or_else(|| text.into(), |(end, _)| format!("{}…", &text[..end]))
+    text.char_indices()
+        .nth(MOST_CHARS_A_TEXT)
+        .map_or_else(|| text.into(), |(end, _)| format!("{}…", &text[..end]))
 }
 
-/// GitHub finds mentions, issue numbers and links after parsing, so only an invisible space stops them.
+/// GitHub finds mentions, issue numbers and links after parsing, so only an invisible space stops
+/// them.
 fn without_references(text: &str) -> String {
     text.replace('@', "@\u{200b}")
         .replace('#', "#\u{200b}")
@@ -143,12 +195,16 @@ fn without_references(text: &str) -> String {
 }
 
 fn escape(text: &str) -> String {
-    let chars: Vec<char> = without_references(&shortened(&one_line(text))).chars().collect();
+    let chars: Vec<char> = without_references(&shortened(&one_line(text)))
+        .chars()
+        .collect();
     let mut escaped = String::new();
     for (place, c) in chars.iter().enumerate() {
         let within_a_word = place > 0
             && chars[place - 1].is_alphanumeric()
-            && chars.get(place + 1).is_some_and(|next| next.is_alphanumeric());
+            && chars
+                .get(place + 1)
+                .is_some_and(|next| next.is_alphanumeric());
         match c {
             '<' => escaped.push_str("&lt;"),
             '>' => escaped.push_str("&gt;"),
@@ -182,8 +238,15 @@ mod tests {
             });
         }
         let text = render(&document);
-        assert!((20_000..=MOST_BYTES).contains(&text.len()), "{}", text.len());
+        assert!(
+            (20_000..=MOST_BYTES).contains(&text.len()),
+            "{}",
+            text.len()
+        );
         assert!(text.starts_with("**The gate failed.**") && text.contains("paribench run"));
-        assert!(text.contains("40 more rows are left out") && text.contains("more sections are left out"));
+        assert!(
+            text.contains("40 more rows are left out")
+                && text.contains("more sections are left out")
+        );
     }
 }

@@ -25,7 +25,14 @@ pub fn or_unknown(value: Option<f64>) -> String {
 /// A share as a percentage. One that is nearly all or nearly none is never rounded to all or none.
 pub fn points(share: f64) -> String {
     let is_inside = share > 1e-9 && share < 1.0 - 1e-9;
-    format!("{:.1}", if is_inside { (share * 100.0).clamp(0.1, 99.9) } else { share * 100.0 })
+    format!(
+        "{:.1}",
+        if is_inside {
+            (share * 100.0).clamp(0.1, 99.9)
+        } else {
+            share * 100.0
+        }
+    )
 }
 
 pub fn percent(share: f64) -> String {
@@ -43,7 +50,11 @@ pub fn score(score: &ScoreSummary) -> String {
 
 pub fn signed(share: f64) -> String {
     let text = format!("{:+.1}", share * 100.0);
-    if text[1..] == *"0.0" { "0.0".into() } else { text }
+    if text[1..] == *"0.0" {
+        "0.0".into()
+    } else {
+        text
+    }
 }
 
 pub fn size(cell: &Cell) -> String {
@@ -58,13 +69,23 @@ pub fn size(cell: &Cell) -> String {
 fn toned(text: String, beyond_noise: bool, better: bool) -> Entry {
     match (beyond_noise, better) {
         (false, _) => text.into(),
-        (true, true) => Entry { tone: Some(Tone::Better), ..Entry::from(text + " better") },
-        (true, false) => Entry { tone: Some(Tone::Worse), ..Entry::from(text + " worse") },
+        (true, true) => Entry {
+            tone: Some(Tone::Better),
+            ..Entry::from(text + " better")
+        },
+        (true, false) => Entry {
+            tone: Some(Tone::Worse),
+            ..Entry::from(text + " worse")
+        },
     }
 }
 
 pub fn score_change(score: &ScoreChange) -> Entry {
-    toned(format!("{} pts", signed(score.change)), score.is_beyond_noise(), score.change > 0.0)
+    toned(
+        format!("{} pts", signed(score.change)),
+        score.is_beyond_noise(),
+        score.change > 0.0,
+    )
 }
 
 pub fn score_interval(score: &ScoreChange) -> String {
@@ -74,9 +95,11 @@ pub fn score_interval(score: &ScoreChange) -> String {
 /// `write` gives the ratio's own form.
 fn of_ratio(measure: Measure, ratio: &Ratio, write: fn(f64) -> String) -> Entry {
     match (ratio.ratio, ratio.not_compared) {
-        (Some(value), _) => {
-            toned(write(value), ratio.is_beyond_noise(), (value > 1.0) == (measure == Measure::Throughput))
-        }
+        (Some(value), _) => toned(
+            write(value),
+            ratio.is_beyond_noise(),
+            (value > 1.0) == (measure == Measure::Throughput),
+        ),
         (None, Some(_)) => "not compared".into(),
         (None, None) => UNKNOWN.into(),
     }
@@ -100,15 +123,26 @@ pub fn speed_interval(ratio: &Ratio) -> String {
 
 /// The classes that occur, from the `skipped`th on.
 pub fn parity(parity: &Parity, skipped: usize) -> Entry {
-    let found = parity.counts().into_iter().skip(skipped).filter(|(_, count)| *count > 0);
+    let found = parity
+        .counts()
+        .into_iter()
+        .skip(skipped)
+        .filter(|(_, count)| *count > 0);
     let text = Vec::from_iter(found.map(|(class, count)| format!("{count} {class}"))).join(", ");
-    Entry { tone: (parity.diverged > 0).then_some(Tone::Worse), ..Entry::from(text) }
+    Entry {
+        tone: (parity.diverged > 0).then_some(Tone::Worse),
+        ..Entry::from(text)
+    }
 }
 
 pub fn class_of(difference: &FirstDifference) -> String {
     let mut details = Vec::new();
     if let Some(shift) = difference.shift {
-        let bound = if difference.shift_is_lower_bound { "at least " } else { "" };
+        let bound = if difference.shift_is_lower_bound {
+            "at least "
+        } else {
+            ""
+        };
         details.push(format!("shift {bound}{shift:.2}"));
     }
     if let Some(note) = difference.note {
@@ -127,14 +161,35 @@ mod tests {
 
     #[test]
     fn one_miss_in_many_is_not_rounded_away() {
-        assert_eq!([0.0, 0.0001, 0.9999, 1.0].map(points), ["0.0", "0.1", "99.9", "100.0"]);
+        assert_eq!(
+            [0.0, 0.0001, 0.9999, 1.0].map(points),
+            ["0.0", "0.1", "99.9", "100.0"]
+        );
     }
 
     #[test]
     fn a_higher_latency_is_worse_and_a_higher_throughput_better() {
-        let ratio = Ratio { ratio: Some(1.2), low: Some(1.1), high: Some(1.3), ..Ratio::default() };
+        let ratio = Ratio {
+            ratio: Some(1.2),
+            low: Some(1.1),
+            high: Some(1.3),
+            ..Ratio::default()
+        };
         assert_eq!(speed_change(Measure::Ttft, &ratio).text, "+20.0% worse");
-        assert_eq!(speed_change(Measure::Throughput, &ratio).text, "+20.0% better");
-        assert_eq!(speed_change(Measure::Throughput, &Ratio { low: Some(0.9), ..ratio }).text, "+20.0%");
+        assert_eq!(
+            speed_change(Measure::Throughput, &ratio).text,
+            "+20.0% better"
+        );
+        assert_eq!(
+            speed_change(
+                Measure::Throughput,
+                &Ratio {
+                    low: Some(0.9),
+                    ..ratio
+                }
+            )
+            .text,
+            "+20.0%"
+        );
     }
 }

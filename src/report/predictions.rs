@@ -12,7 +12,9 @@ pub fn render(run: &Run) -> Result<String> {
     for cell in run.cells() {
         for slot in cell.slots(Pass::Timed) {
             // Repeats that only fill a load are left out.
-            let Some(entry) = cell.samples().get(slot.index as usize) else { continue };
+            let Some(entry) = cell.samples().get(slot.index as usize) else {
+                continue;
+            };
             let (record, score) = cell.scored_record(*slot)?;
             let reference = prompts.read(entry)?.reference.unwrap_or_default();
             lines += &format!("{}\n", row(&record, &reference, score));

@@ -4,7 +4,10 @@ use anyhow::Result;
 
 use super::document::Document;
 use super::format::Format;
-use super::{benchmark_action, comparison_document, csv, html, junit, markdown, predictions, run_document, terminal};
+use super::{
+    benchmark_action, comparison_document, csv, html, junit, markdown, predictions, run_document,
+    terminal,
+};
 use crate::analysis::{self, Findings};
 use crate::store::pretty_json;
 
@@ -12,7 +15,9 @@ pub fn render(findings: &Findings, format: Format) -> Result<String> {
     let (run, summary) = (findings.subject.run(), &findings.subject.summary);
     match format {
         Format::Table => Ok(terminal::render(&document(findings)?)),
-        Format::Json if findings.is_comparison => pretty_json(&analysis::with_every_difference(findings)?),
+        Format::Json if findings.is_comparison => {
+            pretty_json(&analysis::with_every_difference(findings)?)
+        }
         Format::Json => pretty_json(summary),
         Format::Markdown => Ok(markdown::render(&document(findings)?)),
         Format::Html => html::render(findings, &document(findings)?),
@@ -27,5 +32,9 @@ pub fn render(findings: &Findings, format: Format) -> Result<String> {
 }
 
 fn document(findings: &Findings) -> Result<Document> {
-    if findings.is_comparison { comparison_document::of(findings) } else { Ok(run_document::of(findings)) }
+    if findings.is_comparison {
+        comparison_document::of(findings)
+    } else {
+        Ok(run_document::of(findings))
+    }
 }

@@ -27,20 +27,52 @@ pub fn of(findings: &Findings) -> Document {
     let comparison_warnings = WarningsByPlace::of(&findings.compared.warnings);
     let mut comparisons_by_task: HashMap<&str, Vec<Row<Comparison>>> = HashMap::new();
     for (place, comparison) in findings.compared.comparisons.iter().enumerate() {
-        let row = Row { place, cell: &comparison.context.cell, values: comparison };
-        comparisons_by_task.entry(&comparison.task).or_default().push(row);
+        let row = Row {
+            place,
+            cell: &comparison.context.cell,
+            values: comparison,
+        };
+        comparisons_by_task
+            .entry(&comparison.task)
+            .or_default()
+            .push(row);
     }
-    let rows =
-        summary.results.iter().enumerate().map(|(place, result)| Row { place, cell: &result.cell, values: result });
+    let rows = summary
+        .results
+        .iter()
+        .enumerate()
+        .map(|(place, result)| Row {
+            place,
+            cell: &result.cell,
+            values: result,
+        });
     for rows in grouped(rows, |row| &row.cell.task) {
         let task = rows[0].cell.task.as_str();
         let results: Vec<&CellResult> = rows.iter().map(|row| row.values).collect();
-        let varied_load = rows.iter().any(|row| row.cell.load_label() != rows[0].cell.load_label());
-        let main = table(&rows, &columns::main(&results, timed), varied_load, &result_warnings);
+        let varied_load = rows
+            .iter()
+            .any(|row| row.cell.load_label() != rows[0].cell.load_label());
+        let main = table(
+            &rows,
+            &columns::main(&results, timed),
+            varied_load,
+            &result_warnings,
+        );
         document.add(title(&results, timed && !varied_load), main);
-        for rows in grouped(comparisons_by_task.remove(task).unwrap_or_default(), |row| &row.values.baseline) {
-            let against = table(&rows, &columns::against(), varied_load, &comparison_warnings);
-            document.add(format!("{task}: against {}", rows[0].values.baseline), against);
+        for rows in grouped(
+            comparisons_by_task.remove(task).unwrap_or_default(),
+            |row| &row.values.baseline,
+        ) {
+            let against = table(
+                &rows,
+                &columns::against(),
+                varied_load,
+                &comparison_warnings,
+            );
+            document.add(
+                format!("{task}: against {}", rows[0].values.baseline),
+                against,
+            );
         }
         for (subject, columns) in [
             ("other scores", columns::other_scores(&results)),
@@ -50,11 +82,21 @@ pub fn of(findings: &Findings) -> Document {
             ("engine", columns::engine()),
         ] {
             let mut telling = rows.clone();
-            telling.retain(|row| columns.iter().any(|column| column.entry(row.values).is_some()));
-            document.add_folded(format!("{task}: {subject}"), table(&telling, &columns, varied_load, &result_warnings));
+            telling.retain(|row| {
+                columns
+                    .iter()
+                    .any(|column| column.entry(row.values).is_some())
+            });
+            document.add_folded(
+                format!("{task}: {subject}"),
+                table(&telling, &columns, varied_load, &result_warnings),
+            );
         }
     }
-    document.add("Speculation", Content::List(findings.compared.speculation.clone()));
+    document.add(
+        "Speculation",
+        Content::List(findings.compared.speculation.clone()),
+    );
     document.add_other_warnings(&summary.warnings);
     document
 }
@@ -62,7 +104,12 @@ pub fn of(findings: &Findings) -> Document {
 fn backends(summary: &Summary) -> Vec<String> {
     let mut lines = Vec::new();
     for info in &summary.backends {
-        let engine: Vec<&str> = info.engine.iter().chain(&info.version).map(String::as_str).collect();
+        let engine: Vec<&str> = info
+            .engine
+            .iter()
+            .chain(&info.version)
+            .map(String::as_str)
+            .collect();
         let mut facts = vec![engine.join(" ")];
         facts.extend(info.model.clone());
         if let Some(tokens) = info.context {
@@ -81,7 +128,10 @@ fn backends(summary: &Summary) -> Vec<String> {
 
 fn title(results: &[&CellResult], with_load: bool) -> String {
     let cell = &results[0].cell;
-    let scores: Vec<_> = results.iter().filter_map(|result| result.scores.score.as_ref()).collect();
+    let scores: Vec<_> = results
+        .iter()
+        .filter_map(|result| result.scores.score.as_ref())
+        .collect();
     let mut facts = Vec::new();
     if let Some(score) = scores.first() {
         if score.revision == "1" {
@@ -94,12 +144,20 @@ fn title(results: &[&CellResult], with_load: bool) -> String {
             fewest = fewest.min(score.samples);
             most = most.max(score.samples);
         }
-        facts.push(if fewest == most { counted(most, "sample") } else { format!("{fewest} to {most} samples") });
+        facts.push(if fewest == most {
+            counted(most, "sample")
+        } else {
+            format!("{fewest} to {most} samples")
+        });
     }
     if with_load {
         facts.push(cell.load_label());
     }
-    if facts.is_empty() { cell.task.clone() } else { format!("{} ({})", cell.task, facts.join(", ")) }
+    if facts.is_empty() {
+        cell.task.clone()
+    } else {
+        format!("{} ({})", cell.task, facts.join(", "))
+    }
 }
 
 /// A result or a comparison, with its place among all of them.
@@ -119,15 +177,27 @@ fn table<Values>(
 ) -> Content {
     let mut table = Table::new(&["size", "load", "backend"], &[]);
     for column in columns {
-        table.columns.push(Column { name: column.name.clone(), numeric: column.numeric });
+        table.columns.push(Column {
+            name: column.name.clone(),
+            numeric: column.numeric,
+        });
     }
     for row in rows {
-        let load = if varied_load { row.cell.load_label() } else { String::new() };
-        let mut entries: Vec<Entry> =
-            vec![numbers::size(row.cell).into(), load.into(), row.cell.backend.clone().into()];
+        let load = if varied_load {
+            row.cell.load_label()
+        } else {
+            String::new()
+        };
+        let mut entries: Vec<Entry> = vec![
+            numbers::size(row.cell).into(),
+            load.into(),
+            row.cell.backend.clone().into(),
+        ];
         for column in columns {
             entries.push(match (column.entry(row.values), column.measure) {
-                (Some(entry), Some(measure)) => table.qualified(entry, warnings.about(row.place), measure),
+                (Some(entry), Some(measure)) => {
+                    table.qualified(entry, warnings.about(row.place), measure)
+                }
                 (entry, _) => entry.unwrap_or_default(),
             });
         }

@@ -33,11 +33,17 @@ pub fn show(views: &[SampleView], whole_prompt: bool) -> String {
             {
                 text.insert_str(at, DIFFERENCE_MARK);
             }
-            sections.push(section(&format!("{}: {}", answer.label, facts(answer)), &text));
+            sections.push(section(
+                &format!("{}: {}", answer.label, facts(answer)),
+                &text,
+            ));
             if let Some(difference) = &answer.difference
                 && difference.shift.is_some()
             {
-                sections.push(candidates(difference, [&view.answers[0].label, &answer.label]));
+                sections.push(candidates(
+                    difference,
+                    [&view.answers[0].label, &answer.label],
+                ));
             }
         }
     }
@@ -60,7 +66,10 @@ pub fn facts(answer: &SampleAnswer) -> String {
         facts.push("reached its limit".into());
     }
     if !response.reasoning.is_empty() {
-        facts.push(format!("the first {} characters are reasoning", response.reasoning.chars().count()));
+        facts.push(format!(
+            "the first {} characters are reasoning",
+            response.reasoning.chars().count()
+        ));
     }
     if let Some(difference) = &answer.difference {
         facts.push(numbers::class_of(difference));
@@ -71,15 +80,27 @@ pub fn facts(answer: &SampleAnswer) -> String {
 fn candidates(difference: &FirstDifference, labels: [&str; 2]) -> String {
     let mut lines = Vec::new();
     for (label, choice) in labels.iter().zip(&difference.choices) {
-        lines.push(format!("{label}: {}", choice.as_ref().map_or("ended here".into(), choice_among_candidates)));
+        lines.push(format!(
+            "{label}: {}",
+            choice
+                .as_ref()
+                .map_or("ended here".into(), choice_among_candidates)
+        ));
     }
     if let Some(nats) = difference.largest_difference_before {
-        lines.push(format!("Before this, their logprobs differed by at most {nats:.3}."));
+        lines.push(format!(
+            "Before this, their logprobs differed by at most {nats:.3}."
+        ));
     }
     section("logprobs where they part", &lines.join("\n"))
 }
 
 fn choice_among_candidates(token: &TokenLogprobs) -> String {
-    let top: Vec<String> = token.top.iter().take(5).map(|own| format!("{:?} {:.3}", own.text, own.logprob)).collect();
+    let top: Vec<String> = token
+        .top
+        .iter()
+        .take(5)
+        .map(|own| format!("{:?} {:.3}", own.text, own.logprob))
+        .collect();
     format!("chose {:?} from {}", token.chosen.text, top.join(", "))
 }

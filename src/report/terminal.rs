@@ -44,18 +44,29 @@ pub fn render(document: &Document) -> String {
 
 pub fn table(table: &Table) -> String {
     let mut grid = comfy_table::Table::new();
-    grid.load_style(presets::NOTHING).set_content_arrangement(ContentArrangement::Dynamic).set_width(WIDTH);
+    grid.load_style(presets::NOTHING)
+        .set_content_arrangement(ContentArrangement::Dynamic)
+        .set_width(WIDTH);
     grid.set_header(table.columns.iter().map(|column| one_line(&column.name)));
-    grid.add_rows(table.rows.iter().map(|row| row.iter().map(|entry| one_line(&entry.text) + &entry.note_marks())));
+    grid.add_rows(table.rows.iter().map(|row| {
+        row.iter()
+            .map(|entry| one_line(&entry.text) + &entry.note_marks())
+    }));
     for (column, own) in grid.column_iter_mut().zip(&table.columns) {
-        column.set_padding((2, 0)).set_cell_alignment(if own.numeric {
-            CellAlignment::Right
-        } else {
-            CellAlignment::Left
-        });
+        column
+            .set_padding((2, 0))
+            .set_cell_alignment(if own.numeric {
+                CellAlignment::Right
+            } else {
+                CellAlignment::Left
+            });
     }
-    let notes: String =
-        table.notes.iter().zip(1..).map(|(note, number)| paragraph(&format!("  [{number}] "), note)).collect();
+    let notes: String = table
+        .notes
+        .iter()
+        .zip(1..)
+        .map(|(note, number)| paragraph(&format!("  [{number}] "), note))
+        .collect();
     grid.trim_fmt() + "\n" + &notes
 }
 
@@ -67,7 +78,10 @@ fn diffs(diffs: &Diffs) -> String {
         text += &paragraph("    + ", &format!("{}{}", diff.shared, diff.candidate));
     }
     if diffs.total > MOST_DIFFS {
-        text += &format!("  and {} more; `paribench show RUN SAMPLE` shows any of them\n", diffs.total - MOST_DIFFS);
+        text += &format!(
+            "  and {} more; `paribench show RUN SAMPLE` shows any of them\n",
+            diffs.total - MOST_DIFFS
+        );
     }
     text
 }

@@ -34,7 +34,12 @@ pub fn without_middle(text: &str, most: usize) -> String {
     }
     let head = text.floor_char_boundary(most / 2);
     let tail = text.floor_char_boundary(text.len() - most / 2);
-    format!("{}\n[… {} characters left out …]\n{}", &text[..head], text[head..tail].chars().count(), &text[tail..])
+    format!(
+        "{}\n[… {} characters left out …]\n{}",
+        &text[..head],
+        text[head..tail].chars().count(),
+        &text[tail..]
+    )
 }
 
 pub fn section(title: &str, text: &str) -> String {

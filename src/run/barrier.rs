@@ -33,7 +33,8 @@ impl Barrier {
             _ => return Ok(None),
         };
         let folder = run_folder.join("sync");
-        std::fs::create_dir_all(&folder).with_context(|| format!("cannot create {}", folder.display()))?;
+        std::fs::create_dir_all(&folder)
+            .with_context(|| format!("cannot create {}", folder.display()))?;
         // A heartbeat lets a slow shard be waited for without limit, and a dead one not.
         let (alive, stopped) = mpsc::channel();
         let heartbeat = folder.join(format!("alive-{}", shard.index));
@@ -42,7 +43,12 @@ impl Barrier {
                 let _ = std::fs::write(&heartbeat, runtime::unix_micros().to_string());
             }
         });
-        Ok(Some(Barrier { folder, shard, timeout, _alive: alive }))
+        Ok(Some(Barrier {
+            folder,
+            shard,
+            timeout,
+            _alive: alive,
+        }))
     }
 
     fn file(&self, point: &str, shard: u32) -> PathBuf {
@@ -50,7 +56,10 @@ impl Barrier {
     }
 
     fn arrive(&self, point: &str) -> Result<()> {
-        store::replace_file(&self.file(point, self.shard.index), runtime::unix_micros().to_string().as_bytes())
+        store::replace_file(
+            &self.file(point, self.shard.index),
+            runtime::unix_micros().to_string().as_bytes(),
+        )
     }
 
     pub fn wait(&self, point: &str) -> Result<()> {
@@ -71,7 +80,12 @@ impl Barrier {
     }
 
     fn arrival(&self, point: &str, shard: u32) -> Result<u64> {
-        let read = |point: &str| std::fs::read_to_string(self.file(point, shard)).ok()?.parse::<u64>().ok();
+        let read = |point: &str| {
+            std::fs::read_to_string(self.file(point, shard))
+                .ok()?
+                .parse::<u64>()
+                .ok()
+        };
         let (mut beat, mut last_sign) = (read("alive"), Instant::now());
         loop {
             // Listing the folder makes NFS look again for a file that it has cached as missing.
@@ -84,8 +98,8 @@ impl Barrier {
             }
             ensure!(
                 last_sign.elapsed() < self.timeout,
-                "shard {shard} of {} is missing: no sign of it in {} for {} s. Start all shards together with the same --out, \
-                 or pass --shard-wait 0 to run them apart",
+                "shard {shard} of {} is missing: no sign of it in {} for {} s. Start all shards \
+                 together with the same --out, or pass --shard-wait 0 to run them apart",
                 self.shard.count,
                 self.folder.display(),
                 self.timeout.as_secs()
@@ -110,5 +124,10 @@ impl Barrier {
 }
 
 fn point(kind: &str, step: Step) -> String {
-    format!("{kind}-{}-{}-{}", step.cell, PassKind::of(step.pass).name, step.round)
+    format!(
+        "{kind}-{}-{}-{}",
+        step.cell,
+        PassKind::of(step.pass).name,
+        step.round
+    )
 }

@@ -12,7 +12,9 @@ use super::unsent::Unsent;
 use crate::backend::{self, Backend};
 use crate::config::Settings;
 use crate::executor::{self, Ending, Pacing};
-use crate::model::{Cache, Cell, CountSource, Counters, Load, Pass, PassLog, Record, Response, Shard};
+use crate::model::{
+    Cache, Cell, CountSource, Counters, Load, Pass, PassLog, Record, Response, Shard,
+};
 use crate::progress::Progress;
 use crate::store::Writer;
 use crate::task::tokenizer::Tokenizer;
@@ -47,21 +49,41 @@ impl Batch<'_> {
 
         let mut begun = Begun::default();
         let jobs = unsent.requests.map(|(index, due)| maker.job(index, due));
-        let store = |RequestLabel { index, sample, prompt_hash }, mut response: Response| {
+        let store = |RequestLabel {
+                         index,
+                         sample,
+                         prompt_hash,
+                     },
+                     mut response: Response| {
             self.estimate_output_tokens(&mut response);
             if let Some(stage) = &mut stage {
                 stage.advance();
             }
-            let record =
-                Record { cell: cell.clone(), round: step.round, pass: step.pass, index, sample, prompt_hash, response };
+            let record = Record {
+                cell: cell.clone(),
+                round: step.round,
+                pass: step.pass,
+                index,
+                sample,
+                prompt_hash,
+                response,
+            };
             writer.add_record(&record)?;
             Ok(())
         };
-        let executed = executor::execute(backend, pacing, jobs, || self.begin(&cell, shard, &mut begun), store);
+        let executed = executor::execute(
+            backend,
+            pacing,
+            jobs,
+            || self.begin(&cell, shard, &mut begun),
+            store,
+        );
         drop(stage);
 
         if begun.profile {
-            let _stage = self.progress.stage(format!("{} is writing its profile", backend.name()), None);
+            let _stage = self
+                .progress
+                .stage(format!("{} is writing its profile", backend.name()), None);
             backend.stop_profile()?;
         }
         let (ending, client) = executed?;
@@ -90,8 +112,18 @@ impl Batch<'_> {
             slots.get_or_insert(SMALL_WAVE as usize);
         }
         let in_batches = matches!(load, Load::Batches(_));
-        let stagger = if in_batches { Duration::ZERO } else { self.settings.stagger };
-        Pacing { slots, in_batches, stagger, duration, timeouts: self.settings.timeouts }
+        let stagger = if in_batches {
+            Duration::ZERO
+        } else {
+            self.settings.stagger
+        };
+        Pacing {
+            slots,
+            in_batches,
+            stagger,
+            duration,
+            timeouts: self.settings.timeouts,
+        }
     }
 
     /// Runs when the first requests are ready, just before the clock starts.
@@ -115,7 +147,8 @@ impl Batch<'_> {
             barrier.wait_to_start(self.step)?;
         }
         if kind.profiled {
-            self.backend.start_profile(self.settings.profile_dir.as_deref())?;
+            self.backend
+                .start_profile(self.settings.profile_dir.as_deref())?;
             begun.profile = true;
         }
         Ok(())
@@ -129,14 +162,18 @@ impl Batch<'_> {
         }
     }
 
-    /// Each chunk holds at least one token, and text can be encoded in fewer tokens than it was generated in. So both
-    /// are lower bounds, and the greater is the better estimate.
+    /// Each chunk holds at least one token, and text can be encoded in fewer tokens than it was
+    /// generated in. So both are lower bounds, and the greater is the better estimate.
     fn estimate_output_tokens(&self, response: &mut Response) {
         if response.usage.output_source != CountSource::Chunks {
             return;
         }
-        let Some(tokenizer) = self.tokenizer.and_then(Tokenizer::local) else { return };
-        let Ok(ids) = tokenizer.encode(&response.full_text(), false) else { return };
+        let Some(tokenizer) = self.tokenizer.and_then(Tokenizer::local) else {
+            return;
+        };
+        let Ok(ids) = tokenizer.encode(&response.full_text(), false) else {
+            return;
+        };
         if Some(ids.len() as u64) > response.usage.output_tokens {
             response.usage.output_tokens = Some(ids.len() as u64);
             response.usage.output_source = CountSource::Tokenizer;

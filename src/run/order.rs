@@ -1,12 +1,17 @@
-//! The order of a run's passes. Backends are interleaved, first to last and then last to first, so that drift in the
-//! machine falls on all alike.
+//! The order of a run's passes. Backends are interleaved, first to last and then last to first, so
+//! that drift in the machine falls on all alike.
 
 use super::pass::Step;
 use crate::model::{Manifest, Pass};
 
-/// `by_backend` keeps each backend's cells of a round together, for servers that must be started for them.
+/// `by_backend` keeps each backend's cells of a round together, for servers that must be started
+/// for them.
 pub fn steps(manifest: &Manifest, profile: bool, by_backend: bool) -> Vec<Step> {
-    let names: Vec<&str> = manifest.backends.iter().map(|info| info.name.as_str()).collect();
+    let names: Vec<&str> = manifest
+        .backends
+        .iter()
+        .map(|info| info.name.as_str())
+        .collect();
     let mut steps = Vec::new();
     if !manifest.interleaved {
         for name in names {
@@ -32,10 +37,20 @@ pub fn steps(manifest: &Manifest, profile: bool, by_backend: bool) -> Vec<Step> 
 }
 
 /// Adds one round of the backends in `turns`, and after the last round their untimed passes.
-fn add_round(steps: &mut Vec<Step>, manifest: &Manifest, profile: bool, round: u32, turns: &[&str]) {
+fn add_round(
+    steps: &mut Vec<Step>,
+    manifest: &Manifest,
+    profile: bool,
+    round: u32,
+    turns: &[&str],
+) {
     let cells = in_turns(manifest, turns);
     for &cell in &cells {
-        steps.push(Step { cell, pass: Pass::Timed, round });
+        steps.push(Step {
+            cell,
+            pass: Pass::Timed,
+            round,
+        });
     }
     if round + 1 < manifest.rounds {
         return;
@@ -43,24 +58,37 @@ fn add_round(steps: &mut Vec<Step>, manifest: &Manifest, profile: bool, round: u
     for &cell in &cells {
         let is_forced = manifest.workloads[manifest.cells[cell].workload].forced;
         if manifest.logprobs && !is_forced {
-            steps.push(Step { cell, pass: Pass::Logprobs, round: 0 });
+            steps.push(Step {
+                cell,
+                pass: Pass::Logprobs,
+                round: 0,
+            });
         }
     }
     if profile {
         for &cell in &cells {
-            steps.push(Step { cell, pass: Pass::Profile, round: 0 });
+            steps.push(Step {
+                cell,
+                pass: Pass::Profile,
+                round: 0,
+            });
         }
     }
 }
 
-/// The cells of these backends. Those that differ only in their backend are neighbours, and go in the order of `turns`.
+/// The cells of these backends. Those that differ only in their backend are neighbours, and go in
+/// the order of `turns`.
 fn in_turns(manifest: &Manifest, turns: &[&str]) -> Vec<usize> {
     let cell = |place: usize| &manifest.cells[place].cell;
     let places: Vec<usize> = (0..manifest.cells.len()).collect();
     let mut ordered = Vec::new();
     for neighbours in places.chunk_by(|a, b| cell(*a).conditions() == cell(*b).conditions()) {
         for name in turns {
-            ordered.extend(neighbours.iter().find(|place| cell(**place).backend == *name));
+            ordered.extend(
+                neighbours
+                    .iter()
+                    .find(|place| cell(**place).backend == *name),
+            );
         }
     }
     ordered

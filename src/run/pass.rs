@@ -28,8 +28,8 @@ pub struct PassKind {
     pub max_tokens: Option<u64>,
     /// How many candidates to ask for at each token.
     pub logprobs: Option<u32>,
-    /// It only readies the server for another pass. So it is sent again whenever that one is, follows no schedule,
-    /// and neither waits for other shards nor flushes the cache.
+    /// It only readies the server for another pass. So it is sent again whenever that one is,
+    /// follows no schedule, and neither waits for other shards nor flushes the cache.
     pub preparatory: bool,
     /// The server's counters and the client's health are logged.
     pub logged: bool,
@@ -59,18 +59,37 @@ impl PassKind {
             profiled: false,
         };
         match pass {
-            Pass::Warmup => {
-                PassKind { name: "warm-up", count: RequestCount::WarmUp, filler: true, preparatory: true, ..plain }
-            }
-            Pass::Prime => PassKind { name: "priming the cache", max_tokens: Some(1), preparatory: true, ..plain },
-            Pass::Timed => PassKind { name: "timed", count: RequestCount::AsPlanned, logged: true, ..plain },
+            Pass::Warmup => PassKind {
+                name: "warm-up",
+                count: RequestCount::WarmUp,
+                filler: true,
+                preparatory: true,
+                ..plain
+            },
+            Pass::Prime => PassKind {
+                name: "priming the cache",
+                max_tokens: Some(1),
+                preparatory: true,
+                ..plain
+            },
+            Pass::Timed => PassKind {
+                name: "timed",
+                count: RequestCount::AsPlanned,
+                logged: true,
+                ..plain
+            },
             Pass::Logprobs => PassKind {
                 name: "logprobs",
                 count: RequestCount::EachSampleUnderLoad,
                 logprobs: Some(TOP_LOGPROBS),
                 ..plain
             },
-            Pass::Profile => PassKind { name: "profiled", count: RequestCount::OneWave, profiled: true, ..plain },
+            Pass::Profile => PassKind {
+                name: "profiled",
+                count: RequestCount::OneWave,
+                profiled: true,
+                ..plain
+            },
             Pass::Unknown => plain,
         }
     }

@@ -45,7 +45,9 @@ pub fn plan(
         logprobs: settings.logprobs,
         goodput: settings.goodput,
         shard: settings.shard,
-        tokenizer: tokenizer.as_ref().map(|tokenizer| tokenizer.description.clone()),
+        tokenizer: tokenizer
+            .as_ref()
+            .map(|tokenizer| tokenizer.description.clone()),
         inputs: inputs(&suite.work)?,
         backends: servers.infos(),
         ..Manifest::new(Origin::Measured)
@@ -55,7 +57,9 @@ pub fn plan(
     for (index, work) in suite.work.iter().enumerate() {
         let entries = maker.make(work, index, folder, &mut manifest.left_out)?;
         manifest.workloads.push(workload(work));
-        manifest.cells.extend(cells(suite, work, index, entries.len() as u64));
+        manifest
+            .cells
+            .extend(cells(suite, work, index, entries.len() as u64));
         samples.push(entries);
     }
     check_cells(&manifest)?;
@@ -69,7 +73,11 @@ pub fn plan(
 
 /// Launched servers that are not started afresh for each round must do all their rounds in one go.
 fn can_interleave(suite: &Suite) -> bool {
-    let launches: Vec<_> = suite.backends.iter().filter_map(|backend| backend.launch.as_ref()).collect();
+    let launches: Vec<_> = suite
+        .backends
+        .iter()
+        .filter_map(|backend| backend.launch.as_ref())
+        .collect();
     launches.len() < 2 || launches.iter().all(|launch| launch.restart != Some(false))
 }
 
@@ -80,7 +88,11 @@ fn workload(work: &Work) -> Workload {
         length: work.kind.length(),
         output_length: work.output_length,
         api: work.api,
-        stop: if task.is_speed_workload() { Vec::new() } else { task.stop.clone() },
+        stop: if task.is_speed_workload() {
+            Vec::new()
+        } else {
+            task.stop.clone()
+        },
         keep_tokens: task.keep_tokens.clone(),
         forced: task.is_speed_workload(),
         shares_prefix: matches!(&work.kind, TaskKind::Generated(generator, _) if generator.shares_prefix()),
@@ -94,7 +106,11 @@ fn workload(work: &Work) -> Workload {
 }
 
 fn cells(suite: &Suite, work: &Work, workload: usize, samples: u64) -> Vec<PlannedCell> {
-    let mut names: Vec<String> = suite.backends.iter().map(|backend| backend.name.clone()).collect();
+    let mut names: Vec<String> = suite
+        .backends
+        .iter()
+        .map(|backend| backend.name.clone())
+        .collect();
     if !work.backends.is_empty() {
         names.retain(|name| work.backends.contains(name));
     }
@@ -120,7 +136,13 @@ fn cells(suite: &Suite, work: &Work, workload: usize, samples: u64) -> Vec<Plann
                     load,
                     cache,
                 };
-                cells.push(PlannedCell { cell, workload, samples, requests, duration_s });
+                cells.push(PlannedCell {
+                    cell,
+                    workload,
+                    samples,
+                    requests,
+                    duration_s,
+                });
             }
         }
     }
@@ -129,11 +151,23 @@ fn cells(suite: &Suite, work: &Work, workload: usize, samples: u64) -> Vec<Plann
 
 fn check_cells(manifest: &Manifest) -> Result<()> {
     let (mut seen, mut requests) = (HashSet::new(), 0u64);
-    for PlannedCell { cell, requests: a_round, .. } in &manifest.cells {
-        ensure!(seen.insert(cell), "{cell} is asked for twice; remove one, or give the task a `label` in a suite");
-        requests = requests.saturating_add(a_round.unwrap_or(0).saturating_mul(manifest.rounds.into()));
+    for PlannedCell {
+        cell,
+        requests: a_round,
+        ..
+    } in &manifest.cells
+    {
+        ensure!(
+            seen.insert(cell),
+            "{cell} is asked for twice; remove one, or give the task a `label` in a suite"
+        );
+        requests =
+            requests.saturating_add(a_round.unwrap_or(0).saturating_mul(manifest.rounds.into()));
     }
-    ensure!(requests <= MAX_REQUESTS, "this run has {requests} requests, over the limit of {MAX_REQUESTS}; split it");
+    ensure!(
+        requests <= MAX_REQUESTS,
+        "this run has {requests} requests, over the limit of {MAX_REQUESTS}; split it"
+    );
     Ok(())
 }
 
@@ -148,8 +182,12 @@ fn inputs(all_work: &[Work]) -> Result<Vec<InputFile>> {
     }
     let mut inputs = Vec::new();
     for path in paths {
-        let hash = seed::hash_file(path).with_context(|| format!("cannot read {}", path.display()))?;
-        inputs.push(InputFile { path: std::path::absolute(path)?, hash });
+        let hash =
+            seed::hash_file(path).with_context(|| format!("cannot read {}", path.display()))?;
+        inputs.push(InputFile {
+            path: std::path::absolute(path)?,
+            hash,
+        });
     }
     Ok(inputs)
 }
@@ -160,7 +198,10 @@ pub fn reserve_connections(run: &Run) -> Result<()> {
     for planned in &run.manifest.cells {
         // How many are open under a rate is up to the server, so that cannot be refused beforehand.
         if planned.cell.load.rate().is_none() {
-            let slots = run.shard().slots(&planned.cell.load).map_or(u64::MAX, |slots| slots as u64);
+            let slots = run
+                .shard()
+                .slots(&planned.cell.load)
+                .map_or(u64::MAX, |slots| slots as u64);
             most = most.max(slots.min(planned.requests.unwrap_or(u64::MAX)));
         }
     }

@@ -32,7 +32,10 @@ impl PromptIds {
             let workload = cells[0].planned().workload;
             for index in doubtful_samples(cells)? {
                 let sample = &run.samples[workload][index];
-                let prompt = prompts.read(sample)?.prompt.context("the sample has no prompt")?;
+                let prompt = prompts
+                    .read(sample)?
+                    .prompt
+                    .context("the sample has no prompt")?;
                 let by_backend = self.0.entry((workload, sample.id.to_string())).or_default();
                 by_backend.insert(backend.name().into(), backend.tokenize(&prompt)?);
             }
@@ -53,15 +56,24 @@ impl PromptIds {
         };
         let mut found = Vec::new();
         for ((workload, sample), by_backend) in &self.0 {
-            let mut sides = manifest.backends.iter().filter_map(|info| by_backend.get_key_value(&info.name));
-            let Some((first_name, first_ids)) = sides.next() else { continue };
+            let mut sides = manifest
+                .backends
+                .iter()
+                .filter_map(|info| by_backend.get_key_value(&info.name));
+            let Some((first_name, first_ids)) = sides.next() else {
+                continue;
+            };
             for (name, ids) in sides {
                 if ids == first_ids {
                     continue;
                 }
-                let position = first_ids.iter().zip(ids).take_while(|(a, b)| a == b).count();
-                let ids: [Vec<u32>; 2] =
-                    [first_ids, ids].map(|ids| ids[position..].iter().copied().take(TOKENS_SHOWN).collect());
+                let position = first_ids
+                    .iter()
+                    .zip(ids)
+                    .take_while(|(a, b)| a == b)
+                    .count();
+                let ids: [Vec<u32>; 2] = [first_ids, ids]
+                    .map(|ids| ids[position..].iter().copied().take(TOKENS_SHOWN).collect());
                 found.push(PromptMismatch {
                     workload: *workload,
                     sample: sample.clone(),
@@ -87,7 +99,8 @@ fn doubtful_samples(cells: &[RunCell]) -> Result<Vec<usize>> {
                 counts.extend(run.response(slot)?.usage.prompt_tokens);
             }
         }
-        // A launched server is stopped before the next has answered, so the first sample is asked about in any case.
+        // A launched server is stopped before the next has answered, so the first sample is asked
+        // about in any case.
         let others_to_come = index == 0 && counts.len() < cells.len();
         if others_to_come || counts.windows(2).any(|pair| pair[0] != pair[1]) {
             doubtful.push(index);

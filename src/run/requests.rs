@@ -38,7 +38,12 @@ pub struct RequestMaker<'a> {
 }
 
 impl<'a> RequestMaker<'a> {
-    pub fn new(run: &Run, step: Step, backend: &'a Backend, settings: &'a Settings) -> Result<RequestMaker<'a>> {
+    pub fn new(
+        run: &Run,
+        step: Step,
+        backend: &'a Backend,
+        settings: &'a Settings,
+    ) -> Result<RequestMaker<'a>> {
         let cell = run.cell(step.cell);
         Ok(RequestMaker {
             backend,
@@ -48,7 +53,12 @@ impl<'a> RequestMaker<'a> {
             workload: cell.workload().clone(),
             samples: Arc::clone(&run.samples),
             prompts: Prompts::open(&run.folder)?,
-            salt: seed::hash(format!("{} {} {}", runtime::unix_micros(), std::process::id(), cell.cell())),
+            salt: seed::hash(format!(
+                "{} {} {}",
+                runtime::unix_micros(),
+                std::process::id(),
+                cell.cell()
+            )),
         })
     }
 
@@ -60,7 +70,11 @@ impl<'a> RequestMaker<'a> {
         let (prompt, label, max_tokens) = if kind.filler {
             let prompt = self.filler(sample, &format!("{occasion} {index}"))?;
             let prompt_hash = Some(Fingerprint::of(prompt.display()));
-            let label = RequestLabel { index, sample: format!("warmup-{index}"), prompt_hash };
+            let label = RequestLabel {
+                index,
+                sample: format!("warmup-{index}"),
+                prompt_hash,
+            };
             (prompt, label, sample.max_tokens.min(WARM_UP_OUTPUT))
         } else {
             let mut prompt = self.in_form_for_backend(self.prompts.read(sample)?)?;
@@ -70,7 +84,15 @@ impl<'a> RequestMaker<'a> {
                 prompt.prepend(&nonce);
                 prompt_hash = prompt_hash.map(|hash| Fingerprint::of(format!("{nonce}{hash}")));
             }
-            (prompt, RequestLabel { index, sample: sample.id.to_string(), prompt_hash }, sample.max_tokens)
+            (
+                prompt,
+                RequestLabel {
+                    index,
+                    sample: sample.id.to_string(),
+                    prompt_hash,
+                },
+                sample.max_tokens,
+            )
         };
 
         let request = self.backend.prepare(&Request {
@@ -80,22 +102,37 @@ impl<'a> RequestMaker<'a> {
             keep_tokens: &self.workload.keep_tokens,
             forced: self.workload.forced,
             sampling: self.settings.sampling,
-            seed: (seed::number(self.settings.seed, &format!("sampling {occasion} {index}")) >> 33) as u32,
+            seed: (seed::number(self.settings.seed, &format!("sampling {occasion} {index}")) >> 33)
+                as u32,
             cache: self.cache_use(index),
             logprobs: kind.logprobs,
         })?;
-        Ok(Job { tag: label, request, due })
+        Ok(Job {
+            tag: label,
+            request,
+            due,
+        })
     }
 
     /// Requests with the same number are meant to hit each other's cache entries.
     fn sharing_group(&self, index: u64) -> u64 {
-        if self.workload.shares_prefix { index / self.planned.samples } else { index }
+        if self.workload.shares_prefix {
+            index / self.planned.samples
+        } else {
+            index
+        }
     }
 
     /// What makes this request unlike any other of the run, on every backend alike.
     fn occasion(&self, index: u64) -> String {
         let cell = &self.planned.cell;
-        format!("{} {} {} {}", cell.work_label(), cell.load, self.step.round, self.sharing_group(index))
+        format!(
+            "{} {} {} {}",
+            cell.work_label(),
+            cell.load,
+            self.step.round,
+            self.sharing_group(index)
+        )
     }
 
     fn cache_use(&self, index: u64) -> CacheUse {
@@ -104,18 +141,32 @@ impl<'a> RequestMaker<'a> {
             Cache::Cold if self.workload.shares_prefix => CacheUse::Within(salt),
             Cache::Cold => CacheUse::Never(salt),
             // A flush cannot come between a sample and its repeat.
-            Cache::Flush if index >= self.planned.samples => CacheUse::Never(format!("{}-{index}", self.salt)),
+            Cache::Flush if index >= self.planned.samples => {
+                CacheUse::Never(format!("{}-{index}", self.salt))
+            }
             Cache::Warm | Cache::Flush | Cache::Nonce | Cache::Unknown => CacheUse::Shared,
         }
     }
 
-    /// A prompt about as long as a real one, so that the same code is warmed, but sharing no text with one.
+    /// A prompt about as long as a real one, so that the same code is warmed, but sharing no text
+    /// with one.
     fn filler(&self, like: &SampleEntry, purpose: &str) -> Result<Prompt> {
         const BYTES_A_WORD: u64 = 8;
-        let bytes = self.prompts.read(like)?.prompt.map_or(0, |prompt| prompt.display().len() as u64);
-        let words = (bytes / BYTES_A_WORD).min(like.prompt_tokens.unwrap_or(u64::MAX) / 2).min(WARM_UP_WORDS);
-        let takes_messages = self.backend.capabilities().chat == ChatInput::Messages && !self.settings.token_ids;
-        let api = if takes_messages { self.workload.api } else { Api::Completions };
+        let bytes = self
+            .prompts
+            .read(like)?
+            .prompt
+            .map_or(0, |prompt| prompt.display().len() as u64);
+        let words = (bytes / BYTES_A_WORD)
+            .min(like.prompt_tokens.unwrap_or(u64::MAX) / 2)
+            .min(WARM_UP_WORDS);
+        let takes_messages =
+            self.backend.capabilities().chat == ChatInput::Messages && !self.settings.token_ids;
+        let api = if takes_messages {
+            self.workload.api
+        } else {
+            Api::Completions
+        };
         Ok(Prompt::new(api, prompt::warm_up_text(words, purpose)))
     }
 
@@ -129,7 +180,8 @@ impl<'a> RequestMaker<'a> {
         };
         prompt.with_context(|| {
             format!(
-                "backend {} has no chat route; state its `engine` in the suite, so that prompts are prepared for it",
+                "backend {} has no chat route; state its `engine` in the suite, so that prompts \
+                 are prepared for it",
                 self.backend.name()
             )
         })

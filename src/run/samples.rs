@@ -36,7 +36,11 @@ impl<'a> SampleMaker<'a> {
             settings,
             tokenizer,
             backends: backends.iter().map(backend::capabilities).collect(),
-            smallest_window: backends.iter().flat_map(|info| [info.context, info.max_prompt]).flatten().min(),
+            smallest_window: backends
+                .iter()
+                .flat_map(|info| [info.context, info.max_prompt])
+                .flatten()
+                .min(),
             progress,
         }
     }
@@ -49,14 +53,20 @@ impl<'a> SampleMaker<'a> {
         folder: &mut NewFolder,
         left_out: &mut Vec<String>,
     ) -> Result<Vec<SampleEntry>> {
-        let sandbox = if work.scoring.executes() { Some(Sandbox::new()?) } else { None };
+        let sandbox = if work.scoring.executes() {
+            Some(Sandbox::new()?)
+        } else {
+            None
+        };
         ensure!(
             work.sample_count.is_none_or(|count| count <= MAX_SAMPLES),
             "{} would need over a million samples; pass --samples",
             work.label
         );
 
-        let mut stage = self.progress.stage(format!("preparing {}", work.label), work.sample_count);
+        let mut stage = self
+            .progress
+            .stage(format!("preparing {}", work.label), work.sample_count);
         let (mut entries, mut tested) = (Vec::new(), Vec::new());
         let skipped = self.build(work, &mut |mut sample| {
             self.complete(&mut sample, workload)?;
@@ -72,7 +82,11 @@ impl<'a> SampleMaker<'a> {
         left_out.extend(tell_skipped(&skipped, &work.label, self.progress));
         let made = entries.len() as u64;
         if work.count_was_given && work.sample_count > Some(made) {
-            self.progress.note(format!("{} has only {}, fewer than asked for", work.label, counted(made, "sample")));
+            self.progress.note(format!(
+                "{} has only {}, fewer than asked for",
+                work.label,
+                counted(made, "sample")
+            ));
         }
         if let Some(sandbox) = &sandbox {
             scorer::check_imports(sandbox, tested.iter())?;
@@ -98,12 +112,20 @@ impl<'a> SampleMaker<'a> {
         };
         let count = work.sample_count;
         match &work.kind {
-            TaskKind::Rows(rows) => {
-                builder.draw(&self.open(rows, work)?, count, work.task.needle, self.room(work)?, sink)
-            }
-            TaskKind::Chats(rows, filters) => {
-                builder.conversations(&self.open(rows, work)?, filters, work.output_length, count.unwrap_or(1), sink)
-            }
+            TaskKind::Rows(rows) => builder.draw(
+                &self.open(rows, work)?,
+                count,
+                work.task.needle,
+                self.room(work)?,
+                sink,
+            ),
+            TaskKind::Chats(rows, filters) => builder.conversations(
+                &self.open(rows, work)?,
+                filters,
+                work.output_length,
+                count.unwrap_or(1),
+                sink,
+            ),
             TaskKind::Generated(generator, length) => {
                 builder.generate(generator, *length, count.unwrap_or(1), sink)?;
                 Ok(Vec::new())
@@ -126,9 +148,9 @@ impl<'a> SampleMaker<'a> {
         if !self.settings.truncate {
             return Ok(None);
         }
-        let window = self
-            .smallest_window
-            .context("--truncate needs a window, and no backend tells one; add context=N to --backend")?;
+        let window = self.smallest_window.context(
+            "--truncate needs a window, and no backend tells one; add context=N to --backend",
+        )?;
         ensure!(
             window > work.max_tokens,
             "{}'s output limit fills the window of {window} tokens; lower --max-tokens",
@@ -138,16 +160,22 @@ impl<'a> SampleMaker<'a> {
     }
 
     fn tokenizer_for(&self, what: &str) -> Result<&Tokenizer> {
-        self.tokenizer
-            .with_context(|| format!("{what} needs a tokenizer, and no server offers one; pass --tokenizer DIR|REPO"))
+        self.tokenizer.with_context(|| {
+            format!("{what} needs a tokenizer, and no server offers one; pass --tokenizer DIR|REPO")
+        })
     }
 
     /// Adds the hashes, and the forms of the prompt that some routes need.
     fn complete(&self, sample: &mut Sample, workload: usize) -> Result<()> {
         let Sample { entry, body } = sample;
-        let prompt = body.prompt.as_ref().context("a prepared sample has a prompt")?;
-        let chat_goes_as =
-            |form| matches!(prompt, Prompt::Messages(_)) && self.backends.iter().any(|backend| backend.chat == form);
+        let prompt = body
+            .prompt
+            .as_ref()
+            .context("a prepared sample has a prompt")?;
+        let chat_goes_as = |form| {
+            matches!(prompt, Prompt::Messages(_))
+                && self.backends.iter().any(|backend| backend.chat == form)
+        };
 
         if self.settings.token_ids {
             ensure!(
@@ -158,9 +186,13 @@ impl<'a> SampleMaker<'a> {
         } else if chat_goes_as(ChatInput::Ids) {
             ensure!(
                 !self.settings.caches.contains(&Cache::Nonce),
-                "chat on SGLang's native route is sent as ids, which take no nonce; use --cache cold"
+                "chat on SGLang's native route is sent as ids, which take no nonce; use --cache \
+                 cold"
             );
-            body.ids = Some(self.tokenizer_for("chat on SGLang's native route")?.encode(prompt)?);
+            body.ids = Some(
+                self.tokenizer_for("chat on SGLang's native route")?
+                    .encode(prompt)?,
+            );
         }
         if chat_goes_as(ChatInput::Text) {
             body.rendered = Some(self.tokenizer_for("chat on Triton")?.render(prompt)?);
@@ -168,7 +200,10 @@ impl<'a> SampleMaker<'a> {
 
         entry.workload = workload;
         entry.prompt_hash = Some(Fingerprint::of(serde_json::to_vec(prompt)?));
-        entry.reference_hash = body.reference.as_ref().map(|reference| reference.fingerprint());
+        entry.reference_hash = body
+            .reference
+            .as_ref()
+            .map(|reference| reference.fingerprint());
         Ok(())
     }
 }
@@ -179,7 +214,9 @@ fn spread(entries: Vec<SampleEntry>, kind: &TaskKind, seed: u64) -> Vec<SampleEn
     // Generated samples rise evenly in depth; the rows of a file may be in any pattern.
     placed.sort_by_cached_key(|(place, entry)| match kind {
         TaskKind::Generated(..) => place.reverse_bits(),
-        TaskKind::Rows(_) | TaskKind::Chats(..) => seed::number(seed, &format!("order {}", entry.id)),
+        TaskKind::Rows(_) | TaskKind::Chats(..) => {
+            seed::number(seed, &format!("order {}", entry.id))
+        }
     });
     placed.into_iter().map(|(_, entry)| entry).collect()
 }
@@ -193,5 +230,8 @@ pub fn tell_skipped(notes: &[String], whose: &str, progress: &Progress) -> Optio
     for note in notes.iter().take(NAMED) {
         progress.note(note);
     }
-    Some(format!("{whose}: --skip-bad-rows passed over damage in {} of the data", counted(notes.len() as u64, "line")))
+    Some(format!(
+        "{whose}: --skip-bad-rows passed over damage in {} of the data",
+        counted(notes.len() as u64, "line")
+    ))
 }

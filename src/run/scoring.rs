@@ -32,8 +32,8 @@ pub fn score_new(writer: &mut Writer, progress: &Progress) -> Result<()> {
     Ok(())
 }
 
-/// Scores a stored run afresh, and the task of that name by the scorers that `task` has now. The old scores stay until
-/// all the new ones are known.
+/// Scores a stored run afresh, and the task of that name by the scorers that `task` has now. The
+/// old scores stay until all the new ones are known.
 pub fn rescore(
     writer: &mut Writer,
     task: Option<&str>,
@@ -55,10 +55,12 @@ pub fn rescore(
             continue;
         }
         let mut scoring = Scoring::from_stored(&workload.scoring)?;
-        let runs_code = scoring.executes() || (scoring.runs_a_command() && replaced.as_ref() != Some(&workload.task));
+        let runs_code = scoring.executes()
+            || (scoring.runs_a_command() && replaced.as_ref() != Some(&workload.task));
         ensure!(
             allow_code || !runs_code,
-            "scoring {} runs code: the model's, or a command named in run.json; pass --allow-code to agree",
+            "scoring {} runs code: the model's, or a command named in run.json; pass --allow-code \
+             to agree",
             workload.task
         );
         scoring.revision = revision.unwrap_or(scoring.revision);
@@ -84,7 +86,12 @@ pub fn rescore(
     writer.update_manifest(|manifest| manifest.workloads = workloads)
 }
 
-fn replace_scorers(run: &Run, workloads: &mut [Workload], task: &Task, prompts: &Prompts) -> Result<()> {
+fn replace_scorers(
+    run: &Run,
+    workloads: &mut [Workload],
+    task: &Task,
+    prompts: &Prompts,
+) -> Result<()> {
     let is_it = |workload: &Workload| workload.task == task.name && !workload.metrics.is_empty();
     ensure!(
         workloads.iter().any(is_it) && !task.is_speed_workload(),
@@ -101,8 +108,13 @@ fn replace_scorers(run: &Run, workloads: &mut [Workload], task: &Task, prompts: 
             let reference = prompts.read(entry)?.reference.unwrap_or_default();
             let is_enough = (reference.original.is_some() || !scoring.needs_original())
                 && (reference.test.is_some() || !scoring.executes());
-            ensure!(is_enough, "these scorers need fields that the run did not keep; run the task again");
-            scoring.check(&reference).with_context(|| format!("sample {}", entry.id))?;
+            ensure!(
+                is_enough,
+                "these scorers need fields that the run did not keep; run the task again"
+            );
+            scoring
+                .check(&reference)
+                .with_context(|| format!("sample {}", entry.id))?;
         }
         workload.scoring = json!(scoring);
     }
@@ -121,15 +133,26 @@ fn answers_to_score(cell: RunCell) -> Vec<Slot> {
 
 /// A user's command is started once for a cell, and gets all of its answers.
 fn at_a_time(scoring: &Scoring) -> usize {
-    if scoring.runs_a_command() { usize::MAX } else { ANSWERS_AT_A_TIME }
+    if scoring.runs_a_command() {
+        usize::MAX
+    } else {
+        ANSWERS_AT_A_TIME
+    }
 }
 
-fn score(cell: RunCell, slots: &[Slot], scoring: &Scoring, prompts: &Prompts) -> Result<Vec<Score>> {
+fn score(
+    cell: RunCell,
+    slots: &[Slot],
+    scoring: &Scoring,
+    prompts: &Prompts,
+) -> Result<Vec<Score>> {
     let mut answered = Vec::new();
     for slot in slots {
         let entry = cell.sample_of(slot.index.into());
-        let reference =
-            prompts.read(entry)?.reference.with_context(|| format!("sample {} has no reference", entry.id))?;
+        let reference = prompts
+            .read(entry)?
+            .reference
+            .with_context(|| format!("sample {} has no reference", entry.id))?;
         answered.push((cell.run.record(*slot)?, reference));
     }
     let mut inputs = Vec::new();
@@ -145,7 +168,8 @@ fn score(cell: RunCell, slots: &[Slot], scoring: &Scoring, prompts: &Prompts) ->
 
     let mut scores = scoring.score(&inputs).with_context(|| {
         format!(
-            "cannot score {} (the answers are kept: `paribench score {}` tries again, with --task FILE for corrected scorers)",
+            "cannot score {} (the answers are kept: `paribench score {}` tries again, with --task \
+             FILE for corrected scorers)",
             cell.workload().task,
             cell.run.name()
         )

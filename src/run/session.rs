@@ -56,11 +56,15 @@ impl<'a> Session<'a> {
 
     /// Every step of the run, in the order that keeps its comparisons fair.
     pub fn steps(&self) -> Vec<Step> {
-        steps(&self.writer.run().manifest, self.settings.profile, self.servers.launches_any())
+        steps(
+            &self.writer.run().manifest,
+            self.settings.profile,
+            self.servers.launches_any(),
+        )
     }
 
-    /// Sends what is left of a step, starting and warming up its server first if need be. A server that cannot be
-    /// started, or dies, is given up on, and its later steps send nothing.
+    /// Sends what is left of a step, starting and warming up its server first if need be. A server
+    /// that cannot be started, or dies, is given up on, and its later steps send nothing.
     pub fn send(&mut self, step: Step, failed: Failed) -> Result<()> {
         // Other shards wait for us at every step, even one of which we have nothing to send.
         if self.barrier.is_none() && !has_unsent(self.writer.run(), self.settings, step, failed)? {
@@ -68,7 +72,9 @@ impl<'a> Session<'a> {
         }
         let cell = self.writer.run().cell(step.cell).cell().clone();
         self.bring_up(&cell.backend, step)?;
-        let Some(backend) = self.servers.get(&cell.backend) else { return self.pass_by(step) };
+        let Some(backend) = self.servers.get(&cell.backend) else {
+            return self.pass_by(step);
+        };
 
         let mut passes = Vec::new();
         if self.warmed.insert(step.cell) {
@@ -93,7 +99,8 @@ impl<'a> Session<'a> {
                 Ending::Finished => {}
                 Ending::Interrupted => bail!("interrupted"),
                 Ending::BackendDied(why) => {
-                    self.servers.give_up(&cell.backend, &anyhow!("it stopped answering ({why})"));
+                    self.servers
+                        .give_up(&cell.backend, &anyhow!("it stopped answering ({why})"));
                     return self.pass_by(step);
                 }
             }
@@ -111,14 +118,19 @@ impl<'a> Session<'a> {
     fn bring_up(&mut self, name: &str, step: Step) -> Result<()> {
         let run = self.writer.run();
         // Untimed passes use the server of the last round.
-        let round = if step.pass == Pass::Timed { step.round } else { run.manifest.rounds - 1 };
+        let round = if step.pass == Pass::Timed {
+            step.round
+        } else {
+            run.manifest.rounds - 1
+        };
         if !self.servers.needs_start(name, round) {
             return Ok(());
         }
         if let Some(leaving) = self.servers.launched() {
             self.prompt_ids.ask(run, &leaving);
         }
-        self.warmed.retain(|cell| run.cell(*cell).cell().backend != name);
+        self.warmed
+            .retain(|cell| run.cell(*cell).cell().backend != name);
         if let Err(error) = self.start(name, round) {
             runtime::check_interrupt()?;
             self.servers.give_up(name, &error);
@@ -128,7 +140,9 @@ impl<'a> Session<'a> {
 
     fn start(&mut self, name: &str, round: u32) -> Result<()> {
         self.servers.start(name, round, &self.writer.run().folder)?;
-        let Some(backend) = self.servers.get(name) else { return Ok(()) };
+        let Some(backend) = self.servers.get(name) else {
+            return Ok(());
+        };
         if let Some(before) = self.writer.run().manifest.backend(name) {
             check_same_server(before, backend.info())?;
         }
@@ -148,7 +162,11 @@ impl<'a> Session<'a> {
         for backend in &running {
             self.prompt_ids.ask(self.writer.run(), backend);
         }
-        let found = self.prompt_ids.mismatches(&self.writer.run().manifest, self.tokenizer.as_ref(), running.first());
+        let found = self.prompt_ids.mismatches(
+            &self.writer.run().manifest,
+            self.tokenizer.as_ref(),
+            running.first(),
+        );
         self.writer.update_manifest(|manifest| {
             for mismatch in found {
                 if !manifest.prompt_mismatches.contains(&mismatch) {
@@ -162,7 +180,8 @@ impl<'a> Session<'a> {
         self.servers.stop_launched();
     }
 
-    /// Scores the answers that have no score yet. Call it between batches, so that it takes no core from a timed one.
+    /// Scores the answers that have no score yet. Call it between batches, so that it takes no core
+    /// from a timed one.
     pub fn score(&mut self) -> Result<()> {
         scoring::score_new(&mut self.writer, self.progress)
     }

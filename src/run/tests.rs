@@ -5,8 +5,8 @@ use super::pass::Step;
 use super::unsent::{Failed, unsent};
 use crate::config::{Flags, Settings};
 use crate::model::{
-    Arrivals, BackendInfo, Cell, Failure, FailureKind, Load, Manifest, Origin, Pass, PlannedCell, Record, Response,
-    SampleEntry, Shard, Timing, Workload,
+    Arrivals, BackendInfo, Cell, Failure, FailureKind, Load, Manifest, Origin, Pass, PlannedCell,
+    Record, Response, SampleEntry, Shard, Timing, Workload,
 };
 use crate::store::{NewFolder, Run};
 
@@ -15,15 +15,31 @@ fn manifest(load: Load) -> Manifest {
     let mut cells = Vec::new();
     for task in ["x", "y"] {
         for backend in ["a", "b"] {
-            let cell = Cell { task: task.into(), backend: backend.into(), load, ..Cell::default() };
-            cells.push(PlannedCell { cell, workload: 0, samples: 1, requests: Some(4), duration_s: None });
+            let cell = Cell {
+                task: task.into(),
+                backend: backend.into(),
+                load,
+                ..Cell::default()
+            };
+            cells.push(PlannedCell {
+                cell,
+                workload: 0,
+                samples: 1,
+                requests: Some(4),
+                duration_s: None,
+            });
         }
     }
     Manifest {
         rounds: 2,
         interleaved: true,
         logprobs: true,
-        backends: ["a", "b"].map(|name| BackendInfo { name: name.into(), ..BackendInfo::default() }).into(),
+        backends: ["a", "b"]
+            .map(|name| BackendInfo {
+                name: name.into(),
+                ..BackendInfo::default()
+            })
+            .into(),
         workloads: vec![Workload::default()],
         cells,
         ..Manifest::new(Origin::Measured)
@@ -35,7 +51,11 @@ fn order(manifest: &Manifest, by_backend: bool) -> String {
     let mut names = Vec::new();
     for step in steps(manifest, false, by_backend) {
         let cell = &manifest.cells[step.cell].cell;
-        let pass = if step.pass == Pass::Timed { step.round.to_string() } else { "L".into() };
+        let pass = if step.pass == Pass::Timed {
+            step.round.to_string()
+        } else {
+            "L".into()
+        };
         names.push(format!("{}{}{pass}", cell.task, cell.backend));
     }
     names.join(" ")
@@ -44,39 +64,86 @@ fn order(manifest: &Manifest, by_backend: bool) -> String {
 #[test]
 fn backends_are_interleaved_as_closely_as_their_launches_allow() {
     let mut manifest = manifest(Load::Concurrent(1));
-    assert_eq!(order(&manifest, false), "xa0 xb0 ya0 yb0 xb1 xa1 yb1 ya1 xbL xaL ybL yaL");
-    assert_eq!(order(&manifest, true), "xa0 ya0 xb0 yb0 xb1 yb1 xbL ybL xa1 ya1 xaL yaL");
+    assert_eq!(
+        order(&manifest, false),
+        "xa0 xb0 ya0 yb0 xb1 xa1 yb1 ya1 xbL xaL ybL yaL"
+    );
+    assert_eq!(
+        order(&manifest, true),
+        "xa0 ya0 xb0 yb0 xb1 yb1 xbL ybL xa1 ya1 xaL yaL"
+    );
     manifest.interleaved = false;
-    assert_eq!(order(&manifest, true), "xa0 ya0 xa1 ya1 xaL yaL xb0 yb0 xb1 yb1 xbL ybL");
+    assert_eq!(
+        order(&manifest, true),
+        "xa0 ya0 xa1 ya1 xaL yaL xb0 yb0 xb1 yb1 xbL ybL"
+    );
 }
 
-/// What is left of the first cell's first round, after request 0 took a second and request 2 failed.
+/// What is left of the first cell's first round, after request 0 took a second and request 2
+/// failed.
 fn left(manifest: Manifest, failed: Failed) -> (Vec<(u64, Option<u128>)>, Option<Duration>) {
     let folder = tempfile::tempdir().unwrap();
     let cell = manifest.cells[0].cell.clone();
     let run = Run::planned(folder.path(), manifest, vec![vec![SampleEntry::default()]]);
-    let mut writer = NewFolder::create(folder.path()).unwrap().finish(run).unwrap();
+    let mut writer = NewFolder::create(folder.path())
+        .unwrap()
+        .finish(run)
+        .unwrap();
     for (index, failure) in [(0, None), (2, Some(Failure::new(FailureKind::Http, "")))] {
-        let timing = Some(Timing { end_us: 1_000_000, ..Timing::default() });
-        let response = Response { failure, timing, ..Response::default() };
-        writer.add_record(&Record { cell: cell.clone(), index, response, ..Record::default() }).unwrap();
+        let timing = Some(Timing {
+            end_us: 1_000_000,
+            ..Timing::default()
+        });
+        let response = Response {
+            failure,
+            timing,
+            ..Response::default()
+        };
+        writer
+            .add_record(&Record {
+                cell: cell.clone(),
+                index,
+                response,
+                ..Record::default()
+            })
+            .unwrap();
     }
-    let step = Step { cell: 0, pass: Pass::Timed, round: 0 };
+    let step = Step {
+        cell: 0,
+        pass: Pass::Timed,
+        round: 0,
+    };
     let left = unsent(writer.run(), &Settings::of(&Flags::default()), step, failed).unwrap();
-    let requests = left.requests.take(4).map(|(index, due)| (index, due.map(|due| due.as_millis())));
+    let requests = left
+        .requests
+        .take(4)
+        .map(|(index, due)| (index, due.map(|due| due.as_millis())));
     (requests.collect(), left.time_left)
 }
 
 #[test]
 fn what_is_left_of_a_rate_goes_at_that_rate() {
-    let load = Load::Rate { per_second: 2.0, arrivals: Arrivals::Even, cap: None };
-    assert_eq!(left(manifest(load), Failed::Keep).0, [(1, Some(500)), (3, Some(1000))]);
-    assert_eq!(left(manifest(load), Failed::Retry).0, [(1, Some(500)), (2, Some(1000)), (3, Some(1500))]);
+    let load = Load::Rate {
+        per_second: 2.0,
+        arrivals: Arrivals::Even,
+        cap: None,
+    };
+    assert_eq!(
+        left(manifest(load), Failed::Keep).0,
+        [(1, Some(500)), (3, Some(1000))]
+    );
+    assert_eq!(
+        left(manifest(load), Failed::Retry).0,
+        [(1, Some(500)), (2, Some(1000)), (3, Some(1500))]
+    );
 }
 
 #[test]
 fn a_shard_has_only_its_own_requests_left() {
-    let sharded = |index| Manifest { shard: Some(Shard { index, count: 2 }), ..manifest(Load::Concurrent(2)) };
+    let sharded = |index| Manifest {
+        shard: Some(Shard { index, count: 2 }),
+        ..manifest(Load::Concurrent(2))
+    };
     assert_eq!(left(sharded(0), Failed::Retry).0, [(2, None)]);
     assert_eq!(left(sharded(1), Failed::Retry).0, [(1, None), (3, None)]);
 }

@@ -30,7 +30,11 @@ pub struct Unsent {
 
 impl Unsent {
     fn listed(requests: Vec<(u64, Option<Duration>)>) -> Unsent {
-        Unsent { count: Some(requests.len() as u64), requests: Box::new(requests.into_iter()), time_left: None }
+        Unsent {
+            count: Some(requests.len() as u64),
+            requests: Box::new(requests.into_iter()),
+            time_left: None,
+        }
     }
 }
 
@@ -85,8 +89,12 @@ fn of_duration(cell: RunCell, step: Step, seconds: f64, failed: Failed) -> Resul
     let (load, shard) = (cell.cell().load, cell.run.shard());
     let sent = cell.slots_in_round(step.pass, step.round);
     if cell.round_is_complete(step.round) || shard.slots(&load) == Some(0) {
-        let again = sent.iter().filter(|slot| slot.failed && failed == Failed::Retry);
-        return Ok(Unsent::listed(again.map(|slot| (slot.index.into(), None)).collect()));
+        let again = sent
+            .iter()
+            .filter(|slot| slot.failed && failed == Failed::Retry);
+        return Ok(Unsent::listed(
+            again.map(|slot| (slot.index.into(), None)).collect(),
+        ));
     }
 
     let mut busy = BusyTime::default();
@@ -96,11 +104,19 @@ fn of_duration(cell: RunCell, step: Step, seconds: f64, failed: Failed) -> Resul
         }
     }
     let next = sent.last().map_or(0, |slot| u64::from(slot.index) + 1);
-    let gaps: Vec<u64> = (0..next).filter(|index| is_unsent(cell, step, *index, failed)).collect();
-    let indices = gaps.into_iter().chain(next..MOST_REQUESTS).filter(move |index| shard.owns(*index, &load));
+    let gaps: Vec<u64> = (0..next)
+        .filter(|index| is_unsent(cell, step, *index, failed))
+        .collect();
+    let indices = gaps
+        .into_iter()
+        .chain(next..MOST_REQUESTS)
+        .filter(move |index| shard.owns(*index, &load));
     Ok(Unsent {
         requests: Box::new(indices.map(|index| (index, None))),
         count: None,
-        time_left: Some(Duration::try_from_secs_f64(seconds - busy.seconds().unwrap_or(0.0)).unwrap_or_default()),
+        time_left: Some(
+            Duration::try_from_secs_f64(seconds - busy.seconds().unwrap_or(0.0))
+                .unwrap_or_default(),
+        ),
     })
 }

@@ -1,4 +1,5 @@
-//! Checks lengths against a backend's window. Servers differ in what they do about an overflow, and some say nothing.
+//! Checks lengths against a backend's window. Servers differ in what they do about an overflow, and
+//! some say nothing.
 
 use anyhow::{Result, bail, ensure};
 
@@ -6,35 +7,63 @@ use crate::model::{BackendInfo, SampleEntry};
 use crate::store::Run;
 
 pub fn check(run: &Run, backend: &BackendInfo) -> Result<()> {
-    let Some(window) = backend.context else { return Ok(()) };
+    let Some(window) = backend.context else {
+        return Ok(());
+    };
     let name = &backend.name;
-    for planned in run.manifest.cells.iter().filter(|planned| planned.cell.backend == *name) {
-        let (work, workload) = (planned.cell.work_label(), &run.manifest.workloads[planned.workload]);
+    for planned in run
+        .manifest
+        .cells
+        .iter()
+        .filter(|planned| planned.cell.backend == *name)
+    {
+        let (work, workload) = (
+            planned.cell.work_label(),
+            &run.manifest.workloads[planned.workload],
+        );
         let samples = &run.samples[planned.workload][..planned.samples as usize];
-        let limit = samples.iter().map(|sample| sample.max_tokens).max().unwrap_or(0);
-        let limit_flag = if workload.forced { "--output-len" } else { "--max-tokens" };
+        let limit = samples
+            .iter()
+            .map(|sample| sample.max_tokens)
+            .max()
+            .unwrap_or(0);
+        let limit_flag = if workload.forced {
+            "--output-len"
+        } else {
+            "--max-tokens"
+        };
         ensure!(
             limit < window,
-            "{work}: the output limit of {limit} tokens leaves no room for a prompt in {name}'s window of {window}; lower {limit_flag}"
+            "{work}: the output limit of {limit} tokens leaves no room for a prompt in {name}'s \
+             window of {window}; lower {limit_flag}"
         );
 
         let is_over = |sample: &&SampleEntry| {
             sample.prompt_tokens.is_some_and(|tokens| {
-                tokens + sample.max_tokens > window || backend.max_prompt.is_some_and(|most| tokens >= most)
+                tokens + sample.max_tokens > window
+                    || backend.max_prompt.is_some_and(|most| tokens >= most)
             })
         };
-        let Some(longest) = samples.iter().filter(is_over).max_by_key(|sample| sample.prompt_tokens) else { continue };
+        let Some(longest) = samples
+            .iter()
+            .filter(is_over)
+            .max_by_key(|sample| sample.prompt_tokens)
+        else {
+            continue;
+        };
         let remedy = match (workload.length, workload.forced) {
             (Some(_), true) => "lower --input-len or --output-len".into(),
             (Some(_), false) => "lower --lengths".into(),
             (None, _) => format!("lower {limit_flag}, or pass --truncate to cut their middle"),
         };
         bail!(
-            "{work}: {} of {} samples are over the window of {name}, {window} tokens{}; sample {} has {} and an output limit of {}. \
-             Serve a longer window, or {remedy}",
+            "{work}: {} of {} samples are over the window of {name}, {window} tokens{}; sample {} \
+             has {} and an output limit of {}. Serve a longer window, or {remedy}",
             samples.iter().filter(is_over).count(),
             samples.len(),
-            backend.max_prompt.map_or_else(String::new, |most| format!(" (prompts under {most})")),
+            backend
+                .max_prompt
+                .map_or_else(String::new, |most| format!(" (prompts under {most})")),
             longest.id,
             longest.prompt_tokens.unwrap_or(0),
             longest.max_tokens,

@@ -41,7 +41,8 @@ impl fmt::Display for LaunchFailure {
 pub fn check_port_is_free(spec: &BackendSpec) -> Result<()> {
     ensure!(
         !backend::answers_at(&spec.url)?,
-        "something already answers at {}, where backend {} is to be launched; it could be the wrong build, so stop it or change the port",
+        "something already answers at {}, where backend {} is to be launched; it could be the \
+         wrong build, so stop it or change the port",
         backend::without_secrets(&spec.url),
         spec.name
     );
@@ -58,23 +59,40 @@ impl Launched {
         connect_timeout: Duration,
     ) -> Result<(Launched, Backend)> {
         check_port_is_free(spec)?;
-        let log = folder
-            .join("logs")
-            .join(format!("{}.log", spec.name.replace(|c: char| !c.is_alphanumeric() && !"-_.".contains(c), "_")));
+        let log = folder.join("logs").join(format!(
+            "{}.log",
+            spec.name
+                .replace(|c: char| !c.is_alphanumeric() && !"-_.".contains(c), "_")
+        ));
         let open = || {
-            std::fs::create_dir_all(folder.join("logs"))
-                .and_then(|()| std::fs::File::options().create(true).append(true).open(&log))
+            std::fs::create_dir_all(folder.join("logs")).and_then(|()| {
+                std::fs::File::options()
+                    .create(true)
+                    .append(true)
+                    .open(&log)
+            })
         };
         let mut command = shell(&launch.command);
         command.envs(&launch.env);
-        let group = Group::start_logged(command, open().with_context(|| format!("cannot write {}", log.display()))?)?;
-        let mut server = Launched { group, launch: launch.clone(), url: spec.url.clone(), log };
+        let group = Group::start_logged(
+            command,
+            open().with_context(|| format!("cannot write {}", log.display()))?,
+        )?;
+        let mut server = Launched {
+            group,
+            launch: launch.clone(),
+            url: spec.url.clone(),
+            log,
+        };
         match server.wait_until_ready(spec, sampling, connect_timeout) {
             Ok(backend) => Ok((server, backend)),
             Err(why) => {
                 let log = server.log.clone();
                 drop(server);
-                Err(anyhow!(LaunchFailure { why: format!("backend {} {why:#}", spec.name), log_tail: tail(&log) }))
+                Err(anyhow!(LaunchFailure {
+                    why: format!("backend {} {why:#}", spec.name),
+                    log_tail: tail(&log)
+                }))
             }
         }
     }
@@ -85,21 +103,29 @@ impl Launched {
         sampling: &Sampling,
         connect_timeout: Duration,
     ) -> Result<Backend> {
-        let (start, limit) = (Instant::now(), self.launch.ready_timeout.unwrap_or(DEFAULT_READY_TIMEOUT_S));
+        let (start, limit) = (
+            Instant::now(),
+            self.launch.ready_timeout.unwrap_or(DEFAULT_READY_TIMEOUT_S),
+        );
         loop {
             let not_ready = match backend::probe(spec, sampling, connect_timeout) {
                 Ok(backend) => return Ok(backend),
-                Err(why) if !why.is::<backend::NotReady>() => return Err(why.context("started, but cannot be used")),
+                Err(why) if !why.is::<backend::NotReady>() => {
+                    return Err(why.context("started, but cannot be used"));
+                }
                 Err(why) => why,
             };
             // A command such as `docker run -d` ends at once and leaves its server running.
-            let has_died = |status: &std::process::ExitStatus| !status.success() || self.launch.stop_command.is_none();
+            let has_died = |status: &std::process::ExitStatus| {
+                !status.success() || self.launch.stop_command.is_none()
+            };
             if let Some(status) = self.group.exit_status().filter(has_died) {
                 return Err(anyhow!("died at start ({status})"));
             }
             ensure!(
                 start.elapsed().as_secs() < limit,
-                "was not ready in {limit} s ({not_ready:#}); raise its `ready-timeout` if it is only slow"
+                "was not ready in {limit} s ({not_ready:#}); raise its `ready-timeout` if it is \
+                 only slow"
             );
             runtime::sleep(POLL)?;
         }
@@ -110,9 +136,13 @@ impl Drop for Launched {
     fn drop(&mut self) {
         if let Some(script) = &self.launch.stop_command {
             let mut command = shell(script);
-            command.envs(&self.launch.env).stdin(Stdio::null()).stdout(Stdio::null());
+            command
+                .envs(&self.launch.env)
+                .stdin(Stdio::null())
+                .stdout(Stdio::null());
             let start = Instant::now();
-            let _ = Group::start(command).map(|mut group| group.wait_unless(|| start.elapsed() > STOP_COMMAND_LIMIT));
+            let _ = Group::start(command)
+                .map(|mut group| group.wait_unless(|| start.elapsed() > STOP_COMMAND_LIMIT));
         }
         self.group.stop(GRACE);
         // The next server may need this port.
@@ -125,6 +155,15 @@ impl Drop for Launched {
 
 fn tail(log: &Path) -> String {
     let text = String::from_utf8_lossy(&std::fs::read(log).unwrap_or_default()).into_owned();
-    let lines: Vec<String> = text.lines().rev().take(LOG_LINES_SHOWN).map(|line| format!("  | {line:.300}")).collect();
-    if lines.is_empty() { "  (it is empty)".into() } else { lines.into_iter().rev().collect::<Vec<_>>().join("\n") }
+    let lines: Vec<String> = text
+        .lines()
+        .rev()
+        .take(LOG_LINES_SHOWN)
+        .map(|line| format!("  | {line:.300}"))
+        .collect();
+    if lines.is_empty() {
+        "  (it is empty)".into()
+    } else {
+        lines.into_iter().rev().collect::<Vec<_>>().join("\n")
+    }
 }

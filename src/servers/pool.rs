@@ -1,4 +1,5 @@
-//! The backends of a run, and which of them are up. Launched servers usually share a GPU, so one runs at a time.
+//! The backends of a run, and which of them are up. Launched servers usually share a GPU, so one
+//! runs at a time.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -43,16 +44,24 @@ impl Servers {
         }
     }
 
-    /// Makes these the backends, and probes those that we do not launch. One of them that we have launched stays up.
+    /// Makes these the backends, and probes those that we do not launch. One of them that we have
+    /// launched stays up.
     pub fn connect(&mut self, specs: &[BackendSpec]) -> Result<()> {
         self.specs = specs.to_vec();
         self.given_up.clear();
-        if self.launched_name().is_some_and(|name| self.launch_of(name).is_none()) {
+        if self
+            .launched_name()
+            .is_some_and(|name| self.launch_of(name).is_none())
+        {
             self.stop_launched();
         }
         for spec in specs {
             if spec.launch.is_none() {
-                self.admit(backend::probe(spec, &self.settings.sampling, self.settings.connect_timeout)?)?;
+                self.admit(backend::probe(
+                    spec,
+                    &self.settings.sampling,
+                    self.settings.connect_timeout,
+                )?)?;
             } else if self.launched.is_none() {
                 check_port_is_free(spec)?;
             }
@@ -71,7 +80,8 @@ impl Servers {
         Ok(())
     }
 
-    /// Starts the first launched server that works, since preparing may need its tokenizer and window.
+    /// Starts the first launched server that works, since preparing may need its tokenizer and
+    /// window.
     pub fn start_first(&mut self, folder: &Path) -> Result<()> {
         for spec in self.specs.clone() {
             if spec.launch.is_none() {
@@ -86,33 +96,57 @@ impl Servers {
                 Err(error) => self.give_up(&spec.name, &error),
             }
         }
-        ensure!(!self.running().is_empty(), "no backend could be started; correct their launch commands");
+        ensure!(
+            !self.running().is_empty(),
+            "no backend could be started; correct their launch commands"
+        );
         Ok(())
     }
 
     fn launch_of(&self, name: &str) -> Option<&Launch> {
-        self.specs.iter().find(|spec| spec.name == name)?.launch.as_ref()
+        self.specs
+            .iter()
+            .find(|spec| spec.name == name)?
+            .launch
+            .as_ref()
     }
 
     /// Whether `name` must be started, or started afresh, for this round.
     pub fn needs_start(&self, name: &str, round: u32) -> bool {
-        let Some(launch) = self.launch_of(name) else { return false };
+        let Some(launch) = self.launch_of(name) else {
+            return false;
+        };
         match &self.launched {
-            Some(running) if running.backend == name => running.round != round && launch.restart != Some(false),
+            Some(running) if running.backend == name => {
+                running.round != round && launch.restart != Some(false)
+            }
             _ => !self.given_up.contains_key(name),
         }
     }
 
     pub fn start(&mut self, name: &str, round: u32, folder: &Path) -> Result<()> {
         self.stop_launched();
-        let spec = self.specs.iter().find(|spec| spec.name == name).context("no such backend")?;
+        let spec = self
+            .specs
+            .iter()
+            .find(|spec| spec.name == name)
+            .context("no such backend")?;
         let launch = spec.launch.as_ref().context("not a launched backend")?;
         let stage = self.progress.stage(format!("starting {name}"), None);
-        let (process, backend) =
-            Launched::start(spec, launch, folder, &self.settings.sampling, self.settings.connect_timeout)?;
+        let (process, backend) = Launched::start(
+            spec,
+            launch,
+            folder,
+            &self.settings.sampling,
+            self.settings.connect_timeout,
+        )?;
         drop(stage);
         self.admit(backend)?;
-        self.launched = Some(LaunchedFor { backend: name.into(), round, _process: process });
+        self.launched = Some(LaunchedFor {
+            backend: name.into(),
+            round,
+            _process: process,
+        });
         Ok(())
     }
 
@@ -136,7 +170,8 @@ impl Servers {
     }
 
     pub fn give_up(&mut self, name: &str, error: &anyhow::Error) {
-        self.progress.note(format!("giving up on {name}: {error:#}"));
+        self.progress
+            .note(format!("giving up on {name}: {error:#}"));
         let why = match error.downcast_ref::<LaunchFailure>() {
             // The server's log is in the run folder already.
             Some(failure) => failure.why.clone(),
@@ -159,7 +194,10 @@ impl Servers {
 
     /// The backends that are up, in the suite's order.
     pub fn running(&self) -> Vec<Arc<Backend>> {
-        self.specs.iter().filter_map(|spec| self.get(&spec.name)).collect()
+        self.specs
+            .iter()
+            .filter_map(|spec| self.get(&spec.name))
+            .collect()
     }
 
     /// What each backend has said of itself, or if it is not up, what the suite says of it.
@@ -186,7 +224,9 @@ impl Servers {
             Some(spec) => &spec.extra_body,
             None => &self.settings.extra_body,
         };
-        let chat_options = extra_body.get("chat_template_kwargs").and_then(|options| options.as_object().cloned());
+        let chat_options = extra_body
+            .get("chat_template_kwargs")
+            .and_then(|options| options.as_object().cloned());
         Tokenizer::find(
             self.settings.tokenizer.as_deref(),
             &self.running(),

@@ -18,21 +18,47 @@ pub struct SettingDifference {
 }
 
 impl SettingDifference {
-    pub fn of(setting: &str, [baseline, candidate]: [Option<String>; 2]) -> Option<SettingDifference> {
-        (baseline != candidate).then(|| SettingDifference { setting: setting.into(), baseline, candidate })
+    pub fn of(
+        setting: &str,
+        [baseline, candidate]: [Option<String>; 2],
+    ) -> Option<SettingDifference> {
+        (baseline != candidate).then(|| SettingDifference {
+            setting: setting.into(),
+            baseline,
+            candidate,
+        })
     }
 }
 
 pub fn differences(baseline: &BackendInfo, candidate: &BackendInfo) -> Vec<SettingDifference> {
     let both = [baseline, candidate];
     let mut found = Vec::new();
-    found.extend(SettingDifference::of("engine", both.map(|info| info.engine.clone())));
-    found.extend(SettingDifference::of("version", both.map(|info| info.version.clone())));
-    found.extend(SettingDifference::of("model", both.map(|info| info.model.clone())));
-    found.extend(SettingDifference::of("context", both.map(|info| info.context.map(|tokens| tokens.to_string()))));
-    let names: BTreeSet<&String> = baseline.settings.keys().chain(candidate.settings.keys()).collect();
+    found.extend(SettingDifference::of(
+        "engine",
+        both.map(|info| info.engine.clone()),
+    ));
+    found.extend(SettingDifference::of(
+        "version",
+        both.map(|info| info.version.clone()),
+    ));
+    found.extend(SettingDifference::of(
+        "model",
+        both.map(|info| info.model.clone()),
+    ));
+    found.extend(SettingDifference::of(
+        "context",
+        both.map(|info| info.context.map(|tokens| tokens.to_string())),
+    ));
+    let names: BTreeSet<&String> = baseline
+        .settings
+        .keys()
+        .chain(candidate.settings.keys())
+        .collect();
     for name in names {
-        found.extend(SettingDifference::of(name, both.map(|info| info.settings.get(name).cloned())));
+        found.extend(SettingDifference::of(
+            name,
+            both.map(|info| info.settings.get(name).cloned()),
+        ));
     }
     found
 }

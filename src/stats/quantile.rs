@@ -5,7 +5,14 @@ pub fn mean(values: &[f64]) -> Option<f64> {
 /// Divides by n, as NumPy does.
 pub fn standard_deviation(values: &[f64]) -> Option<f64> {
     let mean = mean(values)?;
-    Some((values.iter().map(|value| (value - mean).powi(2)).sum::<f64>() / values.len() as f64).sqrt())
+    Some(
+        (values
+            .iter()
+            .map(|value| (value - mean).powi(2))
+            .sum::<f64>()
+            / values.len() as f64)
+            .sqrt(),
+    )
 }
 
 /// Exact, and interpolated as NumPy does. Reorders `values`.
@@ -18,7 +25,11 @@ pub fn quantile(values: &mut [f64], share: f64) -> Option<f64> {
 
 /// The same quantile, of values that are given in order, each with how often it occurs.
 pub fn quantile_of_counts(counts: &[(f64, u64)], share: f64) -> Option<f64> {
-    let last = counts.iter().map(|(_, count)| count).sum::<u64>().checked_sub(1)?;
+    let last = counts
+        .iter()
+        .map(|(_, count)| count)
+        .sum::<u64>()
+        .checked_sub(1)?;
     let at = |rank: u64| {
         let mut passed = 0;
         for (value, count) in counts {

@@ -17,7 +17,10 @@ pub fn wilson(sum: f64, n: f64) -> (f64, f64) {
     let centre = sum + z * z / 2.0;
     let spread = z * (sum * (1.0 - mean) + z * z / 4.0).max(0.0).sqrt();
     let bound = |value: f64| (value / (n + z * z)).clamp(0.0, 1.0);
-    (bound(centre - spread).min(mean), bound(centre + spread).max(mean))
+    (
+        bound(centre - spread).min(mean),
+        bound(centre + spread).max(mean),
+    )
 }
 
 /// The scores of two sides on the same samples.
@@ -54,20 +57,30 @@ impl PairedScores {
         tango(self.losses, self.gains, self.pairs)
     }
 
-    /// One-sided, for a loss: exact McNemar where all differences are the same size, else a sign-flip test.
+    /// One-sided, for a loss: exact McNemar where all differences are the same size, else a
+    /// sign-flip test.
     pub fn p_value(&self) -> f64 {
-        let Some(first) = self.drops.first() else { return 1.0 };
-        if self.drops.iter().any(|drop| (drop.abs() - first.abs()).abs() > 1e-12) {
+        let Some(first) = self.drops.first() else {
+            return 1.0;
+        };
+        if self
+            .drops
+            .iter()
+            .any(|drop| (drop.abs() - first.abs()).abs() > 1e-12)
+        {
             return self.sign_flip();
         }
         let lost = self.drops.iter().filter(|drop| **drop > 0.0).count() as u64;
-        let coin_tosses = Binomial::new(0.5, self.drops.len() as u64).expect("one half is a probability");
-        lost.checked_sub(1).map_or(1.0, |fewer| coin_tosses.sf(fewer))
+        let coin_tosses =
+            Binomial::new(0.5, self.drops.len() as u64).expect("one half is a probability");
+        lost.checked_sub(1)
+            .map_or(1.0, |fewer| coin_tosses.sf(fewer))
     }
 
     fn sign_flip(&self) -> f64 {
         const MOST_FLIPS: u32 = 20_000;
-        // Besag and Clifford's rule: this many flips as extreme as the data already show that p is not small.
+        // Besag and Clifford's rule: this many flips as extreme as the data already show that p is
+        // not small.
         const ENOUGH_AS_EXTREME: u32 = 100;
         let observed = self.losses - self.gains - 1e-9;
         let mut rng = seed::rng(0, "sign flips");
@@ -88,7 +101,8 @@ impl PairedScores {
         f64::from(as_extreme + 1) / f64::from(MOST_FLIPS + 1)
     }
 
-    /// How many pairs like these would pass `limit`, or show a loss beyond it at significance `alpha`.
+    /// How many pairs like these would pass `limit`, or show a loss beyond it at significance
+    /// `alpha`.
     pub fn pairs_to_decide(&self, limit: f64, alpha: f64) -> Option<u64> {
         let squares: f64 = self.drops.iter().map(|drop| drop * drop).sum();
         least_enough(self.pairs as u64, |pairs| {
@@ -108,9 +122,9 @@ impl PairedScores {
     }
 }
 
-/// The interval of Tango (1998), "Equivalence test and confidence interval for the difference in proportions for the
-/// paired-sample design": every drop `d` that the score test does not reject. `q` is the likeliest share of gains,
-/// given `d`.
+/// The interval of Tango (1998), "Equivalence test and confidence interval for the difference in
+/// proportions for the paired-sample design": every drop `d` that the score test does not reject.
+/// `q` is the likeliest share of gains, given `d`.
 fn tango(losses: f64, gains: f64, n: f64) -> (f64, f64) {
     let z = z_two_sided(CHANGE_LEVEL);
     let rejects = |d: f64| {
@@ -139,7 +153,11 @@ mod tests {
     use super::*;
 
     fn paired(n: usize, lost: usize, gained: usize) -> PairedScores {
-        let pairs = [vec![(1.0, 0.0); lost], vec![(0.0, 1.0); gained], vec![(1.0, 1.0); n - lost - gained]];
+        let pairs = [
+            vec![(1.0, 0.0); lost],
+            vec![(0.0, 1.0); gained],
+            vec![(1.0, 1.0); n - lost - gained],
+        ];
         PairedScores::new(pairs.concat())
     }
 
@@ -159,7 +177,15 @@ mod tests {
         ] {
             let scores = paired(n, lost, gained);
             let (low, high) = scores.drop_interval();
-            assert_eq!(format!("{:.5} {:.1} {:.1}", scores.p_value(), low * 100.0, high * 100.0), expected);
+            assert_eq!(
+                format!(
+                    "{:.5} {:.1} {:.1}",
+                    scores.p_value(),
+                    low * 100.0,
+                    high * 100.0
+                ),
+                expected
+            );
         }
     }
 
@@ -173,6 +199,10 @@ mod tests {
     fn sign_flips_approach_the_exact_value() {
         // Only the flip that keeps all six signs is as extreme: 1 in 64.
         let scores = PairedScores::new((1..=6).map(|i| (1.0, 1.0 - f64::from(i) / 10.0)));
-        assert!((scores.p_value() - 1.0 / 64.0).abs() < 0.005, "{}", scores.p_value());
+        assert!(
+            (scores.p_value() - 1.0 / 64.0).abs() < 0.005,
+            "{}",
+            scores.p_value()
+        );
     }
 }

@@ -1,5 +1,5 @@
-//! A copy of a run with only what a gate needs, small enough to commit. Lines are edited as JSON, so that they keep
-//! the keys of later releases.
+//! A copy of a run with only what a gate needs, small enough to commit. Lines are edited as JSON,
+//! so that they keep the keys of later releases.
 
 use std::path::Path;
 
@@ -12,7 +12,12 @@ use super::new_folder::NewFolder;
 use super::run::Run;
 use crate::model::{Manifest, Origin, Pass};
 
-pub fn export_baseline(run: &Run, backend: Option<&str>, keep_logprobs: bool, out: &Path) -> Result<()> {
+pub fn export_baseline(
+    run: &Run,
+    backend: Option<&str>,
+    keep_logprobs: bool,
+    out: &Path,
+) -> Result<()> {
     let manifest = manifest_of(run, backend, keep_logprobs)?;
     let folder = NewFolder::create(out)?;
     copy_samples(run, out)?;
@@ -40,10 +45,22 @@ fn manifest_of(run: &Run, backend: Option<&str>, keep_logprobs: bool) -> Result<
     remove(&mut manifest.suite, &["baseline", "suite-file"]);
     if let Some(name) = backend {
         manifest.backends.retain(|info| info.name == name);
-        manifest.cells.retain(|planned| planned.cell.backend == name);
+        manifest
+            .cells
+            .retain(|planned| planned.cell.backend == name);
     }
-    let names: Vec<&str> = run.manifest.backends.iter().map(|info| info.name.as_str()).collect();
-    ensure!(!manifest.cells.is_empty(), "{} has no such backend; choose from: {}", run.name(), names.join(", "));
+    let names: Vec<&str> = run
+        .manifest
+        .backends
+        .iter()
+        .map(|info| info.name.as_str())
+        .collect();
+    ensure!(
+        !manifest.cells.is_empty(),
+        "{} has no such backend; choose from: {}",
+        run.name(),
+        names.join(", ")
+    );
     Ok(manifest)
 }
 
@@ -59,7 +76,11 @@ fn copy_samples(run: &Run, out: &Path) -> Result<()> {
 }
 
 fn copy_records(run: &Run, kept: &Manifest, out: &Path) -> Result<()> {
-    let passes: &[Pass] = if kept.logprobs { &[Pass::Timed, Pass::Logprobs] } else { &[Pass::Timed] };
+    let passes: &[Pass] = if kept.logprobs {
+        &[Pass::Timed, Pass::Logprobs]
+    } else {
+        &[Pass::Timed]
+    };
     let mut records = DraftFile::create(&out.join(RECORDS))?;
     let mut scores = DraftFile::create(&out.join(SCORES))?;
     let mut written = 0;

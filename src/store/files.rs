@@ -17,10 +17,14 @@ pub const LOCK: &str = ".lock";
 
 /// The folder is ours for as long as the returned file is open.
 pub fn lock(folder: &Path) -> Result<File> {
-    let file = File::create(folder.join(LOCK)).with_context(|| format!("cannot write to {}", folder.display()))?;
+    let file = File::create(folder.join(LOCK))
+        .with_context(|| format!("cannot write to {}", folder.display()))?;
     match file.try_lock() {
         Err(TryLockError::WouldBlock) => {
-            bail!("another paribench is writing to {}; wait for it, or stop it", folder.display())
+            bail!(
+                "another paribench is writing to {}; wait for it, or stop it",
+                folder.display()
+            )
         }
         // Some network file systems have no locks, and a run on one is better than none.
         Ok(()) | Err(TryLockError::Error(_)) => Ok(file),
@@ -40,11 +44,16 @@ pub struct DraftFile {
 impl DraftFile {
     pub fn create(path: &Path) -> Result<DraftFile> {
         let file = File::create(path.with_extension("part")).with_context(|| cannot_write(path))?;
-        Ok(DraftFile { file: BufWriter::new(file), path: path.into() })
+        Ok(DraftFile {
+            file: BufWriter::new(file),
+            path: path.into(),
+        })
     }
 
     pub fn write(&mut self, bytes: &[u8]) -> Result<()> {
-        self.file.write_all(bytes).with_context(|| cannot_write(&self.path))
+        self.file
+            .write_all(bytes)
+            .with_context(|| cannot_write(&self.path))
     }
 
     pub fn add_line(&mut self, item: &impl Serialize) -> Result<()> {

@@ -7,7 +7,8 @@ use serde::de::IgnoredAny;
 
 use crate::model::{Cell, Pass, PlannedCell, Record};
 
-/// A request that has a record, with the little that is needed to choose among records without reading them.
+/// A request that has a record, with the little that is needed to choose among records without
+/// reading them.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Slot {
     pub round: u32,
@@ -48,7 +49,10 @@ impl Index {
         for (place, planned) in cells.iter().enumerate() {
             places.insert(planned.cell.clone(), place);
         }
-        Index { places, slots: vec![BTreeMap::new(); cells.len()] }
+        Index {
+            places,
+            slots: vec![BTreeMap::new(); cells.len()],
+        }
     }
 
     pub fn tells_cells_apart(&self) -> bool {
@@ -59,9 +63,12 @@ impl Index {
         self.places.get(cell).copied()
     }
 
-    /// Adds a line that was read, in any order; call `sort` after the last. Returns false for a cell that we lack.
+    /// Adds a line that was read, in any order; call `sort` after the last. Returns false for a
+    /// cell that we lack.
     pub fn add_unsorted(&mut self, line: usize, key: RecordKey) -> bool {
-        let Some(cell) = self.place_of(&key.cell) else { return false };
+        let Some(cell) = self.place_of(&key.cell) else {
+            return false;
+        };
         self.slots[cell].entry(key.pass).or_default().push(Slot {
             round: key.round,
             index: key.index,

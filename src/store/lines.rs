@@ -22,12 +22,19 @@ pub struct LineFile {
 
 impl LineFile {
     pub fn empty(path: PathBuf) -> LineFile {
-        LineFile { path, file: None, ends: Vec::new() }
+        LineFile {
+            path,
+            file: None,
+            ends: Vec::new(),
+        }
     }
 
-    /// Hands each line to `take` with its number. `take` says whether the line belongs to the run. A last line without
-    /// its line end was torn by a crash, and is left out unless it is whole.
-    pub fn scan<T: DeserializeOwned>(path: PathBuf, mut take: impl FnMut(usize, T) -> bool) -> Result<LineFile> {
+    /// Hands each line to `take` with its number. `take` says whether the line belongs to the run.
+    /// A last line without its line end was torn by a crash, and is left out unless it is whole.
+    pub fn scan<T: DeserializeOwned>(
+        path: PathBuf,
+        mut take: impl FnMut(usize, T) -> bool,
+    ) -> Result<LineFile> {
         let file = match File::open(&path) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(LineFile::empty(path)),
             opened => opened.with_context(|| cannot_read(&path))?,
@@ -36,7 +43,11 @@ impl LineFile {
         let (mut bytes, mut position, mut ends) = (Vec::new(), 0, Vec::new());
         for place in 1.. {
             bytes.clear();
-            if reader.read_until(b'\n', &mut bytes).with_context(|| cannot_read(&path))? == 0 {
+            if reader
+                .read_until(b'\n', &mut bytes)
+                .with_context(|| cannot_read(&path))?
+                == 0
+            {
                 break;
             }
             position += bytes.len() as u64;
@@ -53,7 +64,11 @@ impl LineFile {
                 Err(error) => return Err(damaged(&path, place, &error)),
             }
         }
-        Ok(LineFile { path, file: Some(file), ends })
+        Ok(LineFile {
+            path,
+            file: Some(file),
+            ends,
+        })
     }
 
     pub fn len(&self) -> usize {
@@ -70,7 +85,8 @@ impl LineFile {
         };
         let start = if line == 0 { 0 } else { self.ends[line - 1] };
         let mut bytes = vec![0; (end - start) as usize];
-        file.read_exact_at(&mut bytes, start).with_context(|| cannot_read(&self.path))?;
+        file.read_exact_at(&mut bytes, start)
+            .with_context(|| cannot_read(&self.path))?;
         Ok(bytes)
     }
 
@@ -85,7 +101,11 @@ impl LineFile {
     /// Removes a torn last line, and ends a whole one that lacks only its line end.
     pub fn open_for_appending(&mut self) -> Result<()> {
         let mut open = || -> std::io::Result<File> {
-            let mut file = File::options().read(true).append(true).create(true).open(&self.path)?;
+            let mut file = File::options()
+                .read(true)
+                .append(true)
+                .create(true)
+                .open(&self.path)?;
             file.set_len(self.end())?;
             if let Some(end) = self.ends.last_mut() {
                 let mut last_byte = [0];
@@ -104,7 +124,10 @@ impl LineFile {
     /// Returns the new line's number.
     pub fn append(&mut self, item: &impl Serialize) -> Result<usize> {
         let (line, end) = (json_line(item)?, self.end());
-        let file = self.file.as_mut().with_context(|| cannot_write(&self.path))?;
+        let file = self
+            .file
+            .as_mut()
+            .with_context(|| cannot_write(&self.path))?;
         if let Err(error) = file.write_all(&line) {
             // Part of a line would shift every later one.
             let _ = file.set_len(end);
@@ -128,5 +151,8 @@ fn cannot_read(path: &Path) -> String {
 }
 
 fn damaged(path: &Path, place: usize, error: &serde_json::Error) -> anyhow::Error {
-    anyhow!("{}:{place} is damaged ({error}); restore the file, or delete that line and resume the run", path.display())
+    anyhow!(
+        "{}:{place} is damaged ({error}); restore the file, or delete that line and resume the run",
+        path.display()
+    )
 }

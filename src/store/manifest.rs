@@ -19,14 +19,18 @@ pub fn read(folder: &Path) -> Result<Manifest> {
         } else {
             "give the folder that `run --out` wrote"
         };
-        bail!("{} is not a run folder: it has no {MANIFEST}; {advice}", folder.display());
+        bail!(
+            "{} is not a run folder: it has no {MANIFEST}; {advice}",
+            folder.display()
+        );
     }
     let damaged = || format!("{} is damaged; restore it, or run again", path.display());
     let json: Value = serde_json::from_reader(text_file::open(&path)?).with_context(damaged)?;
     let format = json["format"].as_u64().with_context(damaged)?;
     ensure!(
         format <= FORMAT.into(),
-        "{} has format {format}, but this paribench reads up to format {FORMAT}; install a newer release",
+        "{} has format {format}, but this paribench reads up to format {FORMAT}; install a newer \
+         release",
         path.display()
     );
     let manifest: Manifest = serde_json::from_value(json).with_context(damaged)?;
@@ -47,7 +51,8 @@ pub fn rewrite(manifest: &Manifest, source: &Path, folder: &Path) -> Result<()> 
     replace_file(&folder.join(MANIFEST), pretty_json(&changed)?.as_bytes())
 }
 
-/// Puts back into `changed` the keys and variants of `stored` that were lost when it was read as `understood`.
+/// Puts back into `changed` the keys and variants of `stored` that were lost when it was read as
+/// `understood`.
 fn restore_unread(changed: &mut Value, understood: &Value, stored: &Value) {
     if understood == stored {
         return;
@@ -56,7 +61,9 @@ fn restore_unread(changed: &mut Value, understood: &Value, stored: &Value) {
         (Value::Object(changed), Value::Object(understood), Value::Object(stored)) => {
             for (key, stored) in stored {
                 match (changed.get_mut(key), understood.get(key)) {
-                    (Some(changed), Some(understood)) => restore_unread(changed, understood, stored),
+                    (Some(changed), Some(understood)) => {
+                        restore_unread(changed, understood, stored)
+                    }
                     (None, None) => {
                         changed.insert(key.clone(), stored.clone());
                     }
@@ -70,7 +77,9 @@ fn restore_unread(changed: &mut Value, understood: &Value, stored: &Value) {
             let in_place = changed.len() == understood.len();
             let mut sources = understood.iter().zip(stored);
             for item in changed {
-                if let Some((understood, stored)) = sources.find(|(understood, _)| in_place || *understood == item) {
+                if let Some((understood, stored)) =
+                    sources.find(|(understood, _)| in_place || *understood == item)
+                {
                     restore_unread(item, understood, stored);
                 }
             }

@@ -29,7 +29,8 @@ pub fn merge(folders: &[PathBuf], out: &Path) -> Result<Writer> {
     manifest.origin = Origin::Merged;
     manifest.shard = None;
     manifest.shards_apart = sent_apart(&shards)?;
-    let urls = |run: &Run| Vec::from_iter(run.manifest.backends.iter().map(|info| info.url.clone()));
+    let urls =
+        |run: &Run| Vec::from_iter(run.manifest.backends.iter().map(|info| info.url.clone()));
     manifest.shard_urls_differ = shards.iter().any(|shard| urls(shard) != urls(first));
 
     let folder = NewFolder::create(out)?;
@@ -67,9 +68,14 @@ fn join_passes(shards: &[Run], apart: bool, out: &Path) -> Result<()> {
     for shard in shards {
         for line in 0..shard.passes.len() {
             let log: PassLog = shard.passes.read(line)?;
-            let Some(cell) = shard.index.place_of(&log.cell) else { continue };
+            let Some(cell) = shard.index.place_of(&log.cell) else {
+                continue;
+            };
             let mut joined: Value = shard.passes.read(line)?;
-            joined["complete"] = shards.iter().all(|shard| shard.cell(cell).round_is_complete(log.round)).into();
+            joined["complete"] = shards
+                .iter()
+                .all(|shard| shard.cell(cell).round_is_complete(log.round))
+                .into();
             // Every shard read the same server's counters, over the same time.
             if shard.shard().index != 0 || apart {
                 joined["counters"] = json!(Counters::default());
@@ -87,7 +93,11 @@ fn shards_in(folder: &Path) -> Vec<PathBuf> {
         .map(|entry| entry.path())
         .collect();
     inner.sort();
-    if inner.is_empty() || folder.join(MANIFEST).exists() { vec![folder.into()] } else { inner }
+    if inner.is_empty() || folder.join(MANIFEST).exists() {
+        vec![folder.into()]
+    } else {
+        inner
+    }
 }
 
 fn check_whole_set(shards: &[Run]) -> Result<()> {
@@ -95,8 +105,10 @@ fn check_whole_set(shards: &[Run]) -> Result<()> {
     let mut by_index = BTreeMap::new();
     for run in shards {
         let name = run.name();
-        let shard =
-            run.manifest.shard.with_context(|| format!("{name} is not a shard; only runs made with --shard merge"))?;
+        let shard = run
+            .manifest
+            .shard
+            .with_context(|| format!("{name} is not a shard; only runs made with --shard merge"))?;
         ensure!(
             shard.count == count,
             "{name} is one of {} shards, but {} is one of {count}",
@@ -104,12 +116,19 @@ fn check_whole_set(shards: &[Run]) -> Result<()> {
             shards[0].name()
         );
         if let Some(other) = by_index.insert(shard.index, run.name()) {
-            bail!("shard {} is given twice, as {other} and {name}; name each shard once", shard.index);
+            bail!(
+                "shard {} is given twice, as {other} and {name}; name each shard once",
+                shard.index
+            );
         }
     }
     let missing = (0..count).filter(|index| !by_index.contains_key(index));
     let missing: Vec<String> = missing.take(20).map(|index| index.to_string()).collect();
-    ensure!(missing.is_empty(), "shard {} of {count} is missing; run it, or add its folder", missing.join(", "));
+    ensure!(
+        missing.is_empty(),
+        "shard {} of {count} is missing; run it, or add its folder",
+        missing.join(", ")
+    );
     Ok(())
 }
 
@@ -119,14 +138,25 @@ fn check_match(first: &Run, other: &Run) -> Result<()> {
         run.manifest
             .backends
             .iter()
-            .map(|info| BackendInfo { url: None, gave_up: None, capabilities: None, ..info.clone() })
+            .map(|info| BackendInfo {
+                url: None,
+                gave_up: None,
+                capabilities: None,
+                ..info.clone()
+            })
             .collect()
     };
     let scoring = |run: &Run| -> Vec<_> {
         run.manifest
             .workloads
             .iter()
-            .map(|workload| (workload.scoring.clone(), workload.metrics.clone(), workload.stop.clone()))
+            .map(|workload| {
+                (
+                    workload.scoring.clone(),
+                    workload.metrics.clone(),
+                    workload.stop.clone(),
+                )
+            })
             .collect()
     };
     let (a, b) = (&first.manifest, &other.manifest);
@@ -136,7 +166,10 @@ fn check_match(first: &Run, other: &Run) -> Result<()> {
         ("rounds", a.rounds != b.rounds),
         ("samples", first.samples != other.samples),
         ("scorers or stop strings", scoring(first) != scoring(other)),
-        ("servers or sampling settings", servers(first) != servers(other)),
+        (
+            "servers or sampling settings",
+            servers(first) != servers(other),
+        ),
         ("use of --logprobs", a.logprobs != b.logprobs),
     ];
     match differences.iter().find(|(_, differs)| *differs) {
@@ -157,9 +190,14 @@ fn sent_apart(shards: &[Run]) -> Result<bool> {
     for cell in shards.iter().flat_map(Run::cells) {
         for slot in cell.slots(Pass::Timed) {
             if let Some(timing) = cell.run.response(*slot)?.timing {
-                rounds.entry((cell.index, slot.round)).or_default().add(&timing);
+                rounds
+                    .entry((cell.index, slot.round))
+                    .or_default()
+                    .add(&timing);
             }
         }
     }
-    Ok(rounds.values().any(|busy| busy.parts.keys().max() > busy.parts.values().min()))
+    Ok(rounds
+        .values()
+        .any(|busy| busy.parts.keys().max() > busy.parts.values().min()))
 }

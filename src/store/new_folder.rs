@@ -12,8 +12,8 @@ use super::run::Run;
 use super::writer::Writer;
 use crate::model::{Manifest, Origin, Sample, SampleEntry};
 
-/// Dropped before it is finished, it leaves nothing behind. The manifest is written last, so that a folder that has
-/// one is whole.
+/// Dropped before it is finished, it leaves nothing behind. The manifest is written last, so that a
+/// folder that has one is whole.
 pub struct NewFolder {
     path: PathBuf,
     existed: bool,
@@ -32,7 +32,12 @@ impl NewFolder {
         let lock = lock(path)?;
         // Another process may have filled it before we had the lock.
         check_is_free(path)?;
-        Ok(NewFolder { path: path.into(), existed, lock: Some(lock), prompts: None })
+        Ok(NewFolder {
+            path: path.into(),
+            existed,
+            lock: Some(lock),
+            prompts: None,
+        })
     }
 
     pub fn path(&self) -> &Path {
@@ -54,7 +59,9 @@ impl NewFolder {
     /// Stores a run that has been planned for this folder.
     pub fn finish(mut self, mut run: Run) -> Result<Writer> {
         if let Some(prompts) = &mut self.prompts {
-            prompts.flush().with_context(|| format!("cannot write to {}", self.path.display()))?;
+            prompts
+                .flush()
+                .with_context(|| format!("cannot write to {}", self.path.display()))?;
         }
         let mut samples = DraftFile::create(&self.path.join(SAMPLES))?;
         for entry in run.samples.iter().flatten() {
@@ -67,7 +74,11 @@ impl NewFolder {
     }
 
     /// Ends a copy of the run in `source`, whose other files have been written.
-    pub(super) fn finish_copy(mut self, manifest: &Manifest, source: &Path) -> Result<Option<File>> {
+    pub(super) fn finish_copy(
+        mut self,
+        manifest: &Manifest,
+        source: &Path,
+    ) -> Result<Option<File>> {
         manifest::rewrite(manifest, source, &self.path)?;
         Ok(self.lock.take())
     }
@@ -80,10 +91,15 @@ fn check_is_free(path: &Path) -> Result<()> {
         return Ok(());
     }
     let advice = match manifest::read(path) {
-        Ok(manifest) if manifest.origin == Origin::Measured => "continue it with `paribench resume`, or choose",
+        Ok(manifest) if manifest.origin == Origin::Measured => {
+            "continue it with `paribench resume`, or choose"
+        }
         _ => "choose",
     };
-    bail!("{} already exists and is never overwritten; {advice} another --out", path.display())
+    bail!(
+        "{} already exists and is never overwritten; {advice} another --out",
+        path.display()
+    )
 }
 
 impl Drop for NewFolder {
@@ -92,8 +108,13 @@ impl Drop for NewFolder {
             return;
         }
         // The folder itself may be the user's link, or a mount.
-        for entry in std::fs::read_dir(&self.path).into_iter().flatten().flatten() {
-            let _ = std::fs::remove_file(entry.path()).or_else(|_| std::fs::remove_dir_all(entry.path()));
+        for entry in std::fs::read_dir(&self.path)
+            .into_iter()
+            .flatten()
+            .flatten()
+        {
+            let _ = std::fs::remove_file(entry.path())
+                .or_else(|_| std::fs::remove_dir_all(entry.path()));
         }
         if !self.existed {
             let _ = std::fs::remove_dir(&self.path);

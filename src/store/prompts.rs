@@ -1,5 +1,5 @@
-//! `prompts.jsonl.zst`: each sample's prompt and reference as a Zstandard frame of its own, so that one can be read
-//! without the rest, and `zstdcat` still gives JSON lines.
+//! `prompts.jsonl.zst`: each sample's prompt and reference as a Zstandard frame of its own, so that
+//! one can be read without the rest, and `zstdcat` still gives JSON lines.
 
 use std::fs::File;
 use std::io::{BufWriter, Read, Write};
@@ -24,7 +24,11 @@ pub struct PromptsWriter {
 impl PromptsWriter {
     pub fn create(folder: &Path) -> Result<PromptsWriter> {
         let file = BufWriter::new(File::create(folder.join(PROMPTS))?);
-        Ok(PromptsWriter { file, compressor: zstd::bulk::Compressor::new(1)?, length: 0 })
+        Ok(PromptsWriter {
+            file,
+            compressor: zstd::bulk::Compressor::new(1)?,
+            length: 0,
+        })
     }
 
     /// Notes in `entry` where the body went.
@@ -54,11 +58,16 @@ impl Prompts {
         let path = folder.join(PROMPTS);
         let file = File::open(&path).with_context(|| {
             format!(
-                "cannot read {}; an exported baseline has no prompts, so use the run that it came from",
+                "cannot read {}; an exported baseline has no prompts, so use the run that it came \
+                 from",
                 path.display()
             )
         })?;
-        Ok(Prompts { file, path, context: Mutex::new(DCtx::create()) })
+        Ok(Prompts {
+            file,
+            path,
+            context: Mutex::new(DCtx::create()),
+        })
     }
 
     pub fn read(&self, entry: &SampleEntry) -> Result<SampleBody> {
@@ -67,8 +76,13 @@ impl Prompts {
             let (mut frame, mut json) = (vec![0; entry.size as usize], Vec::new());
             self.file.read_exact_at(&mut frame, entry.offset)?;
             let mut context = self.context.lock().unwrap_or_else(PoisonError::into_inner);
-            context.reset(ResetDirective::SessionOnly).ok().context("cannot decompress")?;
-            zstd::Decoder::with_context(&frame[..], &mut context).take(MAX_BODY_BYTES).read_to_end(&mut json)?;
+            context
+                .reset(ResetDirective::SessionOnly)
+                .ok()
+                .context("cannot decompress")?;
+            zstd::Decoder::with_context(&frame[..], &mut context)
+                .take(MAX_BODY_BYTES)
+                .read_to_end(&mut json)?;
             Ok(serde_json::from_slice(&json)?)
         };
         read().with_context(|| format!("{} is damaged at sample {}", self.path.display(), entry.id))

@@ -10,7 +10,9 @@ use super::files::{MANIFEST, PASSES, RECORDS, SAMPLES, SCORES};
 use super::index::{Index, RecordKey, Slot};
 use super::lines::LineFile;
 use super::manifest;
-use crate::model::{Cell, Manifest, Pass, PassLog, Record, Response, SampleEntry, Score, Shard, TokenLogprobs};
+use crate::model::{
+    Cell, Manifest, Pass, PassLog, Record, Response, SampleEntry, Score, Shard, TokenLogprobs,
+};
 use crate::seed::Fingerprint;
 
 pub struct Run {
@@ -29,7 +31,8 @@ pub struct Run {
     pub(super) logs: Vec<Vec<PassLog>>,
 }
 
-/// A record's own fields. Its response is read from the same line apart, since flattening would buffer all of it.
+/// A record's own fields. Its response is read from the same line apart, since flattening would
+/// buffer all of it.
 #[derive(Deserialize)]
 struct RecordHead {
     cell: Cell,
@@ -83,7 +86,9 @@ impl Run {
             folder.display()
         );
 
-        run.records = LineFile::scan(folder.join(RECORDS), |line, key: RecordKey| run.index.add_unsorted(line, key))?;
+        run.records = LineFile::scan(folder.join(RECORDS), |line, key: RecordKey| {
+            run.index.add_unsorted(line, key)
+        })?;
         run.index.sort();
         run.read_scores()?;
         run.passes = LineFile::scan(folder.join(PASSES), |_, log: PassLog| {
@@ -123,9 +128,24 @@ impl Run {
 
     pub(super) fn record_at(&self, line: usize) -> Result<Record> {
         let bytes = self.records.bytes(line)?;
-        let RecordHead { cell, round, pass, index, sample, prompt_hash } = self.records.parse(line, &bytes)?;
+        let RecordHead {
+            cell,
+            round,
+            pass,
+            index,
+            sample,
+            prompt_hash,
+        } = self.records.parse(line, &bytes)?;
         let response = self.records.parse(line, &bytes)?;
-        Ok(Record { cell, round, pass, index, sample, prompt_hash, response })
+        Ok(Record {
+            cell,
+            round,
+            pass,
+            index,
+            sample,
+            prompt_hash,
+            response,
+        })
     }
 
     /// Reads only a record's response, without its logprobs.
@@ -135,18 +155,26 @@ impl Run {
 
     pub fn response_with_logprobs(&self, slot: Slot) -> Result<Response> {
         let RecordLogprobs { logprobs } = self.records.read(slot.line as usize)?;
-        Ok(Response { logprobs, ..self.response(slot)? })
+        Ok(Response {
+            logprobs,
+            ..self.response(slot)?
+        })
     }
 
-    /// The score of the record in `slot`. One that was made for another answer, since moved or lost, does not count.
+    /// The score of the record in `slot`. One that was made for another answer, since moved or
+    /// lost, does not count.
     pub fn score(&self, slot: Slot, record: &Record) -> Result<Option<Score>> {
         self.score_at(slot.line as usize, record)
     }
 
     pub(super) fn score_at(&self, record_line: usize, record: &Record) -> Result<Option<Score>> {
-        let Some(line) = self.score_lines[record_line] else { return Ok(None) };
+        let Some(line) = self.score_lines[record_line] else {
+            return Ok(None);
+        };
         let score: Score = self.scores.read(line as usize)?;
-        let is_its_own = score.answer_hash.is_none_or(|hash| hash == record.answer_hash());
+        let is_its_own = score
+            .answer_hash
+            .is_none_or(|hash| hash == record.answer_hash());
         Ok(is_its_own.then_some(score))
     }
 }
@@ -154,7 +182,9 @@ impl Run {
 fn read_samples(folder: &Path, manifest: &Manifest) -> Result<Vec<Vec<SampleEntry>>> {
     let mut samples = vec![Vec::new(); manifest.workloads.len()];
     LineFile::scan(folder.join(SAMPLES), |_, entry: SampleEntry| {
-        let Some(of_workload) = samples.get_mut(entry.workload) else { return false };
+        let Some(of_workload) = samples.get_mut(entry.workload) else {
+            return false;
+        };
         of_workload.push(entry);
         true
     })?;

@@ -63,7 +63,8 @@ impl<'a> RunCell<'a> {
 
     pub fn slot(&self, pass: Pass, round: u32, index: u64) -> Option<Slot> {
         let slots = self.slots(pass);
-        let place = slots.binary_search_by_key(&(round, index), |slot| (slot.round, slot.index.into()));
+        let place =
+            slots.binary_search_by_key(&(round, index), |slot| (slot.round, slot.index.into()));
         Some(slots[place.ok()?])
     }
 
@@ -72,13 +73,18 @@ impl<'a> RunCell<'a> {
     }
 
     pub fn round_is_complete(&self, round: u32) -> bool {
-        self.logs().iter().any(|log| log.complete && log.round == round)
+        self.logs()
+            .iter()
+            .any(|log| log.complete && log.round == round)
     }
 
     /// Reads a timed record, and its score by the headline scorer.
     pub fn scored_record(&self, slot: Slot) -> Result<(Record, Option<f64>)> {
         let record = self.run.record(slot)?;
-        let value = match (self.run.score(slot, &record)?, self.workload().metrics.first()) {
+        let value = match (
+            self.run.score(slot, &record)?,
+            self.workload().metrics.first(),
+        ) {
             (Some(score), Some(headline)) => score.values.get(&headline.name).copied(),
             _ => None,
         };

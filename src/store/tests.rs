@@ -4,18 +4,32 @@ use serde_json::{Value, json};
 
 use super::{NewFolder, Run, Writer, export_baseline};
 use crate::model::{
-    BackendInfo, Candidate, Cell, FailureKind, Manifest, Origin, Pass, PlannedCell, Record, Response, SampleEntry,
-    Score, TokenLogprobs, Workload,
+    BackendInfo, Candidate, Cell, FailureKind, Manifest, Origin, Pass, PlannedCell, Record,
+    Response, SampleEntry, Score, TokenLogprobs, Workload,
 };
 
 fn cell(backend: &str) -> Cell {
-    Cell { backend: backend.into(), ..Cell::default() }
+    Cell {
+        backend: backend.into(),
+        ..Cell::default()
+    }
 }
 
 fn new_run(folder: &Path) -> Writer {
-    let planned = |name| PlannedCell { cell: cell(name), workload: 0, samples: 1, requests: Some(3), duration_s: None };
+    let planned = |name| PlannedCell {
+        cell: cell(name),
+        workload: 0,
+        samples: 1,
+        requests: Some(3),
+        duration_s: None,
+    };
     let manifest = Manifest {
-        backends: ["a", "b"].map(|name| BackendInfo { name: name.into(), ..BackendInfo::default() }).into(),
+        backends: ["a", "b"]
+            .map(|name| BackendInfo {
+                name: name.into(),
+                ..BackendInfo::default()
+            })
+            .into(),
         workloads: vec![Workload::default()],
         cells: vec![planned("a"), planned("b")],
         ..Manifest::new(Origin::Measured)
@@ -28,13 +42,20 @@ fn record(index: u64, output: &str) -> Record {
     Record {
         cell: cell("b"),
         index,
-        response: Response { output: output.into(), ..Response::default() },
+        response: Response {
+            output: output.into(),
+            ..Response::default()
+        },
         ..Record::default()
     }
 }
 
 fn outputs(run: &Run) -> Vec<String> {
-    run.cell(1).slots(Pass::Timed).iter().map(|slot| run.response(*slot).unwrap().output).collect()
+    run.cell(1)
+        .slots(Pass::Timed)
+        .iter()
+        .map(|slot| run.response(*slot).unwrap().output)
+        .collect()
 }
 
 fn edit(path: &Path, change: impl FnOnce(&mut Value)) {
@@ -82,7 +103,10 @@ fn logprobs_are_read_only_on_demand() {
     let folder = tempfile::tempdir().unwrap();
     let mut writer = new_run(folder.path());
     let mut written = record(0, "a");
-    written.response.logprobs = vec![TokenLogprobs { chosen: Candidate::default(), top: Vec::new() }];
+    written.response.logprobs = vec![TokenLogprobs {
+        chosen: Candidate::default(),
+        top: Vec::new(),
+    }];
     writer.add_record(&written).unwrap();
 
     let run = Run::open(folder.path()).unwrap();
@@ -114,13 +138,22 @@ fn keys_and_variants_of_a_later_release_are_read_and_kept() {
         record["finish"] = "tool_calls".into();
         record["failure"] = json!({"kind": "newer", "message": ""});
     });
-    edit(&path.join("scores.jsonl"), |score| score["marks"] = json!(["newer"]));
-    edit(&path.join("samples.jsonl"), |sample| sample["turn"] = 1.into());
+    edit(&path.join("scores.jsonl"), |score| {
+        score["marks"] = json!(["newer"])
+    });
+    edit(&path.join("samples.jsonl"), |sample| {
+        sample["turn"] = 1.into()
+    });
 
     let mut writer = Writer::reopen(&path).unwrap();
-    writer.update_manifest(|manifest| manifest.backends[1].gave_up = Some("why".into())).unwrap();
+    writer
+        .update_manifest(|manifest| manifest.backends[1].gave_up = Some("why".into()))
+        .unwrap();
     let run = writer.run();
-    let failure = run.response(run.cell(1).slots(Pass::Timed)[0]).unwrap().failure;
+    let failure = run
+        .response(run.cell(1).slots(Pass::Timed)[0])
+        .unwrap()
+        .failure;
     assert_eq!(failure.unwrap().kind, FailureKind::Unknown);
     export_baseline(run, Some("b"), false, &exported).unwrap();
 

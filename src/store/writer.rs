@@ -36,12 +36,15 @@ impl Writer {
         let lock = lock(folder)?;
         let mut writer = Writer::new(Run::open(folder)?, Some(lock));
 
-        // Scores of records that a crash took would otherwise be read as those of the next ones written.
+        // Scores of records that a crash took would otherwise be read as those of the next ones
+        // written.
         let mut kept = writer.draft_scores()?;
         let run = &writer.run;
         for (record_line, score_line) in run.score_lines.iter().enumerate() {
             if let Some(score_line) = score_line
-                && run.score_at(record_line, &run.record_at(record_line)?)?.is_some()
+                && run
+                    .score_at(record_line, &run.record_at(record_line)?)?
+                    .is_some()
             {
                 kept.copy_line(&run.scores.bytes(*score_line as usize)?)?;
             }
@@ -57,20 +60,29 @@ impl Writer {
 
     /// Returns its line.
     pub fn add_record(&mut self, record: &Record) -> Result<usize> {
-        let cell = self.run.index.place_of(&record.cell).context("a record belongs to no cell of the run")?;
+        let cell = self
+            .run
+            .index
+            .place_of(&record.cell)
+            .context("a record belongs to no cell of the run")?;
         let line = self.run.records.append(record)?;
         self.run.index.insert(cell, line, record);
         self.run.score_lines.push(None);
         Ok(line)
     }
 
-    /// Every score that a writer holds is known to be that of its record, so none has to be read for this.
+    /// Every score that a writer holds is known to be that of its record, so none has to be read
+    /// for this.
     pub fn is_scored(&self, slot: Slot) -> bool {
         self.run.score_lines[slot.line as usize].is_some()
     }
 
     pub fn add_score(&mut self, score: &Score) -> Result<()> {
-        let latest = self.run.score_lines.get_mut(score.record).context("a score belongs to no record of the run")?;
+        let latest = self
+            .run
+            .score_lines
+            .get_mut(score.record)
+            .context("a score belongs to no record of the run")?;
         *latest = Some(self.run.scores.append(score)? as u32);
         Ok(())
     }
@@ -88,14 +100,19 @@ impl Writer {
 
     /// Also makes the records so far safe from a power cut, which is too slow to do for each.
     pub fn add_pass(&mut self, log: PassLog) -> Result<()> {
-        let cell = self.run.index.place_of(&log.cell).context("a pass belongs to no cell of the run")?;
+        let cell = self
+            .run
+            .index
+            .place_of(&log.cell)
+            .context("a pass belongs to no cell of the run")?;
         self.run.records.sync()?;
         self.run.passes.append(&log)?;
         self.run.logs[cell].push(log);
         Ok(())
     }
 
-    /// Changes what the manifest says of backends and scoring, and stores it. Its cells must stay as they are.
+    /// Changes what the manifest says of backends and scoring, and stores it. Its cells must stay
+    /// as they are.
     pub fn update_manifest(&mut self, change: impl FnOnce(&mut Manifest)) -> Result<()> {
         change(&mut self.run.manifest);
         manifest::rewrite(&self.run.manifest, &self.run.folder, &self.run.folder)

@@ -18,19 +18,33 @@ pub const TASKS: &[(&str, &str)] = files!("tasks", ".toml":
     "random", "shared-prefix", "sharegpt", "ultrachat"
 );
 
-pub const SUITES: &[(&str, &str)] = files!("tasks/suites", ".toml": "demo", "parity", "long-context", "speculative");
+pub const SUITES: &[(&str, &str)] =
+    files!("tasks/suites", ".toml": "demo", "parity", "long-context", "speculative");
 
 const ROWS: &[(&str, &str)] = files!("data", ".jsonl": "instructcoder", "zeta");
 
 pub fn task_text(name: &str) -> Option<&'static str> {
-    let by_alias = || TASKS.iter().find(|(_, text)| toml::from_str(text).is_ok_and(|task: Task| task.answers_to(name)));
-    TASKS.iter().find(|(own, _)| same_name(own, name)).or_else(by_alias).map(|(_, text)| *text)
+    let by_alias = || {
+        TASKS
+            .iter()
+            .find(|(_, text)| toml::from_str(text).is_ok_and(|task: Task| task.answers_to(name)))
+    };
+    TASKS
+        .iter()
+        .find(|(own, _)| same_name(own, name))
+        .or_else(by_alias)
+        .map(|(_, text)| *text)
 }
 
 pub fn suite_text(name: &str) -> Option<&'static str> {
-    SUITES.iter().find(|(own, _)| same_name(own, name)).map(|(_, text)| *text)
+    SUITES
+        .iter()
+        .find(|(own, _)| same_name(own, name))
+        .map(|(_, text)| *text)
 }
 
 pub fn bundled_rows(name: &str) -> Option<DataFile> {
-    ROWS.iter().find(|(own, _)| *own == name).map(|(name, text)| DataFile::Bundled { name, text })
+    ROWS.iter()
+        .find(|(own, _)| *own == name)
+        .map(|(name, text)| DataFile::Bundled { name, text })
 }

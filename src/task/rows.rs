@@ -20,7 +20,11 @@ pub enum Rows {
 impl Rows {
     pub fn describe(&self) -> String {
         match self {
-            Rows::File(path) => path.file_name().unwrap_or_default().to_string_lossy().into_owned(),
+            Rows::File(path) => path
+                .file_name()
+                .unwrap_or_default()
+                .to_string_lossy()
+                .into_owned(),
             Rows::Hub(data) => data.describe(),
             Rows::Bundled(_) => "bundled".into(),
         }
@@ -32,7 +36,10 @@ impl Rows {
             Rows::Hub(data) => data.download(progress)?,
             Rows::Bundled(file) => vec![file.clone()],
         };
-        Ok(Dataset { files, skip_bad_rows })
+        Ok(Dataset {
+            files,
+            skip_bad_rows,
+        })
     }
 
     /// `FILE`, `hf:REPO` or `bundled`.
@@ -43,18 +50,28 @@ impl Rows {
             } else {
                 "give it a file with --data TASK=FILE"
             };
-            let file = task.data.bundled.as_deref().and_then(catalogue::bundled_rows);
-            return file.map(Rows::Bundled).with_context(|| format!("{} has no bundled rows; {instead}", task.name));
+            let file = task
+                .data
+                .bundled
+                .as_deref()
+                .and_then(catalogue::bundled_rows);
+            return file
+                .map(Rows::Bundled)
+                .with_context(|| format!("{} has no bundled rows; {instead}", task.name));
         }
         let Some(hub) = name.strip_prefix("hf:") else {
-            ensure!(!Path::new(name).is_dir(), "the data `{name}` is a folder; name a file in it");
+            ensure!(
+                !Path::new(name).is_dir(),
+                "the data `{name}` is a folder; name a file in it"
+            );
             ensure!(
                 Path::new(name).exists(),
                 "there is no data file `{name}`; give a file, `hf:OWNER/NAME` or `bundled`"
             );
             ensure!(
                 Path::new(name).is_file(),
-                "the data `{name}` is read more than once, so it cannot be a pipe; save it to a file"
+                "the data `{name}` is read more than once, so it cannot be a pipe; save it to a \
+                 file"
             );
             return Ok(Rows::File(name.into()));
         };
@@ -76,15 +93,28 @@ impl Rows {
     pub fn default_of(task: &Task, split: Option<&String>) -> Result<Rows> {
         let data = &task.data;
         if let Some(file) = &data.file {
-            let folder = task.file.as_deref().and_then(Path::parent).unwrap_or(Path::new(""));
+            let folder = task
+                .file
+                .as_deref()
+                .and_then(Path::parent)
+                .unwrap_or(Path::new(""));
             return Rows::named(&folder.join(file).to_string_lossy(), task, split);
         }
-        let source = data.source.as_ref().map_or_else(String::new, |source| format!(" (its rows are {source})"));
-        let repo = data
-            .hub
-            .clone()
-            .with_context(|| format!("{} has no data of its own{source}; pass --data FILE", task.name))?;
-        let split = if data.files.is_some() { data.split.clone() } else { split.or(data.split.as_ref()).cloned() };
+        let source = data
+            .source
+            .as_ref()
+            .map_or_else(String::new, |source| format!(" (its rows are {source})"));
+        let repo = data.hub.clone().with_context(|| {
+            format!(
+                "{} has no data of its own{source}; pass --data FILE",
+                task.name
+            )
+        })?;
+        let split = if data.files.is_some() {
+            data.split.clone()
+        } else {
+            split.or(data.split.as_ref()).cloned()
+        };
         Ok(Rows::Hub(HubData {
             repo,
             revision: data.revision.clone(),

@@ -73,7 +73,10 @@ pub fn same_name(a: &str, b: &str) -> bool {
 
 impl Task {
     pub fn answers_to(&self, name: &str) -> bool {
-        [&self.name].into_iter().chain(&self.aliases).any(|own| same_name(own, name))
+        [&self.name]
+            .into_iter()
+            .chain(&self.aliases)
+            .any(|own| same_name(own, name))
             || self.file.as_deref() == Some(Path::new(name))
     }
 
@@ -87,7 +90,11 @@ impl Task {
     }
 
     pub fn scoring(&self, revision: Revision) -> Scoring {
-        Scoring { scorers: self.scorers.clone(), extract: self.extract.clone(), revision }
+        Scoring {
+            scorers: self.scorers.clone(),
+            extract: self.extract.clone(),
+            revision,
+        }
     }
 
     pub(super) fn check(&self) -> Result<()> {
@@ -101,11 +108,15 @@ impl Task {
             "random and conversation workloads have no answers; remove `scorers`"
         );
         ensure!(
-            self.samples.is_none_or(|samples| (1..=1_000_000).contains(&samples)),
+            self.samples
+                .is_none_or(|samples| (1..=1_000_000).contains(&samples)),
             "`samples` must be from 1 to 1000000"
         );
         ensure!(
-            self.stop.iter().chain(&self.keep_tokens).all(|text| !text.is_empty()),
+            self.stop
+                .iter()
+                .chain(&self.keep_tokens)
+                .all(|text| !text.is_empty()),
             "`stop` and `keep-tokens` take no empty text"
         );
         let names: Vec<String> = self.scorers.iter().map(Scorer::name).collect();

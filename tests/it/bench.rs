@@ -6,60 +6,97 @@ use crate::workspace::Workspace;
 #[test]
 fn serve_writes_vllms_keys() {
     let (server, workspace) = (Server::solving(), Workspace::new());
-    let flags = "--backend vllm --model m --random-input-len 30 --random-prefix-len 10 --random-output-len 4 --num-prompts 6 --request-rate 500 \
-        --max-concurrency 2 --goodput ttft:60000 e2el:60000 --percentile-metrics ttft,e2el --metric-percentiles 50,99.9 --metadata gpu=none \
-        --save-result --save-detailed --result-dir out --result-filename result.json --trust-remote-code";
-    workspace.run(&format!("bench serve --base-url {} {flags}", server.url)).exits(0).says(&["over HTTP"]);
+    let flags = "--backend vllm --model m --random-input-len 30 --random-prefix-len 10 \
+                 --random-output-len 4 --num-prompts 6 --request-rate 500 --max-concurrency 2 \
+                 --goodput ttft:60000 e2el:60000 --percentile-metrics ttft,e2el \
+                 --metric-percentiles 50,99.9 --metadata gpu=none --save-result --save-detailed \
+                 --result-dir out --result-filename result.json --trust-remote-code";
+    workspace
+        .run(&format!("bench serve --base-url {} {flags}", server.url))
+        .exits(0)
+        .says(&["over HTTP"]);
     let result = workspace.json("out/result.json");
     let expected = json!({
         "backend": "vllm", "model_id": "m", "num_prompts": 6, "request_rate": 500.0, "max_concurrency": 2, "gpu": "none", "completed": 6, "failed": 0,
         "total_input_tokens": 240, "total_output_tokens": 24, "output_lens": vec![4; 6], "errors": vec![""; 6], "score": null,
         "p50_ttft_ms": result["median_ttft_ms"], "request_goodput": result["request_throughput"],
     });
-    expected.as_object().unwrap().iter().for_each(|(key, value)| assert_eq!(&result[key], value, "{key}"));
-    assert_eq!(result["total_token_throughput"], 264.0 / result["duration"].as_f64().unwrap());
-    assert!(result["p99.9_e2el_ms"].is_f64() && result["std_ttft_ms"].is_f64() && result.get("mean_tpot_ms").is_none());
+    expected
+        .as_object()
+        .unwrap()
+        .iter()
+        .for_each(|(key, value)| assert_eq!(&result[key], value, "{key}"));
+    assert_eq!(
+        result["total_token_throughput"],
+        264.0 / result["duration"].as_f64().unwrap()
+    );
+    assert!(
+        result["p99.9_e2el_ms"].is_f64()
+            && result["std_ttft_ms"].is_f64()
+            && result.get("mean_tpot_ms").is_none()
+    );
     assert_eq!(server.generations().len(), 6);
 }
 
 #[test]
 fn latency_times_whole_batches() {
     let (server, workspace) = (Server::solving(), Workspace::new());
-    let flags = "--input-len 32 --output-len 128 --batch-size 5 --n 1 --num-iters-warmup 3 --num-iters 5 --output-json result.json";
-    workspace.run(&format!("bench latency --base-url {} {flags}", server.url)).exits(0);
+    let flags = "--input-len 32 --output-len 128 --batch-size 5 --n 1 --num-iters-warmup 3 \
+                 --num-iters 5 --output-json result.json";
+    workspace
+        .run(&format!("bench latency --base-url {} {flags}", server.url))
+        .exits(0);
     let result = workspace.json("result.json");
     let mut latencies: Vec<f64> = serde_json::from_value(result["latencies"].clone()).unwrap();
     latencies.sort_by(f64::total_cmp);
     assert_eq!(
-        (latencies.len(), &result["percentiles"]["50"], server.generations().len()),
+        (
+            latencies.len(),
+            &result["percentiles"]["50"],
+            server.generations().len()
+        ),
         (5, &json!(latencies[2]), 40)
     );
 }
 
 #[test]
 fn throughput_adds_the_score_where_the_data_has_answers() {
-    let (server, workspace) = (Server::vllm(|request| request.answer("y = 1")), Workspace::new());
+    let (server, workspace) = (
+        Server::vllm(|request| request.answer("y = 1")),
+        Workspace::new(),
+    );
     workspace.write_rows(
         "InstructCoder.jsonl",
-        ["y = 1", "z = 2"].map(|output| json!({"instruction": "Rename.", "input": "x", "output": output})),
+        ["y = 1", "z = 2"]
+            .map(|output| json!({"instruction": "Rename.", "input": "x", "output": output})),
     );
     let line = format!(
-        "bench throughput --base-url {} --dataset-name hf --dataset-path InstructCoder.jsonl --num-prompts 8 --output-json result.json",
+        "bench throughput --base-url {} --dataset-name hf --dataset-path InstructCoder.jsonl \
+         --num-prompts 8 --output-json result.json",
         server.url
     );
     workspace.run(&line).exits(0);
     let result = workspace.json("result.json");
     assert_eq!(
-        (&result["num_requests"], &result["score"]["samples"], server.generations()[0].max_tokens()),
+        (
+            &result["num_requests"],
+            &result["score"]["samples"],
+            server.generations()[0].max_tokens()
+        ),
         (&json!(8), &json!(2), 200)
     );
     workspace.run(&format!("{line} --ignore-eos")).exits(0);
-    assert!(workspace.json("result.json")["score"].is_null() && server.generations()[8].body["ignore_eos"] == true);
+    assert!(
+        workspace.json("result.json")["score"].is_null()
+            && server.generations()[8].body["ignore_eos"] == true
+    );
 }
 
 #[test]
 fn an_engines_flag_is_sent_to_where_it_belongs() {
     for flag in ["--dtype float16", "--tensor-parallel-size=2", "-tp 2"] {
-        Workspace::new().run(&format!("bench latency {flag}")).refuses(&["configures an engine", "--launch"]);
+        Workspace::new()
+            .run(&format!("bench latency {flag}"))
+            .refuses(&["configures an engine", "--launch"]);
     }
 }

@@ -35,19 +35,42 @@ fn visit(workspace: &Workspace, page: &str) -> Value {
         "--host-resolver-rules=MAP * ~NOTFOUND",
     ]);
     // Chromium refuses to sandbox itself as root.
-    let is_root = std::os::unix::fs::MetadataExt::uid(&workspace.path("page.html").metadata().unwrap()) == 0;
+    let is_root =
+        std::os::unix::fs::MetadataExt::uid(&workspace.path("page.html").metadata().unwrap()) == 0;
     chromium
         .args(is_root.then_some("--no-sandbox"))
-        .arg(format!("--user-data-dir={}", workspace.path("profile").display()));
-    let ran = Ran::of(chromium.arg(workspace.path("page.html")).spawn().expect("chromium is installed")).exits(0);
+        .arg(format!(
+            "--user-data-dir={}",
+            workspace.path("profile").display()
+        ));
+    let ran = Ran::of(
+        chromium
+            .arg(workspace.path("page.html"))
+            .spawn()
+            .expect("chromium is installed"),
+    )
+    .exits(0);
     assert!(!ran.err.contains("CONSOLE"), "{}", ran.err);
-    let mut parts = ran.out.split("title>").nth(1).unwrap().trim_end_matches("</").split("_x_");
+    let mut parts = ran
+        .out
+        .split("title>")
+        .nth(1)
+        .unwrap()
+        .trim_end_matches("</")
+        .split("_x_");
     let mut bytes = Vec::from(parts.next().unwrap());
     parts.for_each(|part| {
-        bytes.extend([u8::from_str_radix(&part[..2], 16).unwrap()].into_iter().chain(part[2..].bytes()))
+        bytes.extend(
+            [u8::from_str_radix(&part[..2], 16).unwrap()]
+                .into_iter()
+                .chain(part[2..].bytes()),
+        )
     });
     let seen: Value = serde_json::from_slice(&bytes).unwrap();
-    assert_eq!((&seen["requests"], &seen["overflows"], &seen["searched"]), (&json!(0), &json!(false), &json!(0)));
+    assert_eq!(
+        (&seen["requests"], &seen["overflows"], &seen["searched"]),
+        (&json!(0), &json!(false), &json!(0))
+    );
     seen
 }
 
@@ -55,18 +78,38 @@ fn visit(workspace: &Workspace, page: &str) -> Value {
 #[ignore = "needs chromium"]
 fn filters_work_without_console_errors_or_requests() {
     let (workspace, run) = (Workspace::new(), repository("reports/quantisation"));
-    let seen = visit(&workspace, &workspace.run(&format!("compare {run} --format html")).exits(0).out);
+    let seen = visit(
+        &workspace,
+        &workspace
+            .run(&format!("compare {run} --format html"))
+            .exits(0)
+            .out,
+    );
     let compared = workspace.run(&format!("compare {run} --format json"));
     let total = |pointer: &str| {
         compared
             .each("comparisons", pointer)
             .iter()
-            .map(|value| value.as_array().map_or(value.as_u64().unwrap_or(0), |ids| ids.len() as u64))
+            .map(|value| {
+                value
+                    .as_array()
+                    .map_or(value.as_u64().unwrap_or(0), |ids| ids.len() as u64)
+            })
             .sum::<u64>()
     };
     assert_eq!(
-        [&seen["all"], &seen["diverged"], &seen["flipped"], &seen["failed"]],
-        [total("/pairs"), total("/parity/diverged"), total("/score/lost") + total("/score/gained"), 0]
+        [
+            &seen["all"],
+            &seen["diverged"],
+            &seen["flipped"],
+            &seen["failed"]
+        ],
+        [
+            total("/pairs"),
+            total("/parity/diverged"),
+            total("/score/lost") + total("/score/gained"),
+            0
+        ]
     );
     assert!(total("/parity/diverged") > 0 && seen["wrong"].as_u64() >= seen["flipped"].as_u64());
 }
@@ -75,5 +118,10 @@ fn filters_work_without_console_errors_or_requests() {
 #[ignore = "needs chromium"]
 fn hostile_text_is_shown_as_text() {
     let workspace = hostile_run();
-    assert!(visit(&workspace, &workspace.read("run/report.html"))["text"].as_str().unwrap().contains(HOSTILE));
+    assert!(
+        visit(&workspace, &workspace.read("run/report.html"))["text"]
+            .as_str()
+            .unwrap()
+            .contains(HOSTILE)
+    );
 }

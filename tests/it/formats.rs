@@ -4,7 +4,8 @@ use serde_json::json;
 
 use crate::workspace::{Workspace, repository};
 
-pub const HOSTILE: &str = "</script><img src=x onerror=alert(1)>|```\n@team \u{1b}[2J\u{9b}31m ]]> \u{0}\u{ffff}";
+pub const HOSTILE: &str =
+    "</script><img src=x onerror=alert(1)>|```\n@team \u{1b}[2J\u{9b}31m ]]> \u{0}\u{ffff}";
 
 fn stored() -> String {
     repository("tests/fixtures/format-1")
@@ -27,11 +28,23 @@ fn snapshots() {
         "benchmark-smaller",
     ];
     let of_gates = ["table", "json", "markdown", "junit", "csv", "html"];
-    for (command, limits, code, formats) in
-        [("report", "", 0, &of_runs[..]), ("gate", "--max-diverged 0 --max-slowdown 5", 1, &of_gates[..])]
-    {
+    for (command, limits, code, formats) in [
+        ("report", "", 0, &of_runs[..]),
+        (
+            "gate",
+            "--max-diverged 0 --max-slowdown 5",
+            1,
+            &of_gates[..],
+        ),
+    ] {
         for format in formats {
-            let out = workspace.run(&format!("{command} {} {limits} --format {format}", stored())).exits(code).out;
+            let out = workspace
+                .run(&format!(
+                    "{command} {} {limits} --format {format}",
+                    stored()
+                ))
+                .exits(code)
+                .out;
             let out = long_fraction.replace_all(&out, "$1");
             insta::with_settings!({omit_expression => true, prepend_module_to_snapshot => false}, { insta::assert_snapshot!(format!("{command}-{format}"), out) });
         }
@@ -42,14 +55,29 @@ fn snapshots() {
 fn the_stored_run_can_be_scored_again_shown_and_exported() {
     let workspace = Workspace::new();
     for file in crate::workspace::files_under(stored().as_ref()) {
-        workspace.write(&format!("run/{}", file.file_name().unwrap().display()), std::fs::read(&file).unwrap());
+        workspace.write(
+            &format!("run/{}", file.file_name().unwrap().display()),
+            std::fs::read(&file).unwrap(),
+        );
     }
     let before = workspace.run("report run --format json").exits(0).out;
-    assert_eq!(workspace.run("score run --format json").exits(0).out, before);
-    assert_eq!(workspace.run("resume run --format json").exits(0).out, before);
-    workspace.run("show run 0 --task passkey").exits(0).says(&["pass key"]);
+    assert_eq!(
+        workspace.run("score run --format json").exits(0).out,
+        before
+    );
+    assert_eq!(
+        workspace.run("resume run --format json").exits(0).out,
+        before
+    );
     workspace
-        .run(&format!("compare {} run", repository("tests/fixtures/format-1-baseline")))
+        .run("show run 0 --task passkey")
+        .exits(0)
+        .says(&["pass key"]);
+    workspace
+        .run(&format!(
+            "compare {} run",
+            repository("tests/fixtures/format-1-baseline")
+        ))
         .exits(0)
         .says(&["identical"]);
 }
@@ -58,7 +86,10 @@ fn the_stored_run_can_be_scored_again_shown_and_exported() {
 fn the_example_reports_open() {
     for example in ["engines", "quantisation"] {
         let summary = Workspace::new()
-            .run(&format!("report {} --format json", repository(&format!("reports/{example}"))))
+            .run(&format!(
+                "report {} --format json",
+                repository(&format!("reports/{example}"))
+            ))
             .exits(0);
         assert!(summary.result()["score"]["mean"].is_f64());
     }
@@ -68,18 +99,23 @@ fn the_example_reports_open() {
 pub fn hostile_run() -> Workspace {
     let workspace = Workspace::new();
     let rows = |answer: &'static str| {
-        [HOSTILE, "=1+1"].map(move |id| json!({"id": id, "prediction": format!("@{answer}{HOSTILE}"), "label": "7"}))
+        [HOSTILE, "=1+1"].map(
+            move |id| json!({"id": id, "prediction": format!("@{answer}{HOSTILE}"), "label": "7"}),
+        )
     };
     workspace.write_rows("a.jsonl", rows("7"));
     workspace.write_rows("b.jsonl", rows("8"));
-    workspace.run("score --task passkey a=a.jsonl '+b|<i>@you\u{1b}[0m=b.jsonl' --out run").exits(0);
+    workspace
+        .run("score --task passkey a=a.jsonl '+b|<i>@you\u{1b}[0m=b.jsonl' --out run")
+        .exits(0);
     workspace
 }
 
 fn rendered(command: &str, format: &str) -> String {
     let ran = hostile_run().run(&format!("{command} run --format {format}"));
     assert!(
-        !ran.out.is_empty() && !format!("{}{}", ran.out, ran.err).contains(['\x1b', '\u{9b}', '\0']),
+        !ran.out.is_empty()
+            && !format!("{}{}", ran.out, ran.err).contains(['\x1b', '\u{9b}', '\0']),
         "{command} as {format}"
     );
     ran.out
@@ -87,19 +123,39 @@ fn rendered(command: &str, format: &str) -> String {
 
 #[test]
 fn hostile_text_cannot_drive_a_terminal() {
-    assert!(rendered("gate", "table").contains(r"\u{1b}[2J") && rendered("report", "table").contains(r"@you\u{1b}[0m"));
-    assert!(hostile_run().run("show run =1+1").exits(0).out.contains(r"\u{9b}31m"));
+    assert!(
+        rendered("gate", "table").contains(r"\u{1b}[2J")
+            && rendered("report", "table").contains(r"@you\u{1b}[0m")
+    );
+    assert!(
+        hostile_run()
+            .run("show run =1+1")
+            .exits(0)
+            .out
+            .contains(r"\u{9b}31m")
+    );
 }
 
 #[test]
 fn hostile_text_stays_text_in_markdown() {
     let text = rendered("gate", "markdown");
-    let (outside, fenced): (Vec<_>, Vec<_>) = text.split("````").enumerate().partition(|(place, _)| place % 2 == 0);
+    let (outside, fenced): (Vec<_>, Vec<_>) = text
+        .split("````")
+        .enumerate()
+        .partition(|(place, _)| place % 2 == 0);
     assert!(fenced.len() == 2 && fenced.iter().all(|(_, diff)| diff.contains("<img")));
     let outside: String = outside.into_iter().map(|(_, part)| part).collect();
-    assert!(["<img", "<i>", "</script", "@team", "@you", "```"].iter().all(|raw| !outside.contains(raw)), "{outside}");
+    assert!(
+        ["<img", "<i>", "</script", "@team", "@you", "```"]
+            .iter()
+            .all(|raw| !outside.contains(raw)),
+        "{outside}"
+    );
     let columns = Vec::from_iter(
-        outside.lines().filter(|line| line.starts_with('|')).map(|line| line.replace("\\|", "").matches('|').count()),
+        outside
+            .lines()
+            .filter(|line| line.starts_with('|'))
+            .map(|line| line.replace("\\|", "").matches('|').count()),
     );
     assert!(columns.len() > 2 && columns.iter().all(|count| *count == columns[0]));
 }
@@ -114,12 +170,21 @@ fn hostile_text_stays_text_in_html_and_xml() {
             && page.contains("&lt;img")
     );
     let xml = rendered("gate", "junit");
-    assert!(!xml.contains("<img") && !xml.contains('\u{ffff}') && !xml.contains("]]>") && xml.contains("&lt;img"));
+    assert!(
+        !xml.contains("<img")
+            && !xml.contains('\u{ffff}')
+            && !xml.contains("]]>")
+            && xml.contains("&lt;img")
+    );
 }
 
 #[test]
 fn hostile_text_is_no_formula_in_csv() {
-    for (command, format) in [("report", "csv"), ("report", "csv-requests"), ("compare", "csv")] {
+    for (command, format) in [
+        ("report", "csv"),
+        ("report", "csv-requests"),
+        ("compare", "csv"),
+    ] {
         let text = rendered(command, format);
         let cells = Vec::from_iter(
             csv::Reader::from_reader(text.as_bytes())
@@ -127,7 +192,11 @@ fn hostile_text_is_no_formula_in_csv() {
                 .flat_map(|row| Vec::from_iter(row.unwrap().iter().map(String::from))),
         );
         assert!(cells.iter().any(|cell| cell.starts_with("'+b|")));
-        assert!(cells.iter().all(|cell| !cell.starts_with(['=', '+', '-', '@']) || cell.parse::<f64>().is_ok()));
+        assert!(
+            cells
+                .iter()
+                .all(|cell| !cell.starts_with(['=', '+', '-', '@']) || cell.parse::<f64>().is_ok())
+        );
     }
 }
 
@@ -135,6 +204,15 @@ fn hostile_text_is_no_formula_in_csv() {
 fn the_step_summary_is_appended_to() {
     let workspace = Workspace::new().with("GITHUB_STEP_SUMMARY", "summary.md");
     workspace.write("summary.md", "before\n");
-    let markdown = workspace.run(&format!("compare {} --github-summary --format markdown", stored())).exits(0).out;
-    assert_eq!(workspace.read("summary.md"), format!("before\n{markdown}\n"));
+    let markdown = workspace
+        .run(&format!(
+            "compare {} --github-summary --format markdown",
+            stored()
+        ))
+        .exits(0)
+        .out;
+    assert_eq!(
+        workspace.read("summary.md"),
+        format!("before\n{markdown}\n")
+    );
 }

@@ -11,7 +11,10 @@ fn hub(files: &'static [&'static str]) -> Server {
     Server::start(move |request| {
         if request.path.contains("/tree/") {
             return Reply::json(
-                files.iter().map(|path| json!({"type": "file", "path": path, "oid": COMMIT, "size": 1})).collect(),
+                files
+                    .iter()
+                    .map(|path| json!({"type": "file", "path": path, "oid": COMMIT, "size": 1}))
+                    .collect(),
             );
         }
         let Some(file) = files.iter().find(|file| request.path.ends_with(*file)) else {
@@ -19,14 +22,20 @@ fn hub(files: &'static [&'static str]) -> Server {
         };
         let row = json!({"id": file, "instruction": "Edit.", "input": "a", "output": "b", "question": "1 + 1?", "answer": "#### 2"});
         Reply {
-            headers: format!("etag: \"{}\"\r\nx-repo-commit: {COMMIT}\r\n", file.replace('/', "-")),
+            headers: format!(
+                "etag: \"{}\"\r\nx-repo-commit: {COMMIT}\r\n",
+                file.replace('/', "-")
+            ),
             ..Reply::json(row)
         }
     })
 }
 
 fn drawn(workspace: &Workspace, flags: &str) -> Vec<serde_json::Value> {
-    workspace.run(&format!("run --dry-run --format json {flags}")).exits(0).each("first_samples", "/sample")
+    workspace
+        .run(&format!("run --dry-run --format json {flags}"))
+        .exits(0)
+        .each("first_samples", "/sample")
 }
 
 fn using(hub: &Server) -> Workspace {
@@ -42,13 +51,19 @@ fn a_split_is_found_in_the_listing_and_works_offline_once_cached() {
     let hub = hub(&["README.md", "train.json", "valid.json"]);
     let workspace = using(&hub);
     assert_eq!(drawn(&workspace, "--task instructcoder"), ["valid.json"]);
-    assert!(hub.seen().iter().all(|request| request.headers["authorization"] == "Bearer hf_1234"
-        && request.path.contains("likaixin/InstructCoder")));
-    workspace.run("run --dry-run --task instructcoder --split test").refuses(&["train.json, valid.json"]);
+    assert!(hub.seen().iter().all(
+        |request| request.headers["authorization"] == "Bearer hf_1234"
+            && request.path.contains("likaixin/InstructCoder")
+    ));
+    workspace
+        .run("run --dry-run --task instructcoder --split test")
+        .refuses(&["train.json, valid.json"]);
 
     let (offline, asked) = (workspace.with("HF_HUB_OFFLINE", "1"), hub.seen().len());
     assert_eq!(drawn(&offline, "--task instructcoder"), ["valid.json"]);
-    offline.run("run --dry-run --task zeta").refuses(&["HF_HUB_OFFLINE", "--data bundled"]);
+    offline
+        .run("run --dry-run --task zeta")
+        .refuses(&["HF_HUB_OFFLINE", "--data bundled"]);
     assert_eq!(hub.seen().len(), asked);
 }
 
@@ -62,7 +77,10 @@ fn a_config_a_revision_and_several_shards_are_honoured() {
     ]);
     assert_eq!(
         drawn(&using(&hub), "--task gsm8k --data hf:me/copy@v2:main"),
-        ["main/test-00000-of-00002.jsonl", "main/test-00001-of-00002.jsonl"]
+        [
+            "main/test-00000-of-00002.jsonl",
+            "main/test-00001-of-00002.jsonl"
+        ]
     );
     assert!(hub.seen()[0].path.contains("me/copy/tree/v2"));
 }

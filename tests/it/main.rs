@@ -1,4 +1,5 @@
-//! The binary, run as users run it. Ignored tests need more than Rust; `docs/architecture.md` says what.
+//! The binary, run as users run it. Ignored tests need more than Rust; `docs/architecture.md` says
+//! what.
 
 mod bench;
 mod browser;

@@ -1,5 +1,5 @@
-//! Against a real llama.cpp. `PARIBENCH_LLAMACPP` is a command that takes a port and flags, and serves
-//! SmolLM2-135M-Instruct with the weights that `WEIGHTS` names.
+//! Against a real llama.cpp. `PARIBENCH_LLAMACPP` is a command that takes a port and flags, and
+//! serves SmolLM2-135M-Instruct with the weights that `WEIGHTS` names.
 
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
@@ -10,7 +10,10 @@ use crate::workspace::{Ran, Workspace};
 const EDITS: &str = "--task instructcoder --data bundled --max-tokens 40";
 
 fn serve_command(port: u16) -> String {
-    format!("{} {port}", std::env::var("PARIBENCH_LLAMACPP").expect("PARIBENCH_LLAMACPP starts llama.cpp"))
+    format!(
+        "{} {port}",
+        std::env::var("PARIBENCH_LLAMACPP").expect("PARIBENCH_LLAMACPP starts llama.cpp")
+    )
 }
 
 /// Killed when dropped.
@@ -25,43 +28,63 @@ impl Llama {
             .stderr(Stdio::null())
             .spawn();
         let llama = Llama(child.unwrap());
-        wait_until("llama.cpp is ready", || workspace.run(&format!("probe localhost:{port}")).code == Some(0));
+        wait_until("llama.cpp is ready", || {
+            workspace.run(&format!("probe localhost:{port}")).code == Some(0)
+        });
         llama
     }
 }
 
 impl Drop for Llama {
     fn drop(&mut self) {
-        let _ = nix::sys::signal::killpg(nix::unistd::Pid::from_raw(self.0.id() as i32), nix::sys::signal::SIGKILL);
+        let _ = nix::sys::signal::killpg(
+            nix::unistd::Pid::from_raw(self.0.id() as i32),
+            nix::sys::signal::SIGKILL,
+        );
         let _ = self.0.wait();
     }
 }
 
 fn launched(name: &str, command: impl Fn(u16) -> String) -> String {
     let port = free_port();
-    format!("[[backend]]\nname = '{name}'\nurl = 'localhost:{port}'\nlaunch.command = '{}'\n", command(port))
+    format!(
+        "[[backend]]\nname = '{name}'\nurl = 'localhost:{port}'\nlaunch.command = '{}'\n",
+        command(port)
+    )
 }
 
 #[test]
 #[ignore = "needs PARIBENCH_LLAMACPP"]
 fn a_killed_server_resumes_to_the_scores_of_an_unbroken_run() {
     let (workspace, port) = (Workspace::new(), free_port());
-    let line =
-        format!("run --backend a=localhost:{port} {EDITS} --task passkey --lengths 256 --samples 8 --format json");
+    let line = format!(
+        "run --backend a=localhost:{port} {EDITS} --task passkey --lengths 256 --samples 8 \
+         --format json"
+    );
     let llama = Llama::start(port, &workspace);
     let unbroken = workspace.run(&format!("{line} --out unbroken")).exits(0);
     let child = workspace.start(&format!("{line} --out broken"));
-    wait_until("three are recorded", || workspace.timed_records("broken").len() >= 3);
+    wait_until("three are recorded", || {
+        workspace.timed_records("broken").len() >= 3
+    });
     drop(llama);
     Ran::of(child).exits(3).warns("backend_gave_up");
 
     let _restarted = Llama::start(port, &workspace);
     assert_eq!(
-        workspace.run("resume broken --retry-failed --format json").exits(0).each("results", "/score"),
+        workspace
+            .run("resume broken --retry-failed --format json")
+            .exits(0)
+            .each("results", "/score"),
         unbroken.each("results", "/score")
     );
     assert!(unbroken.each("results", "/score/mean")[1].as_f64().unwrap() > 0.5);
-    assert_eq!(workspace.run("compare unbroken broken --format json").each("comparisons", "/parity/identical"), [8, 8]);
+    assert_eq!(
+        workspace
+            .run("compare unbroken broken --format json")
+            .each("comparisons", "/parity/identical"),
+        [8, 8]
+    );
 }
 
 #[test]
@@ -69,7 +92,8 @@ fn a_killed_server_resumes_to_the_scores_of_an_unbroken_run() {
 fn speculation_keeps_parity_and_four_bit_weights_diverge() {
     let workspace = Workspace::new();
     let drafting = |port| {
-        serve_command(port) + " --spec-type ngram-simple --spec-ngram-simple-size-n 3 --spec-ngram-simple-size-m 6"
+        serve_command(port)
+            + " --spec-type ngram-simple --spec-ngram-simple-size-n 3 --spec-ngram-simple-size-m 6"
     };
     workspace.write(
         "suite.toml",
@@ -77,11 +101,25 @@ fn speculation_keeps_parity_and_four_bit_weights_diverge() {
             + &launched("ngram", drafting)
             + &launched("q4", |port| format!("WEIGHTS=Q4_0 {}", serve_command(port))),
     );
-    let ran = workspace.run(&format!("run suite.toml {EDITS} --samples 8 --logprobs --out run --format json")).exits(0);
-    assert!(ran.each("results", "/speculation/acceptance_rate")[1].as_f64().unwrap() > 0.0);
-    let diverged =
-        workspace.run("gate run --max-diverged 0 --format json").exits(1).each("comparisons", "/parity/diverged");
-    assert!(diverged[0] == 0 && diverged[1].as_u64().unwrap() > 0, "{diverged:?}");
+    let ran = workspace
+        .run(&format!(
+            "run suite.toml {EDITS} --samples 8 --logprobs --out run --format json"
+        ))
+        .exits(0);
+    assert!(
+        ran.each("results", "/speculation/acceptance_rate")[1]
+            .as_f64()
+            .unwrap()
+            > 0.0
+    );
+    let diverged = workspace
+        .run("gate run --max-diverged 0 --format json")
+        .exits(1)
+        .each("comparisons", "/parity/diverged");
+    assert!(
+        diverged[0] == 0 && diverged[1].as_u64().unwrap() > 0,
+        "{diverged:?}"
+    );
 }
 
 #[cfg(feature = "engine")]
@@ -90,18 +128,31 @@ fn speculation_keeps_parity_and_four_bit_weights_diverge() {
 fn the_embedded_engine_writes_what_llama_cpp_writes() {
     let workspace = Workspace::online();
     let embedded = |port| format!("{} embedded-server --port {port}", crate::workspace::BINARY);
-    workspace.write("suite.toml", launched("llama", serve_command) + &launched("embedded", embedded));
+    workspace.write(
+        "suite.toml",
+        launched("llama", serve_command) + &launched("embedded", embedded),
+    );
     workspace
-        .run(&format!("run suite.toml {EDITS} --task zeta --task passkey --lengths 400 --samples 4 --out run"))
+        .run(&format!(
+            "run suite.toml {EDITS} --task zeta --task passkey --lengths 400 --samples 4 --out run"
+        ))
         .exits(0);
-    assert_eq!(workspace.run("compare run --format json").each("comparisons", "/parity/identical"), [4, 4, 4]);
+    assert_eq!(
+        workspace
+            .run("compare run --format json")
+            .each("comparisons", "/parity/identical"),
+        [4, 4, 4]
+    );
 }
 
 #[cfg(feature = "engine")]
 #[test]
 #[ignore = "needs the hub, and is slow without --release"]
 fn the_demo_runs_four_tasks_on_two_variants() {
-    let ran = Workspace::online().run("demo --format json").exits(0).says(&["paribench run --backend"]);
+    let ran = Workspace::online()
+        .run("demo --format json")
+        .exits(0)
+        .says(&["paribench run --backend"]);
     assert_eq!(ran.each("results", "/backend"), ["f32", "q8_0"].repeat(4));
     assert_eq!(ran.result()["score"]["mean"], 1.0);
 }

@@ -28,13 +28,19 @@ impl Request {
     }
 
     pub fn prompt(&self) -> String {
-        let messages = self.body["messages"].as_array().into_iter().flatten().map(|message| &message["content"]);
+        let messages = self.body["messages"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .map(|message| &message["content"]);
         let texts = messages.chain(["prompt", "text", "text_input"].map(|field| &self.body[field]));
         Vec::from_iter(texts.filter_map(Value::as_str)).join("\n")
     }
 
     pub fn prompt_tokens(&self) -> usize {
-        self.body["prompt"].as_array().map_or_else(|| self.prompt().split_whitespace().count(), Vec::len)
+        self.body["prompt"]
+            .as_array()
+            .map_or_else(|| self.prompt().split_whitespace().count(), Vec::len)
     }
 
     pub fn max_tokens(&self) -> usize {
@@ -42,8 +48,11 @@ impl Request {
     }
 
     pub fn chunk(&self, text: &str, finish: Option<&str>) -> Value {
-        let field =
-            if self.path.contains("chat") { json!({"delta": {"content": text}}) } else { json!({"text": text}) };
+        let field = if self.path.contains("chat") {
+            json!({"delta": {"content": text}})
+        } else {
+            json!({"text": text})
+        };
         let mut chunk = json!({"choices": [field]});
         chunk["choices"][0]["finish_reason"] = json!(finish);
         chunk
@@ -53,10 +62,19 @@ impl Request {
     pub fn events(&self, text: &str) -> Vec<Value> {
         let words = Vec::from_iter(text.split_inclusive(' '));
         let kept = &words[..words.len().min(self.max_tokens())];
-        let finish = self.chunk("", Some(if kept.len() < words.len() { "length" } else { "stop" }));
-        let usage =
-            json!({"choices": [], "usage": {"prompt_tokens": self.prompt_tokens(), "completion_tokens": kept.len()}});
-        kept.iter().map(|word| self.chunk(word, None)).chain([finish, usage]).collect()
+        let finish = self.chunk(
+            "",
+            Some(if kept.len() < words.len() {
+                "length"
+            } else {
+                "stop"
+            }),
+        );
+        let usage = json!({"choices": [], "usage": {"prompt_tokens": self.prompt_tokens(), "completion_tokens": kept.len()}});
+        kept.iter()
+            .map(|word| self.chunk(word, None))
+            .chain([finish, usage])
+            .collect()
     }
 
     pub fn answer(&self, text: &str) -> Reply {
@@ -83,7 +101,12 @@ pub enum Ending {
 
 impl Reply {
     pub fn text(status: u16, body: impl ToString) -> Reply {
-        Reply { status, headers: String::new(), body: body.to_string(), ending: Ending::Whole }
+        Reply {
+            status,
+            headers: String::new(),
+            body: body.to_string(),
+            ending: Ending::Whole,
+        }
     }
 
     pub fn json(body: Value) -> Reply {
@@ -95,11 +118,20 @@ impl Reply {
     }
 
     pub fn stream(events: impl IntoIterator<Item = Value>) -> Reply {
-        Reply::text(200, events.into_iter().map(|event| format!("data: {event}\n\n")).collect::<String>())
+        Reply::text(
+            200,
+            events
+                .into_iter()
+                .map(|event| format!("data: {event}\n\n"))
+                .collect::<String>(),
+        )
     }
 
     pub fn ending(ending: Ending) -> Reply {
-        Reply { ending, ..Reply::text(200, "") }
+        Reply {
+            ending,
+            ..Reply::text(200, "")
+        }
     }
 }
 
@@ -113,11 +145,13 @@ pub const WINDOW: usize = 200_000;
 /// What an engine with this `owned_by` says on the routes that generate nothing.
 pub fn describe(owner: &str, request: &Request) -> Reply {
     match request.path.as_str() {
-        "/v1/models" => Reply::json(json!({"data": [{"id": "m", "owned_by": owner, "max_model_len": WINDOW}]})),
-        "/version" => Reply::json(json!({"version": "1.0"})),
-        "/tokenize" if owner == "vllm" => {
-            Reply::json(json!({"tokens": Vec::from_iter(request.prompt().split_whitespace().map(str::len))}))
+        "/v1/models" => {
+            Reply::json(json!({"data": [{"id": "m", "owned_by": owner, "max_model_len": WINDOW}]}))
         }
+        "/version" => Reply::json(json!({"version": "1.0"})),
+        "/tokenize" if owner == "vllm" => Reply::json(
+            json!({"tokens": Vec::from_iter(request.prompt().split_whitespace().map(str::len))}),
+        ),
         _ => Reply::error(404, "no such route"),
     }
 }
@@ -130,9 +164,13 @@ impl Server {
     /// With a certificate from `tests/fixtures/tls/ca.pem`.
     pub fn start_tls(handler: impl Fn(&Request) -> Reply + Send + Sync + 'static) -> Server {
         let pem = include_bytes!("../fixtures/tls/server.pem");
-        let (certificate, key) =
-            (CertificateDer::from_pem_slice(pem).unwrap(), PrivateKeyDer::from_pem_slice(pem).unwrap());
-        let builder = ServerConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into());
+        let (certificate, key) = (
+            CertificateDer::from_pem_slice(pem).unwrap(),
+            PrivateKeyDer::from_pem_slice(pem).unwrap(),
+        );
+        let builder = ServerConfig::builder_with_provider(
+            rustls::crypto::aws_lc_rs::default_provider().into(),
+        );
         let config = Arc::new(
             builder
                 .with_safe_default_protocol_versions()
@@ -154,7 +192,10 @@ impl Server {
         handler: impl Fn(&Request) -> Reply + Send + Sync + 'static,
     ) -> Server {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let server = Server { url: format!("{scheme}://{}", listener.local_addr().unwrap()), seen: Arc::default() };
+        let server = Server {
+            url: format!("{scheme}://{}", listener.local_addr().unwrap()),
+            seen: Arc::default(),
+        };
         let (seen, handler) = (server.seen.clone(), Arc::new(handler));
         std::thread::spawn(move || {
             for socket in listener.incoming().flatten() {
@@ -168,7 +209,13 @@ impl Server {
 
     /// One that probes as vLLM.
     pub fn vllm(generate: impl Fn(&Request) -> Reply + Send + Sync + 'static) -> Server {
-        Server::start(move |request| if request.generates() { generate(request) } else { describe("vllm", request) })
+        Server::start(move |request| {
+            if request.generates() {
+                generate(request)
+            } else {
+                describe("vllm", request)
+            }
+        })
     }
 
     /// One that gets every generated task right.
@@ -186,7 +233,11 @@ impl Server {
 }
 
 pub fn free_port() -> u16 {
-    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+    TcpListener::bind("127.0.0.1:0")
+        .unwrap()
+        .local_addr()
+        .unwrap()
+        .port()
 }
 
 pub fn wait_until(what: &str, holds: impl Fn() -> bool) {
@@ -199,17 +250,32 @@ pub fn wait_until(what: &str, holds: impl Fn() -> bool) {
     panic!("gave up waiting until {what}");
 }
 
-fn converse(socket: impl Read + Write, seen: &Mutex<Vec<Request>>, handler: &dyn Fn(&Request) -> Reply) -> Option<()> {
+fn converse(
+    socket: impl Read + Write,
+    seen: &Mutex<Vec<Request>>,
+    handler: &dyn Fn(&Request) -> Reply,
+) -> Option<()> {
     let mut input = BufReader::new(socket);
     for reuses in 0.. {
-        let head = Vec::from_iter(input.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty()));
+        let head = Vec::from_iter(
+            input
+                .by_ref()
+                .lines()
+                .map_while(Result::ok)
+                .take_while(|line| !line.is_empty()),
+        );
         let (method, path) = head.first()?.rsplit_once(' ')?.0.split_once(' ')?;
         let headers: HashMap<String, String> = head
             .iter()
             .filter_map(|line| line.split_once(": "))
             .map(|(name, value)| (name.to_lowercase(), value.into()))
             .collect();
-        let mut body = vec![0; headers.get("content-length").map_or(0, |length| length.parse().unwrap())];
+        let mut body = vec![
+            0;
+            headers
+                .get("content-length")
+                .map_or(0, |length| length.parse().unwrap())
+        ];
         input.read_exact(&mut body).ok()?;
         let mut request = Request {
             path: path.into(),
@@ -230,8 +296,11 @@ fn converse(socket: impl Read + Write, seen: &Mutex<Vec<Request>>, handler: &dyn
             input
                 .get_mut()
                 .write_all(
-                    format!("HTTP/1.1 {} X\r\ncontent-length: {length}\r\n{}\r\n{body}", reply.status, reply.headers)
-                        .as_bytes(),
+                    format!(
+                        "HTTP/1.1 {} X\r\ncontent-length: {length}\r\n{}\r\n{body}",
+                        reply.status, reply.headers
+                    )
+                    .as_bytes(),
                 )
                 .ok()?;
         }

@@ -10,10 +10,21 @@ use crate::server::Request;
 /// The groups of each match.
 fn found<'a>(pattern: &'static str, text: &'a str) -> Vec<Vec<&'a str>> {
     static COMPILED: LazyLock<Mutex<HashMap<&str, Regex>>> = LazyLock::new(Mutex::default);
-    let regex = COMPILED.lock().unwrap().entry(pattern).or_insert_with(|| Regex::new(pattern).unwrap()).clone();
+    let regex = COMPILED
+        .lock()
+        .unwrap()
+        .entry(pattern)
+        .or_insert_with(|| Regex::new(pattern).unwrap())
+        .clone();
     regex
         .captures_iter(text)
-        .map(|groups| groups.iter().skip(1).map(|group| group.map_or("", |group| group.as_str())).collect())
+        .map(|groups| {
+            groups
+                .iter()
+                .skip(1)
+                .map(|group| group.map_or("", |group| group.as_str()))
+                .collect()
+        })
         .collect()
 }
 
@@ -22,17 +33,29 @@ fn commonest<'a>(words: impl Iterator<Item = &'a str>, count: usize) -> String {
     words.for_each(|word| *counts.entry(word).or_default() += 1);
     let mut ranked = Vec::from_iter(counts);
     ranked.sort_by_key(|(_, count)| std::cmp::Reverse(*count));
-    assert!(ranked.get(count).is_none_or(|next| next.1 < ranked[count - 1].1), "the answer is a tie");
+    assert!(
+        ranked
+            .get(count)
+            .is_none_or(|next| next.1 < ranked[count - 1].1),
+        "the answer is a tie"
+    );
     Vec::from_iter(ranked[..count].iter().map(|(word, _)| *word)).join(" ")
 }
 
 pub fn solve(request: &Request) -> String {
     let prompt = request.prompt();
     let paragraphs = Vec::from_iter(prompt.split("\n\n"));
-    match prompt.split(' ').take(3).collect::<Vec<_>>().join(" ").as_str() {
+    match prompt
+        .split(' ')
+        .take(3)
+        .collect::<Vec<_>>()
+        .join(" ")
+        .as_str()
+    {
         "Somewhere in the" => found(r"(?:key|digits) is ([0-9]+)", &prompt)[0][0].into(),
         "Look up one" => {
-            let object: HashMap<&str, &str> = serde_json::from_str(found(r"(\{.*\})", &prompt)[0][0]).unwrap();
+            let object: HashMap<&str, &str> =
+                serde_json::from_str(found(r"(\{.*\})", &prompt)[0][0]).unwrap();
             object[found(r#"Key: "(.*)""#, &prompt)[0][0]].into()
         }
         "Which is the" => rank(paragraphs[0], serde_json::from_str(paragraphs[1]).unwrap()),
@@ -48,7 +71,13 @@ pub fn solve(request: &Request) -> String {
         "Codes are filed" => {
             let facts = found(r"filed under ([-a-z0-9]+) is ([-a-z0-9]+)\.", paragraphs[1]);
             let asked = Vec::from_iter(paragraphs[2].split([' ', '?', '.']));
-            Vec::from_iter(facts.iter().filter(|fact| asked.contains(&fact[0])).map(|fact| fact[1])).join(" ")
+            Vec::from_iter(
+                facts
+                    .iter()
+                    .filter(|fact| asked.contains(&fact[0]))
+                    .map(|fact| fact[1]),
+            )
+            .join(" ")
         }
         "The text below" => {
             let mut holders = vec![found(r"holds ([0-9]+)\.", paragraphs[2])[0][0]];
@@ -66,15 +95,27 @@ pub fn solve(request: &Request) -> String {
 fn rank(question: &str, mut numbers: Vec<u32>) -> String {
     numbers.sort_unstable();
     if question.contains("median") {
-        return (f64::from(numbers[numbers.len() / 2] + numbers[(numbers.len() - 1) / 2]) / 2.0).to_string();
+        return (f64::from(numbers[numbers.len() / 2] + numbers[(numbers.len() - 1) / 2]) / 2.0)
+            .to_string();
     }
     numbers.dedup();
-    let place = ["second", "third"].iter().position(|word| question.contains(word)).map_or(0, |place| place + 1);
-    numbers[if question.contains("largest") { numbers.len() - 1 - place } else { place }].to_string()
+    let place = ["second", "third"]
+        .iter()
+        .position(|word| question.contains(word))
+        .map_or(0, |place| place + 1);
+    numbers[if question.contains("largest") {
+        numbers.len() - 1 - place
+    } else {
+        place
+    }]
+    .to_string()
 }
 
 fn trace(prompt: &str) -> String {
-    let functions = found(r"def (func_[0-9]+)\(x\):\n    return (func_[0-9]+)?\(?x\)?(?: ([-+]) ([0-9]+))?", prompt);
+    let functions = found(
+        r"def (func_[0-9]+)\(x\):\n    return (func_[0-9]+)?\(?x\)?(?: ([-+]) ([0-9]+))?",
+        prompt,
+    );
     let call = &found(r"Work out what (func_[0-9]+)\((-?[0-9]+)\)", prompt)[0];
     let named = |name: &str| functions.iter().find(|function| function[0] == name);
     let added = std::iter::successors(named(call[0]), |function| named(function[1]))

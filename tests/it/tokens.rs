@@ -7,10 +7,21 @@ use crate::workspace::{PASSKEY, Workspace};
 
 /// It adds a beginning-of-sequence token, and decoding does not give back what was encoded.
 pub fn write_tokenizer(workspace: &Workspace) {
-    let words =
-        (0..676u32).map(|n| format!("▁w{}{}", char::from(b'a' + (n / 26) as u8), char::from(b'a' + (n % 26) as u8)));
-    let tokens = ["<s>", "<unk>", "ing", "▁Upper", "▁the"].map(String::from).into_iter().chain(words);
-    let vocabulary: serde_json::Map<String, Value> = tokens.zip(0..).map(|(token, id)| (token, json!(id))).collect();
+    let words = (0..676u32).map(|n| {
+        format!(
+            "▁w{}{}",
+            char::from(b'a' + (n / 26) as u8),
+            char::from(b'a' + (n % 26) as u8)
+        )
+    });
+    let tokens = ["<s>", "<unk>", "ing", "▁Upper", "▁the"]
+        .map(String::from)
+        .into_iter()
+        .chain(words);
+    let vocabulary: serde_json::Map<String, Value> = tokens
+        .zip(0..)
+        .map(|(token, id)| (token, json!(id)))
+        .collect();
     let sequence = json!({"Sequence": {"id": "A", "type_id": 0}});
     let file = json!({
         "added_tokens": [{"id": 0, "content": "<s>", "special": true, "single_word": false, "lstrip": false, "rstrip": false, "normalized": false}],
@@ -23,9 +34,12 @@ pub fn write_tokenizer(workspace: &Workspace) {
         "model": {"type": "WordLevel", "vocab": vocabulary, "unk_token": "<unk>"},
     });
     workspace.write("tokenizer/tokenizer.json", file.to_string());
-    let template = "{{ bos_token }}{% for message in messages %}{{ message.role }} : {{ message.content }} {% endfor %}assistant :";
-    workspace
-        .write("tokenizer/tokenizer_config.json", json!({"bos_token": "<s>", "chat_template": template}).to_string());
+    let template = "{{ bos_token }}{% for message in messages %}{{ message.role }} : {{ \
+                    message.content }} {% endfor %}assistant :";
+    workspace.write(
+        "tokenizer/tokenizer_config.json",
+        json!({"bos_token": "<s>", "chat_template": template}).to_string(),
+    );
 }
 
 fn counting(count: impl Fn(&Request) -> usize + Send + Sync + 'static) -> Server {
@@ -46,30 +60,53 @@ fn a_template_with_its_own_bos_sends_only_one() {
     let workspace = Workspace::new();
     write_tokenizer(&workspace);
     workspace.write_echo_task(1);
-    workspace.write("bos.jinja", format!("<s>{}{{{{ question }}}}", "the ".repeat(18)));
+    workspace.write(
+        "bos.jinja",
+        format!("<s>{}{{{{ question }}}}", "the ".repeat(18)),
+    );
     let flags = "--task echo.toml --template bos.jinja --tokenizer tokenizer";
-    let ran = workspace.run_on(&tokenizing(&workspace.path("tokenizer/tokenizer.json")), flags).exits(0);
+    let ran = workspace
+        .run_on(
+            &tokenizing(&workspace.path("tokenizer/tokenizer.json")),
+            flags,
+        )
+        .exits(0);
     assert!(ran.result()["input_tokens"] == 20 && !ran.err.contains("counted"));
-    workspace.run_on(&counting(|_| 21), flags).exits(0).warns("prompt_tokens_differ").says(&["second BOS"]);
+    workspace
+        .run_on(&counting(|_| 21), flags)
+        .exits(0)
+        .warns("prompt_tokens_differ")
+        .says(&["second BOS"]);
 }
 
 #[test]
 fn random_prompts_are_exact_whatever_the_tokenizer() {
     let workspace = Workspace::new();
     write_tokenizer(&workspace);
-    let letters: serde_json::Map<String, Value> =
-        (b' '..=b'z').zip(0..).map(|(letter, id)| (char::from(letter).into(), json!(id))).collect();
-    workspace
-        .write("letters/tokenizer.json", json!({"model": {"type": "BPE", "vocab": letters, "merges": []}}).to_string());
+    let letters: serde_json::Map<String, Value> = (b' '..=b'z')
+        .zip(0..)
+        .map(|(letter, id)| (char::from(letter).into(), json!(id)))
+        .collect();
+    workspace.write(
+        "letters/tokenizer.json",
+        json!({"model": {"type": "BPE", "vocab": letters, "merges": []}}).to_string(),
+    );
     for folder in ["tokenizer", "letters"] {
         let server = tokenizing(&workspace.path(folder).join("tokenizer.json"));
         let ran = workspace
             .run_on(
                 &server,
-                &format!("--task random --input-len 4000,20000 --output-len 3 --samples 2 --tokenizer {folder}"),
+                &format!(
+                    "--task random --input-len 4000,20000 --output-len 3 --samples 2 --tokenizer \
+                     {folder}"
+                ),
             )
             .exits(0);
-        assert_eq!(ran.each("results", "/input_tokens"), [8000, 40_000], "{folder}");
+        assert_eq!(
+            ran.each("results", "/input_tokens"),
+            [8000, 40_000],
+            "{folder}"
+        );
         assert_eq!(ran.each("results", "/output_tokens"), [6, 6]);
     }
 }
@@ -81,11 +118,17 @@ fn the_longest_prompts_are_exact_with_a_real_tokenizer() {
     let server = tokenizing(&std::path::Path::new(&folder).join("tokenizer.json"));
     let run = |flags: &str| {
         Workspace::new()
-            .run(&format!("run --backend a={},context=2m --tokenizer {folder} --format json {flags}", server.url))
+            .run(&format!(
+                "run --backend a={},context=2m --tokenizer {folder} --format json {flags}",
+                server.url
+            ))
             .exits(0)
             .result()
     };
-    assert_eq!(run("--task random --input-len 128k --output-len 1 --samples 8")["input_tokens"], 8 * 131_072);
+    assert_eq!(
+        run("--task random --input-len 128k --output-len 1 --samples 8")["input_tokens"],
+        8 * 131_072
+    );
     let million = run("--task passkey --lengths 1m --samples 1");
     assert!(
         (1_038_091..=1_048_576).contains(&(million["input_tokens"].as_u64().unwrap() + 12))
@@ -95,15 +138,30 @@ fn the_longest_prompts_are_exact_with_a_real_tokenizer() {
 
 #[test]
 fn the_servers_count_is_reported_with_a_warning_when_it_is_not_ours() {
-    let ran = Workspace::new().run_on(&counting(|_| 1300), "--task random --input-len 1000 --output-len 2 --samples 1");
-    assert_eq!(ran.exits(0).warns("prompt_tokens_differ").result()["input_tokens"], 1300);
+    let ran = Workspace::new().run_on(
+        &counting(|_| 1300),
+        "--task random --input-len 1000 --output-len 2 --samples 1",
+    );
+    assert_eq!(
+        ran.exits(0).warns("prompt_tokens_differ").result()["input_tokens"],
+        1300
+    );
 }
 
 #[test]
 fn what_cannot_fit_is_refused_before_anything_is_sent() {
     let (server, workspace) = (Server::solving(), Workspace::new());
-    let run = |flags: &str| workspace.run(&format!("run --backend a={},context=2048 --out run {flags}", server.url));
-    run("--task zeta --data bundled --max-tokens 32768").refuses(&["32768", "window of 2048", "--max-tokens"]);
+    let run = |flags: &str| {
+        workspace.run(&format!(
+            "run --backend a={},context=2048 --out run {flags}",
+            server.url
+        ))
+    };
+    run("--task zeta --data bundled --max-tokens 32768").refuses(&[
+        "32768",
+        "window of 2048",
+        "--max-tokens",
+    ]);
     run("--task passkey --lengths 4k --samples 2").refuses(&["over the window", "--lengths"]);
     assert!(server.generations().is_empty() && !workspace.path("run").exists());
 }
@@ -113,25 +171,52 @@ fn long_rows_are_refused_or_truncated_and_lost_needles_counted() {
     let workspace = Workspace::new();
     let row = |before: usize| json!({"context": format!("{}The pass key is 71432. {}", "so ".repeat(before), "so ".repeat(8000 - before)), "input": "The key?", "answer": ["71432"]});
     workspace.write_rows("rows.jsonl", [0, 4000, 8000].map(row));
-    let server =
-        Server::vllm(|request| request.answer(if request.prompt().contains("71432") { "71432" } else { "no" }));
-    let line = format!("run --backend a={},context=4096 --task passkey --data rows.jsonl --format json", server.url);
-    workspace.run(&line).refuses(&["3 of 3 samples are over the window", "--truncate"]);
+    let server = Server::vllm(|request| {
+        request.answer(if request.prompt().contains("71432") {
+            "71432"
+        } else {
+            "no"
+        })
+    });
+    let line = format!(
+        "run --backend a={},context=4096 --task passkey --data rows.jsonl --format json",
+        server.url
+    );
+    workspace
+        .run(&line)
+        .refuses(&["3 of 3 samples are over the window", "--truncate"]);
     let ran = workspace
         .run(&format!("{line} --truncate"))
         .exits(0)
         .warns("truncated")
-        .says(&["3 of 3 prompts lost their middle", "1 of those their needle"]);
+        .says(&[
+            "3 of 3 prompts lost their middle",
+            "1 of those their needle",
+        ]);
     assert_eq!(ran.result()["score"]["mean"], 2.0 / 3.0);
-    assert!(server.generations().iter().all(|request| request.prompt_tokens() + request.max_tokens() <= 4096));
+    assert!(
+        server
+            .generations()
+            .iter()
+            .all(|request| request.prompt_tokens() + request.max_tokens() <= 4096)
+    );
 }
 
 #[test]
 fn only_tasks_that_size_their_prompts_need_a_tokenizer() {
-    let server =
-        Server::start(|request| if request.generates() { request.answer("x") } else { describe("other", request) });
-    Workspace::new().run_on(&server, PASSKEY).refuses(&["--tokenizer"]);
-    Workspace::new().run_on(&server, "--task zeta --data bundled --samples 2").exits(0);
+    let server = Server::start(|request| {
+        if request.generates() {
+            request.answer("x")
+        } else {
+            describe("other", request)
+        }
+    });
+    Workspace::new()
+        .run_on(&server, PASSKEY)
+        .refuses(&["--tokenizer"]);
+    Workspace::new()
+        .run_on(&server, "--task zeta --data bundled --samples 2")
+        .exits(0);
 }
 
 #[test]
@@ -140,22 +225,36 @@ fn a_setup_pair_shows_the_first_token_that_differs_and_token_ids_rule_it_out() {
         "/tokenize" => Reply::json(
             json!({"tokens": Vec::from_iter([99].into_iter().chain(request.prompt().split_whitespace().map(str::len)))}),
         ),
-        "/v1/completions" if request.body["prompt"].is_string() => {
-            Request { body: json!({"prompt": format!("<s> {}", request.prompt()), "max_tokens": 9}), ..request.clone() }
-                .answer("1")
+        "/v1/completions" if request.body["prompt"].is_string() => Request {
+            body: json!({"prompt": format!("<s> {}", request.prompt()), "max_tokens": 9}),
+            ..request.clone()
         }
+        .answer("1"),
         "/v1/completions" => request.answer("1"),
         _ => describe("vllm", request),
     });
-    let (plain, workspace) = (Server::vllm(|request| request.answer("1")), Workspace::new());
+    let (plain, workspace) = (
+        Server::vllm(|request| request.answer("1")),
+        Workspace::new(),
+    );
     for (run, flag, class) in [("text", "", "setup"), ("ids", "--token-ids", "identical")] {
         workspace
-            .run_on(&plain, &format!("--backend b={} {PASSKEY} --samples 2 --out {run} {flag}", with_bos.url))
+            .run_on(
+                &plain,
+                &format!(
+                    "--backend b={} {PASSKEY} --samples 2 --out {run} {flag}",
+                    with_bos.url
+                ),
+            )
             .exits(0);
         assert_eq!(
-            workspace.run(&format!("compare {run} --format json")).each("comparisons", &format!("/parity/{class}")),
+            workspace
+                .run(&format!("compare {run} --format json"))
+                .each("comparisons", &format!("/parity/{class}")),
             [2]
         );
     }
-    workspace.run("compare text").says(&["part at token 0", "b has [99,"]);
+    workspace
+        .run("compare text")
+        .says(&["part at token 0", "b has [99,"]);
 }

@@ -10,8 +10,14 @@ fn unreliable(request: &Request) -> Reply {
     let one_token = || Reply::stream([request.chunk("1", None)]);
     match request.number {
         _ if !request.generates() => describe("vllm", request),
-        1 => Reply { ending: Ending::Cut, ..one_token() },
-        2 => Reply { ending: Ending::Silent, ..one_token() },
+        1 => Reply {
+            ending: Ending::Cut,
+            ..one_token()
+        },
+        2 => Reply {
+            ending: Ending::Silent,
+            ..one_token()
+        },
         3 => Reply::error(503, "busy"),
         4 => Reply::text(200, "data: {\"choices\n\n"),
         _ => request.answer(&request.prompt()),
@@ -20,23 +26,40 @@ fn unreliable(request: &Request) -> Reply {
 
 fn run(workspace: Workspace, backend: &str) -> Ran {
     workspace.write_echo_task(6);
-    workspace.run(&format!("run --backend a={backend} --task echo.toml --warmup 0 --silence-timeout 2 --format json"))
+    workspace.run(&format!(
+        "run --backend a={backend} --task echo.toml --warmup 0 --silence-timeout 2 --format json"
+    ))
 }
 
 #[track_caller]
 fn assert_told_apart(ran: Ran) {
     let result = ran.exits(3).result();
-    assert_eq!(result["failures"], json!({"stream_cut": 1, "timeout": 1, "overloaded": 1, "malformed": 1}));
-    assert_eq!((&result["requests"]["ok"], &result["score"]["mean"]), (&json!(2), &json!(2.0 / 6.0)));
+    assert_eq!(
+        result["failures"],
+        json!({"stream_cut": 1, "timeout": 1, "overloaded": 1, "malformed": 1})
+    );
+    assert_eq!(
+        (&result["requests"]["ok"], &result["score"]["mean"]),
+        (&json!(2), &json!(2.0 / 6.0))
+    );
     assert!(result["ttft_ms"].is_object());
 }
 
 #[test]
 fn answers_and_failures_come_through_tls() {
     let server = Server::start_tls(unreliable);
-    let backend = format!("{},ca-file={},api-key-env=KEY", server.url, repository("tests/fixtures/tls/ca.pem"));
+    let backend = format!(
+        "{},ca-file={},api-key-env=KEY",
+        server.url,
+        repository("tests/fixtures/tls/ca.pem")
+    );
     assert_told_apart(run(Workspace::new().with("KEY", "hush"), &backend));
-    assert!(server.seen().iter().all(|request| request.headers["authorization"] == "Bearer hush"));
+    assert!(
+        server
+            .seen()
+            .iter()
+            .all(|request| request.headers["authorization"] == "Bearer hush")
+    );
 }
 
 #[test]
@@ -50,8 +73,13 @@ fn an_unknown_certificate_is_refused_with_the_remedy() {
 fn answers_and_failures_come_through_a_proxy() {
     const BEHIND: &str = "http://model.invalid";
     let proxy = Server::start(|request| {
-        unreliable(&Request { path: request.path.strip_prefix(BEHIND).unwrap().into(), ..request.clone() })
+        unreliable(&Request {
+            path: request.path.strip_prefix(BEHIND).unwrap().into(),
+            ..request.clone()
+        })
     });
-    let workspace = Workspace::new().with("HTTP_PROXY", &proxy.url).with("http_proxy", &proxy.url);
+    let workspace = Workspace::new()
+        .with("HTTP_PROXY", &proxy.url)
+        .with("http_proxy", &proxy.url);
     assert_told_apart(run(workspace, BEHIND));
 }

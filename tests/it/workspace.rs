@@ -27,16 +27,33 @@ pub fn repository(path: &str) -> String {
 }
 
 pub fn reference(path: &str) -> String {
-    format!("{}/{path}", std::env::var("PARIBENCH_REFERENCE").expect("PARIBENCH_REFERENCE names the reference folder"))
+    format!(
+        "{}/{path}",
+        std::env::var("PARIBENCH_REFERENCE")
+            .expect("PARIBENCH_REFERENCE names the reference folder")
+    )
 }
 
 pub fn json_lines(text: &str) -> Vec<Value> {
-    text.split('\n').filter(|line| !line.is_empty()).map(|line| serde_json::from_str(line).unwrap()).collect()
+    text.split('\n')
+        .filter(|line| !line.is_empty())
+        .map(|line| serde_json::from_str(line).unwrap())
+        .collect()
 }
 
 pub fn files_under(folder: &Path) -> Vec<PathBuf> {
-    let entries = std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
-    entries.flat_map(|path| if path.is_dir() { files_under(&path) } else { vec![path] }).collect()
+    let entries = std::fs::read_dir(folder)
+        .unwrap()
+        .map(|entry| entry.unwrap().path());
+    entries
+        .flat_map(|path| {
+            if path.is_dir() {
+                files_under(&path)
+            } else {
+                vec![path]
+            }
+        })
+        .collect()
 }
 
 pub fn signal(child: &Child, signal: nix::sys::signal::Signal) {
@@ -48,11 +65,16 @@ impl Workspace {
     pub fn new() -> Workspace {
         let workspace = Workspace::online();
         let cache = workspace.path("hub-cache").display().to_string();
-        workspace.with("HF_HOME", &cache).with("HF_HUB_OFFLINE", "1")
+        workspace
+            .with("HF_HOME", &cache)
+            .with("HF_HUB_OFFLINE", "1")
     }
 
     pub fn online() -> Workspace {
-        Workspace { folder: tempfile::tempdir().unwrap(), variables: Vec::new() }
+        Workspace {
+            folder: tempfile::tempdir().unwrap(),
+            variables: Vec::new(),
+        }
     }
 
     pub fn with(mut self, variable: &str, value: &str) -> Workspace {
@@ -70,16 +92,25 @@ impl Workspace {
     }
 
     pub fn write_rows(&self, name: &str, rows: impl IntoIterator<Item = Value>) {
-        self.write(name, rows.into_iter().map(|row| format!("{row}\n")).collect::<String>());
+        self.write(
+            name,
+            rows.into_iter()
+                .map(|row| format!("{row}\n"))
+                .collect::<String>(),
+        );
     }
 
     /// `echo.toml`, whose prompts are the numbers below `rows`, each its own right answer.
     pub fn write_echo_task(&self, rows: usize) {
         self.write(
             "echo.toml",
-            "api = 'completions'\nscorers = ['exact']\ntemplate = '{{ question }}'\n[data]\nfile = 'echo.jsonl'\n",
+            "api = 'completions'\nscorers = ['exact']\ntemplate = '{{ question }}'\n[data]\nfile \
+             = 'echo.jsonl'\n",
         );
-        self.write_rows("echo.jsonl", (0..rows).map(|row| json!({"id": row, "question": row, "answer": row})));
+        self.write_rows(
+            "echo.jsonl",
+            (0..rows).map(|row| json!({"id": row, "question": row, "answer": row})),
+        );
     }
 
     pub fn read(&self, name: &str) -> String {
@@ -105,12 +136,18 @@ impl Workspace {
             .env_remove("OPENAI_API_KEY")
             .env_remove("GITHUB_STEP_SUMMARY")
             .envs(self.variables.clone());
-        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command
+            .stdin(Stdio::null())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
         command
     }
 
     pub fn start(&self, line: &str) -> Child {
-        self.command(BINARY).args(shlex::split(line).unwrap()).spawn().unwrap()
+        self.command(BINARY)
+            .args(shlex::split(line).unwrap())
+            .spawn()
+            .unwrap()
     }
 
     pub fn run(&self, line: &str) -> Ran {
@@ -119,12 +156,20 @@ impl Workspace {
 
     /// After a shell command such as `ulimit`.
     pub fn run_after(&self, set_up: &str, line: &str) -> Ran {
-        Ran::of(self.command("sh").args(["-c", &format!("{set_up}; exec {BINARY} {line}")]).spawn().unwrap())
+        Ran::of(
+            self.command("sh")
+                .args(["-c", &format!("{set_up}; exec {BINARY} {line}")])
+                .spawn()
+                .unwrap(),
+        )
     }
 
     /// `run` against one backend, `a`, printing JSON.
     pub fn run_on(&self, server: &Server, flags: &str) -> Ran {
-        self.run(&format!("run --backend a={} --format json {flags}", server.url))
+        self.run(&format!(
+            "run --backend a={} --format json {flags}",
+            server.url
+        ))
     }
 }
 
@@ -146,7 +191,8 @@ impl Ran {
 
     #[track_caller]
     pub fn json(&self) -> Value {
-        serde_json::from_str(&self.out).unwrap_or_else(|_| panic!("no JSON: {}\n{}", self.out, self.err))
+        serde_json::from_str(&self.out)
+            .unwrap_or_else(|_| panic!("no JSON: {}\n{}", self.out, self.err))
     }
 
     /// The first cell's.
@@ -166,14 +212,28 @@ impl Ran {
 
     #[track_caller]
     pub fn warns(self, kind: &str) -> Ran {
-        assert!(self.each("warnings", "/kind").contains(&json!(kind)), "no {kind} in {}", self.json()["warnings"]);
+        assert!(
+            self.each("warnings", "/kind").contains(&json!(kind)),
+            "no {kind} in {}",
+            self.json()["warnings"]
+        );
         self
     }
 
     #[track_caller]
     pub fn says(self, parts: &[&str]) -> Ran {
-        let all = format!("{} {}", self.out, self.err).split_whitespace().collect::<Vec<_>>().join(" ");
-        parts.iter().for_each(|part| assert!(all.contains(part), "no `{part}` in:\n{}\n{}", self.out, self.err));
+        let all = format!("{} {}", self.out, self.err)
+            .split_whitespace()
+            .collect::<Vec<_>>()
+            .join(" ");
+        parts.iter().for_each(|part| {
+            assert!(
+                all.contains(part),
+                "no `{part}` in:\n{}\n{}",
+                self.out,
+                self.err
+            )
+        });
         self
     }
 

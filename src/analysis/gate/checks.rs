@@ -34,7 +34,10 @@ pub fn undecided(message: impl Into<String>) -> Evidence {
 pub fn evidence_of(comparison: &Comparison, across: Across) -> Vec<(Measure, Evidence)> {
     let mut found = Vec::new();
     let unpaired = &comparison.unpaired;
-    if let Some(lost) = requests_check(comparison.failed.iter().sum(), comparison.missing.iter().sum()) {
+    if let Some(lost) = requests_check(
+        comparison.failed.iter().sum(),
+        comparison.missing.iter().sum(),
+    ) {
         found.push((Measure::Requests, lost));
     } else if !unpaired.is_empty() {
         let why = format!(
@@ -53,7 +56,8 @@ pub fn evidence_of(comparison: &Comparison, across: Across) -> Vec<(Measure, Evi
 pub fn requests_check(failed: u64, missing: u64) -> Option<Evidence> {
     (failed + missing > 0).then(|| {
         undecided(format!(
-            "{failed} requests failed and {missing} are missing; `paribench resume --retry-failed` sends them"
+            "{failed} requests failed and {missing} are missing; `paribench resume \
+             --retry-failed` sends them"
         ))
     })
 }
@@ -62,7 +66,9 @@ pub fn floor_check(side: CellView, floor: f64) -> Evidence {
     if side.workload().metrics.is_empty() {
         return Evidence::Skipped("the floor on a speed workload, which has no score".into());
     }
-    let Some(score) = &side.facts.scores.score else { return undecided("there is no score to hold to the floor") };
+    let Some(score) = &side.facts.scores.score else {
+        return undecided("there is no score to hold to the floor");
+    };
     let (mut sent, mut failed) = (0.0, 0.0);
     for request in side.answers().flat_map(|answers| answers.rounds) {
         sent += 1.0;
@@ -70,7 +76,11 @@ pub fn floor_check(side: CellView, floor: f64) -> Evidence {
     }
     let at_best = score.mean + failed / sent;
     let reaches = |mean: f64| mean * 100.0 >= floor - 1e-9;
-    let message = format!("{} is {:.1}%, against a floor of {floor}%", score.metric, score.mean * 100.0);
+    let message = format!(
+        "{} is {:.1}%, against a floor of {floor}%",
+        score.metric,
+        score.mean * 100.0
+    );
     match (reaches(score.mean), reaches(at_best)) {
         (true, _) => Evidence::Settled(Verdict::Pass, message),
         (false, false) if side.facts.missing == 0 => Evidence::Settled(Verdict::Fail, message),
@@ -84,11 +94,21 @@ fn score_check(comparison: &Comparison) -> Evidence {
         return Evidence::Skipped("the score of a speed workload".into());
     }
     let Some(score) = &comparison.score else {
-        return undecided(context.score_trouble.as_deref().unwrap_or("no sample was scored on both sides"));
+        return undecided(
+            context
+                .score_trouble
+                .as_deref()
+                .unwrap_or("no sample was scored on both sides"),
+        );
     };
     let limit = context.limits.score_drop();
-    let flipped = [("lost", &score.lost), ("gained", &score.gained)]
-        .map(|(word, ids)| if ids.is_empty() { String::new() } else { format!("; {word} on {}", some_of(ids)) });
+    let flipped = [("lost", &score.lost), ("gained", &score.gained)].map(|(word, ids)| {
+        if ids.is_empty() {
+            String::new()
+        } else {
+            format!("; {word} on {}", some_of(ids))
+        }
+    });
     let message = format!(
         "{} {:.1} to {:.1}, {:+.1} points ({:+.1} to {:+.1}), limit -{}{}",
         score.metric,
@@ -103,7 +123,8 @@ fn score_check(comparison: &Comparison) -> Evidence {
     // Two broken servers agree perfectly.
     if score.baseline <= limit {
         return undecided(format!(
-            "{message}; the baseline scores too low to lose that much, so lower the limit, or use a task that it can do"
+            "{message}; the baseline scores too low to lose that much, so lower the limit, or use \
+             a task that it can do"
         ));
     }
     if context.baseline_cut_off > 0.5 {
@@ -129,7 +150,9 @@ fn divergence_check(comparison: &Comparison) -> Evidence {
         return Evidence::Skipped("divergence (give --max-diverged)".into());
     };
     if !comparison.context.is_scored {
-        return Evidence::Skipped("divergence in a speed workload, whose forced text differs by design".into());
+        return Evidence::Skipped(
+            "divergence in a speed workload, whose forced text differs by design".into(),
+        );
     }
     let (mut diverged, mut open) = (Vec::new(), Vec::new());
     for pair in &comparison.context.differing {
@@ -140,15 +163,24 @@ fn divergence_check(comparison: &Comparison) -> Evidence {
             open.push(sample);
         }
     }
-    let which = if diverged.is_empty() { String::new() } else { format!(" ({})", some_of(&diverged)) };
-    let message = format!("{} of {} samples diverged{which}, limit {limit}", diverged.len(), comparison.pairs);
+    let which = if diverged.is_empty() {
+        String::new()
+    } else {
+        format!(" ({})", some_of(&diverged))
+    };
+    let message = format!(
+        "{} of {} samples diverged{which}, limit {limit}",
+        diverged.len(),
+        comparison.pairs
+    );
     let compared = comparison.parity.unwrap_or_default().pairs();
     match &comparison.context.parity_trouble {
         _ if diverged.len() as u64 > limit => Evidence::Settled(Verdict::Fail, message),
         Some(trouble) => undecided(format!("divergence cannot be judged: {trouble}")),
         None if compared == 0 => undecided("no prompt was answered by both sides"),
         None if (diverged.len() + open.len()) as u64 > limit => undecided(format!(
-            "{message}; {} more differ unexplained ({}), so run with --logprobs, and --token-ids for `setup` pairs",
+            "{message}; {} more differ unexplained ({}), so run with --logprobs, and --token-ids \
+             for `setup` pairs",
             open.len(),
             some_of(&open)
         )),
@@ -163,10 +195,13 @@ fn speed_checks(comparison: &Comparison, across: Across) -> Vec<(Measure, Eviden
     };
     if across != Across::Backend {
         return only(undecided(
-            "speed is checked only against another backend or a baseline, and this compares a backend with itself",
+            "speed is checked only against another backend or a baseline, and this compares a \
+             backend with itself",
         ));
     }
-    let Some(speed) = &comparison.speed else { return only(undecided("the two sides have no timed round to compare")) };
+    let Some(speed) = &comparison.speed else {
+        return only(undecided("the two sides have no timed round to compare"));
+    };
     let found = Vec::from_iter(
         speed
             .measures()
@@ -174,7 +209,10 @@ fn speed_checks(comparison: &Comparison, across: Across) -> Vec<(Measure, Eviden
             .filter(|(measure, _)| *measure != Measure::E2e)
             .map(|(measure, ratio)| (measure, speed_check(measure, ratio, limit))),
     );
-    if found.iter().all(|(_, finding)| matches!(finding, Evidence::Skipped(_))) {
+    if found
+        .iter()
+        .all(|(_, finding)| matches!(finding, Evidence::Skipped(_)))
+    {
         only(undecided("no measure of speed can be compared"))
     } else {
         found
@@ -208,9 +246,18 @@ fn speed_check(measure: Measure, ratio: &Ratio, limit_percent: f64) -> Evidence 
     let interval = ratio
         .low
         .zip(ratio.high)
-        .map_or_else(String::new, |(low, high)| format!(" ({:+.1} to {:+.1})", percent(low), percent(high)));
-    let sign = if measure == Measure::Throughput { '-' } else { '+' };
-    let message = format!("{name} {:+.1}%{interval}, limit {sign}{limit_percent}%", percent(log.estimate.exp()));
+        .map_or_else(String::new, |(low, high)| {
+            format!(" ({:+.1} to {:+.1})", percent(low), percent(high))
+        });
+    let sign = if measure == Measure::Throughput {
+        '-'
+    } else {
+        '+'
+    };
+    let message = format!(
+        "{name} {:+.1}%{interval}, limit {sign}{limit_percent}%",
+        percent(log.estimate.exp())
+    );
     if ratio.may_have_drifted {
         return undecided(format!(
             "{message}; the runs did not take turns, so state an allowance with --drift PERCENT"
@@ -218,15 +265,33 @@ fn speed_check(measure: Measure, ratio: &Ratio, limit_percent: f64) -> Evidence 
     }
     let Some(p) = slower.p_above_one() else {
         return undecided(format!(
-            "{message}; one round gives no interval, so run both sides with --rounds 5, none of them warm or resumed"
+            "{message}; one round gives no interval, so run both sides with --rounds 5, none of \
+             them warm or resumed"
         ));
     };
-    let within = move |ratio: LogRatio| ratio.interval().is_some_and(|(_, slowest)| slowest <= bound);
+    let within = move |ratio: LogRatio| {
+        ratio
+            .interval()
+            .is_some_and(|(_, slowest)| slowest <= bound)
+    };
     let over_limit = slower.estimate > bound;
     let needed = Box::new(move |alpha| {
-        let decides =
-            |ratio: LogRatio| if over_limit { ratio.p_above_one().is_some_and(|p| p <= alpha) } else { within(ratio) };
-        least_enough(slower.rounds, |rounds| decides(slower.with_rounds(rounds))).filter(|rounds| *rounds <= 1000)
+        let decides = |ratio: LogRatio| {
+            if over_limit {
+                ratio.p_above_one().is_some_and(|p| p <= alpha)
+            } else {
+                within(ratio)
+            }
+        };
+        least_enough(slower.rounds, |rounds| decides(slower.with_rounds(rounds)))
+            .filter(|rounds| *rounds <= 1000)
     });
-    Evidence::Tested(Test { message, p, over_limit, rules_out_limit: within(slower), needed, unit: "rounds" })
+    Evidence::Tested(Test {
+        message,
+        p,
+        over_limit,
+        rules_out_limit: within(slower),
+        needed,
+        unit: "rounds",
+    })
 }

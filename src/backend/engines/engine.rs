@@ -15,7 +15,8 @@ pub trait Engine: Sync {
 
     fn capabilities(&self) -> Capabilities;
 
-    /// Whether `server` runs this engine, given the models that `/v1/models` lists, if it has that route.
+    /// Whether `server` runs this engine, given the models that `/v1/models` lists, if it has that
+    /// route.
     fn recognises(&self, server: &Server, models: Option<&[Value]>) -> bool;
 
     /// Without `/v1/models`, `inspect` must find the model itself.
@@ -54,7 +55,8 @@ pub trait Engine: Sync {
     }
 
     fn tokenize_chat(&self, server: &Server, messages: &[Message]) -> Result<Vec<u32>> {
-        let mut body = json!({"model": server.model(), "messages": messages, "add_generation_prompt": true});
+        let mut body =
+            json!({"model": server.model(), "messages": messages, "add_generation_prompt": true});
         if let Some(options) = server.extra_body.get("chat_template_kwargs") {
             body["chat_template_kwargs"] = options.clone();
         }
@@ -67,11 +69,19 @@ pub trait Engine: Sync {
 
     /// The route that resets the prefix cache, or why there is none.
     fn cache_reset_route(&self, server: &Server) -> Result<&'static str> {
-        bail!("backend {} ({}) has no cache reset; use --cache cold or --cache nonce", server.name(), self.name())
+        bail!(
+            "backend {} ({}) has no cache reset; use --cache cold or --cache nonce",
+            server.name(),
+            self.name()
+        )
     }
 
     fn check_can_profile(&self, server: &Server) -> Result<()> {
-        bail!("backend {} ({}) has no profiler; leave out --profile", server.name(), self.name())
+        bail!(
+            "backend {} ({}) has no profiler; leave out --profile",
+            server.name(),
+            self.name()
+        )
     }
 
     /// The body for `/start_profile`.
@@ -97,5 +107,7 @@ pub enum ModelListing {
 
 /// Whether the first of the listed models has this `owned_by`.
 pub fn is_owned_by(models: Option<&[Value]>, owner: &str) -> bool {
-    models.and_then(<[Value]>::first).is_some_and(|model| model["owned_by"] == owner)
+    models
+        .and_then(<[Value]>::first)
+        .is_some_and(|model| model["owned_by"] == owner)
 }

@@ -67,7 +67,8 @@ impl Engine for Llamacpp {
         fields
     }
 
-    /// It closes a connection after each stream without saying so, and reusing it would race with that.
+    /// It closes a connection after each stream without saying so, and reusing it would race with
+    /// that.
     fn keeps_connections_open(&self) -> bool {
         false
     }

@@ -51,5 +51,8 @@ pub fn capabilities(info: &BackendInfo) -> Capabilities {
         Some(Ok(engine)) => engine.capabilities(),
         _ => Capabilities::default(),
     };
-    Capabilities { speculation: info.settings.contains_key("speculation"), ..of_engine }
+    Capabilities {
+        speculation: info.settings.contains_key("speculation"),
+        ..of_engine
+    }
 }

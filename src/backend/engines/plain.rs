@@ -1,4 +1,5 @@
-//! Any other server with the OpenAI routes. It is sent no extension, since some refuse what they do not know.
+//! Any other server with the OpenAI routes. It is sent no extension, since some refuse what they do
+//! not know.
 
 use anyhow::Result;
 use serde_json::{Value, json};

@@ -16,14 +16,22 @@ pub struct Address {
 impl Address {
     pub fn parse(text: &str) -> Result<Address> {
         let advice = "write it as http://HOST:PORT";
-        let mut root = parse_url(text).ok_or_else(|| anyhow!("`{}` is not a URL; {advice}", without_secrets(text)))?;
-        ensure!(matches!(root.scheme(), "http" | "https"), "`{}` is not an HTTP URL; {advice}", without_secrets(text));
+        let mut root = parse_url(text)
+            .ok_or_else(|| anyhow!("`{}` is not a URL; {advice}", without_secrets(text)))?;
+        ensure!(
+            matches!(root.scheme(), "http" | "https"),
+            "`{}` is not an HTTP URL; {advice}",
+            without_secrets(text)
+        );
         let mut path = root.path().trim_end_matches('/');
         for route in ["/chat/completions", "/completions", "/v1/models", "/v1"] {
             path = path.strip_suffix(route).unwrap_or(path);
         }
         root.set_path(&format!("{path}/"));
-        Ok(Address { root, versioned: true })
+        Ok(Address {
+            root,
+            versioned: true,
+        })
     }
 
     pub fn route(&self, route: &str) -> Url {
@@ -33,11 +41,18 @@ impl Address {
     }
 
     pub fn api(&self, route: &str) -> Url {
-        if self.versioned { self.route(&format!("v1/{route}")) } else { self.route(route) }
+        if self.versioned {
+            self.route(&format!("v1/{route}"))
+        } else {
+            self.route(route)
+        }
     }
 
     pub fn host(&self) -> &str {
-        self.root.host_str().unwrap_or_default().trim_matches(['[', ']'])
+        self.root
+            .host_str()
+            .unwrap_or_default()
+            .trim_matches(['[', ']'])
     }
 
     pub fn port(&self) -> u16 {
@@ -45,20 +60,29 @@ impl Address {
     }
 
     pub fn is_local(&self) -> bool {
-        let local_ip = self.host().parse().is_ok_and(|ip: std::net::IpAddr| ip.is_loopback() || ip.is_unspecified());
+        let local_ip = self
+            .host()
+            .parse()
+            .is_ok_and(|ip: std::net::IpAddr| ip.is_loopback() || ip.is_unspecified());
         local_ip || self.host() == "localhost" || self.host().ends_with(".localhost")
     }
 }
 
 fn parse_url(text: &str) -> Option<Url> {
-    let url = if text.contains("://") { Url::parse(text) } else { Url::parse(&format!("http://{text}")) };
+    let url = if text.contains("://") {
+        Url::parse(text)
+    } else {
+        Url::parse(&format!("http://{text}"))
+    };
     url.ok().filter(Url::has_host)
 }
 
 pub fn without_secrets(url: &str) -> String {
     // A password may hold a question mark.
     let url = &*secret::without_credentials(url);
-    let (base, query) = url.split_once('?').map_or((url, None), |(base, query)| (base, Some(query)));
+    let (base, query) = url
+        .split_once('?')
+        .map_or((url, None), |(base, query)| (base, Some(query)));
     let scheme_length = base.find("://").map_or(0, |end| end + 3);
     let mut shown = match base.rsplit_once('@') {
         Some((_, rest)) => format!("{}{}@{rest}", &base[..scheme_length], secret::HIDDEN),
@@ -92,16 +116,28 @@ mod tests {
         for (given, expected) in [
             ("localhost:8000", "http://localhost:8000/v1/models"),
             ("http://h/v1/", "http://h/v1/models"),
-            ("https://h/team/a/v1/chat/completions", "https://h/team/a/v1/models"),
-            ("http://h/gateway?version=2", "http://h/gateway/v1/models?version=2"),
+            (
+                "https://h/team/a/v1/chat/completions",
+                "https://h/team/a/v1/models",
+            ),
+            (
+                "http://h/gateway?version=2",
+                "http://h/gateway/v1/models?version=2",
+            ),
         ] {
-            assert_eq!(Address::parse(given).unwrap().api("models").as_str(), expected);
+            assert_eq!(
+                Address::parse(given).unwrap().api("models").as_str(),
+                expected
+            );
         }
     }
 
     #[test]
     fn credentials_and_queries_are_not_shown() {
-        assert_eq!(without_secrets("https://me:pw@h/v1?key=k"), "https://[hidden]@h/v1?[hidden]");
+        assert_eq!(
+            without_secrets("https://me:pw@h/v1?key=k"),
+            "https://[hidden]@h/v1?[hidden]"
+        );
         assert_eq!(without_secrets("http://me:p?w@h"), "http://[hidden]@h");
         assert_eq!(without_secrets("me:pw@h:80"), "[hidden]@h:80");
     }

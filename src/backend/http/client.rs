@@ -36,7 +36,10 @@ pub struct CallError {
 
 impl From<reqwest::Error> for CallError {
     fn from(error: reqwest::Error) -> CallError {
-        CallError { untrusted_certificate: failure::is_untrusted(&error), cause: failure::describe(error) }
+        CallError {
+            untrusted_certificate: failure::is_untrusted(&error),
+            cause: failure::describe(error),
+        }
     }
 }
 
@@ -79,12 +82,16 @@ impl Http {
         let mut headers = HeaderMap::new();
         headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
         headers.insert(ACCEPT, HeaderValue::from_static("*/*"));
-        headers.insert(USER_AGENT, HeaderValue::from_static(concat!("paribench/", env!("CARGO_PKG_VERSION"))));
+        headers.insert(
+            USER_AGENT,
+            HeaderValue::from_static(concat!("paribench/", env!("CARGO_PKG_VERSION"))),
+        );
         headers.extend(own_headers);
 
         let mut builder = Client::builder()
             .default_headers(headers.clone())
-            // HTTP/2 would share one connection and cap its streams; a followed redirect would carry keys elsewhere.
+            // HTTP/2 would share one connection and cap its streams; a followed redirect would
+            // carry keys elsewhere.
             .http1_only()
             .redirect(reqwest::redirect::Policy::none())
             .retry(reqwest::retry::never())
@@ -94,9 +101,14 @@ impl Http {
             builder = builder.no_proxy();
         }
         if let Some(path) = ca_file {
-            let pem = std::fs::read(path).with_context(|| format!("cannot read the CA file {}", path.display()))?;
+            let pem = std::fs::read(path)
+                .with_context(|| format!("cannot read the CA file {}", path.display()))?;
             let roots = Certificate::from_pem_bundle(&pem).unwrap_or_default();
-            ensure!(!roots.is_empty(), "{} holds no certificate; give a PEM file", path.display());
+            ensure!(
+                !roots.is_empty(),
+                "{} holds no certificate; give a PEM file",
+                path.display()
+            );
             builder = builder.tls_certs_merge(roots);
         } else if address.route("").scheme() == "http" && address.is_local() {
             // Reading the system's roots is slow, and fails in containers that have none.
@@ -135,21 +147,38 @@ impl Http {
     }
 
     pub fn post(&self, route: &str, body: &Value) -> Result<CallReply> {
-        runtime::wait(call(self.client.post(self.address.route(route)).json(body).timeout(SLOW_CALL)))?
+        runtime::wait(call(
+            self.client
+                .post(self.address.route(route))
+                .json(body)
+                .timeout(SLOW_CALL),
+        ))?
     }
 
     /// Not cut short by an interrupt, so that a profiler is never left running.
     pub fn post_as_admin(&self, route: &str, body: &Value) -> Result<CallReply> {
-        let headers = self.admin_key.iter().map(|key| (AUTHORIZATION, key.clone())).collect();
+        let headers = self
+            .admin_key
+            .iter()
+            .map(|key| (AUTHORIZATION, key.clone()))
+            .collect();
         runtime::finish(call(
-            self.client.post(self.address.route(route)).headers(headers).json(body).timeout(SLOW_CALL),
+            self.client
+                .post(self.address.route(route))
+                .headers(headers)
+                .json(body)
+                .timeout(SLOW_CALL),
         ))
     }
 }
 
 async fn call(request: RequestBuilder) -> Result<CallReply> {
     let mut response = request.send().await.map_err(CallError::from)?;
-    let mut reply = CallReply { status: response.status().as_u16(), location: location(&response), body: Vec::new() };
+    let mut reply = CallReply {
+        status: response.status().as_u16(),
+        location: location(&response),
+        body: Vec::new(),
+    };
     while let Some(bytes) = response.chunk().await.map_err(CallError::from)? {
         reply.body.extend_from_slice(&bytes);
         ensure!(reply.body.len() <= MAX_BODY, "its reply is over 256 MiB");
@@ -158,5 +187,10 @@ async fn call(request: RequestBuilder) -> Result<CallReply> {
 }
 
 fn location(response: &reqwest::Response) -> Option<String> {
-    response.headers().get(reqwest::header::LOCATION)?.to_str().ok().map(without_secrets)
+    response
+        .headers()
+        .get(reqwest::header::LOCATION)?
+        .to_str()
+        .ok()
+        .map(without_secrets)
 }

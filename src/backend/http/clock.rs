@@ -13,7 +13,10 @@ pub struct Clock {
 
 impl Clock {
     pub fn start() -> Clock {
-        Clock { zero: Instant::now(), epoch_us: runtime::unix_micros() }
+        Clock {
+            zero: Instant::now(),
+            epoch_us: runtime::unix_micros(),
+        }
     }
 
     pub fn now_us(&self) -> u64 {

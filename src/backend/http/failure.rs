@@ -9,18 +9,39 @@ use crate::model::{Failure, FailureKind, plain_text};
 use crate::secret;
 
 const MAX_MESSAGE_CHARS: usize = 600;
-const OVER_WINDOW_SIGNS: [&str; 5] =
-    ["context length", "context_length_exceeded", "maximum model length", "exceed_context_size", "max_model_len"];
+const OVER_WINDOW_SIGNS: [&str; 5] = [
+    "context length",
+    "context_length_exceeded",
+    "maximum model length",
+    "exceed_context_size",
+    "max_model_len",
+];
 
 /// A failure whose message may hold the server's words.
 pub fn quoting(kind: FailureKind, message: &str) -> Failure {
-    Failure::new(kind, secret::scrub(message.trim()).chars().take(MAX_MESSAGE_CHARS).collect::<String>())
+    Failure::new(
+        kind,
+        secret::scrub(message.trim())
+            .chars()
+            .take(MAX_MESSAGE_CHARS)
+            .collect::<String>(),
+    )
 }
 
 /// The message in any of the error envelopes: nested, flat, a string, or FastAPI's `detail`.
 fn message_in(envelope: &Value) -> String {
-    let places = [&envelope["error"]["message"], &envelope["message"], &envelope["error"], &envelope["detail"]];
-    plain_text(places.into_iter().find(|place| !place.is_null()).unwrap_or(envelope))
+    let places = [
+        &envelope["error"]["message"],
+        &envelope["message"],
+        &envelope["error"],
+        &envelope["detail"],
+    ];
+    plain_text(
+        places
+            .into_iter()
+            .find(|place| !place.is_null())
+            .unwrap_or(envelope),
+    )
 }
 
 fn kind_of(status: Option<u64>, text: &str, otherwise: FailureKind) -> FailureKind {
@@ -35,32 +56,54 @@ pub fn from_status(status: u16, location: Option<&str>, body: &[u8]) -> Failure 
     let text = String::from_utf8_lossy(body);
     let is_redirect = (300..400).contains(&status);
     let said = match location {
-        Some(target) if is_redirect => format!("redirected to {target}; redirects are not followed, so give that URL"),
-        _ => serde_json::from_str(&text).map_or_else(|_| text.to_string(), |envelope| message_in(&envelope)),
+        Some(target) if is_redirect => {
+            format!("redirected to {target}; redirects are not followed, so give that URL")
+        }
+        _ => serde_json::from_str(&text)
+            .map_or_else(|_| text.to_string(), |envelope| message_in(&envelope)),
     };
     let kind = kind_of(Some(status.into()), &text, FailureKind::Http);
-    Failure { status: Some(status), ..quoting(kind, &format!("HTTP {status}: {said}")) }
+    Failure {
+        status: Some(status),
+        ..quoting(kind, &format!("HTTP {status}: {said}"))
+    }
 }
 
 /// An error inside a reply whose status was 200.
 pub fn from_event(data: &str) -> Failure {
     let envelope = serde_json::from_str(data).unwrap_or_else(|_| Value::from(data));
-    let code = envelope["error"]["code"].as_u64().or(envelope["code"].as_u64());
+    let code = envelope["error"]["code"]
+        .as_u64()
+        .or(envelope["code"].as_u64());
     let status = code.and_then(|code| u16::try_from(code).ok());
-    Failure { status, ..quoting(kind_of(code, data, FailureKind::ServerError), &message_in(&envelope)) }
+    Failure {
+        status,
+        ..quoting(
+            kind_of(code, data, FailureKind::ServerError),
+            &message_in(&envelope),
+        )
+    }
 }
 
 pub fn malformed(why: impl std::fmt::Display, data: &str) -> Failure {
-    quoting(FailureKind::Malformed, &format!("cannot read the reply ({why}): {data}"))
+    quoting(
+        FailureKind::Malformed,
+        &format!("cannot read the reply ({why}): {data}"),
+    )
 }
 
 fn kind_of_break(cause: Option<&std::io::Error>, connecting: bool) -> FailureKind {
-    match cause.and_then(std::io::Error::raw_os_error).map(Errno::from_raw) {
-        Some(Errno::EMFILE | Errno::ENFILE | Errno::EADDRNOTAVAIL | Errno::ENOBUFS | Errno::ENOMEM) => {
-            FailureKind::Client
-        }
+    match cause
+        .and_then(std::io::Error::raw_os_error)
+        .map(Errno::from_raw)
+    {
+        Some(
+            Errno::EMFILE | Errno::ENFILE | Errno::EADDRNOTAVAIL | Errno::ENOBUFS | Errno::ENOMEM,
+        ) => FailureKind::Client,
         _ if connecting => FailureKind::Connect,
-        _ if cause.is_some_and(|cause| cause.kind() == std::io::ErrorKind::InvalidData) => FailureKind::Malformed,
+        _ if cause.is_some_and(|cause| cause.kind() == std::io::ErrorKind::InvalidData) => {
+            FailureKind::Malformed
+        }
         _ => FailureKind::StreamCut,
     }
 }
@@ -70,14 +113,22 @@ pub fn from_socket(error: &std::io::Error, connecting: bool) -> Failure {
 }
 
 pub fn from_transport(error: reqwest::Error) -> Failure {
-    let kind = kind_of_break(causes(&error).filter_map(|cause| cause.downcast_ref()).last(), error.is_connect());
+    let kind = kind_of_break(
+        causes(&error)
+            .filter_map(|cause| cause.downcast_ref())
+            .last(),
+        error.is_connect(),
+    );
     quoting(kind, &describe(error))
 }
 
-/// The innermost cause, which is the one that says something; never the URL, which may hold a secret.
+/// The innermost cause, which is the one that says something; never the URL, which may hold a
+/// secret.
 pub fn describe(error: reqwest::Error) -> String {
     let error = error.without_url();
-    causes(&error).last().map_or_else(|| error.to_string(), ToString::to_string)
+    causes(&error)
+        .last()
+        .map_or_else(|| error.to_string(), ToString::to_string)
 }
 
 fn causes(error: &reqwest::Error) -> impl Iterator<Item = &(dyn Error + 'static)> {
@@ -88,7 +139,10 @@ fn causes(error: &reqwest::Error) -> impl Iterator<Item = &(dyn Error + 'static)
 pub fn is_untrusted(error: &reqwest::Error) -> bool {
     for mut cause in causes(error) {
         // An I/O error does not list what it wraps among its sources.
-        while let Some(inner) = cause.downcast_ref::<std::io::Error>().and_then(std::io::Error::get_ref) {
+        while let Some(inner) = cause
+            .downcast_ref::<std::io::Error>()
+            .and_then(std::io::Error::get_ref)
+        {
             cause = inner;
         }
         if let Some(rustls::Error::InvalidCertificate(_)) = cause.downcast_ref() {

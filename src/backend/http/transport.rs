@@ -1,4 +1,5 @@
-//! Sends a timed request: on a socket of our own where that will do, and otherwise through the HTTP library.
+//! Sends a timed request: on a socket of our own where that will do, and otherwise through the HTTP
+//! library.
 
 use std::convert::Infallible;
 use std::pin::Pin;
@@ -30,8 +31,8 @@ pub struct Unanswered {
     pub may_be_stale: bool,
 }
 
-/// When a connection took the request. Waits inside this process, and any handshake, come before it and count as
-/// queue time.
+/// When a connection took the request. Waits inside this process, and any handshake, come before it
+/// and count as queue time.
 #[derive(Clone)]
 pub struct Stamp {
     clock: Clock,
@@ -40,7 +41,10 @@ pub struct Stamp {
 
 impl Stamp {
     pub fn new(clock: Clock) -> Stamp {
-        Stamp { clock, sent_us: Arc::new(AtomicU64::new(clock.now_us())) }
+        Stamp {
+            clock,
+            sent_us: Arc::new(AtomicU64::new(clock.now_us())),
+        }
     }
 
     fn set(&self) {
@@ -75,41 +79,68 @@ impl Incoming<'_> {
     /// Hands `take` the parts of the body that come next, together. False once there are no more.
     pub async fn read(&mut self, mut take: impl FnMut(&[u8])) -> Result<bool, Failure> {
         match self {
-            Incoming::Direct(reply) => reply.read(take).await.map_err(|error| failure::from_socket(&error, false)),
-            Incoming::Library(response) => {
-                Ok(response.chunk().await.map_err(failure::from_transport)?.inspect(|bytes| take(bytes)).is_some())
-            }
+            Incoming::Direct(reply) => reply
+                .read(take)
+                .await
+                .map_err(|error| failure::from_socket(&error, false)),
+            Incoming::Library(response) => Ok(response
+                .chunk()
+                .await
+                .map_err(failure::from_transport)?
+                .inspect(|bytes| take(bytes))
+                .is_some()),
         }
     }
 }
 
 impl Http {
-    pub async fn send(&self, outgoing: Outgoing<'_>, stamp: &Stamp) -> Result<Incoming<'_>, Unanswered> {
-        let Some(pool) = &self.direct else { return Box::pin(self.send_by_library(outgoing, stamp)).await };
-        let idle = if outgoing.fresh { None } else { pool.take_idle() };
+    pub async fn send(
+        &self,
+        outgoing: Outgoing<'_>,
+        stamp: &Stamp,
+    ) -> Result<Incoming<'_>, Unanswered> {
+        let Some(pool) = &self.direct else {
+            return Box::pin(self.send_by_library(outgoing, stamp)).await;
+        };
+        let idle = if outgoing.fresh {
+            None
+        } else {
+            pool.take_idle()
+        };
         let was_idle = idle.is_some();
         let connection = match idle {
             Some(connection) => connection,
-            None => Box::pin(pool.connect())
-                .await
-                .map_err(|error| Unanswered { failure: failure::from_socket(&error, true), may_be_stale: false })?,
+            None => Box::pin(pool.connect()).await.map_err(|error| Unanswered {
+                failure: failure::from_socket(&error, true),
+                may_be_stale: false,
+            })?,
         };
         let request = pool.request(outgoing.url, outgoing.body, outgoing.close);
         stamp.set();
-        let mut reply = pool.send(connection, request).await.map_err(|(error, reply_began)| Unanswered {
-            failure: failure::from_socket(&error, false),
-            may_be_stale: was_idle && !reply_began,
-        })?;
+        let mut reply = pool
+            .send(connection, request)
+            .await
+            .map_err(|(error, reply_began)| Unanswered {
+                failure: failure::from_socket(&error, false),
+                may_be_stale: was_idle && !reply_began,
+            })?;
         reply.head.keeps_alive &= !outgoing.close;
         Ok(Incoming::Direct(reply))
     }
 
-    async fn send_by_library(&self, outgoing: Outgoing<'_>, stamp: &Stamp) -> Result<Incoming<'_>, Unanswered> {
+    async fn send_by_library(
+        &self,
+        outgoing: Outgoing<'_>,
+        stamp: &Stamp,
+    ) -> Result<Incoming<'_>, Unanswered> {
         let mut request = match outgoing.body {
             Some(bytes) => self
                 .client
                 .post(outgoing.url.clone())
-                .body(reqwest::Body::wrap(StampedBody { bytes: Some(bytes), stamp: stamp.clone() })),
+                .body(reqwest::Body::wrap(StampedBody {
+                    bytes: Some(bytes),
+                    stamp: stamp.clone(),
+                })),
             None => self.client.get(outgoing.url.clone()),
         };
         if outgoing.close {
@@ -132,7 +163,10 @@ impl http_body::Body for StampedBody {
     type Data = Bytes;
     type Error = Infallible;
 
-    fn poll_frame(mut self: Pin<&mut Self>, _: &mut Context) -> Poll<Option<Result<Frame<Bytes>, Infallible>>> {
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        _: &mut Context,
+    ) -> Poll<Option<Result<Frame<Bytes>, Infallible>>> {
         let bytes = self.bytes.take().inspect(|_| self.stamp.set());
         Poll::Ready(bytes.map(|bytes| Ok(Frame::data(bytes))))
     }

@@ -1,7 +1,9 @@
 //! Decides which events of a reply are tokens, and gathers their text, counts and instants.
 
 use super::update::Update;
-use crate::model::{Api, CountSource, Failure, FailureKind, Finish, Response, Timing, TokenLogprobs, Usage};
+use crate::model::{
+    Api, CountSource, Failure, FailureKind, Finish, Response, Timing, TokenLogprobs, Usage,
+};
 
 pub struct Collected {
     api: Api,
@@ -86,7 +88,10 @@ impl Collected {
         };
         let is_token = update.has_output || self.text.len() > length_before || count_grew;
         if is_token {
-            self.chunks.push(Chunk { at_us: now_us, text_end: self.text.len() });
+            self.chunks.push(Chunk {
+                at_us: now_us,
+                text_end: self.text.len(),
+            });
         } else if update.finish == Some(Finish::Stop) {
             self.bare_finish_us = Some(now_us);
         }
@@ -106,43 +111,85 @@ impl Collected {
 
     fn check_limits(&self) -> Result<(), Failure> {
         const MAX_COUNT: Option<u64> = Some(1 << 32);
-        // Generous, since a gateway may send each character as a chunk, or leave reasoning out of the limit.
+        // Generous, since a gateway may send each character as a chunk, or leave reasoning out of
+        // the limit.
         let most_chunks = self.max_tokens.saturating_mul(8).saturating_add(65_536);
         if self.chunks.len().max(self.logprobs.len()) as u64 > most_chunks {
-            let message =
-                format!("the stream went on past {most_chunks} chunks, for a limit of {} tokens", self.max_tokens);
+            let message = format!(
+                "the stream went on past {most_chunks} chunks, for a limit of {} tokens",
+                self.max_tokens
+            );
             return Err(Failure::new(FailureKind::TooLarge, message));
         }
-        let Usage { prompt_tokens, output_tokens, cached_tokens, preemptions, drafts, .. } = &self.usage;
-        let drafted = drafts.as_ref().map(|drafts| drafts.proposed.max(drafts.accepted).max(drafts.steps.unwrap_or(0)));
-        if [prompt_tokens, output_tokens, cached_tokens, preemptions, &drafted]
-            .into_iter()
-            .any(|count| *count > MAX_COUNT)
+        let Usage {
+            prompt_tokens,
+            output_tokens,
+            cached_tokens,
+            preemptions,
+            drafts,
+            ..
+        } = &self.usage;
+        let drafted = drafts.as_ref().map(|drafts| {
+            drafts
+                .proposed
+                .max(drafts.accepted)
+                .max(drafts.steps.unwrap_or(0))
+        });
+        if [
+            prompt_tokens,
+            output_tokens,
+            cached_tokens,
+            preemptions,
+            &drafted,
+        ]
+        .into_iter()
+        .any(|count| *count > MAX_COUNT)
         {
-            return Err(Failure::new(FailureKind::Malformed, "the reply's token counts are impossibly large"));
+            return Err(Failure::new(
+                FailureKind::Malformed,
+                "the reply's token counts are impossibly large",
+            ));
         }
         Ok(())
     }
 
-    pub fn into_response(mut self, failure: Option<Failure>, streamed: bool, end_us: u64) -> Response {
-        // Servers count the end-of-sequence token but show no text for it; TPOT needs its instant as well as its count.
+    pub fn into_response(
+        mut self,
+        failure: Option<Failure>,
+        streamed: bool,
+        end_us: u64,
+    ) -> Response {
+        // Servers count the end-of-sequence token but show no text for it; TPOT needs its instant
+        // as well as its count.
         if let Some(at_us) = self.bare_finish_us
             && self.usage.output_tokens == Some(self.chunks.len() as u64 + 1)
         {
-            self.chunks.push(Chunk { at_us, text_end: self.text.len() });
+            self.chunks.push(Chunk {
+                at_us,
+                text_end: self.text.len(),
+            });
         }
         if !streamed {
             self.chunks.clear();
         }
         // A count of nothing beside generated text is no count.
-        if self.usage.output_tokens.is_none_or(|count| count == 0 && self.size() > 0) {
+        if self
+            .usage
+            .output_tokens
+            .is_none_or(|count| count == 0 && self.size() > 0)
+        {
             self.usage.output_tokens = streamed.then_some(self.chunks.len() as u64);
             self.usage.output_source = CountSource::Chunks;
         }
         let answer_start = answer_start(&self.text, self.api);
         let reasoned = answer_start > 0 || !self.reasoning.is_empty();
-        let first_answer = self.chunks.iter().find(|chunk| reasoned && chunk.text_end > answer_start);
-        let gap = |pair: &[Chunk]| u32::try_from(pair[1].at_us.saturating_sub(pair[0].at_us)).unwrap_or(u32::MAX);
+        let first_answer = self
+            .chunks
+            .iter()
+            .find(|chunk| reasoned && chunk.text_end > answer_start);
+        let gap = |pair: &[Chunk]| {
+            u32::try_from(pair[1].at_us.saturating_sub(pair[0].at_us)).unwrap_or(u32::MAX)
+        };
         let timing = Timing {
             first_token_us: self.chunks.first().map(|chunk| chunk.at_us),
             first_answer_us: first_answer.map(|chunk| chunk.at_us),
@@ -172,8 +219,11 @@ pub fn answer_start(text: &str, api: Api) -> usize {
     const CLOSE: &str = "</think>";
     let opened = text.trim_start().starts_with(OPEN);
     // A chat template may open the block itself, in the prompt. A quoted tag is part of the answer.
-    let opened_by_template =
-        |close: usize| api == Api::Chat && !text[..close].contains(OPEN) && !text[..close].ends_with(['"', '\'', '`']);
+    let opened_by_template = |close: usize| {
+        api == Api::Chat
+            && !text[..close].contains(OPEN)
+            && !text[..close].ends_with(['"', '\'', '`'])
+    };
     match text.find(CLOSE) {
         Some(close) if opened || opened_by_template(close) => {
             text.len() - text[close + CLOSE.len()..].trim_start_matches('\n').len()

@@ -12,8 +12,13 @@ use crate::model::{Failure, Message, Prompt};
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Wire {
     OpenAi,
-    SglangNative { cumulative: bool },
-    Triton { layout: triton::Layout, cumulative: bool },
+    SglangNative {
+        cumulative: bool,
+    },
+    Triton {
+        layout: triton::Layout,
+        cumulative: bool,
+    },
 }
 
 /// A prompt under the key that its route wants.
@@ -50,7 +55,8 @@ impl Wire {
             (Wire::SglangNative { .. }, Prompt::Ids(ids)) => Input::Ids(ids),
             (Wire::Triton { .. }, Prompt::Text(text)) => Input::Tensor(text),
             _ => bail!(
-                "this route takes neither chat messages nor, on Triton, token ids; set the backend's `engine` in the suite"
+                "this route takes neither chat messages nor, on Triton, token ids; set the \
+                 backend's `engine` in the suite"
             ),
         };
         Ok(serde_json::to_vec(&RequestBody { fields, input })?.into())
@@ -74,6 +80,12 @@ impl Wire {
     }
 
     pub fn tells_finish_reason(self) -> bool {
-        !matches!(self, Wire::Triton { layout: triton::Layout::Classic, .. })
+        !matches!(
+            self,
+            Wire::Triton {
+                layout: triton::Layout::Classic,
+                ..
+            }
+        )
     }
 }

@@ -14,7 +14,11 @@ fn id(value: &Value) -> Option<u32> {
 
 /// The chat shape or the legacy one: llama.cpp answers completions in the former.
 pub fn from_openai(shape: &Value) -> Vec<TokenLogprobs> {
-    if shape["content"].is_array() { from_chat(&shape["content"]) } else { from_legacy(shape) }
+    if shape["content"].is_array() {
+        from_chat(&shape["content"])
+    } else {
+        from_legacy(shape)
+    }
 }
 
 fn from_chat(content: &Value) -> Vec<TokenLogprobs> {
@@ -28,23 +32,40 @@ fn from_chat(content: &Value) -> Vec<TokenLogprobs> {
     let token = |entry: &Value| {
         Some(TokenLogprobs {
             chosen: candidate(entry)?,
-            top: items(&entry["top_logprobs"]).iter().filter_map(candidate).collect(),
+            top: items(&entry["top_logprobs"])
+                .iter()
+                .filter_map(candidate)
+                .collect(),
         })
     };
     items(content).iter().filter_map(token).collect()
 }
 
 fn from_legacy(shape: &Value) -> Vec<TokenLogprobs> {
-    let candidate =
-        |text: &str, logprob: &Value| Some(Candidate { text: text.into(), id: None, logprob: logprob.as_f64()? });
-    let token = |(place, text): (usize, &Value)| {
-        let top = shape["top_logprobs"][place].as_object().into_iter().flatten();
-        Some(TokenLogprobs {
-            chosen: candidate(text.as_str()?, &shape["token_logprobs"][place])?,
-            top: top.filter_map(|(text, logprob)| candidate(text, logprob)).collect(),
+    let candidate = |text: &str, logprob: &Value| {
+        Some(Candidate {
+            text: text.into(),
+            id: None,
+            logprob: logprob.as_f64()?,
         })
     };
-    items(&shape["tokens"]).iter().enumerate().filter_map(token).collect()
+    let token = |(place, text): (usize, &Value)| {
+        let top = shape["top_logprobs"][place]
+            .as_object()
+            .into_iter()
+            .flatten();
+        Some(TokenLogprobs {
+            chosen: candidate(text.as_str()?, &shape["token_logprobs"][place])?,
+            top: top
+                .filter_map(|(text, logprob)| candidate(text, logprob))
+                .collect(),
+        })
+    };
+    items(&shape["tokens"])
+        .iter()
+        .enumerate()
+        .filter_map(token)
+        .collect()
 }
 
 /// SGLang's `[logprob, id, text]`.

@@ -19,7 +19,8 @@ pub fn route(api: Api) -> &'static str {
     }
 }
 
-/// Every setting is spelled out, since a model's own defaults would otherwise apply on some engines and not others.
+/// Every setting is spelled out, since a model's own defaults would otherwise apply on some engines
+/// and not others.
 pub fn sampling_fields(sampling: &Sampling) -> Fields {
     object(json!({
         "temperature": sampling.temperature,
@@ -48,7 +49,10 @@ pub fn fields(model: &str, chat_limit_field: &str, request: &Request) -> Fields 
         add(&mut fields, json!({"stop": request.stop}));
     }
     match (request.logprobs, request.api()) {
-        (Some(count), Api::Chat) => add(&mut fields, json!({"logprobs": true, "top_logprobs": count})),
+        (Some(count), Api::Chat) => add(
+            &mut fields,
+            json!({"logprobs": true, "top_logprobs": count}),
+        ),
         (Some(count), Api::Completions) => add(&mut fields, json!({"logprobs": count})),
         (None, _) => {}
     }
@@ -124,7 +128,8 @@ struct LlamaTimings {
 
 /// Reads a streamed event, or a whole reply.
 pub fn parse(data: &str) -> Result<Update<'_>, Failure> {
-    let event: OpenAiEvent = serde_json::from_str(data).map_err(|error| failure::malformed(error, data))?;
+    let event: OpenAiEvent =
+        serde_json::from_str(data).map_err(|error| failure::malformed(error, data))?;
     if event.error.is_some() || event.object.is_some_and(|object| object.0 == "error") {
         return Err(failure::from_event(data));
     }
@@ -136,16 +141,27 @@ pub fn parse(data: &str) -> Result<Update<'_>, Failure> {
         if told {
             update.output_tokens = usage.completion_tokens;
         }
-        update.cached_tokens = usage.prompt_tokens_details.and_then(|details| details.cached_tokens);
+        update.cached_tokens = usage
+            .prompt_tokens_details
+            .and_then(|details| details.cached_tokens);
     }
     if let Some(timings) = event.timings {
         update.cached_tokens = update.cached_tokens.or(timings.cache_n);
         let counts = timings.draft_n.zip(timings.draft_n_accepted);
-        update.drafts = counts.map(|(proposed, accepted)| Drafts { proposed, accepted, ..Drafts::default() });
+        update.drafts = counts.map(|(proposed, accepted)| Drafts {
+            proposed,
+            accepted,
+            ..Drafts::default()
+        });
     }
     if let Some(extension) = event.metrics.or(event.sglext).and_then(as_value) {
-        update.drafts = sglang::drafts(&extension["spec_tokens_details"])
-            .or_else(|| drafts(&extension["speculative_decoding"], "num_draft_tokens", "num_accepted_draft_tokens"));
+        update.drafts = sglang::drafts(&extension["spec_tokens_details"]).or_else(|| {
+            drafts(
+                &extension["speculative_decoding"],
+                "num_draft_tokens",
+                "num_accepted_draft_tokens",
+            )
+        });
     }
     for choice in event.choices.into_iter().flatten() {
         read_choice(choice, &mut update)?;
@@ -156,8 +172,15 @@ pub fn parse(data: &str) -> Result<Update<'_>, Failure> {
 fn read_choice<'a>(choice: Choice<'a>, update: &mut Update<'a>) -> Result<(), Failure> {
     let delta = choice.delta.unwrap_or_default();
     let text = choice.text.or(delta.content).map(|text| text.0);
-    let reasoning = [delta.reasoning, delta.reasoning_content].into_iter().flatten().find(|text| !text.0.is_empty());
-    let finish = choice.finish_reason.map(|reason| finish_from(&reason.0)).transpose()?.flatten();
+    let reasoning = [delta.reasoning, delta.reasoning_content]
+        .into_iter()
+        .flatten()
+        .find(|text| !text.0.is_empty());
+    let finish = choice
+        .finish_reason
+        .map(|reason| finish_from(&reason.0))
+        .transpose()?
+        .flatten();
     let has_output = text.as_ref().is_some_and(|text| !text.is_empty())
         || reasoning.is_some()
         || delta.tool_calls.is_some_and(|calls| !calls.is_empty());
@@ -173,8 +196,10 @@ fn read_choice<'a>(choice: Choice<'a>, update: &mut Update<'a>) -> Result<(), Fa
         update.text = text.unwrap_or_default();
         update.reasoning = reasoning.map_or(Cow::Borrowed(""), |text| text.0);
         update.finish = finish;
-        update.logprobs =
-            choice.logprobs.and_then(as_value).map_or_else(Vec::new, |shape| logprobs::from_openai(&shape));
+        update.logprobs = choice
+            .logprobs
+            .and_then(as_value)
+            .map_or_else(Vec::new, |shape| logprobs::from_openai(&shape));
     }
     Ok(())
 }

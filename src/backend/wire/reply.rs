@@ -1,4 +1,5 @@
-//! Builds a response from the bytes of a reply and the instants at which they came. No clock is read here.
+//! Builds a response from the bytes of a reply and the instants at which they came. No clock is
+//! read here.
 
 #[cfg(test)]
 mod tests;
@@ -10,7 +11,8 @@ use super::update::Update;
 use crate::backend::http::failure;
 use crate::model::{Api, Failure, FailureKind, Response};
 
-/// For the text of a reply, for a reply that is one JSON document, and for bytes that bring no token.
+/// For the text of a reply, for a reply that is one JSON document, and for bytes that bring no
+/// token.
 const MAX_REPLY_BYTES: usize = 64 << 20;
 
 enum Framing {
@@ -68,13 +70,18 @@ impl ReplyReader {
         self.bytes_since_token += bytes.len();
         let mut framing = std::mem::replace(&mut self.framing, Framing::Unknown);
         match &mut framing {
-            Framing::Events(splitter) => splitter.feed(bytes, &mut |event| self.read_event(event, now_us))?,
+            Framing::Events(splitter) => {
+                splitter.feed(bytes, &mut |event| self.read_event(event, now_us))?
+            }
             Framing::Document(document) => document.extend_from_slice(bytes),
             Framing::Unknown => {}
         }
         self.framing = framing;
         if self.bytes_since_token.max(self.collected.size()) > MAX_REPLY_BYTES {
-            return Err(Failure::new(FailureKind::TooLarge, "the reply is over 64 MiB"));
+            return Err(Failure::new(
+                FailureKind::TooLarge,
+                "the reply is over 64 MiB",
+            ));
         }
         Ok(())
     }
@@ -95,7 +102,8 @@ impl ReplyReader {
     }
 
     fn parse<'a>(&self, data: &'a [u8]) -> Result<Update<'a>, Failure> {
-        let data = str::from_utf8(data).map_err(|error| failure::malformed(error, &String::from_utf8_lossy(data)))?;
+        let data = str::from_utf8(data)
+            .map_err(|error| failure::malformed(error, &String::from_utf8_lossy(data)))?;
         if !data.trim_start().starts_with('{') {
             return Err(failure::malformed("not a JSON object", data));
         }
@@ -106,10 +114,19 @@ impl ReplyReader {
     pub fn finish(mut self, ending: Result<(), Failure>, now_us: u64) -> Response {
         let streamed = !matches!(self.framing, Framing::Document(_));
         let failure = match ending {
-            Ok(()) => self.read_the_rest(now_us).and_then(|()| self.check_complete()).err(),
+            Ok(()) => self
+                .read_the_rest(now_us)
+                .and_then(|()| self.check_complete())
+                .err(),
             // Nothing is lost if the connection breaks or hangs after everything has come.
-            Err(failure) if matches!(failure.kind, FailureKind::StreamCut | FailureKind::Timeout) => {
-                if self.collected.has_finish_and_usage() { None } else { Some(failure) }
+            Err(failure)
+                if matches!(failure.kind, FailureKind::StreamCut | FailureKind::Timeout) =>
+            {
+                if self.collected.has_finish_and_usage() {
+                    None
+                } else {
+                    Some(failure)
+                }
             }
             Err(failure) => Some(failure),
         };
@@ -118,13 +135,20 @@ impl ReplyReader {
 
     fn read_the_rest(&mut self, now_us: u64) -> Result<(), Failure> {
         match std::mem::replace(&mut self.framing, Framing::Unknown) {
-            Framing::Events(mut splitter) => {
-                splitter.finish(&mut |event| self.read_event(event, now_us)).map_err(|failure| {
-                    let cut = Failure::new(FailureKind::StreamCut, "the stream ended inside an event");
-                    if failure.kind == FailureKind::Malformed { cut } else { failure }
-                })
+            Framing::Events(mut splitter) => splitter
+                .finish(&mut |event| self.read_event(event, now_us))
+                .map_err(|failure| {
+                    let cut =
+                        Failure::new(FailureKind::StreamCut, "the stream ended inside an event");
+                    if failure.kind == FailureKind::Malformed {
+                        cut
+                    } else {
+                        failure
+                    }
+                }),
+            Framing::Document(document) => {
+                self.collected.add(self.parse(&document)?, now_us).map(drop)
             }
-            Framing::Document(document) => self.collected.add(self.parse(&document)?, now_us).map(drop),
             Framing::Unknown => Ok(()),
         }
     }
@@ -138,6 +162,9 @@ impl ReplyReader {
         if self.events == 0 && !head.trim().is_empty() && !head.starts_with(':') {
             return Err(failure::malformed("it is no completion", &head));
         }
-        Err(Failure::new(FailureKind::StreamCut, "the stream ended without a finish reason"))
+        Err(Failure::new(
+            FailureKind::StreamCut,
+            "the stream ended without a finish reason",
+        ))
     }
 }

@@ -15,8 +15,10 @@ pub fn parse(data: &str) -> Result<Update<'_>, Failure> {
         #[serde(default)]
         meta_info: Value,
     }
-    let NativeEvent { text, meta_info: meta } =
-        serde_json::from_str(data).map_err(|error| failure::malformed(error, data))?;
+    let NativeEvent {
+        text,
+        meta_info: meta,
+    } = serde_json::from_str(data).map_err(|error| failure::malformed(error, data))?;
     if meta.is_null() {
         return Err(if data.contains("\"error\"") {
             failure::from_event(data)
@@ -25,11 +27,23 @@ pub fn parse(data: &str) -> Result<Update<'_>, Failure> {
         });
     }
     let reason = &meta["finish_reason"];
-    let finish = reason["type"].as_str().or(reason.as_str()).map(finish_from).transpose().map_err(|aborted| {
-        let status = reason["status_code"].as_u64().and_then(|code| u16::try_from(code).ok());
-        let said = reason["message"].as_str().map(|message| failure::quoting(FailureKind::Aborted, message));
-        Failure { status, ..said.unwrap_or(aborted) }
-    })?;
+    let finish = reason["type"]
+        .as_str()
+        .or(reason.as_str())
+        .map(finish_from)
+        .transpose()
+        .map_err(|aborted| {
+            let status = reason["status_code"]
+                .as_u64()
+                .and_then(|code| u16::try_from(code).ok());
+            let said = reason["message"]
+                .as_str()
+                .map(|message| failure::quoting(FailureKind::Aborted, message));
+            Failure {
+                status,
+                ..said.unwrap_or(aborted)
+            }
+        })?;
     Ok(Update {
         text: text.map(|text| text.0).unwrap_or_default(),
         has_choice: true,
@@ -39,7 +53,10 @@ pub fn parse(data: &str) -> Result<Update<'_>, Failure> {
         cached_tokens: meta["cached_tokens"].as_u64(),
         preemptions: meta["num_retractions"].as_u64(),
         drafts: drafts(&meta),
-        logprobs: logprobs::from_triples(&meta["output_token_logprobs"], &meta["output_top_logprobs"]),
+        logprobs: logprobs::from_triples(
+            &meta["output_token_logprobs"],
+            &meta["output_top_logprobs"],
+        ),
         ..Update::default()
     })
 }
@@ -53,11 +70,23 @@ pub fn drafts(counts: &Value) -> Option<Drafts> {
     })
 }
 
-/// Entry `k` of a histogram counts the steps that accepted exactly `k` tokens; position `p` was accepted in all
-/// steps that accepted more than `p`.
+/// Entry `k` of a histogram counts the steps that accepted exactly `k` tokens; position `p` was
+/// accepted in all steps that accepted more than `p`.
 pub fn by_position(histogram: &Value) -> Vec<u64> {
     const MAX_POSITIONS: usize = 256;
-    let steps: Vec<u64> =
-        histogram.as_array().into_iter().flatten().filter_map(Value::as_u64).take(MAX_POSITIONS).collect();
-    (1..steps.len()).map(|accepted| steps[accepted..].iter().copied().fold(0, u64::saturating_add)).collect()
+    let steps: Vec<u64> = histogram
+        .as_array()
+        .into_iter()
+        .flatten()
+        .filter_map(Value::as_u64)
+        .take(MAX_POSITIONS)
+        .collect();
+    (1..steps.len())
+        .map(|accepted| {
+            steps[accepted..]
+                .iter()
+                .copied()
+                .fold(0, u64::saturating_add)
+        })
+        .collect()
 }

@@ -36,7 +36,10 @@ impl Splitter {
             };
             if let Some(data) = self.whole_event(bytes, end) {
                 self.check_size(end)?;
-                on_event(SseEvent { data, is_error: false })?;
+                on_event(SseEvent {
+                    data,
+                    is_error: false,
+                })?;
                 bytes = &bytes[end + 2..];
                 continue;
             }
@@ -55,10 +58,13 @@ impl Splitter {
 
     /// The usual event is one line and a blank one, within one read, and need not be copied.
     fn whole_event<'a>(&self, bytes: &'a [u8], line_end: usize) -> Option<&'a [u8]> {
-        let is_between_events =
-            self.past_first_line && self.partial.is_empty() && self.data.is_empty() && !self.is_error;
+        let is_between_events = self.past_first_line
+            && self.partial.is_empty()
+            && self.data.is_empty()
+            && !self.is_error;
         let data = bytes[..line_end].strip_prefix(b"data:")?.trim_ascii();
-        (is_between_events && bytes[line_end..].starts_with(b"\n\n") && !data.is_empty()).then_some(data)
+        (is_between_events && bytes[line_end..].starts_with(b"\n\n") && !data.is_empty())
+            .then_some(data)
     }
 
     /// Hands on a last event that lacks its blank line.
@@ -76,11 +82,17 @@ impl Splitter {
             self.data.push(b'\n');
         } else if let Some(message) = line.strip_prefix(b"error:") {
             // Older llama.cpp builds report errors in a field of this name.
-            return on_event(SseEvent { data: message.trim_ascii(), is_error: true });
+            return on_event(SseEvent {
+                data: message.trim_ascii(),
+                is_error: true,
+            });
         } else if let Some(name) = line.strip_prefix(b"event:") {
             self.is_error = name.trim_ascii() == b"error";
         } else if line.is_empty() {
-            let event = SseEvent { data: self.data.trim_ascii(), is_error: std::mem::take(&mut self.is_error) };
+            let event = SseEvent {
+                data: self.data.trim_ascii(),
+                is_error: std::mem::take(&mut self.is_error),
+            };
             if !event.data.is_empty() {
                 on_event(event)?;
             }
@@ -91,7 +103,10 @@ impl Splitter {
 
     fn check_size(&self, line: usize) -> Fed {
         if self.data.len() + line > MAX_EVENT_BYTES {
-            return Err(Failure::new(FailureKind::TooLarge, "an event of the stream is over 16 MiB"));
+            return Err(Failure::new(
+                FailureKind::TooLarge,
+                "an event of the stream is over 16 MiB",
+            ));
         }
         Ok(())
     }

@@ -14,14 +14,19 @@ pub enum Layout {
 }
 
 pub fn parse(data: &str) -> Result<Update<'static>, Failure> {
-    let event: Value = serde_json::from_str(data).map_err(|error| failure::malformed(error, data))?;
+    let event: Value =
+        serde_json::from_str(data).map_err(|error| failure::malformed(error, data))?;
     if !event["error"].is_null() {
         return Err(failure::from_event(data));
     }
     // A tensor of one element may come as a scalar or as an array.
     let text_of = |name: &str| event[name].as_str().or(event[name][0].as_str());
-    let text = text_of("text_output").ok_or_else(|| failure::malformed("no `text_output`", data))?;
-    let finish = text_of("finish_reason").map(finish_from).transpose()?.flatten();
+    let text =
+        text_of("text_output").ok_or_else(|| failure::malformed("no `text_output`", data))?;
+    let finish = text_of("finish_reason")
+        .map(finish_from)
+        .transpose()?
+        .flatten();
     Ok(Update {
         text: text.to_owned().into(),
         has_choice: true,

@@ -30,12 +30,19 @@ pub struct Update<'a> {
 
 /// `None` for the words that mean "not finished yet".
 pub fn finish_from(reason: &str) -> Result<Option<Finish>, Failure> {
-    let ended = |kind| Err(Failure::new(kind, format!("the server ended the reply with the finish reason `{reason}`")));
+    let ended = |kind| {
+        Err(Failure::new(
+            kind,
+            format!("the server ended the reply with the finish reason `{reason}`"),
+        ))
+    };
     match reason {
         "" | "None" | "null" => Ok(None),
         "stop" | "eos" | "eos_token" | "stop_sequence" | "end_id" => Ok(Some(Finish::Stop)),
         "length" | "max_tokens" => Ok(Some(Finish::Length)),
-        "abort" | "aborted" | "cancelled" | "timeout" | "server_interrupted" => ended(FailureKind::Aborted),
+        "abort" | "aborted" | "cancelled" | "timeout" | "server_interrupted" => {
+            ended(FailureKind::Aborted)
+        }
         "error" => ended(FailureKind::ServerError),
         _ => Ok(Some(Finish::Other)),
     }

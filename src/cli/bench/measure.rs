@@ -19,7 +19,9 @@ pub fn measure(
     save: impl FnOnce(&VllmResult) -> Result<()>,
 ) -> Result<Exit> {
     if let Some(path) = result_file {
-        let has_folder = path.parent().is_some_and(|folder| folder.is_dir() || folder.as_os_str().is_empty());
+        let has_folder = path
+            .parent()
+            .is_some_and(|folder| folder.is_dir() || folder.as_os_str().is_empty());
         ensure!(
             has_folder && !path.is_dir(),
             "cannot write the result to {}; name a file in a folder that exists",
@@ -28,9 +30,15 @@ pub fn measure(
     }
     let suite = Suite::resolve(settings)?;
     console::say(
-        "Measuring over HTTP: these times include the server's front end, which vLLM's in-process benchmarks leave out.",
+        "Measuring over HTTP: these times include the server's front end, which vLLM's in-process \
+         benchmarks leave out.",
     );
-    let outcome = drivers::run(&suite, None, Some(console::command_line()), &console::progress())?;
+    let outcome = drivers::run(
+        &suite,
+        None,
+        Some(console::command_line()),
+        &console::progress(),
+    )?;
     let exit = Output::default().print_outcome(&outcome)?;
     // Half a run must not pass for a result in a dashboard.
     if !crate::runtime::interrupted() {
@@ -41,5 +49,6 @@ pub fn measure(
 
 pub fn write_json(path: Option<&Path>, fields: &Map<String, Value>) -> Result<()> {
     let Some(path) = path else { return Ok(()) };
-    std::fs::write(path, store::pretty_json(fields)?).with_context(|| format!("cannot write {}", path.display()))
+    std::fs::write(path, store::pretty_json(fields)?)
+        .with_context(|| format!("cannot write {}", path.display()))
 }

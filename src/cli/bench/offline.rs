@@ -15,7 +15,8 @@ use crate::lenient;
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "Example:\n  paribench bench latency --port 8000 --input-len 32 --output-len 128 --batch-size 5 --num-iters 5"
+    after_help = "Example:\n  paribench bench latency --port 8000 --input-len 32 --output-len 128 \
+                  --batch-size 5 --num-iters 5"
 )]
 pub struct LatencyArgs {
     /// Tokens in each prompt
@@ -46,7 +47,10 @@ pub struct LatencyArgs {
 impl LatencyArgs {
     pub fn execute(self) -> Result<Exit> {
         let mut settings = self.target.settings()?;
-        settings.task = vec![TaskChoice { name: "random".into(), ..TaskChoice::default() }];
+        settings.task = vec![TaskChoice {
+            name: "random".into(),
+            ..TaskChoice::default()
+        }];
         settings.warmup = Some(self.num_iters_warmup * self.batch_size);
         settings.options = TaskFlags {
             input_len: vec![self.input_len],
@@ -57,7 +61,10 @@ impl LatencyArgs {
         };
         if self.n > 1 {
             settings.temperature.get_or_insert(1.0);
-            settings.extra_body.get_or_insert_default().insert("n".into(), json!(self.n));
+            settings
+                .extra_body
+                .get_or_insert_default()
+                .insert("n".into(), json!(self.n));
         }
         measure(settings, self.output_json.as_deref(), |result| {
             write_json(self.output_json.as_deref(), &result.latency())
@@ -67,7 +74,8 @@ impl LatencyArgs {
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "Example:\n  paribench bench throughput --port 8000 --dataset-name hf --dataset-path zed-industries/zeta --num-prompts 256"
+    after_help = "Example:\n  paribench bench throughput --port 8000 --dataset-name hf \
+                  --dataset-path zed-industries/zeta --num-prompts 256"
 )]
 pub struct ThroughputArgs {
     /// Where to write vLLM's result JSON

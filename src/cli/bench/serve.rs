@@ -15,7 +15,8 @@ use crate::model::Arrivals;
 #[derive(clap::Args)]
 #[command(after_help = "\
 Example:
-  paribench bench serve --port 8000 --dataset-name hf --dataset-path likaixin/InstructCoder --hf-split validation --num-prompts 2048")]
+  paribench bench serve --port 8000 --dataset-name hf --dataset-path likaixin/InstructCoder \
+                        --hf-split validation --num-prompts 2048")]
 pub struct Serve {
     /// Requests a second; `inf` sends all at once
     #[arg(long, default_value = "inf", help_heading = "Load")]
@@ -74,29 +75,45 @@ pub struct Serve {
 }
 
 fn key_and_value(text: &str) -> Result<(String, String), String> {
-    text.split_once('=').map(|(key, value)| (key.trim().into(), value.trim().into())).ok_or("write KEY=VALUE".into())
+    text.split_once('=')
+        .map(|(key, value)| (key.trim().into(), value.trim().into()))
+        .ok_or("write KEY=VALUE".into())
 }
 
 impl Serve {
     pub fn execute(self) -> Result<Exit> {
         let settings = self.settings()?;
         if let Some(folder) = &self.result_dir {
-            std::fs::create_dir_all(folder).with_context(|| format!("cannot create {}", folder.display()))?;
+            std::fs::create_dir_all(folder)
+                .with_context(|| format!("cannot create {}", folder.display()))?;
         }
-        let named = self.result_filename.as_deref().map(|name| self.in_result_dir(name));
+        let named = self
+            .result_filename
+            .as_deref()
+            .map(|name| self.in_result_dir(name));
         measure(settings, named.as_deref(), |result| {
-            if self.save_result || self.append_result { self.save(result) } else { Ok(()) }
+            if self.save_result || self.append_result {
+                self.save(result)
+            } else {
+                Ok(())
+            }
         })
     }
 
     fn in_result_dir(&self, name: &Path) -> PathBuf {
-        self.result_dir.as_deref().unwrap_or(Path::new("")).join(name)
+        self.result_dir
+            .as_deref()
+            .unwrap_or(Path::new(""))
+            .join(name)
     }
 
     fn settings(&self) -> Result<Flags> {
         let mut settings = self.workload.added_to(self.target.settings()?)?;
         let options = &mut settings.options;
-        options.rate = vec![self.ramp_up_start_rps.map_or(self.request_rate, Rate::PerSecond)];
+        options.rate = vec![
+            self.ramp_up_start_rps
+                .map_or(self.request_rate, Rate::PerSecond),
+        ];
         options.concurrency.extend(self.max_concurrency);
         if self.ramp_up_strategy.is_none() {
             options.burstiness = Some(self.burstiness);
@@ -112,9 +129,16 @@ impl Serve {
 
     fn save(&self, result: &VllmResult) -> Result<()> {
         let date = jiff::Timestamp::now().strftime("%Y%m%d-%H%M%S").to_string();
-        let rate = if let Rate::PerSecond(rate) = self.request_rate { json!(rate) } else { json!("inf") };
-        let burstiness =
-            if let Arrivals::Gamma { burstiness } = self.burstiness { json!(burstiness) } else { json!("inf") };
+        let rate = if let Rate::PerSecond(rate) = self.request_rate {
+            json!(rate)
+        } else {
+            json!("inf")
+        };
+        let burstiness = if let Arrivals::Gamma { burstiness } = self.burstiness {
+            json!(burstiness)
+        } else {
+            json!("inf")
+        };
         let measured = result.serve(&self.percentile_metrics, &self.metric_percentiles);
         let model = measured["model_id"].as_str().unwrap_or_default().to_owned();
         let mut fields: Map<String, Value> = serde_json::from_value(json!({
@@ -122,21 +146,45 @@ impl Serve {
             "tokenizer_id": self.target.tokenizer.as_ref().unwrap_or(&model), "num_prompts": self.workload.num_prompts,
             "request_rate": rate, "burstiness": burstiness, "max_concurrency": self.max_concurrency,
         }))?;
-        fields.extend(self.metadata.iter().map(|(key, value)| (key.clone(), json!(value))));
+        fields.extend(
+            self.metadata
+                .iter()
+                .map(|(key, value)| (key.clone(), json!(value))),
+        );
         fields.extend(measured);
         if self.save_detailed {
             fields.extend(result.details()?);
         }
 
-        let cap = self.max_concurrency.map_or_else(String::new, |cap| format!("-concurrency{cap}"));
-        let (label, rate) = (self.label.as_ref().unwrap_or(&self.target.backend), crate::model::plain_text(&rate));
-        let usual_name = format!("{label}-{rate}qps{cap}-{}-{date}.json", model.rsplit('/').next().unwrap_or_default());
-        let path = self.in_result_dir(self.result_filename.as_deref().unwrap_or(usual_name.as_ref()));
+        let cap = self
+            .max_concurrency
+            .map_or_else(String::new, |cap| format!("-concurrency{cap}"));
+        let (label, rate) = (
+            self.label.as_ref().unwrap_or(&self.target.backend),
+            crate::model::plain_text(&rate),
+        );
+        let usual_name = format!(
+            "{label}-{rate}qps{cap}-{}-{date}.json",
+            model.rsplit('/').next().unwrap_or_default()
+        );
+        let path = self.in_result_dir(
+            self.result_filename
+                .as_deref()
+                .unwrap_or(usual_name.as_ref()),
+        );
         if !self.append_result {
             return write_json(Some(&path), &fields);
         }
-        let append =
-            || writeln!(std::fs::File::options().create(true).append(true).open(&path)?, "{}", Value::Object(fields));
+        let append = || {
+            writeln!(
+                std::fs::File::options()
+                    .create(true)
+                    .append(true)
+                    .open(&path)?,
+                "{}",
+                Value::Object(fields)
+            )
+        };
         append().with_context(|| format!("cannot write {}", path.display()))
     }
 }

@@ -76,14 +76,25 @@ impl Target {
             (None, Some(command)) if self.port.is_none() && command.contains("--port") => {
                 config::launched_by(command)?.url
             }
-            _ => format!("http://{}:{}", self.host.as_deref().unwrap_or("127.0.0.1"), self.port.unwrap_or(8000)),
+            _ => format!(
+                "http://{}:{}",
+                self.host.as_deref().unwrap_or("127.0.0.1"),
+                self.port.unwrap_or(8000)
+            ),
         };
-        let endpoint =
-            self.endpoint.as_deref().filter(|endpoint| endpoint.ends_with("/completions")).unwrap_or_default();
-        let header =
-            |header: &String| header.split_once('=').map(|(name, value)| (name.trim().into(), value.trim().into()));
+        let endpoint = self
+            .endpoint
+            .as_deref()
+            .filter(|endpoint| endpoint.ends_with("/completions"))
+            .unwrap_or_default();
+        let header = |header: &String| {
+            header
+                .split_once('=')
+                .map(|(name, value)| (name.trim().into(), value.trim().into()))
+        };
         Ok(BackendSpec {
-            engine: (self.backend == "sglang" && endpoint.is_empty()).then(|| crate::backend::SGLANG_NATIVE.into()),
+            engine: (self.backend == "sglang" && endpoint.is_empty())
+                .then(|| crate::backend::SGLANG_NATIVE.into()),
             model: self.served_model_name.clone().or(self.model.clone()),
             api_key_env: std::env::var(KEY_VARIABLE)
                 .is_ok_and(|key| !key.trim().is_empty())
@@ -98,7 +109,12 @@ impl Target {
                 "server",
                 &format!(
                     "{}{endpoint}",
-                    url.trim_end_matches('/').trim_end_matches(if endpoint.starts_with("/v1") { "/v1" } else { "/" })
+                    url.trim_end_matches('/')
+                        .trim_end_matches(if endpoint.starts_with("/v1") {
+                            "/v1"
+                        } else {
+                            "/"
+                        })
                 ),
             )
         })
@@ -107,13 +123,22 @@ impl Target {
     fn api(&self) -> Result<Option<Api>> {
         match (self.backend.as_str(), self.endpoint.as_deref()) {
             (_, Some(endpoint)) if endpoint.ends_with("/chat/completions") => Ok(Some(Api::Chat)),
-            (_, Some(endpoint)) if !endpoint.ends_with("/completions") && endpoint != "/generate" => {
-                bail!("--endpoint {endpoint} generates no text; use /v1/completions or /v1/chat/completions")
+            (_, Some(endpoint))
+                if !endpoint.ends_with("/completions") && endpoint != "/generate" =>
+            {
+                bail!(
+                    "--endpoint {endpoint} generates no text; use /v1/completions or \
+                     /v1/chat/completions"
+                )
             }
             ("openai-chat" | "vllm-chat" | "sglang-oai-chat", _) => Ok(Some(Api::Chat)),
-            // vLLM sends a chat task to this route with its template applied, which is what the chat route does.
+            // vLLM sends a chat task to this route with its template applied, which is what the
+            // chat route does.
             ("openai" | "vllm" | "sglang" | "sglang-oai" | "llama.cpp", _) => Ok(None),
-            (other, _) => bail!("--backend {other} is not a text generation server; use openai, openai-chat or sglang"),
+            (other, _) => bail!(
+                "--backend {other} is not a text generation server; use openai, openai-chat or \
+                 sglang"
+            ),
         }
     }
 
@@ -124,7 +149,10 @@ impl Target {
             backend: vec![self.spec()?],
             launch: self.launch.clone(),
             tokenizer: self.tokenizer.clone().or(model_as_tokenizer),
-            options: TaskFlags { api: self.api()?, ..TaskFlags::default() },
+            options: TaskFlags {
+                api: self.api()?,
+                ..TaskFlags::default()
+            },
             extra_body: self.extra_body.clone(),
             temperature: self.temperature,
             top_p: self.top_p,

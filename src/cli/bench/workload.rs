@@ -66,13 +66,21 @@ pub struct DatasetFlags {
 
 impl DatasetFlags {
     pub fn added_to(&self, settings: Flags) -> Result<Flags> {
-        let mut options =
-            TaskFlags { samples: Some(self.num_prompts), requests: Some(self.num_prompts), ..settings.options.clone() };
-        let dataset =
-            self.dataset_name.unwrap_or(if self.dataset_path.is_some() { Dataset::Sharegpt } else { Dataset::Random });
+        let mut options = TaskFlags {
+            samples: Some(self.num_prompts),
+            requests: Some(self.num_prompts),
+            ..settings.options.clone()
+        };
+        let dataset = self.dataset_name.unwrap_or(if self.dataset_path.is_some() {
+            Dataset::Sharegpt
+        } else {
+            Dataset::Random
+        });
         let name = match dataset {
             Dataset::Random => self.random(&mut options, 1024, 0, 1),
-            Dataset::PrefixRepetition => self.random(&mut options, 256, 256, self.prefix_repetition_num_prefixes),
+            Dataset::PrefixRepetition => {
+                self.random(&mut options, 256, 256, self.prefix_repetition_num_prefixes)
+            }
             Dataset::Sharegpt => {
                 options.data.extend(self.dataset_path.clone());
                 options.output_len.extend(self.output_len);
@@ -81,40 +89,70 @@ impl DatasetFlags {
             Dataset::Hf => self.hub(&mut options)?,
         };
         Ok(Flags {
-            task: vec![TaskChoice { name: name.into(), ..TaskChoice::default() }],
+            task: vec![TaskChoice {
+                name: name.into(),
+                ..TaskChoice::default()
+            }],
             options,
             warmup: Some(self.num_warmups),
             ..settings
         })
     }
 
-    fn random(&self, options: &mut TaskFlags, usual_input: u64, usual_prefix: u32, prefixes: u32) -> &'static str {
+    fn random(
+        &self,
+        options: &mut TaskFlags,
+        usual_input: u64,
+        usual_prefix: u32,
+        prefixes: u32,
+    ) -> &'static str {
         let prefix = self.random_prefix_len.unwrap_or(usual_prefix);
-        options.input_len.push(self.input_len.unwrap_or(usual_input) + u64::from(prefix));
+        options
+            .input_len
+            .push(self.input_len.unwrap_or(usual_input) + u64::from(prefix));
         options.output_len.extend(self.output_len);
         options.set.extend([
             format!("generator.range-ratio={:?}", self.random_range_ratio),
             format!("generator.prefix-length={prefix}"),
             format!("generator.prefixes={prefixes}"),
         ]);
-        if prefix > 0 { "shared-prefix" } else { "random" }
+        if prefix > 0 {
+            "shared-prefix"
+        } else {
+            "random"
+        }
     }
 
     fn hub(&self, options: &mut TaskFlags) -> Result<&'static str> {
-        let path = self.dataset_path.as_ref().context("--dataset-name hf needs --dataset-path")?;
+        let path = self
+            .dataset_path
+            .as_ref()
+            .context("--dataset-name hf needs --dataset-path")?;
         let lower_name = self.hf_name.as_ref().unwrap_or(path).to_lowercase();
         let task = ["instructcoder", "zeta", "gsm8k", "ultrachat", "sharegpt"]
             .into_iter()
             .find(|task| lower_name.contains(task));
-        let task = task.with_context(|| format!("no built-in task reads {path}; say which it is with --hf-name, or write a task file for `paribench run`"))?;
-        let config = self.hf_subset.as_ref().map_or_else(String::new, |config| format!(":{config}"));
-        options.data.push(if Path::new(path).exists() || path == "bundled" {
-            path.clone()
-        } else {
-            format!("hf:{path}{config}")
-        });
+        let task = task.with_context(|| {
+            format!(
+                "no built-in task reads {path}; say which it is with --hf-name, or write a task \
+                 file for `paribench run`"
+            )
+        })?;
+        let config = self
+            .hf_subset
+            .as_ref()
+            .map_or_else(String::new, |config| format!(":{config}"));
+        options
+            .data
+            .push(if Path::new(path).exists() || path == "bundled" {
+                path.clone()
+            } else {
+                format!("hf:{path}{config}")
+            });
         options.split.clone_from(&self.hf_split);
-        let limit = self.output_len.or((task == "instructcoder").then_some(INSTRUCTCODER_OUTPUT));
+        let limit = self
+            .output_len
+            .or((task == "instructcoder").then_some(INSTRUCTCODER_OUTPUT));
         let is_scored = !matches!(task, "ultrachat" | "sharegpt");
         if is_scored && self.ignore_eos {
             options.set.push("scorers=[]".into());

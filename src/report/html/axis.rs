@@ -14,9 +14,15 @@ impl Axis {
         let most = values.fold(1e-3, f64::max);
         let power = 10f64.powf((most / 5.0).log10().floor());
         let mut steps = [power, 2.0 * power, 5.0 * power].into_iter();
-        let step = steps.find(|step| most / step <= 5.0 + 1e-9).unwrap_or(10.0 * power);
+        let step = steps
+            .find(|step| most / step <= 5.0 + 1e-9)
+            .unwrap_or(10.0 * power);
         let last = (most / step - 1e-9).ceil() as u32;
-        Axis { ticks: (0..=last).map(|tick| f64::from(tick) * step).collect(), logarithmic: false, pixels }
+        Axis {
+            ticks: (0..=last).map(|tick| f64::from(tick) * step).collect(),
+            logarithmic: false,
+            pixels,
+        }
     }
 
     /// This is logarithmic if the values span more than a factor of 30.
@@ -27,12 +33,19 @@ impl Axis {
             return Axis::linear(values.iter().copied(), pixels);
         }
         let powers = least.log10().floor() as i32..=most.log10().ceil() as i32;
-        Axis { ticks: powers.map(|power| 10f64.powi(power)).collect(), logarithmic: true, pixels }
+        Axis {
+            ticks: powers.map(|power| 10f64.powi(power)).collect(),
+            logarithmic: true,
+            pixels,
+        }
     }
 
     pub fn at(&self, value: f64) -> i32 {
         let scaled = |value: f64| if self.logarithmic { value.ln() } else { value };
-        let (first, last) = (scaled(self.ticks[0]), scaled(self.ticks[self.ticks.len() - 1]));
+        let (first, last) = (
+            scaled(self.ticks[0]),
+            scaled(self.ticks[self.ticks.len() - 1]),
+        );
         let share = (scaled(value) - first) / (last - first);
         (f64::from(self.pixels.0) + share * f64::from(self.pixels.1 - self.pixels.0)).round() as i32
     }
@@ -45,8 +58,11 @@ impl Axis {
     pub fn ticks(&self) -> Vec<(i32, String)> {
         let mut ticks = Vec::new();
         for &value in &self.ticks {
-            let label =
-                if value.fract() == 0.0 { value.to_string() } else { number(value).trim_end_matches('0').into() };
+            let label = if value.fract() == 0.0 {
+                value.to_string()
+            } else {
+                number(value).trim_end_matches('0').into()
+            };
             ticks.push((self.at(value), label));
         }
         ticks

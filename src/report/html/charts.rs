@@ -19,17 +19,34 @@ pub struct Gallery {
 pub fn all(results: &[Labelled]) -> Vec<Gallery> {
     let mut works = grouped(results, |own| own.result.cell.work_label());
     for work in &mut works {
-        work.sort_by(|a, b| a.result.cell.load.weight().total_cmp(&b.result.cell.load.weight()));
+        work.sort_by(|a, b| {
+            a.result
+                .cell
+                .load
+                .weight()
+                .total_cmp(&b.result.cell.load.weight())
+        });
     }
     let gallery = |title, chart: fn(String, &[&Labelled]) -> Option<Chart>| {
-        let parts = works.iter().flat_map(|work| work.chunks(MOST_RESULTS_A_CHART));
-        Gallery { title, charts: parts.filter_map(|work| chart(work[0].result.cell.work_label(), work)).collect() }
+        let parts = works
+            .iter()
+            .flat_map(|work| work.chunks(MOST_RESULTS_A_CHART));
+        Gallery {
+            title,
+            charts: parts
+                .filter_map(|work| chart(work[0].result.cell.work_label(), work))
+                .collect(),
+        }
     };
     vec![
         gallery("Latency against throughput", latency_against_throughput),
         gallery("Score against speed", score_against_speed),
-        gallery("Time to first token", |title, work| spread(title, work, "TTFT", |result| result.ttft_ms)),
-        gallery("Time per output token", |title, work| spread(title, work, "TPOT", |result| result.tpot_ms)),
+        gallery("Time to first token", |title, work| {
+            spread(title, work, "TTFT", |result| result.ttft_ms)
+        }),
+        gallery("Time per output token", |title, work| {
+            spread(title, work, "TPOT", |result| result.tpot_ms)
+        }),
         gallery("Acceptance by draft position", acceptance),
     ]
 }
@@ -41,11 +58,18 @@ fn by_backend(work: &[&Labelled], point: fn(&CellResult) -> Option<Point>) -> Ve
         let mut points = Vec::new();
         for own in &backend {
             if let Some(point) = point(own.result) {
-                points.push(Point { label: own.result.cell.load_label(), ..point });
+                points.push(Point {
+                    label: own.result.cell.load_label(),
+                    ..point
+                });
             }
         }
         if !points.is_empty() {
-            all.push(Series { label: backend[0].label.clone(), style: backend[0].series, points });
+            all.push(Series {
+                label: backend[0].label.clone(),
+                style: backend[0].series,
+                points,
+            });
         }
     }
     all
@@ -53,28 +77,52 @@ fn by_backend(work: &[&Labelled], point: fn(&CellResult) -> Option<Point>) -> Ve
 
 /// A cell that shed requests would look faster than it is.
 fn throughput(result: &CellResult) -> Option<f64> {
-    if result.is_complete() { result.output_tokens_per_s } else { None }
+    if result.is_complete() {
+        result.output_tokens_per_s
+    } else {
+        None
+    }
 }
 
 fn latency_against_throughput(title: String, work: &[&Labelled]) -> Option<Chart> {
-    let series =
-        by_backend(work, |result| Some(Point { x: throughput(result)?, y: result.e2e_ms?.p50, ..Point::default() }));
+    let series = by_backend(work, |result| {
+        Some(Point {
+            x: throughput(result)?,
+            y: result.e2e_ms?.p50,
+            ..Point::default()
+        })
+    });
     if series.iter().all(|series| series.points.len() < 2) {
         return None;
     }
-    Some(plot::scatter(title, ["output tokens a second", "median E2E, ms"], &series, true))
+    Some(plot::scatter(
+        title,
+        ["output tokens a second", "median E2E, ms"],
+        &series,
+        true,
+    ))
 }
 
 fn score_against_speed(title: String, work: &[&Labelled]) -> Option<Chart> {
     let series = by_backend(work, |result| {
         let score = result.scores.score.as_ref()?;
         let interval = Some((score.low * 100.0, score.high * 100.0));
-        Some(Point { x: throughput(result)?, y: score.mean * 100.0, interval, ..Point::default() })
+        Some(Point {
+            x: throughput(result)?,
+            y: score.mean * 100.0,
+            interval,
+            ..Point::default()
+        })
     });
     if series.is_empty() {
         return None;
     }
-    Some(plot::scatter(title, ["output tokens a second", "score, with its 95% interval"], &series, false))
+    Some(plot::scatter(
+        title,
+        ["output tokens a second", "score, with its 95% interval"],
+        &series,
+        false,
+    ))
 }
 
 fn with_load(own: &Labelled) -> String {
@@ -89,30 +137,61 @@ fn spread(
 ) -> Option<Chart> {
     let mut rows = Vec::new();
     for own in work {
-        if let Some(Distribution { p1, p25, p50, p75, p99, .. }) = values(own.result) {
-            rows.push(Spread { label: with_load(own), style: own.series, quantiles: [p1, p25, p50, p75, p99] });
+        if let Some(Distribution {
+            p1,
+            p25,
+            p50,
+            p75,
+            p99,
+            ..
+        }) = values(own.result)
+        {
+            rows.push(Spread {
+                label: with_load(own),
+                style: own.series,
+                quantiles: [p1, p25, p50, p75, p99],
+            });
         }
     }
     if rows.is_empty() {
         return None;
     }
-    Some(plot::boxes(title, &format!("{name}, ms: quartiles, and 1st to 99th percentile"), &rows))
+    Some(plot::boxes(
+        title,
+        &format!("{name}, ms: quartiles, and 1st to 99th percentile"),
+        &rows,
+    ))
 }
 
 fn acceptance(title: String, work: &[&Labelled]) -> Option<Chart> {
     let mut series = Vec::new();
     for (style, own) in work.iter().enumerate() {
-        let Some(speculation) = &own.result.speculation else { continue };
+        let Some(speculation) = &own.result.speculation else {
+            continue;
+        };
         let mut points = Vec::new();
         for (share, position) in speculation.acceptance_by_position.iter().zip(1..) {
-            points.push(Point { x: f64::from(position), y: share * 100.0, ..Point::default() });
+            points.push(Point {
+                x: f64::from(position),
+                y: share * 100.0,
+                ..Point::default()
+            });
         }
         if !points.is_empty() {
-            series.push(Series { label: with_load(own), style, points });
+            series.push(Series {
+                label: with_load(own),
+                style,
+                points,
+            });
         }
     }
     if series.is_empty() {
         return None;
     }
-    Some(plot::scatter(title, ["draft position", "accepted, % of steps"], &series, true))
+    Some(plot::scatter(
+        title,
+        ["draft position", "accepted, % of steps"],
+        &series,
+        true,
+    ))
 }

@@ -13,13 +13,20 @@ pub struct Labelled<'a> {
 
 pub fn labelled<'a>(findings: &Findings<'a>) -> Vec<Labelled<'a>> {
     let (mut all, mut places) = (Vec::new(), HashMap::new());
-    for (run, suffix) in [(findings.baseline, " (baseline)"), (Some(findings.subject), "")] {
+    for (run, suffix) in [
+        (findings.baseline, " (baseline)"),
+        (Some(findings.subject), ""),
+    ] {
         let Some(run) = run else { continue };
         for result in &run.summary.results {
             let label = format!("{}{suffix}", result.cell.backend);
             let next = places.len();
             let series = *places.entry(label.clone()).or_insert(next);
-            all.push(Labelled { label, series, result });
+            all.push(Labelled {
+                label,
+                series,
+                result,
+            });
         }
     }
     all

@@ -38,18 +38,29 @@ pub fn render(findings: &Findings, document: &Document) -> Result<String> {
         style: include_str!("page.css"),
         script: include_str!("page.js"),
     };
-    Ok(templates()?.get_template("page.html")?.render(Serde(&page))?)
+    Ok(templates()?
+        .get_template("page.html")?
+        .render(Serde(&page))?)
 }
 
 fn templates() -> Result<Environment<'static>> {
     let mut templates = Environment::new();
-    templates
-        .set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).keep_trailing_newline(true).build()?);
+    templates.set_syntax(
+        SyntaxConfig::builder()
+            .trim_blocks(true)
+            .lstrip_blocks(true)
+            .keep_trailing_newline(true)
+            .build()?,
+    );
     templates.set_undefined_behavior(UndefinedBehavior::SemiStrict);
     // Ours also spells out control characters, which the default leaves as they are.
     templates.set_formatter(|output, _, value| {
         let text = value.to_string();
-        Ok(output.write_str(&if value.is_safe() { text } else { escape_html(&text) })?)
+        Ok(output.write_str(&if value.is_safe() {
+            text
+        } else {
+            escape_html(&text)
+        })?)
     });
     templates.add_template("page.html", include_str!("page.html"))?;
     templates.add_template("blocks.html", include_str!("blocks.html"))?;

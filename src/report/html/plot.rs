@@ -1,4 +1,5 @@
-//! Lays out small charts as shapes, which `figures.html` draws. A series is told by its symbol as well as its colour.
+//! Lays out small charts as shapes, which `figures.html` draws. A series is told by its symbol as
+//! well as its colour.
 
 use serde::Serialize;
 
@@ -56,12 +57,32 @@ type Pixel = (i32, i32);
 #[derive(Serialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 enum Shape {
-    Line { class: &'static str, start: Pixel, end: Pixel },
-    Label { at: Pixel, anchor: &'static str, text: String },
-    Dot { at: Pixel, symbol: &'static str, tip: String },
-    Bar { at: Pixel, width: i32 },
-    Upright { shapes: Vec<Shape> },
-    Coloured { colour: usize, shapes: Vec<Shape> },
+    Line {
+        class: &'static str,
+        start: Pixel,
+        end: Pixel,
+    },
+    Label {
+        at: Pixel,
+        anchor: &'static str,
+        text: String,
+    },
+    Dot {
+        at: Pixel,
+        symbol: &'static str,
+        tip: String,
+    },
+    Bar {
+        at: Pixel,
+        width: i32,
+    },
+    Upright {
+        shapes: Vec<Shape>,
+    },
+    Coloured {
+        colour: usize,
+        shapes: Vec<Shape>,
+    },
 }
 
 fn line(class: &'static str, start: Pixel, end: Pixel) -> Shape {
@@ -69,7 +90,11 @@ fn line(class: &'static str, start: Pixel, end: Pixel) -> Shape {
 }
 
 fn label(at: Pixel, anchor: &'static str, text: impl Into<String>) -> Shape {
-    Shape::Label { at, anchor, text: text.into() }
+    Shape::Label {
+        at,
+        anchor,
+        text: text.into(),
+    }
 }
 
 fn along_the_bottom(axis: &Axis, name: &str, floor: i32) -> Vec<Shape> {
@@ -79,7 +104,11 @@ fn along_the_bottom(axis: &Axis, name: &str, floor: i32) -> Vec<Shape> {
         shapes.push(label((x, floor + 15), "middle", text));
     }
     let scale = if axis.logarithmic { " (log scale)" } else { "" };
-    shapes.push(label((axis.middle(), floor + 33), "middle", format!("{name}{scale}")));
+    shapes.push(label(
+        (axis.middle(), floor + 33),
+        "middle",
+        format!("{name}{scale}"),
+    ));
     shapes
 }
 
@@ -87,24 +116,49 @@ fn along_the_bottom(axis: &Axis, name: &str, floor: i32) -> Vec<Shape> {
 pub fn scatter(title: String, [x_name, y_name]: [&str; 2], all: &[Series], joined: bool) -> Chart {
     let points = || all.iter().flat_map(|series| &series.points);
     let x = Axis::linear(points().map(|point| point.x), (LEFT, WIDTH - RIGHT));
-    let y =
-        Axis::linear(points().map(|point| point.interval.map_or(point.y, |(_, high)| high)), (HEIGHT - BOTTOM, TOP));
+    let y = Axis::linear(
+        points().map(|point| point.interval.map_or(point.y, |(_, high)| high)),
+        (HEIGHT - BOTTOM, TOP),
+    );
     let mut shapes = along_the_bottom(&x, x_name, HEIGHT - BOTTOM);
     for (top, text) in y.ticks() {
         shapes.push(line("grid", (LEFT, top), (WIDTH - RIGHT, top)));
         shapes.push(label((LEFT - 6, top + 4), "end", text));
     }
-    shapes.push(Shape::Upright { shapes: vec![label((-y.middle(), 11), "middle", y_name)] });
+    shapes.push(Shape::Upright {
+        shapes: vec![label((-y.middle(), 11), "middle", y_name)],
+    });
     let mut legend = Vec::new();
     for series in all {
-        let (colour, symbol) = (series.style % COLOURS, SYMBOLS[series.style % SYMBOLS.len()]);
-        legend.push(LegendKey { colour, symbol, label: series.label.clone() });
-        shapes.push(Shape::Coloured { colour, shapes: series_shapes(series, symbol, [&x, &y], joined) });
+        let (colour, symbol) = (
+            series.style % COLOURS,
+            SYMBOLS[series.style % SYMBOLS.len()],
+        );
+        legend.push(LegendKey {
+            colour,
+            symbol,
+            label: series.label.clone(),
+        });
+        shapes.push(Shape::Coloured {
+            colour,
+            shapes: series_shapes(series, symbol, [&x, &y], joined),
+        });
     }
-    Chart { title, width: WIDTH, height: HEIGHT, shapes, legend }
+    Chart {
+        title,
+        width: WIDTH,
+        height: HEIGHT,
+        shapes,
+        legend,
+    }
 }
 
-fn series_shapes(series: &Series, symbol: &'static str, [x, y]: [&Axis; 2], joined: bool) -> Vec<Shape> {
+fn series_shapes(
+    series: &Series,
+    symbol: &'static str,
+    [x, y]: [&Axis; 2],
+    joined: bool,
+) -> Vec<Shape> {
     let place = |point: &Point| (x.at(point.x), y.at(point.y));
     let mut shapes = Vec::new();
     if joined {
@@ -117,8 +171,18 @@ fn series_shapes(series: &Series, symbol: &'static str, [x, y]: [&Axis; 2], join
         if let Some((low, high)) = point.interval {
             shapes.push(line("stroke", (left, y.at(low)), (left, y.at(high))));
         }
-        let tip = format!("{} {}: {}, {}", series.label, point.label, number(point.x), number(point.y));
-        shapes.push(Shape::Dot { at: (left, top), symbol, tip });
+        let tip = format!(
+            "{} {}: {}, {}",
+            series.label,
+            point.label,
+            number(point.x),
+            number(point.y)
+        );
+        shapes.push(Shape::Dot {
+            at: (left, top),
+            symbol,
+            tip,
+        });
         if joined && !point.label.is_empty() {
             shapes.push(label((left - 7, top - 7), "end", &point.label));
         }
@@ -141,9 +205,21 @@ pub fn boxes(title: String, name: &str, rows: &[Spread]) -> Chart {
             format!("{}: median {}", row.label, number(row.quantiles[2])),
         ));
         let whiskers = line("stroke", (least, middle), (most, middle));
-        let quartiles = Shape::Bar { at: (low, middle - 5), width: (high - low).max(2) };
-        shapes.push(Shape::Coloured { colour: row.style % COLOURS, shapes: vec![whiskers, quartiles] });
+        let quartiles = Shape::Bar {
+            at: (low, middle - 5),
+            width: (high - low).max(2),
+        };
+        shapes.push(Shape::Coloured {
+            colour: row.style % COLOURS,
+            shapes: vec![whiskers, quartiles],
+        });
         shapes.push(line("median", (median, middle - 7), (median, middle + 7)));
     }
-    Chart { title, width: WIDTH, height: floor + BOTTOM, shapes, legend: Vec::new() }
+    Chart {
+        title,
+        width: WIDTH,
+        height: floor + BOTTOM,
+        shapes,
+        legend: Vec::new(),
+    }
 }

@@ -33,7 +33,11 @@ pub fn browser(findings: &Findings) -> Result<Browser> {
     for sample in &samples {
         let view = index.read(sample)?;
         prompt_bytes += view.entry().size;
-        let body = if prompt_bytes <= MOST_PROMPT_BYTES_READ { view.body() } else { None };
+        let body = if prompt_bytes <= MOST_PROMPT_BYTES_READ {
+            view.body()
+        } else {
+            None
+        };
         let row = for_a_script_element(&row(&view, body.unwrap_or_default()).to_string());
         bytes += row.len();
         if bytes > MOST_BYTES {
@@ -72,7 +76,10 @@ fn row(view: &SampleView, body: SampleBody) -> Value {
     let mut answers = Vec::new();
     for (place, answer) in view.answers.iter().enumerate() {
         let text = answer.response.full_text();
-        let (shared, own) = view.differs_at(place).and_then(|at| text.split_at_checked(at)).unwrap_or((&text, ""));
+        let (shared, own) = view
+            .differs_at(place)
+            .and_then(|at| text.split_at_checked(at))
+            .unwrap_or((&text, ""));
         answers.push(json!({
             "label": answer.label,
             "facts": facts(answer),
@@ -80,9 +87,19 @@ fn row(view: &SampleView, body: SampleBody) -> Value {
             "own": without_middle(own, TEXT_BYTES),
         }));
     }
-    let Trouble { failed, diverged, flipped, wrong } = view.trouble;
+    let Trouble {
+        failed,
+        diverged,
+        flipped,
+        wrong,
+    } = view.trouble;
     let mut kinds = Vec::new();
-    for (name, holds) in [("failed", failed), ("diverged", diverged), ("flipped", flipped), ("wrong", wrong)] {
+    for (name, holds) in [
+        ("failed", failed),
+        ("diverged", diverged),
+        ("flipped", flipped),
+        ("wrong", wrong),
+    ] {
         if holds {
             kinds.push(name);
         }

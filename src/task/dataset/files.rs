@@ -40,20 +40,34 @@ impl DataFile {
         let path = match self {
             DataFile::Path(path) | DataFile::Hub { path, .. } => path,
             DataFile::Bundled { text, .. } => {
-                return Ok(RowSource::Json { head: Vec::new(), text: Box::new(text.as_bytes()) });
+                return Ok(RowSource::Json {
+                    head: Vec::new(),
+                    text: Box::new(text.as_bytes()),
+                });
             }
         };
         let mut text = text_file::open(path)?;
         let mut head = Vec::new();
-        text.by_ref().take(SNIFFED_BYTES).read_to_end(&mut head).with_context(|| format!("cannot read {name}"))?;
+        text.by_ref()
+            .take(SNIFFED_BYTES)
+            .read_to_end(&mut head)
+            .with_context(|| format!("cannot read {name}"))?;
         let text = Box::new(std::io::Cursor::new(head.clone()).chain(text));
         let lower_name = name.to_lowercase();
-        let extension = lower_name.trim_end_matches(".gz").rsplit('.').next().unwrap_or_default();
+        let extension = lower_name
+            .trim_end_matches(".gz")
+            .rsplit('.')
+            .next()
+            .unwrap_or_default();
         Ok(match (head.trim_ascii_start(), extension) {
             ([b'P', b'A', b'R', b'1', ..], _) => RowSource::Parquet(path),
-            ([b'P', b'K', 3, 4, ..], _) => bail!("{name} is a zip or spreadsheet file; export it as CSV or JSONL"),
+            ([b'P', b'K', 3, 4, ..], _) => {
+                bail!("{name} is a zip or spreadsheet file; export it as CSV or JSONL")
+            }
             (_, "csv" | "tsv") => RowSource::Delimited(text),
-            ([b'{' | b'[', ..] | [], _) | (_, "json" | "jsonl" | "ndjson") => RowSource::Json { head, text },
+            ([b'{' | b'[', ..] | [], _) | (_, "json" | "jsonl" | "ndjson") => {
+                RowSource::Json { head, text }
+            }
             (_, "parquet") => bail!("{name} is not a Parquet file; was its download cut short?"),
             _ => RowSource::Delimited(text),
         })
@@ -61,7 +75,10 @@ impl DataFile {
 }
 
 enum RowSource<'a> {
-    Json { head: Vec<u8>, text: Box<dyn BufRead> },
+    Json {
+        head: Vec<u8>,
+        text: Box<dyn BufRead>,
+    },
     Delimited(Box<dyn BufRead>),
     Parquet(&'a Path),
 }
@@ -76,7 +93,11 @@ impl RowSource<'_> {
             RowSource::Delimited(text) => delimited::read(text, visit),
             RowSource::Parquet(path) => parquet::read(path, visit),
         };
-        if visit_failed { outcome } else { outcome.with_context(|| format!("cannot read {name}")) }
+        if visit_failed {
+            outcome
+        } else {
+            outcome.with_context(|| format!("cannot read {name}"))
+        }
     }
 }
 
@@ -88,8 +109,15 @@ pub struct Dataset {
 
 impl Dataset {
     pub fn name(&self) -> String {
-        let more = if self.files.len() > 1 { format!(" and {} more", self.files.len() - 1) } else { String::new() };
-        format!("{}{more}", self.files.first().map(DataFile::name).unwrap_or_default())
+        let more = if self.files.len() > 1 {
+            format!(" and {} more", self.files.len() - 1)
+        } else {
+            String::new()
+        };
+        format!(
+            "{}{more}",
+            self.files.first().map(DataFile::name).unwrap_or_default()
+        )
     }
 
     /// Hands each row to `visit`, and returns a note on each row that was skipped or repaired.
@@ -106,14 +134,25 @@ impl Dataset {
                     Ok(fields) => {
                         holds_columns = visited == 0 && are_columns(&fields);
                         visited += 1;
-                        visit(Row { place, number, fields, only_text })?;
+                        visit(Row {
+                            place,
+                            number,
+                            fields,
+                            only_text,
+                        })?;
                     }
-                    Err(why) if !self.skip_bad_rows => bail!("{place}: {why}; correct it, or pass --skip-bad-rows"),
+                    Err(why) if !self.skip_bad_rows => {
+                        bail!("{place}: {why}; correct it, or pass --skip-bad-rows")
+                    }
                     Err(why) => {
                         repairable = why == json::STRAY_TEXT;
                         notes.push(format!(
                             "{place}: {why}; {} skipped",
-                            if repairable { "that text was" } else { "the row was" }
+                            if repairable {
+                                "that text was"
+                            } else {
+                                "the row was"
+                            }
                         ));
                     }
                 }
@@ -121,20 +160,35 @@ impl Dataset {
                 Ok(())
             })?;
         }
-        ensure!(number > 0, "{} has no rows; give JSONL, a JSON array, CSV with a header, or Parquet", self.name());
-        ensure!(visited > 0, "no row of {} can be read; leave out --skip-bad-rows to see why", self.name());
+        ensure!(
+            number > 0,
+            "{} has no rows; give JSONL, a JSON array, CSV with a header, or Parquet",
+            self.name()
+        );
+        ensure!(
+            visited > 0,
+            "no row of {} can be read; leave out --skip-bad-rows to see why",
+            self.name()
+        );
         ensure!(
             !holds_columns,
-            "{} holds columns rather than rows; write an object for each row, as pandas does with orient=\"records\"",
+            "{} holds columns rather than rows; write an object for each row, as pandas does with \
+             orient=\"records\"",
             self.name()
         );
         Ok(notes)
     }
 }
 
-/// Whether this object is a whole table, with a list or an index of equally many values under each name.
+/// Whether this object is a whole table, with a list or an index of equally many values under each
+/// name.
 fn are_columns(fields: &Map<String, Value>) -> bool {
-    let length = |value: &Value| value.as_array().map(Vec::len).or(value.as_object().map(Map::len));
+    let length = |value: &Value| {
+        value
+            .as_array()
+            .map(Vec::len)
+            .or(value.as_object().map(Map::len))
+    };
     let first = fields.values().next().and_then(length);
     fields.len() > 1 && first > Some(1) && fields.values().all(|value| length(value) == first)
 }

@@ -15,7 +15,11 @@ const TOO_LARGE: &str = "the row is over 64 MiB";
 
 /// `head` is how `text` begins.
 pub fn read(head: &[u8], text: &mut dyn BufRead, visit: Visit) -> Result<()> {
-    let first_line = head.trim_ascii_start().split(|byte| *byte == b'\n').next().unwrap_or_default();
+    let first_line = head
+        .trim_ascii_start()
+        .split(|byte| *byte == b'\n')
+        .next()
+        .unwrap_or_default();
     match first_line.trim_ascii() {
         [b'[', ..] => read_document(Layout::Array, text, visit),
         b"{" => read_document(Layout::Objects, text, visit),
@@ -27,16 +31,24 @@ fn read_lines(text: &mut dyn BufRead, visit: Visit) -> Result<()> {
     let mut bytes = Vec::new();
     for line in 1.. {
         bytes.clear();
-        if text.take(MAX_ROW_BYTES as u64 + 1).read_until(b'\n', &mut bytes)? == 0 {
+        if text
+            .take(MAX_ROW_BYTES as u64 + 1)
+            .read_until(b'\n', &mut bytes)?
+            == 0
+        {
             break;
         }
         if bytes.len() > MAX_ROW_BYTES {
             return stop(line, TOO_LARGE, visit);
         }
         match str::from_utf8(&bytes) {
-            // Files that were joined end to end keep each one's byte-order mark and end-of-file mark.
+            // Files that were joined end to end keep each one's byte-order mark and end-of-file
+            // mark.
             Ok(row) => read_line(row.trim_matches(['\u{feff}', '\u{1a}']), line, visit)?,
-            Err(_) => visit((line, Err("the text is not UTF-8 (save the file as UTF-8)".into())))?,
+            Err(_) => visit((
+                line,
+                Err("the text is not UTF-8 (save the file as UTF-8)".into()),
+            ))?,
         }
     }
     Ok(())
@@ -44,7 +56,10 @@ fn read_lines(text: &mut dyn BufRead, visit: Visit) -> Result<()> {
 
 fn read_line(text: &str, line: usize, visit: Visit) -> Result<()> {
     let text = text.trim_end().trim_end_matches(',');
-    for (place, value) in serde_json::Deserializer::from_str(text).into_iter().enumerate() {
+    for (place, value) in serde_json::Deserializer::from_str(text)
+        .into_iter()
+        .enumerate()
+    {
         let why = match value {
             Ok(Value::Object(fields)) => {
                 visit((line, Ok(fields)))?;
@@ -68,21 +83,35 @@ enum Layout {
 
 fn read_document(layout: Layout, text: &mut dyn BufRead, visit: Visit) -> Result<()> {
     let position = Position::default();
-    let mut parser = serde_json::Deserializer::from_reader(Tracked { text, position: &position });
-    let mut rows = RowVisitor { position: &position, visit, refusal: None };
+    let mut parser = serde_json::Deserializer::from_reader(Tracked {
+        text,
+        position: &position,
+    });
+    let mut rows = RowVisitor {
+        position: &position,
+        visit,
+        refusal: None,
+    };
     let parsed = match layout {
-        Layout::Array => parser.deserialize_seq(&mut rows).and_then(|()| parser.end()),
+        Layout::Array => parser
+            .deserialize_seq(&mut rows)
+            .and_then(|()| parser.end()),
         Layout::Objects => parser.into_iter().try_for_each(|row| rows.take(row?)),
     };
     match (rows.refusal, parsed) {
         (Some(refusal), _) => Err(refusal),
         (None, Ok(())) => Ok(()),
-        (None, Err(_)) if position.row_bytes.get() > MAX_ROW_BYTES => stop(position.row_line(), TOO_LARGE, visit),
-        (None, Err(error)) if error.is_eof() => {
-            visit((position.row_line(), Err("the JSON is not closed, so the file may be cut short".into())))
+        (None, Err(_)) if position.row_bytes.get() > MAX_ROW_BYTES => {
+            stop(position.row_line(), TOO_LARGE, visit)
         }
+        (None, Err(error)) if error.is_eof() => visit((
+            position.row_line(),
+            Err("the JSON is not closed, so the file may be cut short".into()),
+        )),
         (None, Err(error)) if error.is_io() => Err(error.into()),
-        (None, Err(error)) => bail!("it is not valid JSON ({error}), so no later row can be found; correct the file"),
+        (None, Err(error)) => {
+            bail!("it is not valid JSON ({error}), so no later row can be found; correct the file")
+        }
     }
 }
 
@@ -153,7 +182,11 @@ struct Tracked<'a> {
 
 impl Read for Tracked<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let Position { line_ends, row_start, row_bytes } = self.position;
+        let Position {
+            line_ends,
+            row_start,
+            row_bytes,
+        } = self.position;
         let length = self.text.read(buffer)?;
         match buffer[..length] {
             [b'\n'] => line_ends.set(line_ends.get() + 1),

@@ -15,13 +15,17 @@ const ROWS_AT_A_TIME: usize = 16;
 
 /// A row's "line" is its number, from 1.
 pub fn read(path: &Path, visit: Visit) -> Result<()> {
-    let damaged =
-        || "it is damaged, or a kind of Parquet that is not known; write it again with Snappy, gzip or Zstandard";
+    let damaged = || {
+        "it is damaged, or a kind of Parquet that is not known; write it again with Snappy, gzip \
+         or Zstandard"
+    };
     let file = std::fs::File::open(path)?;
     let reader = guarded(|| SerializedFileReader::new(file)).with_context(damaged)?;
     let mut rows = RowIter::from_file_into(Box::new(reader)).with_batch_size(ROWS_AT_A_TIME);
     for number in 1.. {
-        match guarded(|| rows.next().map(|row| Ok(row?.to_json_value())).transpose()).with_context(damaged)? {
+        match guarded(|| rows.next().map(|row| Ok(row?.to_json_value())).transpose())
+            .with_context(damaged)?
+        {
             Some(Value::Object(fields)) => visit((number, Ok(fields)))?,
             _ => break,
         }

@@ -1,4 +1,5 @@
-//! Refuses broken quoting in CSV. The CSV reader takes it without a word, and joins the rows after it into one cell.
+//! Refuses broken quoting in CSV. The CSV reader takes it without a word, and joins the rows after
+//! it into one cell.
 
 use std::io::{Error, Read, Result};
 
@@ -22,7 +23,13 @@ pub struct CheckedQuotes<R> {
 
 impl<R> CheckedQuotes<R> {
     pub fn new(text: R, delimiter: u8) -> Self {
-        CheckedQuotes { text, delimiter, place: Place::CellStart, line: 1, opened_on_line: 1 }
+        CheckedQuotes {
+            text,
+            delimiter,
+            place: Place::CellStart,
+            line: 1,
+            opened_on_line: 1,
+        }
     }
 
     fn step(&mut self, byte: u8) -> Result<()> {
@@ -44,7 +51,8 @@ impl<R> CheckedQuotes<R> {
 
     fn broken(&self) -> Error {
         Error::other(format!(
-            "line {}: a cell begins with a quote but does not end with one; put the whole cell in quotes, and double those inside it",
+            "line {}: a cell begins with a quote but does not end with one; put the whole cell in \
+             quotes, and double those inside it",
             self.opened_on_line
         ))
     }

@@ -20,18 +20,25 @@ pub struct Row {
 
 /// Column names differ in case, spaces and punctuation from one export to the next.
 pub fn loose(name: &str) -> String {
-    name.chars().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase).collect()
+    name.chars()
+        .filter(|c| c.is_alphanumeric())
+        .flat_map(char::to_lowercase)
+        .collect()
 }
 
 impl Row {
     /// The first of `columns` that the row has a value for. `a.b` reaches into an object.
     pub fn get<S: AsRef<str>>(&self, columns: &[S]) -> Option<&Value> {
-        columns.iter().find_map(|column| find(&self.fields, column.as_ref()))
+        columns
+            .iter()
+            .find_map(|column| find(&self.fields, column.as_ref()))
     }
 
     /// Even if its value is null.
     pub fn has_column(&self, columns: &[&str]) -> bool {
-        self.fields.keys().any(|name| columns.iter().any(|column| loose(name) == loose(column)))
+        self.fields
+            .keys()
+            .any(|name| columns.iter().any(|column| loose(name) == loose(column)))
     }
 
     /// The row's own id, or else its position.
@@ -45,18 +52,41 @@ impl Row {
     }
 
     pub fn lacks<S: AsRef<str>>(&self, columns: &[S], remedy: &str) -> anyhow::Error {
-        let wanted: Vec<String> = columns.iter().map(|column| format!("`{}`", column.as_ref())).collect();
-        let present = self.fields.iter().filter(|(_, value)| !value.is_null()).take(12);
-        let present: Vec<String> = present.map(|(name, _)| name.chars().take(40).collect()).collect();
-        anyhow!("{}: the row has no {} (it has: {}); {remedy}", self.place, wanted.join(" or "), present.join(", "))
+        let wanted: Vec<String> = columns
+            .iter()
+            .map(|column| format!("`{}`", column.as_ref()))
+            .collect();
+        let present = self
+            .fields
+            .iter()
+            .filter(|(_, value)| !value.is_null())
+            .take(12);
+        let present: Vec<String> = present
+            .map(|(name, _)| name.chars().take(40).collect())
+            .collect();
+        anyhow!(
+            "{}: the row has no {} (it has: {}); {remedy}",
+            self.place,
+            wanted.join(" or "),
+            present.join(", ")
+        )
     }
 }
 
 fn find<'a>(fields: &'a Map<String, Value>, column: &str) -> Option<&'a Value> {
-    let loosely = || fields.iter().find(|(name, _)| loose(name) == loose(column)).map(|(_, value)| value);
+    let loosely = || {
+        fields
+            .iter()
+            .find(|(name, _)| loose(name) == loose(column))
+            .map(|(_, value)| value)
+    };
     let nested = || {
         let (outer, inner) = column.split_once('.')?;
         find(find(fields, outer)?.as_object()?, inner)
     };
-    fields.get(column).or_else(loosely).or_else(nested).filter(|value| !value.is_null())
+    fields
+        .get(column)
+        .or_else(loosely)
+        .or_else(nested)
+        .filter(|value| !value.is_null())
 }

@@ -23,31 +23,68 @@ pub struct HubData {
 impl HubData {
     /// `OWNER/NAME[@REVISION][:CONFIG]`, where a config with a dot or a star names files.
     pub fn parse(text: &str) -> HubData {
-        let (name, part) = text.split_once(':').map_or((text, None), |(name, part)| (name, Some(part.to_owned())));
-        let (repo, revision) =
-            name.split_once('@').map_or((name, None), |(repo, revision)| (repo, Some(revision.to_owned())));
-        let names_files = part.as_ref().is_some_and(|part| part.contains('*') || format_of(part).is_some());
-        let (files, config) = if names_files { (part, None) } else { (None, part) };
-        HubData { repo: repo.into(), revision, config, split: None, files }
+        let (name, part) = text
+            .split_once(':')
+            .map_or((text, None), |(name, part)| (name, Some(part.to_owned())));
+        let (repo, revision) = name
+            .split_once('@')
+            .map_or((name, None), |(repo, revision)| {
+                (repo, Some(revision.to_owned()))
+            });
+        let names_files = part
+            .as_ref()
+            .is_some_and(|part| part.contains('*') || format_of(part).is_some());
+        let (files, config) = if names_files {
+            (part, None)
+        } else {
+            (None, part)
+        };
+        HubData {
+            repo: repo.into(),
+            revision,
+            config,
+            split: None,
+            files,
+        }
     }
 
     pub fn describe(&self) -> String {
-        let revision = self.revision.as_ref().map_or_else(String::new, |revision| format!("@{revision}"));
-        let parts = [&self.config, &self.files, &self.split].into_iter().flatten();
-        parts.fold(format!("hf:{}{revision}", self.repo), |text, part| format!("{text} {part}"))
+        let revision = self
+            .revision
+            .as_ref()
+            .map_or_else(String::new, |revision| format!("@{revision}"));
+        let parts = [&self.config, &self.files, &self.split]
+            .into_iter()
+            .flatten();
+        parts.fold(format!("hf:{}{revision}", self.repo), |text, part| {
+            format!("{text} {part}")
+        })
     }
 
     pub fn download(&self, progress: &Progress) -> Result<Vec<DataFile>> {
         let repo = Repo::dataset(&self.repo, self.revision.as_deref())?;
         let download = |file: &String| {
-            Ok(DataFile::Hub { name: format!("{}/{file}", self.repo), path: repo.download(file, progress)? })
+            Ok(DataFile::Hub {
+                name: format!("{}/{file}", self.repo),
+                path: repo.download(file, progress)?,
+            })
         };
-        self.choose(repo.files(progress)?)?.iter().map(download).collect()
+        self.choose(repo.files(progress)?)?
+            .iter()
+            .map(download)
+            .collect()
     }
 
     fn choose(&self, mut listing: Vec<String>) -> Result<Vec<String>> {
         listing.retain(|file| format_of(file).is_some() && !file.ends_with("dataset_infos.json"));
-        let shown = || listing.iter().take(20).cloned().collect::<Vec<_>>().join(", ");
+        let shown = || {
+            listing
+                .iter()
+                .take(20)
+                .cloned()
+                .collect::<Vec<_>>()
+                .join(", ")
+        };
         let mut files = listing.clone();
         if let Some(glob) = &self.files {
             // Only `*` is special, and the pattern may begin in any folder.
@@ -60,7 +97,8 @@ impl HubData {
         }
         match &self.split {
             Some(split) => {
-                let name = spellings(split).find(|name| files.iter().any(|file| is_of_split(file, name)));
+                let name =
+                    spellings(split).find(|name| files.iter().any(|file| is_of_split(file, name)));
                 files.retain(|file| name.is_some_and(|name| is_of_split(file, name)));
             }
             None if self.files.is_none() => {
@@ -76,7 +114,11 @@ impl HubData {
             None => {}
         }
         let Some(format) = files.iter().filter_map(|file| format_of(file)).min() else {
-            bail!("no data file matches {}; choose with --split or `hf:REPO:FILE` from: {}", self.describe(), shown());
+            bail!(
+                "no data file matches {}; choose with --split or `hf:REPO:FILE` from: {}",
+                self.describe(),
+                shown()
+            );
         };
         files.retain(|file| format_of(file) == Some(format));
         let folder = |file: &String| file.rsplit_once('/').map(|(folder, _)| folder.to_owned());
@@ -87,10 +129,15 @@ impl HubData {
             self.repo,
             shown()
         );
-        let shards = files.iter().filter_map(|file| shard_count(file)).max().unwrap_or(0);
+        let shards = files
+            .iter()
+            .filter_map(|file| shard_count(file))
+            .max()
+            .unwrap_or(0);
         ensure!(
             self.files.is_some() || files.len() >= shards,
-            "{} has {shards} files, but only {} were found; run once where the hub can be reached, or name these with `hf:REPO:FILE`",
+            "{} has {shards} files, but only {} were found; run once where the hub can be \
+             reached, or name these with `hf:REPO:FILE`",
             self.describe(),
             files.len()
         );
@@ -108,10 +155,15 @@ fn split_name(file: &str) -> &str {
     let mut parts = file.rsplit('/');
     let name = parts.next().unwrap_or(file);
     let stem = name.split('.').next().unwrap_or(name);
-    let shard_start =
-        stem.match_indices('-').find(|(dash, _)| stem[dash + 1..].starts_with(|c: char| c.is_ascii_digit()));
+    let shard_start = stem
+        .match_indices('-')
+        .find(|(dash, _)| stem[dash + 1..].starts_with(|c: char| c.is_ascii_digit()));
     let stem = shard_start.map_or(stem, |(dash, _)| &stem[..dash]);
-    if stem.bytes().all(|byte| byte.is_ascii_digit()) { parts.next().unwrap_or(stem) } else { stem }
+    if stem.bytes().all(|byte| byte.is_ascii_digit()) {
+        parts.next().unwrap_or(stem)
+    } else {
+        stem
+    }
 }
 
 /// Its own name first, since a repository may have both `validation` and `dev`.
@@ -130,7 +182,12 @@ fn is_of_split(file: &str, split: &str) -> bool {
 
 /// 3 for `train-00000-of-00003.parquet`.
 fn shard_count(file: &str) -> Option<usize> {
-    file.rsplit_once("-of-")?.1.split(['.', '-']).next()?.parse().ok()
+    file.rsplit_once("-of-")?
+        .1
+        .split(['.', '-'])
+        .next()?
+        .parse()
+        .ok()
 }
 
 #[cfg(test)]
@@ -138,14 +195,22 @@ mod tests {
     use super::*;
 
     fn choose(data: &str, split: Option<&str>, listing: &[&str]) -> Result<Vec<String>> {
-        let data = HubData { split: split.map(String::from), ..HubData::parse(data) };
+        let data = HubData {
+            split: split.map(String::from),
+            ..HubData::parse(data)
+        };
         data.choose(listing.iter().map(|file| (*file).to_owned()).collect())
     }
 
     #[test]
     fn a_split_is_found_under_its_usual_names() {
         assert_eq!(
-            choose("a/b", Some("validation"), &["README.md", "train.json", "valid.json"]).unwrap(),
+            choose(
+                "a/b",
+                Some("validation"),
+                &["README.md", "train.json", "valid.json"]
+            )
+            .unwrap(),
             ["valid.json"]
         );
         let shards = [
@@ -153,15 +218,26 @@ mod tests {
             "data/train_sft-00000-of-00002-cd.parquet",
             "data/train_sft-00001-of-00002-ef.parquet",
         ];
-        assert_eq!(choose("a/b", Some("train_sft"), &shards).unwrap(), shards[1..]);
+        assert_eq!(
+            choose("a/b", Some("train_sft"), &shards).unwrap(),
+            shards[1..]
+        );
         assert!(choose("a/b", Some("train"), &shards).is_err());
-        assert_eq!(choose("a/b", Some("dev"), &["dev.csv", "validation.csv"]).unwrap(), ["dev.csv"]);
+        assert_eq!(
+            choose("a/b", Some("dev"), &["dev.csv", "validation.csv"]).unwrap(),
+            ["dev.csv"]
+        );
     }
 
     #[test]
     fn part_of_a_split_is_read_only_when_named() {
         let cached = ["test-00000-of-00003.parquet"];
-        assert!(choose("a/b", Some("test"), &cached).unwrap_err().to_string().contains("has 3 files, but only 1"));
+        assert!(
+            choose("a/b", Some("test"), &cached)
+                .unwrap_err()
+                .to_string()
+                .contains("has 3 files, but only 1")
+        );
         assert_eq!(choose("a/b:test-00000*", None, &cached).unwrap(), cached);
     }
 
@@ -172,8 +248,21 @@ mod tests {
             "main/train-00000-of-00001.parquet",
             "socratic/test-00000-of-00001.parquet",
         ];
-        assert!(choose("a/b", Some("test"), &listing).unwrap_err().to_string().contains("several configs"));
-        assert!(choose("a/b:main", None, &listing).unwrap_err().to_string().contains("several splits"));
-        assert_eq!(choose("a/b@v1:main", Some("test"), &listing).unwrap(), listing[..1]);
+        assert!(
+            choose("a/b", Some("test"), &listing)
+                .unwrap_err()
+                .to_string()
+                .contains("several configs")
+        );
+        assert!(
+            choose("a/b:main", None, &listing)
+                .unwrap_err()
+                .to_string()
+                .contains("several splits")
+        );
+        assert_eq!(
+            choose("a/b@v1:main", Some("test"), &listing).unwrap(),
+            listing[..1]
+        );
     }
 }

@@ -30,7 +30,8 @@ impl Builder<'_> {
     pub(super) fn needed_tokenizer(&self) -> Result<&Tokenizer> {
         self.tokenizer.with_context(|| {
             format!(
-                "{} needs a tokenizer to size its prompts, and no server offers one; pass --tokenizer DIR|REPO",
+                "{} needs a tokenizer to size its prompts, and no server offers one; pass \
+                 --tokenizer DIR|REPO",
                 self.task
             )
         })
@@ -38,9 +39,10 @@ impl Builder<'_> {
 
     pub(super) fn prompt(&self, text: String) -> Prompt {
         match (self.api, self.system) {
-            (Api::Chat, Some(system)) => {
-                Prompt::Messages(vec![Message::new("system", system), Message::new("user", text)])
-            }
+            (Api::Chat, Some(system)) => Prompt::Messages(vec![
+                Message::new("system", system),
+                Message::new("user", text),
+            ]),
             (Api::Completions, Some(system)) => Prompt::Text(format!("{system}\n\n{text}")),
             (Api::Completions, None) => match self.tokenizer.and_then(Tokenizer::local) {
                 Some(local) => Prompt::Text(local.without_added_bos(&text).into()),
@@ -51,15 +53,24 @@ impl Builder<'_> {
     }
 
     pub(super) fn render(&self, row: &Row) -> Result<Prompt> {
-        let template =
-            self.template.with_context(|| format!("{} has no `template`; add one to its task file", self.task))?;
+        let template = self.template.with_context(|| {
+            format!("{} has no `template`; add one to its task file", self.task)
+        })?;
         Ok(self.prompt(template.render(row, self.fields, self.api)?))
     }
 
     pub(super) fn sample(&self, id: String, prompt: Prompt, prompt_tokens: Option<u64>) -> Sample {
         Sample {
-            entry: SampleEntry { id: id.into(), max_tokens: self.max_tokens, prompt_tokens, ..SampleEntry::default() },
-            body: SampleBody { prompt: Some(prompt), ..SampleBody::default() },
+            entry: SampleEntry {
+                id: id.into(),
+                max_tokens: self.max_tokens,
+                prompt_tokens,
+                ..SampleEntry::default()
+            },
+            body: SampleBody {
+                prompt: Some(prompt),
+                ..SampleBody::default()
+            },
         }
     }
 }

@@ -1,4 +1,5 @@
-//! Speed workloads from recorded chats: the history is the prompt, and the real reply gives the output length.
+//! Speed workloads from recorded chats: the history is the prompt, and the real reply gives the
+//! output length.
 
 use std::collections::HashMap;
 
@@ -31,7 +32,8 @@ enum Turns {
 }
 
 impl Builder<'_> {
-    /// Up to `count` requests that pass the length filters. Returns notes on rows that were skipped.
+    /// Up to `count` requests that pass the length filters. Returns notes on rows that were
+    /// skipped.
     pub fn conversations(
         &self,
         data: &Dataset,
@@ -42,9 +44,11 @@ impl Builder<'_> {
     ) -> Result<Vec<String>> {
         let (order, notes) = self.shuffled_rows(data)?;
         let mut made = 0;
-        // Filters drop about half of real chats, so one more reading of the data is nearly always enough.
+        // Filters drop about half of real chats, so one more reading of the data is nearly always
+        // enough.
         for batch in order.chunks(4 * count as usize + 256) {
-            let mut rows: HashMap<usize, Option<Row>> = batch.iter().map(|number| (*number, None)).collect();
+            let mut rows: HashMap<usize, Option<Row>> =
+                batch.iter().map(|number| (*number, None)).collect();
             data.for_each(|row| {
                 rows.entry(row.number).and_modify(|slot| *slot = Some(row));
                 Ok(())
@@ -61,37 +65,56 @@ impl Builder<'_> {
         }
         ensure!(
             made > 0,
-            "no chat in {} passes the length filters of {}; loosen them, as with --set conversation.max-total-tokens=8192",
+            "no chat in {} passes the length filters of {}; loosen them, as with --set \
+             conversation.max-total-tokens=8192",
             data.name(),
             self.task
         );
         Ok(notes)
     }
 
-    fn requests_of(&self, row: &Row, filters: &Conversation, output_length: Option<u64>) -> Result<Vec<Sample>> {
+    fn requests_of(
+        &self,
+        row: &Row,
+        filters: &Conversation,
+        output_length: Option<u64>,
+    ) -> Result<Vec<Sample>> {
         let tokenizer = self.needed_tokenizer()?;
         let turns = read_turns(&self.fields.require(row, "messages")?).with_context(|| {
-            format!("{}: the chat must be a list of turns with `role` and `content`, or `from` and `value`", row.place)
+            format!(
+                "{}: the chat must be a list of turns with `role` and `content`, or `from` and \
+                 `value`",
+                row.place
+            )
         })?;
         let mut samples = Vec::new();
         for (place, reply) in turns.iter().enumerate().skip(1) {
             let (id, prompt) = match filters.turns {
-                Turns::First if place == 1 => (self.fields.id(row), self.prompt(turns[0].content.clone())),
-                Turns::Every if reply.role == "assistant" => {
-                    (format!("{}#{place}", self.fields.id(row)), self.history(&turns[..place]))
+                Turns::First if place == 1 => {
+                    (self.fields.id(row), self.prompt(turns[0].content.clone()))
                 }
+                Turns::Every if reply.role == "assistant" => (
+                    format!("{}#{place}", self.fields.id(row)),
+                    self.history(&turns[..place]),
+                ),
                 _ => continue,
             };
             let input = tokenizer.count(&prompt)?;
             let output = output_length.map_or_else(|| tokenizer.count_text(&reply.content), Ok)?;
-            let long_enough =
-                input >= filters.min_tokens && (output_length.is_some() || output >= filters.min_tokens.max(1));
+            let long_enough = input >= filters.min_tokens
+                && (output_length.is_some() || output >= filters.min_tokens.max(1));
             let within = |tokens, limit: Option<u64>| limit.is_none_or(|limit| tokens <= limit);
             if long_enough
                 && within(input, filters.max_prompt_tokens)
                 && within(input + output, filters.max_total_tokens)
             {
-                samples.push(Builder { max_tokens: output, ..*self }.sample(id, prompt, Some(input)));
+                samples.push(
+                    Builder {
+                        max_tokens: output,
+                        ..*self
+                    }
+                    .sample(id, prompt, Some(input)),
+                );
             }
         }
         Ok(samples)
@@ -107,7 +130,10 @@ impl Builder<'_> {
         match self.api {
             Api::Chat => Prompt::Messages(messages),
             Api::Completions => Prompt::Text(
-                messages.iter().map(|turn| format!("{}: {}\n\n", turn.role, turn.content)).collect::<String>()
+                messages
+                    .iter()
+                    .map(|turn| format!("{}: {}\n\n", turn.role, turn.content))
+                    .collect::<String>()
                     + "assistant:",
             ),
         }
@@ -121,7 +147,10 @@ fn read_turns(chat: &Value) -> Option<Vec<Message>> {
             "system" => "system",
             _ => "assistant",
         };
-        Some(Message::new(role, turn["content"].as_str().or(turn["value"].as_str())?))
+        Some(Message::new(
+            role,
+            turn["content"].as_str().or(turn["value"].as_str())?,
+        ))
     };
     chat.as_array()?.iter().map(turn).collect()
 }

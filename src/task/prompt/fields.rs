@@ -11,16 +11,23 @@ use crate::task::dataset::Row;
 use crate::task::scorer::Scoring;
 
 pub const REMEDY: &str = "add the field, or map another to it under [fields] in the task file";
-const READ_BY_NAME: [&str; 8] = ["id", "answer", "original", "options", "test", "program", "context", "messages"];
+const READ_BY_NAME: [&str; 8] = [
+    "id", "answer", "original", "options", "test", "program", "context", "messages",
+];
 
 /// A name that is not listed stands for the column of that name.
 #[derive(Clone, Debug, Default, Deserialize)]
-pub struct ColumnMap(#[serde(deserialize_with = "crate::lenient::text_lists")] pub BTreeMap<String, Vec<String>>);
+pub struct ColumnMap(
+    #[serde(deserialize_with = "crate::lenient::text_lists")] pub BTreeMap<String, Vec<String>>,
+);
 
 impl ColumnMap {
     /// In order of preference.
     pub fn columns(&self, name: &str) -> Vec<String> {
-        self.0.get(name).cloned().unwrap_or_else(|| vec![name.to_owned()])
+        self.0
+            .get(name)
+            .cloned()
+            .unwrap_or_else(|| vec![name.to_owned()])
     }
 
     pub fn get(&self, row: &Row, name: &str) -> Option<Value> {
@@ -38,13 +45,16 @@ impl ColumnMap {
             return Ok(self.get(row, "answer").unwrap_or_default());
         }
         let answer = self.require(row, "answer")?;
-        let Some(list) = list_in_text(&answer) else { return Ok(answer) };
+        let Some(list) = list_in_text(&answer) else {
+            return Ok(answer);
+        };
         if !scoring.compares_whole_text() {
             return Ok(list);
         }
         ensure!(
             !(row.only_text && list[0].is_string()),
-            "{}: the answer may be a list of labels, or one label with brackets; give the rows as JSON, which tells them apart",
+            "{}: the answer may be a list of labels, or one label with brackets; give the rows as \
+             JSON, which tells them apart",
             row.place
         );
         Ok(answer)
@@ -52,11 +62,14 @@ impl ColumnMap {
 
     /// A name that nothing reads, which may be a key of the task that was written below `[fields]`.
     pub fn unused(&self, template: &str) -> Option<&String> {
-        self.0.keys().find(|name| !READ_BY_NAME.contains(&name.as_str()) && !template.contains(name.as_str()))
+        self.0.keys().find(|name| {
+            !READ_BY_NAME.contains(&name.as_str()) && !template.contains(name.as_str())
+        })
     }
 
     pub fn require(&self, row: &Row, name: &str) -> Result<Value> {
-        self.get(row, name).ok_or_else(|| row.lacks(&self.columns(name), REMEDY))
+        self.get(row, name)
+            .ok_or_else(|| row.lacks(&self.columns(name), REMEDY))
     }
 
     pub fn id(&self, row: &Row) -> String {
@@ -68,19 +81,29 @@ impl ColumnMap {
         if scoring.scorers.is_empty() {
             return Ok(None);
         }
-        let text_if =
-            |needed: bool, name| needed.then(|| self.require(row, name).map(|value| plain_text(&value))).transpose();
+        let text_if = |needed: bool, name| {
+            needed
+                .then(|| self.require(row, name).map(|value| plain_text(&value)))
+                .transpose()
+        };
         let answer = self.answer(row, scoring)?;
         let reference = Reference {
-            answer: scoring.label(&answer, self.get(row, "options").as_ref()).with_context(|| row.place.clone())?,
-            original: text_if(scoring.needs_original() || self.0.contains_key("original"), "original")?,
+            answer: scoring
+                .label(&answer, self.get(row, "options").as_ref())
+                .with_context(|| row.place.clone())?,
+            original: text_if(
+                scoring.needs_original() || self.0.contains_key("original"),
+                "original",
+            )?,
             test: text_if(scoring.executes(), "test")?,
             program: match self.get(row, "program") {
                 Some(program) if scoring.executes() => Some(plain_text(&program)),
                 _ => None,
             },
         };
-        scoring.check(&reference).with_context(|| row.place.clone())?;
+        scoring
+            .check(&reference)
+            .with_context(|| row.place.clone())?;
         Ok(Some(reference))
     }
 }
@@ -88,6 +111,7 @@ impl ColumnMap {
 /// A spreadsheet can hold a list only as text: JSON's, or Python's.
 fn list_in_text(value: &Value) -> Option<Value> {
     let text = value.as_str().filter(|text| text.starts_with('['))?;
-    let list = serde_json::from_str(text).or_else(|_| serde_json::from_str(&text.replace('\'', "\"")));
+    let list =
+        serde_json::from_str(text).or_else(|_| serde_json::from_str(&text.replace('\'', "\"")));
     list.ok().map(Value::Array)
 }

@@ -11,8 +11,8 @@ pub struct Fitted<T> {
     pub built: T,
 }
 
-/// The result of `build` with at most `most` tokens, and either at least `enough` or as many units as fit.
-/// `None` if even one unit is too long.
+/// The result of `build` with at most `most` tokens, and either at least `enough` or as many units
+/// as fit. `None` if even one unit is too long.
 pub fn fit<T>(
     guess: u64,
     enough: u64,
@@ -25,7 +25,11 @@ pub fn fit<T>(
     for attempt in 0.. {
         let (built, tokens) = build(units)?;
         if tokens <= most {
-            best = Some(Fitted { units, tokens, built });
+            best = Some(Fitted {
+                units,
+                tokens,
+                built,
+            });
         } else {
             too_many = units;
         }
@@ -63,6 +67,10 @@ mod tests {
 
     #[test]
     fn nothing_fits_a_length_below_the_fixed_part() {
-        assert!(fit(8, 40, 40, |units| Ok(((), 50 + units))).unwrap().is_none());
+        assert!(
+            fit(8, 40, 40, |units| Ok(((), 50 + units)))
+                .unwrap()
+                .is_none()
+        );
     }
 }

@@ -1,5 +1,6 @@
-//! Random prompts of exact length. They are built from words of one token each, so that a prompt's length is its
-//! number of words plus a constant, and no long prompt but the first has to be tokenized.
+//! Random prompts of exact length. They are built from words of one token each, so that a prompt's
+//! length is its number of words plus a constant, and no long prompt but the first has to be
+//! tokenized.
 
 use anyhow::{Context, Result, ensure};
 use rand::RngExt;
@@ -15,7 +16,8 @@ use crate::task::tokenizer::Tokenizer;
 const MAX_WORDS: usize = 8192;
 const FEWEST_WORDS: usize = 16;
 const OPENERS_TRIED: usize = 64;
-/// The sum is proved on a prompt of up to this length; word boundaries work the same in a longer one.
+/// The sum is proved on a prompt of up to this length; word boundaries work the same in a longer
+/// one.
 const PROOF_WORDS: u64 = 4096;
 
 pub struct RandomLengths {
@@ -36,7 +38,13 @@ struct Pieces {
 }
 
 impl Builder<'_> {
-    pub(super) fn random(&self, shape: &RandomLengths, input_length: u64, count: u64, sink: Sink) -> Result<()> {
+    pub(super) fn random(
+        &self,
+        shape: &RandomLengths,
+        input_length: u64,
+        count: u64,
+        sink: Sink,
+    ) -> Result<()> {
         let tokenizer = self.needed_tokenizer()?;
         let pieces = self.pieces(tokenizer, input_length)?;
         for index in 0..count {
@@ -44,21 +52,37 @@ impl Builder<'_> {
             let mut rng = seed::rng(self.seed, &format!("{} {input_length} {index}", self.task));
             let mut vary = |length: u64| {
                 let spread = length as f64 * shape.range_ratio;
-                rng.random_range((length as f64 - spread).floor() as u64..=(length as f64 + spread).ceil() as u64)
-                    .max(1)
+                rng.random_range(
+                    (length as f64 - spread).floor() as u64
+                        ..=(length as f64 + spread).ceil() as u64,
+                )
+                .max(1)
             };
             let tokens = shape.prefix_length + vary(input_length - shape.prefix_length);
-            let builder = Builder { max_tokens: vary(self.max_tokens), ..*self };
-            let prefix_rng = seed::rng(self.seed, &format!("{} prefix {}", self.task, index % shape.prefixes));
-            let mut stream = Stream { prefix_rng, rng, prefix_left: shape.prefix_length };
+            let builder = Builder {
+                max_tokens: vary(self.max_tokens),
+                ..*self
+            };
+            let prefix_rng = seed::rng(
+                self.seed,
+                &format!("{} prefix {}", self.task, index % shape.prefixes),
+            );
+            let mut stream = Stream {
+                prefix_rng,
+                rng,
+                prefix_left: shape.prefix_length,
+            };
             let prompt = match &pieces {
-                Some(pieces) => {
-                    tokens.checked_sub(pieces.opener_tokens).map(|words| self.prompt(pieces.text(words, &mut stream)))
-                }
+                Some(pieces) => tokens
+                    .checked_sub(pieces.opener_tokens)
+                    .map(|words| self.prompt(pieces.text(words, &mut stream))),
                 None => self.counted_prompt(tokenizer, tokens, stream)?,
             };
             let prompt = prompt.with_context(|| {
-                format!("cannot make a prompt of exactly {tokens} tokens, special tokens and any chat template included; raise --input-len")
+                format!(
+                    "cannot make a prompt of exactly {tokens} tokens, special tokens and any chat \
+                     template included; raise --input-len"
+                )
             })?;
             sink(builder.sample(index.to_string(), prompt, Some(tokens)))?;
         }
@@ -67,14 +91,21 @@ impl Builder<'_> {
 
     /// `None` for a tokenizer whose words do not add up, such as one of bytes.
     fn pieces(&self, tokenizer: &Tokenizer, input_length: u64) -> Result<Option<Pieces>> {
-        let mut candidates = tokenizer.local().map(|local| local.vocabulary_words()).unwrap_or_default();
+        let mut candidates = tokenizer
+            .local()
+            .map(|local| local.vocabulary_words())
+            .unwrap_or_default();
         if candidates.len() < words::COMMON.len() {
-            candidates = words::COMMON.iter().map(|word| (*word).to_owned()).collect();
+            candidates = words::COMMON
+                .iter()
+                .map(|word| (*word).to_owned())
+                .collect();
         }
         candidates.truncate(MAX_WORDS);
         let count = |text: String| tokenizer.count(&self.prompt(text));
-        let words =
-            single_token_words(&candidates, count("the".into())?, &|words| count(format!("the {}", words.join(" "))))?;
+        let words = single_token_words(&candidates, count("the".into())?, &|words| {
+            count(format!("the {}", words.join(" ")))
+        })?;
         let alone = words
             .iter()
             .take(OPENERS_TRIED)
@@ -84,17 +115,37 @@ impl Builder<'_> {
             Some(fewest) if words.len() >= FEWEST_WORDS => fewest,
             _ => return Ok(None),
         };
-        let openers = alone.into_iter().filter(|(tokens, _)| *tokens == opener_tokens).map(|(_, word)| word).collect();
-        let pieces = Pieces { words, openers, opener_tokens };
+        let openers = alone
+            .into_iter()
+            .filter(|(tokens, _)| *tokens == opener_tokens)
+            .map(|(_, word)| word)
+            .collect();
+        let pieces = Pieces {
+            words,
+            openers,
+            opener_tokens,
+        };
 
         let rng = || seed::rng(self.seed, "proof");
         let proof_words = input_length.min(PROOF_WORDS);
-        let proof = pieces.text(proof_words, &mut Stream { prefix_rng: rng(), rng: rng(), prefix_left: 0 });
+        let proof = pieces.text(
+            proof_words,
+            &mut Stream {
+                prefix_rng: rng(),
+                rng: rng(),
+                prefix_left: 0,
+            },
+        );
         Ok((count(proof)? == opener_tokens + proof_words).then_some(pieces))
     }
 
     /// The slow way: cuts random text where its count comes out right.
-    fn counted_prompt(&self, tokenizer: &Tokenizer, tokens: u64, mut stream: Stream) -> Result<Option<Prompt>> {
+    fn counted_prompt(
+        &self,
+        tokenizer: &Tokenizer,
+        tokens: u64,
+        mut stream: Stream,
+    ) -> Result<Option<Prompt>> {
         const ENDINGS: [&str; 4] = ["", ".", " a", " 1"];
         let mut text = String::new();
         for ending in ENDINGS {
@@ -107,7 +158,9 @@ impl Builder<'_> {
                 let tokens = tokenizer.count(&prompt)?;
                 Ok((prompt, tokens))
             };
-            if let Some(fitted) = fit(tokens, tokens, tokens, build)?.filter(|fitted| fitted.tokens == tokens) {
+            if let Some(fitted) =
+                fit(tokens, tokens, tokens, build)?.filter(|fitted| fitted.tokens == tokens)
+            {
                 return Ok(Some(fitted.built));
             }
         }
@@ -116,7 +169,11 @@ impl Builder<'_> {
 }
 
 /// Tests all the words at once, and splits only the groups that fail.
-fn single_token_words(words: &[String], empty: u64, count: &impl Fn(&[String]) -> Result<u64>) -> Result<Vec<String>> {
+fn single_token_words(
+    words: &[String],
+    empty: u64,
+    count: &impl Fn(&[String]) -> Result<u64>,
+) -> Result<Vec<String>> {
     let added = count(words)?.saturating_sub(empty);
     if added == words.len() as u64 {
         return Ok(words.to_vec());
@@ -125,7 +182,11 @@ fn single_token_words(words: &[String], empty: u64, count: &impl Fn(&[String]) -
         return Ok(Vec::new());
     }
     let (first, second) = words.split_at(words.len() / 2);
-    Ok([single_token_words(first, empty, count)?, single_token_words(second, empty, count)?].concat())
+    Ok([
+        single_token_words(first, empty, count)?,
+        single_token_words(second, empty, count)?,
+    ]
+    .concat())
 }
 
 /// Draws for the shared prefix first, then for the prompt's own part.
@@ -139,16 +200,26 @@ impl Stream {
     fn next_rng(&mut self) -> &mut Rng {
         let in_prefix = self.prefix_left > 0;
         self.prefix_left = self.prefix_left.saturating_sub(1);
-        if in_prefix { &mut self.prefix_rng } else { &mut self.rng }
+        if in_prefix {
+            &mut self.prefix_rng
+        } else {
+            &mut self.rng
+        }
     }
 }
 
 impl Pieces {
     fn text(&self, words: u64, stream: &mut Stream) -> String {
-        let mut text = self.openers.choose(stream.next_rng()).cloned().unwrap_or_default();
+        let mut text = self
+            .openers
+            .choose(stream.next_rng())
+            .cloned()
+            .unwrap_or_default();
         for _ in 0..words {
             text.push(' ');
-            text.push_str(&self.words[stream.next_rng().random_range(0..self.words.len() as u32) as usize]);
+            text.push_str(
+                &self.words[stream.next_rng().random_range(0..self.words.len() as u32) as usize],
+            );
         }
         text
     }
@@ -156,7 +227,10 @@ impl Pieces {
 
 impl RandomLengths {
     pub fn check(&self, input_length: u64) -> Result<()> {
-        ensure!((0.0..1.0).contains(&self.range_ratio), "`range-ratio` must be at least 0 and below 1");
+        ensure!(
+            (0.0..1.0).contains(&self.range_ratio),
+            "`range-ratio` must be at least 0 and below 1"
+        );
         ensure!(self.prefixes > 0, "`prefixes` must be at least 1");
         ensure!(
             self.prefix_length < input_length,

@@ -30,49 +30,86 @@ pub struct Template {
 impl Template {
     pub fn new(source: &str, origin: &str) -> Result<Template> {
         let explain = |error: Error| {
-            anyhow!("{origin}: the template is not valid Jinja ({error}); write fields as {{{{ name }}}}")
+            anyhow!(
+                "{origin}: the template is not valid Jinja ({error}); write fields as {{{{ name \
+                 }}}}"
+            )
         };
         let mut environment = Environment::new();
         environment.set_syntax(
-            SyntaxConfig::builder().trim_blocks(true).keep_trailing_newline(true).build().map_err(explain)?,
+            SyntaxConfig::builder()
+                .trim_blocks(true)
+                .keep_trailing_newline(true)
+                .build()
+                .map_err(explain)?,
         );
         environment.set_undefined_behavior(UndefinedBehavior::SemiStrict);
         environment.set_fuel(Some(FUEL));
-        environment.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
+        environment
+            .set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
         environment.add_filter("find", find);
-        environment.add_template_owned(NAME, source.to_owned()).map_err(explain)?;
-        let mut variables =
-            Vec::from_iter(environment.get_template(NAME).map_err(explain)?.undeclared_variables(false));
-        variables.retain(|name| name != "api" && environment.globals().all(|(global, _)| global != name));
+        environment
+            .add_template_owned(NAME, source.to_owned())
+            .map_err(explain)?;
+        let mut variables = Vec::from_iter(
+            environment
+                .get_template(NAME)
+                .map_err(explain)?
+                .undeclared_variables(false),
+        );
+        variables.retain(|name| {
+            name != "api" && environment.globals().all(|(global, _)| global != name)
+        });
         variables.sort();
         ensure!(
             !variables.is_empty(),
-            "{origin}: the template uses no field, so every prompt would be the same; write fields as {{{{ name }}}}"
+            "{origin}: the template uses no field, so every prompt would be the same; write \
+             fields as {{{{ name }}}}"
         );
-        Ok(Template { environment, variables, origin: origin.into(), hash: seed::hash(source) })
+        Ok(Template {
+            environment,
+            variables,
+            origin: origin.into(),
+            hash: seed::hash(source),
+        })
     }
 
     pub fn render(&self, row: &Row, fields: &ColumnMap, api: Api) -> Result<String> {
-        let mut values: BTreeMap<&str, _> =
-            self.variables.iter().filter_map(|name| Some((name.as_str(), fields.get(row, name)?))).collect();
+        let mut values: BTreeMap<&str, _> = self
+            .variables
+            .iter()
+            .filter_map(|name| Some((name.as_str(), fields.get(row, name)?)))
+            .collect();
         values.insert("api", json!(api));
-        self.environment.get_template(NAME)?.render(Serde(&values)).map_err(|error| {
-            match self.variables.iter().find(|name| !values.contains_key(name.as_str())) {
-                Some(missing) => row.lacks(&fields.columns(missing), REMEDY),
-                None => anyhow!(
-                    "{}: the template of {} fails on this row ({error}); correct the one or the other",
-                    row.place,
-                    self.origin
-                ),
-            }
-        })
+        self.environment
+            .get_template(NAME)?
+            .render(Serde(&values))
+            .map_err(|error| {
+                match self
+                    .variables
+                    .iter()
+                    .find(|name| !values.contains_key(name.as_str()))
+                {
+                    Some(missing) => row.lacks(&fields.columns(missing), REMEDY),
+                    None => anyhow!(
+                        "{}: the template of {} fails on this row ({error}); correct the one or \
+                         the other",
+                        row.place,
+                        self.origin
+                    ),
+                }
+            })
     }
 }
 
 /// The first group of a pattern's first match, or the whole match.
 fn find(text: &str, pattern: &str) -> Result<String, Error> {
     let invalid = |message: String| Error::new(ErrorKind::InvalidOperation, message);
-    let groups = regex::Regex::new(pattern).map_err(|error| invalid(error.to_string()))?.captures(text);
+    let groups = regex::Regex::new(pattern)
+        .map_err(|error| invalid(error.to_string()))?
+        .captures(text);
     let found = groups.and_then(|groups| groups.get(1).or(groups.get(0)));
-    found.map(|found| found.as_str().into()).ok_or_else(|| invalid(format!("nothing matches {pattern}")))
+    found
+        .map(|found| found.as_str().into())
+        .ok_or_else(|| invalid(format!("nothing matches {pattern}")))
 }

@@ -66,18 +66,27 @@ pub fn sentence(rng: &mut Rng) -> String {
 }
 
 pub fn letters(count: usize, first: u8, rng: &mut Rng) -> String {
-    (0..count).map(|_| char::from(first + rng.random_range(0..26))).collect()
+    (0..count)
+        .map(|_| char::from(first + rng.random_range(0..26)))
+        .collect()
 }
 
-/// A line that makes a prompt new to a prefix cache. Lone letters are one token each in nearly every tokenizer, so
-/// all nonces are equally long.
+/// A line that makes a prompt new to a prefix cache. Lone letters are one token each in nearly
+/// every tokenizer, so all nonces are equally long.
 pub fn nonce(seed: u64, purpose: &str) -> String {
     let letters = letters(8, b'a', &mut seed::rng(seed, &format!("nonce {purpose}")));
-    letters.chars().map(String::from).collect::<Vec<_>>().join(" ") + "\n\n"
+    letters
+        .chars()
+        .map(String::from)
+        .collect::<Vec<_>>()
+        .join(" ")
+        + "\n\n"
 }
 
 /// Text that no measured prompt begins with.
 pub fn warm_up_text(words: u64, purpose: &str) -> String {
     let mut rng = seed::rng(0, purpose);
-    (0..words).fold("Warming up".to_owned(), |text, _| text + " " + pick(COMMON, &mut rng))
+    (0..words).fold("Warming up".to_owned(), |text, _| {
+        text + " " + pick(COMMON, &mut rng)
+    })
 }

@@ -3,15 +3,25 @@
 use super::overlap::{Bag, Matches, f_score, is_python_space, words};
 
 pub fn chrf(text: &str, label: &str, with_words: bool) -> f64 {
-    let [given, wanted] = [text, label].map(|text| text.chars().filter(|c| !is_python_space(*c)).collect::<Vec<_>>());
-    let mut orders: Vec<Matches> =
-        (1..=6).map(|n| Matches::between(&Bag::of(wanted.windows(n)), &Bag::of(given.windows(n)))).collect();
+    let [given, wanted] = [text, label].map(|text| {
+        text.chars()
+            .filter(|c| !is_python_space(*c))
+            .collect::<Vec<_>>()
+    });
+    let mut orders: Vec<Matches> = (1..=6)
+        .map(|n| Matches::between(&Bag::of(wanted.windows(n)), &Bag::of(given.windows(n))))
+        .collect();
     if with_words {
         let [given, wanted] = [text, label].map(words_and_punctuation);
-        orders.extend((1..=2).map(|n| Matches::between(&Bag::of(wanted.windows(n)), &Bag::of(given.windows(n)))));
+        orders
+            .extend((1..=2).map(|n| {
+                Matches::between(&Bag::of(wanted.windows(n)), &Bag::of(given.windows(n)))
+            }));
     }
     orders.retain(|order| order.wanted > 0 && order.given > 0);
-    let mean = |measure: fn(&Matches) -> f64| orders.iter().map(measure).sum::<f64>() / orders.len().max(1) as f64;
+    let mean = |measure: fn(&Matches) -> f64| {
+        orders.iter().map(measure).sum::<f64>() / orders.len().max(1) as f64
+    };
     f_score(mean(Matches::precision), mean(Matches::recall), 2.0)
 }
 
@@ -26,5 +36,8 @@ fn words_and_punctuation(text: &str) -> Vec<&str> {
             _ => [word, ""],
         }
     };
-    words(text).flat_map(split).filter(|part| !part.is_empty()).collect()
+    words(text)
+        .flat_map(split)
+        .filter(|part| !part.is_empty())
+        .collect()
 }

@@ -1,4 +1,5 @@
-//! Delta chrF, the measure that Zed uses for edit predictions: chrF on what changed, rather than on the whole text.
+//! Delta chrF, the measure that Zed uses for edit predictions: chrF on what changed, rather than on
+//! the whole text.
 
 use super::overlap::{Bag, Matches, f_score};
 
@@ -27,16 +28,29 @@ pub fn measure(original: &str, expected: &str, actual: &str) -> DeltaChrf {
             (precision, recall) = (precision + 1.0, recall + 1.0);
             continue;
         }
-        let [original, expected, actual] = [&original, &expected, &actual].map(|text| Bag::of(text.windows(order)));
+        let [original, expected, actual] =
+            [&original, &expected, &actual].map(|text| Bag::of(text.windows(order)));
         let matches = Matches::of_changes(&original, &expected, &actual);
         (precision, recall) = (precision + matches.precision(), recall + matches.recall());
     }
-    DeltaChrf { precision: precision / ORDERS as f64, recall: recall / ORDERS as f64 }
+    DeltaChrf {
+        precision: precision / ORDERS as f64,
+        recall: recall / ORDERS as f64,
+    }
 }
 
 /// Each run of newlines becomes one, and each run of other white space a space.
 fn squeeze(text: &str) -> Vec<char> {
-    let mut chars: Vec<char> = text.chars().map(|c| if c != '\n' && c.is_whitespace() { ' ' } else { c }).collect();
+    let mut chars: Vec<char> = text
+        .chars()
+        .map(|c| {
+            if c != '\n' && c.is_whitespace() {
+                ' '
+            } else {
+                c
+            }
+        })
+        .collect();
     chars.dedup_by(|a, b| a == b && a.is_whitespace());
     chars
 }
@@ -47,6 +61,11 @@ fn window(before: &[char], after: &[char]) -> usize {
         return 0;
     }
     let prefix = before.iter().zip(after).take_while(|(a, b)| a == b).count();
-    let suffix = before[prefix..].iter().rev().zip(after[prefix..].iter().rev()).take_while(|(a, b)| a == b).count();
+    let suffix = before[prefix..]
+        .iter()
+        .rev()
+        .zip(after[prefix..].iter().rev())
+        .take_while(|(a, b)| a == b)
+        .count();
     before.len().max(after.len()) - prefix - suffix + prefix.min(CONTEXT) + suffix.min(CONTEXT)
 }

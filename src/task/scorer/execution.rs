@@ -23,34 +23,59 @@ pub fn score(sandbox: &Sandbox, time_limit_s: Option<u32>, cases: &[Case]) -> Re
     let passes = |case: &Case| {
         let program = program(&case.text, case.answer.reference)
             .with_context(|| format!("sample {} has no test", case.answer.sample))?;
-        Ok(f64::from(!case.has(Mark::Empty) && sandbox.run(&program, time_limit)? == Execution::Passed))
+        Ok(f64::from(
+            !case.has(Mark::Empty) && sandbox.run(&program, time_limit)? == Execution::Passed,
+        ))
     };
     cases.iter().map(passes).collect()
 }
 
 fn program(code: &str, reference: &Reference) -> Option<String> {
-    let around = reference.program.as_deref().filter(|program| program.contains(CODE_MARKER)).unwrap_or(CODE_MARKER);
-    Some(format!("{}\n\n{}\n\ncheck()\n", around.replace(CODE_MARKER, code), reference.test.as_ref()?))
+    let around = reference
+        .program
+        .as_deref()
+        .filter(|program| program.contains(CODE_MARKER))
+        .unwrap_or(CODE_MARKER);
+    Some(format!(
+        "{}\n\n{}\n\ncheck()\n",
+        around.replace(CODE_MARKER, code),
+        reference.test.as_ref()?
+    ))
 }
 
-/// A module that the right answers need, missing here, would otherwise be scored as the model's mistake.
-pub fn check_imports<'a>(sandbox: &Sandbox, references: impl Iterator<Item = &'a Reference>) -> Result<()> {
-    static IMPORT: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?m)^(?:import (\w+)|from (\w+)[\w.]* import )"));
+/// A module that the right answers need, missing here, would otherwise be scored as the model's
+/// mistake.
+pub fn check_imports<'a>(
+    sandbox: &Sandbox,
+    references: impl Iterator<Item = &'a Reference>,
+) -> Result<()> {
+    static IMPORT: LazyLock<Regex> =
+        LazyLock::new(|| pattern(r"(?m)^(?:import (\w+)|from (\w+)[\w.]* import )"));
     let mut modules = BTreeSet::new();
-    for program in references.filter_map(|reference| program(&reference.labels().join("\n"), reference)) {
+    for program in
+        references.filter_map(|reference| program(&reference.labels().join("\n"), reference))
+    {
         modules.extend(
-            IMPORT.captures_iter(&program).filter_map(|found| Some(found.get(1).or(found.get(2))?.as_str().to_owned())),
+            IMPORT
+                .captures_iter(&program)
+                .filter_map(|found| Some(found.get(1).or(found.get(2))?.as_str().to_owned())),
         );
     }
     let check = format!(
-        "import importlib.util, sys\nmissing = [m for m in {:?} if not importlib.util.find_spec(m)]\nif missing: sys.exit(' '.join(missing))",
+        "import importlib.util, sys\nmissing = [m for m in {:?} if not \
+         importlib.util.find_spec(m)]\nif missing: sys.exit(' '.join(missing))",
         Vec::from_iter(modules)
     );
     let outcome = sandbox.run(&check, Duration::from_secs(60))?;
-    let missing = if let Execution::Failed(modules) = &outcome { modules } else { "" };
+    let missing = if let Execution::Failed(modules) = &outcome {
+        modules
+    } else {
+        ""
+    };
     ensure!(
         outcome == Execution::Passed,
-        "the tests need Python modules that are missing; run `pip install {missing}`, or set PARIBENCH_PYTHON"
+        "the tests need Python modules that are missing; run `pip install {missing}`, or set \
+         PARIBENCH_PYTHON"
     );
     Ok(())
 }

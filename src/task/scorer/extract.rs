@@ -10,8 +10,10 @@ use crate::model::Mark;
 
 /// With special tokens kept, some servers leave the end-of-sequence token in the text.
 static TRAILING_END_TOKEN: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r"(?:<\|(?:endoftext|end_of_text|im_end|eot_id|end)\|>|</s>|<eos>|<end_of_turn>)\s*$")
-        .expect("the pattern is valid")
+    Regex::new(
+        r"(?:<\|(?:endoftext|end_of_text|im_end|eot_id|end)\|>|</s>|<eos>|<end_of_turn>)\s*$",
+    )
+    .expect("the pattern is valid")
 });
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -66,7 +68,9 @@ pub struct Extracted {
 /// Line ends and the blank space around an edit are not part of it.
 pub fn tidy(text: &str) -> String {
     let text = text.replace("\r\n", "\n");
-    let first_line = text[..text.len() - text.trim_start().len()].rfind('\n').map_or(0, |end| end + 1);
+    let first_line = text[..text.len() - text.trim_start().len()]
+        .rfind('\n')
+        .map_or(0, |end| end + 1);
     text[first_line..].trim_end().to_owned()
 }
 
@@ -75,7 +79,9 @@ impl Extract {
         if let Extract::Region { start, end, .. } = self {
             let place = |marker: &Option<String>| text.find(marker.as_ref()?);
             ensure!(
-                place(start).zip(place(end)).is_none_or(|(start, end)| start <= end),
+                place(start)
+                    .zip(place(end))
+                    .is_none_or(|(start, end)| start <= end),
                 "the row's region ends before it starts; correct its markers"
             );
         }
@@ -91,23 +97,42 @@ impl Extract {
     }
 
     pub fn of_answer(&self, output: &str, labels: &[String], original: Option<&str>) -> Extracted {
-        let malformed = Extracted { text: String::new(), mark: Some(Mark::Malformed) };
+        let malformed = Extracted {
+            text: String::new(),
+            mark: Some(Mark::Malformed),
+        };
         match self {
-            Extract::Fence {} => Extracted { text: fenced_code(&tidy(output), labels, original), mark: None },
+            Extract::Fence {} => Extracted {
+                text: fenced_code(&tidy(output), labels, original),
+                mark: None,
+            },
             Extract::Regex { pattern } => {
-                pattern.find(output).map_or(malformed, |text| Extracted { text: text.into(), mark: None })
+                pattern.find(output).map_or(malformed, |text| Extracted {
+                    text: text.into(),
+                    mark: None,
+                })
             }
             Extract::Region { start, end, remove } => {
-                let text = remove
-                    .iter()
-                    .fold(TRAILING_END_TOKEN.replace(output, "").into_owned(), |text, marker| text.replace(marker, ""));
-                let from = start.as_ref().and_then(|marker| Some(text.find(marker)? + marker.len()));
-                let to = end.as_ref().and_then(|marker| text.find(marker)).unwrap_or(text.len());
+                let text = remove.iter().fold(
+                    TRAILING_END_TOKEN.replace(output, "").into_owned(),
+                    |text, marker| text.replace(marker, ""),
+                );
+                let from = start
+                    .as_ref()
+                    .and_then(|marker| Some(text.find(marker)? + marker.len()));
+                let to = end
+                    .as_ref()
+                    .and_then(|marker| text.find(marker))
+                    .unwrap_or(text.len());
                 match text.get(from.unwrap_or(0)..to) {
-                    Some(region) if start.as_ref().is_none_or(|marker| !region.contains(marker)) => Extracted {
-                        text: tidy(region),
-                        mark: (start.is_some() && from.is_none()).then_some(Mark::Unmarked),
-                    },
+                    Some(region)
+                        if start.as_ref().is_none_or(|marker| !region.contains(marker)) =>
+                    {
+                        Extracted {
+                            text: tidy(region),
+                            mark: (start.is_some() && from.is_none()).then_some(Mark::Unmarked),
+                        }
+                    }
                     _ => malformed,
                 }
             }
@@ -123,8 +148,14 @@ fn fenced_code(answer: &str, labels: &[String], original: Option<&str>) -> Strin
     // Code that has fences of its own ends only at the last one.
     let nested = known().any(|text| text.contains("```"));
     let lines: Vec<&str> = answer.split('\n').collect();
-    let ticks = |line: &str| line.trim_start().bytes().take_while(|byte| *byte == b'`').count();
-    let is_opening = |line: &&str| ticks(line) >= 3 && !line.trim_start().trim_start_matches('`').contains('`');
+    let ticks = |line: &str| {
+        line.trim_start()
+            .bytes()
+            .take_while(|byte| *byte == b'`')
+            .count()
+    };
+    let is_opening =
+        |line: &&str| ticks(line) >= 3 && !line.trim_start().trim_start_matches('`').contains('`');
     let (mut blocks, mut rest) = (Vec::new(), &lines[..]);
     while let Some(open) = rest.iter().position(is_opening) {
         let inside = &rest[open + 1..];
@@ -132,28 +163,47 @@ fn fenced_code(answer: &str, labels: &[String], original: Option<&str>) -> Strin
         if inside.is_empty() && blocks.is_empty() {
             return tidy(&rest[..open].join("\n"));
         }
-        let (indent, language) = rest[open].split_at(rest[open].len() - rest[open].trim_start().len());
+        let (indent, language) =
+            rest[open].split_at(rest[open].len() - rest[open].trim_start().len());
         let fence = &language[..ticks(language)];
-        let is_closing =
-            |line: &&str| line.trim_end().ends_with(fence) && (!nested || line.trim().len() == ticks(line));
-        let close = if nested { inside.iter().rposition(is_closing) } else { inside.iter().position(is_closing) };
+        let is_closing = |line: &&str| {
+            line.trim_end().ends_with(fence) && (!nested || line.trim().len() == ticks(line))
+        };
+        let close = if nested {
+            inside.iter().rposition(is_closing)
+        } else {
+            inside.iter().position(is_closing)
+        };
         let taken = close.map_or(inside.len(), |close| close + 1);
         // Inside a list item, the code is indented along with its fence.
-        let in_step = inside[..taken].iter().all(|line| line.starts_with(indent) || line.trim().is_empty());
-        let code = inside[..taken].iter().map(|line| match line.strip_prefix(indent) {
-            Some(outdented) if in_step => outdented,
-            _ => line,
-        });
+        let in_step = inside[..taken]
+            .iter()
+            .all(|line| line.starts_with(indent) || line.trim().is_empty());
+        let code = inside[..taken]
+            .iter()
+            .map(|line| match line.strip_prefix(indent) {
+                Some(outdented) if in_step => outdented,
+                _ => line,
+            });
         let code = Vec::from_iter(code).join("\n");
         let code = code.trim_end();
-        let code = if close.is_some() { code.trim_end_matches('`') } else { code.trim_end_matches("```") };
+        let code = if close.is_some() {
+            code.trim_end_matches('`')
+        } else {
+            code.trim_end_matches("```")
+        };
         blocks.push((language[fence.len()..].trim(), tidy(code)));
         rest = &inside[taken..];
     }
-    let Some((first_language, first)) = blocks.first() else { return answer.into() };
+    let Some((first_language, first)) = blocks.first() else {
+        return answer.into();
+    };
     // Models often quote the code before they edit it, and show how to run it after.
-    let same_language =
-        |language: &str| language == *first_language || language.is_empty() || first_language.is_empty();
-    let edited = blocks.iter().find(|(language, code)| same_language(language) && Some(code.as_str()) != original);
+    let same_language = |language: &str| {
+        language == *first_language || language.is_empty() || first_language.is_empty()
+    };
+    let edited = blocks
+        .iter()
+        .find(|(language, code)| same_language(language) && Some(code.as_str()) != original);
     edited.map_or(first, |(_, code)| code).clone()
 }

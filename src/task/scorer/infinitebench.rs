@@ -1,4 +1,5 @@
-//! InfiniteBench's scoring rules (Zhang et al., 2024), quirks included, since published scores depend on them.
+//! InfiniteBench's scoring rules (Zhang et al., 2024), quirks included, since published scores
+//! depend on them.
 
 use std::sync::LazyLock;
 
@@ -9,7 +10,9 @@ use super::matching::pattern;
 use super::overlap::{self, Bag, Matches, RougeVariant, is_python_space, words};
 
 const KV_PUNCTUATION: &str = "\n:\"'.,?!{}";
-const CHINESE_PUNCTUATION: &str = "！？｡。＂＃＄％＆＇（）＊＋，－／：；＜＝＞＠［＼］＾＿｀｛｜｝～｟｠｢｣､、〃》「」『』【】〔〕〖〗〘〙〚〛〜〝〞〟〰〾〿–—‘’‛“”„‟…‧﹏.";
+const CHINESE_PUNCTUATION: &str = "！？｡。＂＃＄％＆＇（）＊＋，－／：；＜＝＞＠［＼\
+                                   ］＾＿｀｛｜｝～｟｠｢｣､、〃\
+                                   》「」『』【】〔〕〖〗〘〙〚〛〜〝〞〟〰〾〿–—‘’‛“”„‟…‧﹏.";
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, clap::ValueEnum)]
 pub enum Revision {
@@ -68,25 +71,37 @@ impl Rule {
 
     pub fn score(self, text: &str, labels: &[String], revision: Revision, backend: &str) -> f64 {
         let [label, letter] = [0, 1].map(|place| labels.get(place).map_or("", String::as_str));
-        let best = |score: &dyn Fn(&str) -> f64| labels.iter().map(|label| score(label)).fold(0.0, f64::max);
+        let best = |score: &dyn Fn(&str) -> f64| {
+            labels.iter().map(|label| score(label)).fold(0.0, f64::max)
+        };
         let september = revision == Revision::September2024;
         let trimmed = text.trim_matches(is_python_space);
         let right = match self {
-            Rule::Summary => return best(&|label| overlap::rouge(RougeVariant::Lsum, false, text, label)),
+            Rule::Summary => {
+                return best(&|label| overlap::rouge(RougeVariant::Lsum, false, text, label));
+            }
             Rule::Qa => return best(&|label| overlap::word_f1(text, label)),
             Rule::ChineseQa => return best(&|label| character_f1(text, label)),
-            // The authors drop the first number for this one model, whose prompt made it repeat the first operand.
+            // The authors drop the first number for this one model, whose prompt made it repeat the
+            // first operand.
             Rule::MathCalc => return correct_prefix(text, labels, usize::from(backend == "gpt4")),
             Rule::FirstDigits => digit_runs(text).next() == Some(as_digits(label)),
             Rule::Word => words(&blank(text, KV_PUNCTUATION)).any(|word| word == label),
-            Rule::Dialogue if september => {
-                labels.iter().any(|label| text.to_uppercase().contains(&label.to_uppercase()))
+            Rule::Dialogue if september => labels
+                .iter()
+                .any(|label| text.to_uppercase().contains(&label.to_uppercase())),
+            Rule::Dialogue => {
+                words(&blank(text, KV_PUNCTUATION)).any(|word| word.to_uppercase() == label)
             }
-            Rule::Dialogue => words(&blank(text, KV_PUNCTUATION)).any(|word| word.to_uppercase() == label),
-            Rule::Choice => (september && last_letter_is(trimmed, 'D', letter)) || chooses(trimmed, label, letter),
+            Rule::Choice => {
+                (september && last_letter_is(trimmed, 'D', letter))
+                    || chooses(trimmed, label, letter)
+            }
             Rule::CodeDebug => names_the_bug(trimmed, label, letter, september),
             Rule::CodeRun => {
-                let last = words(&blank(text, "\n`.'\":")).next_back().and_then(|word| word.parse::<i64>().ok());
+                let last = words(&blank(text, "\n`.'\":"))
+                    .next_back()
+                    .and_then(|word| word.parse::<i64>().ok());
                 last.is_some() && last == label.trim().parse().ok()
             }
             Rule::MathFind => finds(text, label),
@@ -111,19 +126,36 @@ fn as_digits(label: &str) -> &str {
 }
 
 fn digit_runs(text: &str) -> impl Iterator<Item = &str> {
-    text.split(|c: char| !c.is_ascii_digit()).filter(|run| !run.is_empty())
+    text.split(|c: char| !c.is_ascii_digit())
+        .filter(|run| !run.is_empty())
 }
 
 fn correct_prefix(text: &str, labels: &[String], skipped: usize) -> f64 {
-    let same = |(run, label): &(&str, &String)| run.trim_start_matches('0') == label.trim_start_matches('0');
-    digit_runs(text).skip(skipped).zip(labels).take_while(same).count() as f64 / labels.len().max(1) as f64
+    let same = |(run, label): &(&str, &String)| {
+        run.trim_start_matches('0') == label.trim_start_matches('0')
+    };
+    digit_runs(text)
+        .skip(skipped)
+        .zip(labels)
+        .take_while(same)
+        .count() as f64
+        / labels.len().max(1) as f64
 }
 
 fn finds(text: &str, label: &str) -> bool {
     static NUMBER: LazyLock<Regex> = LazyLock::new(|| pattern(r"\d+\.\d+|\d+"));
-    let found =
-        NUMBER.find(text).map(|found| found.as_str()).filter(|found| label.contains('.') || !found.contains('.'));
-    let number = found.and_then(|found| found.chars().map(ascii_digit).collect::<String>().parse::<f64>().ok());
+    let found = NUMBER
+        .find(text)
+        .map(|found| found.as_str())
+        .filter(|found| label.contains('.') || !found.contains('.'));
+    let number = found.and_then(|found| {
+        found
+            .chars()
+            .map(ascii_digit)
+            .collect::<String>()
+            .parse::<f64>()
+            .ok()
+    });
     number.is_some() && number == label.trim().parse().ok()
 }
 
@@ -133,21 +165,31 @@ fn ascii_digit(c: char) -> char {
     if c.is_ascii() {
         return c;
     }
-    let digits_before = ('\0'..c).rev().take_while(|before| DIGIT.is_match(before.encode_utf8(&mut [0; 4]))).count();
+    let digits_before = ('\0'..c)
+        .rev()
+        .take_while(|before| DIGIT.is_match(before.encode_utf8(&mut [0; 4])))
+        .count();
     char::from(b'0' + (digits_before % 10) as u8)
 }
 
 fn character_f1(text: &str, label: &str) -> f64 {
-    let counts = |c: &char| !c.is_ascii_punctuation() && !CHINESE_PUNCTUATION.contains(*c) && !is_python_space(*c);
-    let [given, wanted] = [text, label].map(|text| Bag::of(text.to_lowercase().chars().filter(counts)));
+    let counts = |c: &char| {
+        !c.is_ascii_punctuation() && !CHINESE_PUNCTUATION.contains(*c) && !is_python_space(*c)
+    };
+    let [given, wanted] =
+        [text, label].map(|text| Bag::of(text.to_lowercase().chars().filter(counts)));
     Matches::between(&wanted, &given).f1()
 }
 
-/// Whether `letter` is the last capital up to `highest` that stands alone, on the first line that has one.
+/// Whether `letter` is the last capital up to `highest` that stands alone, on the first line that
+/// has one.
 fn last_letter_is(text: &str, highest: char, letter: &str) -> bool {
-    let is_option = |word: &&str| word.len() == 1 && word.starts_with(|c| ('A'..=highest).contains(&c));
-    text.split('\n').find_map(|line| line.rsplit(|c: char| !c.is_alphanumeric() && c != '_').find(is_option))
-        == Some(letter)
+    let is_option =
+        |word: &&str| word.len() == 1 && word.starts_with(|c| ('A'..=highest).contains(&c));
+    text.split('\n').find_map(|line| {
+        line.rsplit(|c: char| !c.is_alphanumeric() && c != '_')
+            .find(is_option)
+    }) == Some(letter)
 }
 
 /// What follows the first of `cues` that is present, less one character.
@@ -167,16 +209,24 @@ fn chooses(text: &str, answer: &str, letter: &str) -> bool {
     let text = squeeze_spaces(&blank(text, "\n\"'.,?!{}"));
     match after_cue(&text, &["answer is:", "answer:", "answer is", "option is"]) {
         Some(rest) => rest.starts_with(answer) || rest.starts_with(letter),
-        None => words(&text).find(|word| "ABCD".contains(word)).is_some_and(|word| word == letter || word == answer),
+        None => words(&text)
+            .find(|word| "ABCD".contains(word))
+            .is_some_and(|word| word == letter || word == answer),
     }
 }
 
 fn names_the_bug(text: &str, function: &str, letter: &str, september: bool) -> bool {
     let opens_rightly = match september {
         true => last_letter_is(text, 'J', letter),
-        false => text.strip_prefix(letter).is_some_and(|rest| rest.starts_with(['.', ':'])),
+        false => text
+            .strip_prefix(letter)
+            .is_some_and(|rest| rest.starts_with(['.', ':'])),
     };
-    let text = squeeze_spaces(&blank(text, "\n`'\"-*").replace("Option", " ").replace("option", " "));
+    let text = squeeze_spaces(
+        &blank(text, "\n`'\"-*")
+            .replace("Option", " ")
+            .replace("option", " "),
+    );
     let names_it = |text: &str| text.starts_with(letter) || text.starts_with(function);
     opens_rightly
         || (september && names_it(&text))

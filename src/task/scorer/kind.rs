@@ -11,7 +11,8 @@ use super::infinitebench::{Revision, Rule};
 use super::overlap::RougeVariant;
 use super::{chrf, delta_chrf, lines, matching, overlap};
 
-/// In a task file: a kind's name, or a table with `kind`, its settings and optionally a `name` for reports.
+/// In a task file: a kind's name, or a table with `kind`, its settings and optionally a `name` for
+/// reports.
 #[derive(Clone, Debug, Serialize)]
 pub struct Scorer {
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -26,14 +27,24 @@ impl<'de> Deserialize<'de> for Scorer {
             Value::String(kind) => json!({"kind": kind.replace('_', "-")}),
             table => table,
         };
-        let name =
-            settings.as_object_mut().and_then(|table| table.remove("name")).map(|name| crate::model::plain_text(&name));
-        Ok(Scorer { name, kind: serde_json::from_value(settings).map_err(D::Error::custom)? })
+        let name = settings
+            .as_object_mut()
+            .and_then(|table| table.remove("name"))
+            .map(|name| crate::model::plain_text(&name));
+        Ok(Scorer {
+            name,
+            kind: serde_json::from_value(settings).map_err(D::Error::custom)?,
+        })
     }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(tag = "kind", rename_all = "kebab-case", rename_all_fields = "kebab-case", deny_unknown_fields)]
+#[serde(
+    tag = "kind",
+    rename_all = "kebab-case",
+    rename_all_fields = "kebab-case",
+    deny_unknown_fields
+)]
 pub(super) enum Kind {
     Exact {
         #[serde(default)]
@@ -111,7 +122,8 @@ impl Scorer {
 }
 
 impl Kind {
-    /// Raise a scorer's number whenever its results change: scores of different revisions are never compared.
+    /// Raise a scorer's number whenever its results change: scores of different revisions are never
+    /// compared.
     pub fn revision(&self, infinitebench: Revision) -> String {
         match self {
             Kind::Infinitebench { .. } => infinitebench.to_string(),
@@ -120,30 +132,47 @@ impl Kind {
     }
 
     pub fn chooses(&self) -> bool {
-        matches!(self, Kind::Choice {} | Kind::Infinitebench { rule: Rule::Choice | Rule::CodeDebug })
+        matches!(
+            self,
+            Kind::Choice {}
+                | Kind::Infinitebench {
+                    rule: Rule::Choice | Rule::CodeDebug
+                }
+        )
     }
 
     /// Whether an edit that changes nothing would score well.
     pub fn rewards_copying(&self) -> bool {
-        matches!(self, Kind::F1 {} | Kind::Rouge { .. } | Kind::Chrf { .. } | Kind::EditSimilarity { .. })
+        matches!(
+            self,
+            Kind::F1 {} | Kind::Rouge { .. } | Kind::Chrf { .. } | Kind::EditSimilarity { .. }
+        )
     }
 
     pub fn check(&self, labels: &[String]) -> Result<()> {
         match self {
             Kind::Number { .. } => ensure!(
                 labels.iter().any(|label| matching::gives_one_number(label)),
-                "the row's answer is not a number such as 1234.5; correct it, or use another scorer"
+                "the row's answer is not a number such as 1234.5; correct it, or use another \
+                 scorer"
             ),
             Kind::Choice {} => ensure!(
-                labels.last().is_some_and(|label| matching::is_letter(label)),
-                "the row's answer is not an option's letter; give the letter, or map `options` under [fields]"
+                labels
+                    .last()
+                    .is_some_and(|label| matching::is_letter(label)),
+                "the row's answer is not an option's letter; give the letter, or map `options` \
+                 under [fields]"
             ),
             Kind::Infinitebench { .. } if self.chooses() => {
-                ensure!(labels.len() == 2, "the row's answer must be one of its `options`, or the pair [text, letter]");
+                ensure!(
+                    labels.len() == 2,
+                    "the row's answer must be one of its `options`, or the pair [text, letter]"
+                );
             }
             Kind::Infinitebench { rule } => ensure!(
                 labels.first().is_some_and(|label| rule.can_match(label)),
-                "the row's answer is not a plain number, so no reply could match it; write it in digits, as text"
+                "the row's answer is not a plain number, so no reply could match it; write it in \
+                 digits, as text"
             ),
             _ => {}
         }
@@ -151,9 +180,22 @@ impl Kind {
     }
 
     pub fn value(&self, text: &str, case: &Case, revision: Revision) -> f64 {
-        let best = |score: &dyn Fn(&str) -> f64| case.labels.iter().map(|label| score(label)).fold(0.0, f64::max);
-        let any = |matches: &dyn Fn(&str) -> bool| f64::from(case.labels.iter().any(|label| matches(label)));
-        let fold = |text: &str, ignore_case: &bool| if *ignore_case { text.to_lowercase() } else { text.to_owned() };
+        let best = |score: &dyn Fn(&str) -> f64| {
+            case.labels
+                .iter()
+                .map(|label| score(label))
+                .fold(0.0, f64::max)
+        };
+        let any = |matches: &dyn Fn(&str) -> bool| {
+            f64::from(case.labels.iter().any(|label| matches(label)))
+        };
+        let fold = |text: &str, ignore_case: &bool| {
+            if *ignore_case {
+                text.to_lowercase()
+            } else {
+                text.to_owned()
+            }
+        };
         let original = case.original.as_deref().unwrap_or_default();
         match self {
             // In an edit, the first line's indentation is part of the answer.
@@ -165,31 +207,49 @@ impl Kind {
             }
             Kind::Contains { ignore_case, all } => {
                 let text = fold(text, ignore_case);
-                let occurs =
-                    |label: &&String| !label.trim().is_empty() && text.contains(&fold(label.trim(), ignore_case));
+                let occurs = |label: &&String| {
+                    !label.trim().is_empty() && text.contains(&fold(label.trim(), ignore_case))
+                };
                 let found = case.labels.iter().filter(occurs).count();
-                if *all { found as f64 / case.labels.len().max(1) as f64 } else { f64::from(found > 0) }
+                if *all {
+                    found as f64 / case.labels.len().max(1) as f64
+                } else {
+                    f64::from(found > 0)
+                }
             }
-            Kind::Regex { pattern } => {
-                any(&|label| pattern.find(text).is_some_and(|found| found.trim() == label.trim()))
-            }
+            Kind::Regex { pattern } => any(&|label| {
+                pattern
+                    .find(text)
+                    .is_some_and(|found| found.trim() == label.trim())
+            }),
             Kind::Number { tolerance } => any(&|label| {
                 matching::last_number(text)
                     .zip(matching::last_number(label))
                     .is_some_and(|(a, b)| (a - b).abs() <= *tolerance)
             }),
             Kind::Gsm8k {} => any(&|label| {
-                matching::marked_number(text).is_some_and(|number| Some(number) == matching::marked_number(label))
+                matching::marked_number(text)
+                    .is_some_and(|number| Some(number) == matching::marked_number(label))
             }),
             Kind::Choice {} => f64::from(matching::chooses(text, &case.labels)),
             Kind::F1 {} => best(&|label| overlap::word_f1(text, label)),
-            Kind::Rouge { variant, stem } => best(&|label| overlap::rouge(*variant, *stem, text, label)),
+            Kind::Rouge { variant, stem } => {
+                best(&|label| overlap::rouge(*variant, *stem, text, label))
+            }
             Kind::Chrf { words } => best(&|label| chrf::chrf(text, label, *words)),
-            Kind::EditSimilarity { indel: false } => best(&|label| strsim::normalized_levenshtein(text, label)),
-            Kind::EditSimilarity { indel: true } => best(&|label| overlap::indel_similarity(text, label)),
-            Kind::DeltaChrf {} => best(&|label| delta_chrf::measure(original, label, text).f_score(delta_chrf::BETA)),
+            Kind::EditSimilarity { indel: false } => {
+                best(&|label| strsim::normalized_levenshtein(text, label))
+            }
+            Kind::EditSimilarity { indel: true } => {
+                best(&|label| overlap::indel_similarity(text, label))
+            }
+            Kind::DeltaChrf {} => {
+                best(&|label| delta_chrf::measure(original, label, text).f_score(delta_chrf::BETA))
+            }
             Kind::AddedLineF1 {} => best(&|label| lines::added_line_f1(original, label, text)),
-            Kind::Infinitebench { rule } => rule.score(text, &case.labels, revision, case.answer.backend),
+            Kind::Infinitebench { rule } => {
+                rule.score(text, &case.labels, revision, case.answer.backend)
+            }
             Kind::Execution { .. } | Kind::Command { .. } => {
                 unreachable!("these score whole batches, in `Scoring::score`")
             }

@@ -15,7 +15,9 @@ pub fn pattern(source: &str) -> Regex {
 /// A dash after a letter, digit or bracket is a hyphen or a subtraction, not a sign.
 static NUMBER: LazyLock<Regex> = LazyLock::new(|| {
     const DIGITS: &str = r"(?:[0-9]{1,3}(?:,[0-9]{3})+\b|[0-9]+)(?:\.[0-9]+)?|\B\.[0-9]+";
-    pattern(&format!(r"(?:(?:^|[^\w)])([-−])\$?)?((?:{DIGITS})(?:[eE][-+]?[0-9]{{1,3}}\b)?)"))
+    pattern(&format!(
+        r"(?:(?:^|[^\w)])([-−])\$?)?((?:{DIGITS})(?:[eE][-+]?[0-9]{{1,3}}\b)?)"
+    ))
 });
 
 pub fn last_number(text: &str) -> Option<f64> {
@@ -49,7 +51,8 @@ pub fn chooses(text: &str, labels: &[String]) -> bool {
         [
             r"(?i:answer is)[\s:*(]+([A-J])\b".into(),
             format!(r"(?i:answer)[\s:*(]+{LETTER}"),
-            r"(?i:(?:option|choice) is|answer(?: is)?[\s:*]+(?:option|choice))[\s:*(]+([A-J])\b".into(),
+            r"(?i:(?:option|choice) is|answer(?: is)?[\s:*]+(?:option|choice))[\s:*(]+([A-J])\b"
+                .into(),
             r"^[\s*(]*([A-Ja-j])[ *]*(?:[.):,\n]|$)".into(),
             r"(?i:option|choice)[\s:*(]+([A-J])\b".into(),
             format!(r"\b{LETTER}"),
@@ -57,16 +60,24 @@ pub fn chooses(text: &str, labels: &[String]) -> bool {
         ]
         .map(|source: String| pattern(&source))
     });
-    let Some((letter, texts)) = labels.split_last() else { return false };
+    let Some((letter, texts)) = labels.split_last() else {
+        return false;
+    };
     let plain = |text: &str| text.trim().trim_end_matches('.').to_lowercase();
-    let chosen = RULES.iter().find_map(|rule| rule.captures(text)?.iter().skip(1).flatten().next());
+    let chosen = RULES
+        .iter()
+        .find_map(|rule| rule.captures(text)?.iter().skip(1).flatten().next());
     texts.iter().any(|option| plain(option) == plain(text))
         || chosen.is_some_and(|chosen| chosen.as_str().eq_ignore_ascii_case(letter.trim()))
 }
 
 /// The pair of the right option's text and letter, from a label that gives either.
 pub fn choice_label(answer: &Value, options: &Value) -> Result<Value> {
-    let labels = Reference { answer: answer.clone(), ..Reference::default() }.labels();
+    let labels = Reference {
+        answer: answer.clone(),
+        ..Reference::default()
+    }
+    .labels();
     let options: Vec<String> = options
         .as_array()
         .context("the row's options are not a list; give a JSON list")?
@@ -74,11 +85,19 @@ pub fn choice_label(answer: &Value, options: &Value) -> Result<Value> {
         .map(plain_text)
         .collect();
     let label = labels.first().map_or("", String::as_str);
-    let by_letter = || is_letter(label).then(|| usize::from(label.trim().as_bytes()[0].to_ascii_uppercase() - b'A'));
-    let place = options.iter().position(|option| option == label).or_else(by_letter);
+    let by_letter = || {
+        is_letter(label)
+            .then(|| usize::from(label.trim().as_bytes()[0].to_ascii_uppercase() - b'A'))
+    };
+    let place = options
+        .iter()
+        .position(|option| option == label)
+        .or_else(by_letter);
     let found = place.and_then(|place| Some((options.get(place)?, ('A'..='J').nth(place)?)));
     let (text, letter) = found.with_context(|| {
-        format!("the row's answer `{label}` is none of its options; give an option's text or letter")
+        format!(
+            "the row's answer `{label}` is none of its options; give an option's text or letter"
+        )
     })?;
     Ok(json!([text, letter]))
 }

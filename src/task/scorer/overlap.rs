@@ -24,7 +24,10 @@ impl<T: Copy + Eq + Hash> Bag<T> {
     }
 
     pub fn less(&self, other: &Bag<T>) -> Bag<T> {
-        let left = self.0.iter().map(|(item, count)| (*item, count.saturating_sub(other.count(item))));
+        let left = self
+            .0
+            .iter()
+            .map(|(item, count)| (*item, count.saturating_sub(other.count(item))));
         Bag(left.filter(|(_, count)| *count > 0).collect())
     }
 
@@ -42,12 +45,24 @@ pub struct Matches {
 
 impl Matches {
     pub fn between<T: Copy + Eq + Hash>(wanted: &Bag<T>, given: &Bag<T>) -> Matches {
-        let shared = wanted.0.iter().map(|(item, count)| given.count(item).min(*count)).sum();
-        Matches { shared, wanted: wanted.0.values().sum(), given: given.0.values().sum() }
+        let shared = wanted
+            .0
+            .iter()
+            .map(|(item, count)| given.count(item).min(*count))
+            .sum();
+        Matches {
+            shared,
+            wanted: wanted.0.values().sum(),
+            given: given.0.values().sum(),
+        }
     }
 
     /// Between two sets of changes to `original`, in which a gain and a loss are different items.
-    pub fn of_changes<T: Copy + Eq + Hash>(original: &Bag<T>, wanted: &Bag<T>, given: &Bag<T>) -> Matches {
+    pub fn of_changes<T: Copy + Eq + Hash>(
+        original: &Bag<T>,
+        wanted: &Bag<T>,
+        given: &Bag<T>,
+    ) -> Matches {
         let gains = Matches::between(&wanted.less(original), &given.less(original));
         let losses = Matches::between(&original.less(wanted), &original.less(given));
         Matches {
@@ -72,7 +87,11 @@ impl Matches {
 
 pub fn f_score(precision: f64, recall: f64, beta: f64) -> f64 {
     let weight = beta * beta;
-    if precision * recall == 0.0 { 0.0 } else { (1.0 + weight) * precision * recall / (weight * precision + recall) }
+    if precision * recall == 0.0 {
+        0.0
+    } else {
+        (1.0 + weight) * precision * recall / (weight * precision + recall)
+    }
 }
 
 /// The published scorers are Python, whose white space includes the four separator controls.
@@ -86,9 +105,17 @@ pub fn words(text: &str) -> impl DoubleEndedIterator<Item = &str> {
 
 /// SQuAD's F1: on words, without case, ASCII punctuation or articles.
 pub fn word_f1(text: &str, label: &str) -> f64 {
-    static ARTICLES: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\b(?:a|an|the)\b").expect("the pattern is valid"));
+    static ARTICLES: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"\b(?:a|an|the)\b").expect("the pattern is valid"));
     let normalise = |text: &str| {
-        ARTICLES.replace_all(&text.to_lowercase().replace(|c: char| c.is_ascii_punctuation(), ""), " ").into_owned()
+        ARTICLES
+            .replace_all(
+                &text
+                    .to_lowercase()
+                    .replace(|c: char| c.is_ascii_punctuation(), ""),
+                " ",
+            )
+            .into_owned()
     };
     let [given, wanted] = [text, label].map(normalise);
     Matches::between(&Bag::of(words(&wanted)), &Bag::of(words(&given))).f1()
@@ -116,7 +143,11 @@ impl RougeVariant {
 pub fn rouge(variant: RougeVariant, stem: bool, text: &str, label: &str) -> f64 {
     let name = ["rouge1", "rouge2", "rougeL", "rougeLsum"][variant as usize];
     let scorer = rougers::RougeScorer::new([name], stem).expect("these names are valid");
-    scorer.score(label, text).iter().next().map_or(0.0, |(_, score)| score.fmeasure)
+    scorer
+        .score(label, text)
+        .iter()
+        .next()
+        .map_or(0.0, |(_, score)| score.fmeasure)
 }
 
 /// Twice the longest common subsequence over the sum of the lengths.
@@ -126,7 +157,11 @@ pub fn indel_similarity(text: &str, label: &str) -> f64 {
     for c in text.chars() {
         let mut diagonal = 0;
         for (place, other) in label.iter().enumerate() {
-            let here = if c == *other { diagonal + 1 } else { longest[place].max(longest[place + 1]) };
+            let here = if c == *other {
+                diagonal + 1
+            } else {
+                longest[place].max(longest[place + 1])
+            };
             diagonal = std::mem::replace(&mut longest[place + 1], here);
         }
     }

@@ -23,39 +23,56 @@ pub struct Scoring {
 
 impl Scoring {
     pub fn from_stored(stored: &Value) -> Result<Scoring> {
-        serde_json::from_value(stored.clone()).context("the run names a scorer that this release lacks")
+        serde_json::from_value(stored.clone())
+            .context("the run names a scorer that this release lacks")
     }
 
     pub fn metrics(&self) -> Vec<Metric> {
         self.scorers
             .iter()
-            .map(|scorer| Metric { name: scorer.name(), revision: scorer.kind.revision(self.revision) })
+            .map(|scorer| Metric {
+                name: scorer.name(),
+                revision: scorer.kind.revision(self.revision),
+            })
             .collect()
     }
 
     /// Whether scoring runs a model's code.
     pub fn executes(&self) -> bool {
-        self.scorers.iter().any(|scorer| matches!(scorer.kind, Kind::Execution { .. }))
+        self.scorers
+            .iter()
+            .any(|scorer| matches!(scorer.kind, Kind::Execution { .. }))
     }
 
     pub fn runs_a_command(&self) -> bool {
-        self.scorers.iter().any(|scorer| matches!(scorer.kind, Kind::Command { .. }))
+        self.scorers
+            .iter()
+            .any(|scorer| matches!(scorer.kind, Kind::Command { .. }))
     }
 
     pub fn needs_original(&self) -> bool {
-        self.scorers.iter().any(|scorer| matches!(scorer.kind, Kind::DeltaChrf {} | Kind::AddedLineF1 {}))
+        self.scorers
+            .iter()
+            .any(|scorer| matches!(scorer.kind, Kind::DeltaChrf {} | Kind::AddedLineF1 {}))
     }
 
     /// Whether the text of a list could itself be the right answer.
     pub fn compares_whole_text(&self) -> bool {
-        let picks = |kind: &Kind| matches!(kind, Kind::Number { .. } | Kind::Choice {} | Kind::Infinitebench { .. });
+        let picks = |kind: &Kind| {
+            matches!(
+                kind,
+                Kind::Number { .. } | Kind::Choice {} | Kind::Infinitebench { .. }
+            )
+        };
         !self.scorers.iter().all(|scorer| picks(&scorer.kind))
     }
 
     /// The label as these scorers want it: for a choice, its text and its letter.
     pub fn label(&self, answer: &Value, options: Option<&Value>) -> Result<Value> {
         // A data frame writes 4 as 4.0 once its column has a gap.
-        let whole = answer.as_f64().filter(|number| answer.is_f64() && number.fract() == 0.0 && number.abs() < 1e15);
+        let whole = answer
+            .as_f64()
+            .filter(|number| answer.is_f64() && number.fract() == 0.0 && number.abs() < 1e15);
         if let Some(whole) = whole
             && self.compares_whole_text()
         {
@@ -78,7 +95,8 @@ impl Scoring {
         );
         ensure!(
             !reference.answer.is_object() || self.runs_a_command(),
-            "the row's answer is an object; name its part under [fields], as in answer = \"answers.text\", or if the file holds columns, write it as rows"
+            "the row's answer is an object; name its part under [fields], as in answer = \
+             \"answers.text\", or if the file holds columns, write it as rows"
         );
         if let Some(extract) = &self.extract {
             for text in reference.original.iter().chain(&labels) {
@@ -94,12 +112,25 @@ impl Scoring {
     /// A score for each answer, in order. The caller fills in `record`.
     pub fn score(&self, answers: &[ScorerInput]) -> Result<Vec<Score>> {
         let cases: Vec<Case> = answers.iter().map(|answer| self.case(answer)).collect();
-        let revision = self.metrics().into_iter().next().map(|metric| metric.revision).unwrap_or_default();
-        let mut scores = vec![Score { revision, ..Score::default() }; cases.len()];
+        let revision = self
+            .metrics()
+            .into_iter()
+            .next()
+            .map(|metric| metric.revision)
+            .unwrap_or_default();
+        let mut scores = vec![
+            Score {
+                revision,
+                ..Score::default()
+            };
+            cases.len()
+        ];
         for scorer in &self.scorers {
             let values = match &scorer.kind {
                 Kind::Command { command } => command::score(command, &cases)?,
-                Kind::Execution { timeout } => execution::score(&Sandbox::new()?, *timeout, &cases)?,
+                Kind::Execution { timeout } => {
+                    execution::score(&Sandbox::new()?, *timeout, &cases)?
+                }
                 kind => cases.iter().map(|case| self.value(kind, case)).collect(),
             };
             for ((score, case), value) in scores.iter_mut().zip(&cases).zip(values) {
@@ -107,13 +138,20 @@ impl Scoring {
                 if let Some(original) = &case.original
                     && scorer.kind.rewards_copying()
                 {
-                    score.unchanged_input.insert(scorer.name(), scorer.kind.value(original, case, self.revision));
+                    score.unchanged_input.insert(
+                        scorer.name(),
+                        scorer.kind.value(original, case, self.revision),
+                    );
                 }
             }
         }
         let headline = self.scorers.first().map(Scorer::name).unwrap_or_default();
         for (score, case) in scores.iter_mut().zip(cases) {
-            let right = score.values.get(&headline).is_some_and(|value| *value >= 1.0) || case.text == case.label();
+            let right = score
+                .values
+                .get(&headline)
+                .is_some_and(|value| *value >= 1.0)
+                || case.text == case.label();
             score.marks = case.marks;
             if case.answer.reached_limit && !right {
                 score.marks.push(Mark::CutOff);
@@ -123,7 +161,8 @@ impl Scoring {
     }
 
     fn value(&self, kind: &Kind, case: &Case) -> f64 {
-        // The diff-aware measures would pay for deleting everything, and for a change of white space left undone.
+        // The diff-aware measures would pay for deleting everything, and for a change of white
+        // space left undone.
         let no_edit = case.has(Mark::Unchanged) && !case.has(Mark::NoOp) && !kind.rewards_copying();
         if no_edit || case.has(Mark::Empty) || case.has(Mark::Malformed) {
             return 0.0;
@@ -142,7 +181,10 @@ impl Scoring {
         let original = answer.reference.original.as_ref().map(of_reference);
         let Extracted { text, mark } = match &self.extract {
             Some(extract) => extract.of_answer(answer.output, &labels, original.as_deref()),
-            None => Extracted { text: of_reference(&answer.output.to_owned()), mark: None },
+            None => Extracted {
+                text: of_reference(&answer.output.to_owned()),
+                mark: None,
+            },
         };
         // Deleting everything can be the right edit, but saying nothing never is.
         let deletes_rightly = is_edit && labels.contains(&text) && !answer.output.trim().is_empty();
@@ -151,8 +193,17 @@ impl Scoring {
         let marks = [
             if empty { Some(Mark::Empty) } else { mark },
             (!empty && original.as_ref() == Some(&text)).then_some(Mark::Unchanged),
-            original.as_ref().filter(|original| labels.contains(original)).map(|_| Mark::NoOp),
+            original
+                .as_ref()
+                .filter(|original| labels.contains(original))
+                .map(|_| Mark::NoOp),
         ];
-        Case { answer, text, labels, original, marks: marks.into_iter().flatten().collect() }
+        Case {
+            answer,
+            text,
+            labels,
+            original,
+            marks: marks.into_iter().flatten().collect(),
+        }
     }
 }

@@ -33,21 +33,36 @@ impl Tokenizer {
         let local = |source: &str, description: String| {
             let mut tokenizer = LocalTokenizer::load(source, progress)?;
             tokenizer.chat_options.clone_from(chat_options);
-            anyhow::Ok(Tokenizer { source: TokenizerSource::Local(Box::new(tokenizer)), description, prefix: None })
+            anyhow::Ok(Tokenizer {
+                source: TokenizerSource::Local(Box::new(tokenizer)),
+                description,
+                prefix: None,
+            })
         };
         if let Some(source) = named {
             return local(source, source.into()).map(Some);
         }
         let served = backends.iter().find_map(|backend| {
-            let mut sources = backend.model_sources().iter().filter(|source| local::may_hold_tokenizer(source));
-            sources.find_map(|source| local(source, format!("that of {}'s model", backend.name())).ok())
+            let mut sources = backend
+                .model_sources()
+                .iter()
+                .filter(|source| local::may_hold_tokenizer(source));
+            sources.find_map(|source| {
+                local(source, format!("that of {}'s model", backend.name())).ok()
+            })
         });
         let by_route = || {
-            let backend = backends
-                .iter()
-                .find(|backend| backend.tokenize(&Prompt::Text("a b".into())).is_ok_and(|ids| !ids.is_empty()))?;
+            let backend = backends.iter().find(|backend| {
+                backend
+                    .tokenize(&Prompt::Text("a b".into()))
+                    .is_ok_and(|ids| !ids.is_empty())
+            })?;
             let description = format!("{}'s tokenize route", backend.name());
-            Some(Tokenizer { source: TokenizerSource::Server(Arc::clone(backend)), description, prefix: None })
+            Some(Tokenizer {
+                source: TokenizerSource::Server(Arc::clone(backend)),
+                description,
+                prefix: None,
+            })
         };
         Ok(served.or_else(by_route))
     }
@@ -81,25 +96,34 @@ impl Tokenizer {
         Ok(match &self.source {
             _ if text.is_empty() => 0,
             TokenizerSource::Local(local) => local.encode(text, false)?.len() as u64,
-            TokenizerSource::Server(backend) => backend.tokenize(&Prompt::Text(text.into()))?.len() as u64,
+            TokenizerSource::Server(backend) => {
+                backend.tokenize(&Prompt::Text(text.into()))?.len() as u64
+            }
         })
     }
 
     /// A chat as the text to give a route that adds special tokens of its own.
     pub fn render(&self, prompt: &Prompt) -> Result<String> {
-        let (TokenizerSource::Local(local), Prompt::Messages(messages)) = (&self.source, prompt) else {
+        let (TokenizerSource::Local(local), Prompt::Messages(messages)) = (&self.source, prompt)
+        else {
             bail!(
-                "Triton has no chat route, so the chat template must be applied here; pass --tokenizer, or --api completions"
+                "Triton has no chat route, so the chat template must be applied here; pass \
+                 --tokenizer, or --api completions"
             );
         };
-        Ok(local.without_added_bos(&local.render_chat(messages)?).to_owned())
+        Ok(local
+            .without_added_bos(&local.render_chat(messages)?)
+            .to_owned())
     }
 
-    /// The byte offsets at which `text` may be cut: between tokens if we can see them, else between characters.
+    /// The byte offsets at which `text` may be cut: between tokens if we can see them, else between
+    /// characters.
     pub fn cut_points(&self, text: &str) -> Result<Vec<usize>> {
         match &self.source {
             TokenizerSource::Local(local) => local.token_starts(text),
-            TokenizerSource::Server(_) => Ok(text.char_indices().map(|(offset, _)| offset).collect()),
+            TokenizerSource::Server(_) => {
+                Ok(text.char_indices().map(|(offset, _)| offset).collect())
+            }
         }
     }
 }

@@ -23,7 +23,10 @@ pub struct LocalTokenizer {
 
 fn is_repo_name(source: &str) -> bool {
     let plain = |part: &str| {
-        part.starts_with(char::is_alphanumeric) && part.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+        part.starts_with(char::is_alphanumeric)
+            && part
+                .chars()
+                .all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
     };
     source.split('/').count() <= 2 && source.split('/').all(plain)
 }
@@ -38,39 +41,63 @@ impl LocalTokenizer {
     /// `source` is a folder, a `tokenizer.json`, or a repository on the hub.
     pub fn load(source: &str, progress: &Progress) -> Result<LocalTokenizer> {
         let path = Path::new(source);
-        let advice = "give --tokenizer a folder that holds tokenizer.json, or a model's name on the hub";
+        let advice =
+            "give --tokenizer a folder that holds tokenizer.json, or a model's name on the hub";
         let loaded = if path.exists() {
-            let file = if path.is_dir() { path.join(TOKENIZER_FILE) } else { path.into() };
-            LocalTokenizer::read(&file, |name| Some(file.with_file_name(name)).filter(|path| path.is_file()))
+            let file = if path.is_dir() {
+                path.join(TOKENIZER_FILE)
+            } else {
+                path.into()
+            };
+            LocalTokenizer::read(&file, |name| {
+                Some(file.with_file_name(name)).filter(|path| path.is_file())
+            })
         } else {
-            ensure!(is_repo_name(source), "there is no tokenizer at {source}; {advice}");
+            ensure!(
+                is_repo_name(source),
+                "there is no tokenizer at {source}; {advice}"
+            );
             let repo = Repo::model(source)?;
-            repo.download(TOKENIZER_FILE, progress)
-                .and_then(|file| LocalTokenizer::read(&file, |name| repo.download(name, progress).ok()))
+            repo.download(TOKENIZER_FILE, progress).and_then(|file| {
+                LocalTokenizer::read(&file, |name| repo.download(name, progress).ok())
+            })
         };
         loaded.with_context(|| format!("cannot load the tokenizer {source} ({advice})"))
     }
 
     fn read(file: &Path, beside: impl Fn(&str) -> Option<PathBuf>) -> Result<LocalTokenizer> {
-        let mut tokenizer =
-            tokenizers::Tokenizer::from_file(file).map_err(|error| anyhow!("{}: {error}", file.display()))?;
+        let mut tokenizer = tokenizers::Tokenizer::from_file(file)
+            .map_err(|error| anyhow!("{}: {error}", file.display()))?;
         // Some files ask for these, and every long prompt would then count the same.
-        tokenizer.with_padding(None).with_truncation(None).map_err(anyhow::Error::from_boxed)?;
+        tokenizer
+            .with_padding(None)
+            .with_truncation(None)
+            .map_err(anyhow::Error::from_boxed)?;
         let config: Value = match beside("tokenizer_config.json") {
-            Some(path) => {
-                serde_json::from_reader(crate::text_file::open(&path)?).with_context(|| path.display().to_string())?
-            }
+            Some(path) => serde_json::from_reader(crate::text_file::open(&path)?)
+                .with_context(|| path.display().to_string())?,
             None => Value::Null,
         };
         let named_default = || {
-            config["chat_template"].as_array()?.iter().find(|entry| entry["name"] == "default")?["template"].as_str()
+            config["chat_template"]
+                .as_array()?
+                .iter()
+                .find(|entry| entry["name"] == "default")?["template"]
+                .as_str()
         };
         let source = match config["chat_template"].as_str().or_else(named_default) {
             Some(source) => Some(source.to_owned()),
-            None => beside("chat_template.jinja").map(|path| crate::text_file::read(&path)).transpose()?,
+            None => beside("chat_template.jinja")
+                .map(|path| crate::text_file::read(&path))
+                .transpose()?,
         };
         let chat_template = source.map(|source| ChatTemplate::new(source, &config));
-        let mut local = LocalTokenizer { tokenizer, chat_template, added_bos: None, chat_options: Map::new() };
+        let mut local = LocalTokenizer {
+            tokenizer,
+            chat_template,
+            added_bos: None,
+            chat_options: Map::new(),
+        };
         let (with, without) = (local.encode("a", true)?, local.encode("a", false)?);
         local.added_bos = with
             .first()
@@ -96,33 +123,47 @@ impl LocalTokenizer {
     }
 
     pub fn decode(&self, ids: &[u32], skip_special_tokens: bool) -> Result<String> {
-        self.tokenizer.decode(ids, skip_special_tokens).map_err(|error| anyhow!("cannot decode: {error}"))
+        self.tokenizer
+            .decode(ids, skip_special_tokens)
+            .map_err(|error| anyhow!("cannot decode: {error}"))
     }
 
     pub fn render_chat(&self, messages: &[Message]) -> Result<String> {
-        let template = self
-            .chat_template
-            .as_ref()
-            .context("the tokenizer has no chat template; use --api completions, or another --tokenizer")?;
+        let template = self.chat_template.as_ref().context(
+            "the tokenizer has no chat template; use --api completions, or another --tokenizer",
+        )?;
         template.render(messages, &self.chat_options)
     }
 
-    /// Routes for text add the beginning-of-sequence token themselves, so one in the text would be a second.
+    /// Routes for text add the beginning-of-sequence token themselves, so one in the text would be
+    /// a second.
     pub fn without_added_bos<'a>(&self, text: &'a str) -> &'a str {
-        self.added_bos.as_deref().and_then(|bos| text.strip_prefix(bos)).unwrap_or(text)
+        self.added_bos
+            .as_deref()
+            .and_then(|bos| text.strip_prefix(bos))
+            .unwrap_or(text)
     }
 
     pub fn token_starts(&self, text: &str) -> Result<Vec<usize>> {
-        let encoding = self.tokenizer.encode(text, false).map_err(|error| anyhow!("cannot tokenize: {error}"))?;
-        Ok(encoding.get_offsets().iter().map(|(start, _)| text.floor_char_boundary(*start)).collect())
+        let encoding = self
+            .tokenizer
+            .encode(text, false)
+            .map_err(|error| anyhow!("cannot tokenize: {error}"))?;
+        Ok(encoding
+            .get_offsets()
+            .iter()
+            .map(|(start, _)| text.floor_char_boundary(*start))
+            .collect())
     }
 
     /// The plain lower-case words that begin a word in the vocabulary, in the order of their ids.
     pub fn vocabulary_words(&self) -> Vec<String> {
-        let tokens = (0..self.tokenizer.get_vocab_size(false) as u32).filter_map(|id| self.tokenizer.id_to_token(id));
+        let tokens = (0..self.tokenizer.get_vocab_size(false) as u32)
+            .filter_map(|id| self.tokenizer.id_to_token(id));
         let word = |token: String| {
             let word = token.strip_prefix(['Ġ', '▁', ' '])?;
-            (word.len() >= 3 && word.bytes().all(|byte| byte.is_ascii_lowercase())).then(|| word.to_owned())
+            (word.len() >= 3 && word.bytes().all(|byte| byte.is_ascii_lowercase()))
+                .then(|| word.to_owned())
         };
         tokens.filter_map(word).collect()
     }

@@ -1,4 +1,5 @@
-//! Counts and encodes prompts as a server would, with a local tokenizer or through a server's own route.
+//! Counts and encodes prompts as a server would, with a local tokenizer or through a server's own
+//! route.
 
 mod chat_template;
 mod counter;

@@ -25,7 +25,9 @@ fn ending(tokens: u64) -> String {
 /// Each read comes at its number of milliseconds after sending.
 fn read<B: AsRef<[u8]>>(reads: impl IntoIterator<Item = (u64, B)>) -> Response {
     let mut reply = ReplyReader::new(Wire::OpenAi, Api::Chat, 200);
-    let fed = reads.into_iter().try_for_each(|(ms, bytes)| reply.feed(bytes.as_ref(), ms * 1000));
+    let fed = reads
+        .into_iter()
+        .try_for_each(|(ms, bytes)| reply.feed(bytes.as_ref(), ms * 1000));
     reply.finish(fed, 999_000)
 }
 
@@ -46,15 +48,26 @@ fn a_role_chunk_is_no_token() {
         (240, text("c")),
         (300, ending(3)),
     ]);
-    assert_eq!((response.ttft_ms(), response.tpot_ms(), response.e2e_ms()), (Some(200.0), Some(20.0), Some(240.0)));
+    assert_eq!(
+        (response.ttft_ms(), response.tpot_ms(), response.e2e_ms()),
+        (Some(200.0), Some(20.0), Some(240.0))
+    );
     assert_eq!(gaps(&response), [20_000; 2]);
 }
 
 #[test]
 fn tpot_counts_tokens_and_gaps_count_chunks() {
-    let response =
-        read([(100, text("a")), (140, text("bcde")), (180, text("fghi")), (220, text("jklm")), (221, ending(13))]);
-    assert_eq!((response.tpot_ms(), gaps(&response)), (Some(10.0), &[40_000; 3][..]));
+    let response = read([
+        (100, text("a")),
+        (140, text("bcde")),
+        (180, text("fghi")),
+        (220, text("jklm")),
+        (221, ending(13)),
+    ]);
+    assert_eq!(
+        (response.tpot_ms(), gaps(&response)),
+        (Some(10.0), &[40_000; 3][..])
+    );
 }
 
 #[test]
@@ -62,21 +75,42 @@ fn empty_deltas_with_a_growing_count_are_tokens() {
     let counted = |count: u64, text| {
         (
             90 + 10 * count,
-            event(json!({"choices": [{"delta": {"content": text}}], "usage": {"completion_tokens": count}})),
+            event(
+                json!({"choices": [{"delta": {"content": text}}], "usage": {"completion_tokens": count}}),
+            ),
         )
     };
-    let response = read((1..=10).map(|count| counted(count, "")).chain([counted(11, "x"), (201, ending(11))]));
-    assert_eq!((response.ttft_ms(), response.tpot_ms()), (Some(100.0), Some(10.0)));
+    let response = read(
+        (1..=10)
+            .map(|count| counted(count, ""))
+            .chain([counted(11, "x"), (201, ending(11))]),
+    );
+    assert_eq!(
+        (response.ttft_ms(), response.tpot_ms()),
+        (Some(100.0), Some(10.0))
+    );
 }
 
 #[test]
 fn reasoning_is_timed_and_kept_out_of_the_answer() {
     let in_field = |name: &str| [100, 120, 140].map(|ms| (ms, delta(json!({name: "hm"}))));
-    let inline = [(100, text("<think>")), (120, text("hm")), (140, text("</think>\n"))];
+    let inline = [
+        (100, text("<think>")),
+        (120, text("hm")),
+        (140, text("</think>\n")),
+    ];
     for reasoning in [in_field("reasoning"), in_field("reasoning_content"), inline] {
-        let response = read(reasoning.into_iter().chain([(160, text("42")), (161, ending(4))]));
+        let response = read(
+            reasoning
+                .into_iter()
+                .chain([(160, text("42")), (161, ending(4))]),
+        );
         assert_eq!(
-            (response.ttft_ms(), response.first_answer_ms(), response.output.as_str()),
+            (
+                response.ttft_ms(),
+                response.first_answer_ms(),
+                response.output.as_str()
+            ),
             (Some(100.0), Some(160.0), "42")
         );
         assert!(response.reasoning.contains("hm"));
@@ -85,44 +119,84 @@ fn reasoning_is_timed_and_kept_out_of_the_answer() {
 
 #[test]
 fn comments_are_no_tokens() {
-    let response = read([(100, ": ping\n\n".into()), (200, ": ping\n\n".into()), (300, text("a")), (301, ending(1))]);
-    assert_eq!((response.is_ok(), response.ttft_ms(), response.tpot_ms()), (true, Some(300.0), None));
+    let response = read([
+        (100, ": ping\n\n".into()),
+        (200, ": ping\n\n".into()),
+        (300, text("a")),
+        (301, ending(1)),
+    ]);
+    assert_eq!(
+        (response.is_ok(), response.ttft_ms(), response.tpot_ms()),
+        (true, Some(300.0), None)
+    );
 }
 
 #[test]
 fn the_servers_count_stands_and_without_one_chunks_are_an_estimate() {
-    let spaces = read((0..101).map(|ms| (ms, text(" "))).chain([(200, ending(101))]));
-    assert_eq!((spaces.usage.output_tokens, spaces.usage.output_source), (Some(101), CountSource::Server));
+    let spaces = read(
+        (0..101)
+            .map(|ms| (ms, text(" ")))
+            .chain([(200, ending(101))]),
+    );
+    assert_eq!(
+        (spaces.usage.output_tokens, spaces.usage.output_source),
+        (Some(101), CountSource::Server)
+    );
     let finish = event(json!({"choices": [{"delta": {}, "finish_reason": "stop"}]}));
     let uncounted = read((0..50).map(|ms| (ms, text("a"))).chain([(200, finish)]));
-    assert_eq!((uncounted.usage.output_tokens, uncounted.usage.output_source), (Some(50), CountSource::Chunks));
+    assert_eq!(
+        (uncounted.usage.output_tokens, uncounted.usage.output_source),
+        (Some(50), CountSource::Chunks)
+    );
 }
 
 #[test]
 fn plain_json_is_a_success_without_a_ttft() {
     let response = read([(70, json!({"choices": [{"message": {"content": "hi"}, "finish_reason": "stop"}], "usage": {"completion_tokens": 2}}).to_string())]);
     assert_eq!(
-        (response.is_ok(), response.output.as_str(), response.ttft_ms(), response.tpot_ms()),
+        (
+            response.is_ok(),
+            response.output.as_str(),
+            response.ttft_ms(),
+            response.tpot_ms()
+        ),
         (true, "hi", None, None)
     );
 }
 
 #[test]
 fn each_way_of_breaking_has_its_kind() {
-    let finishing = |reason: &str| text("a") + &event(json!({"choices": [{"delta": {}, "finish_reason": reason}]}));
+    let finishing = |reason: &str| {
+        text("a") + &event(json!({"choices": [{"delta": {}, "finish_reason": reason}]}))
+    };
     for (body, kind) in [
         (delta(json!({"role": "assistant"})), FailureKind::StreamCut),
         (text("a") + "data: [DONE]\n\n", FailureKind::StreamCut),
         (text("a") + "data: {\"choi", FailureKind::StreamCut),
         (String::new(), FailureKind::StreamCut),
-        (text("a") + "data: {oops}\n\n" + &ending(1), FailureKind::Malformed),
-        (format!("data: {{\"choices\": {}\n\n", "[".repeat(100_000)), FailureKind::Malformed),
+        (
+            text("a") + "data: {oops}\n\n" + &ending(1),
+            FailureKind::Malformed,
+        ),
+        (
+            format!("data: {{\"choices\": {}\n\n", "[".repeat(100_000)),
+            FailureKind::Malformed,
+        ),
         ("<html>Sign in</html>".into(), FailureKind::Malformed),
         (finishing("abort"), FailureKind::Aborted),
         (finishing("error"), FailureKind::ServerError),
-        (text("a") + &event(json!({"error": {"message": "out of memory"}})) + &ending(1), FailureKind::ServerError),
-        ("event: error\ndata: overloaded\n\n".into(), FailureKind::ServerError),
-        (format!("data: {}", "x".repeat(17 << 20)), FailureKind::TooLarge),
+        (
+            text("a") + &event(json!({"error": {"message": "out of memory"}})) + &ending(1),
+            FailureKind::ServerError,
+        ),
+        (
+            "event: error\ndata: overloaded\n\n".into(),
+            FailureKind::ServerError,
+        ),
+        (
+            format!("data: {}", "x".repeat(17 << 20)),
+            FailureKind::TooLarge,
+        ),
         (text("a").repeat(70_000), FailureKind::TooLarge),
     ] {
         assert_eq!(failure_of(&body), Some(kind), "{body:.80}");
@@ -153,7 +227,11 @@ fn every_legal_spelling_cut_at_every_byte_gives_the_same_text() {
             let (first, second) = stream.as_bytes().split_at(cut);
             let response = read([(1, first), (2, second)]);
             assert_eq!(
-                (response.failure, response.output.as_str(), response.usage.output_tokens),
+                (
+                    response.failure,
+                    response.output.as_str(),
+                    response.usage.output_tokens
+                ),
                 (None, TEXT, Some(3)),
                 "{stream:?} at {cut}"
             );

@@ -24,9 +24,13 @@ pub fn row(mut draw: Draw) -> Value {
         .map(|function| {
             let next_layer = function % layers + 1;
             let in_next_layer = (count - next_layer).div_ceil(layers) as u32;
-            let calls =
-                (next_layer < layers).then(|| next_layer + layers * rng.random_range(0..in_next_layer) as usize);
-            Function { id: ids[function], calls, adds: rng.random_range(-12..=17) }
+            let calls = (next_layer < layers)
+                .then(|| next_layer + layers * rng.random_range(0..in_next_layer) as usize);
+            Function {
+                id: ids[function],
+                calls,
+                adds: rng.random_range(-12..=17),
+            }
         })
         .collect();
     let chain = std::iter::successors(functions.first(), |function| functions.get(function.calls?));
@@ -34,13 +38,19 @@ pub fn row(mut draw: Draw) -> Value {
 
     functions.sort_by_key(|function| function.id);
     let define = |function: &Function| {
-        let operand = function.calls.map_or("x".into(), |callee| format!("func_{}(x)", ids[callee]));
+        let operand = function
+            .calls
+            .map_or("x".into(), |callee| format!("func_{}(x)", ids[callee]));
         let term = match function.adds {
             0 => String::new(),
             adds => format!(" {} {}", if adds > 0 { '+' } else { '-' }, adds.abs()),
         };
         format!("def func_{}(x):\n    return {operand}{term}", function.id)
     };
-    let context = functions.iter().map(define).collect::<Vec<_>>().join("\n\n");
+    let context = functions
+        .iter()
+        .map(define)
+        .collect::<Vec<_>>()
+        .join("\n\n");
     json!({"context": context, "input": format!("What does func_{}({argument}) return?", ids[0]), "answer": answer})
 }

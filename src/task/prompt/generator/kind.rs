@@ -15,7 +15,12 @@ use crate::task::prompt::random::RandomLengths;
 use crate::{runtime, seed};
 
 #[derive(Clone, Debug, Deserialize)]
-#[serde(tag = "kind", rename_all = "kebab-case", rename_all_fields = "kebab-case", deny_unknown_fields)]
+#[serde(
+    tag = "kind",
+    rename_all = "kebab-case",
+    rename_all_fields = "kebab-case",
+    deny_unknown_fields
+)]
 pub enum Generator {
     Passkey {},
     NumberString {},
@@ -43,7 +48,13 @@ impl Generator {
     }
 
     pub fn shares_prefix(&self) -> bool {
-        matches!(self, Generator::Random { prefix_length: 1.., .. })
+        matches!(
+            self,
+            Generator::Random {
+                prefix_length: 1..,
+                ..
+            }
+        )
     }
 
     /// The output limit within a window of `length`, for tasks whose answer grows with the prompt.
@@ -54,7 +65,10 @@ impl Generator {
     fn has_depth(&self) -> bool {
         matches!(
             self,
-            Generator::Passkey {} | Generator::NumberString {} | Generator::KvRetrieval {} | Generator::Needles(_)
+            Generator::Passkey {}
+                | Generator::NumberString {}
+                | Generator::KvRetrieval {}
+                | Generator::Needles(_)
         )
     }
 
@@ -76,20 +90,41 @@ impl Generator {
 }
 
 impl Builder<'_> {
-    /// `count` samples that fill a window of `length`; for a speed workload, whose input is that long.
-    pub fn generate(&self, generator: &Generator, length: u64, count: u64, sink: Sink) -> Result<()> {
-        if let Generator::Random { range_ratio, prefixes, prefix_length } = *generator {
-            let shape = RandomLengths { range_ratio, prefixes: prefixes.unwrap_or(1), prefix_length };
+    /// `count` samples that fill a window of `length`; for a speed workload, whose input is that
+    /// long.
+    pub fn generate(
+        &self,
+        generator: &Generator,
+        length: u64,
+        count: u64,
+        sink: Sink,
+    ) -> Result<()> {
+        if let Generator::Random {
+            range_ratio,
+            prefixes,
+            prefix_length,
+        } = *generator
+        {
+            let shape = RandomLengths {
+                range_ratio,
+                prefixes: prefixes.unwrap_or(1),
+                prefix_length,
+            };
             shape.check(length).with_context(|| self.task.to_owned())?;
             return self.random(&shape, length, count, sink);
         }
-        let generate = |index: u64, guess: u64| self.generate_one(generator, length, index, count, guess);
-        // The others start from the first one's amount of filler, so that most are tokenized only once.
+        let generate =
+            |index: u64, guess: u64| self.generate_one(generator, length, index, count, guess);
+        // The others start from the first one's amount of filler, so that most are tokenized only
+        // once.
         let (first, units) = generate(0, 64)?;
         sink(first)?;
         for indices in Vec::from_iter(1..count).chunks(2 * runtime::cores()) {
             runtime::check_interrupt()?;
-            let samples: Result<Vec<_>> = indices.par_iter().map(|index| generate(*index, units)).collect();
+            let samples: Result<Vec<_>> = indices
+                .par_iter()
+                .map(|index| generate(*index, units))
+                .collect();
             for (sample, _) in samples? {
                 sink(sample)?;
             }
@@ -106,10 +141,19 @@ impl Builder<'_> {
         guess: u64,
     ) -> Result<(Sample, u64)> {
         let tokenizer = self.needed_tokenizer()?;
-        let depth = if count > 1 { index as f64 / (count - 1) as f64 } else { 0.5 };
+        let depth = if count > 1 {
+            index as f64 / (count - 1) as f64
+        } else {
+            0.5
+        };
         let rng = || seed::rng(self.seed, &format!("{} {length} {index}", self.task));
         let build = |units: u64| -> Result<((Row, Prompt), u64)> {
-            let fields = generator.row(Draw { rng: rng(), index, units: units as usize, depth });
+            let fields = generator.row(Draw {
+                rng: rng(),
+                index,
+                units: units as usize,
+                depth,
+            });
             let fields = fields.as_object().cloned().unwrap_or_default();
             let row = Row {
                 place: format!("a generated row of {}", self.task),
@@ -122,15 +166,14 @@ impl Builder<'_> {
             Ok(((row, prompt), tokens))
         };
         let room = length.saturating_sub(self.max_tokens);
-        let Fitted { units, tokens, built: (row, prompt) } = fit(
-            guess,
-            room.saturating_sub(length / 100),
-            room,
-            build,
-        )?
-        .with_context(|| {
+        let Fitted {
+            units,
+            tokens,
+            built: (row, prompt),
+        } = fit(guess, room.saturating_sub(length / 100), room, build)?.with_context(|| {
             format!(
-                "{} does not fit in {length} tokens with an output limit of {}; raise --lengths, or lower --max-tokens",
+                "{} does not fit in {length} tokens with an output limit of {}; raise --lengths, \
+                 or lower --max-tokens",
                 self.task, self.max_tokens
             )
         })?;

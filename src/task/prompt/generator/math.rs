@@ -19,9 +19,19 @@ pub fn find(mut draw: Draw) -> Value {
     let target = draw.index as usize % TARGETS.len();
     let rng = &mut draw.rng;
     // An end of the range is drawn too, or the answer would always be 0 or 99.
-    let from_the_top = if target == 6 { rng.random() } else { target < 3 };
-    let range = if from_the_top { 0..=rng.random_range(79..=99u32) } else { rng.random_range(0..=19)..=99 };
-    let numbers: Vec<u32> = (0..draw.units + 16).map(|_| rng.random_range(range.clone())).collect();
+    let from_the_top = if target == 6 {
+        rng.random()
+    } else {
+        target < 3
+    };
+    let range = if from_the_top {
+        0..=rng.random_range(79..=99u32)
+    } else {
+        rng.random_range(0..=19)..=99
+    };
+    let numbers: Vec<u32> = (0..draw.units + 16)
+        .map(|_| rng.random_range(range.clone()))
+        .collect();
     let mut sorted = numbers.clone();
     sorted.sort_unstable();
     let answer = if target == 6 {
@@ -42,8 +52,14 @@ pub fn calc(mut draw: Draw) -> Value {
     let (mut expression, mut totals) = (total.to_string(), Vec::new());
     for _ in 0..draw.units {
         let adds: bool = draw.rng.random();
-        let operand = draw.rng.random_range(0..=if adds { 99 - total } else { total });
-        total = if adds { total + operand } else { total - operand };
+        let operand = draw
+            .rng
+            .random_range(0..=if adds { 99 - total } else { total });
+        total = if adds {
+            total + operand
+        } else {
+            total - operand
+        };
         expression.push_str(&format!(" {} {operand}", if adds { '+' } else { '-' }));
         totals.push(total);
     }

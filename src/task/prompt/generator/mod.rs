@@ -1,4 +1,5 @@
-//! Generators make rows from a seed. A change to what one makes needs a new `version` in its task files.
+//! Generators make rows from a seed. A change to what one makes needs a new `version` in its task
+//! files.
 
 mod code_run;
 mod counting;

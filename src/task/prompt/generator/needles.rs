@@ -48,7 +48,9 @@ impl Form {
     }
 
     fn draw_other_than(self, taken: &[String], rng: &mut Rng) -> String {
-        std::iter::repeat_with(|| self.draw(rng)).find(|drawn| !taken.contains(drawn)).unwrap_or_default()
+        std::iter::repeat_with(|| self.draw(rng))
+            .find(|drawn| !taken.contains(drawn))
+            .unwrap_or_default()
     }
 }
 
@@ -75,16 +77,29 @@ impl Needles {
             .map(|_| match self.haystack {
                 Haystack::Noise => FILLER_LINE.into(),
                 Haystack::Prose => sentence(rng),
-                Haystack::Decoys => needle(&self.key.draw_other_than(&keys, rng), &self.value.draw(rng)),
+                Haystack::Decoys => {
+                    needle(&self.key.draw_other_than(&keys, rng), &self.value.draw(rng))
+                }
             })
             .collect();
         for (number, (key, value, depth)) in facts.iter().enumerate().rev() {
-            let place = if number == 0 { draw.place(lines.len() + 1) } else { (depth * lines.len() as f64) as usize };
+            let place = if number == 0 {
+                draw.place(lines.len() + 1)
+            } else {
+                (depth * lines.len() as f64) as usize
+            };
             lines.insert(place, needle(key, value));
         }
-        let answer: Vec<&String> =
-            facts.iter().filter(|(key, ..)| asked.contains(key)).map(|(_, value, _)| value).collect();
-        let context = lines.join(if self.haystack == Haystack::Prose { " " } else { "\n" });
+        let answer: Vec<&String> = facts
+            .iter()
+            .filter(|(key, ..)| asked.contains(key))
+            .map(|(_, value, _)| value)
+            .collect();
+        let context = lines.join(if self.haystack == Haystack::Prose {
+            " "
+        } else {
+            "\n"
+        });
         json!({"context": context, "keys": asked, "several": answer.len() > 1, "answer": answer})
     }
 }

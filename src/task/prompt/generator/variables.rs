@@ -1,4 +1,5 @@
-//! RULER's variable tracking: a value handed down a chain of five variables, scattered in order through noise.
+//! RULER's variable tracking: a value handed down a chain of five variables, scattered in order
+//! through noise.
 
 use rand::RngExt;
 use serde_json::{Value, json};
@@ -17,8 +18,13 @@ pub fn row(mut draw: Draw) -> Value {
     depths.sort_by(f64::total_cmp);
     let mut lines = vec![FILLER_LINE.to_owned(); draw.units];
     for (link, name) in names.iter().enumerate().rev() {
-        let source = link.checked_sub(1).map_or(&value, |earlier| &names[earlier]);
-        lines.insert((depths[link] * draw.units as f64) as usize, format!("LET {name} = {source}"));
+        let source = link
+            .checked_sub(1)
+            .map_or(&value, |earlier| &names[earlier]);
+        lines.insert(
+            (depths[link] * draw.units as f64) as usize,
+            format!("LET {name} = {source}"),
+        );
     }
     json!({"context": lines.join("\n"), "value": value, "answer": names})
 }
