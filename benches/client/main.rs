@@ -1,9 +1,11 @@
 //! What the client costs, and how exact it is, beside vLLM's Rust client. `docs/scaling.md` has the
 //! method.
 
+mod large;
 mod rig;
 mod server;
 
+use self::large::print;
 use std::io::Write;
 
 use anyhow::{Context, Result};
@@ -14,7 +16,7 @@ use self::rig::{Cost, OURS, Rig};
 const TURNS: usize = 5;
 
 type Part = fn(&Rig) -> Result<()>;
-const PARTS: [(&str, Part); 7] = [
+const PARTS: [(&str, Part); 8] = [
     ("unpaced", unpaced),
     ("streams", streams),
     ("long", long_prompts),
@@ -22,6 +24,7 @@ const PARTS: [(&str, Part); 7] = [
     ("ramp", ramp),
     ("rate", rate),
     ("growth", growth),
+    ("large", large::large_runs),
 ];
 
 fn main() -> Result<()> {
@@ -35,10 +38,12 @@ fn main() -> Result<()> {
     }
     let rig = Rig::start()?;
     println!("| Work | vllm-rs | paribench | Ratio |\n| --- | --: | --: | --: |");
-    let wanted = PARTS
-        .iter()
-        .filter(|(name, _)| arguments.len() == 1 || arguments.iter().any(|word| word == name));
-    wanted.into_iter().try_for_each(|(_, part)| part(&rig))
+    for (name, part) in PARTS {
+        if arguments.len() == 1 || arguments.iter().any(|word| word == name) {
+            part(&rig)?;
+        }
+    }
+    Ok(())
 }
 
 fn quantile(values: impl IntoIterator<Item = f64>, share: f64) -> f64 {
@@ -195,12 +200,6 @@ fn rate(rig: &Rig) -> Result<()> {
 }
 
 fn growth(rig: &Rig) -> Result<()> {
-    let print = |name: &str, cost: Cost| {
-        println!(
-            "| {name} | | {:.1} s, {:.0} MB | |",
-            cost.wall_s, cost.peak_mb
-        )
-    };
     for prompts in [60, 600] {
         print(
             &format!("{prompts} prompts of 128k tokens"),
@@ -228,13 +227,13 @@ fn growth(rig: &Rig) -> Result<()> {
     let mut file =
         std::io::BufWriter::new(std::fs::File::create(rig.folder.path().join("rows.jsonl"))?);
     let context = "Some filler text. ".repeat(28_000);
-    (0..4000).try_for_each(|id| {
+    for id in 0..4000 {
         writeln!(
             file,
             "{}",
             json!({"id": id, "context": context, "input": "Which key?", "answer": ["1"]})
-        )
-    })?;
+        )?;
+    }
     file.flush()?;
     print(
         "Drawing 100 rows from a 2 GB file",

@@ -26,8 +26,9 @@ pub fn measure(command: &[String]) -> Result<()> {
         .args(&command[1..])
         .stdout(Stdio::null())
         .output()?;
+    // A gate that fails, or cannot tell, has done its work too.
     ensure!(
-        output.status.success(),
+        matches!(output.status.code(), Some(0 | 1 | 4)),
         "{command:?} failed: {}",
         String::from_utf8_lossy(&output.stderr)
     );

@@ -88,11 +88,19 @@ fn event(choices: &str, usage: &str) -> String {
     ))
 }
 
-fn token(text: &str, is_last: bool) -> String {
+fn token(text: &str, is_last: bool, candidates: Option<u64>) -> String {
     let finish = if is_last { "\"length\"" } else { "null" };
+    let mut logprobs = Value::Null;
+    if let Some(count) = candidates {
+        let mut top = json!({text: -0.1});
+        for place in 1..count {
+            top[format!(" other{place}")] = json!(-3.0 - place as f64 / 7.0);
+        }
+        logprobs = json!({"tokens": [text], "token_logprobs": [-0.1], "top_logprobs": [top]});
+    }
     event(
         &format!(
-            r#"{{"index":0,"text":"{text}","logprobs":null,"finish_reason":{finish},"stop_reason":null}}"#
+            r#"{{"index":0,"text":"{text}","logprobs":{logprobs},"finish_reason":{finish},"stop_reason":null}}"#
         ),
         "null",
     )
@@ -111,15 +119,22 @@ async fn stream(socket: &mut TcpStream, received: Instant, request: &Value) -> R
     socket
         .write_all(b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n")
         .await?;
-    let (middle, mut waiting) = (token(" word", false), String::new());
+    let candidates = request["logprobs"].as_u64();
+    let (middle, mut waiting) = (token(" word", false, candidates), String::new());
     for place in 0..tokens {
         let due_ms = first_ms + place * gap_ms;
         if due_ms > 0 {
             sleep_until(received + Duration::from_millis(due_ms)).await;
         }
         match place {
-            0 => waiting += &token(&received.elapsed().as_micros().to_string(), tokens == 1),
-            _ if place + 1 == tokens => waiting += &token(" word", true),
+            0 => {
+                waiting += &token(
+                    &received.elapsed().as_micros().to_string(),
+                    tokens == 1,
+                    candidates,
+                )
+            }
+            _ if place + 1 == tokens => waiting += &token(" word", true, candidates),
             _ => waiting += &middle,
         }
         if place + 1 == tokens {

@@ -171,7 +171,7 @@ fn references_in_data(
     let mut references = HashMap::new();
     let data = Rows::named(name, task, given.options.split.as_ref())?
         .open(given.skip_bad_rows, progress)?;
-    data.for_each(|row| {
+    data.visit_rows(|row| {
         let id = task.fields.id(&row);
         let earlier = references.insert(
             id.clone(),
@@ -202,7 +202,7 @@ fn read(
         files: vec![DataFile::Path(path.into())],
         skip_bad_rows: given.skip_bad_rows,
     };
-    let skipped = data.for_each(|row| {
+    let skipped = data.visit_rows(|row| {
         let id = row.id(&ID);
         if let Some(first) = places.insert(id.clone(), row.place.clone()) {
             bail!(

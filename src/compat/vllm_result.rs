@@ -9,7 +9,7 @@ use crate::analysis::{Analysis, CellResult, Latency};
 use crate::model::{Pass, Response};
 use crate::stats::{mean, quantile, standard_deviation};
 
-type Fields = Map<String, Value>;
+type ResultFields = Map<String, Value>;
 
 pub struct VllmResult<'a> {
     analysis: &'a Analysis,
@@ -68,9 +68,9 @@ impl<'a> VllmResult<'a> {
 
     /// With the keys that all three files have from us: the model, the score, and what qualifies
     /// the numbers.
-    fn fields(&self, own: Value) -> Fields {
+    fn fields(&self, own: Value) -> ResultFields {
         let summary = &self.analysis.summary;
-        let mut fields: Fields = serde_json::from_value(own).unwrap_or_default();
+        let mut fields: ResultFields = serde_json::from_value(own).unwrap_or_default();
         fields.insert(
             "model_id".into(),
             json!(summary.backends.first().map(|info| &info.model)),
@@ -90,7 +90,7 @@ impl<'a> VllmResult<'a> {
         Some(self.total_tokens()? as f64 / self.result.duration_s?)
     }
 
-    pub fn latency(&self) -> Fields {
+    pub fn latency(&self) -> ResultFields {
         let mut batches_ms = self.analysis.batch_times_ms(0);
         let average = mean(&batches_ms).map(seconds);
         let latencies: Vec<f64> = batches_ms.iter().copied().map(seconds).collect();
@@ -105,14 +105,14 @@ impl<'a> VllmResult<'a> {
         )
     }
 
-    pub fn throughput(&self) -> Fields {
+    pub fn throughput(&self) -> ResultFields {
         self.fields(json!({
             "elapsed_time": self.result.duration_s, "num_requests": self.result.requests.ok, "total_num_tokens": self.total_tokens(),
             "requests_per_second": self.result.requests_per_s, "tokens_per_second": self.total_tokens_per_s(),
         }))
     }
 
-    pub fn serve(&self, metrics: &[String], percentiles: &[f64]) -> Fields {
+    pub fn serve(&self, metrics: &[String], percentiles: &[f64]) -> ResultFields {
         let result = self.result;
         let mut fields = self.fields(json!({
             "duration": result.duration_s, "completed": result.requests.ok,
@@ -170,12 +170,12 @@ impl<'a> VllmResult<'a> {
     }
 
     /// The lists that `--save-detailed` adds, an item for each request.
-    pub fn details(&self) -> Result<Fields> {
+    pub fn details(&self) -> Result<ResultFields> {
         let responses: Vec<Response> = responses(self.analysis).collect::<Result<_>>()?;
         let each = |name: &str, value: fn(&Response) -> Value| {
             (name.to_owned(), responses.iter().map(value).collect())
         };
-        Ok(Fields::from_iter([
+        Ok(ResultFields::from_iter([
             each("input_lens", |response| json!(response.usage.prompt_tokens)),
             each("output_lens", |response| {
                 if response.is_ok() {

@@ -14,11 +14,11 @@ use crate::model::plain_text;
 
 #[derive(Deserialize)]
 struct File {
-    configs: Vec<Config>,
+    configs: Vec<NeuralMagicConfig>,
 }
 
 #[derive(Deserialize)]
-struct Config {
+struct NeuralMagicConfig {
     script_name: String,
     #[serde(default)]
     script_args: BTreeMap<String, Value>,
@@ -76,7 +76,7 @@ pub fn translate(text: &str, flags: &Flags) -> Result<Flags> {
     Ok(settings)
 }
 
-impl Config {
+impl NeuralMagicConfig {
     fn backends(&self, command: &str, flags: &Flags) -> Result<Vec<BackendSpec>> {
         ensure!(
             command.contains("{model}"),

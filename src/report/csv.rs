@@ -13,15 +13,15 @@ use crate::store::Run;
 
 /// One line, with the name of each of its columns.
 #[derive(Default)]
-struct Fields(Vec<(String, Value)>);
+struct CsvLine(Vec<(String, Value)>);
 
-impl Fields {
+impl CsvLine {
     fn add(&mut self, name: impl Into<String>, value: impl Serialize) {
         self.0.push((name.into(), json!(value)));
     }
 
-    fn of_conditions(cell: Option<&Cell>) -> Fields {
-        let mut fields = Fields::default();
+    fn of_conditions(cell: Option<&Cell>) -> CsvLine {
+        let mut fields = CsvLine::default();
         fields.add("task", cell.map(|cell| &cell.task));
         fields.add("length", cell.map(|cell| cell.length));
         fields.add("output_length", cell.map(|cell| cell.output_length));
@@ -44,8 +44,8 @@ pub fn cells(summary: &Summary) -> Result<String> {
     sheet.finish()
 }
 
-fn cell_fields(result: &CellResult, warnings: &str) -> Fields {
-    let mut fields = Fields::of_conditions(Some(&result.cell));
+fn cell_fields(result: &CellResult, warnings: &str) -> CsvLine {
+    let mut fields = CsvLine::of_conditions(Some(&result.cell));
     fields.add("backend", &result.cell.backend);
     fields.add("requests_total", result.requests.total);
     fields.add("requests_ok", result.requests.ok);
@@ -79,7 +79,7 @@ fn cell_fields(result: &CellResult, warnings: &str) -> Fields {
     fields
 }
 
-fn add_latency(fields: &mut Fields, name: &str, values: Option<Distribution>) {
+fn add_latency(fields: &mut CsvLine, name: &str, values: Option<Distribution>) {
     fields.add(format!("{name}_mean"), values.map(|values| values.mean));
     fields.add(format!("{name}_p50"), values.map(|values| values.p50));
     fields.add(format!("{name}_p90"), values.map(|values| values.p90));
@@ -116,8 +116,8 @@ fn comparison_fields(
     verdict: Option<Verdict>,
     warnings: &str,
     subject: &str,
-) -> Fields {
-    let mut fields = Fields::of_conditions(comparison.map(|own| &own.context.cell));
+) -> CsvLine {
+    let mut fields = CsvLine::of_conditions(comparison.map(|own| &own.context.cell));
     fields.add("baseline", comparison.map(|own| &own.baseline));
     fields.add("candidate", comparison.map(|own| &own.candidate));
     fields.add("pairs", comparison.map(|own| own.pairs));
@@ -151,7 +151,7 @@ fn comparison_fields(
     fields
 }
 
-fn add_ratio(fields: &mut Fields, name: &str, ratio: &Ratio) {
+fn add_ratio(fields: &mut CsvLine, name: &str, ratio: &Ratio) {
     fields.add(format!("{name}_ratio"), ratio.ratio);
     fields.add(format!("{name}_low"), ratio.low);
     fields.add(format!("{name}_high"), ratio.high);
@@ -168,9 +168,9 @@ pub fn requests(run: &Run) -> Result<String> {
     sheet.finish()
 }
 
-fn request_fields(record: &Record, score: Option<f64>) -> Fields {
+fn request_fields(record: &Record, score: Option<f64>) -> CsvLine {
     let response = &record.response;
-    let mut fields = Fields::of_conditions(Some(&record.cell));
+    let mut fields = CsvLine::of_conditions(Some(&record.cell));
     fields.add("backend", &record.cell.backend);
     fields.add("round", record.round);
     fields.add("sample", &record.sample);
@@ -215,13 +215,13 @@ struct Sheet(csv::Writer<Vec<u8>>);
 
 impl Sheet {
     /// The header takes its names from any line's fields.
-    fn new(example: Fields) -> Result<Sheet> {
+    fn new(example: CsvLine) -> Result<Sheet> {
         let mut writer = csv::Writer::from_writer(Vec::new());
         writer.write_record(example.0.iter().map(|(name, _)| name))?;
         Ok(Sheet(writer))
     }
 
-    fn add(&mut self, fields: Fields) -> Result<()> {
+    fn add(&mut self, fields: CsvLine) -> Result<()> {
         Ok(self
             .0
             .write_record(fields.0.iter().map(|(_, value)| written(value)))?)

@@ -25,9 +25,9 @@ pub fn of(findings: &Findings) -> Document {
 
     let result_warnings = WarningsByPlace::of(&summary.warnings);
     let comparison_warnings = WarningsByPlace::of(&findings.compared.warnings);
-    let mut comparisons_by_task: HashMap<&str, Vec<Row<Comparison>>> = HashMap::new();
+    let mut comparisons_by_task: HashMap<&str, Vec<PlacedRow<Comparison>>> = HashMap::new();
     for (place, comparison) in findings.compared.comparisons.iter().enumerate() {
-        let row = Row {
+        let row = PlacedRow {
             place,
             cell: &comparison.context.cell,
             values: comparison,
@@ -41,7 +41,7 @@ pub fn of(findings: &Findings) -> Document {
         .results
         .iter()
         .enumerate()
-        .map(|(place, result)| Row {
+        .map(|(place, result)| PlacedRow {
             place,
             cell: &result.cell,
             values: result,
@@ -162,7 +162,7 @@ fn title(results: &[&CellResult], with_load: bool) -> String {
 
 /// A result or a comparison, with its place among all of them.
 #[derive(Clone)]
-struct Row<'a, Values> {
+struct PlacedRow<'a, Values> {
     place: usize,
     cell: &'a Cell,
     values: &'a Values,
@@ -170,7 +170,7 @@ struct Row<'a, Values> {
 
 /// A load that does not vary stands in the title instead.
 fn table<Values>(
-    rows: &[Row<Values>],
+    rows: &[PlacedRow<Values>],
     columns: &[TableColumn<Values>],
     varied_load: bool,
     warnings: &WarningsByPlace,

@@ -2,6 +2,7 @@ use serde_json::json;
 
 use crate::server::Server;
 use crate::workspace::Workspace;
+use crate::workspace::is_unknown;
 
 #[test]
 fn serve_writes_vllms_keys() {
@@ -21,11 +22,9 @@ fn serve_writes_vllms_keys() {
         "total_input_tokens": 240, "total_output_tokens": 24, "output_lens": vec![4; 6], "errors": vec![""; 6], "score": null,
         "p50_ttft_ms": result["median_ttft_ms"], "request_goodput": result["request_throughput"],
     });
-    expected
-        .as_object()
-        .unwrap()
-        .iter()
-        .for_each(|(key, value)| assert_eq!(&result[key], value, "{key}"));
+    for (key, value) in expected.as_object().unwrap() {
+        assert_eq!(result.get(key), Some(value), "{key}");
+    }
     assert_eq!(
         result["total_token_throughput"],
         264.0 / result["duration"].as_f64().unwrap()
@@ -87,7 +86,7 @@ fn throughput_adds_the_score_where_the_data_has_answers() {
     );
     workspace.run(&format!("{line} --ignore-eos")).exits(0);
     assert!(
-        workspace.json("result.json")["score"].is_null()
+        is_unknown(&workspace.json("result.json"), "score")
             && server.generations()[8].body["ignore_eos"] == true
     );
 }

@@ -3,6 +3,7 @@
 use serde_json::json;
 
 use crate::server::{Ending, Reply, Request, Server, describe};
+use crate::workspace::is_unknown;
 use crate::workspace::{Ran, Workspace};
 
 fn echo(rows: usize, server: &Server, flags: &str) -> Ran {
@@ -58,7 +59,7 @@ fn streams_that_end_at_once_give_no_numbers() {
     assert!(
         ["ttft_ms", "e2e_ms", "output_tokens_per_s", "score"]
             .iter()
-            .all(|measure| result[measure].is_null()),
+            .all(|measure| is_unknown(&result, measure)),
         "{result}"
     );
 }
@@ -174,9 +175,9 @@ fn overload_is_retried_only_when_asked_and_then_left_out_of_the_latencies() {
         (
             &result["requests"]["total"],
             &result["score"]["mean"],
-            &result["ttft_ms"]
+            is_unknown(&result, "ttft_ms")
         ),
-        (&json!(1), &json!(1.0), &json!(null))
+        (&json!(1), &json!(1.0), true)
     );
 }
 
@@ -206,7 +207,7 @@ fn plain_json_for_a_stream_request_leaves_ttft_unknown() {
     let result = echo(2, &server, "").exits(0).warns("not_streamed").result();
     assert!(
         result["score"]["mean"] == 1.0
-            && result["ttft_ms"].is_null()
+            && is_unknown(&result, "ttft_ms")
             && result["e2e_ms"].is_object()
     );
 }

@@ -4,6 +4,7 @@ use serde_json::json;
 
 use crate::server::{Reply, Server};
 use crate::solver::solve;
+use crate::workspace::is_unknown;
 use crate::workspace::{PASSKEY, Workspace, json_lines};
 
 fn wrong_on_the_first(count: usize) -> Server {
@@ -248,8 +249,11 @@ fn sampled_answers_are_scored_and_their_texts_not_compared() {
         .exits(0);
     let comparison = &workspace.run("compare run --format json").json()["comparisons"][0];
     assert_eq!(
-        (&comparison["parity"], &comparison["score"]["change"]),
-        (&json!(null), &json!(-0.25))
+        (
+            is_unknown(comparison, "parity"),
+            &comparison["score"]["change"]
+        ),
+        (true, &json!(-0.25))
     );
     workspace
         .run("compare run")
@@ -290,9 +294,9 @@ fn prediction_files_of_each_tool_are_scored_compared_and_written_back() {
         (
             &compared["parity"]["stop"],
             &compared["score"]["lost"],
-            &compared["speed"]
+            is_unknown(&compared, "speed")
         ),
-        (&json!(1), &json!(["1"]), &json!(null))
+        (&json!(1), &json!(["1"]), true)
     );
 
     let written = workspace

@@ -107,11 +107,20 @@ fn a_timed_run_sends_nothing_after_its_end() {
         )
         .exits(0);
     let records = workspace.timed_records("run");
+    // A request is sent when it is due, but for the client's own lag.
+    let lag_us = workspace.json("run/summary.json")["results"][0]["queue_ms"]["max"]
+        .as_f64()
+        .unwrap()
+        * 1000.0;
+    let instant = |record: &serde_json::Value, name: &str| record["timing"][name].as_f64().unwrap();
+    for record in &records {
+        assert!(instant(record, "due_us") < 1e6 && instant(record, "sent_us") <= 1e6 + lag_us);
+    }
+    // It goes on to its end, so the last reply ends no earlier, however slow the machine.
     assert!(
-        !records.is_empty()
-            && records
-                .iter()
-                .all(|record| record["timing"]["due_us"].as_u64().unwrap() < 1_000_000)
+        records
+            .iter()
+            .any(|record| instant(record, "end_us") >= 1e6)
     );
 }
 

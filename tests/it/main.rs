@@ -11,6 +11,7 @@ mod formats;
 mod gating;
 mod hub;
 mod launching;
+mod layout;
 mod loads;
 mod published;
 mod real_engine;

@@ -30,7 +30,9 @@ fn found<'a>(pattern: &'static str, text: &'a str) -> Vec<Vec<&'a str>> {
 
 fn commonest<'a>(words: impl Iterator<Item = &'a str>, count: usize) -> String {
     let mut counts: HashMap<&str, usize> = HashMap::new();
-    words.for_each(|word| *counts.entry(word).or_default() += 1);
+    for word in words {
+        *counts.entry(word).or_default() += 1;
+    }
     let mut ranked = Vec::from_iter(counts);
     ranked.sort_by_key(|(_, count)| std::cmp::Reverse(*count));
     assert!(

@@ -41,6 +41,11 @@ pub fn json_lines(text: &str) -> Vec<Value> {
         .collect()
 }
 
+/// Indexing gives `null` for a key that is gone, too.
+pub fn is_unknown(object: &Value, key: &str) -> bool {
+    object.get(key) == Some(&Value::Null)
+}
+
 pub fn files_under(folder: &Path) -> Vec<PathBuf> {
     let entries = std::fs::read_dir(folder)
         .unwrap()
@@ -226,14 +231,14 @@ impl Ran {
             .split_whitespace()
             .collect::<Vec<_>>()
             .join(" ");
-        parts.iter().for_each(|part| {
+        for part in parts {
             assert!(
                 all.contains(part),
                 "no `{part}` in:\n{}\n{}",
                 self.out,
                 self.err
-            )
-        });
+            );
+        }
         self
     }
 

@@ -13,7 +13,7 @@ const INSTRUCTCODER_OUTPUT: u64 = 200;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 #[value(rename_all = "snake_case")]
-enum Dataset {
+enum DatasetName {
     Random,
     Sharegpt,
     Hf,
@@ -25,7 +25,7 @@ enum Dataset {
 pub struct DatasetFlags {
     /// [default: sharegpt with a --dataset-path, else random]
     #[arg(long)]
-    dataset_name: Option<Dataset>,
+    dataset_name: Option<DatasetName>,
     /// A file, or for `hf` the repository of InstructCoder, Zeta, GSM8K or UltraChat
     #[arg(long, value_name = "FILE|REPO")]
     dataset_path: Option<String>,
@@ -72,21 +72,21 @@ impl DatasetFlags {
             ..settings.options.clone()
         };
         let dataset = self.dataset_name.unwrap_or(if self.dataset_path.is_some() {
-            Dataset::Sharegpt
+            DatasetName::Sharegpt
         } else {
-            Dataset::Random
+            DatasetName::Random
         });
         let name = match dataset {
-            Dataset::Random => self.random(&mut options, 1024, 0, 1),
-            Dataset::PrefixRepetition => {
+            DatasetName::Random => self.random(&mut options, 1024, 0, 1),
+            DatasetName::PrefixRepetition => {
                 self.random(&mut options, 256, 256, self.prefix_repetition_num_prefixes)
             }
-            Dataset::Sharegpt => {
+            DatasetName::Sharegpt => {
                 options.data.extend(self.dataset_path.clone());
                 options.output_len.extend(self.output_len);
                 "sharegpt"
             }
-            Dataset::Hf => self.hub(&mut options)?,
+            DatasetName::Hf => self.hub(&mut options)?,
         };
         Ok(Flags {
             task: vec![TaskChoice {

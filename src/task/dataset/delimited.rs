@@ -17,7 +17,7 @@ const SNIFFED_ROWS: usize = 50;
 pub fn read(mut text: Box<dyn BufRead>, visit: Visit) -> Result<()> {
     let mut head = Vec::new();
     text.by_ref().take(SNIFFED_BYTES).read_to_end(&mut head)?;
-    let layouts = [b'|', b',', b';', b'\t'].map(|delimiter| Layout::sniff(&head, delimiter));
+    let layouts = [b'|', b',', b';', b'\t'].map(|delimiter| CsvLayout::sniff(&head, delimiter));
     let layout = layouts
         .into_iter()
         .max_by_key(|layout| (layout.columns > 1, layout.rows_that_fit, layout.columns))
@@ -99,11 +99,9 @@ fn without_separating_spaces(cells: Vec<String>) -> Result<Vec<String>, String> 
     Ok(cells
         .iter()
         .enumerate()
-        .map(|(place, cell)| {
-            cell.strip_prefix(' ')
-                .filter(|_| place > 0)
-                .unwrap_or(cell)
-                .into()
+        .map(|(place, cell)| match cell.strip_prefix(' ') {
+            Some(rest) if place > 0 => rest.into(),
+            _ => cell.into(),
         })
         .collect())
 }
@@ -171,7 +169,7 @@ fn commonest(counts: impl Iterator<Item = usize>) -> (usize, usize) {
 }
 
 #[derive(Default)]
-struct Layout {
+struct CsvLayout {
     delimiter: u8,
     columns: usize,
     rows_that_fit: usize,
@@ -179,8 +177,8 @@ struct Layout {
     header_position: usize,
 }
 
-impl Layout {
-    fn sniff(head: &[u8], delimiter: u8) -> Layout {
+impl CsvLayout {
+    fn sniff(head: &[u8], delimiter: u8) -> CsvLayout {
         let records: Vec<ByteRecord> = reader(head, delimiter)
             .into_byte_records()
             .flatten()
@@ -208,7 +206,7 @@ impl Layout {
                 .is_some_and(|cell| cell.starts_with(b"# ") || cell.starts_with(b"sep="));
             filled(record) + unnamed_index >= usually_filled && !is_comment
         };
-        Layout {
+        CsvLayout {
             delimiter,
             columns,
             rows_that_fit,

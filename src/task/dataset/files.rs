@@ -121,7 +121,7 @@ impl Dataset {
     }
 
     /// Hands each row to `visit`, and returns a note on each row that was skipped or repaired.
-    pub fn for_each(&self, mut visit: impl FnMut(Row) -> Result<()>) -> Result<Vec<String>> {
+    pub fn visit_rows(&self, mut visit: impl FnMut(Row) -> Result<()>) -> Result<Vec<String>> {
         let (mut number, mut visited, mut holds_columns, mut notes) = (0, 0, false, Vec::new());
         for file in &self.files {
             let (name, source) = (file.name(), file.open()?);

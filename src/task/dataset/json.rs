@@ -21,8 +21,8 @@ pub fn read(head: &[u8], text: &mut dyn BufRead, visit: Visit) -> Result<()> {
         .next()
         .unwrap_or_default();
     match first_line.trim_ascii() {
-        [b'[', ..] => read_document(Layout::Array, text, visit),
-        b"{" => read_document(Layout::Objects, text, visit),
+        [b'[', ..] => read_document(JsonLayout::Array, text, visit),
+        b"{" => read_document(JsonLayout::Objects, text, visit),
         _ => read_lines(text, visit),
     }
 }
@@ -75,13 +75,13 @@ fn read_line(text: &str, line: usize, visit: Visit) -> Result<()> {
 }
 
 /// How rows stand in a file whose lines are not its rows.
-enum Layout {
+enum JsonLayout {
     Array,
     /// Objects follow each other, each over several lines, as a formatter leaves them.
     Objects,
 }
 
-fn read_document(layout: Layout, text: &mut dyn BufRead, visit: Visit) -> Result<()> {
+fn read_document(layout: JsonLayout, text: &mut dyn BufRead, visit: Visit) -> Result<()> {
     let position = Position::default();
     let mut parser = serde_json::Deserializer::from_reader(Tracked {
         text,
@@ -93,10 +93,10 @@ fn read_document(layout: Layout, text: &mut dyn BufRead, visit: Visit) -> Result
         refusal: None,
     };
     let parsed = match layout {
-        Layout::Array => parser
+        JsonLayout::Array => parser
             .deserialize_seq(&mut rows)
             .and_then(|()| parser.end()),
-        Layout::Objects => parser.into_iter().try_for_each(|row| rows.take(row?)),
+        JsonLayout::Objects => parser.into_iter().try_for_each(|row| rows.take(row?)),
     };
     match (rows.refusal, parsed) {
         (Some(refusal), _) => Err(refusal),

@@ -49,7 +49,7 @@ impl Builder<'_> {
         for batch in order.chunks(4 * count as usize + 256) {
             let mut rows: HashMap<usize, Option<Row>> =
                 batch.iter().map(|number| (*number, None)).collect();
-            data.for_each(|row| {
+            data.visit_rows(|row| {
                 rows.entry(row.number).and_modify(|slot| *slot = Some(row));
                 Ok(())
             })?;

@@ -18,7 +18,7 @@ impl Builder<'_> {
     pub(super) fn shuffled_rows(&self, data: &Dataset) -> Result<(Vec<usize>, Vec<String>)> {
         let mut places: HashMap<String, String> = HashMap::new();
         let mut ranked = Vec::new();
-        let notes = data.for_each(|row| {
+        let notes = data.visit_rows(|row| {
             let id = self.fields.id(&row);
             ranked.push((seed::number(self.seed, &format!("draw {id}")), row.number));
             match places.insert(id.clone(), row.place.clone()) {
@@ -64,7 +64,7 @@ impl Builder<'_> {
             anyhow::Ok(())
         };
         let mut rows = Vec::new();
-        data.for_each(|row| {
+        data.visit_rows(|row| {
             if drawn.binary_search(&row.number).is_ok() {
                 rows.push(row);
             }

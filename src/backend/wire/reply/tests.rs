@@ -249,7 +249,9 @@ proptest! {
         cuts in prop::collection::vec(any::<prop::sample::Index>(), 0..20),
     ) {
         let mut bytes = spellings().swap_remove(spelling).into_bytes();
-        damage.iter().for_each(|(place, byte)| *place.get_mut(&mut bytes) = *byte);
+        for (place, byte) in damage {
+            *place.get_mut(&mut bytes) = byte;
+        }
         let mut cuts = Vec::from_iter(cuts.iter().map(|cut| cut.index(bytes.len())).chain([0, bytes.len()]));
         cuts.sort_unstable();
         prop_assert_eq!(read(cuts.windows(2).map(|cut| (1, &bytes[cut[0]..cut[1]]))), read([(1, &bytes)]));
