@@ -59,13 +59,10 @@ fn visit(workspace: &Workspace, page: &str) -> Value {
         .trim_end_matches("</")
         .split("_x_");
     let mut bytes = Vec::from(parts.next().unwrap());
-    parts.for_each(|part| {
-        bytes.extend(
-            [u8::from_str_radix(&part[..2], 16).unwrap()]
-                .into_iter()
-                .chain(part[2..].bytes()),
-        )
-    });
+    for part in parts {
+        bytes.push(u8::from_str_radix(&part[..2], 16).unwrap());
+        bytes.extend(part[2..].bytes());
+    }
     let seen: Value = serde_json::from_slice(&bytes).unwrap();
     assert_eq!(
         (&seen["requests"], &seen["overflows"], &seen["searched"]),

@@ -120,14 +120,14 @@ fn a_solver_that_reads_only_the_prompt_gets_every_generated_task_right() {
             .exits(0);
         let results = ran.json()["results"].as_array().unwrap().clone();
         assert_eq!(results.len(), 2 * GENERATED.split(',').count());
-        results.iter().for_each(|result| {
+        for result in results {
             assert_eq!(
                 result["score"]["mean"],
                 f64::from(result["backend"] == "a"),
                 "{}",
                 result["task"]
-            )
-        });
+            );
+        }
     }
 }
 

@@ -142,9 +142,9 @@ fn every_way_of_saving_gives_the_clean_files_prompts() {
             String::from_utf8_lossy(&data)
         );
     }
-    resaved(TASK)
-        .iter()
-        .for_each(|task| assert_eq!(dry_run(task, "rows.jsonl", JSONL, "").exits(0).out, clean));
+    for task in &resaved(TASK) {
+        assert_eq!(dry_run(task, "rows.jsonl", JSONL, "").exits(0).out, clean);
+    }
 }
 
 #[test]

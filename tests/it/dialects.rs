@@ -248,11 +248,9 @@ fn recorded_engines_are_recognised_and_sent_neutral_greedy_settings() {
         );
         for fields in [&server.generations()[0].body, &info["sampling"]] {
             let fields = fields.get("sampling_params").unwrap_or(fields);
-            neutral
-                .as_object()
-                .unwrap()
-                .iter()
-                .for_each(|(name, value)| assert_eq!(&fields[name], value, "{name} on {engine}"));
+            for (name, value) in neutral.as_object().unwrap() {
+                assert_eq!(&fields[name], value, "{name} on {engine}");
+            }
         }
         workspace()
             .run(&format!("probe {}{keys}", server.url))

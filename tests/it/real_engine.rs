@@ -124,7 +124,7 @@ fn speculation_keeps_parity_and_four_bit_weights_diverge() {
 
 #[cfg(feature = "engine")]
 #[test]
-#[ignore = "needs PARIBENCH_LLAMACPP and the hub, and is slow without --release"]
+#[ignore = "needs PARIBENCH_LLAMACPP and the hub"]
 fn the_embedded_engine_writes_what_llama_cpp_writes() {
     let workspace = Workspace::online();
     let embedded = |port| format!("{} embedded-server --port {port}", crate::workspace::BINARY);
@@ -147,7 +147,7 @@ fn the_embedded_engine_writes_what_llama_cpp_writes() {
 
 #[cfg(feature = "engine")]
 #[test]
-#[ignore = "needs the hub, and is slow without --release"]
+#[ignore = "needs the hub"]
 fn the_demo_runs_four_tasks_on_two_variants() {
     let ran = Workspace::online()
         .run("demo --format json")

@@ -31,9 +31,9 @@ fn shards_started_together_merge_into_the_unsharded_scores() {
                 .unwrap()
         });
         workspace.run(&format!("{line} --shard 2/3")).exits(0);
-        from_schedulers
-            .into_iter()
-            .for_each(|child| drop(Ran::of(child).exits(0)));
+        for child in from_schedulers {
+            Ran::of(child).exits(0);
+        }
         assert_eq!(server.generations().len(), 42);
 
         let merged = workspace

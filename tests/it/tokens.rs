@@ -112,7 +112,7 @@ fn random_prompts_are_exact_whatever_the_tokenizer() {
 }
 
 #[test]
-#[ignore = "needs PARIBENCH_TOKENIZER, and is slow without --release"]
+#[ignore = "needs PARIBENCH_TOKENIZER"]
 fn the_longest_prompts_are_exact_with_a_real_tokenizer() {
     let folder = std::env::var("PARIBENCH_TOKENIZER").unwrap();
     let server = tokenizing(&std::path::Path::new(&folder).join("tokenizer.json"));

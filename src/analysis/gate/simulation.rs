@@ -144,7 +144,7 @@ fn the_built_in_suites_pass_a_noisy_engine_nine_times_in_ten() {
 }
 
 #[test]
-#[ignore = "slow without --release"]
+#[ignore = "takes a minute"]
 fn the_manual_has_the_simulated_table() {
     let mut table = String::new();
     let kinds = [
