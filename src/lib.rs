@@ -41,6 +41,7 @@ mod store;
 mod task;
 mod text_file;
 mod toml_file;
+mod traces;
 mod wording;
 
 pub use api::{CellResult, Error, Suite, Summary};

@@ -11,6 +11,9 @@ pub enum Event {
     At(u64),
     End,
     Note(String),
+    /// From now on, about this many tokens are to be sent and received.
+    TokensAhead(u64),
+    TokensSpent(u64),
 }
 
 #[derive(Clone)]
@@ -53,6 +56,12 @@ pub struct Stage {
 }
 
 impl Stage {
+    /// Advances by a request of this many tokens.
+    pub fn spend(&mut self, tokens: u64) {
+        self.progress.send(Event::TokensSpent(tokens));
+        self.advance();
+    }
+
     pub fn advance(&mut self) {
         self.done += 1;
         self.progress.send(Event::At(self.done));

@@ -42,6 +42,10 @@ impl Fingerprint {
         Fingerprint::from_number(first_eight(&Sha256::digest(bytes)))
     }
 
+    pub fn of_ids(ids: &[u32]) -> Fingerprint {
+        Fingerprint::of(Vec::from_iter(ids.iter().flat_map(|id| id.to_le_bytes())))
+    }
+
     /// Giving up 0 lets an `Option` of this be as small.
     fn from_number(number: u64) -> Fingerprint {
         Fingerprint(NonZeroU64::new(number).unwrap_or(NonZeroU64::MIN))

@@ -15,3 +15,14 @@ pub fn some_of<Name: ToString>(names: &[Name]) -> String {
         shown.join(", ")
     }
 }
+
+/// A KL in two significant digits, which may be tiny.
+pub fn nats(value: f64) -> String {
+    match value {
+        0.0 => "0".into(),
+        ..0.000_995 => format!("{value:.1e}"),
+        ..0.009_95 => format!("{value:.4}"),
+        ..0.099_5 => format!("{value:.3}"),
+        _ => format!("{value:.2}"),
+    }
+}

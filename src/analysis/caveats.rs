@@ -6,8 +6,9 @@ use super::comparability::{between_results, may_have_hit_the_cache_unseen};
 use super::facts::{Miscount, WARM_SHARE};
 use super::pairing::{self, Across, SamplePairs};
 use super::result::CellResult;
+use super::tokenization;
 use super::view::{CellView, RunFacts};
-use super::warning::Measure::{E2e, Parity, Requests, Score, Throughput, Tpot, Ttft};
+use super::warning::Measure::{E2e, Kl, Parity, Requests, Score, Throughput, Tpot, Ttft};
 use super::warning::{Caveats, Warning, WarningKind};
 use crate::backend;
 use crate::model::{Cache, Extent, Manifest, Mark, Origin};
@@ -26,8 +27,11 @@ pub fn of_run(facts: &RunFacts, results: &[CellResult]) -> Vec<Warning> {
         completeness(view, &mut found);
         answers(view, &mut found);
         tokens(view, result, &mut found);
-        cache(view, result, &mut found);
-        load(view, result, &mut found);
+        if !view.is_one_pass() {
+            cache(view, result, &mut found);
+            load(view, result, &mut found);
+        }
+        tokenization::of_cell(view, &mut found);
         warnings.extend(found.into_warnings(view.cell(), &[view.index]));
 
         if let Some(&first) = first_backends.get(&view.index) {
@@ -133,6 +137,21 @@ fn completeness(view: CellView, found: &mut Caveats) {
             format!("{} {what}; {remedy}", facts.missing),
         );
     }
+    let untimed = &facts.untimed;
+    if let Some(first) = &untimed.first_failure {
+        let text = format!(
+            "{} of the logprobs or KL pass failed, the first with \"{first:.300}\"",
+            counted(untimed.failed, "request")
+        );
+        found.add(WarningKind::UntimedLost, &[Requests, Parity, Kl], text);
+    }
+    if untimed.missing > 0 && facts.missing == 0 {
+        let text = format!(
+            "the logprobs or KL pass lacks {}; `paribench resume` goes on",
+            counted(untimed.missing, "sample")
+        );
+        found.add(WarningKind::UntimedLost, &[Requests, Parity, Kl], text);
+    }
     if facts.scores.unscored > 0 {
         let text = format!(
             "{} answers are not scored yet; run `paribench score` on the run",
@@ -184,7 +203,7 @@ fn answers(view: CellView, found: &mut Caveats) {
         );
         found.add(WarningKind::Truncated, &[Score], text);
     }
-    if let Some(why) = &view.facts.logprobs_trouble {
+    if let Some(why) = &view.facts.untimed.logprobs_trouble {
         found.add(WarningKind::LogprobsUnsupported, &[Parity], why);
     }
 }
@@ -308,6 +327,7 @@ fn load(view: CellView, result: &CellResult, found: &mut Caveats) {
     let has_count = matches!(view.planned().extent(), Extent::Requests(_));
     if let Some(asked) = view.run.shard().slots(&load)
         && has_count
+        && view.planned().stopped_at.is_none()
         && load.rate().is_none()
         && result.missing == 0
         && result.requests.total < asked as u64 * u64::from(view.run.manifest.rounds)

@@ -5,6 +5,7 @@ use serde_json::Value;
 use super::facts::WARM_SHARE;
 use super::pairing::{Across, SamplePairs, planned_apart};
 use super::round::Round;
+use super::tokenization;
 use super::view::CellView;
 use super::warning::Measure::{E2e, Parity, Score, Throughput, Tpot, Ttft};
 use super::warning::{Caveats, Measure, WarningKind};
@@ -51,7 +52,7 @@ impl<'a> Comparability<'a> {
         let greedy = sides.iter().all(|side| side.run.manifest.greedy);
         let mut parity_trouble = None;
         for side in sides {
-            if let Some(why) = &side.facts.logprobs_trouble {
+            if let Some(why) = &side.facts.untimed.logprobs_trouble {
                 let why = format!("on {}, {why}", side.cell().backend);
                 caveats.add(WarningKind::LogprobsUnsupported, &[Parity], &why);
                 parity_trouble = Some(why);
@@ -68,7 +69,12 @@ impl<'a> Comparability<'a> {
         let rounds = fair_rounds(sides, interleaved && across != Across::Round);
         let mut unequal_work = Caveats::default();
         if rounds.iter().all(|rounds| !rounds.is_empty()) {
-            unequal_work = inequalities(sides, &rounds, across, samples.unpaired.is_empty());
+            unequal_work = inequalities(
+                sides,
+                &rounds,
+                across,
+                samples.unpaired.is_empty() && sides[1].planned().stopped_at.is_none(),
+            );
         }
 
         Comparability {
@@ -91,13 +97,14 @@ fn paired_samples<'a>(
     caveats: &mut Caveats,
 ) -> SamplePairs<'a> {
     let mut samples = SamplePairs::of(sides);
-    // Loads of a speed workload, and passes with a duration, reach different numbers of samples by
-    // design.
+    // Loads of a speed workload, passes with a duration and cells that stopped early reach
+    // different numbers of samples by design.
     if sides[0].workload().forced && across == Across::Load && !samples.is_empty() {
         samples.unpaired.clear();
-    } else if sides
-        .iter()
-        .any(|side| matches!(side.planned().extent(), Extent::Seconds(_)))
+    } else if sides[1].planned().stopped_at.is_some()
+        || sides
+            .iter()
+            .any(|side| matches!(side.planned().extent(), Extent::Seconds(_)))
     {
         samples.unpaired = planned_apart(sides[0].of, sides[1].of);
     }
@@ -313,6 +320,11 @@ pub fn between_results(sides: [CellView; 2]) -> Caveats {
             earliest = Some(case.min(earliest.unwrap_or(case)));
         }
     }
+    if earliest.is_none()
+        && let Some(difference) = tokenization::between(sides, &SamplePairs::of(sides))
+    {
+        found.add(WarningKind::PromptTokensDiffer, &[Score], difference.text);
+    }
     if let Some((_, index, a, b)) = earliest {
         let sample = &sides[1].sample_of(index.into()).id;
         let text = format!(
@@ -322,7 +334,9 @@ pub fn between_results(sides: [CellView; 2]) -> Caveats {
         found.add(WarningKind::PromptTokensDiffer, &[Score, Ttft], text);
     }
 
-    if let Some((a, b)) = unequal_output(&sides.map(|side| side.facts.timed_rounds().collect())) {
+    if let Some((a, b)) = unequal_output(&sides.map(|side| side.facts.timed_rounds().collect()))
+        && !sides[1].is_one_pass()
+    {
         let text = format!(
             "replies averaged {a:.1} tokens on {first} and {b:.1} on {other}, so compare TPOT \
              rather than E2E or tokens a second"

@@ -7,16 +7,18 @@ use anyhow::{Result, ensure};
 use serde::Serialize;
 
 use super::comparability::{Comparability, settings_that_differ};
+use super::kl::{self, Kl, KlDoubts};
 use super::pairing::{self, Across};
 use super::parity::{self, Class, DifferingPair, FirstDifference, Note, Parity};
 use super::ratios::{self, Speed};
 use super::score_change::ScoreChange;
 use super::speculation::{self, SpeedUp};
 use super::summary::Analysis;
+use super::tokenization;
 use super::verdict::{Check, Verdict};
 use super::view::CellView;
 use super::warning::{Caveats, Measure, Warning, WarningKind};
-use crate::model::{Cache, Cell, FORMAT, Limits, Load, Mark, PromptMismatch, SampleEntry};
+use crate::model::{Cache, Cell, FORMAT, Limits, Load, Mark, SampleEntry};
 use crate::servers::SettingDifference;
 use crate::stats::CHANGE_LEVEL;
 use crate::wording::some_of;
@@ -82,6 +84,7 @@ pub struct Comparison {
     pub verdict: Option<Verdict>,
     pub level: f64,
     pub parity: Option<Parity>,
+    pub kl: Option<Kl>,
     pub score: Option<ScoreChange>,
     pub speed: Option<Speed>,
     pub settings_that_differ: Vec<SettingDifference>,
@@ -117,6 +120,20 @@ pub struct ComparisonContext {
     /// Why scores, or texts, cannot be compared.
     pub score_trouble: Option<String>,
     pub parity_trouble: Option<String>,
+    pub kl_doubts: KlDoubts,
+    /// The candidate tokenizes prompts unlike the baseline, and no answer of its own shows the
+    /// effect.
+    pub untried_tokenizer: Option<String>,
+    pub sequence: Option<Sequence>,
+}
+
+/// How far a cell of a run with `--stop-early` got.
+#[derive(Clone, Debug, Default)]
+pub struct Sequence {
+    /// The samples that it would have had in the end, and those that it was sent.
+    pub planned: u64,
+    pub sent: u64,
+    pub drops: Vec<f64>,
 }
 
 /// Within one run, or with `candidate` between two. `limits` stand over those that the runs were
@@ -278,6 +295,19 @@ fn compare_cells(
         noise_floor = sides.map(parity::unstable);
     }
 
+    let (mut kl, mut kl_doubts) = (None, KlDoubts::default());
+    if across == Across::Round {
+        kl_doubts.incomplete =
+            Some("the KL pass is sent once, so rounds have no KL between them".into());
+    } else {
+        (kl, kl_doubts) = kl::compare(sides, &comparable.samples, limits.tie_tolerance())?;
+    }
+    let other_ids = tokenization::between(sides, &comparable.samples);
+    let sequence = after.run.manifest.stop_early.then(|| Sequence {
+        planned: after.planned().samples,
+        sent: after.planned().samples_due(),
+        drops: comparable.samples.drops_in_order(),
+    });
     let cell = after.cell();
     let paced = across != Across::Load && cell.load.rate().is_some();
     let speed = ratios::speed(&comparable, paced, limits.drift);
@@ -288,7 +318,18 @@ fn compare_cells(
     let pairs = both_answered.count() as u64;
 
     let mut caveats = comparable.caveats;
-    add_parity_caveats(sides, &differing, &mut caveats);
+    add_parity_caveats(
+        sides,
+        &differing,
+        other_ids.as_ref().map(|ids| ids.text.as_str()),
+        &mut caveats,
+    );
+    if sides.iter().all(|side| side.run.manifest.kl)
+        && across != Across::Round
+        && after.planned().samples_due() > 0
+    {
+        add_kl_caveats(&kl_doubts, sides, &mut caveats);
+    }
     caveats.0.extend(comparable.unequal_work.0);
 
     let comparison = Comparison {
@@ -304,12 +345,15 @@ fn compare_cells(
         verdict: None,
         level: CHANGE_LEVEL,
         parity,
+        kl,
         score,
         speed,
         settings_that_differ: settings_that_differ(sides),
         unpaired: comparable.samples.unpaired,
-        failed: sides.map(|side| side.facts.failed.count),
-        missing: sides.map(|side| side.facts.missing + side.facts.scores.unscored),
+        failed: sides.map(|side| side.facts.failed.count + side.facts.untimed.failed),
+        missing: sides.map(|side| {
+            side.facts.missing.max(side.facts.untimed.missing) + side.facts.scores.unscored
+        }),
         noise_floor,
         first_differences: Vec::new(),
         context: ComparisonContext {
@@ -334,22 +378,56 @@ fn compare_cells(
                 .unwrap_or(0.0),
             score_trouble: comparable.score_trouble,
             parity_trouble: comparable.parity_trouble,
+            kl_doubts,
+            untried_tokenizer: match other_ids {
+                Some(ids) if after.is_one_pass() && !ids.candidate_is_right => Some(ids.text),
+                _ => None,
+            },
+            sequence,
         },
     };
     Ok((comparison, caveats))
 }
 
-fn add_parity_caveats(sides: [CellView; 2], differing: &[DifferingPair], caveats: &mut Caveats) {
+fn add_kl_caveats(doubts: &KlDoubts, sides: [CellView; 2], caveats: &mut Caveats) {
+    if let Some(why) = &doubts.incomplete {
+        caveats.add(WarningKind::KlIncomplete, &[Measure::Kl], why);
+    }
+    for (side, fault) in sides.iter().zip(&doubts.faults) {
+        if let Some(fault) = fault {
+            caveats.add(
+                WarningKind::KlFault,
+                &[Measure::Kl],
+                format!("on {}, {fault}", side.cell().backend),
+            );
+        }
+    }
+}
+
+fn add_parity_caveats(
+    sides: [CellView; 2],
+    differing: &[DifferingPair],
+    other_ids: Option<&str>,
+    caveats: &mut Caveats,
+) {
     let setups = differing
         .iter()
         .filter(|pair| pair.class == Class::Setup)
         .count();
     if setups > 0 {
-        let place = known_mismatch(sides).map(describe).unwrap_or_default();
-        let text = format!(
-            "the servers saw different prompts for {setups} samples{place}. --token-ids rules out \
-             tokenizers and templates"
+        let mut text = format!("the servers saw different prompts for {setups} samples");
+        if let Some(detail) = other_ids
+            .map(String::from)
+            .or_else(|| tokenization::in_manifest(sides))
+        {
+            text += &format!("; {detail}");
+        }
+        caveats.add(
+            WarningKind::Setup,
+            &[Measure::Parity],
+            text + ". --token-ids rules out tokenizers and templates",
         );
+    } else if let Some(text) = other_ids {
         caveats.add(WarningKind::Setup, &[Measure::Parity], text);
     }
     let unreproduced = differing
@@ -363,32 +441,4 @@ fn add_parity_caveats(sides: [CellView; 2], differing: &[DifferingPair], caveats
         );
         caveats.add(WarningKind::NotReproduced, &[Measure::Parity], text);
     }
-}
-
-fn known_mismatch<'a>(sides: [CellView<'a>; 2]) -> Option<&'a PromptMismatch> {
-    if !std::ptr::eq(sides[0].run, sides[1].run) {
-        return None;
-    }
-    let names = sides.map(|side| side.cell().backend.clone());
-    let mut mismatches = sides[1].of.run.manifest.prompt_mismatches.iter();
-    mismatches.find(|mismatch| {
-        mismatch.workload == sides[1].planned().workload && mismatch.backends == names
-    })
-}
-
-fn describe(mismatch: &PromptMismatch) -> String {
-    let [first, second] = [0, 1].map(|side| {
-        let text = mismatch.texts[side]
-            .as_ref()
-            .map(|text| format!(" {text:?}"))
-            .unwrap_or_default();
-        format!(
-            "{} has {:?}{text}",
-            mismatch.backends[side], mismatch.ids[side]
-        )
-    });
-    format!(
-        "; the prompts of sample {} part at token {}: {first}, {second}",
-        mismatch.sample, mismatch.position
-    )
 }

@@ -8,6 +8,7 @@ use anyhow::Result;
 
 use super::round::{Latency, Round, total};
 use super::scores::{ScoreTally, Scores};
+use super::untimed::Untimed;
 use crate::model::{
     Cache, CountSource, Drafts, Extent, FailureKind, Finish, LatencyLimits, Origin, Pass, PassLog,
     Record, Response, Score,
@@ -97,8 +98,7 @@ pub struct CellFacts {
     /// The time that all requests were in flight, added up, and the most that were at once.
     pub request_seconds: f64,
     pub peak_in_flight: Option<u64>,
-    /// Why the logprobs pass explains nothing, if it was sent and does not.
-    pub logprobs_trouble: Option<String>,
+    pub untimed: Untimed,
 }
 
 impl CellFacts {
@@ -121,7 +121,7 @@ impl CellFacts {
             .logs
             .retain(|log| only_round.is_none_or(|round| round == log.round));
         facts.missing = missing(cell, only_round, slots.len() as u64);
-        facts.logprobs_trouble = logprobs_trouble(cell)?;
+        facts.untimed = Untimed::read(cell)?;
         facts.judge_rounds(cell);
         Ok(facts)
     }
@@ -406,22 +406,4 @@ fn missing(cell: RunCell, only_round: Option<u32>, sent: u64) -> u64 {
             as u64,
         Extent::Seconds(_) | Extent::Unplanned => 0,
     }
-}
-
-fn logprobs_trouble(cell: RunCell) -> Result<Option<String>> {
-    let slots = cell.slots(Pass::Logprobs);
-    if slots.is_empty() || slots.iter().any(|slot| slot.has_logprobs) {
-        return Ok(None);
-    }
-    if let Some(slot) = slots.iter().find(|slot| slot.failed)
-        && let Some(failure) = cell.run.response(*slot)?.failure
-    {
-        return Ok(Some(format!(
-            "logprobs are not supported, or their pass failed: {:.200}",
-            failure.message
-        )));
-    }
-    Ok(Some(
-        "logprobs are not supported: the server ignored the request for them".into(),
-    ))
 }

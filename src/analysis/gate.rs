@@ -2,6 +2,8 @@
 //! and passes when even the worse end of its interval is within the limit.
 
 mod checks;
+mod evidence;
+mod kl_check;
 #[cfg(test)]
 mod simulation;
 #[cfg(test)]
@@ -11,7 +13,9 @@ use std::collections::HashMap;
 
 use anyhow::{Result, ensure};
 
-use self::checks::{Evidence, Test, evidence_of, floor_check, requests_check, undecided};
+use self::checks::{evidence_of, floor_check, requests_check};
+use self::evidence::{Evidence, Test, undecided};
+pub use self::kl_check::FEWEST_PROMPTS;
 use super::comparison::{Comparisons, compare};
 use super::pairing::{self, Across};
 use super::summary::Analysis;
@@ -114,6 +118,18 @@ pub fn gate(
     Ok(result)
 }
 
+/// The verdict on one cell of a run that is still being sent.
+pub fn verdict_so_far(baseline: &Analysis, run: Run, cell: usize) -> Result<Verdict> {
+    let gated = gate(baseline, Some(&Analysis::of(run)?), None, Limits::default())?;
+    let own = gated
+        .comparisons
+        .iter()
+        .find(|own| own.context.cells[1] == cell);
+    Ok(own
+        .and_then(|own| own.verdict)
+        .unwrap_or(Verdict::Inconclusive))
+}
+
 fn work_missing(subject: String, why: &str) -> Pending {
     Pending {
         subject,
@@ -150,9 +166,10 @@ fn of_cell(
     }
     if comparison.is_none() && as_baseline.is_none() {
         let facts = view.facts;
-        if let Some(lost) =
-            requests_check(facts.failed.count, facts.missing + facts.scores.unscored)
-        {
+        if let Some(lost) = requests_check(
+            facts.failed.count + facts.untimed.failed,
+            facts.missing.max(facts.untimed.missing) + facts.scores.unscored,
+        ) {
             add(Measure::Requests, lost);
         }
         if !result.comparisons.is_empty() {
@@ -198,10 +215,22 @@ struct Skipped {
     subjects: Vec<String>,
 }
 
+/// How many tests a gate has if every cell is sent to its end.
+fn planned_tests(result: &Comparisons) -> usize {
+    let mut tests = 0;
+    for comparison in &result.comparisons {
+        let context = &comparison.context;
+        tests += usize::from(context.is_scored && context.limits.checks_score())
+            + usize::from(context.limits.checks_kl());
+    }
+    tests.max(1)
+}
+
 fn judge(result: &mut Comparisons, others: Vec<Pending>) {
+    let planned = planned_tests(result);
     let mut all = Vec::new();
     for (place, comparison) in result.comparisons.iter().enumerate() {
-        for (measure, evidence) in evidence_of(comparison, result.across) {
+        for (measure, evidence) in evidence_of(comparison, result.across, planned) {
             all.push(Pending {
                 subject: comparison.subject(),
                 measure,
@@ -219,7 +248,20 @@ fn judge(result: &mut Comparisons, others: Vec<Pending>) {
             p_values.push(test.p);
         }
     }
-    let mut significant = holm(&p_values).into_iter();
+    let mut significant = holm(&p_values);
+    // A run that stops early judges a cell before the others are known, so each test has a fixed
+    // share.
+    if result
+        .comparisons
+        .iter()
+        .any(|own| own.context.sequence.is_some())
+    {
+        significant = p_values
+            .iter()
+            .map(|p| *p <= SIGNIFICANCE / planned as f64)
+            .collect();
+    }
+    let mut significant = significant.into_iter();
     let strictest_level = SIGNIFICANCE / p_values.len() as f64;
 
     let mut skipped: Vec<Skipped> = Vec::new();

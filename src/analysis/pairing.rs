@@ -284,6 +284,23 @@ impl<'a> SamplePairs<'a> {
         pairs
     }
 
+    pub fn places(&self) -> &[[u32; 2]] {
+        &self.places
+    }
+
+    /// The baseline's score less the candidate's, in the order in which the candidate's samples
+    /// were to be sent.
+    pub fn drops_in_order(&self) -> Vec<f64> {
+        let mut drops = Vec::new();
+        for [a, b] in self.iter() {
+            if let (Some(before), Some(after)) = (mean_score(a.rounds), mean_score(b.rounds)) {
+                drops.push((b.rounds[0].slot.index, before - after));
+            }
+        }
+        drops.sort_by_key(|(place, _)| *place);
+        drops.into_iter().map(|(_, drop)| drop).collect()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.places.is_empty()
     }

@@ -10,6 +10,7 @@ use serde::{Serialize, Serializer};
 
 use super::alignment::{self, TokenDifference, common_prefix};
 use super::facts::RequestFacts;
+use super::tokenization;
 use super::view::{Answers, CellView};
 use crate::model::{Finish, Pass, Response, TokenLogprobs};
 use crate::store::{RunCell, Slot};
@@ -78,6 +79,7 @@ impl Parity {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Note {
     PromptTokens(u32, u32),
+    PromptIds,
     ReachedLimit,
     NoLogprobs,
     NotReproduced,
@@ -89,6 +91,7 @@ impl fmt::Display for Note {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Note::PromptTokens(a, b) => write!(f, "the prompt was {a} tokens against {b}"),
+            Note::PromptIds => f.write_str("the servers made different ids of the prompt"),
             Note::ReachedLimit => f.write_str("the shorter answer reached its output limit"),
             Note::NoLogprobs => f.write_str("a server gave no logprobs"),
             Note::NotReproduced => {
@@ -169,7 +172,7 @@ pub fn of_sample(
             open: false,
             note: None,
         };
-        if outcome[0] != outcome[1] {
+        if outcome[0] != outcome[1] || saw_other_ids(sides.map(|side| side.of), slots) {
             let FirstDifference {
                 class, open, note, ..
             } = first_difference(sides.map(|side| side.of), slots, tolerance)?;
@@ -185,6 +188,12 @@ pub fn of_sample(
         }
     }
     Ok(worst)
+}
+
+/// The answers of a KL pass come from our ids, whatever the servers would have made of the prompt.
+fn saw_other_ids(cells: [RunCell; 2], slots: [Slot; 2]) -> bool {
+    !cells.iter().all(RunCell::is_one_pass)
+        && tokenization::differs(cells, slots.map(|slot| slot.index))
 }
 
 /// Reads two answers, and their logprobs if both have them.
@@ -206,12 +215,22 @@ pub fn first_difference(
         }
     }
     let sample = &cells[0].sample_of(slots[0].index.into()).id;
-    Ok(classify(
+    let difference = classify(
         sample,
         timed.each_ref(),
         explaining.each_ref().map(Option::as_ref),
         tolerance,
-    ))
+    );
+    if difference.class != Class::Setup && saw_other_ids(cells, slots) {
+        let plain = classify(sample, timed.each_ref(), [None, None], tolerance);
+        return Ok(FirstDifference {
+            class: Class::Setup,
+            open: true,
+            note: Some(Note::PromptIds),
+            ..plain
+        });
+    }
+    Ok(difference)
 }
 
 /// `explaining` are the same sample's responses from the logprobs pass.

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, bail, ensure};
 
-use super::gate::{has_only_a_floor, usual_pairing};
+use super::gate::{FEWEST_PROMPTS, has_only_a_floor, usual_pairing};
 use super::pairing;
 use crate::model::{Limits, Origin};
 use crate::stats::PairedScores;
@@ -83,7 +83,7 @@ pub fn too_few_to_pass(plan: &Run, baseline: Option<&Run>) -> Vec<String> {
             side.cell().work_label(),
         );
         match PairedScores::fewest_that_can_pass(limits.score_drop()) {
-            _ if side.workload().metrics.is_empty() => {}
+            _ if side.workload().metrics.is_empty() || !limits.checks_score() => {}
             Some(fewest) if fewest <= samples => {}
             Some(fewest) => warnings.push(format!(
                 "{work}: {samples} samples cannot pass the gate even if none changes; that takes \
@@ -92,6 +92,19 @@ pub fn too_few_to_pass(plan: &Run, baseline: Option<&Run>) -> Vec<String> {
             None => warnings.push(format!(
                 "{work}: no number of samples can rule out so small a drop; raise --max-score-drop"
             )),
+        }
+        if limits.checks_kl() && samples < FEWEST_PROMPTS {
+            warnings.push(format!(
+                "{work}: {samples} samples cannot pass the check of KL; that takes at least \
+                 {FEWEST_PROMPTS} (--samples)"
+            ));
+        }
+        if limits.checks_kl() && baseline.is_some_and(|run| !run.manifest.kl) {
+            warnings.push(
+                "the check of KL cannot pass, since the baseline was recorded without --kl; \
+                 record it again"
+                    .into(),
+            );
         }
         if limits.max_slowdown.is_some()
             && baseline

@@ -144,6 +144,7 @@ pub fn recorded(
                 samples,
                 requests: Some(samples),
                 duration_s: None,
+                stopped_at: None,
             })
             .collect(),
         ..Manifest::new(Origin::Measured)

@@ -8,13 +8,15 @@ use super::facts::CellFacts;
 use super::round::{Latency, Round, total};
 use super::scores::Scores;
 use super::view::CellView;
-use crate::model::{Cell, ClientHealth, Drafts, FailureKind, LatencyLimits, Load};
+use crate::model::{
+    Cell, ClientHealth, Drafts, FailureKind, LatencyLimits, Load, Spent, is_default,
+};
 use crate::pace;
 use crate::stats::{mean, quantile, quantile_of_counts};
 
 impl CellResult {
     pub fn is_complete(&self) -> bool {
-        self.requests.failed + self.missing + self.scores.unscored == 0
+        self.requests.failed + self.missing + self.scores.unscored + self.untimed_lost == 0
     }
 }
 
@@ -56,6 +58,12 @@ pub struct CellResult {
     pub client: ClientHealth,
     /// Rounds that hit the prefix cache in a cold run, and are left out of the speeds.
     pub warm_rounds: Vec<u32>,
+    /// Samples of the logprobs pass or the KL pass that failed or were not sent.
+    #[serde(skip_serializing_if = "is_default")]
+    pub untimed_lost: u64,
+    /// What the KL pass cost, with its floor and any resent sample.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kl_pass: Option<Spent>,
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize)]
@@ -197,6 +205,8 @@ pub fn result_of(view: CellView) -> CellResult {
         preemptions: total(facts.logs.iter().map(|log| log.counters.preemptions))
             .or(facts.preemptions),
         client: worst_health(facts),
+        untimed_lost: facts.untimed.failed + facts.untimed.missing,
+        kl_pass: facts.untimed.kl_spent,
         warm_rounds: facts
             .rounds
             .iter()

@@ -5,12 +5,13 @@ use std::collections::HashMap;
 use anyhow::Result;
 
 use super::comparison::Comparison;
-use super::examples::{read_difference, score_moves};
+use super::examples::{cells_of, read_difference, score_moves};
 use super::facts::mean_score;
 use super::findings::Findings;
 use super::pairing::{Across, SampleFinder};
 use super::parity::{Class, DifferingPair, FirstDifference};
 use super::view::{Answers, CellView};
+use super::worst_tokens::{self, SampleKl};
 use crate::model::{Cell, Origin, Response, SampleBody, SampleEntry};
 use crate::store::{Prompts, Run};
 
@@ -58,6 +59,8 @@ pub struct SampleAnswer {
     /// The mean over the rounds.
     pub score: Option<f64>,
     pub difference: Option<FirstDifference>,
+    /// Its KL from a baseline's answer, and that one's label.
+    pub kl: Option<(String, SampleKl)>,
 }
 
 impl SampleAnswer {
@@ -291,6 +294,7 @@ impl<'a> SampleIndex<'a> {
                     response: run.response(first)?,
                     score,
                     difference: None,
+                    kl: None,
                 });
             }
             view.answers.push(SampleAnswer {
@@ -298,9 +302,24 @@ impl<'a> SampleIndex<'a> {
                 response: run.response(slot)?,
                 score,
                 difference,
+                kl: self.read_kl(member, answers)?,
             });
         }
         Ok(view)
+    }
+
+    fn read_kl(&self, member: &Member, answers: Answers) -> Result<Option<(String, SampleKl)>> {
+        const WORST_SHOWN: usize = 3;
+        let Some(comparison) = member.as_candidate.iter().find(|own| own.kl.is_some()) else {
+            return Ok(None);
+        };
+        let (cells, place) = (cells_of(self.findings, comparison), place_of(answers));
+        let Some(theirs) = SampleFinder::new(cells[0].samples()).find(&answers.sample.id, place)
+        else {
+            return Ok(None);
+        };
+        let kl = worst_tokens::of_sample(cells, [theirs as u32, place as u32], WORST_SHOWN)?;
+        Ok(kl.map(|kl| (comparison.labels[0].clone(), kl)))
     }
 }
 

@@ -19,6 +19,8 @@ pub enum WarningKind {
     ClientLimited,
     CutOff,
     Drift,
+    KlFault,
+    KlIncomplete,
     LoadDependent,
     LoadNotReached,
     LogprobsUnsupported,
@@ -43,6 +45,7 @@ pub enum WarningKind {
     ShardsApart,
     TokensEstimated,
     Truncated,
+    UntimedLost,
     WorkMissing,
 }
 
@@ -57,6 +60,7 @@ impl fmt::Display for WarningKind {
 pub enum Measure {
     Score,
     Parity,
+    Kl,
     Requests,
     Ttft,
     Tpot,
@@ -76,6 +80,7 @@ impl Measure {
         match self {
             Measure::Score => "score",
             Measure::Parity => "parity",
+            Measure::Kl => "KL",
             Measure::Requests => "requests",
             Measure::Ttft => "TTFT",
             Measure::Tpot => "TPOT",

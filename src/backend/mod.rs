@@ -18,6 +18,7 @@ pub use engines::{SGLANG_NATIVE, capabilities};
 pub use exchange::{ReadyRequest, Timeouts};
 pub use http::address::{remember_secrets, without_secrets};
 pub use http::clock::Clock;
+pub use http::failure::is_about_nan;
 pub use metrics::growth;
 pub use probe::{answers_at, probe};
 pub use probed::Backend;

@@ -5,12 +5,12 @@ use std::time::Duration;
 use anyhow::{Result, bail, ensure};
 use serde_json::{Value, json};
 
-use super::engines::Engine;
+use super::engines::{Engine, Outline};
 use super::exchange::{self, ReadyRequest, Timeouts};
 use super::http::clock::Clock;
 use super::request::{Request, Sampling, with_extra};
 use super::server::Server;
-use crate::model::{BackendInfo, Capabilities, Counters, Prompt, Response};
+use crate::model::{Api, BackendInfo, Capabilities, Counters, Prompt, Response};
 use crate::{runtime, secret};
 
 pub struct Backend {
@@ -48,20 +48,46 @@ impl Backend {
     }
 
     pub fn prepare(&self, request: &Request) -> Result<ReadyRequest> {
+        self.ready(self.outline(request), request, request.api())
+    }
+
+    /// Prepares a request of ids, whose reply is to name its tokens by id where the engine can.
+    /// `api` is the route that the prompt was made for, and `leads` says that other servers will be
+    /// given the reply's tokens.
+    pub fn prepare_by_ids(&self, request: &Request, api: Api, leads: bool) -> Result<ReadyRequest> {
+        let mut outline = self.outline(request);
+        self.engine
+            .ask_for_ids(&self.server, request, leads, &mut outline);
+        self.ready(outline, request, api)
+    }
+
+    fn outline(&self, request: &Request) -> Outline {
         let Backend { server, engine } = self;
-        let ours = with_extra(
-            engine.fields(server, request),
-            &engine.sampling_fields(server, &request.sampling),
-        );
-        let fields = with_extra(ours, &server.extra_body);
+        Outline {
+            url: engine.route(server, request),
+            wire: server.wire,
+            fields: with_extra(
+                engine.fields(server, request),
+                &engine.sampling_fields(server, &request.sampling),
+            ),
+        }
+    }
+
+    fn ready(&self, outline: Outline, request: &Request, api: Api) -> Result<ReadyRequest> {
+        let mut fields = with_extra(outline.fields, &self.server.extra_body);
+        // The template has been applied to a chat that goes as ids, and a strict server would
+        // refuse its options.
+        if api != request.api() {
+            fields.shift_remove("chat_template_kwargs");
+        }
         let choices = fields.get("n").and_then(Value::as_u64).unwrap_or(1);
         Ok(ReadyRequest {
-            url: engine.route(server, request),
-            body: server.wire.body(fields, request.prompt)?,
-            wire: server.wire,
-            api: request.api(),
+            url: outline.url,
+            body: outline.wire.body(fields, request.prompt)?,
+            wire: outline.wire,
+            api,
             max_tokens: request.max_tokens.saturating_mul(choices),
-            close_connection: !engine.keeps_connections_open(),
+            close_connection: !self.engine.keeps_connections_open(),
         })
     }
 

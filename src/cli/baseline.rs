@@ -36,6 +36,12 @@ impl Baseline {
             run.name()
         );
 
+        ensure!(
+            !run.manifest.stop_early,
+            "{} was run with --stop-early, so it may lack samples; record the baseline without \
+             that",
+            run.name()
+        );
         let mut kept = summary.results.iter().filter(|result| {
             self.backend
                 .as_ref()

@@ -30,7 +30,7 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Run a small suite on the embedded model; no server is needed
+    /// Catch a planted fault in the embedded model; no server is needed
     Demo(demo::Demo),
     /// Run tasks against servers, write the run folder and print the table
     Run(Box<run::RunArgs>),

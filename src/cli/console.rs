@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use indicatif::{ProgressBar, ProgressStyle};
 
+use super::time_left::TimeLeft;
 use crate::progress::{Event, Progress};
 use crate::report::visible;
 use crate::secret;
@@ -51,17 +52,18 @@ pub fn progress() -> Progress {
     }
 }
 
-fn observing<State: Send + 'static>(state: State, take: fn(&mut State, Event)) -> Progress {
-    let state = Mutex::new(state);
+/// `take` is also given what to say of the time that is left.
+fn observing<State: Send + 'static>(state: State, take: fn(&mut State, Event, String)) -> Progress {
+    let shared = Mutex::new((state, TimeLeft::default()));
     Progress::new(move |event| {
-        take(
-            &mut state.lock().unwrap_or_else(PoisonError::into_inner),
-            event,
-        )
+        let (state, time_left) = &mut *shared.lock().unwrap_or_else(PoisonError::into_inner);
+        let now = Instant::now();
+        time_left.take(&event, now);
+        take(state, event, time_left.phrase(now));
     })
 }
 
-fn draw_bar(bar: &mut Option<ProgressBar>, event: Event) {
+fn draw_bar(bar: &mut Option<ProgressBar>, event: Event, time_left: String) {
     match (event, &*bar) {
         (
             Event::Begin {
@@ -75,7 +77,7 @@ fn draw_bar(bar: &mut Option<ProgressBar>, event: Event) {
             let template = match (total, bytes) {
                 (None, _) => "{wide_msg} {elapsed}",
                 (Some(_), true) => "{wide_msg} [{bar:20}] {bytes}/{total_bytes}",
-                (Some(_), false) => "{wide_msg} [{bar:20}] {pos}/{len} {elapsed}",
+                (Some(_), false) => "{wide_msg} [{bar:20}] {pos}/{len} {elapsed}{prefix}",
             };
             let style = ProgressStyle::with_template(template)
                 .expect("the template is valid")
@@ -87,8 +89,11 @@ fn draw_bar(bar: &mut Option<ProgressBar>, event: Event) {
             )
             .enable_steady_tick(Duration::from_millis(500));
         }
-        (Event::At(done), Some(bar)) => bar.set_position(done),
-        (Event::At(_), None) => {}
+        (Event::At(done), Some(bar)) => {
+            bar.set_prefix(time_left);
+            bar.set_position(done);
+        }
+        (Event::At(_), None) | (Event::TokensAhead(_) | Event::TokensSpent(_), _) => {}
         (Event::End, _) => clear(bar),
         (Event::Note(note), Some(bar)) => bar.suspend(|| say(&note)),
         (Event::Note(note), None) => say(&note),
@@ -108,14 +113,14 @@ struct PlainLines {
 }
 
 impl PlainLines {
-    fn take(&mut self, event: Event) {
+    fn take(&mut self, event: Event, time_left: String) {
         let done = match event {
             Event::Begin { label, total, .. } => {
                 (self.label, self.total) = (label, total);
                 None
             }
             Event::At(done) => Some(done),
-            Event::End => return,
+            Event::End | Event::TokensAhead(_) | Event::TokensSpent(_) => return,
             Event::Note(note) => return say(&note),
         };
         if self
@@ -128,7 +133,7 @@ impl PlainLines {
                 .map_or_else(String::new, |total| format!(" of {total}"));
             say(&done.map_or_else(
                 || self.label.clone(),
-                |done| format!("{}: {done}{of}", self.label),
+                |done| format!("{}: {done}{of}{time_left}", self.label),
             ));
         }
     }

@@ -4,17 +4,22 @@ use anyhow::Result;
 
 use super::console;
 use super::exit::Exit;
-use super::output::Output;
+use super::output::{self, Output};
+use crate::analysis::{self, Findings};
 use crate::backend::BackendSpec;
 use crate::config::{self, Flags, Suite};
 use crate::drivers;
+use crate::model::{KlLimit, Limits, ScoreDrop};
 use crate::progress::Progress;
+use crate::report::{self, Format};
 
-const NEXT: &str = "
-That was a 135M-parameter model on a few samples. Now try your own servers:
-
-  paribench run --backend vllm=http://localhost:8000 --backend sglang=http://localhost:30000 \\
-    --task passkey --task kv-retrieval --lengths 4k --task instructcoder --task zeta --data bundled";
+const NEXT: &str = "That was a 135M-parameter model on a few samples. Now try your own servers:
+  paribench \
+                    run quick-parity --gate \\
+    --backend vllm=http://localhost:8000 --backend sglang=http://localhost:30000\
+                    ";
+const PLANTED: &str = "The fault is planted: bad-rope is the same model as f32, with a RoPE base \
+                       of 50,000 for 100,000.";
 
 #[derive(clap::Args)]
 #[command(
@@ -33,18 +38,29 @@ impl Demo {
     pub fn execute(self) -> Result<Exit> {
         self.output.check()?;
         let progress = console::progress();
-        let flags = Flags {
+        let mut flags = Flags {
             backend: variants(&progress)?,
             out: self.out,
+            kl: true,
+            one_pass: true,
             ..Flags::default()
         };
+        flags.options.samples = Some(3);
+        flags.options.limits.max_kl = Some(KlLimit::Floor);
+        flags.options.limits.max_score_drop = Some(ScoreDrop::Off);
         let suite = Suite::resolve(config::built_in("demo", &flags)?)?;
-        let exit = self.output.print_outcome(&drivers::run(
-            &suite,
-            None,
-            Some(console::command_line()),
-            &progress,
-        )?)?;
+        let outcome = drivers::run(&suite, None, Some(console::command_line()), &progress)?;
+        let exit = if self.output.format == Format::Table && outcome.analysis.summary.is_complete()
+        {
+            let gated = analysis::gate(&outcome.analysis, None, None, Limits::default())?;
+            let findings = Findings::of_comparison(&outcome.analysis, None, gated);
+            self.output.add_to_summary(&findings)?;
+            console::print(&report::demo(&findings.compared, PLANTED))?;
+            output::sign_off(&outcome)
+        } else {
+            console::say(PLANTED);
+            self.output.print_outcome(&outcome)?
+        };
         console::say(NEXT);
         Ok(exit)
     }
@@ -73,7 +89,9 @@ fn variants(progress: &Progress) -> Result<Vec<BackendSpec>> {
         }),
         ..BackendSpec::new(name, &format!("http://127.0.0.1:{port}"))
     };
-    Ok([("f32", ""), ("q8_0", "--quantized")].map(variant).into())
+    Ok([("f32", ""), ("bad-rope", "--rope-base 50000")]
+        .map(variant)
+        .into())
 }
 
 #[cfg(feature = "engine")]
@@ -83,12 +101,17 @@ pub struct EmbeddedServer {
     port: u16,
     #[arg(long)]
     quantized: bool,
+    #[arg(long)]
+    rope_base: Option<f32>,
 }
 
 #[cfg(feature = "engine")]
 impl EmbeddedServer {
     pub fn execute(self) -> Result<Exit> {
-        crate::demo_server::serve(self.port, self.quantized, &console::progress())
-            .map(|()| Exit::Done)
+        let variant = crate::demo_server::Variant {
+            quantized: self.quantized,
+            rope_base: self.rope_base,
+        };
+        crate::demo_server::serve(self.port, variant, &console::progress()).map(|()| Exit::Done)
     }
 }

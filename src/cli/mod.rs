@@ -20,4 +20,6 @@ mod tasks;
 #[cfg(test)]
 mod tests;
 
+mod time_left;
+
 pub use commands::main;

@@ -47,11 +47,16 @@ impl Output {
         })?))
     }
 
-    pub fn print(&self, findings: &Findings) -> Result<()> {
+    pub fn add_to_summary(&self, findings: &Findings) -> Result<()> {
         if let Some(mut file) = self.summary_file()? {
             writeln!(file, "{}", report::render(findings, Format::Markdown)?)
                 .context("cannot write the step summary")?;
         }
+        Ok(())
+    }
+
+    pub fn print(&self, findings: &Findings) -> Result<()> {
+        self.add_to_summary(findings)?;
         // On a terminal the table says them itself.
         if self.format != Format::Table || !std::io::stdout().is_terminal() {
             for warning in findings.warnings() {
@@ -78,7 +83,7 @@ pub fn sign_off(outcome: &Outcome) -> Exit {
     let failed = summary
         .results
         .iter()
-        .any(|result| result.requests.failed > 0);
+        .any(|result| result.requests.failed + result.untimed_lost > 0);
     let advice = match (missing || runtime::interrupted(), failed) {
         _ if run.manifest.origin != Origin::Measured => String::new(),
         (_, true) => {

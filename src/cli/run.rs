@@ -8,6 +8,7 @@ use crate::config::{self, Flags, Suite};
 use crate::drivers::{self, Outcome};
 use crate::model::Limits;
 use crate::report::{self, Format};
+use crate::run;
 use crate::store::Run;
 
 #[derive(clap::Args)]
@@ -15,12 +16,12 @@ use crate::store::Run;
 Examples:
   paribench run --backend a=http://localhost:8000 --backend b=http://localhost:30000 \
                         --task instructcoder --data bundled
-  paribench run long-context --backend \
+  paribench run quick-long-context --backend \
                         new=http://localhost:8000 --baseline baselines/main --gate")]
 pub struct RunArgs {
     /// A suite file, a built-in suite, or a Neural Magic config; flags override it
     pub suite: Option<String>,
-    /// Print the first prompts, the token totals and the request count, and send nothing
+    /// Print the first prompts and what each pass will cost, and send nothing
     #[arg(long)]
     dry_run: bool,
     #[command(flatten)]
@@ -46,10 +47,15 @@ impl RunArgs {
             );
             let folder = tempfile::tempdir()?;
             let plan = drivers::dry_run(&suite, folder.path(), &console::progress())?;
-            return console::print(&report::dry_run(&plan, self.output.format)?)
+            let passes = run::costs(&plan, baseline.as_ref(), &suite.settings);
+            return console::print(&report::dry_run(&plan, &passes, self.output.format)?)
                 .map(|()| Exit::Done);
         }
+        // A single backend with no baseline is being recorded, and has nothing to be gated against
+        // yet.
+        let has_two_sides = suite.backends.len() > 1 || baseline.is_some() || !suite.settings.kl;
         if !suite.settings.gate
+            && has_two_sides
             && suite
                 .work
                 .iter()

@@ -135,6 +135,7 @@ pub fn import(given: &Predictions, out: &Path, progress: &Progress) -> Result<Ou
             samples: 0,
             requests: None,
             duration_s: None,
+            stopped_at: None,
         });
     }
     for planned in &mut manifest.cells {

@@ -14,7 +14,7 @@ use serde_json::{Map, Value};
 use super::parse;
 use crate::backend::BackendSpec;
 use crate::lenient;
-use crate::model::{Api, Arrivals, Cache, LatencyLimits, Limits, Shard};
+use crate::model::{Api, Arrivals, Cache, KlLimit, LatencyLimits, Limits, ScoreDrop, Shard};
 use crate::task::scorer::Revision;
 
 /// What holds where no flag says otherwise.
@@ -111,6 +111,12 @@ pub struct Flags {
     /// Add an untimed pass that tells numerical ties from real divergence
     #[arg(long, help_heading = "Requests")]
     pub logprobs: bool,
+    /// Add an untimed pass that compares the next-token distribution at every token
+    #[arg(long, help_heading = "Requests")]
+    pub kl: bool,
+    /// With --kl and no check of speed, score the answers of that pass, and time nothing
+    #[arg(long, help_heading = "Requests")]
+    pub one_pass: bool,
     /// Add an untimed pass under the server's profiler
     #[arg(long, help_heading = "Requests")]
     pub profile: bool,
@@ -146,6 +152,10 @@ pub struct Flags {
     /// End with the gate's verdict and exit code
     #[arg(long, help_heading = "Results")]
     pub gate: bool,
+    /// With --baseline and --gate, send the cheapest cells first, and no more than the verdict
+    /// needs
+    #[arg(long, help_heading = "Results")]
+    pub stop_early: bool,
     /// Take tasks, seed and samples from this run, and compare with it
     #[arg(long, value_name = "RUN", help_heading = "Results")]
     pub baseline: Option<PathBuf>,
@@ -236,8 +246,12 @@ pub struct TaskFlags {
 #[command(next_help_heading = "Gate limits")]
 pub struct LimitFlags {
     #[arg(help = with_default("The loss of score that a pass rules out", Limits::DEFAULT_SCORE_DROP))]
-    #[arg(long, value_name = "POINTS", value_parser = parse::percent)]
-    pub max_score_drop: Option<f64>,
+    #[arg(long, value_name = "POINTS|off", value_parser = parse::score_drop)]
+    pub max_score_drop: Option<ScoreDrop>,
+    /// The mean KL from the baseline that a pass rules out; `floor` is five times the baseline's
+    /// own noise
+    #[arg(long, value_name = "NATS|floor|off", value_parser = parse::kl_limit)]
+    pub max_kl: Option<KlLimit>,
     /// The loss of throughput, or rise of median TTFT or TPOT, that a pass rules out
     #[arg(long, value_name = "PERCENT", value_parser = parse::non_negative)]
     pub max_slowdown: Option<f64>,
@@ -259,6 +273,7 @@ impl From<LimitFlags> for Limits {
     fn from(flags: LimitFlags) -> Limits {
         Limits {
             max_score_drop: flags.max_score_drop,
+            max_kl: flags.max_kl,
             max_slowdown: flags.max_slowdown,
             max_diverged: flags.max_diverged,
             min_score: flags.min_score,
@@ -292,6 +307,8 @@ impl Flags {
             top_p: self.top_p,
             extra_body: self.extra_body,
             token_ids: self.token_ids,
+            kl: self.kl,
+            one_pass: self.one_pass,
             ..Flags::default()
         }
     }

@@ -3,7 +3,7 @@
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use serde_json::{Map, Value};
 
-use crate::model::{Api, Arrivals, Cache, LatencyLimits, Shard};
+use crate::model::{Api, Arrivals, Cache, KlLimit, LatencyLimits, ScoreDrop, Shard};
 
 fn within(text: &str, range: std::ops::RangeInclusive<f64>) -> Result<f64, String> {
     let number = text
@@ -58,6 +58,25 @@ pub fn percent(text: &str) -> Result<f64, String> {
     match non_negative(text) {
         Ok(number) if number <= 100.0 => Ok(number),
         _ => Err("give a number from 0 to 100".into()),
+    }
+}
+
+pub fn score_drop(text: &str) -> Result<ScoreDrop, String> {
+    match text.trim() {
+        "off" => Ok(ScoreDrop::Off),
+        _ => percent(text)
+            .map(ScoreDrop::Points)
+            .map_err(|advice| advice + ", or `off`"),
+    }
+}
+
+pub fn kl_limit(text: &str) -> Result<KlLimit, String> {
+    match text.trim() {
+        "off" => Ok(KlLimit::Off),
+        "floor" => Ok(KlLimit::Floor),
+        _ => within(text, 0.0..=1000.0)
+            .map(KlLimit::Nats)
+            .map_err(|advice| advice + ", as in 0.003; or `floor`, or `off`"),
     }
 }
 

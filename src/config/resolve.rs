@@ -28,10 +28,18 @@ impl Suite {
             "no task was given; add --task NAME (`paribench tasks` lists them), or a suite"
         );
         let backends = matrix::backends(&flags)?;
-        let work = all_work(&flags, &backends)?;
+        let mut work = all_work(&flags, &backends)?;
+        if flags.stop_early {
+            check_can_stop_early(&flags, &work)?;
+            flags.rounds = Some(1);
+            for work in &mut work {
+                work.may_end_early = true;
+            }
+        }
 
         // What the limits imply is stored too, so that a resumed run or a candidate does the same.
         flags.logprobs |= work.iter().any(|work| work.limits.max_diverged.is_some());
+        flags.kl |= work.iter().any(|work| work.limits.checks_kl());
         if work.iter().any(|work| work.limits.max_slowdown.is_some()) {
             flags.rounds.get_or_insert(defaults::ROUNDS_FOR_SPEED);
         }
@@ -55,6 +63,23 @@ impl Suite {
     pub fn is_greedy(&self) -> bool {
         self.settings.sampling.is_greedy()
             && !self.backends.iter().any(BackendSpec::turns_sampling_on)
+    }
+
+    /// Whether the KL pass can stand in for the timed one. Whatever asks about speed rules that
+    /// out.
+    pub fn is_one_pass(&self) -> bool {
+        let settings = &self.settings;
+        let asks_about_speed = settings.rounds > 1
+            || settings.goodput.is_some()
+            || self
+                .work
+                .iter()
+                .any(|work| work.limits.max_slowdown.is_some());
+        // Shards deal out traces and timed requests differently, and only timed requests take a
+        // nonce.
+        let needs_timed_requests = settings.shard.is_some_and(|shard| shard.count > 1)
+            || settings.caches.contains(&Cache::Nonce);
+        settings.one_pass && settings.kl && !asks_about_speed && !needs_timed_requests
     }
 
     fn check_size_and_modes(&self) -> Result<()> {
@@ -84,6 +109,10 @@ impl Suite {
         ensure!(
             !settings.logprobs || self.is_greedy(),
             "--logprobs and --max-diverged explain greedy answers; leave the temperature at 0"
+        );
+        ensure!(
+            !settings.kl || self.is_greedy(),
+            "--kl and --max-kl follow greedy answers; leave the temperature at 0"
         );
         Ok(())
     }
@@ -138,6 +167,18 @@ impl Suite {
         }
         Ok(())
     }
+}
+
+fn check_can_stop_early(flags: &Flags, work: &[Work]) -> Result<()> {
+    ensure!(
+        flags.gate && flags.baseline.is_some(),
+        "--stop-early ends a run once its gate is decided; add --baseline RUN and --gate"
+    );
+    ensure!(
+        work.iter().all(|work| work.limits.max_slowdown.is_none()),
+        "a check of speed needs whole rounds; leave out --stop-early or --max-slowdown"
+    );
+    Ok(())
 }
 
 fn all_work(flags: &Flags, backends: &[BackendSpec]) -> Result<Vec<Work>> {

@@ -26,6 +26,8 @@ pub struct Settings {
     pub extra_body: Map<String, Value>,
     pub token_ids: bool,
     pub logprobs: bool,
+    pub kl: bool,
+    pub one_pass: bool,
     pub profile: bool,
     pub profile_dir: Option<String>,
     pub connect_timeout: Duration,
@@ -34,6 +36,7 @@ pub struct Settings {
     pub shard: Option<Shard>,
     pub shard_wait: Duration,
     pub gate: bool,
+    pub stop_early: bool,
     pub baseline: Option<PathBuf>,
 }
 
@@ -76,6 +79,8 @@ impl Settings {
             extra_body: flags.extra_body.clone().unwrap_or_default(),
             token_ids: flags.token_ids,
             logprobs: flags.logprobs,
+            kl: flags.kl,
+            one_pass: flags.one_pass,
             profile: flags.profile,
             profile_dir: flags.profile_dir.clone(),
             connect_timeout: seconds(flags.connect_timeout.unwrap_or(defaults::CONNECT_TIMEOUT_S)),
@@ -86,6 +91,7 @@ impl Settings {
                 flags.shard_wait.unwrap_or(defaults::SHARD_WAIT_S).into(),
             ),
             gate: flags.gate,
+            stop_early: flags.stop_early,
             baseline: flags.baseline.clone(),
         }
     }

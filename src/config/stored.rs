@@ -11,7 +11,7 @@ use serde_json::{Map, Value};
 use super::flags::{Flags, LimitFlags, Rate, TaskChoice, TaskFlags};
 use super::overlay::given;
 use crate::backend::BackendSpec;
-use crate::model::{Api, Arrivals, Cache, LatencyLimits, Shard, or_default};
+use crate::model::{Api, Arrivals, Cache, LatencyLimits, ScoreDrop, Shard, or_default};
 use crate::secret;
 use crate::store::Run;
 use crate::task::scorer::Revision;
@@ -94,7 +94,7 @@ frozen!(StoredTaskFlags for TaskFlags {
 });
 
 frozen!(StoredLimits for LimitFlags {
-    max_score_drop: Option<f64>,
+    max_score_drop: Option<ScoreDrop>,
     max_slowdown: Option<f64>,
     max_diverged: Option<u64>,
     min_score: Option<f64>,

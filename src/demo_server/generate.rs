@@ -4,7 +4,8 @@ use anyhow::Result;
 use rand::distr::Distribution;
 use rand::distr::weighted::WeightedIndex;
 
-use super::model::Model;
+use super::model::{Model, SequenceCache};
+use super::prefix_cache::{PrefixCache, Sequence};
 use crate::model::{Candidate, Finish, TokenLogprobs};
 use crate::seed::{self, Rng};
 use crate::task::tokenizer::LocalTokenizer;
@@ -25,6 +26,8 @@ pub struct Generation {
     pub seed: u64,
     /// How many candidates to list at each token.
     pub logprobs: Option<usize>,
+    /// Only a request with a salt uses the prefix cache.
+    pub salt: Option<String>,
 }
 
 /// A token, with the text that became certain through it.
@@ -39,15 +42,46 @@ impl Decoder {
     pub fn generate(
         &self,
         job: &Generation,
-        mut emit: impl FnMut(GeneratedToken) -> bool,
+        earlier: &mut PrefixCache,
+        emit: impl FnMut(GeneratedToken) -> bool,
     ) -> Result<()> {
         let mut cache = self.model.new_cache(job.prompt.len() + job.max_tokens);
+        let mut cached = 0;
+        if let Some(sequence) = job.salt.as_ref().and_then(|salt| earlier.take(salt)) {
+            let shared = sequence
+                .ids
+                .iter()
+                .zip(&job.prompt)
+                .take_while(|(a, b)| a == b)
+                .count();
+            // The last token is always read, since its output is the first distribution.
+            cached = shared.min(job.prompt.len().saturating_sub(1));
+            cache.begin_with(&sequence.cache, cached)?;
+        }
+        let output = self.decode(job, &job.prompt[cached..], &mut cache, emit)?;
+        if let Some(salt) = job.salt.clone() {
+            earlier.keep(Sequence {
+                salt,
+                ids: [&job.prompt, &output[..output.len() - 1]].concat(),
+                cache,
+            });
+        }
+        Ok(())
+    }
+
+    /// `unread` is the part of the prompt that `cache` lacks. Returns at least one token.
+    fn decode(
+        &self,
+        job: &Generation,
+        unread: &[u32],
+        cache: &mut SequenceCache,
+        mut emit: impl FnMut(GeneratedToken) -> bool,
+    ) -> Result<Vec<u32>> {
         let (mut rng, mut output, mut sent) = (seed::rng(job.seed, "sampling"), Vec::new(), 0);
         loop {
-            let logprobs = self.model.next_logprobs(
-                output.last().map_or(&job.prompt[..], std::slice::from_ref),
-                &mut cache,
-            )?;
+            let logprobs = self
+                .model
+                .next_logprobs(output.last().map_or(unread, std::slice::from_ref), cache)?;
             let ranked = likeliest(
                 &logprobs,
                 if job.temperature > 0.0 {
@@ -93,6 +127,7 @@ impl Decoder {
                         .take(count)
                         .map(candidate)
                         .collect::<Result<_>>()?,
+                    untold: false,
                 })
             };
             let step = GeneratedToken {
@@ -102,7 +137,7 @@ impl Decoder {
             };
             sent = certain;
             if !emit(step) || finish.is_some() {
-                return Ok(());
+                return Ok(output);
             }
         }
     }

@@ -3,7 +3,9 @@
 
 mod generate;
 mod model;
+mod prefix_cache;
 mod routes;
 mod start;
 
+pub use model::Variant;
 pub use start::{download, serve};

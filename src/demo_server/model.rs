@@ -84,9 +84,37 @@ pub struct Model {
 /// The keys and values of a sequence so far, by layer.
 pub struct SequenceCache(Vec<KvCache>);
 
+impl SequenceCache {
+    /// Copies in the first `tokens` of another sequence.
+    pub fn begin_with(&mut self, other: &SequenceCache, tokens: usize) -> Result<()> {
+        for (own, theirs) in self.0.iter_mut().zip(&other.0) {
+            if let (Some(keys), Some(values), 1..) = (theirs.k()?, theirs.v()?, tokens) {
+                own.append(
+                    &keys.narrow(1, 0, tokens)?.contiguous()?,
+                    &values.narrow(1, 0, tokens)?.contiguous()?,
+                )?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// How the model departs from its published form.
+#[derive(Clone, Copy)]
+pub struct Variant {
+    pub quantized: bool,
+    /// A planted fault.
+    pub rope_base: Option<f32>,
+}
+
 impl Model {
-    pub fn load(config: &Path, weights: &Path, quantized: bool) -> Result<Model> {
-        let config: Config = serde_json::from_slice(&std::fs::read(config)?)?;
+    pub fn load(config: &Path, weights: &Path, variant: Variant) -> Result<Model> {
+        let Variant {
+            quantized,
+            rope_base,
+        } = variant;
+        let mut config: Config = serde_json::from_slice(&std::fs::read(config)?)?;
+        config.rope_theta = rope_base.unwrap_or(config.rope_theta);
         let tensors = candle_core::safetensors::load(weights, CPU)?;
         let tensor = |name: &str| {
             anyhow::Ok(

@@ -16,6 +16,7 @@ use tokio::sync::mpsc;
 
 use super::generate::{Decoder, GeneratedToken, Generation};
 use super::model::MODEL;
+use super::prefix_cache::PrefixCache;
 use crate::model::{Candidate, Message, Prompt};
 use crate::{lenient, runtime};
 
@@ -23,7 +24,8 @@ const MOST_LOGPROBS: usize = 20;
 
 struct Shared {
     engine: Decoder,
-    turn: Mutex<()>,
+    /// Whoever holds this has the engine.
+    earlier: Mutex<PrefixCache>,
 }
 
 #[derive(Deserialize)]
@@ -38,6 +40,7 @@ struct CompletionRequest {
     seed: Option<u64>,
     logprobs: Option<Value>,
     top_logprobs: Option<usize>,
+    cache_salt: Option<String>,
     #[serde(default)]
     ignore_eos: bool,
     #[serde(default)]
@@ -62,7 +65,7 @@ pub fn serve(port: u16, engine: Decoder) -> Result<()> {
         .route("/v1/chat/completions", post(complete))
         .with_state(Arc::new(Shared {
             engine,
-            turn: Mutex::new(()),
+            earlier: Mutex::default(),
         }));
     runtime::finish(async {
         let listener = tokio::net::TcpListener::bind(("127.0.0.1", port))
@@ -116,6 +119,7 @@ fn job_of(request: &CompletionRequest, engine: &Decoder) -> Result<Generation> {
         top_p: request.top_p.unwrap_or(1.0),
         seed: request.seed.unwrap_or_else(runtime::unix_micros),
         logprobs: asked.map(|count| count.min(MOST_LOGPROBS)),
+        salt: request.cache_salt.clone(),
     })
 }
 
@@ -134,9 +138,12 @@ async fn complete(State(server): State<Arc<Shared>>, body: Bytes) -> Response {
     let stream = request.stream;
     let (sender, mut events) = mpsc::unbounded_channel();
     tokio::task::spawn_blocking(move || {
-        let _turn = server.turn.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut earlier = server
+            .earlier
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
         let (mut steps, mut count) = (Vec::new(), 0);
-        let generated = server.engine.generate(&job, |step| {
+        let generated = server.engine.generate(&job, &mut earlier, |step| {
             count += 1;
             let is_due = stream || step.finish.is_some();
             steps.push(step);

@@ -4,11 +4,12 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 
+use super::early;
 use super::outcome::{Afterwards, Outcome, finish};
 use crate::config::{self, Flags, Suite};
 use crate::model::Origin;
 use crate::progress::Progress;
-use crate::run::{self, Barrier, Failed, Session};
+use crate::run::{self, Barrier, Failed, Making, Session};
 use crate::servers::Servers;
 use crate::store::{NewFolder, Run};
 use crate::{analysis, secret};
@@ -22,11 +23,20 @@ pub fn run(
 ) -> Result<Outcome> {
     let mut servers = Servers::new(&suite.settings, progress);
     let mut session = open(suite, &mut servers, baseline, command, progress)?;
-    let sent = send_all(&mut session, Failed::Keep);
+    let sent = send_all(&mut session, baseline, Failed::Keep);
     finish(session, sent, Afterwards::StopServers)
 }
 
-pub(super) fn send_all(session: &mut Session, failed: Failed) -> Result<()> {
+pub(super) fn send_all(
+    session: &mut Session,
+    baseline: Option<&Run>,
+    failed: Failed,
+) -> Result<()> {
+    if let Some(baseline) = baseline
+        && session.run().manifest.stop_early
+    {
+        return early::send_until_decided(session, baseline, failed);
+    }
     for step in session.steps() {
         session.send(step, failed)?;
     }
@@ -37,7 +47,7 @@ pub(super) fn send_all(session: &mut Session, failed: Failed) -> Result<()> {
 pub(super) fn open<'a>(
     suite: &'a Suite,
     servers: &'a mut Servers,
-    baseline: Option<&Run>,
+    baseline: Option<&'a Run>,
     command: Option<String>,
     progress: &'a Progress,
 ) -> Result<Session<'a>> {
@@ -55,7 +65,8 @@ pub(super) fn open<'a>(
     };
     let barrier = Barrier::join(&shared_folder, settings)?;
     servers.start_first(folder.path())?;
-    let (mut planned, tokenizer) = run::plan(suite, servers, &mut folder, progress)?;
+    let (mut planned, tokenizer) =
+        run::plan(suite, servers, Making::Everything, &mut folder, progress)?;
     planned.manifest.command = command;
 
     if let Some(baseline) = baseline {
@@ -73,6 +84,7 @@ pub(super) fn open<'a>(
     }
     Ok(Session::open(
         folder.finish(planned)?,
+        baseline,
         servers,
         settings,
         tokenizer,
@@ -81,13 +93,19 @@ pub(super) fn open<'a>(
     ))
 }
 
-/// Prepares the samples into `folder` and sends nothing. Servers are probed if they are up, but
-/// never launched.
+/// Prepares enough of the samples into `folder` and sends nothing. Servers are probed if they are
+/// up, but never launched.
 pub fn dry_run(suite: &Suite, folder: &Path, progress: &Progress) -> Result<Run> {
     let mut servers = Servers::new(&suite.settings, progress);
     servers.connect(&suite.backends)?;
     let mut folder = NewFolder::create(folder)?;
-    let (planned, _) = run::plan(suite, &servers, &mut folder, progress)?;
+    let (planned, _) = run::plan(
+        suite,
+        &servers,
+        Making::EnoughForADryRun,
+        &mut folder,
+        progress,
+    )?;
     Ok(folder.finish(planned)?.close().0)
 }
 

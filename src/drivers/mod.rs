@@ -1,5 +1,7 @@
-//! What decides what to send next: a fixed run, a resumed one, and the searches.
+//! What decides what to send next: a fixed run, a resumed one, one that stops early, and the
+//! searches.
 
+mod early;
 mod fixed;
 mod outcome;
 mod resume;

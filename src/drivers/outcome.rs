@@ -24,7 +24,7 @@ pub enum Afterwards {
 
 /// Scores and closes a session. `sent` is how its sending ended.
 pub fn finish(mut session: Session, sent: Result<()>, afterwards: Afterwards) -> Result<Outcome> {
-    let sent = sent.and_then(|()| session.explain_prompt_counts());
+    let sent = sent.and_then(|()| session.ask_for_prompt_ids());
     if afterwards == Afterwards::StopServers {
         session.stop_servers();
     }

@@ -31,10 +31,11 @@ pub fn resume(
     let stored = config::stored_flags(run)?;
     let settings = Settings::of(&stored);
 
+    let baseline = baseline_to_go_on_with(run, &settings)?;
     // A backend with nothing left to do need not be up.
     let mut needed = HashSet::new();
     for step in run::steps(&run.manifest, settings.profile, false) {
-        if run::has_unsent(run, &settings, step, failed)? {
+        if run::has_unsent(run, baseline.as_ref(), &settings, step, u64::MAX, failed)? {
             needed.insert(&run.cell(step.cell).cell().backend);
         }
     }
@@ -60,9 +61,27 @@ pub fn resume(
         tokenizer = servers.find_tokenizer().unwrap_or_default();
     }
 
-    let mut session = Session::open(writer, &mut servers, &settings, tokenizer, None, progress);
-    let sent = send_all(&mut session, failed);
+    let mut session = Session::open(
+        writer,
+        baseline.as_ref(),
+        &mut servers,
+        &settings,
+        tokenizer,
+        None,
+        progress,
+    );
+    let sent = send_all(&mut session, baseline.as_ref(), failed);
     finish(session, sent, Afterwards::StopServers)
+}
+
+/// The baseline, if what is sent depends on it.
+fn baseline_to_go_on_with(run: &Run, settings: &Settings) -> Result<Option<Run>> {
+    match &settings.baseline {
+        Some(path) if run.manifest.kl || run.manifest.stop_early => Ok(Some(
+            Run::open(path).context("this run follows its baseline, so restore that first")?,
+        )),
+        _ => Ok(None),
+    }
 }
 
 fn check_can_go_on(run: &Run) -> Result<()> {

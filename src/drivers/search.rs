@@ -122,7 +122,7 @@ impl<'a> Trials<'a> {
         let folder = self.folder.join(format!("trial-{}", self.count));
         let suite = self.suite(vec![backend.clone()], options, Some(folder))?;
         let mut session = open(&suite, &mut self.servers, None, None, self.progress)?;
-        let sent = send_all(&mut session, Failed::Keep);
+        let sent = send_all(&mut session, None, Failed::Keep);
         let outcome = finish(session, sent, Afterwards::KeepServers)?;
         runtime::check_interrupt()?;
         match outcome.trouble {

@@ -6,8 +6,9 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "kebab-case")]
 pub struct Limits {
-    /// In points, from 0 to 100.
-    pub max_score_drop: Option<f64>,
+    pub max_score_drop: Option<ScoreDrop>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_kl: Option<KlLimit>,
     /// In percent.
     pub max_slowdown: Option<f64>,
     pub max_diverged: Option<u64>,
@@ -19,6 +20,33 @@ pub struct Limits {
     pub tolerance: Option<f64>,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ScoreDrop {
+    Off,
+    /// From 0 to 100.
+    #[serde(untagged)]
+    Points(f64),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum KlLimit {
+    Off,
+    /// A multiple of the baseline's own noise.
+    Floor,
+    #[serde(untagged)]
+    Nats(f64),
+}
+
+impl KlLimit {
+    /// The least that `Floor` comes to. Float32 arithmetic in another order stays far below it.
+    pub const LEAST_NATS: f64 = 1e-5;
+    /// One prompt that is this many times over the limit fails by itself, if it is again when
+    /// resent.
+    pub const OUTLIER: f64 = 10.0;
+}
+
 impl Limits {
     pub const DEFAULT_SCORE_DROP: f64 = 5.0;
     pub const DEFAULT_TOLERANCE: f64 = 0.5;
@@ -27,6 +55,7 @@ impl Limits {
     pub fn or(self, fallback: Limits) -> Limits {
         Limits {
             max_score_drop: self.max_score_drop.or(fallback.max_score_drop),
+            max_kl: self.max_kl.or(fallback.max_kl),
             max_slowdown: self.max_slowdown.or(fallback.max_slowdown),
             max_diverged: self.max_diverged.or(fallback.max_diverged),
             min_score: self.min_score.or(fallback.min_score),
@@ -36,12 +65,30 @@ impl Limits {
     }
 
     pub fn need_a_baseline(&self) -> bool {
-        self.max_score_drop.is_some() || self.max_slowdown.is_some() || self.max_diverged.is_some()
+        matches!(self.max_score_drop, Some(ScoreDrop::Points(_)))
+            || self.max_slowdown.is_some()
+            || self.max_diverged.is_some()
+            || self.checks_kl()
+    }
+
+    pub fn checks_score(&self) -> bool {
+        self.max_score_drop != Some(ScoreDrop::Off)
+    }
+
+    pub fn checks_kl(&self) -> bool {
+        matches!(self.max_kl, Some(KlLimit::Floor | KlLimit::Nats(_)))
+    }
+
+    pub fn score_drop_points(&self) -> f64 {
+        match self.max_score_drop {
+            Some(ScoreDrop::Points(points)) => points,
+            Some(ScoreDrop::Off) | None => Limits::DEFAULT_SCORE_DROP,
+        }
     }
 
     /// On the scale of scores, 0 to 1.
     pub fn score_drop(&self) -> f64 {
-        self.max_score_drop.unwrap_or(Limits::DEFAULT_SCORE_DROP) / 100.0
+        self.score_drop_points() / 100.0
     }
 
     pub fn tie_tolerance(&self) -> f64 {

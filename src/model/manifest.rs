@@ -11,6 +11,7 @@ use super::limits::{LatencyLimits, Limits};
 use super::load::Load;
 use super::sample::Api;
 use super::stored::{is_default, or_default};
+use super::tokenized::Split;
 
 pub const FORMAT: u32 = 1;
 
@@ -31,6 +32,15 @@ pub struct Manifest {
     pub interleaved: bool,
     pub greedy: bool,
     pub logprobs: bool,
+    /// Next-token distributions are recorded.
+    #[serde(skip_serializing_if = "is_default")]
+    pub kl: bool,
+    /// The answers that are scored come from the KL pass, and are not timed.
+    #[serde(skip_serializing_if = "is_default")]
+    pub one_pass: bool,
+    /// Its samples were looked at as they came, so its gate must use sequential tests.
+    #[serde(skip_serializing_if = "is_default")]
+    pub stop_early: bool,
     pub goodput: Option<LatencyLimits>,
     pub shard: Option<Shard>,
     /// The shards of a merged run did not all send at the same time.
@@ -153,7 +163,7 @@ pub struct Metric {
     pub revision: String,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct PlannedCell {
     pub cell: Cell,
     pub workload: usize,
@@ -164,6 +174,9 @@ pub struct PlannedCell {
     pub requests: Option<u64>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub duration_s: Option<f64>,
+    /// Under `--stop-early`, how many requests had been sent when the cell was ended.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stopped_at: Option<u64>,
 }
 
 /// What ends a round of a cell.
@@ -176,8 +189,13 @@ pub enum Extent {
 }
 
 impl PlannedCell {
+    /// How many samples are to be sent.
+    pub fn samples_due(&self) -> u64 {
+        self.samples.min(self.stopped_at.unwrap_or(u64::MAX))
+    }
+
     pub fn extent(&self) -> Extent {
-        match (self.requests, self.duration_s) {
+        match (self.stopped_at.or(self.requests), self.duration_s) {
             (Some(requests), _) => Extent::Requests(requests),
             (None, Some(seconds)) => Extent::Seconds(seconds),
             (None, None) => Extent::Unplanned,
@@ -203,6 +221,11 @@ impl Shard {
         slot % u64::from(self.count.max(1)) == u64::from(self.index)
     }
 
+    /// Traces are dealt by sample alone, so that a shard has the references for all of its loads.
+    pub fn owns_trace(&self, index: u64) -> bool {
+        self.owns(index, &Load::AllAtOnce)
+    }
+
     pub fn slots(&self, load: &Load) -> Option<usize> {
         load.concurrency().map(|slots| {
             (0..u64::from(slots))
@@ -217,9 +240,9 @@ impl Shard {
 pub struct PromptMismatch {
     pub workload: usize,
     pub sample: String,
-    pub position: usize,
     pub backends: [String; 2],
-    /// Each side's next few ids from there, and their text.
-    pub ids: [Vec<u32>; 2],
+    #[serde(flatten)]
+    pub split: Split,
+    /// The text of each side's ids, taken together.
     pub texts: [Option<String>; 2],
 }

@@ -10,10 +10,12 @@ mod record;
 mod response;
 mod sample;
 mod stored;
+mod tokenized;
+mod trace;
 
 pub use capabilities::{Capabilities, ChatInput, ColdCache};
 pub use cell::{Cache, Cell, size_label};
-pub use limits::{LatencyLimits, Limits};
+pub use limits::{KlLimit, LatencyLimits, Limits, ScoreDrop};
 pub use load::{Arrivals, Load};
 pub use manifest::{
     BackendInfo, Extent, FORMAT, InputFile, Manifest, Metric, Origin, PlannedCell, PromptMismatch,
@@ -25,4 +27,6 @@ pub use response::{
     TokenLogprobs, Usage,
 };
 pub use sample::{Api, Message, Prompt, Reference, Sample, SampleBody, SampleEntry, plain_text};
-pub use stored::or_default;
+pub use stored::{is_default, or_default};
+pub use tokenized::{Split, Tokenized};
+pub use trace::{Listed, Spent, Token, Trace, TraceKind, TracedToken};

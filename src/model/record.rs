@@ -18,6 +18,8 @@ pub enum Pass {
     #[default]
     Timed,
     Logprobs,
+    /// This records next-token distributions, in `kl.jsonl`.
+    Kl,
     Profile,
     #[serde(other)]
     Unknown,

@@ -213,6 +213,11 @@ pub struct Failure {
 }
 
 impl Failure {
+    /// Whether the server turned the request down for what it asked, and would again.
+    pub fn is_refusal(&self) -> bool {
+        self.kind == FailureKind::Http
+            && matches!(self.status, Some(400 | 404 | 405 | 415 | 422 | 501))
+    }
     pub fn new(kind: FailureKind, message: impl Into<String>) -> Failure {
         Failure {
             kind,
@@ -250,8 +255,12 @@ impl std::fmt::Display for FailureKind {
 /// A generated token, and the likeliest candidates for its place.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct TokenLogprobs {
+    /// Its logprob is NaN if the server's was not a number, or if it gave none for this token.
     pub chosen: Candidate,
     pub top: Vec<Candidate>,
+    /// The server told which token it was, and nothing of its probability.
+    #[serde(skip)]
+    pub untold: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -126,7 +126,8 @@ pub struct SampleBody {
     /// Imported predictions have none.
     pub prompt: Option<Prompt>,
     pub reference: Option<Reference>,
-    /// The prompt as token ids, for `--token-ids` and for chat on SGLang's native route.
+    /// The prompt as token ids, for `--kl`, for `--token-ids` and for chat on SGLang's native
+    /// route.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ids: Option<Vec<u32>>,
     /// The chat as text, for Triton, which has no chat route.
@@ -159,6 +160,13 @@ pub struct SampleEntry {
     pub offset: u64,
     #[serde(skip_serializing_if = "is_default")]
     pub size: u64,
+}
+
+impl SampleEntry {
+    /// The prompt and the output limit together, as a measure of what a request costs.
+    pub fn most_tokens(&self) -> u64 {
+        self.prompt_tokens.unwrap_or(0) + self.max_tokens
+    }
 }
 
 #[derive(Clone, Debug, Default)]

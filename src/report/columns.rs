@@ -1,6 +1,7 @@
 //! The columns of a run's tables, each with its name and its value in one place.
 
 use super::document::Entry;
+use super::kl;
 use super::numbers::{self, UNKNOWN, number, or_unknown, percent, points};
 use crate::analysis::{CellResult, Comparison, Measure, ScoreSummary};
 use crate::model::{Load, Mark};
@@ -91,6 +92,9 @@ pub fn against() -> Vec<TableColumn<Comparison>> {
     vec![
         column("parity", Measure::Parity, |comparison| {
             Some(numbers::parity(&comparison.parity?, 0))
+        }),
+        column("KL", Measure::Kl, |comparison| {
+            comparison.kl.as_ref().map(kl::mean)
         }),
         column("score (90% interval)", Measure::Score, |comparison| {
             let score = comparison.score.as_ref()?;

@@ -6,11 +6,13 @@ use std::collections::{HashMap, HashSet};
 use anyhow::Result;
 
 use super::document::{Content, Diff, Diffs, Document, Entry, Table, Tone, grouped};
-use super::headline;
 use super::numbers::{self, UNKNOWN, or_unknown};
+use super::{headline, kl};
 use crate::analysis::{
     self, Comparison, Comparisons, Example, Findings, Measure, ScoreMove, Verdict, WarningsByPlace,
 };
+use crate::model::KlLimit;
+use crate::wording::nats;
 
 const LEGEND: &str = "Intervals are 90%. Only changes beyond noise are called better or worse. \
                       Latencies are each round's median, averaged over the rounds.";
@@ -29,6 +31,9 @@ pub fn of(findings: &Findings) -> Result<Document> {
         legend: LEGEND.into(),
         ..Document::default()
     };
+    if compared.comparisons.iter().any(|own| own.kl.is_some()) {
+        document.legend += " KL is in nats a token; under the baseline stands its KL from itself.";
+    }
     document.add_folded("Settings that differ", Content::List(settings(compared)));
     document.add("Failed", checks(compared, Verdict::Fail));
     let (warnings, verdicts) = (WarningsByPlace::of(&compared.warnings), verdicts(compared));
@@ -50,6 +55,16 @@ pub fn of(findings: &Findings) -> Result<Document> {
             title,
             Content::Table(table(&group, varied_load, &warnings, &verdicts)),
         );
+    }
+    let worst = Content::List(worst_tokens(compared));
+    if compared
+        .checks
+        .iter()
+        .any(|check| check.measure == Measure::Kl && check.verdict == Verdict::Fail)
+    {
+        document.add("Where KL is worst", worst);
+    } else {
+        document.add_folded("Where KL is worst", worst);
     }
     document.add("Inconclusive", checks(compared, Verdict::Inconclusive));
     document.add("Speculation", Content::List(compared.speculation.clone()));
@@ -82,6 +97,31 @@ fn settings(compared: &Comparisons) -> Vec<String> {
         }
     }
     lines
+}
+
+fn worst_tokens(compared: &Comparisons) -> Vec<String> {
+    const MOST_SHOWN: usize = 3;
+    let mut found = Vec::new();
+    for comparison in &compared.comparisons {
+        if let Some(token) = comparison.kl.as_ref().and_then(|kl| kl.worst.as_ref())
+            && token.kl > KlLimit::LEAST_NATS
+        {
+            found.push((
+                token.kl,
+                format!(
+                    "{}: {}",
+                    comparison.subject(),
+                    kl::worst(token, &comparison.labels)
+                ),
+            ));
+        }
+    }
+    found.sort_by(|a, b| b.0.total_cmp(&a.0));
+    found
+        .into_iter()
+        .take(MOST_SHOWN)
+        .map(|(_, line)| line)
+        .collect()
 }
 
 fn checks(compared: &Comparisons, verdict: Verdict) -> Content {
@@ -193,6 +233,32 @@ fn lines(comparison: &Comparison) -> Vec<MeasureLine> {
         lines.push(MeasureLine {
             change: UNKNOWN.into(),
             ..MeasureLine::new(Measure::Score, "score")
+        });
+    }
+    if let Some(own) = &comparison.kl {
+        lines.push(MeasureLine {
+            values: [own.floor.map_or(UNKNOWN.into(), nats), String::new()],
+            change: kl::mean(own),
+            interval: kl::interval(own),
+            ..MeasureLine::new(Measure::Kl, "KL")
+        });
+        lines.push(MeasureLine {
+            name: "KL at p99".into(),
+            values: [String::new(), nats(own.p99)],
+            ..MeasureLine::default()
+        });
+        lines.push(MeasureLine {
+            name: "same top token".into(),
+            values: [
+                String::new(),
+                format!("{} of {}", numbers::percent(own.top1), own.tokens),
+            ],
+            ..MeasureLine::default()
+        });
+    } else if comparison.context.limits.checks_kl() {
+        lines.push(MeasureLine {
+            change: UNKNOWN.into(),
+            ..MeasureLine::new(Measure::Kl, "KL")
         });
     }
     if let Some(parity) = &comparison.parity {

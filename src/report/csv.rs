@@ -148,6 +148,14 @@ fn comparison_fields(
     add_ratio(&mut fields, "speed_e2e_ms", &speed.e2e_ms);
     fields.add("warnings", warnings);
     fields.add("subject", subject);
+    let kl = comparison.and_then(|own| own.kl.as_ref());
+    fields.add("kl_mean", kl.map(|kl| kl.mean));
+    fields.add("kl_low", kl.map(|kl| kl.low));
+    fields.add("kl_high", kl.map(|kl| kl.high));
+    fields.add("kl_p99", kl.map(|kl| kl.p99));
+    fields.add("kl_top1", kl.map(|kl| kl.top1));
+    fields.add("kl_floor", kl.map(|kl| kl.floor));
+    fields.add("kl_coverage", kl.map(|kl| kl.coverage));
     fields
 }
 

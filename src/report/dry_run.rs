@@ -3,56 +3,40 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use serde::Serialize;
+
 use serde_json::json;
 
 use super::document::{Entry, Table};
 use super::format::Format;
 use super::terminal;
 use super::text::{section, without_middle};
-use crate::model::{Extent, FORMAT, SampleBody};
-use crate::store::{Prompts, Run, RunCell, pretty_json};
+use crate::model::{FORMAT, SampleBody};
+use crate::run::{Cost, of_timed_pass};
+use crate::store::{Prompts, Run, pretty_json};
 
 const PROMPTS_SHOWN: usize = 2;
 
-/// These count all rounds, and are unknown where a duration ends a round.
-#[derive(Clone, Copy, Default, Serialize)]
-struct Totals {
-    requests: Option<u64>,
-    input_tokens: Option<u64>,
-    max_output_tokens: Option<u64>,
+fn row(name: String, cost: Cost) -> Vec<Entry> {
+    let mut row = vec![name.into()];
+    for total in [cost.requests, cost.input_tokens, cost.max_output_tokens] {
+        row.push(total.map_or("unknown".into(), |total| total.to_string().into()));
+    }
+    row
 }
 
-impl Totals {
-    fn of(cell: RunCell) -> Totals {
-        let Extent::Requests(requests) = cell.planned().extent() else {
-            return Totals::default();
-        };
-        let rounds = u64::from(cell.run.manifest.rounds);
-        let samples = || (0..requests).map(|index| cell.sample_of(index));
-        Totals {
-            requests: Some(requests * rounds),
-            input_tokens: samples()
-                .map(|sample| Some(sample.prompt_tokens? * rounds))
-                .sum(),
-            max_output_tokens: Some(samples().map(|sample| sample.max_tokens * rounds).sum()),
-        }
-    }
+struct Planned<'a> {
+    run: &'a Run,
+    /// What the answers of each cell cost.
+    cells: Vec<Cost>,
+    passes: &'a [(&'static str, Cost)],
+    first: Vec<FirstSample<'a>>,
+    /// Some prompts were not made, and are counted like those that were.
+    is_estimate: bool,
+}
 
-    fn sum(all: &[Totals]) -> Totals {
-        Totals {
-            requests: all.iter().map(|own| own.requests).sum(),
-            input_tokens: all.iter().map(|own| own.input_tokens).sum(),
-            max_output_tokens: all.iter().map(|own| own.max_output_tokens).sum(),
-        }
-    }
-
-    fn row(self, name: String) -> Vec<Entry> {
-        let mut row = vec![name.into()];
-        for total in [self.requests, self.input_tokens, self.max_output_tokens] {
-            row.push(total.map_or("unknown".into(), |total| total.to_string().into()));
-        }
-        row
+impl Planned<'_> {
+    fn all_passes(&self) -> Cost {
+        Cost::sum(&Vec::from_iter(self.passes.iter().map(|(_, cost)| *cost)))
     }
 }
 
@@ -62,13 +46,18 @@ struct FirstSample<'a> {
     body: SampleBody,
 }
 
-pub fn dry_run(run: &Run, format: Format) -> Result<String> {
-    let totals: Vec<Totals> = run.cells().map(Totals::of).collect();
-    let first = first_samples(run)?;
+pub fn dry_run(run: &Run, passes: &[(&'static str, Cost)], format: Format) -> Result<String> {
+    let planned = Planned {
+        run,
+        cells: run.cells().map(of_timed_pass).collect(),
+        passes,
+        first: first_samples(run)?,
+        is_estimate: run.samples.iter().flatten().any(|entry| entry.size == 0),
+    };
     if format == Format::Json {
-        as_json(run, &totals, &first)
+        as_json(&planned)
     } else {
-        Ok(as_text(run, &totals, &first))
+        Ok(as_text(&planned))
     }
 }
 
@@ -82,7 +71,11 @@ fn first_samples(run: &Run) -> Result<Vec<FirstSample<'_>>> {
     let prompts = Prompts::open(&run.folder)?;
     let mut first = Vec::new();
     for (workload, samples) in run.samples.iter().enumerate() {
-        for entry in samples.iter().take(PROMPTS_SHOWN) {
+        for entry in samples
+            .iter()
+            .filter(|entry| entry.size > 0)
+            .take(PROMPTS_SHOWN)
+        {
             let work = labels.get(&workload).cloned().unwrap_or_default();
             first.push(FirstSample {
                 work,
@@ -94,24 +87,33 @@ fn first_samples(run: &Run) -> Result<Vec<FirstSample<'_>>> {
     Ok(first)
 }
 
-fn as_json(run: &Run, totals: &[Totals], first: &[FirstSample]) -> Result<String> {
-    let (mut cells, mut samples) = (Vec::new(), Vec::new());
-    for (planned, totals) in run.manifest.cells.iter().zip(totals) {
-        cells.push(json!({"cell": planned.cell, "samples": planned.samples, "totals": totals}));
+fn as_json(planned: &Planned) -> Result<String> {
+    let (mut cells, mut samples, mut passes) = (Vec::new(), Vec::new(), Vec::new());
+    for (cell, totals) in planned.run.manifest.cells.iter().zip(&planned.cells) {
+        cells.push(json!({"cell": cell.cell, "samples": cell.samples, "totals": totals}));
     }
-    for FirstSample { work, id, body } in first {
+    for FirstSample { work, id, body } in &planned.first {
         samples.push(
             json!({"work": work, "sample": id, "prompt": body.prompt, "reference": body.reference}),
         );
     }
-    pretty_json(
-        &json!({"format": FORMAT, "totals": Totals::sum(totals), "cells": cells, "first_samples": samples}),
-    )
+    for (name, totals) in planned.passes {
+        passes.push(json!({"pass": name, "totals": totals}));
+    }
+    pretty_json(&json!({
+        "format": FORMAT,
+        "totals": Cost::sum(&planned.cells),
+        "cells": cells,
+        "passes": passes,
+        "all_passes": planned.all_passes(),
+        "estimated": planned.is_estimate,
+        "first_samples": samples
+    }))
 }
 
-fn as_text(run: &Run, totals: &[Totals], first: &[FirstSample]) -> String {
+fn as_text(planned: &Planned) -> String {
     let mut sections = Vec::new();
-    for FirstSample { work, id, body } in first {
+    for FirstSample { work, id, body } in &planned.first {
         if let Some(prompt) = &body.prompt {
             sections.push(section(
                 &format!("{work}, sample {id}"),
@@ -125,16 +127,33 @@ fn as_text(run: &Run, totals: &[Totals], first: &[FirstSample]) -> String {
             ));
         }
     }
-    let mut table = Table::new(
-        &["cell"],
-        &["requests", "prompt tokens", "most output tokens"],
-    );
-    for (planned, totals) in run.manifest.cells.iter().zip(totals) {
-        table.rows.push(totals.row(planned.cell.to_string()));
+    let counts = ["requests", "prompt tokens", "most output tokens"];
+    let mut cells = Table::new(&["cell"], &counts);
+    for (cell, cost) in planned.run.manifest.cells.iter().zip(&planned.cells) {
+        cells.rows.push(row(cell.cell.to_string(), *cost));
     }
-    table.rows.push(Totals::sum(totals).row("total".into()));
-    sections.push(terminal::table(&table));
-    sections
-        .push("Nothing was sent. Warm-up and untimed passes come on top of these counts.\n".into());
+    cells
+        .rows
+        .push(row("total".into(), Cost::sum(&planned.cells)));
+    let mut passes = Table::new(&["pass"], &counts);
+    for (name, cost) in planned.passes {
+        passes.rows.push(row((*name).into(), *cost));
+    }
+    passes
+        .rows
+        .push(row("all passes".into(), planned.all_passes()));
+    let mut ending = "Nothing was sent.".to_owned();
+    if planned.is_estimate {
+        ending += " The counts are estimated from the first few prompts.";
+    }
+    if planned.run.manifest.kl {
+        ending += " The KL pass also sends short steps that repeat a prompt, and counts on the \
+                   server's prefix cache for them. It may send one sample of each cell twice.";
+    }
+    sections.extend([
+        terminal::table(&cells),
+        terminal::table(&passes),
+        terminal::paragraph("", &ending),
+    ]);
     sections.join("\n")
 }

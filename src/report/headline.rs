@@ -4,7 +4,8 @@ use std::cmp::Ordering;
 use std::collections::HashSet;
 
 use super::numbers;
-use crate::analysis::{Comparison, Comparisons, Measure, Summary, Verdict};
+use crate::analysis::{Comparison, Comparisons, Coverage, Measure, Summary, Verdict};
+use crate::wording::{counted, nats};
 
 pub fn of_run(summary: &Summary, compared: &Comparisons) -> Vec<String> {
     let (mut sent, mut failed, mut missing) = (0, 0, 0);
@@ -13,7 +14,16 @@ pub fn of_run(summary: &Summary, compared: &Comparisons) -> Vec<String> {
         failed += result.requests.failed;
         missing += result.missing;
     }
+    let untimed: u64 = summary
+        .results
+        .iter()
+        .map(|result| result.untimed_lost)
+        .sum();
     let mut sentences = vec![match (failed, missing) {
+        (0, 0) if untimed > 0 => format!(
+            "The run is incomplete: the logprobs or KL pass lacks {}.",
+            counted(untimed, "sample")
+        ),
         (0, 0) => format!("All {sent} requests were answered."),
         (_, 0) => format!("{failed} of {sent} requests failed."),
         _ => format!(
@@ -36,7 +46,10 @@ pub fn of_comparison(compared: &Comparisons) -> Vec<String> {
             .count();
         sentences.push(match verdict {
             _ if all == 0 => "The gate is inconclusive: it had nothing to check.".into(),
-            Verdict::Pass => format!("The gate passed {all} of {all} checks."),
+            Verdict::Pass => format!(
+                "The gate passed {all} of {all} checks{}.",
+                on_scores_alone(compared).unwrap_or_default()
+            ),
             Verdict::Fail => format!("The gate failed {count} of {all} checks."),
             Verdict::Inconclusive => {
                 format!("The gate is inconclusive on {count} of {all} checks.")
@@ -57,16 +70,92 @@ pub fn of_comparison(compared: &Comparisons) -> Vec<String> {
     sentences
 }
 
-fn changes(compared: &Comparisons) -> Vec<String> {
-    let mut sentences = [largest_change(compared), agreement(compared)];
+/// A score can stay as it was while an engine computes something else.
+fn on_scores_alone(compared: &Comparisons) -> Option<String> {
     if compared
         .checks
         .iter()
-        .any(|check| check.measure == Measure::Parity && check.verdict == Verdict::Fail)
+        .any(|check| matches!(check.measure, Measure::Kl | Measure::Parity))
     {
+        return None;
+    }
+    let mut changed_most = None;
+    let (mut pairs, mut changed) = (0, 0);
+    for comparison in &compared.comparisons {
+        let Some(parity) = comparison.parity else {
+            continue;
+        };
+        let own = parity.pairs() - parity.identical;
+        if 2 * own > parity.pairs() {
+            changed_most.get_or_insert(format!(
+                "{own} of {} texts of {}",
+                parity.pairs(),
+                comparison.context.cell.work_label()
+            ));
+        }
+        pairs += parity.pairs();
+        changed += own;
+    }
+    if 2 * changed > pairs {
+        changed_most = Some(format!("{changed} of {pairs} texts"));
+    }
+    Some(format!(
+        " on scores alone, but {} changed; --max-kl would tell rounding from a fault",
+        changed_most?
+    ))
+}
+
+fn changes(compared: &Comparisons) -> Vec<String> {
+    let failed = |measure| {
+        compared
+            .checks
+            .iter()
+            .any(|check| check.measure == measure && check.verdict == Verdict::Fail)
+    };
+    let mut sentences = vec![largest_change(compared), agreement(compared)];
+    if failed(Measure::Parity) {
         sentences.reverse();
     }
+    let another_failed = compared.verdict == Some(Verdict::Fail) && !failed(Measure::Kl);
+    sentences.insert(if another_failed { 2 } else { 0 }, largest_kl(compared));
     sentences.into_iter().flatten().collect()
+}
+
+fn largest_kl(compared: &Comparisons) -> Option<String> {
+    let mut ranked = Vec::new();
+    for (place, comparison) in compared.comparisons.iter().enumerate() {
+        if let Some(fault) = &comparison.context.kl_doubts.faults[1] {
+            return Some(format!("For {}, {fault}.", comparison.subject()));
+        }
+        if let Some(kl) = &comparison.kl {
+            ranked.push((place, comparison, kl));
+        }
+    }
+    let failed: HashSet<Option<usize>> = compared
+        .checks
+        .iter()
+        .filter(|check| check.measure == Measure::Kl && check.verdict == Verdict::Fail)
+        .map(|check| check.comparison)
+        .collect();
+    let rank = |place: usize| failed.contains(&Some(place));
+    let (_, comparison, kl) = ranked.into_iter().max_by(|a, b| {
+        rank(a.0)
+            .cmp(&rank(b.0))
+            .then(a.2.mean.total_cmp(&b.2.mean))
+    })?;
+    let which = if failed.is_empty() {
+        "The largest KL is"
+    } else {
+        "KL is"
+    };
+    let mut text = format!("{which} {} on {}", nats(kl.mean), comparison.subject());
+    if kl.coverage == Coverage::SharedPrefix {
+        text += ", over the shared prefix only";
+    }
+    if let Some(floor) = kl.floor {
+        text += &format!("; the baseline's own noise is {}", nats(floor));
+    }
+    Some(text + ".")
 }
 
 fn agreement(compared: &Comparisons) -> Option<String> {

@@ -18,7 +18,13 @@ pub fn of(findings: &Findings) -> Document {
         legend: "Scores are percentages, with a 95% interval.".into(),
         ..Document::default()
     };
-    if timed {
+    if timed
+        && !findings
+            .subject
+            .run()
+            .cells()
+            .all(|cell| cell.is_one_pass())
+    {
         document.legend += " Latencies are medians; tok/s counts output tokens.";
     }
     document.add_folded("Backends", Content::List(backends(summary)));
@@ -52,9 +58,13 @@ pub fn of(findings: &Findings) -> Document {
         let varied_load = rows
             .iter()
             .any(|row| row.cell.load_label() != rows[0].cell.load_label());
+        let has_speeds = timed
+            && !rows
+                .iter()
+                .all(|row| findings.subject.run().cell(row.place).is_one_pass());
         let main = table(
             &rows,
-            &columns::main(&results, timed),
+            &columns::main(&results, has_speeds),
             varied_load,
             &result_warnings,
         );

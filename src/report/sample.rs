@@ -1,9 +1,11 @@
 //! One sample in full: its prompt, its reference, each answer, and where the answers first differ.
 
+use super::kl;
 use super::numbers;
 use super::text::{one_line, section, without_middle};
-use crate::analysis::{FirstDifference, SampleAnswer, SampleView};
+use crate::analysis::{FirstDifference, SampleAnswer, SampleKl, SampleView};
 use crate::model::{Finish, TokenLogprobs};
+use crate::wording::{counted, nats};
 
 const DIFFERENCE_MARK: &str = "⟦parts here⟧";
 const PROMPT_BYTES: usize = 2000;
@@ -45,6 +47,11 @@ pub fn show(views: &[SampleView], whole_prompt: bool) -> String {
                     [&view.answers[0].label, &answer.label],
                 ));
             }
+            if let Some((baseline, kl)) = &answer.kl
+                && !kl.worst.is_empty()
+            {
+                sections.push(worst_tokens(kl, [baseline, &answer.label]));
+            }
         }
     }
     sections.join("\n")
@@ -74,7 +81,25 @@ pub fn facts(answer: &SampleAnswer) -> String {
     if let Some(difference) = &answer.difference {
         facts.push(numbers::class_of(difference));
     }
+    if let Some((_, kl)) = &answer.kl {
+        facts.push(format!(
+            "KL {} over {}",
+            nats(kl.mean),
+            counted(kl.tokens as u64, "token")
+        ));
+    }
     facts.join(", ")
+}
+
+fn worst_tokens(sample: &SampleKl, labels: [&str; 2]) -> String {
+    let mut lines = Vec::new();
+    for token in &sample.worst {
+        lines.push(kl::place(token));
+        for (label, listed) in labels.iter().zip([&token.baseline, &token.candidate]) {
+            lines.push(format!("  {label}: {}", kl::candidates(listed, usize::MAX)));
+        }
+    }
+    section("the tokens with the largest KL", &lines.join("\n"))
 }
 
 fn candidates(difference: &FirstDifference, labels: [&str; 2]) -> String {

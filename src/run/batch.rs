@@ -40,6 +40,7 @@ impl Batch<'_> {
         let Batch { step, backend, .. } = *self;
         let run = writer.run();
         let (cell, shard) = (run.cell(step.cell).cell().clone(), run.shard());
+        let is_untimed = step.pass == Pass::Timed && run.cell(step.cell).is_one_pass();
         let maker = RequestMaker::new(run, step, backend, self.settings)?;
         let pacing = self.pacing(cell.load, shard, unsent.time_left);
         let mut stage = match unsent.count {
@@ -49,23 +50,25 @@ impl Batch<'_> {
 
         let mut begun = Begun::default();
         let jobs = unsent.requests.map(|(index, due)| maker.job(index, due));
-        let store = |RequestLabel {
-                         index,
-                         sample,
-                         prompt_hash,
-                     },
-                     mut response: Response| {
+        let store = |label: RequestLabel, mut response: Response| {
             self.estimate_output_tokens(&mut response);
+            response
+                .logprobs
+                .retain(|token| token.chosen.logprob.is_finite());
+            // The few answers that the KL pass left would give speeds that stand for nothing.
+            if is_untimed {
+                response.timing = None;
+            }
             if let Some(stage) = &mut stage {
-                stage.advance();
+                stage.spend(label.tokens);
             }
             let record = Record {
                 cell: cell.clone(),
                 round: step.round,
                 pass: step.pass,
-                index,
-                sample,
-                prompt_hash,
+                index: label.index,
+                sample: label.sample,
+                prompt_hash: label.prompt_hash,
                 response,
             };
             writer.add_record(&record)?;

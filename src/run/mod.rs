@@ -2,23 +2,30 @@
 
 mod barrier;
 mod batch;
+mod cost;
+mod kl_pass;
 mod order;
 mod pass;
 mod plan;
 mod prompt_ids;
+mod references;
 mod requests;
 mod samples;
 mod scoring;
 mod session;
+mod spelling;
 #[cfg(test)]
 mod tests;
+mod tracer;
 mod unsent;
+mod walk;
 mod windows;
 
 pub use barrier::Barrier;
+pub use cost::{Cost, costs, of_timed_pass};
 pub use order::steps;
 pub use plan::{plan, reserve_connections};
-pub use samples::tell_skipped;
+pub use samples::{Making, tell_skipped};
 pub use scoring::{rescore, score_new};
-pub use session::Session;
-pub use unsent::{Failed, has_unsent};
+pub use session::{Session, has_unsent};
+pub use unsent::Failed;

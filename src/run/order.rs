@@ -2,6 +2,7 @@
 //! that drift in the machine falls on all alike.
 
 use super::pass::Step;
+use super::references::leaders;
 use crate::model::{Manifest, Pass};
 
 /// `by_backend` keeps each backend's cells of a round together, for servers that must be started
@@ -45,12 +46,24 @@ fn add_round(
     turns: &[&str],
 ) {
     let cells = in_turns(manifest, turns);
-    for &cell in &cells {
-        steps.push(Step {
+    // Only in the first round is the first backend sure to come before those that follow its text.
+    let traces = if manifest.kl && round == 0 {
+        kl_steps(manifest, &cells)
+    } else {
+        Vec::new()
+    };
+    let timed: Vec<Step> = cells
+        .iter()
+        .map(|&cell| Step {
             cell,
             pass: Pass::Timed,
             round,
-        });
+        })
+        .collect();
+    if manifest.one_pass {
+        steps.extend([traces, timed].concat());
+    } else {
+        steps.extend([timed, traces].concat());
     }
     if round + 1 < manifest.rounds {
         return;
@@ -74,6 +87,24 @@ fn add_round(
             });
         }
     }
+}
+
+/// Within each workload, the cell that writes the text goes first.
+fn kl_steps(manifest: &Manifest, cells: &[usize]) -> Vec<Step> {
+    let leaders = leaders(manifest);
+    let mut cells = cells.to_vec();
+    cells.sort_by_key(|cell| {
+        let workload = manifest.cells[*cell].workload;
+        (workload, leaders[&workload] != *cell)
+    });
+    cells
+        .into_iter()
+        .map(|cell| Step {
+            cell,
+            pass: Pass::Kl,
+            round: 0,
+        })
+        .collect()
 }
 
 /// The cells of these backends. Those that differ only in their backend are neighbours, and go in

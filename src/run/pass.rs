@@ -3,8 +3,8 @@
 use crate::config::{Settings, WarmUp};
 use crate::model::{Extent, Load, Pass, PlannedCell};
 
-/// How many candidates the logprobs pass asks for at each token. vLLM allows 20.
-const TOP_LOGPROBS: u32 = 10;
+/// How many candidates are asked for at each token. vLLM allows 20.
+pub const TOP_LOGPROBS: u32 = 10;
 /// How many requests stand for a load that has no concurrency of its own.
 pub const SMALL_WAVE: u32 = 8;
 
@@ -84,6 +84,10 @@ impl PassKind {
                 logprobs: Some(TOP_LOGPROBS),
                 ..plain
             },
+            Pass::Kl => PassKind {
+                name: "KL",
+                ..plain
+            },
             Pass::Profile => PassKind {
                 name: "profiled",
                 count: RequestCount::OneWave,
@@ -101,15 +105,15 @@ impl PassKind {
             Load::Rate { cap: None, .. } => 1,
             _ => load.concurrency().unwrap_or(SMALL_WAVE),
         };
-        let most = planned.requests.unwrap_or(u64::MAX);
+        let most = planned.stopped_at.or(planned.requests).unwrap_or(u64::MAX);
         Extent::Requests(match self.count {
             RequestCount::AsPlanned => return planned.extent(),
             RequestCount::WarmUp => match settings.warm_up {
                 WarmUp::Requests(count) => count.into(),
                 WarmUp::OneWave { at_most } => wave.min(at_most).into(),
             },
-            RequestCount::EachSample => planned.samples,
-            RequestCount::EachSampleUnderLoad => planned.samples.max(most.min(wave.into())),
+            RequestCount::EachSample => planned.samples_due(),
+            RequestCount::EachSampleUnderLoad => planned.samples_due().max(most.min(wave.into())),
             RequestCount::OneWave => most.min(load.concurrency().unwrap_or(SMALL_WAVE).into()),
         })
     }

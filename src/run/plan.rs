@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashSet};
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
 
-use super::samples::SampleMaker;
+use super::samples::{Making, SampleMaker};
 use super::windows;
 use crate::config::{Suite, Work};
 use crate::model::{Cache, Cell, Extent, InputFile, Manifest, Origin, PlannedCell, Workload};
@@ -22,6 +22,7 @@ const MAX_REQUESTS: u64 = 10_000_000;
 pub fn plan(
     suite: &Suite,
     servers: &Servers,
+    making: Making,
     folder: &mut NewFolder,
     progress: &Progress,
 ) -> Result<(Run, Option<Tokenizer>)> {
@@ -43,6 +44,9 @@ pub fn plan(
         interleaved: can_interleave(suite),
         greedy: suite.is_greedy(),
         logprobs: settings.logprobs,
+        kl: settings.kl,
+        one_pass: suite.is_one_pass(),
+        stop_early: settings.stop_early,
         goodput: settings.goodput,
         shard: settings.shard,
         tokenizer: tokenizer
@@ -52,7 +56,13 @@ pub fn plan(
         backends: servers.infos(),
         ..Manifest::new(Origin::Measured)
     };
-    let maker = SampleMaker::new(settings, tokenizer.as_ref(), &manifest.backends, progress);
+    let maker = SampleMaker::new(
+        settings,
+        making,
+        tokenizer.as_ref(),
+        &manifest.backends,
+        progress,
+    );
     let mut samples = Vec::new();
     for (index, work) in suite.work.iter().enumerate() {
         let entries = maker.make(work, index, folder, &mut manifest.left_out)?;
@@ -142,6 +152,7 @@ fn cells(suite: &Suite, work: &Work, workload: usize, samples: u64) -> Vec<Plann
                     samples,
                     requests,
                     duration_s,
+                    stopped_at: None,
                 });
             }
         }

@@ -1,113 +1,195 @@
-//! When servers count a prompt differently, asks each how it tokenizes it.
+//! Asks each server how it tokenizes the prompts, since equal counts of tokens can hide different
+//! ids.
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::collections::{HashMap, HashSet};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
 use crate::backend::Backend;
-use crate::model::{Manifest, Pass, PromptMismatch};
-use crate::store::{Prompts, Run, RunCell};
+use crate::config::Settings;
+use crate::model::{Api, Cache, ChatInput, Pass, Prompt, PromptMismatch, Split, Tokenized};
+use crate::runtime;
+use crate::seed::Fingerprint;
+use crate::store::{Prompts, RunCell, Writer};
 use crate::task::tokenizer::Tokenizer;
 
-const SAMPLES_A_WORKLOAD: usize = 3;
+/// Of each workload, only the samples within these two bounds are asked about.
+const MOST_SAMPLES: usize = 2000;
+const MOST_TOKENS: u64 = 4 << 20;
+/// For each workload and backend.
+const MISMATCHES_KEPT: usize = 3;
 const TOKENS_SHOWN: usize = 4;
 
-/// Token ids by workload and sample, then by backend.
 #[derive(Default)]
-pub struct PromptIds(BTreeMap<(usize, String), BTreeMap<String, Vec<u32>>>);
+pub struct PromptIds {
+    /// The first backend that told each sample's ids, and those ids.
+    first: HashMap<(usize, u32), (String, Vec<u32>)>,
+    /// The backends and workloads that have been asked about.
+    asked: HashSet<(String, usize)>,
+}
 
 impl PromptIds {
-    pub fn ask(&mut self, run: &Run, backend: &Backend) {
-        if run.manifest.backends.len() > 1 {
-            // Only an explanation depends on this, so whatever goes wrong is let pass.
-            let _ = self.try_asking(run, backend);
-        }
-    }
-
-    fn try_asking(&mut self, run: &Run, backend: &Backend) -> Result<()> {
-        let prompts = Prompts::open(&run.folder)?;
-        let cells: Vec<RunCell> = run.cells().collect();
-        for cells in cells.chunk_by(|a, b| a.planned().workload == b.planned().workload) {
-            let workload = cells[0].planned().workload;
-            for index in doubtful_samples(cells)? {
-                let sample = &run.samples[workload][index];
-                let prompt = prompts
-                    .read(sample)?
-                    .prompt
-                    .context("the sample has no prompt")?;
-                let by_backend = self.0.entry((workload, sample.id.to_string())).or_default();
-                by_backend.insert(backend.name().into(), backend.tokenize(&prompt)?);
-            }
-        }
-        Ok(())
-    }
-
-    /// Holds each backend against the first that was asked.
-    pub fn mismatches(
-        &self,
-        manifest: &Manifest,
+    pub fn ask(
+        &mut self,
+        writer: &mut Writer,
+        backend: &Backend,
+        settings: &Settings,
         tokenizer: Option<&Tokenizer>,
-        any_backend: Option<&Arc<Backend>>,
-    ) -> Vec<PromptMismatch> {
-        let decode = |ids: &[u32]| match tokenizer.and_then(Tokenizer::local) {
-            Some(local) => local.decode(ids, false).ok(),
-            None => any_backend?.detokenize(ids),
-        };
-        let mut found = Vec::new();
-        for ((workload, sample), by_backend) in &self.0 {
-            let mut sides = manifest
-                .backends
-                .iter()
-                .filter_map(|info| by_backend.get_key_value(&info.name));
-            let Some((first_name, first_ids)) = sides.next() else {
+    ) -> Result<()> {
+        let prompts = Prompts::open(&writer.run().folder)?;
+        let mut mismatches = Vec::new();
+        for place in 0..writer.run().manifest.cells.len() {
+            let cell = writer.run().cell(place);
+            let tokenizes_itself = !settings.token_ids
+                && (cell.workload().api == Api::Completions
+                    || backend.capabilities().chat == ChatInput::Messages);
+            if cell.cell().backend != backend.name()
+                || cell.workload().forced
+                || !tokenizes_itself
+                || !self
+                    .asked
+                    .insert((backend.name().into(), cell.planned().workload))
+            {
                 continue;
-            };
-            for (name, ids) in sides {
-                if ids == first_ids {
+            }
+            let mut found = Vec::new();
+            for index in within_bounds(cell) {
+                runtime::check_interrupt()?;
+                let cell = writer.run().cell(place);
+                if cell.tokenized(index).is_some() {
                     continue;
                 }
-                let position = first_ids
-                    .iter()
-                    .zip(ids)
-                    .take_while(|(a, b)| a == b)
-                    .count();
-                let ids: [Vec<u32>; 2] = [first_ids, ids]
-                    .map(|ids| ids[position..].iter().copied().take(TOKENS_SHOWN).collect());
-                found.push(PromptMismatch {
-                    workload: *workload,
-                    sample: sample.clone(),
-                    position,
-                    backends: [first_name.clone(), name.clone()],
-                    texts: [decode(&ids[0]), decode(&ids[1])],
-                    ids,
-                });
+                let Some(prompt) = prompts.read(cell.sample_of(index.into()))?.prompt else {
+                    break;
+                };
+                let Ok(ids) = backend.tokenize(&prompt) else {
+                    break;
+                };
+                if !is_what_it_generates_from(cell, index, &ids)? {
+                    continue;
+                }
+                if found.len() < MISMATCHES_KEPT {
+                    found.extend(self.against_first(cell, index, &ids, backend, tokenizer));
+                }
+                writer.add_tokenized(against_model(
+                    cell, index, &prompt, &ids, backend, tokenizer,
+                ))?;
             }
+            mismatches.extend(found);
         }
-        found
+        if mismatches.is_empty() {
+            return Ok(());
+        }
+        writer.update_manifest(|manifest| manifest.prompt_mismatches.extend(mismatches))
+    }
+
+    fn against_first(
+        &mut self,
+        cell: RunCell,
+        index: u32,
+        ids: &[u32],
+        backend: &Backend,
+        tokenizer: Option<&Tokenizer>,
+    ) -> Option<PromptMismatch> {
+        if cell.run.manifest.backends.len() < 2 {
+            return None;
+        }
+        let workload = cell.planned().workload;
+        let (first, theirs) = self
+            .first
+            .entry((workload, index))
+            .or_insert_with(|| (backend.name().into(), ids.to_vec()));
+        let split = split([theirs, ids], backend, tokenizer)?;
+        Some(PromptMismatch {
+            workload,
+            sample: cell.sample_of(index.into()).id.to_string(),
+            backends: [first.clone(), backend.name().into()],
+            texts: split
+                .ids
+                .each_ref()
+                .map(|ids| decode(ids, backend, tokenizer)),
+            split,
+        })
     }
 }
 
-/// The first few samples whose prompts the cells of one workload counted differently.
-fn doubtful_samples(cells: &[RunCell]) -> Result<Vec<usize>> {
-    let run = cells[0].run;
-    let mut doubtful = Vec::new();
-    for index in 0..run.samples[cells[0].planned().workload].len() {
-        let mut counts = Vec::new();
-        for cell in cells {
-            if let Some(slot) = cell.slot(Pass::Timed, 0, index as u64) {
-                counts.extend(run.response(slot)?.usage.prompt_tokens);
-            }
-        }
-        // A launched server is stopped before the next has answered, so the first sample is asked
-        // about in any case.
-        let others_to_come = index == 0 && counts.len() < cells.len();
-        if others_to_come || counts.windows(2).any(|pair| pair[0] != pair[1]) {
-            doubtful.push(index);
-        }
-        if doubtful.len() == SAMPLES_A_WORKLOAD {
+fn within_bounds(cell: RunCell) -> Vec<u32> {
+    let (mut indices, mut tokens) = (Vec::new(), 0);
+    let due = (cell.planned().samples_due() as usize).min(MOST_SAMPLES);
+    for (sample, index) in cell.samples()[..due].iter().zip(0..) {
+        if tokens > MOST_TOKENS {
             break;
         }
+        tokens += sample.prompt_tokens.unwrap_or(0);
+        if cell.run.shard().owns_trace(index.into()) {
+            indices.push(index);
+        }
     }
-    Ok(doubtful)
+    indices
+}
+
+/// A tokenize route that disagrees with the server's own count of a request says nothing of that
+/// request.
+fn is_what_it_generates_from(cell: RunCell, index: u32, ids: &[u32]) -> Result<bool> {
+    let Some(slot) = cell.slot(Pass::Timed, 0, index.into()) else {
+        return Ok(true);
+    };
+    if cell.is_one_pass() || cell.cell().cache == Cache::Nonce {
+        return Ok(true);
+    }
+    let counted = cell.run.response(slot)?.usage.prompt_tokens;
+    Ok(counted.is_none_or(|count| count == ids.len() as u64))
+}
+
+fn against_model(
+    cell: RunCell,
+    index: u32,
+    prompt: &Prompt,
+    ids: &[u32],
+    backend: &Backend,
+    tokenizer: Option<&Tokenizer>,
+) -> Tokenized {
+    let expected = tokenizer
+        .and_then(Tokenizer::local)
+        .and_then(|local| local.encode_prompt(prompt).ok());
+    Tokenized {
+        backend: backend.name().into(),
+        workload: cell.planned().workload,
+        index,
+        ids_hash: Fingerprint::of_ids(ids),
+        checked: expected.is_some(),
+        departure: expected.and_then(|expected| split([&expected, ids], backend, tokenizer)),
+    }
+}
+
+fn split(sides: [&[u32]; 2], backend: &Backend, tokenizer: Option<&Tokenizer>) -> Option<Split> {
+    if sides[0] == sides[1] {
+        return None;
+    }
+    let position = sides[0]
+        .iter()
+        .zip(sides[1])
+        .take_while(|(a, b)| a == b)
+        .count();
+    let ids: [Vec<u32>; 2] =
+        sides.map(|ids| ids[position..].iter().copied().take(TOKENS_SHOWN).collect());
+    let pieces = ids.each_ref().map(|ids| {
+        let pieces: Option<Vec<String>> = ids
+            .iter()
+            .map(|id| decode(&[*id], backend, tokenizer))
+            .collect();
+        pieces.unwrap_or_default()
+    });
+    Some(Split {
+        position,
+        ids,
+        pieces,
+    })
+}
+
+fn decode(ids: &[u32], backend: &Backend, tokenizer: Option<&Tokenizer>) -> Option<String> {
+    match tokenizer.and_then(Tokenizer::local) {
+        Some(local) => local.decode(ids, false).ok(),
+        None => backend.detokenize(ids),
+    }
 }

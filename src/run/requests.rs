@@ -15,14 +15,16 @@ use crate::seed::{self, Fingerprint};
 use crate::store::{Prompts, Run};
 use crate::task::prompt;
 
-const WARM_UP_WORDS: u64 = 2048;
-const WARM_UP_OUTPUT: u64 = 16;
+pub const WARM_UP_WORDS: u64 = 2048;
+pub const WARM_UP_OUTPUT: u64 = 16;
 
 /// What a request's record needs to know of it.
 pub struct RequestLabel {
     pub index: u64,
     pub sample: String,
     pub prompt_hash: Option<Fingerprint>,
+    /// What it counts for in the estimate of the time left.
+    pub tokens: u64,
 }
 
 pub struct RequestMaker<'a> {
@@ -74,10 +76,12 @@ impl<'a> RequestMaker<'a> {
                 index,
                 sample: format!("warmup-{index}"),
                 prompt_hash,
+                tokens: 0,
             };
             (prompt, label, sample.max_tokens.min(WARM_UP_OUTPUT))
         } else {
-            let mut prompt = self.in_form_for_backend(self.prompts.read(sample)?)?;
+            let mut prompt =
+                in_form_for_backend(self.prompts.read(sample)?, self.backend, self.settings)?;
             let mut prompt_hash = sample.prompt_hash;
             if self.planned.cell.cache == Cache::Nonce {
                 let nonce = prompt::nonce(self.settings.seed, &occasion);
@@ -90,6 +94,11 @@ impl<'a> RequestMaker<'a> {
                     index,
                     sample: sample.id.to_string(),
                     prompt_hash,
+                    tokens: if kind.preparatory {
+                        0
+                    } else {
+                        sample.most_tokens()
+                    },
                 },
                 sample.max_tokens,
             )
@@ -169,21 +178,25 @@ impl<'a> RequestMaker<'a> {
         };
         Ok(Prompt::new(api, prompt::warm_up_text(words, purpose)))
     }
+}
 
-    fn in_form_for_backend(&self, body: SampleBody) -> Result<Prompt> {
-        let is_chat = matches!(body.prompt, Some(Prompt::Messages(_)));
-        let prompt = match self.backend.capabilities().chat {
-            _ if self.settings.token_ids => body.ids.map(Prompt::Ids),
-            ChatInput::Ids if is_chat => body.ids.map(Prompt::Ids),
-            ChatInput::Text if is_chat => body.rendered.map(Prompt::Text),
-            _ => body.prompt,
-        };
-        prompt.with_context(|| {
-            format!(
-                "backend {} has no chat route; state its `engine` in the suite, so that prompts \
-                 are prepared for it",
-                self.backend.name()
-            )
-        })
-    }
+pub fn in_form_for_backend(
+    body: SampleBody,
+    backend: &Backend,
+    settings: &Settings,
+) -> Result<Prompt> {
+    let is_chat = matches!(body.prompt, Some(Prompt::Messages(_)));
+    let prompt = match backend.capabilities().chat {
+        _ if settings.token_ids => body.ids.map(Prompt::Ids),
+        ChatInput::Ids if is_chat => body.ids.map(Prompt::Ids),
+        ChatInput::Text if is_chat => body.rendered.map(Prompt::Text),
+        _ => body.prompt,
+    };
+    prompt.with_context(|| {
+        format!(
+            "backend {} has no chat route; state its `engine` in the suite, so that prompts are \
+             prepared for it",
+            backend.name()
+        )
+    })
 }

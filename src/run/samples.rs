@@ -17,8 +17,19 @@ use crate::wording::counted;
 
 const MAX_SAMPLES: u64 = 1_000_000;
 
+/// Under this many tokens, a dry run makes all of a workload's prompts.
+const TOKENS_OF_A_DRY_RUN: u64 = 32 << 10;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Making {
+    Everything,
+    /// The first few generated prompts stand for the rest, which get only an entry.
+    EnoughForADryRun,
+}
+
 pub struct SampleMaker<'a> {
     settings: &'a Settings,
+    making: Making,
     tokenizer: Option<&'a Tokenizer>,
     backends: Vec<Capabilities>,
     smallest_window: Option<u64>,
@@ -28,12 +39,14 @@ pub struct SampleMaker<'a> {
 impl<'a> SampleMaker<'a> {
     pub fn new(
         settings: &'a Settings,
+        making: Making,
         tokenizer: Option<&'a Tokenizer>,
         backends: &[BackendInfo],
         progress: &'a Progress,
     ) -> SampleMaker<'a> {
         SampleMaker {
             settings,
+            making,
             tokenizer,
             backends: backends.iter().map(backend::capabilities).collect(),
             smallest_window: backends
@@ -78,6 +91,17 @@ impl<'a> SampleMaker<'a> {
             Ok(())
         })?;
         drop(stage);
+        if let (TaskKind::Generated(..), Some(count)) = (&work.kind, work.sample_count) {
+            let made = entries.len();
+            for index in made..count as usize {
+                entries.push(SampleEntry {
+                    id: index.to_string().into(),
+                    prompt_hash: None,
+                    size: 0,
+                    ..entries[index % made].clone()
+                });
+            }
+        }
 
         left_out.extend(tell_skipped(&skipped, &work.label, self.progress));
         let made = entries.len() as u64;
@@ -91,7 +115,8 @@ impl<'a> SampleMaker<'a> {
         if let Some(sandbox) = &sandbox {
             scorer::check_imports(sandbox, tested.iter())?;
         }
-        if work.may_end_early && !work.task.is_speed_workload() {
+        let is_spread = work.task.spread_depths && work.kind.rows().is_none();
+        if work.may_end_early && !work.task.is_speed_workload() && !is_spread {
             entries = spread(entries, &work.kind, self.settings.seed);
         }
         Ok(entries)
@@ -108,6 +133,11 @@ impl<'a> SampleMaker<'a> {
             api: work.api,
             max_tokens: work.max_tokens,
             seed: self.settings.seed,
+            spread_depths: work.task.spread_depths,
+            at_most: match (self.making, work.kind.length()) {
+                (Making::EnoughForADryRun, Some(length)) => (TOKENS_OF_A_DRY_RUN / length).max(1),
+                _ => u64::MAX,
+            },
             tokenizer: self.tokenizer,
         };
         let count = work.sample_count;
@@ -193,6 +223,12 @@ impl<'a> SampleMaker<'a> {
                 self.tokenizer_for("chat on SGLang's native route")?
                     .encode(prompt)?,
             );
+        }
+        // Without ids, the KL pass sends the prompt as it is.
+        if self.settings.kl && body.ids.is_none() && self.making == Making::Everything {
+            body.ids = self
+                .tokenizer
+                .and_then(|tokenizer| tokenizer.encode(prompt).ok());
         }
         if chat_goes_as(ChatInput::Text) {
             body.rendered = Some(self.tokenizer_for("chat on Triton")?.render(prompt)?);

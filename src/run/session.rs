@@ -6,23 +6,41 @@ use anyhow::{Result, anyhow, bail};
 
 use super::barrier::Barrier;
 use super::batch::Batch;
+use super::kl_pass::has_unsent_traces;
 use super::order::steps;
 use super::pass::Step;
 use super::prompt_ids::PromptIds;
-use super::unsent::{Failed, has_unsent, unsent};
-use super::{scoring, windows};
+use super::unsent::{Failed, unsent};
+use super::{cost, scoring, windows};
 use crate::config::Settings;
 use crate::executor::Ending;
 use crate::model::{Cache, Pass};
-use crate::progress::Progress;
+use crate::progress::{Event, Progress};
 use crate::runtime;
 use crate::servers::{Servers, check_same_server};
-use crate::store::Writer;
+use crate::store::{Run, Writer};
 use crate::task::tokenizer::Tokenizer;
+
+/// Whether any of a step's first `up_to` requests is still to be sent.
+pub fn has_unsent(
+    run: &Run,
+    baseline: Option<&Run>,
+    settings: &Settings,
+    step: Step,
+    up_to: u64,
+    failed: Failed,
+) -> Result<bool> {
+    if step.pass == Pass::Kl {
+        return has_unsent_traces(run.cell(step.cell), baseline, up_to, failed);
+    }
+    Ok(unsent(run, settings, step, up_to, failed)?.count != Some(0))
+}
 
 /// The servers are borrowed, so that they can stay up from one session to the next.
 pub struct Session<'a> {
     writer: Writer,
+    /// The stored run whose texts the KL pass follows.
+    baseline: Option<&'a Run>,
     servers: &'a mut Servers,
     settings: &'a Settings,
     tokenizer: Option<Tokenizer>,
@@ -36,14 +54,21 @@ pub struct Session<'a> {
 impl<'a> Session<'a> {
     pub fn open(
         writer: Writer,
+        baseline: Option<&'a Run>,
         servers: &'a mut Servers,
         settings: &'a Settings,
         tokenizer: Option<Tokenizer>,
         barrier: Option<Barrier>,
         progress: &'a Progress,
     ) -> Session<'a> {
+        progress.send(Event::TokensAhead(cost::tokens_ahead(
+            writer.run(),
+            baseline,
+            settings,
+        )));
         Session {
             writer,
+            baseline,
             servers,
             settings,
             tokenizer,
@@ -52,6 +77,14 @@ impl<'a> Session<'a> {
             prompt_ids: PromptIds::default(),
             progress,
         }
+    }
+
+    pub fn run(&self) -> &Run {
+        self.writer.run()
+    }
+
+    pub fn launches_servers(&self) -> bool {
+        self.servers.launches_any()
     }
 
     /// Every step of the run, in the order that keeps its comparisons fair.
@@ -66,8 +99,22 @@ impl<'a> Session<'a> {
     /// Sends what is left of a step, starting and warming up its server first if need be. A server
     /// that cannot be started, or dies, is given up on, and its later steps send nothing.
     pub fn send(&mut self, step: Step, failed: Failed) -> Result<()> {
+        self.send_up_to(step, u64::MAX, failed)
+    }
+
+    /// Sends only what is left of a step's first `up_to` requests.
+    pub fn send_up_to(&mut self, step: Step, up_to: u64, failed: Failed) -> Result<()> {
         // Other shards wait for us at every step, even one of which we have nothing to send.
-        if self.barrier.is_none() && !has_unsent(self.writer.run(), self.settings, step, failed)? {
+        if self.barrier.is_none()
+            && !has_unsent(
+                self.run(),
+                self.baseline,
+                self.settings,
+                step,
+                up_to,
+                failed,
+            )?
+        {
             return Ok(());
         }
         let cell = self.writer.run().cell(step.cell).cell().clone();
@@ -94,8 +141,13 @@ impl<'a> Session<'a> {
                 barrier: self.barrier.as_ref(),
                 progress: self.progress,
             };
-            let requests = unsent(self.writer.run(), self.settings, batch.step, failed)?;
-            match batch.send(requests, &mut self.writer)? {
+            let ending = if pass == Pass::Kl {
+                batch.send_traces(self.baseline, up_to, failed, &mut self.writer)?
+            } else {
+                let requests = unsent(self.writer.run(), self.settings, batch.step, up_to, failed)?;
+                batch.send(requests, &mut self.writer)?
+            };
+            match ending {
                 Ending::Finished => {}
                 Ending::Interrupted => bail!("interrupted"),
                 Ending::BackendDied(why) => {
@@ -116,19 +168,23 @@ impl<'a> Session<'a> {
     }
 
     fn bring_up(&mut self, name: &str, step: Step) -> Result<()> {
-        let run = self.writer.run();
-        // Untimed passes use the server of the last round.
-        let round = if step.pass == Pass::Timed {
-            step.round
-        } else {
-            run.manifest.rounds - 1
+        // The passes that come after the last round use its server.
+        let round = match step.pass {
+            Pass::Timed | Pass::Kl => step.round,
+            _ => self.run().manifest.rounds - 1,
         };
         if !self.servers.needs_start(name, round) {
             return Ok(());
         }
         if let Some(leaving) = self.servers.launched() {
-            self.prompt_ids.ask(run, &leaving);
+            self.prompt_ids.ask(
+                &mut self.writer,
+                &leaving,
+                self.settings,
+                self.tokenizer.as_ref(),
+            )?;
         }
+        let run = self.writer.run();
         self.warmed
             .retain(|cell| run.cell(*cell).cell().backend != name);
         if let Err(error) = self.start(name, round) {
@@ -157,21 +213,37 @@ impl<'a> Session<'a> {
     }
 
     /// Asks the servers what reports will need of them, so that those need no server.
-    pub fn explain_prompt_counts(&mut self) -> Result<()> {
-        let running = self.servers.running();
-        for backend in &running {
-            self.prompt_ids.ask(self.writer.run(), backend);
+    pub fn ask_for_prompt_ids(&mut self) -> Result<()> {
+        for backend in self.servers.running() {
+            self.prompt_ids.ask(
+                &mut self.writer,
+                &backend,
+                self.settings,
+                self.tokenizer.as_ref(),
+            )?;
         }
-        let found = self.prompt_ids.mismatches(
-            &self.writer.run().manifest,
-            self.tokenizer.as_ref(),
-            running.first(),
-        );
+        Ok(())
+    }
+
+    /// Whether a backend has been given up on. `in_doubt` has it asked first whether it is still
+    /// there, which small batches never get to.
+    pub fn has_lost(&mut self, name: &str, in_doubt: bool) -> bool {
+        if in_doubt
+            && self
+                .servers
+                .get(name)
+                .is_some_and(|backend| !backend.is_alive())
+        {
+            self.servers.give_up(name, &anyhow!("it stopped answering"));
+        }
+        self.servers.why_given_up(name).is_some()
+    }
+
+    /// Ends each of these cells after the number of requests beside it.
+    pub fn stop_cells(&mut self, ends: &[(usize, u64)]) -> Result<()> {
         self.writer.update_manifest(|manifest| {
-            for mismatch in found {
-                if !manifest.prompt_mismatches.contains(&mismatch) {
-                    manifest.prompt_mismatches.push(mismatch);
-                }
+            for &(cell, requests) in ends {
+                manifest.cells[cell].stopped_at = Some(requests);
             }
         })
     }

@@ -27,6 +27,7 @@ fn manifest(load: Load) -> Manifest {
                 samples: 1,
                 requests: Some(4),
                 duration_s: None,
+                stopped_at: None,
             });
         }
     }
@@ -113,7 +114,14 @@ fn left(manifest: Manifest, failed: Failed) -> (Vec<(u64, Option<u128>)>, Option
         pass: Pass::Timed,
         round: 0,
     };
-    let left = unsent(writer.run(), &Settings::of(&Flags::default()), step, failed).unwrap();
+    let left = unsent(
+        writer.run(),
+        &Settings::of(&Flags::default()),
+        step,
+        u64::MAX,
+        failed,
+    )
+    .unwrap();
     let requests = left
         .requests
         .take(4)

@@ -38,15 +38,17 @@ impl Unsent {
     }
 }
 
-pub fn has_unsent(run: &Run, settings: &Settings, step: Step, failed: Failed) -> Result<bool> {
-    Ok(unsent(run, settings, step, failed)?.count != Some(0))
-}
-
-/// This shard's share of what is left of a step.
-pub fn unsent(run: &Run, settings: &Settings, step: Step, failed: Failed) -> Result<Unsent> {
+/// This shard's share of what is left of a step, among its first `up_to` requests.
+pub fn unsent(
+    run: &Run,
+    settings: &Settings,
+    step: Step,
+    up_to: u64,
+    failed: Failed,
+) -> Result<Unsent> {
     let cell = run.cell(step.cell);
     match PassKind::of(step.pass).extent(cell.planned(), settings) {
-        Extent::Requests(count) => Ok(of_count(cell, step, count, failed)),
+        Extent::Requests(count) => Ok(of_count(cell, step, count.min(up_to), failed)),
         Extent::Seconds(seconds) => of_duration(cell, step, seconds, failed),
         Extent::Unplanned => Ok(Unsent::listed(Vec::new())),
     }

@@ -1,11 +1,15 @@
 //! Quantiles, intervals and paired tests. `docs/statistics.md` has the methods.
 
+mod kl;
 mod quantile;
 mod score;
+mod sequential;
 mod significance;
 mod speed;
 
+pub use kl::{Overlap, SkewedMean};
 pub use quantile::{mean, median, quantile, quantile_of_counts, standard_deviation};
 pub use score::{PairedScores, wilson};
+pub use sequential::{Decision, bet_on_drops, looks};
 pub use significance::{CHANGE_LEVEL, SCORE_LEVEL, SIGNIFICANCE, holm, least_enough};
 pub use speed::LogRatio;

@@ -54,7 +54,11 @@ impl PairedScores {
 
     /// Tango's score interval on the drop.
     pub fn drop_interval(&self) -> (f64, f64) {
-        tango(self.losses, self.gains, self.pairs)
+        self.drop_interval_at(CHANGE_LEVEL)
+    }
+
+    pub fn drop_interval_at(&self, level: f64) -> (f64, f64) {
+        tango_at(self.losses, self.gains, self.pairs, level)
     }
 
     /// One-sided, for a loss: exact McNemar where all differences are the same size, else a
@@ -122,11 +126,15 @@ impl PairedScores {
     }
 }
 
+fn tango(losses: f64, gains: f64, n: f64) -> (f64, f64) {
+    tango_at(losses, gains, n, CHANGE_LEVEL)
+}
+
 /// The interval of Tango (1998), "Equivalence test and confidence interval for the difference in
 /// proportions for the paired-sample design": every drop `d` that the score test does not reject.
 /// `q` is the likeliest share of gains, given `d`.
-fn tango(losses: f64, gains: f64, n: f64) -> (f64, f64) {
-    let z = z_two_sided(CHANGE_LEVEL);
+fn tango_at(losses: f64, gains: f64, n: f64, level: f64) -> (f64, f64) {
+    let z = z_two_sided(level);
     let rejects = |d: f64| {
         let b = -losses - gains + (2.0 * n - losses + gains) * d;
         let c = -gains * d * (1.0 - d);

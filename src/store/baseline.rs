@@ -10,6 +10,7 @@ use super::files::{DraftFile, LOCK, PASSES, RECORDS, SAMPLES, SCORES};
 use super::lines::LineFile;
 use super::new_folder::NewFolder;
 use super::run::Run;
+use super::tokens;
 use crate::model::{Manifest, Origin, Pass};
 
 pub fn export_baseline(
@@ -22,6 +23,7 @@ pub fn export_baseline(
     let folder = NewFolder::create(out)?;
     copy_samples(run, out)?;
     copy_records(run, &manifest, out)?;
+    tokens::copy(&[(&run.traces, &run.prompt_ids)], backend, out)?;
 
     let mut passes = DraftFile::create(&out.join(PASSES))?;
     for line in 0..run.passes.len() {

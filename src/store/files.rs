@@ -13,6 +13,8 @@ pub const PROMPTS: &str = "prompts.jsonl.zst";
 pub const RECORDS: &str = "records.jsonl";
 pub const SCORES: &str = "scores.jsonl";
 pub const PASSES: &str = "passes.jsonl";
+pub const TRACES: &str = "kl.jsonl";
+pub const PROMPT_IDS: &str = "prompt_ids.jsonl";
 pub const LOCK: &str = ".lock";
 
 /// The folder is ours for as long as the returned file is open.

@@ -10,6 +10,7 @@ use super::files::{DraftFile, MANIFEST, PASSES, RECORDS, SAMPLES, SCORES};
 use super::new_folder::NewFolder;
 use super::prompts::Prompts;
 use super::run::Run;
+use super::tokens;
 use super::writer::Writer;
 use crate::model::{BackendInfo, BusyTime, Counters, Origin, Pass, PassLog};
 
@@ -38,6 +39,11 @@ pub fn merge(folders: &[PathBuf], out: &Path) -> Result<Writer> {
     std::fs::copy(first.folder.join(SAMPLES), out.join(SAMPLES))
         .with_context(|| format!("cannot write to {}", out.display()))?;
     join_records(&shards, out)?;
+    let on_tokens: Vec<_> = shards
+        .iter()
+        .map(|shard| (&shard.traces, &shard.prompt_ids))
+        .collect();
+    tokens::copy(&on_tokens, None, out)?;
     join_passes(&shards, manifest.shards_apart, out)?;
     let lock = folder.finish_copy(&manifest, &first.folder)?;
     drop(shards);
@@ -171,6 +177,7 @@ fn check_match(first: &Run, other: &Run) -> Result<()> {
             servers(first) != servers(other),
         ),
         ("use of --logprobs", a.logprobs != b.logprobs),
+        ("use of --kl", a.kl != b.kl),
     ];
     match differences.iter().find(|(_, differs)| *differs) {
         Some((what, _)) => {

@@ -12,6 +12,7 @@ mod run;
 mod run_cell;
 #[cfg(test)]
 mod tests;
+mod tokens;
 mod writer;
 
 pub use baseline::export_baseline;

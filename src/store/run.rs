@@ -10,6 +10,7 @@ use super::files::{MANIFEST, PASSES, RECORDS, SAMPLES, SCORES};
 use super::index::{Index, RecordKey, Slot};
 use super::lines::LineFile;
 use super::manifest;
+use super::tokens::{PromptIds, Traces};
 use crate::model::{
     Cell, Manifest, Pass, PassLog, Record, Response, SampleEntry, Score, Shard, TokenLogprobs,
 };
@@ -29,6 +30,8 @@ pub struct Run {
     pub(super) passes: LineFile,
     /// The logs of each cell's passes.
     pub(super) logs: Vec<Vec<PassLog>>,
+    pub(super) traces: Traces,
+    pub(super) prompt_ids: PromptIds,
 }
 
 /// A record's own fields. Its response is read from the same line apart, since flattening would
@@ -67,6 +70,8 @@ impl Run {
             scores: LineFile::empty(folder.join(SCORES)),
             score_lines: Vec::new(),
             passes: LineFile::empty(folder.join(PASSES)),
+            traces: Traces::empty(folder),
+            prompt_ids: PromptIds::empty(folder),
         }
     }
 
@@ -91,6 +96,8 @@ impl Run {
         })?;
         run.index.sort();
         run.read_scores()?;
+        run.traces = Traces::read(folder, &run.index)?;
+        run.prompt_ids = PromptIds::read(folder)?;
         run.passes = LineFile::scan(folder.join(PASSES), |_, log: PassLog| {
             if let Some(cell) = run.index.place_of(&log.cell) {
                 run.logs[cell].push(log);

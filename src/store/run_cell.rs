@@ -4,7 +4,11 @@ use anyhow::Result;
 
 use super::index::Slot;
 use super::run::Run;
-use crate::model::{BackendInfo, Cell, Pass, PassLog, PlannedCell, Record, SampleEntry, Workload};
+use super::tokens::TraceSlot;
+use crate::model::{
+    BackendInfo, Cell, Pass, PassLog, PlannedCell, Record, SampleEntry, Tokenized, Trace,
+    TraceKind, Workload,
+};
 
 #[derive(Clone, Copy)]
 pub struct RunCell<'a> {
@@ -66,6 +70,33 @@ impl<'a> RunCell<'a> {
         let place =
             slots.binary_search_by_key(&(round, index), |slot| (slot.round, slot.index.into()));
         Some(slots[place.ok()?])
+    }
+
+    /// The samples that have a trace of this kind, in order.
+    pub fn trace_slots(&self, kind: TraceKind) -> impl Iterator<Item = TraceSlot> + use<'a> {
+        self.run.traces.slots(self.index, kind)
+    }
+
+    pub fn trace_slot(&self, kind: TraceKind, index: u32) -> Option<TraceSlot> {
+        self.run.traces.slot(self.index, kind, index)
+    }
+
+    pub fn trace(&self, kind: TraceKind, index: u32) -> Result<Option<Trace>> {
+        self.trace_slot(kind, index)
+            .map(|slot| self.run.traces.trace(slot))
+            .transpose()
+    }
+
+    /// How its server tokenizes a sample's prompt, if it could tell.
+    pub fn tokenized(&self, index: u32) -> Option<&'a Tokenized> {
+        self.run
+            .prompt_ids
+            .get(&self.cell().backend, self.planned().workload, index)
+    }
+
+    /// Whether its answers come from the KL pass, and have no timing.
+    pub fn is_one_pass(&self) -> bool {
+        self.run.manifest.one_pass && !self.workload().forced && self.planned().requests.is_some()
     }
 
     pub fn logs(&self) -> &'a [PassLog] {

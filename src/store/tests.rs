@@ -22,6 +22,7 @@ fn new_run(folder: &Path) -> Writer {
         samples: 1,
         requests: Some(3),
         duration_s: None,
+        stopped_at: None,
     };
     let manifest = Manifest {
         backends: ["a", "b"]
@@ -104,6 +105,7 @@ fn logprobs_are_read_only_on_demand() {
     let mut writer = new_run(folder.path());
     let mut written = record(0, "a");
     written.response.logprobs = vec![TokenLogprobs {
+        untold: false,
         chosen: Candidate::default(),
         top: Vec::new(),
     }];

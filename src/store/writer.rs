@@ -9,7 +9,7 @@ use super::files::{DraftFile, MANIFEST, SCORES, lock};
 use super::index::Slot;
 use super::manifest;
 use super::run::Run;
-use crate::model::{Manifest, PassLog, Record, Score};
+use crate::model::{Manifest, PassLog, Record, Score, Tokenized, Trace};
 
 /// A run's index and its folder, kept in step.
 pub struct Writer {
@@ -69,6 +69,19 @@ impl Writer {
         self.run.index.insert(cell, line, record);
         self.run.score_lines.push(None);
         Ok(line)
+    }
+
+    pub fn add_trace(&mut self, trace: &Trace) -> Result<()> {
+        let cell = self
+            .run
+            .index
+            .place_of(&trace.cell)
+            .context("a trace belongs to no cell of the run")?;
+        self.run.traces.add(cell, trace)
+    }
+
+    pub fn add_tokenized(&mut self, line: Tokenized) -> Result<()> {
+        self.run.prompt_ids.add(line)
     }
 
     /// Every score that a writer holds is known to be that of its record, so none has to be read

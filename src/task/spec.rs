@@ -37,6 +37,9 @@ pub struct Task {
     pub lengths: Vec<u64>,
     /// The answer stands somewhere in `context`, so that its depth can be reported.
     pub needle: bool,
+    /// A generated sample's depth does not depend on how many there are, and any first few are
+    /// spread over all depths.
+    pub spread_depths: bool,
     pub system: Option<String>,
     pub template: Option<String>,
     pub scorers: Vec<Scorer>,

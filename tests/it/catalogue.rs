@@ -8,7 +8,7 @@ use crate::workspace::{Workspace, json_lines, repository};
 pub const GENERATED: &str = "passkey,number-string,kv-retrieval,math-find,math-calc,code-run,\
                              niah-single-1,niah-single-2,niah-single-3,niah-multikey-1,\
                              niah-multikey-2,niah-multikey-3,niah-multivalue,niah-multiquery,\
-                             variable-tracking,common-words,frequent-words";
+                             variable-tracking,common-words,frequent-words,recite";
 
 /// A task, a model-written row in its published schema, and a right answer.
 pub fn tasks_with_rows() -> Vec<(&'static str, Value, &'static str)> {

@@ -122,6 +122,48 @@ fn speculation_keeps_parity_and_four_bit_weights_diverge() {
     );
 }
 
+#[test]
+#[ignore = "needs PARIBENCH_LLAMACPP"]
+fn the_quick_gate_passes_speculation_and_fails_a_wrong_rope_base() {
+    let workspace = Workspace::new();
+    let backend = |name: &str, flags: &str| {
+        let file = format!("{name}.toml");
+        workspace.write(
+            &file,
+            launched(name, |port| {
+                format!("{} -np 2 --no-kv-unified {flags}", serve_command(port))
+            }),
+        );
+        file
+    };
+    let port = free_port();
+    let launch = format!("--launch '{} -np 2 --no-kv-unified'", serve_command(port));
+    workspace
+        .run(&format!(
+            "run quick-long-context --lengths 256 --samples 8 --max-tokens 24 --concurrency 1 \
+             --backend f32=localhost:{port} {launch} --out reference"
+        ))
+        .exits(0);
+    workspace.run("baseline reference --out stored").exits(0);
+    let drafting = backend(
+        "ngram",
+        "--spec-type ngram-simple --spec-ngram-simple-size-n 3 --spec-ngram-simple-size-m 6",
+    );
+    let harmless = workspace
+        .run(&format!(
+            "run {drafting} --baseline stored --gate --max-kl floor --format json"
+        ))
+        .exits(0);
+    assert_eq!(harmless.each("comparisons", "/kl/coverage"), ["all"]);
+    let faulty = backend("rope", "--rope-freq-base 10000");
+    workspace
+        .run(&format!(
+            "run {faulty} --baseline stored --gate --stop-early"
+        ))
+        .exits(1)
+        .says(&["Where KL is worst"]);
+}
+
 #[cfg(feature = "engine")]
 #[test]
 #[ignore = "needs PARIBENCH_LLAMACPP and the hub"]
@@ -148,11 +190,19 @@ fn the_embedded_engine_writes_what_llama_cpp_writes() {
 #[cfg(feature = "engine")]
 #[test]
 #[ignore = "needs the hub"]
-fn the_demo_runs_four_tasks_on_two_variants() {
-    let ran = Workspace::online()
-        .run("demo --format json")
-        .exits(0)
-        .says(&["paribench run --backend"]);
-    assert_eq!(ran.each("results", "/backend"), ["f32", "q8_0"].repeat(4));
-    assert_eq!(ran.result()["score"]["mean"], 1.0);
+fn the_demo_catches_its_planted_fault_on_one_screen() {
+    let workspace = Workspace::online();
+    let ran = workspace.run("demo --out run").exits(0).says(&[
+        "The fault is planted",
+        "in 4 of 4 tasks, and the score in 0",
+        "It is worst in sample",
+        "paribench run quick-parity",
+    ]);
+    assert!(ran.out.lines().count() <= 20, "{}", ran.out);
+    let report = workspace.run("report run --format json");
+    assert_eq!(
+        report.each("results", "/backend"),
+        ["f32", "bad-rope"].repeat(4)
+    );
+    assert_eq!(report.result()["score"]["mean"], 1.0);
 }

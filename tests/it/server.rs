@@ -24,7 +24,7 @@ pub struct Request {
 
 impl Request {
     pub fn generates(&self) -> bool {
-        self.path.contains("completions") || self.path.contains("generate")
+        self.path.contains("completion") || self.path.contains("generate")
     }
 
     pub fn prompt(&self) -> String {

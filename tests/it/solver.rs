@@ -88,6 +88,10 @@ pub fn solve(request: &Request) -> String {
             }
             holders[1..].join(" ")
         }
+        "One passage in" => {
+            let passage = found(r"\n\[[A-Z]+\] (.*) \[END\]", &prompt)[0][0];
+            passage.splitn(4, ' ').last().unwrap().into()
+        }
         "Ten words are" => commonest(paragraphs[1].split(' ').skip(1).step_by(2), 10),
         "This text is" => commonest(paragraphs[1].split(' ').filter(|word| *word != "..."), 3),
         _ => "word ".repeat(request.max_tokens() + 1),

@@ -1,5 +1,7 @@
 //! What each limit makes of one comparison, or one cell.
 
+use super::evidence::{Evidence, Test, undecided};
+use super::kl_check::kl_check;
 use crate::analysis::comparison::Comparison;
 use crate::analysis::pairing::Across;
 use crate::analysis::parity::Class;
@@ -7,31 +9,26 @@ use crate::analysis::ratios::{NotCompared, Ratio};
 use crate::analysis::verdict::Verdict;
 use crate::analysis::view::CellView;
 use crate::analysis::warning::{Measure, WarningKind};
-use crate::stats::{LogRatio, least_enough};
+use crate::stats::{Decision, LogRatio, SIGNIFICANCE, bet_on_drops, least_enough};
 use crate::wording::some_of;
 
-/// A check before the correction for testing many things at once.
-pub enum Evidence {
-    Skipped(String),
-    Settled(Verdict, String),
-    Tested(Test),
-}
-
-pub struct Test {
-    pub message: String,
-    pub p: f64,
-    pub over_limit: bool,
-    pub rules_out_limit: bool,
-    /// Given a significance level, how many of `unit` would probably decide it.
-    pub needed: Box<dyn Fn(f64) -> Option<u64>>,
-    pub unit: &'static str,
-}
-
-pub fn undecided(message: impl Into<String>) -> Evidence {
-    Evidence::Settled(Verdict::Inconclusive, message.into())
-}
-
-pub fn evidence_of(comparison: &Comparison, across: Across) -> Vec<(Measure, Evidence)> {
+/// `checks` is how many tests share the chance of a false failure under `--stop-early`.
+pub fn evidence_of(
+    comparison: &Comparison,
+    across: Across,
+    checks: usize,
+) -> Vec<(Measure, Evidence)> {
+    if comparison
+        .context
+        .sequence
+        .as_ref()
+        .is_some_and(|sequence| sequence.sent == 0)
+    {
+        return vec![(
+            Measure::Score,
+            undecided("it was not sent, since the run had failed already"),
+        )];
+    }
     let mut found = Vec::new();
     let unpaired = &comparison.unpaired;
     if let Some(lost) = requests_check(
@@ -47,7 +44,17 @@ pub fn evidence_of(comparison: &Comparison, across: Across) -> Vec<(Measure, Evi
         );
         found.push((Measure::Score, undecided(why)));
     }
-    found.push((Measure::Score, score_check(comparison)));
+    found.push((Measure::Score, score_check(comparison, checks)));
+    if comparison.kl.is_some() || comparison.context.limits.checks_kl() {
+        found.push((Measure::Kl, kl_check(comparison, across, checks)));
+    }
+    if let Some(text) = &comparison.context.untried_tokenizer {
+        let why = format!(
+            "{text}. Both sides were sent the same ids, so no answer shows the effect; \
+             --token-ids leaves tokenizers out of the gate"
+        );
+        found.push((Measure::Parity, undecided(why)));
+    }
     found.push((Measure::Parity, divergence_check(comparison)));
     found.extend(speed_checks(comparison, across));
     found
@@ -65,6 +72,9 @@ pub fn requests_check(failed: u64, missing: u64) -> Option<Evidence> {
 pub fn floor_check(side: CellView, floor: f64) -> Evidence {
     if side.workload().metrics.is_empty() {
         return Evidence::Skipped("the floor on a speed workload, which has no score".into());
+    }
+    if side.planned().stopped_at.is_some() {
+        return undecided("the cell stopped early, so its score is not held to the floor");
     }
     let Some(score) = &side.facts.scores.score else {
         return undecided("there is no score to hold to the floor");
@@ -88,10 +98,13 @@ pub fn floor_check(side: CellView, floor: f64) -> Evidence {
     }
 }
 
-fn score_check(comparison: &Comparison) -> Evidence {
+fn score_check(comparison: &Comparison, checks: usize) -> Evidence {
     let context = &comparison.context;
     if !context.is_scored {
         return Evidence::Skipped("the score of a speed workload".into());
+    }
+    if !context.limits.checks_score() {
+        return Evidence::Skipped("the score (--max-score-drop is off)".into());
     }
     let Some(score) = &comparison.score else {
         return undecided(
@@ -117,7 +130,7 @@ fn score_check(comparison: &Comparison) -> Evidence {
         score.change * 100.0,
         score.low * 100.0,
         score.high * 100.0,
-        context.limits.max_score_drop.unwrap_or(limit * 100.0),
+        context.limits.score_drop_points(),
         flipped.concat()
     );
     // Two broken servers agree perfectly.
@@ -134,15 +147,37 @@ fn score_check(comparison: &Comparison) -> Evidence {
         ));
     }
     let paired = score.paired.clone();
-    let needed = Box::new(move |alpha| paired.pairs_to_decide(limit, alpha));
-    Evidence::Tested(Test {
+    let mut test = Test {
         message,
         p: score.p,
         over_limit: -score.change > limit + 1e-12,
         rules_out_limit: -score.low <= limit,
-        needed,
+        needed: Box::new(move |alpha| paired.pairs_to_decide(limit, alpha)),
         unit: "samples",
-    })
+    };
+    if let Some(sequence) = &context.sequence {
+        // The betting test is weak against a small loss, so the fixed test keeps half of the level.
+        let settled = |verdict, count| {
+            Evidence::Settled(
+                verdict,
+                format!("{}; decided at sample {count}", test.message),
+            )
+        };
+        match bet_on_drops(&sequence.drops, limit, SIGNIFICANCE / 2.0, checks) {
+            Some(Decision::Over(count)) => return settled(Verdict::Fail, count),
+            Some(Decision::Within(count)) => return settled(Verdict::Pass, count),
+            None if sequence.sent < sequence.planned => {
+                return undecided(format!(
+                    "{}; the cell stopped before this was decided",
+                    test.message
+                ));
+            }
+            None => {}
+        }
+        test.p = (2.0 * test.p).min(1.0);
+        test.rules_out_limit = score.paired.drop_interval_at(1.0 - SIGNIFICANCE).1 <= limit;
+    }
+    Evidence::Tested(test)
 }
 
 fn divergence_check(comparison: &Comparison) -> Evidence {
@@ -174,9 +209,17 @@ fn divergence_check(comparison: &Comparison) -> Evidence {
         comparison.pairs
     );
     let compared = comparison.parity.unwrap_or_default().pairs();
+    let stopped = comparison
+        .context
+        .sequence
+        .as_ref()
+        .is_some_and(|own| own.sent < own.planned);
     match &comparison.context.parity_trouble {
         _ if diverged.len() as u64 > limit => Evidence::Settled(Verdict::Fail, message),
         Some(trouble) => undecided(format!("divergence cannot be judged: {trouble}")),
+        None if stopped => undecided(format!(
+            "{message}; the cell stopped before its last sample"
+        )),
         None if compared == 0 => undecided("no prompt was answered by both sides"),
         None if (diverged.len() + open.len()) as u64 > limit => undecided(format!(
             "{message}; {} more differ unexplained ({}), so run with --logprobs, and --token-ids \

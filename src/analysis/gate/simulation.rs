@@ -7,6 +7,7 @@ use super::*;
 use crate::analysis::Ratio;
 use crate::analysis::comparison::{Comparison, ComparisonContext};
 use crate::analysis::{ScoreChange, Speed};
+use crate::model::ScoreDrop;
 use crate::seed::{self, Rng};
 use crate::stats::LogRatio;
 
@@ -117,7 +118,7 @@ fn at_most_one_in_twenty_gates_fails_when_nothing_changed() {
             );
             for limits in cells.iter_mut().map(|cell| &mut cell.context.limits) {
                 (limits.max_score_drop, limits.max_slowdown) = (
-                    Some(limit * 100.0),
+                    Some(ScoreDrop::Points(limit * 100.0)),
                     limits.max_slowdown.map(|_| limit * 100.0),
                 );
             }

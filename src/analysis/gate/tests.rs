@@ -47,6 +47,7 @@ fn kinds(warnings: &[analysis::Warning]) -> Vec<String> {
 const SLOWDOWN: Limits = Limits {
     max_slowdown: Some(5.0),
     max_score_drop: None,
+    max_kl: None,
     max_diverged: None,
     min_score: None,
     drift: None,
@@ -76,7 +77,7 @@ fn worked_verdicts_on_scores() {
         gated(
             &flipping(200, 6, 5),
             Limits {
-                max_score_drop: Some(1.0),
+                max_score_drop: Some(crate::model::ScoreDrop::Points(1.0)),
                 ..Limits::default()
             }
         )
@@ -481,7 +482,7 @@ fn a_floor_hides_no_other_limit() {
         gated(
             &failing_at_8([1, 8]),
             Limits {
-                max_score_drop: Some(1.0),
+                max_score_drop: Some(crate::model::ScoreDrop::Points(1.0)),
                 ..FLOOR
             }
         )

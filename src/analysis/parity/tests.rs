@@ -10,6 +10,7 @@ fn answer(tokens: &[(&str, &[(&str, f64)])]) -> Response {
         logprob: *logprob,
     };
     let token = |(chosen, top): &(&str, &[(&str, f64)])| TokenLogprobs {
+        untold: false,
         chosen: candidate(top.iter().find(|(text, _)| text == chosen).unwrap()),
         top: top.iter().map(candidate).collect(),
     };

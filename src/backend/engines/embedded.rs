@@ -3,7 +3,7 @@
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use super::engine::{Engine, is_owned_by};
+use super::engine::{Engine, Outline, is_owned_by};
 use crate::backend::request::{Fields, Request, add};
 use crate::backend::server::Server;
 use crate::backend::wire::openai;
@@ -33,7 +33,10 @@ impl Engine for Embedded {
         let mut fields = openai::fields(server.model(), &server.limit_field, request);
         if request.forced {
             add(&mut fields, json!({"ignore_eos": true}));
-        }
-        fields
-    }
+        } fields }
+
+/// It keeps a sequence only for a request that has a salt.
+fn ask_for_ids(&self, _: &Server, request: &Request, _: bool, outline: &mut Outline) {
+    add(&mut outline.fields, json!({"cache_salt": request.cache.salt()}));
+}
 }

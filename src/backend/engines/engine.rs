@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use crate::backend::request::{Fields, Request, Sampling};
 use crate::backend::server::Server;
+use crate::backend::wire::format::Wire;
 use crate::backend::wire::openai;
 use crate::model::{Capabilities, Counters, Message};
 
@@ -38,6 +39,11 @@ pub trait Engine: Sync {
 
     /// The request's fields, other than the prompt and those for sampling.
     fn fields(&self, server: &Server, request: &Request) -> Fields;
+
+    /// Changes a request whose prompt is ids, so that its reply names tokens by their ids too.
+    /// `leads` says that other servers will be given the reply's tokens, so that its ids matter
+    /// more than its text.
+    fn ask_for_ids(&self, _: &Server, _: &Request, _leads: bool, _: &mut Outline) {}
 
     /// A route that answers at once and starts no work.
     fn cheap_route(&self, server: &Server) -> Url {
@@ -91,6 +97,13 @@ pub trait Engine: Sync {
             None => json!({}),
         }
     }
+}
+
+/// A request without its prompt and the user's own fields.
+pub struct Outline {
+    pub url: Url,
+    pub wire: Wire,
+    pub fields: Fields,
 }
 
 /// How far an engine's `/v1/models` can be relied on.

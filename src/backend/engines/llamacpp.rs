@@ -3,7 +3,8 @@
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
-use super::engine::{Engine, is_owned_by};
+use crate::backend::wire::format::Wire;
+use super::engine::{Engine, Outline, is_owned_by};
 use crate::backend::request::{CacheUse, Fields, Request, Sampling, add};
 use crate::backend::server::{Server, check_admitted};
 use crate::backend::wire::openai;
@@ -67,7 +68,25 @@ impl Engine for Llamacpp {
         fields
     }
 
-    /// It closes a connection after each stream without saying so, and reusing it would race with
+    /// Only the native route lists every token, also drafted ones and parts of characters.
+fn ask_for_ids(&self, server: &Server, request: &Request, _: bool, outline: &mut Outline) {
+    outline.url = server.http.address.route("completion");
+    outline.wire = Wire::LlamacppNative;
+    for name in ["stream_options", "logprobs", "max_tokens"] {
+        outline.fields.shift_remove(name);
+    }
+    // The whole reply would repeat the prompt.
+    let wanted = ["content", "tokens", "completion_probabilities", "stop_type", "tokens_evaluated", "tokens_predicted", "timings"];
+    add(&mut outline.fields, json!({
+        "stream": false,
+        "n_predict": request.max_tokens,
+        "n_probs": request.logprobs,
+        "return_tokens": true,
+        "response_fields": wanted
+    }));
+}
+
+/// It closes a connection after each stream without saying so, and reusing it would race with
     /// that.
     fn keeps_connections_open(&self) -> bool {
         false

@@ -4,7 +4,7 @@ mod engine;
 
 use anyhow::{Result, bail};
 
-pub use self::engine::{Engine, ModelListing};
+pub use self::engine::{Engine, ModelListing, Outline};
 use crate::model::{BackendInfo, Capabilities};
 
 macro_rules! engines {

@@ -3,10 +3,11 @@
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
-use super::engine::{Engine, is_owned_by};
-use crate::backend::request::{Fields, Request, Sampling, add};
+use super::engine::{Engine, Outline, is_owned_by};
+use crate::backend::request::{Fields, Request, Sampling, add, object, with_extra};
 use crate::backend::server::Server;
-use crate::backend::wire::openai;
+use crate::backend::wire::format::Wire;
+use crate::backend::wire::{openai, sglang};
 use crate::model::{Capabilities, ColdCache, Counters};
 
 pub struct Sglang;
@@ -71,7 +72,17 @@ impl Engine for Sglang {
         fields
     }
 
-    fn counters(&self, server: &Server) -> Option<Counters> {
+    /// Only the native route gives the ids of the candidates.
+fn ask_for_ids(&self, server: &Server, request: &Request, _: bool, outline: &mut Outline) {
+    let sampling = self.sampling_fields(server, &request.sampling);
+    *outline = Outline {
+        url: server.http.address.route("generate"),
+        wire: Wire::SglangNative { cumulative: false },
+        fields: with_extra(sglang::fields(request), &object(json!({"sampling_params": sampling, "stream": false}))),
+    };
+}
+
+fn counters(&self, server: &Server) -> Option<Counters> {
         let metrics = server.scrape("metrics")?;
         Some(Counters {
             drafts: None,

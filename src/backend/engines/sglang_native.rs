@@ -4,9 +4,10 @@ use anyhow::Result;
 use reqwest::Url;
 use serde_json::{Value, json};
 
+use crate::backend::wire::sglang;
 use super::engine::{Engine, ModelListing};
 use super::sglang::{Sglang, read_server_info};
-use crate::backend::request::{Fields, Request, Sampling, add, object};
+use crate::backend::request::{Fields, Request, Sampling, object};
 use crate::backend::server::Server;
 use crate::backend::wire::format::Wire;
 use crate::model::{Capabilities, ChatInput, Counters};
@@ -47,33 +48,7 @@ impl Engine for SglangNative {
         server.http.address.route("generate")
     }
 
-    fn fields(&self, _: &Server, request: &Request) -> Fields {
-        let mut params = object(json!({
-            "max_new_tokens": request.max_tokens,
-            "skip_special_tokens": request.keep_tokens.is_empty(),
-        }));
-        if !request.keep_tokens.is_empty() {
-            add(&mut params, json!({"spaces_between_special_tokens": false}));
-        }
-        if !request.sampling.is_greedy() {
-            add(&mut params, json!({"sampling_seed": request.seed}));
-        }
-        if !request.stop.is_empty() {
-            add(&mut params, json!({"stop": request.stop}));
-        }
-        if request.forced {
-            add(&mut params, json!({"ignore_eos": true}));
-        }
-
-        let mut fields = object(json!({"sampling_params": params, "stream": true}));
-        if let Some(salt) = request.cache.salt() {
-            add(&mut fields, json!({"cache_salt": salt}));
-        }
-        if let Some(count) = request.logprobs {
-            add(&mut fields, json!({"return_logprob": true, "top_logprobs_num": count, "return_text_in_logprobs": true}));
-        }
-        fields
-    }
+fn fields(&self, _: &Server, request: &Request) -> Fields { sglang::fields(request) }
 
     fn counters(&self, server: &Server) -> Option<Counters> {
         Sglang.counters(server)

@@ -3,7 +3,7 @@
 use anyhow::{Result, bail, ensure};
 use serde_json::{Value, json};
 
-use super::engine::{Engine, is_owned_by};
+use super::engine::{Engine, Outline, is_owned_by};
 use crate::backend::request::{Fields, Request, Sampling, add};
 use crate::backend::server::Server;
 use crate::backend::wire::openai;
@@ -42,13 +42,24 @@ impl Engine for Trtllm {
         if !request.keep_tokens.is_empty() {
             add(&mut fields, json!({"spaces_between_special_tokens": false}));
         }
-        if let (Some(salt), Api::Chat) = (request.cache.salt(), request.api()) {
+        // Up to release 1.2.1, a reply with logprobs that ends on a stop string fails an assertion.
+if request.logprobs.is_some() {
+    fields.shift_remove("stop");
+}
+if let (Some(salt), Api::Chat) = (request.cache.salt(), request.api()) {
             add(&mut fields, json!({"cache_salt": salt}));
         }
         fields
     }
 
-    fn tokenize_text(&self, server: &Server, text: &str) -> Result<Vec<u32>> {
+    /// A reply has either ids or text.
+fn ask_for_ids(&self, _: &Server, _: &Request, leads: bool, outline: &mut Outline) {
+    if leads {
+        add(&mut outline.fields, json!({"detokenize": false}));
+    }
+}
+
+fn tokenize_text(&self, server: &Server, text: &str) -> Result<Vec<u32>> {
         server.ask_for_ids("_internal/tokenize", &json!({"prompt": text}))
     }
 

@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
-use super::engine::{Engine, is_owned_by};
+use super::engine::{Engine, Outline, is_owned_by};
 use crate::backend::request::{Fields, Request, Sampling, add};
 use crate::backend::server::Server;
 use crate::backend::wire::openai;
@@ -65,7 +65,11 @@ impl Engine for Vllm {
         fields
     }
 
-    fn counters(&self, server: &Server) -> Option<Counters> {
+    fn ask_for_ids(&self, _: &Server, _: &Request, _: bool, outline: &mut Outline) {
+    add(&mut outline.fields, json!({"return_tokens_as_token_ids": true}));
+}
+
+fn counters(&self, server: &Server) -> Option<Counters> {
         let metrics = server.scrape("metrics")?;
         Some(Counters {
             drafts: metrics.drafts("vllm:"),

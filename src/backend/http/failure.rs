@@ -85,6 +85,11 @@ pub fn from_event(data: &str) -> Failure {
     }
 }
 
+/// Python servers cannot write an unstreamed reply that holds a NaN, and say so in these words.
+pub fn is_about_nan(failure: &Failure) -> bool {
+    failure.message.contains("not JSON compliant")
+}
+
 pub fn malformed(why: impl std::fmt::Display, data: &str) -> Failure {
     quoting(
         FailureKind::Malformed,

@@ -5,13 +5,14 @@ use bytes::Bytes;
 use serde::Serialize;
 
 use super::update::Update;
-use super::{openai, sglang, triton};
+use super::{llamacpp, openai, sglang, triton};
 use crate::backend::request::Fields;
 use crate::model::{Failure, Message, Prompt};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Wire {
     OpenAi,
+    LlamacppNative,
     SglangNative {
         cumulative: bool,
     },
@@ -49,7 +50,7 @@ impl Wire {
     pub fn body(self, fields: Fields, prompt: &Prompt) -> Result<Bytes> {
         let input = match (self, prompt) {
             (Wire::OpenAi, Prompt::Text(text)) => Input::Prompt(text),
-            (Wire::OpenAi, Prompt::Ids(ids)) => Input::PromptIds(ids),
+            (Wire::OpenAi | Wire::LlamacppNative, Prompt::Ids(ids)) => Input::PromptIds(ids),
             (Wire::OpenAi, Prompt::Messages(messages)) => Input::Messages(messages),
             (Wire::SglangNative { .. }, Prompt::Text(text)) => Input::Text(text),
             (Wire::SglangNative { .. }, Prompt::Ids(ids)) => Input::Ids(ids),
@@ -66,6 +67,7 @@ impl Wire {
     pub fn parse(self, data: &str) -> Result<Update<'_>, Failure> {
         match self {
             Wire::OpenAi => openai::parse(data),
+            Wire::LlamacppNative => llamacpp::parse(data),
             Wire::SglangNative { .. } => sglang::parse(data),
             Wire::Triton { .. } => triton::parse(data),
         }
@@ -74,7 +76,7 @@ impl Wire {
     /// Whether each event repeats all the text so far.
     pub fn is_cumulative(self) -> bool {
         match self {
-            Wire::OpenAi => false,
+            Wire::OpenAi | Wire::LlamacppNative => false,
             Wire::SglangNative { cumulative } | Wire::Triton { cumulative, .. } => cumulative,
         }
     }

@@ -1,4 +1,4 @@
-//! The three shapes in which servers give logprobs.
+//! The shapes in which servers give logprobs.
 
 use serde_json::Value;
 
@@ -23,65 +23,107 @@ pub fn from_openai(shape: &Value) -> Vec<TokenLogprobs> {
 
 fn from_chat(content: &Value) -> Vec<TokenLogprobs> {
     let candidate = |entry: &Value| {
-        Some(Candidate {
-            text: entry["token"].as_str()?.into(),
-            id: id(&entry["id"]),
-            logprob: entry["logprob"].as_f64()?,
-        })
+        Some(named(
+            entry["token"].as_str()?,
+            id(&entry["id"]),
+            &entry["logprob"],
+        ))
     };
-    let token = |entry: &Value| {
-        Some(TokenLogprobs {
-            chosen: candidate(entry)?,
-            top: items(&entry["top_logprobs"])
-                .iter()
-                .filter_map(candidate)
-                .collect(),
-        })
-    };
-    items(content).iter().filter_map(token).collect()
+    let mut tokens = Vec::new();
+    for entry in items(content) {
+        if let Some(chosen) = candidate(entry) {
+            tokens.push(among(
+                chosen,
+                items(&entry["top_logprobs"]).iter().filter_map(candidate),
+            ));
+        }
+    }
+    tokens
+}
+
+/// JSON has no NaN, so servers write `null` for it. vLLM can be asked to write `token_id:N` for a
+/// text.
+fn named(text: &str, id: Option<u32>, logprob: &Value) -> Candidate {
+    let logprob = logprob.as_f64().unwrap_or(f64::NAN);
+    match text.strip_prefix("token_id:").map(str::parse) {
+        Some(Ok(id)) => Candidate {
+            text: String::new(),
+            id: Some(id),
+            logprob,
+        },
+        _ => Candidate {
+            text: text.into(),
+            id,
+            logprob,
+        },
+    }
+}
+
+/// Among the candidates, `null` also stands for an impossible token.
+fn among(chosen: Candidate, top: impl Iterator<Item = Candidate>) -> TokenLogprobs {
+    TokenLogprobs {
+        chosen,
+        top: top
+            .filter(|candidate| candidate.logprob.is_finite())
+            .collect(),
+        untold: false,
+    }
 }
 
 fn from_legacy(shape: &Value) -> Vec<TokenLogprobs> {
-    let candidate = |text: &str, logprob: &Value| {
-        Some(Candidate {
-            text: text.into(),
-            id: None,
-            logprob: logprob.as_f64()?,
-        })
-    };
-    let token = |(place, text): (usize, &Value)| {
+    let mut tokens = Vec::new();
+    for (place, text) in items(&shape["tokens"]).iter().enumerate() {
+        let (Some(text), Some(logprob)) = (text.as_str(), shape["token_logprobs"].get(place))
+        else {
+            continue;
+        };
         let top = shape["top_logprobs"][place]
             .as_object()
             .into_iter()
             .flatten();
-        Some(TokenLogprobs {
-            chosen: candidate(text.as_str()?, &shape["token_logprobs"][place])?,
-            top: top
-                .filter_map(|(text, logprob)| candidate(text, logprob))
-                .collect(),
-        })
-    };
-    items(&shape["tokens"])
-        .iter()
-        .enumerate()
-        .filter_map(token)
-        .collect()
+        tokens.push(among(
+            named(text, None, logprob),
+            top.map(|(text, logprob)| named(text, None, logprob)),
+        ));
+    }
+    tokens
+}
+
+/// llama.cpp's native route lists every id, but has no entry for a part of a character, and no
+/// candidates for a drafted token.
+pub fn from_llamacpp(ids: &[u32], entries: &Value) -> Vec<TokenLogprobs> {
+    let mut entries = from_chat(entries).into_iter().peekable();
+    let mut tokens = Vec::new();
+    for &id in ids {
+        let untold = TokenLogprobs {
+            chosen: named("", Some(id), &Value::Null),
+            top: Vec::new(),
+            untold: true,
+        };
+        tokens.push(
+            entries
+                .next_if(|entry| entry.chosen.id == Some(id))
+                .unwrap_or(untold),
+        );
+    }
+    tokens
 }
 
 /// SGLang's `[logprob, id, text]`.
 pub fn from_triples(chosen: &Value, top: &Value) -> Vec<TokenLogprobs> {
     let candidate = |triple: &Value| {
-        Some(Candidate {
-            text: triple[2].as_str().unwrap_or_default().into(),
-            id: id(&triple[1]),
-            logprob: triple[0].as_f64()?,
-        })
+        named(
+            triple[2].as_str().unwrap_or_default(),
+            id(&triple[1]),
+            &triple[0],
+        )
     };
-    let token = |(place, triple): (usize, &Value)| {
-        Some(TokenLogprobs {
-            chosen: candidate(triple)?,
-            top: items(&top[place]).iter().filter_map(candidate).collect(),
-        })
-    };
-    items(chosen).iter().enumerate().filter_map(token).collect()
+    let mut tokens = Vec::new();
+    for (place, triple) in items(chosen).iter().enumerate() {
+        tokens.push(among(
+            candidate(triple),
+            items(&top[place]).iter().map(candidate),
+        ));
+    }
+    tokens
 }

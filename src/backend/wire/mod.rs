@@ -2,6 +2,7 @@
 
 pub mod collected;
 pub mod format;
+mod llamacpp;
 mod logprobs;
 pub mod openai;
 pub mod reply;

@@ -94,6 +94,7 @@ struct Choice<'a> {
     delta: Option<Delta<'a>>,
     finish_reason: Option<Text<'a>>,
     logprobs: Option<&'a RawValue>,
+    token_ids: Option<Vec<u32>>,
     speculative_decoding: Option<&'a RawValue>,
 }
 
@@ -200,6 +201,13 @@ fn read_choice<'a>(choice: Choice<'a>, update: &mut Update<'a>) -> Result<(), Fa
             .logprobs
             .and_then(as_value)
             .map_or_else(Vec::new, |shape| logprobs::from_openai(&shape));
+        if let Some(ids) = choice.token_ids
+            && ids.len() == update.logprobs.len()
+        {
+            for (token, id) in update.logprobs.iter_mut().zip(ids) {
+                token.chosen.id = Some(id);
+            }
+        }
     }
     Ok(())
 }

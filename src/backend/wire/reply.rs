@@ -7,7 +7,7 @@ mod tests;
 use super::collected::Collected;
 use super::format::Wire;
 use super::sse::{Splitter, SseEvent};
-use super::update::Update;
+
 use crate::backend::http::failure;
 use crate::model::{Api, Failure, FailureKind, Response};
 
@@ -95,19 +95,28 @@ impl ReplyReader {
         if event.is_error {
             return Err(failure::from_event(&String::from_utf8_lossy(event.data)));
         }
-        if self.collected.add(self.parse(event.data)?, now_us)? {
+        if self.add(event.data, now_us)? {
             self.bytes_since_token = 0;
         }
         Ok(())
     }
 
-    fn parse<'a>(&self, data: &'a [u8]) -> Result<Update<'a>, Failure> {
+    /// Returns whether the data bore a token.
+    fn add(&mut self, data: &[u8], now_us: u64) -> Result<bool, Failure> {
         let data = str::from_utf8(data)
             .map_err(|error| failure::malformed(error, &String::from_utf8_lossy(data)))?;
         if !data.trim_start().starts_with('{') {
             return Err(failure::malformed("not a JSON object", data));
         }
-        self.wire.parse(data)
+        match self.wire.parse(data) {
+            // Python writes these words where other servers write null.
+            Err(failure) if failure.kind == FailureKind::Malformed => {
+                let mended = data.replace("NaN", "null").replace("-Infinity", "null");
+                self.collected
+                    .add(self.wire.parse(&mended).or(Err(failure))?, now_us)
+            }
+            update => self.collected.add(update?, now_us),
+        }
     }
 
     /// `ending` is how the reading ended: well, or with the failure that stopped it.
@@ -146,9 +155,7 @@ impl ReplyReader {
                         failure
                     }
                 }),
-            Framing::Document(document) => {
-                self.collected.add(self.parse(&document)?, now_us).map(drop)
-            }
+            Framing::Document(document) => self.add(&document, now_us).map(drop),
             Framing::Unknown => Ok(()),
         }
     }

@@ -1,11 +1,41 @@
-//! The replies of SGLang's native route, `/generate`.
+//! SGLang's native route, `/generate`: its fields and its replies.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::logprobs;
 use super::update::{Text, Update, finish_from};
 use crate::backend::http::failure;
+use crate::backend::request::{Fields, Request, add, object};
 use crate::model::{Drafts, Failure, FailureKind};
+
+pub fn fields(request: &Request) -> Fields {
+    let mut params = object(
+        json!({"max_new_tokens": request.max_tokens, "skip_special_tokens": request.keep_tokens.is_empty()}),
+    );
+    if !request.keep_tokens.is_empty() {
+        add(&mut params, json!({"spaces_between_special_tokens": false}));
+    }
+    if !request.sampling.is_greedy() {
+        add(&mut params, json!({"sampling_seed": request.seed}));
+    }
+    if !request.stop.is_empty() {
+        add(&mut params, json!({"stop": request.stop}));
+    }
+    if request.forced {
+        add(&mut params, json!({"ignore_eos": true}));
+    }
+    let mut fields = object(json!({"sampling_params": params, "stream": true}));
+    if let Some(salt) = request.cache.salt() {
+        add(&mut fields, json!({"cache_salt": salt}));
+    }
+    if let Some(count) = request.logprobs {
+        add(
+            &mut fields,
+            json!({"return_logprob": true, "top_logprobs_num": count, "return_text_in_logprobs": true}),
+        );
+    }
+    fields
+}
 
 pub fn parse(data: &str) -> Result<Update<'_>, Failure> {
     #[derive(serde::Deserialize)]

@@ -27,12 +27,18 @@ impl Axis {
 
     /// This is logarithmic if the values span more than a factor of 30.
     pub fn fitting(values: &[f64], pixels: (i32, i32)) -> Axis {
-        let least = values.iter().copied().fold(f64::MAX, f64::min);
-        let most = values.iter().copied().fold(0.0, f64::max);
+        let (least, most) = extremes(values);
         if least <= 0.0 || most / least <= 30.0 {
             return Axis::linear(values.iter().copied(), pixels);
         }
-        let powers = least.log10().floor() as i32..=most.log10().ceil() as i32;
+        Axis::logarithmic(values, pixels)
+    }
+
+    /// The values must be above 0.
+    pub fn logarithmic(values: &[f64], pixels: (i32, i32)) -> Axis {
+        let (least, most) = extremes(values);
+        let first = least.log10().floor() as i32;
+        let powers = first..=(most.log10().ceil() as i32).max(first + 1);
         Axis {
             ticks: powers.map(|power| 10f64.powi(power)).collect(),
             logarithmic: true,
@@ -60,6 +66,8 @@ impl Axis {
         for &value in &self.ticks {
             let label = if value.fract() == 0.0 {
                 value.to_string()
+            } else if value < 0.000_5 {
+                format!("{value:.0e}")
             } else {
                 number(value).trim_end_matches('0').into()
             };
@@ -67,4 +75,11 @@ impl Axis {
         }
         ticks
     }
+}
+
+fn extremes(values: &[f64]) -> (f64, f64) {
+    (
+        values.iter().copied().fold(f64::MAX, f64::min),
+        values.iter().copied().fold(0.0, f64::max),
+    )
 }

@@ -12,8 +12,8 @@ const MOST_RESULTS_A_CHART: usize = 60;
 /// The charts of one kind.
 #[derive(Serialize)]
 pub struct Gallery {
-    title: &'static str,
-    charts: Vec<Chart>,
+    pub title: &'static str,
+    pub charts: Vec<Chart>,
 }
 
 pub fn all(results: &[Labelled]) -> Vec<Gallery> {

@@ -3,6 +3,7 @@
 mod axis;
 mod charts;
 mod heat_maps;
+mod kl_charts;
 mod labelled;
 mod page;
 mod plot;

@@ -8,6 +8,7 @@ use serde::Serialize;
 
 use super::charts::{self, Gallery};
 use super::heat_maps::{self, HeatMap};
+use super::kl_charts;
 use super::labelled::labelled;
 use super::samples::{self, Browser};
 use crate::analysis::Findings;
@@ -33,7 +34,10 @@ pub fn render(findings: &Findings, document: &Document) -> Result<String> {
         version: &manifest.version,
         created: &manifest.created,
         heat_maps: heat_maps::all(&results),
-        galleries: charts::all(&results),
+        galleries: kl_charts::all(&findings.compared)
+            .into_iter()
+            .chain(charts::all(&results))
+            .collect(),
         browser: samples::browser(findings)?,
         style: include_str!("page.css"),
         script: include_str!("page.js"),

@@ -5,6 +5,7 @@ use serde::Serialize;
 
 use super::axis::Axis;
 use crate::report::numbers::number;
+use crate::wording::nats;
 
 const WIDTH: i32 = 420;
 const HEIGHT: i32 = 260;
@@ -113,13 +114,38 @@ fn along_the_bottom(axis: &Axis, name: &str, floor: i32) -> Vec<Shape> {
 }
 
 /// Draws points, with a line through each series if `joined`.
-pub fn scatter(title: String, [x_name, y_name]: [&str; 2], all: &[Series], joined: bool) -> Chart {
+pub fn scatter(title: String, names: [&str; 2], all: &[Series], joined: bool) -> Chart {
     let points = || all.iter().flat_map(|series| &series.points);
     let x = Axis::linear(points().map(|point| point.x), (LEFT, WIDTH - RIGHT));
     let y = Axis::linear(
         points().map(|point| point.interval.map_or(point.y, |(_, high)| high)),
         (HEIGHT - BOTTOM, TOP),
     );
+    on_axes(title, names, [x, y], all, joined)
+}
+
+/// The same for values that span powers of ten, and are above 0.
+pub fn log_scatter(title: String, names: [&str; 2], all: &[Series], joined: bool) -> Chart {
+    let (mut xs, mut ys) = (Vec::new(), Vec::new());
+    for point in all.iter().flat_map(|series| &series.points) {
+        let (low, high) = point.interval.unwrap_or((point.y, point.y));
+        xs.push(point.x);
+        ys.extend([low, high]);
+    }
+    let axes = [
+        Axis::fitting(&xs, (LEFT, WIDTH - RIGHT)),
+        Axis::logarithmic(&ys, (HEIGHT - BOTTOM, TOP)),
+    ];
+    on_axes(title, names, axes, all, joined)
+}
+
+fn on_axes(
+    title: String,
+    [x_name, y_name]: [&str; 2],
+    [x, y]: [Axis; 2],
+    all: &[Series],
+    joined: bool,
+) -> Chart {
     let mut shapes = along_the_bottom(&x, x_name, HEIGHT - BOTTOM);
     for (top, text) in y.ticks() {
         shapes.push(line("grid", (LEFT, top), (WIDTH - RIGHT, top)));
@@ -176,7 +202,11 @@ fn series_shapes(
             series.label,
             point.label,
             number(point.x),
-            number(point.y)
+            if y.logarithmic {
+                nats(point.y)
+            } else {
+                number(point.y)
+            }
         );
         shapes.push(Shape::Dot {
             at: (left, top),

@@ -23,6 +23,9 @@ pub struct Builder<'a> {
     pub api: Api,
     pub max_tokens: u64,
     pub seed: u64,
+    pub spread_depths: bool,
+    /// Of generated samples only this many are made, though they are those of the whole count.
+    pub at_most: u64,
     pub tokenizer: Option<&'a Tokenizer>,
 }
 

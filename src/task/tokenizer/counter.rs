@@ -102,6 +102,24 @@ impl Tokenizer {
         })
     }
 
+    /// The id of the token that is spelled so, for servers that name tokens only by their text.
+    pub fn id_of(&self, text: &str) -> Option<u32> {
+        let ids = match &self.source {
+            TokenizerSource::Local(local) => local.encode(text, false).ok()?,
+            TokenizerSource::Server(backend) => {
+                let added = backend
+                    .tokenize(&Prompt::Text(String::new()))
+                    .unwrap_or_default();
+                let ids = backend.tokenize(&Prompt::Text(text.into())).ok()?;
+                ids.strip_prefix(added.as_slice())?.to_vec()
+            }
+        };
+        match ids[..] {
+            [id] => Some(id),
+            _ => None,
+        }
+    }
+
     /// A chat as the text to give a route that adds special tokens of its own.
     pub fn render(&self, prompt: &Prompt) -> Result<String> {
         let (TokenizerSource::Local(local), Prompt::Messages(messages)) = (&self.source, prompt)

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::draw::Draw;
-use super::{code_run, counting, key_value, math, needles, passkey, variables};
+use super::{code_run, counting, key_value, math, needles, passkey, recite, variables};
 use crate::model::{Prompt, Sample};
 use crate::task::dataset::Row;
 use crate::task::prompt::builder::{Builder, Sink};
@@ -32,6 +32,7 @@ pub enum Generator {
     VariableTracking {},
     CommonWords {},
     FrequentWords {},
+    Recite {},
     Random {
         #[serde(default)]
         range_ratio: f64,
@@ -69,6 +70,7 @@ impl Generator {
                 | Generator::NumberString {}
                 | Generator::KvRetrieval {}
                 | Generator::Needles(_)
+                | Generator::Recite {}
         )
     }
 
@@ -84,6 +86,7 @@ impl Generator {
             Generator::VariableTracking {} => variables::row(draw),
             Generator::CommonWords {} => counting::common_words(draw),
             Generator::FrequentWords {} => counting::frequent_words(draw),
+            Generator::Recite {} => recite::row(draw),
             Generator::Random { .. } => unreachable!("random prompts are made without rows"),
         }
     }
@@ -111,7 +114,7 @@ impl Builder<'_> {
                 prefix_length,
             };
             shape.check(length).with_context(|| self.task.to_owned())?;
-            return self.random(&shape, length, count, sink);
+            return self.random(&shape, length, count.min(self.at_most), sink);
         }
         let generate =
             |index: u64, guess: u64| self.generate_one(generator, length, index, count, guess);
@@ -119,7 +122,7 @@ impl Builder<'_> {
         // once.
         let (first, units) = generate(0, 64)?;
         sink(first)?;
-        for indices in Vec::from_iter(1..count).chunks(2 * runtime::cores()) {
+        for indices in Vec::from_iter(1..count.min(self.at_most)).chunks(2 * runtime::cores()) {
             runtime::check_interrupt()?;
             let samples: Result<Vec<_>> = indices
                 .par_iter()
@@ -141,7 +144,9 @@ impl Builder<'_> {
         guess: u64,
     ) -> Result<(Sample, u64)> {
         let tokenizer = self.needed_tokenizer()?;
-        let depth = if count > 1 {
+        let depth = if self.spread_depths {
+            spread_depth(index)
+        } else if count > 1 {
             index as f64 / (count - 1) as f64
         } else {
             0.5
@@ -181,5 +186,14 @@ impl Builder<'_> {
         sample.entry.depth = generator.has_depth().then_some(depth);
         sample.body.reference = self.fields.reference(&row, self.scoring)?;
         Ok((sample, units))
+    }
+}
+
+/// The two ends, and then van der Corput's sequence: 1/2, 1/4, 3/4, 1/8 and so on.
+fn spread_depth(index: u64) -> f64 {
+    match index {
+        0 => 0.0,
+        1 => 1.0,
+        _ => f64::from((index as u32 - 1).reverse_bits()) / 2f64.powi(32),
     }
 }

@@ -9,6 +9,7 @@ mod kind;
 mod math;
 mod needles;
 mod passkey;
+mod recite;
 mod variables;
 
 pub use kind::Generator;

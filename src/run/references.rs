@@ -1,0 +1,119 @@
+//! Whose text each cell of a KL pass follows. All follow one text for each sample, so that any two
+//! can be compared at every token.
+
+use std::collections::HashMap;
+
+use anyhow::Result;
+
+use crate::model::{Cache, Manifest, Trace, TraceKind};
+use crate::store::{Run, RunCell};
+
+/// For each workload, the cell that writes the text: its first backend's, at the lightest load and
+/// with a cold cache.
+pub fn leaders(manifest: &Manifest) -> HashMap<usize, usize> {
+    let mut leaders = HashMap::new();
+    for (place, planned) in manifest.cells.iter().enumerate() {
+        let leader = leaders.entry(planned.workload).or_insert(place);
+        let [ours, theirs] = [&planned.cell, &manifest.cells[*leader].cell];
+        let is_easier = (ours.cache == Cache::Warm, ours.load.weight())
+            < (theirs.cache == Cache::Warm, theirs.load.weight());
+        if ours.backend == theirs.backend && is_easier {
+            *leader = place;
+        }
+    }
+    leaders
+}
+
+/// Where a cell's references are. It holds no borrow of the run, which is written meanwhile.
+pub enum References<'a> {
+    /// The cell writes its own text.
+    Own,
+    InRun {
+        leader: usize,
+    },
+    Stored {
+        cell: RunCell<'a>,
+        places: HashMap<&'a str, u32>,
+    },
+}
+
+pub enum Lead {
+    Own,
+    Follow(Box<Trace>),
+    /// The leader has no trace of this sample yet, so it is left for `resume`.
+    Wait,
+}
+
+impl<'a> References<'a> {
+    pub fn of(cell: RunCell, baseline: Option<&'a Run>) -> References<'a> {
+        let own = cell.cell();
+        let stored = baseline.into_iter().flat_map(Run::cells).filter(|other| {
+            other.cell().same_work(own) && other.trace_slots(TraceKind::Main).next().is_some()
+        });
+        // The cell that it will be compared with comes first.
+        let nearest = stored.min_by_key(|other| {
+            (
+                other.cell().conditions() != own.conditions(),
+                other.cell().backend != own.backend,
+            )
+        });
+        if let Some(cell) = nearest {
+            let places = cell
+                .samples()
+                .iter()
+                .map(|sample| &*sample.id)
+                .zip(0..)
+                .collect();
+            return References::Stored { cell, places };
+        }
+        match leaders(&cell.run.manifest)[&cell.planned().workload] {
+            leader if leader == cell.index => References::Own,
+            leader => References::InRun { leader },
+        }
+    }
+
+    /// Whether comparisons take this cell for their baseline, and so need its noise floor.
+    pub fn wants_floor(&self, cell: RunCell) -> bool {
+        match self {
+            References::Own => true,
+            References::InRun { leader } => {
+                cell.run.cell(*leader).cell().backend == cell.cell().backend
+            }
+            References::Stored { .. } => false,
+        }
+    }
+
+    pub fn lead(&self, cell: RunCell, index: u32) -> Result<Lead> {
+        let trace = match self {
+            References::Own => None,
+            References::InRun { leader } => {
+                let leader = cell.run.cell(*leader);
+                match leader.trace(TraceKind::Main, index)? {
+                    _ if u64::from(index) >= leader.planned().samples_due() => None,
+                    Some(trace)
+                        if trace
+                            .failure
+                            .as_ref()
+                            .is_none_or(|failure| failure.is_refusal()) =>
+                    {
+                        Some(trace)
+                    }
+                    _ => return Ok(Lead::Wait),
+                }
+            }
+            References::Stored {
+                cell: stored,
+                places,
+            } => match places.get(&*cell.sample_of(index.into()).id) {
+                Some(place) => stored.trace(TraceKind::Main, *place)?,
+                None => None,
+            },
+        };
+        Ok(match trace {
+            Some(trace) if trace.failure.is_none() && !trace.tokens.is_empty() => {
+                Lead::Follow(Box::new(trace))
+            }
+            _ => Lead::Own,
+        })
+    }
+}

@@ -1,0 +1,294 @@
+//! Sends the requests of several walks side by side, and stores their traces.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+
+use super::pass::TOP_LOGPROBS;
+use super::requests::in_form_for_backend;
+use super::spelling::Speller;
+use super::walk::{Leg, Walk};
+use crate::backend::{self, Backend, CacheUse, ReadyRequest, Request};
+use crate::config::Settings;
+use crate::executor::{self, Ending, Job, Pacing};
+use crate::model::{Cache, Pass, Prompt, Record, Response, Token, Trace, TraceKind, Workload};
+use crate::seed::{self, Fingerprint};
+use crate::store::{Prompts, RunCell, Writer};
+use crate::task::tokenizer::Tokenizer;
+use crate::{runtime, traces};
+
+/// One sample on its way.
+pub struct Walker {
+    walk: Walk,
+    /// The prompt's ids, unless the server takes none.
+    ids: Option<Vec<u32>>,
+    /// The prompt as the timed pass sends it.
+    natural: Prompt,
+    max_tokens: usize,
+    /// Its first reply is also the answer that is scored.
+    gives_answer: bool,
+    /// Only its own requests share cache entries.
+    salt: String,
+}
+
+pub struct Tracer<'a> {
+    backend: &'a Arc<Backend>,
+    settings: &'a Settings,
+    workload: Workload,
+    prompts: Prompts,
+    speller: Speller<'a>,
+    /// This is unknown until the server has answered or refused a prompt of ids.
+    takes_ids: Option<bool>,
+}
+
+impl<'a> Tracer<'a> {
+    pub fn new(
+        cell: RunCell,
+        backend: &'a Arc<Backend>,
+        settings: &'a Settings,
+        tokenizer: Option<&'a Tokenizer>,
+    ) -> Result<Tracer<'a>> {
+        Ok(Tracer {
+            backend,
+            settings,
+            workload: cell.workload().clone(),
+            prompts: Prompts::open(&cell.run.folder)?,
+            speller: Speller::new(backend, tokenizer),
+            takes_ids: (!backend.capabilities().token_ids).then_some(false),
+        })
+    }
+
+    /// Without a `reference`, the server writes a text of its own.
+    pub fn walker(
+        &self,
+        cell: RunCell,
+        kind: TraceKind,
+        index: u32,
+        reference: Option<&Trace>,
+    ) -> Result<Walker> {
+        let sample = cell.sample_of(index.into());
+        let body = self.prompts.read(sample)?;
+        let ids = if self.takes_ids == Some(false) {
+            None
+        } else {
+            body.ids.clone()
+        };
+        let trace = Trace {
+            cell: cell.cell().clone(),
+            kind,
+            index,
+            sample: sample.id.to_string(),
+            ids_hash: ids.as_deref().map(Fingerprint::of_ids),
+            ..Trace::default()
+        };
+        let has_answer = cell
+            .slot(Pass::Timed, 0, index.into())
+            .is_some_and(|slot| !slot.failed);
+        let gives_answer = kind == TraceKind::Main && cell.is_one_pass() && !has_answer;
+        let max_tokens = sample.max_tokens as usize;
+        let walk = match reference {
+            Some(reference) if ids.is_some() && traces::same_prompt(reference, &trace) => {
+                let path: Vec<Token> = reference
+                    .tokens
+                    .iter()
+                    .map(|own| own.token.clone())
+                    .collect();
+                let limit = if gives_answer { max_tokens } else { path.len() };
+                match kind {
+                    TraceKind::Floor => Walk::in_pieces(trace, path),
+                    _ => Walk::following(trace, path, limit),
+                }
+            }
+            _ => Walk::leading(trace, max_tokens),
+        };
+        Ok(Walker {
+            walk,
+            ids,
+            natural: in_form_for_backend(body, self.backend, self.settings)?,
+            max_tokens,
+            gives_answer,
+            salt: seed::hash(format!(
+                "{} {} {kind:?} {index}",
+                runtime::unix_micros(),
+                std::process::id()
+            )),
+        })
+    }
+
+    /// Sends waves of one request for each walker, until all have ended. With fewer walkers than
+    /// `slots`, the first wave is filled up with repeats, so that the server still works in a full
+    /// batch.
+    pub fn send(
+        &mut self,
+        cell: usize,
+        mut walkers: Vec<Walker>,
+        slots: usize,
+        writer: &mut Writer,
+    ) -> Result<Ending> {
+        let mut repeats = slots.saturating_sub(walkers.len());
+        while !walkers.is_empty() {
+            let (ending, replies) = self.wave(&walkers, std::mem::take(&mut repeats))?;
+            let mut trouble = None;
+            for (place, leg, response) in replies {
+                trouble = trouble.or(response.failure.clone());
+                if let Some(answer) = self.take(&mut walkers[place], leg, response) {
+                    let (of, index) = (
+                        writer.run().cell(cell),
+                        u64::from(walkers[place].walk.trace.index),
+                    );
+                    let sample = of.sample_of(index);
+                    writer.add_record(&Record {
+                        cell: of.cell().clone(),
+                        index,
+                        sample: sample.id.to_string(),
+                        prompt_hash: sample.prompt_hash,
+                        response: answer,
+                        ..Record::default()
+                    })?;
+                }
+            }
+            for walker in walkers.extract_if(.., |walker| walker.walk.next_leg().is_none()) {
+                writer.add_trace(&walker.walk.finish())?;
+            }
+            if ending != Ending::Finished {
+                return Ok(ending);
+            }
+            if let Some(failure) = trouble
+                && !failure.is_refusal()
+                && !self.backend.is_alive()
+            {
+                return Ok(Ending::BackendDied(failure.message));
+            }
+        }
+        Ok(Ending::Finished)
+    }
+
+    fn wave(
+        &self,
+        walkers: &[Walker],
+        repeats: usize,
+    ) -> Result<(Ending, Vec<(usize, Leg, Response)>)> {
+        let mut jobs = Vec::new();
+        for (place, walker) in walkers
+            .iter()
+            .enumerate()
+            .cycle()
+            .take(walkers.len() + repeats)
+        {
+            let Some(leg) = walker.walk.next_leg() else {
+                continue;
+            };
+            let is_repeat = jobs.len() >= walkers.len();
+            let salt = if is_repeat {
+                format!("{}-{}", walker.salt, jobs.len())
+            } else {
+                walker.salt.clone()
+            };
+            jobs.push(Job {
+                tag: (!is_repeat).then_some((place, leg)),
+                request: self.request(walker, leg, salt)?,
+                due: None,
+            });
+        }
+        let pacing = Pacing {
+            slots: Some(jobs.len()),
+            in_batches: false,
+            stagger: Duration::ZERO,
+            duration: None,
+            timeouts: self.settings.timeouts,
+        };
+        let mut replies = Vec::new();
+        let keep = |tag: Option<(usize, Leg)>, response| {
+            if let Some((place, leg)) = tag {
+                replies.push((place, leg, response));
+            }
+            Ok(())
+        };
+        let (ending, _) = executor::execute(
+            self.backend,
+            pacing,
+            jobs.into_iter().map(Ok),
+            || Ok(()),
+            keep,
+        )?;
+        Ok((ending, replies))
+    }
+
+    fn request(&self, walker: &Walker, leg: Leg, salt: String) -> Result<ReadyRequest> {
+        let walk = &walker.walk;
+        let by_ids = walker
+            .ids
+            .as_ref()
+            .map(|ids| Prompt::Ids(ids.iter().copied().chain(walk.ids_before(leg)).collect()));
+        let writes_freely = walk.is_at_start() && (walk.leads() || walker.gives_answer);
+        let request = Request {
+            prompt: by_ids.as_ref().unwrap_or(&walker.natural),
+            max_tokens: leg.tokens as u64,
+            stop: if writes_freely {
+                &self.workload.stop
+            } else {
+                &[]
+            },
+            keep_tokens: &self.workload.keep_tokens,
+            forced: false,
+            sampling: self.settings.sampling,
+            seed: 0,
+            cache: match walk.trace.cell.cache {
+                Cache::Warm => CacheUse::Shared,
+                _ if walk.is_at_start() => CacheUse::Never(salt),
+                _ => CacheUse::Within(salt),
+            },
+            logprobs: Some(TOP_LOGPROBS),
+        };
+        match by_ids {
+            Some(_) => self
+                .backend
+                .prepare_by_ids(&request, self.workload.api, walk.leads()),
+            None => self.backend.prepare(&request),
+        }
+    }
+
+    /// Returns the reply as the sample's answer, if it is that too.
+    fn take(&mut self, walker: &mut Walker, leg: Leg, mut response: Response) -> Option<Response> {
+        let walk = &mut walker.walk;
+        let is_first = walk.is_at_start();
+        if walker.ids.is_some() && is_first {
+            match &response.failure {
+                None => self.takes_ids = Some(true),
+                Some(failure)
+                    if failure.is_refusal()
+                        && !backend::is_about_nan(failure)
+                        && self.takes_ids != Some(true) =>
+                {
+                    self.takes_ids = Some(false);
+                    walker.ids = None;
+                    *walk = Walk::leading(
+                        Trace {
+                            ids_hash: None,
+                            ..walk.trace.clone()
+                        },
+                        walker.max_tokens,
+                    );
+                    return None;
+                }
+                Some(_) => {}
+            }
+        }
+        self.speller.add_texts(&mut response.logprobs);
+        if walk.leads() && walker.ids.is_some() {
+            self.speller.add_ids(&mut response.logprobs);
+        }
+        walk.take(leg, &response);
+        // What failed here, or came as ids without text, is left for the timed pass to ask plainly.
+        let has_text = !response.full_text().is_empty() || response.logprobs.len() <= 1;
+        if is_first && walker.gives_answer && response.is_ok() && has_text {
+            return Some(Response {
+                timing: None,
+                logprobs: Vec::new(),
+                ..response
+            });
+        }
+        None
+    }
+}

@@ -1,0 +1,131 @@
+//! KL between two lists of likeliest tokens, and an interval on its mean over prompts.
+
+use statrs::distribution::{ContinuousCDF, StudentsT};
+
+use super::quantile::mean;
+
+/// Servers compute in float32, which cannot tell smaller masses from 0.
+const LEAST_MASS: f64 = 1e-7;
+
+/// A small sample from a skewed distribution has usually missed its tail, and then understates both
+/// its mean and its spread. So the upper end is this many times as far away as the t test would put
+/// it.
+const SKEW_ALLOWANCE: f64 = 2.0;
+
+/// The probabilities that two sides gave their listed tokens, once those have been matched.
+#[derive(Default)]
+pub struct Overlap {
+    /// The reference's and the candidate's, for each token that both list.
+    pub shared: Vec<(f64, f64)>,
+    pub only_reference: Vec<f64>,
+    pub only_candidate: Vec<f64>,
+    /// The candidate's, for tokens that cannot be told apart, and so may be any of the reference's.
+    pub unnamed_candidate: Vec<f64>,
+}
+
+impl Overlap {
+    /// A lower bound on KL(reference ‖ candidate), in nats: the KL over groups of tokens.
+    pub fn kl(&self) -> f64 {
+        let mut groups = self.shared.clone();
+        let mut rest = (1.0, 1.0);
+        for (reference, candidate) in &self.shared {
+            rest = (rest.0 - reference, rest.1 - candidate);
+        }
+        // Without this group, two sides with no token in common would score 0.
+        let unmatched: f64 = self.only_reference.iter().sum();
+        let at_most = self.most_for_unmatched(rest.1);
+        if unmatched > 0.0 && at_most * rest.0.max(unmatched) < unmatched * rest.1 {
+            groups.push((unmatched, at_most));
+            rest = (rest.0 - unmatched, rest.1 - at_most);
+        }
+        groups.push(rest);
+        kl_over(&groups)
+    }
+
+    /// The most that the candidate can have given to the tokens that only the reference lists.
+    fn most_for_unmatched(&self, unshared: f64) -> f64 {
+        let unnamed: f64 = self.unnamed_candidate.iter().sum();
+        let unlisted = unshared - self.only_candidate.iter().sum::<f64>() - unnamed;
+        let mut smallest = 1.0_f64;
+        for (_, candidate) in &self.shared {
+            smallest = smallest.min(*candidate);
+        }
+        for candidate in self.only_candidate.iter().chain(&self.unnamed_candidate) {
+            smallest = smallest.min(*candidate);
+        }
+        unlisted
+            .min(self.only_reference.len() as f64 * smallest)
+            .max(0.0)
+            + unnamed
+    }
+}
+
+/// Rounded logprobs do not add up to 1, which would count as a difference unless it is divided out.
+fn kl_over(groups: &[(f64, f64)]) -> f64 {
+    let (mut sum, mut totals) = (0.0, (0.0, 0.0));
+    for (reference, candidate) in groups {
+        let (p, q) = (reference.max(LEAST_MASS), candidate.max(LEAST_MASS));
+        sum += p * (p / q).ln();
+        totals = (totals.0 + p, totals.1 + q);
+    }
+    (sum / totals.0 + (totals.1 / totals.0).ln()).max(0.0)
+}
+
+/// The mean of values that are skewed and never negative, with its error on the log scale.
+#[derive(Clone, Copy, Debug)]
+pub struct SkewedMean {
+    pub mean: f64,
+    pub count: u64,
+    /// The standard deviation over the mean.
+    variation: f64,
+}
+
+impl SkewedMean {
+    pub fn of(values: &[f64]) -> Option<SkewedMean> {
+        let mean = mean(values)?;
+        let squares: f64 = values.iter().map(|value| (value - mean).powi(2)).sum();
+        let mut variation = 0.0;
+        if mean > 0.0 && values.len() > 1 {
+            variation = (squares / (values.len() - 1) as f64).sqrt() / mean;
+        }
+        Some(SkewedMean {
+            mean,
+            count: values.len() as u64,
+            variation,
+        })
+    }
+
+    /// The same estimate, as it would probably stand with this many values.
+    pub fn with_count(self, count: u64) -> SkewedMean {
+        SkewedMean { count, ..self }
+    }
+
+    /// The standard error of the mean's logarithm, and its distribution. One value gives neither.
+    fn error(&self) -> Option<(f64, StudentsT)> {
+        let freedom = (self.count as f64 - 1.0).min(1000.0);
+        Some((
+            self.variation / (self.count as f64).sqrt(),
+            StudentsT::new(0.0, 1.0, freedom).ok()?,
+        ))
+    }
+
+    /// Each end is wrong in about `alpha` of cases.
+    pub fn interval(&self, alpha: f64) -> Option<(f64, f64)> {
+        let (error, t) = self.error()?;
+        let reach = t.inverse_cdf(1.0 - alpha) * error;
+        Some((
+            self.mean / reach.exp(),
+            self.mean * (SKEW_ALLOWANCE * reach).exp(),
+        ))
+    }
+
+    /// One-sided, for a mean above `limit`.
+    pub fn p_above(&self, limit: f64) -> f64 {
+        match self.error() {
+            Some((error, t)) if self.mean > limit => {
+                t.sf(((self.mean / limit).ln() / error).min(1e12))
+            }
+            _ => 1.0,
+        }
+    }
+}
