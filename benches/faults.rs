@@ -12,7 +12,7 @@ use serde_json::Value;
 
 const SEEDS: [u32; 3] = [1, 2, 3];
 const WORK: &str = "quick-long-context --lengths 256,1k --samples 8 --concurrency 1";
-const PORT: u16 = 18_431;
+
 /// Slots with a cache each keep llama.cpp from attending over other prompts, which is slow on a
 /// CPU.
 const SLOTS: &str = "-np 2 --no-kv-unified -c 2560";
@@ -159,8 +159,11 @@ impl Bench {
             ..
         } = variant;
         let slots = if *engine == "llama.cpp" { SLOTS } else { "" };
+        let port = std::net::TcpListener::bind("127.0.0.1:0")?
+            .local_addr()?
+            .port();
         let launch = format!(
-            "{variables} {} serve {engine} {PORT} {slots} {flags}",
+            "{variables} {} serve {engine} {port} {slots} {flags}",
             self.engines
         );
         let mut command = Command::new(&self.binary);
@@ -169,7 +172,7 @@ impl Bench {
             "--launch",
             &launch,
             "--backend",
-            &format!("{name}=127.0.0.1:{PORT}"),
+            &format!("{name}=127.0.0.1:{port}"),
         ]);
         if *name == BASELINE.name {
             let model = Command::new(&self.engines)

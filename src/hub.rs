@@ -1,16 +1,22 @@
 //! Downloads from the Hugging Face hub, into the cache that Python's client uses too.
 
 use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use futures_util::TryStreamExt;
 use hf_hub::progress::{DownloadEvent, ProgressEvent, ProgressHandler};
 use hf_hub::repository::{RepoTreeEntry, RepoTypeAny};
 use hf_hub::{HFClient, HFError, HFRepository};
+use tokio::sync::watch;
 use walkdir::WalkDir;
 
 use crate::progress::{Event, Progress};
 use crate::runtime;
+
+const ETAG_TIMEOUT: &str = "HF_HUB_ETAG_TIMEOUT";
+const DOWNLOAD_TIMEOUT: &str = "HF_HUB_DOWNLOAD_TIMEOUT";
 
 pub struct Repo {
     name: String,
@@ -72,7 +78,7 @@ impl Repo {
     }
 
     fn list(&self) -> Result<Vec<String>> {
-        let entries: Result<Vec<RepoTreeEntry>, HFError> = runtime::wait(async {
+        let listing = async {
             self.remote
                 .list_tree()
                 .revision(&self.revision)
@@ -80,7 +86,11 @@ impl Repo {
                 .send()?
                 .try_collect()
                 .await
-        })?;
+        };
+        let limit = seconds_in(ETAG_TIMEOUT);
+        let entries: Result<Vec<RepoTreeEntry>, HFError> =
+            runtime::wait(async { tokio::time::timeout(limit, listing).await })?
+                .map_err(|_| self.timed_out(ETAG_TIMEOUT))?;
         let files = entries
             .map_err(|error| self.explain(&error))?
             .into_iter()
@@ -113,19 +123,53 @@ impl Repo {
     }
 
     pub fn download(&self, file: &str, progress: &Progress) -> Result<PathBuf> {
+        let (signs, mut seen) = watch::channel(false);
         let bar = Bar {
             label: format!("downloading {}/{file}", self.name),
             progress: progress.clone(),
+            signs: Arc::new(signs),
         };
-        let request = self
-            .remote
-            .download_file()
-            .filename(file)
-            .revision(&self.revision)
-            .local_files_only(offline());
-        let path = runtime::wait(request.progress(bar).send());
+        let _kept_open = Arc::clone(&bar.signs);
+        let request = |only_cached| {
+            self.remote
+                .download_file()
+                .filename(file)
+                .revision(&self.revision)
+                .local_files_only(only_cached)
+        };
+        let outcome = runtime::wait(async {
+            tokio::select! {
+                path = request(offline()).progress(bar).send() => Ok(path),
+                variable = silence(&mut seen) => Err(variable),
+            }
+        });
         progress.send(Event::End);
-        path?.map_err(|error| self.explain(&error))
+        match outcome? {
+            Ok(Ok(path)) => Ok(path),
+            // The hub had told of the file, so it is not the repository that is missing.
+            Ok(Err(HFError::RepoNotFound { .. } | HFError::EntryNotFound { .. }))
+                if *seen.borrow() =>
+            {
+                Err(anyhow!(
+                    "cannot get {file} of {}: the hub points to Xet storage that it does not \
+                     serve, as some mirrors do, and paribench does not heed HF_HUB_DISABLE_XET. \
+                     Fetch it into the cache with Python's `hf download`, which does",
+                    self.name
+                ))
+            }
+            Ok(Err(error)) => Err(self.explain(&error)),
+            Err(variable) => {
+                runtime::wait(request(true).send())?.map_err(|_| self.timed_out(variable))
+            }
+        }
+    }
+
+    fn timed_out(&self, variable: &str) -> anyhow::Error {
+        anyhow!(
+            "cannot get {} from the hub (it timed out); check the network and HF_ENDPOINT, or \
+             raise {variable}",
+            self.name
+        )
     }
 
     fn explain(&self, error: &HFError) -> anyhow::Error {
@@ -143,6 +187,34 @@ impl Repo {
     }
 }
 
+/// Python's client waits 10 seconds where these are not set.
+fn seconds_in(variable: &str) -> Duration {
+    let given = std::env::var(variable)
+        .ok()
+        .and_then(|text| text.trim().parse().ok());
+    Duration::try_from_secs_f64(given.unwrap_or(10.0))
+        .unwrap_or(Duration::from_secs(10))
+        .min(Duration::from_secs(86_400))
+}
+
+/// Ends when a download has shown no sign of life for too long, and names the variable that says
+/// how long.
+async fn silence(has_begun: &mut watch::Receiver<bool>) -> &'static str {
+    loop {
+        let variable = if *has_begun.borrow_and_update() {
+            DOWNLOAD_TIMEOUT
+        } else {
+            ETAG_TIMEOUT
+        };
+        if tokio::time::timeout(seconds_in(variable), has_begun.changed())
+            .await
+            .is_err()
+        {
+            return variable;
+        }
+    }
+}
+
 /// `hf-hub` does not read this variable itself.
 fn offline() -> bool {
     std::env::var("HF_HUB_OFFLINE")
@@ -152,6 +224,8 @@ fn offline() -> bool {
 struct Bar {
     label: String,
     progress: Progress,
+    /// It is set to true at each sign of life.
+    signs: Arc<watch::Sender<bool>>,
 }
 
 impl ProgressHandler for Bar {
@@ -159,6 +233,7 @@ impl ProgressHandler for Bar {
         let ProgressEvent::Download(event) = event else {
             return;
         };
+        self.signs.send_replace(true);
         self.progress.send(match event {
             DownloadEvent::Start { total_bytes, .. } => Event::Begin {
                 label: self.label.clone(),

@@ -1,6 +1,7 @@
 //! Keeps credentials out of what we store and print. Servers echo them in errors and logs, so each
 //! one that we learn of is remembered and struck out of such text.
 
+use std::collections::HashMap;
 use std::sync::{LazyLock, PoisonError, RwLock};
 
 use regex::Regex;
@@ -12,16 +13,22 @@ pub const HIDDEN: &str = "[hidden]";
 const SHORTEST: usize = 4;
 
 static KNOWN: RwLock<Vec<String>> = RwLock::new(Vec::new());
+/// The commands that `withhold` has changed, by their stored form.
+static WITHHELD: LazyLock<RwLock<HashMap<String, String>>> = LazyLock::new(RwLock::default);
+static CAMEL_HUMP: LazyLock<Regex> = LazyLock::new(|| pattern("([a-z0-9])([A-Z])"));
+static VARIABLE: LazyLock<Regex> = LazyLock::new(|| pattern(r#"^\\?['"]?(?:Bearer )?\$\{?(\w+)"#));
 
-const SECRET_NAME: &str = r"(?:[\w-]*[_-])?(?:(?:api)?keys?|token|secret|password|passwd|credentials?|auth|authorization)";
+const SECRET_NAME: &str = r"(?:[\w.-]*[_.-])?(?:(?:api|access|auth|secret|private|hf)?(?:keys?|token)|secrets?|password|passwd|passphrase|pwd|credentials?|auth|authorization|bearer|cookie|signature)";
 static IS_SECRET_NAME: LazyLock<Regex> = LazyLock::new(|| pattern(&format!("(?i)^{SECRET_NAME}$")));
 static IS_HARMLESS_NAME: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"(?i)(?:^|[_-])(?:cache[_-]key|(?:bos|eos|pad|unk|stop)[_-]token)$"));
 /// `--api-key VALUE`, `HF_TOKEN=VALUE` and `"token": "VALUE"`.
 static SETTING: LazyLock<Regex> = LazyLock::new(|| {
-    pattern(r#"(?:^|[\s,'"{])(?:--([\w-]+)[= ]+|([\w-]+)=|([\w-]+)\\?['"]\s*:\s*\\?['"])"#)
+    pattern(
+        r#"(?:^|[\s,'"{(?&])(?:--([\w-]+)[= ]+|([\w-]+)=|([\w-]+)\\?['"]\s*:\s*\[?\\?['"]|((?i:authorization|x-[\w-]+)): *(?:(?i:bearer|basic) +)?)"#,
+    )
 });
-static VALUE: LazyLock<Regex> = LazyLock::new(|| pattern(r#"^['"]?([^\s'"$\\-][^\s'"\\]*)"#));
+static VALUE: LazyLock<Regex> = LazyLock::new(|| pattern(r#"^\[?['"]?([^\s'"$\\\[-][^\s'"\\]*)"#));
 /// vLLM takes several keys after one flag.
 static SEVERAL_KEYS: LazyLock<Regex> =
     LazyLock::new(|| pattern(r#"--api[_-]key((?: +['"]?\w[\w.+/=-]*['"]?){2,})"#));
@@ -34,7 +41,11 @@ fn pattern(source: &str) -> Regex {
 pub fn remember(secret: &str) {
     let mut known = KNOWN.write().unwrap_or_else(PoisonError::into_inner);
     // `Bearer VALUE` is often echoed without its scheme.
-    for form in [secret, secret.rsplit(' ').next().unwrap_or(secret)] {
+    let bare = secret.rsplit(' ').next().unwrap_or(secret);
+    // A reply that cannot be read is quoted as it came, with JSON's escapes.
+    let escaped = Value::from(bare).to_string();
+    let escaped = &escaped[1..escaped.len() - 1];
+    for form in [secret, bare, escaped, &escaped.replace('/', "\\/")] {
         if form.len() >= SHORTEST && !known.iter().any(|seen| seen == form) {
             known.push(form.to_owned());
         }
@@ -43,47 +54,127 @@ pub fn remember(secret: &str) {
 }
 
 pub fn is_secret_name(name: &str) -> bool {
-    IS_SECRET_NAME.is_match(name) && !IS_HARMLESS_NAME.is_match(name)
+    let name = CAMEL_HUMP.replace_all(name, "${1}_${2}");
+    IS_SECRET_NAME.is_match(&name) && !IS_HARMLESS_NAME.is_match(&name)
 }
 
-/// Remembers the values of a shell command's flags and variables whose names suggest a credential.
-pub fn remember_in_command(command: &str) {
-    let mut from = 0;
-    while let Some(found) = SETTING.captures_at(command, from) {
-        let (Some(name), end) = (
-            found.iter().skip(1).flatten().next(),
-            found.get_match().end(),
-        ) else {
+/// What follows each flag, variable or key in `text` whose name suggests a credential.
+fn after_secret_names(text: &str) -> Vec<&str> {
+    let (mut rests, mut from) = (Vec::new(), 0);
+    while let Some(found) = SETTING.captures_at(text, from) {
+        let Some(name) = found.iter().skip(1).flatten().next() else {
             break;
         };
-        if is_secret_name(name.as_str())
-            && let Some(value) = VALUE.captures(&command[end..])
-        {
-            remember(&value[1]);
-            for part in value[1].split(',') {
-                remember(part);
-            }
+        if is_secret_name(name.as_str()) {
+            rests.push(&text[found.get_match().end()..]);
         }
         // What ends one setting may begin the next.
         from = name.end();
     }
-    for found in SEVERAL_KEYS.captures_iter(command) {
-        for key in found[1].split([' ', '\'', '"']) {
-            remember(key);
+    rests
+}
+
+fn values_in(text: &str) -> Vec<&str> {
+    let mut values = Vec::new();
+    for rest in after_secret_names(text) {
+        if let Some(value) = VALUE.captures(rest).and_then(|found| found.get(1)) {
+            values.push(value.as_str());
+            values.extend(value.as_str().split(','));
         }
     }
+    for found in SEVERAL_KEYS.captures_iter(text) {
+        values.extend(
+            found
+                .get(1)
+                .into_iter()
+                .flat_map(|keys| keys.as_str().split([' ', '\'', '"'])),
+        );
+    }
+    values
+}
+
+/// The variables that stand where a command takes a credential, whatever they are called.
+pub fn variables_in(command: &str) -> Vec<String> {
+    let found = after_secret_names(command)
+        .into_iter()
+        .filter_map(|rest| VARIABLE.captures(rest));
+    found.map(|found| found[1].to_owned()).collect()
+}
+
+/// Remembers the values of a shell command's flags and variables whose names suggest a credential.
+pub fn remember_in_command(command: &str) {
+    for value in values_in(command) {
+        remember(value);
+    }
+    for name in variables_in(command) {
+        remember(std::env::var(name).unwrap_or_default().trim());
+    }
+}
+
+/// Strikes out what we know, and also what only its name in `text` shows to be a credential.
+pub fn scrub_settings(text: &str) -> String {
+    let mut scrubbed = scrub(text);
+    for value in values_in(text) {
+        let value = value.trim_end_matches([',', ')', ']', '}']);
+        let is_unset = ["none", "null", "true", "false"].contains(
+            &value
+                .split(',')
+                .next()
+                .unwrap_or_default()
+                .to_lowercase()
+                .as_str(),
+        );
+        if value.len() >= SHORTEST && !is_unset {
+            scrubbed = scrubbed.replace(value, HIDDEN);
+        }
+    }
+    scrubbed
+}
+
+/// The form of a command that may be stored. `restore` gives the command back, within this process.
+pub fn withhold(command: &str) -> String {
+    remember_in_command(command);
+    let stored = scrub(command);
+    if stored != command {
+        WITHHELD
+            .write()
+            .unwrap_or_else(PoisonError::into_inner)
+            .insert(stored.clone(), command.into());
+    }
+    stored
+}
+
+pub fn restore(stored: &str) -> Option<String> {
+    if !stored.contains(HIDDEN) {
+        return Some(stored.into());
+    }
+    WITHHELD
+        .read()
+        .unwrap_or_else(PoisonError::into_inner)
+        .get(stored)
+        .cloned()
 }
 
 /// Remembers the strings under keys whose names suggest a credential.
 pub fn remember_in_json(value: &Value) {
-    for item in value.as_array().into_iter().flatten() {
-        remember_in_json(item);
-    }
-    for (name, value) in value.as_object().into_iter().flatten() {
-        match value.as_str() {
-            Some(text) if is_secret_name(name) => remember(text),
-            _ => remember_in_json(value),
+    for_each_secret(&mut value.clone(), false, &|text| remember(text));
+}
+
+/// All that is inside a key with such a name counts, however deep.
+fn for_each_secret(value: &mut Value, is_secret: bool, visit: &impl Fn(&mut String)) {
+    match value {
+        Value::String(text) if is_secret => visit(text),
+        Value::Array(items) => {
+            for item in items {
+                for_each_secret(item, is_secret, visit);
+            }
         }
+        Value::Object(fields) => {
+            for (name, value) in fields {
+                for_each_secret(value, is_secret || is_secret_name(name), visit);
+            }
+        }
+        _ => {}
     }
 }
 
@@ -95,11 +186,11 @@ pub fn without_credentials(text: &str) -> String {
 }
 
 pub fn scrub(text: &str) -> String {
-    let text = without_credentials(text);
-    let known = KNOWN.read().unwrap_or_else(PoisonError::into_inner);
-    known
-        .iter()
-        .fold(text, |text, secret| text.replace(secret, HIDDEN))
+    let mut text = text.to_owned();
+    for secret in KNOWN.read().unwrap_or_else(PoisonError::into_inner).iter() {
+        text = text.replace(secret, HIDDEN);
+    }
+    without_credentials(&text)
 }
 
 /// Whether `value` has lost something to `hide_in_json` or `scrub`.
@@ -109,22 +200,7 @@ pub fn is_withheld(value: &impl serde::Serialize) -> bool {
 
 /// Hides the strings under keys whose names suggest a credential.
 pub fn hide_in_json(value: &mut Value) {
-    match value {
-        Value::Array(items) => {
-            for item in items {
-                hide_in_json(item);
-            }
-        }
-        Value::Object(fields) => {
-            for (name, value) in fields {
-                if value.is_string() && is_secret_name(name) {
-                    *value = HIDDEN.into();
-                }
-                hide_in_json(value);
-            }
-        }
-        _ => {}
-    }
+    for_each_secret(value, false, &|text| *text = HIDDEN.into());
 }
 
 #[cfg(test)]

@@ -2,7 +2,9 @@
 
 use std::collections::HashMap;
 
-use super::comparability::{between_results, may_have_hit_the_cache_unseen};
+use super::cache_use::may_have_hit_the_cache_unseen;
+use super::client_limit::ClientLimit;
+use super::comparability::between_results;
 use super::facts::{Miscount, WARM_SHARE};
 use super::pairing::{self, Across, SamplePairs};
 use super::result::CellResult;
@@ -62,6 +64,12 @@ fn of_manifest(manifest: &Manifest) -> Vec<Warning> {
             );
         }
     }
+    for [a, b] in names_for_one_server(manifest) {
+        warn(
+            WarningKind::SameServer,
+            &format!("{a} and {b} are one server at one URL, so it is compared with itself"),
+        );
+    }
     for what in &manifest.left_out {
         warn(WarningKind::RowsLeftOut, what);
     }
@@ -93,6 +101,26 @@ fn of_manifest(manifest: &Manifest) -> Vec<Warning> {
     warnings
 }
 
+/// Launched servers may take turns on one port, and one server may have several models.
+fn names_for_one_server(manifest: &Manifest) -> Vec<[&str; 2]> {
+    let mut standing = Vec::new();
+    for info in &manifest.backends {
+        if let Some(url) = &info.url
+            && !manifest.launches(&info.name)
+        {
+            standing.push((info, url));
+        }
+    }
+    let mut pairs = Vec::new();
+    for (place, (info, url)) in standing.iter().enumerate() {
+        let earlier = standing[..place].iter().find(|(other, theirs)| {
+            other.model == info.model && backend::is_same_server(url, theirs)
+        });
+        pairs.extend(earlier.map(|(other, _)| [other.name.as_str(), info.name.as_str()]));
+    }
+    pairs
+}
+
 fn completeness(view: CellView, found: &mut Caveats) {
     let facts = view.facts;
     if let Some(first) = &facts.failed.case {
@@ -109,7 +137,7 @@ fn completeness(view: CellView, found: &mut Caveats) {
         let text = format!(
             "{} of {} requests failed ({}), the first with \"{:.300}\".{scored}",
             facts.failed.count,
-            facts.requests.len(),
+            facts.sent,
             kinds.join(", "),
             first.message
         );
@@ -191,6 +219,28 @@ fn answers(view: CellView, found: &mut Caveats) {
             share * 100.0
         );
         found.add(WarningKind::CutOff, &[Score], text);
+    }
+    if view.facts.ended_in_reasoning > 0
+        && !view.workload().stop.is_empty()
+        && !view.workload().stop_after_reasoning
+    {
+        let text = format!(
+            "{} replies ended inside their reasoning, perhaps at a stop string; --set \
+             stop-after-reasoning=true applies those to the answer alone",
+            view.facts.ended_in_reasoning
+        );
+        found.add(WarningKind::StoppedInReasoning, &[Score], text);
+    }
+    if view
+        .backend()
+        .is_some_and(|info| backend::capabilities(info).garbles_split_characters)
+    {
+        found.add(
+            WarningKind::CharactersGarbled,
+            &[Score, Parity],
+            "this model decodes each token alone, which garbles characters of several tokens, as \
+             in Chinese; serve tensorrt_llm_bls with accumulate_tokens",
+        );
     }
     let samples = view.samples();
     let truncated = samples.iter().filter(|sample| sample.truncated).count();
@@ -275,7 +325,11 @@ fn cache(view: CellView, result: &CellResult, found: &mut Caveats) {
         .backend()
         .is_some_and(|info| backend::capabilities(info).cache_reset);
     let remedy = match mode {
-        Cache::Nonce => "change --seed, since an earlier run used these nonces",
+        Cache::Nonce if view.run.manifest.nonces_reused => {
+            "the baseline's nonces were sent again so that texts can be compared, so leave out \
+             --logprobs and --max-diverged, or restart the server"
+        }
+        Cache::Nonce => "run it again, since these nonces had been sent before",
         Cache::Flush => {
             "a flush cannot keep the requests of one pass from sharing their openings, so use \
              --cache cold or nonce"
@@ -295,7 +349,7 @@ fn cache(view: CellView, result: &CellResult, found: &mut Caveats) {
     let (Some(cached), Some(all)) = (result.cached_tokens, result.input_tokens) else {
         if may_have_hit_the_cache_unseen(view) {
             let text = format!(
-                "prompts were repeated, and this server neither takes a cache salt nor tells its \
+                "prompts were repeated with no cache salt to a server that does not tell its \
                  cache hits; {remedy}"
             );
             found.add(WarningKind::CacheUnknown, &[Ttft], text);
@@ -320,9 +374,6 @@ fn cache(view: CellView, result: &CellResult, found: &mut Caveats) {
 }
 
 fn load(view: CellView, result: &CellResult, found: &mut Caveats) {
-    /// Lags below this are ordinary scheduling.
-    const LAG_FLOOR_MS: f64 = 10.0;
-
     let load = view.cell().load;
     let has_count = matches!(view.planned().extent(), Extent::Requests(_));
     if let Some(asked) = view.run.shard().slots(&load)
@@ -336,16 +387,13 @@ fn load(view: CellView, result: &CellResult, found: &mut Caveats) {
         found.add(WarningKind::LoadNotReached, &[Throughput], text);
     }
 
-    let client = result.client;
-    let lag = client
-        .dispatch_lag_p99_ms
-        .unwrap_or(0.0)
-        .max(client.loop_lag_p99_ms.unwrap_or(0.0));
-    let lagged = lag > LAG_FLOOR_MS && result.ttft_ms.is_some_and(|ttft| lag > 0.1 * ttft.p50);
-    let busy = client.cpu_share > Some(0.85) && result.duration_s > Some(0.5);
-    if lagged || busy {
-        let cpu = client
-            .cpu_share
+    if let Some(ClientLimit {
+        lag_ms: lag,
+        cpu_share,
+        ..
+    }) = ClientLimit::of(view.facts)
+    {
+        let cpu = cpu_share
             .map(|share| format!(" and used {:.0}% of its cores", share * 100.0))
             .unwrap_or_default();
         let text = format!(

@@ -2,20 +2,30 @@
 
 use serde_json::Value;
 
+use super::cache_use::may_have_hit_the_cache_unseen;
+use super::client_limit::ClientLimit;
 use super::facts::WARM_SHARE;
-use super::pairing::{Across, SamplePairs, planned_apart};
-use super::round::Round;
+use super::pairing::{Across, SamplePairs, newer_scorer, planned_apart};
+use super::round::{Latency, Round};
 use super::tokenization;
 use super::view::CellView;
 use super::warning::Measure::{E2e, Parity, Score, Throughput, Tpot, Ttft};
 use super::warning::{Caveats, Measure, WarningKind};
-use crate::backend;
-use crate::model::{Cache, ColdCache, Extent, Load};
+use crate::stats::median;
+
+use crate::model::{Extent, Load};
 use crate::servers::{SettingDifference, differences};
 use crate::wording::some_of;
 
 /// Token counts within this share of each other are equal work.
 const EQUAL_WORK: f64 = 0.02;
+/// Output that differs by up to this share is still compared, with an interval that is as much
+/// wider.
+const NEARLY_EQUAL_OUTPUT: f64 = 0.1;
+/// No engine decodes one stream this fast, so such tokens had been held back.
+const BURST_TPOT_MS: f64 = 0.25;
+
+const ALL_BUT_TPOT: &[Measure] = &[Throughput, Ttft, E2e];
 
 fn differ(a: f64, b: f64) -> bool {
     (a - b).abs() > EQUAL_WORK * a.max(b)
@@ -37,6 +47,10 @@ pub struct Comparability<'a> {
     pub interleaved: bool,
     /// The ways in which the work of those rounds differed, each with the speeds that it spoils.
     pub unequal_work: Caveats,
+    /// How many times as long one side's replies are as the other's, on the log scale.
+    pub output_inequality: f64,
+    /// For each side whose speeds the client may have set.
+    pub client_limits: [Option<ClientLimit>; 2],
 }
 
 impl<'a> Comparability<'a> {
@@ -49,6 +63,14 @@ impl<'a> Comparability<'a> {
             caveats.add(WarningKind::ScorersDiffer, &[Score], why);
         }
 
+        if newer_scorer(sides).is_some() && score_trouble.is_none() {
+            caveats.add(
+                WarningKind::ScorerRevised,
+                &[Score],
+                "one side was scored by revision 1 of the scorer, so both are compared by that; \
+                 record it again to use revision 2",
+            );
+        }
         let greedy = sides.iter().all(|side| side.run.manifest.greedy);
         let mut parity_trouble = None;
         for side in sides {
@@ -64,9 +86,12 @@ impl<'a> Comparability<'a> {
                 .get_or_insert("answers were sampled, so their texts are not compared".into());
         }
 
-        let interleaved =
-            std::ptr::eq(sides[0].run, sides[1].run) && sides[0].run.manifest.interleaved;
+        let interleaved = std::ptr::eq(sides[0].run, sides[1].run)
+            && sides[0].run.manifest.interleaved
+            && took_turns(sides);
         let rounds = fair_rounds(sides, interleaved && across != Across::Round);
+        let output_inequality =
+            mean_outputs(&rounds).map_or(0.0, |(a, b)| (a.max(1.0) / b.max(1.0)).ln().abs());
         let mut unequal_work = Caveats::default();
         if rounds.iter().all(|rounds| !rounds.is_empty()) {
             unequal_work = inequalities(
@@ -87,6 +112,8 @@ impl<'a> Comparability<'a> {
             rounds,
             interleaved,
             unequal_work,
+            output_inequality,
+            client_limits: sides.map(|side| ClientLimit::of(side.facts)),
         }
     }
 }
@@ -134,7 +161,9 @@ fn paired_samples<'a>(
 fn score_trouble(sides: [CellView; 2]) -> Option<String> {
     let [a, b] = sides.map(|side| side.of.workload());
     let (ours, theirs) = (a.metrics.first()?, b.metrics.first()?);
-    if ours != theirs {
+    if ours.name != theirs.name
+        || (ours.revision != theirs.revision && newer_scorer(sides).is_none())
+    {
         return Some(format!(
             "the scorers differ ({} {} against {} {}); score both alike with `paribench score RUN \
              --scorer-revision`",
@@ -159,6 +188,33 @@ fn settings_agree(a: &Value, b: &Value) -> bool {
             .all(|(key, value)| b.get(key).is_none_or(|other| other == value)),
         _ => a == b,
     }
+}
+
+/// Whether, by the records' times, both sides had begun each round before either began the next.
+fn took_turns(sides: [CellView; 2]) -> bool {
+    let mut begun_us = 0;
+    for ours in &sides[0].facts.rounds {
+        let Some(theirs) = sides[1]
+            .facts
+            .rounds
+            .iter()
+            .find(|other| other.number == ours.number)
+        else {
+            continue;
+        };
+        let starts = || {
+            ours.busy
+                .parts
+                .keys()
+                .chain(theirs.busy.parts.keys())
+                .copied()
+        };
+        if starts().any(|start_us| start_us < begun_us) {
+            return false;
+        }
+        begun_us = starts().max().unwrap_or(begun_us);
+    }
+    true
 }
 
 fn fair_rounds<'a>(sides: [CellView<'a>; 2], must_pair: bool) -> [Vec<&'a Round>; 2] {
@@ -190,29 +246,12 @@ fn per_request(rounds: &[&Round], count: fn(&Round) -> Option<u64>) -> Option<f6
     (answered > 0).then(|| total as f64 / answered as f64)
 }
 
-/// Prompts were repeated to a server that neither takes a cache salt nor tells its hits.
-pub fn may_have_hit_the_cache_unseen(side: CellView) -> bool {
-    let has_no_means = side
-        .backend()
-        .is_some_and(|info| backend::capabilities(info).cold_cache == ColdCache::Unsupported);
-    let mut slots = side.facts.requests.iter().map(|request| request.slot);
-    has_no_means
-        && side.cell().cache == Cache::Cold
-        && side
-            .facts
-            .rounds
-            .iter()
-            .all(|round| round.cached_tokens.is_none())
-        && slots.any(|slot| slot.round > 0 || u64::from(slot.index) >= side.planned().samples)
-}
-
 fn inequalities(
     sides: [CellView; 2],
     rounds: &[Vec<&Round>; 2],
     across: Across,
     same_samples: bool,
 ) -> Caveats {
-    const ALL_BUT_TPOT: &[Measure] = &[Throughput, Ttft, E2e];
     let mut found = Caveats::default();
 
     let [lost_a, lost_b] = [0, 1].map(|side| {
@@ -259,32 +298,30 @@ fn inequalities(
         found.add(WarningKind::PromptTokensDiffer, ALL_BUT_TPOT, text);
     }
 
-    let [a, b] = [0, 1].map(|side| {
-        let cached = per_request(&rounds[side], |round| {
-            Some(round.cached_tokens.unwrap_or(0))
-        });
-        cached
-            .zip(prompts[side])
-            .map_or(0.0, |(cached, prompt)| cached / prompt.max(1.0))
-    });
-    if (a - b).abs() > WARM_SHARE && across != Across::Cache && !sides[0].workload().shares_prefix {
-        let text = format!(
-            "{:.0}% of prompt tokens were cached against {:.0}%, so only TPOT is compared",
-            a * 100.0,
-            b * 100.0
-        );
-        found.add(WarningKind::CacheHitsDiffer, ALL_BUT_TPOT, text);
+    if across != Across::Cache && !sides[0].workload().shares_prefix {
+        cache_inequality(sides, rounds, prompts, &mut found);
     }
-
-    if let Some((a, b)) = unequal_output(rounds) {
+    if let Some(text) = held_back(sides, rounds) {
+        found.add(WarningKind::NotStreamed, &[Tpot], text);
+    }
+    if let Some((a, b)) = mean_outputs(rounds)
+        && differ(a, b)
+    {
         let lengths = format!("replies averaged {a:.1} tokens against {b:.1}");
         if rounds.iter().flatten().any(|round| round.output_by_chunks) {
+            let has_tokenizer = sides
+                .iter()
+                .all(|side| side.run.manifest.suite.get("tokenizer").is_some());
+            let advice = if has_tokenizer {
+                ""
+            } else {
+                "; pass --tokenizer"
+            };
             let text = format!(
-                "{lengths}, but a side's are only chunks, so only TTFT is compared; pass \
-                 --tokenizer"
+                "{lengths}, but a side's are only chunks, so only TTFT is compared{advice}"
             );
             found.add(WarningKind::TokensEstimated, &[Throughput, Tpot, E2e], text);
-        } else {
+        } else if (a - b).abs() > NEARLY_EQUAL_OUTPUT * a.max(b) {
             let text = format!("{lengths}, so throughput and E2E are not compared; TPOT is");
             found.add(WarningKind::OutputLengthsDiffer, &[Throughput, E2e], text);
         }
@@ -292,12 +329,77 @@ fn inequalities(
     found
 }
 
-/// The mean lengths of the two sides' replies, if they differ.
-fn unequal_output(rounds: &[Vec<&Round>; 2]) -> Option<(f64, f64)> {
+fn cache_inequality(
+    sides: [CellView; 2],
+    rounds: &[Vec<&Round>; 2],
+    prompts: [Option<f64>; 2],
+    found: &mut Caveats,
+) {
+    let shares = [0, 1].map(|side| {
+        let is_told = rounds[side]
+            .iter()
+            .any(|round| round.cached_tokens.is_some());
+        let cached = per_request(&rounds[side], |round| {
+            Some(round.cached_tokens.unwrap_or(0))
+        })?;
+        is_told.then_some(cached / prompts[side]?.max(1.0))
+    });
+    match shares {
+        [Some(a), Some(b)] if (a - b).abs() > WARM_SHARE => {
+            let text = format!(
+                "{:.0}% of prompt tokens were cached against {:.0}%, so only TPOT is compared",
+                a * 100.0,
+                b * 100.0
+            );
+            found.add(WarningKind::CacheHitsDiffer, ALL_BUT_TPOT, text);
+        }
+        [Some(share), None] | [None, Some(share)] if share > WARM_SHARE => {
+            let silent = usize::from(shares[1].is_none());
+            let [told, silent] = [1 - silent, silent].map(|side| &sides[side].of.cell().backend);
+            let text = format!(
+                "{told} had {:.0}% of prompt tokens cached, and the share on {silent} is unknown, \
+                 so only TPOT is compared",
+                share * 100.0
+            );
+            found.add(WarningKind::CacheUnknown, ALL_BUT_TPOT, text);
+        }
+        _ => {}
+    }
+}
+
+/// Says so if one side's tokens came all at once, and the other's did not.
+fn held_back(sides: [CellView; 2], rounds: &[Vec<&Round>; 2]) -> Option<String> {
+    let tpots = rounds.each_ref().map(|rounds| {
+        median(
+            rounds
+                .iter()
+                .flat_map(|round| round.latencies(Latency::Tpot))
+                .copied(),
+        )
+    });
+    let outputs = rounds
+        .each_ref()
+        .map(|rounds| per_request(rounds, |round| round.output_tokens));
+    for side in [0, 1] {
+        let is_burst =
+            tpots[side].is_none_or(|tpot| tpot < BURST_TPOT_MS) && outputs[side] >= Some(2.0);
+        if is_burst && tpots[1 - side] > Some(4.0 * BURST_TPOT_MS) {
+            let name = &sides[side].cell().backend;
+            return Some(format!(
+                "the tokens of {name} came all at once, as when a proxy holds a reply back, so \
+                 TPOT is not compared"
+            ));
+        }
+    }
+    None
+}
+
+/// The mean lengths of the two sides' replies.
+fn mean_outputs(rounds: &[Vec<&Round>; 2]) -> Option<(f64, f64)> {
     let [a, b] = rounds
         .each_ref()
         .map(|rounds| per_request(rounds, |round| round.output_tokens));
-    a.zip(b).filter(|(a, b)| differ(*a, *b))
+    a.zip(b)
 }
 
 /// What to know before reading two backends' own results side by side.
@@ -334,8 +436,15 @@ pub fn between_results(sides: [CellView; 2]) -> Caveats {
         found.add(WarningKind::PromptTokensDiffer, &[Score, Ttft], text);
     }
 
-    if let Some((a, b)) = unequal_output(&sides.map(|side| side.facts.timed_rounds().collect()))
-        && !sides[1].is_one_pass()
+    if sides[1].is_one_pass() {
+        return found;
+    }
+    let rounds = sides.map(|side| side.facts.timed_rounds().collect());
+    if let Some(text) = held_back(sides, &rounds) {
+        found.add(WarningKind::NotStreamed, &[Tpot], text);
+    }
+    if let Some((a, b)) = mean_outputs(&rounds)
+        && differ(a, b)
     {
         let text = format!(
             "replies averaged {a:.1} tokens on {first} and {b:.1} on {other}, so compare TPOT \

@@ -11,6 +11,7 @@ use super::kl::{self, Kl, KlDoubts};
 use super::pairing::{self, Across};
 use super::parity::{self, Class, DifferingPair, FirstDifference, Note, Parity};
 use super::ratios::{self, Speed};
+use super::repeats::{self, Repeats};
 use super::score_change::ScoreChange;
 use super::speculation::{self, SpeedUp};
 use super::summary::Analysis;
@@ -120,6 +121,7 @@ pub struct ComparisonContext {
     /// Why scores, or texts, cannot be compared.
     pub score_trouble: Option<String>,
     pub parity_trouble: Option<String>,
+    pub repeats: Repeats,
     pub kl_doubts: KlDoubts,
     /// The candidate tokenizes prompts unlike the baseline, and no answer of its own shows the
     /// effect.
@@ -275,10 +277,11 @@ fn compare_cells(
     let [before, after] = sides;
     let comparable = Comparability::judge(sides, across);
     let headline = before.workload().metrics.first();
-    let score = match (headline, &comparable.score_trouble) {
-        (Some(metric), None) => ScoreChange::of(&metric.name, comparable.samples.scores()),
-        _ => None,
-    };
+    let (mut score, mut repeats) = (None, Repeats::default());
+    if let (Some(metric), None) = (headline, &comparable.score_trouble) {
+        score = ScoreChange::of(&metric.name, comparable.samples.scores());
+        repeats = repeats::compare(sides, &comparable.samples, &metric.name);
+    }
 
     let (mut parity, mut differing, mut noise_floor) = (None, Vec::new(), [None, None]);
     if comparable.texts_should_match {
@@ -378,6 +381,7 @@ fn compare_cells(
                 .unwrap_or(0.0),
             score_trouble: comparable.score_trouble,
             parity_trouble: comparable.parity_trouble,
+            repeats,
             kl_doubts,
             untried_tokenizer: match other_ids {
                 Some(ids) if after.is_one_pass() && !ids.candidate_is_right => Some(ids.text),

@@ -1,7 +1,7 @@
 //! All that is known of one cell, from one scan of its timed records. Of each request only a few
 //! numbers are kept.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::hash::{DefaultHasher, Hasher};
 
 use anyhow::Result;
@@ -10,8 +10,8 @@ use super::round::{Latency, Round, total};
 use super::scores::{ScoreTally, Scores};
 use super::untimed::Untimed;
 use crate::model::{
-    Cache, CountSource, Drafts, Extent, FailureKind, Finish, LatencyLimits, Origin, Pass, PassLog,
-    Record, Response, Score,
+    Cache, ClientHealth, CountSource, Drafts, Extent, FailureKind, Finish, LatencyLimits, Origin,
+    Pass, PassLog, Record, Response, Score,
 };
 use crate::seed::Fingerprint;
 use crate::store::{RunCell, Slot};
@@ -78,6 +78,12 @@ pub struct Miscount {
 pub struct CellFacts {
     /// These are in the order of index and round, so that a sample's rounds stand together.
     pub requests: Vec<RequestFacts>,
+    /// The headline scores that revision 1 would have given otherwise, by the line of their record.
+    pub by_first_revision: HashMap<u32, f64>,
+    /// How many requests have a record.
+    pub sent: u64,
+    /// Replies that ended in their reasoning, with no answer, and not for lack of room.
+    pub ended_in_reasoning: u64,
     pub rounds: Vec<Round>,
     pub logs: Vec<PassLog>,
     pub scores: Scores,
@@ -104,15 +110,15 @@ pub struct CellFacts {
 impl CellFacts {
     /// Reads all of a cell's rounds, or only one of them.
     pub fn read(cell: RunCell, only_round: Option<u32>) -> Result<CellFacts> {
-        let mut slots = match only_round {
-            Some(round) => cell.slots_in_round(Pass::Timed, round).to_vec(),
-            None => cell.slots(Pass::Timed).to_vec(),
-        };
-        slots.sort_unstable_by_key(|slot| (slot.index, slot.round));
-
-        let mut scan = Scan::new(cell, slots.len());
-        for rounds in slots.chunk_by(|a, b| a.index == b.index) {
-            scan.add_place(rounds)?;
+        let mut scan = Scan::new(cell, cell.slots(Pass::Timed).len());
+        let timed = scan.add_pass(Pass::Timed, only_round)?;
+        let mut missing = missing(cell, only_round, timed);
+        if cell.is_equal_work() {
+            scan.add_pass(Pass::Natural, only_round)?;
+            for index in 0..cell.planned().samples {
+                let is_ours = cell.run.shard().owns(index, &cell.cell().load);
+                missing += u64::from(is_ours && cell.slot(Pass::Natural, 0, index).is_none());
+            }
         }
         let mut facts = scan.finish();
 
@@ -120,7 +126,7 @@ impl CellFacts {
         facts
             .logs
             .retain(|log| only_round.is_none_or(|round| round == log.round));
-        facts.missing = missing(cell, only_round, slots.len() as u64);
+        facts.missing = missing;
         facts.untimed = Untimed::read(cell)?;
         facts.judge_rounds(cell);
         Ok(facts)
@@ -134,7 +140,15 @@ impl CellFacts {
                 round.cached_tokens = total(logs.map(|log| log.counters.cached_tokens));
             }
             // Each shard has a start of its own; `shards_apart` tells of a resumed one.
-            round.resumed = round.busy.parts.len() > 1 && !cell.run.manifest.was_sharded();
+            let is_one_client = !cell.run.manifest.was_sharded();
+            round.resumed = round.busy.parts.len() > 1 && is_one_client;
+            round.sent_again = self
+                .logs
+                .iter()
+                .filter(|log| log.round == round.number)
+                .count()
+                > 1
+                && is_one_client;
             if round.ok > 0 {
                 coldest = coldest.min(round.cached_share().unwrap_or(0.0));
             }
@@ -156,6 +170,21 @@ impl CellFacts {
     /// The values of the timed rounds, in the order of the requests.
     pub fn latencies(&self, kind: Latency) -> Vec<f64> {
         Vec::from_iter(self.timed_rounds().map(|round| round.latencies(kind))).concat()
+    }
+
+    /// The worst of any round.
+    pub fn client_health(&self) -> ClientHealth {
+        let worst = |measure: fn(&ClientHealth) -> Option<f64>| {
+            self.logs
+                .iter()
+                .filter_map(|log| measure(&log.client))
+                .reduce(f64::max)
+        };
+        ClientHealth {
+            dispatch_lag_p99_ms: worst(|client| client.dispatch_lag_p99_ms),
+            loop_lag_p99_ms: worst(|client| client.loop_lag_p99_ms),
+            cpu_share: worst(|client| client.cpu_share),
+        }
     }
 
     /// Each round's request at this place in the pass.
@@ -205,25 +234,50 @@ impl<'a> Scan<'a> {
         }
     }
 
+    /// Returns how many requests it has.
+    fn add_pass(&mut self, pass: Pass, only_round: Option<u32>) -> Result<u64> {
+        let mut slots = match only_round {
+            Some(round) => self.cell.slots_in_round(pass, round).to_vec(),
+            None => self.cell.slots(pass).to_vec(),
+        };
+        slots.sort_unstable_by_key(|slot| (slot.index, slot.round));
+        for rounds in slots.chunk_by(|a, b| a.index == b.index) {
+            self.add_place(pass, rounds)?;
+        }
+        self.facts.sent += slots.len() as u64;
+        Ok(slots.len() as u64)
+    }
+
     /// Adds each round's request at one place in the pass.
-    fn add_place(&mut self, slots: &[Slot]) -> Result<()> {
-        let run = self.cell.run;
+    fn add_place(&mut self, pass: Pass, slots: &[Slot]) -> Result<()> {
+        let (run, gives_answers) = (self.cell.run, pass == self.cell.answer_pass());
         let mut scored = Vec::new();
-        for slot in slots {
-            let record = run.record(*slot)?;
-            let score = run.score(*slot, &record)?;
-            self.add_request(*slot, &record, score.as_ref());
+        for &slot in slots {
+            let record = run.record(slot)?;
+            let score = run.score(slot, &record)?;
+            self.note_failure(slot, &record.response);
+            if gives_answers {
+                self.add_answer(slot, &record, score.as_ref());
+            }
+            if pass == Pass::Timed {
+                self.add_to_round(slot, &record);
+            }
             scored.push((slot.failed, score));
         }
-        // Repeats that only fill a load are not scored.
-        if let Some(sample) = self.cell.samples().get(slots[0].index as usize) {
+        // Repeats that only fill a load are no part of the score.
+        if let Some(sample) = self.cell.samples().get(slots[0].index as usize)
+            && gives_answers
+        {
             self.scores.add_sample(sample.depth, &scored);
         }
         Ok(())
     }
 
-    fn add_request(&mut self, slot: Slot, record: &Record, score: Option<&Score>) {
+    fn add_answer(&mut self, slot: Slot, record: &Record, score: Option<&Score>) {
         let response = &record.response;
+        if let Some(value) = score.and_then(|score| score.by_first_revision) {
+            self.facts.by_first_revision.insert(slot.line, value);
+        }
         let score = match (score, self.cell.workload().metrics.first()) {
             (Some(score), Some(headline)) => score.values.get(&headline.name).copied(),
             _ => None,
@@ -235,36 +289,46 @@ impl<'a> Scan<'a> {
                 .usage
                 .prompt_tokens
                 .and_then(|count| count.try_into().ok()),
-            text_hash: text_hash(&[&response.reasoning, &response.output]),
+            text_hash: text_hash(&response.full_text()),
             score,
         });
-        self.note_delivery(slot, response);
         if response.is_ok() {
             self.note_counts(slot, record);
+            let only_reasons = !response.reasoning.is_empty() && response.output.is_empty();
+            self.facts.ended_in_reasoning +=
+                u64::from(only_reasons && response.finish == Some(Finish::Stop));
         }
-
-        let load = &record.cell.load;
-        let round = self
-            .rounds
-            .entry(slot.round)
-            .or_insert_with(|| Round::new(slot.round, load));
-        round.add(record, self.cell.sample_of(record.index).prompt_tokens);
-        if let Some(limits) = self.cell.run.manifest.goodput {
-            let answer = (
-                record.index % self.cell.planned().samples,
-                text_hash(&[&response.output]),
-            );
-            if score >= Some(1.0) {
-                self.right_answers.insert(answer);
-            }
-            if is_good(record, limits) {
-                round.good += 1;
-                round.good_and_right += u64::from(self.right_answers.contains(&answer));
-            }
+        if self.cell.run.manifest.goodput.is_some() && score >= Some(1.0) {
+            self.right_answers.insert(self.answer_of(record));
         }
     }
 
-    fn note_delivery(&mut self, slot: Slot, response: &Response) {
+    fn answer_of(&self, record: &Record) -> (u64, u64) {
+        (
+            record.index % self.cell.planned().samples,
+            text_hash(&record.response.output),
+        )
+    }
+
+    fn add_to_round(&mut self, slot: Slot, record: &Record) {
+        self.note_delivery(&record.response);
+        let is_good = self
+            .cell
+            .run
+            .manifest
+            .goodput
+            .is_some_and(|limits| is_good(record, limits));
+        let is_right = is_good && self.right_answers.contains(&self.answer_of(record));
+        let round = self
+            .rounds
+            .entry(slot.round)
+            .or_insert_with(|| Round::new(slot.round, &record.cell.load));
+        round.add(record, self.cell.sample_of(record.index).prompt_tokens);
+        round.good += u64::from(is_good);
+        round.good_and_right += u64::from(is_right);
+    }
+
+    fn note_failure(&mut self, slot: Slot, response: &Response) {
         let facts = &mut self.facts;
         if let Some(failure) = &response.failure {
             let failed = FailedRequest {
@@ -276,6 +340,10 @@ impl<'a> Scan<'a> {
                 .add(failed, |failed| (failed.slot.round, failed.slot.index));
             *facts.failure_kinds.entry(failure.kind).or_default() += 1;
         }
+    }
+
+    fn note_delivery(&mut self, response: &Response) {
+        let facts = &mut self.facts;
         facts.retried += u64::from(!response.retried.is_empty());
         facts.resends += u64::from(response.resends);
         facts.preemptions = total([facts.preemptions, response.usage.preemptions]);
@@ -336,10 +404,9 @@ impl<'a> Scan<'a> {
     }
 }
 
-/// The hash of the parts joined.
-fn text_hash(parts: &[&str]) -> u64 {
+fn text_hash(text: &str) -> u64 {
     let mut hasher = DefaultHasher::new();
-    hasher.write(parts.concat().as_bytes());
+    hasher.write(text.as_bytes());
     hasher.finish()
 }
 

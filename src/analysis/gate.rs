@@ -6,6 +6,9 @@ mod evidence;
 mod kl_check;
 #[cfg(test)]
 mod simulation;
+mod speed_checks;
+#[cfg(test)]
+mod speed_tests;
 #[cfg(test)]
 mod tests;
 

@@ -1,8 +1,10 @@
 //! Everything that reports say, as pure functions of run folders.
 
 mod alignment;
+mod cache_use;
 mod carried;
 mod caveats;
+mod client_limit;
 mod comparability;
 mod comparison;
 mod examples;
@@ -16,6 +18,7 @@ mod preflight;
 mod ratios;
 #[cfg(test)]
 mod recorded;
+mod repeats;
 mod result;
 mod round;
 mod samples;

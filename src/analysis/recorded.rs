@@ -2,7 +2,7 @@
 
 use super::summary::Analysis;
 use crate::model::{
-    BackendInfo, Cell, Failure, FailureKind, Finish, Load, Manifest, Mark, Metric, Origin,
+    BackendInfo, Cell, Failure, FailureKind, Finish, Load, Manifest, Mark, Metric, Origin, PassLog,
     PlannedCell, Record, Response, SampleEntry, Score, Timing, Usage, Workload,
 };
 use crate::seed::Fingerprint;
@@ -13,6 +13,7 @@ pub struct Recorded {
     pub manifest: Manifest,
     pub samples: Vec<SampleEntry>,
     pub records: Vec<(Record, Option<Score>)>,
+    pub logs: Vec<PassLog>,
 }
 
 impl Recorded {
@@ -38,6 +39,9 @@ impl Recorded {
                     })
                     .unwrap();
             }
+        }
+        for log in &self.logs {
+            writer.add_pass(log.clone()).unwrap();
         }
         Analysis::of(writer.close().0).unwrap()
     }
@@ -158,12 +162,10 @@ pub fn recorded(
         manifest,
         samples: entries.collect(),
         records: Vec::new(),
+        logs: Vec::new(),
     };
-    for (pass, (cell, round)) in cells
-        .iter()
-        .flat_map(|cell| (0..rounds).map(move |round| (cell, round)))
-        .enumerate()
-    {
+    let turns = (0..rounds).flat_map(|round| cells.iter().map(move |cell| (cell, round)));
+    for (pass, (cell, round)) in turns.enumerate() {
         let mut now_us = 0;
         for index in 0..samples {
             let went = went(cell, round, index);

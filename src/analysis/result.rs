@@ -168,7 +168,7 @@ pub fn result_of(view: CellView) -> CellResult {
             || (input_tokens.is_some() && round.prompt_estimated)
     };
     let latency = |kind| Distribution::of(facts.latencies(kind));
-    let sent = facts.requests.len() as u64;
+    let sent = facts.sent;
 
     CellResult {
         cell: cell.clone(),
@@ -204,7 +204,7 @@ pub fn result_of(view: CellView) -> CellResult {
         speculation: speculation(facts),
         preemptions: total(facts.logs.iter().map(|log| log.counters.preemptions))
             .or(facts.preemptions),
-        client: worst_health(facts),
+        client: facts.client_health(),
         untimed_lost: facts.untimed.failed + facts.untimed.missing,
         kl_pass: facts.untimed.kl_spent,
         warm_rounds: facts
@@ -247,28 +247,13 @@ fn goodput(view: CellView, rounds: &[&Round]) -> Option<Goodput> {
         good += round.good;
         right += round.good_and_right;
     }
-    let is_scored = !view.workload().metrics.is_empty();
+    let is_scored = !view.workload().metrics.is_empty() && !view.is_equal_work();
     Some(Goodput {
         limits,
         share: good as f64 / sent.max(1) as f64,
         requests_per_s: good as f64 / seconds,
         right_per_s: is_scored.then_some(right as f64 / seconds),
     })
-}
-
-fn worst_health(facts: &CellFacts) -> ClientHealth {
-    let worst = |measure: fn(&ClientHealth) -> Option<f64>| {
-        facts
-            .logs
-            .iter()
-            .filter_map(|log| measure(&log.client))
-            .reduce(f64::max)
-    };
-    ClientHealth {
-        dispatch_lag_p99_ms: worst(|client| client.dispatch_lag_p99_ms),
-        loop_lag_p99_ms: worst(|client| client.loop_lag_p99_ms),
-        cpu_share: worst(|client| client.cpu_share),
-    }
 }
 
 /// The replies' counts are preferred, since the server's counters also count other people's

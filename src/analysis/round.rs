@@ -11,6 +11,7 @@ pub enum Latency {
     E2e,
     Queue,
     FirstAnswer,
+    TtftFromDue,
     E2eFromDue,
 }
 
@@ -22,6 +23,7 @@ impl Latency {
             Latency::E2e => response.e2e_ms(),
             Latency::Queue => response.queue_ms(),
             Latency::FirstAnswer => response.first_answer_ms(),
+            Latency::TtftFromDue => Some(response.queue_ms()? + response.ttft_ms()?),
             Latency::E2eFromDue => response.e2e_from_due_ms(),
         }
     }
@@ -50,6 +52,8 @@ pub struct Round {
     pub warm: bool,
     /// It was sent in several parts.
     pub resumed: bool,
+    /// Some or all of it was sent more than once, as after `resume --retry-failed`.
+    pub sent_again: bool,
     /// Each kind in the order of the requests, in milliseconds.
     latencies: Vec<(Latency, Vec<f64>)>,
     /// How often each gap between chunks occurred. Gaps are too many to keep, but are whole
@@ -79,7 +83,7 @@ impl Round {
             Latency::FirstAnswer,
         ];
         if load.rate().is_some() {
-            kinds.push(Latency::E2eFromDue);
+            kinds.extend([Latency::TtftFromDue, Latency::E2eFromDue]);
         }
         let latencies = kinds.into_iter().map(|kind| (kind, Vec::new())).collect();
         Round {

@@ -59,7 +59,7 @@ fn limit([plain, drafting]: [&str; 2], loads: &[&SpeedUp]) -> Option<String> {
         .iter()
         .filter_map(|own| Some((own.sides[1].cell().load, own.gain?)))
         .collect();
-    gains.sort_by(|a, b| a.0.weight().total_cmp(&b.0.weight()));
+    gains.sort_by_key(|(load, _)| load.rank());
     let (finding, (load, (gain, certain))) =
         match gains.iter().position(|(_, (gain, _))| *gain <= 1.0) {
             Some(0) => ("does not pay even at", gains[0]),

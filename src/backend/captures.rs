@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use super::http::failure;
 use super::metrics::{Metrics, growth};
+use super::wire::expected::Expected;
 use super::wire::format::Wire;
 use super::wire::reply::ReplyReader;
 use crate::model::{Api, CountSource, Counters, FailureKind, Finish, Response};
@@ -31,12 +32,15 @@ fn read(body: &str, route: &str) -> Response {
     };
     let mut reply = ReplyReader::new(
         wire,
-        if route.contains("chat") {
-            Api::Chat
-        } else {
-            Api::Completions
+        Expected {
+            api: if route.contains("chat") {
+                Api::Chat
+            } else {
+                Api::Completions
+            },
+            max_tokens: 1000,
+            ..Expected::default()
         },
-        1000,
     );
     let fed = body
         .as_bytes()

@@ -12,9 +12,10 @@ use super::http::client::Http;
 use super::http::clock::Clock;
 use super::http::failure;
 use super::http::transport::{Incoming, Outgoing, Stamp, Unanswered};
+use super::wire::expected::Expected;
 use super::wire::format::Wire;
 use super::wire::reply::ReplyReader;
-use crate::model::{Api, Failure, FailureKind, Response};
+use crate::model::{Failure, FailureKind, Response};
 use crate::runtime;
 
 const MAX_ERROR_BODY: usize = 1 << 20;
@@ -22,9 +23,8 @@ const MAX_RETRY_WAIT: Duration = Duration::from_secs(300);
 /// A connection that closes this soon, with no reply begun, was idle when the server dropped it.
 const STALE_WITHIN_US: u64 = 1_000_000;
 const MAX_RESENDS: u32 = 2;
-/// How long to wait after `[DONE]` for the end of the body, which lets the connection be used
-/// again.
-const DRAIN: Duration = Duration::from_millis(50);
+/// A server may go on sending pings after a whole reply.
+const LONGEST_LINGER_US: u64 = 250_000;
 
 /// A request that is ready to leave, with what is needed to read its reply.
 #[derive(Clone)]
@@ -32,9 +32,7 @@ pub struct ReadyRequest {
     pub(super) url: Url,
     pub(super) body: Bytes,
     pub(super) wire: Wire,
-    pub(super) api: Api,
-    /// The output limit over all the choices asked for.
-    pub(super) max_tokens: u64,
+    pub(super) expected: Expected,
     pub(super) close_connection: bool,
 }
 
@@ -121,7 +119,7 @@ async fn attempt(
     fresh: bool,
 ) -> Attempt {
     let stamp = Stamp::new(clock);
-    let mut reply = ReplyReader::new(request.wire, request.api, request.max_tokens);
+    let mut reply = ReplyReader::new(request.wire, request.expected.clone());
     let (mut stale_connection, mut retry_after) = (false, None);
     let last_token_us = AtomicU64::new(0);
     let overdue = || {
@@ -151,6 +149,7 @@ async fn attempt(
             retry_after = wait_asked_for(&response);
             return Err(refusal(response).await);
         }
+        let mut linger = None;
         loop {
             let (mut read_us, mut fed) = (None, Ok(()));
             let feed = |bytes: &[u8]| {
@@ -158,17 +157,25 @@ async fn attempt(
                     fed = reply.feed(bytes, *read_us.get_or_insert_with(|| clock.now_us()));
                 }
             };
-            let has_more = response.read(feed).await;
+            let has_more = match linger {
+                Some(time) => tokio::time::timeout(time, response.read(feed))
+                    .await
+                    .unwrap_or(Ok(false)),
+                None => response.read(feed).await,
+            };
             fed?;
             last_token_us.store(reply.last_token_us().unwrap_or(0), Ordering::Relaxed);
-            if reply.is_done() {
-                end_us = read_us;
-                if has_more == Ok(true) {
-                    let _ = tokio::time::timeout(DRAIN, response.read(|_| ())).await;
+            let was_whole = linger.is_some();
+            linger = reply.time_to_linger();
+            if linger.is_some() {
+                // What comes after a whole reply, or fails to, is not part of its time.
+                let whole_at_us = *end_us.get_or_insert(read_us.unwrap_or(0));
+                let lingers_too_long =
+                    was_whole && clock.now_us() - whole_at_us > LONGEST_LINGER_US;
+                if has_more != Ok(true) || lingers_too_long || linger == Some(Duration::ZERO) {
+                    return Ok(());
                 }
-                return Ok(());
-            }
-            if !has_more? {
+            } else if !has_more? {
                 return Ok(());
             }
         }

@@ -16,7 +16,7 @@ mod wire;
 
 pub use engines::{SGLANG_NATIVE, capabilities};
 pub use exchange::{ReadyRequest, Timeouts};
-pub use http::address::{remember_secrets, without_secrets};
+pub use http::address::{is_same_server, remember_secrets, without_secrets};
 pub use http::clock::Clock;
 pub use http::failure::is_about_nan;
 pub use metrics::growth;
@@ -25,4 +25,3 @@ pub use probed::Backend;
 pub use request::{CacheUse, Request, Sampling};
 pub use server::NotReady;
 pub use spec::{BackendSpec, Launch};
-pub use wire::collected::answer_start;

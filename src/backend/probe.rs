@@ -15,7 +15,7 @@ use super::request::Sampling;
 use super::server::{NotReady, Server, check_admitted};
 use super::spec::BackendSpec;
 use super::wire::format::Wire;
-use crate::model::{BackendInfo, Capabilities};
+use crate::model::{BackendInfo, Capabilities, ColdCache};
 use crate::runtime;
 
 /// Whether anything accepts connections at the URL's host and port.
@@ -41,10 +41,22 @@ pub fn probe(
     runtime::check_interrupt()?;
 
     server.info.engine = Some(engine.name().into());
-    server.info.settings.extend(spec.settings.clone());
+    server.info.settings.extend(spec.without_secrets().settings);
     if spec.context.is_some() {
         server.info.context = spec.context;
         server.info.max_prompt = None;
+    }
+    // A router tells 0 for a window that it does not know.
+    server.info.context = server.info.context.filter(|tokens| *tokens > 0);
+    server.capabilities.forced_length |= spec.force_length;
+    let overrides_our_means = ["cache_salt", "cache_prompt"].iter().any(|name| {
+        server
+            .extra_body
+            .get(*name)
+            .is_some_and(|value| *value != false)
+    });
+    if overrides_our_means {
+        server.capabilities.cold_cache = ColdCache::Unsupported;
     }
     server.model_sources.extend(server.info.model.clone());
     server.capabilities.speculation = server.info.settings.contains_key("speculation");
@@ -82,6 +94,7 @@ fn connect(spec: &BackendSpec, connect_timeout: Duration) -> Result<Server> {
         wire: Wire::OpenAi,
         model_sources: Vec::new(),
         extra_body,
+        known_fields: [None, None],
         limit_field: spec.limit_field.clone().unwrap_or(usual_limit.into()),
     })
 }
@@ -119,10 +132,11 @@ fn identify(server: &mut Server, stated: Option<&str>) -> Result<&'static dyn En
             listing.status
         ),
     }
-    let model = choose_model(server, engine.model_listing(), models.unwrap_or_default())?;
+    let model = choose_model(server, engine, models.unwrap_or_default())?;
     server.info.context = model["max_model_len"]
         .as_u64()
-        .or(model["context_length"].as_u64());
+        .or(model["context_length"].as_u64())
+        .or(model["context_window"].as_u64());
     if let Some(root) = model["root"].as_str() {
         server.model_sources.push(root.into());
     }
@@ -155,7 +169,8 @@ fn list_models(http: &mut Http) -> Result<CallReply> {
 }
 
 /// Returns the model's entry in the list, which is null if it has none.
-fn choose_model(server: &mut Server, listing: ModelListing, models: &[Value]) -> Result<Value> {
+fn choose_model(server: &mut Server, engine: &dyn Engine, models: &[Value]) -> Result<Value> {
+    let listing = engine.model_listing();
     let names: Vec<&str> = models
         .iter()
         .filter_map(|model| model["id"].as_str())
@@ -184,7 +199,11 @@ fn choose_model(server: &mut Server, listing: ModelListing, models: &[Value]) ->
         listing != ModelListing::Partial || models.len() < 2,
         "it serves several models; choose with model=NAME from: {names}"
     );
-    let first = models.first().cloned().unwrap_or_default();
+    let first = engine
+        .usual_model(models)
+        .map_err(|error| anyhow::anyhow!("{error}; choose with model=NAME from: {names}"))?
+        .cloned()
+        .unwrap_or_default();
     server.info.model = first["id"].as_str().map(String::from);
     ensure!(
         server.info.model.is_some() || listing == ModelListing::Optional,

@@ -10,6 +10,8 @@ use super::exchange::{self, ReadyRequest, Timeouts};
 use super::http::clock::Clock;
 use super::request::{Request, Sampling, with_extra};
 use super::server::Server;
+use super::wire::expected::{Expected, Stopping};
+use super::wire::format::Wire;
 use crate::model::{Api, BackendInfo, Capabilities, Counters, Prompt, Response};
 use crate::{runtime, secret};
 
@@ -24,7 +26,8 @@ impl Backend {
         engine: &'static dyn Engine,
         sampling: &Sampling,
     ) -> Backend {
-        let fields = engine.sampling_fields(&server, sampling);
+        let mut fields = engine.sampling_fields(&server, sampling);
+        server.keep_known_fields(Api::Completions, &mut fields);
         server.info.sampling = with_extra(fields, &server.extra_body).into();
         secret::hide_in_json(&mut server.info.sampling);
         Backend { server, engine }
@@ -48,46 +51,78 @@ impl Backend {
     }
 
     pub fn prepare(&self, request: &Request) -> Result<ReadyRequest> {
-        self.ready(self.outline(request), request, request.api())
+        self.ready(request, request.api(), |_, _| {})
     }
 
     /// Prepares a request of ids, whose reply is to name its tokens by id where the engine can.
     /// `api` is the route that the prompt was made for, and `leads` says that other servers will be
     /// given the reply's tokens.
     pub fn prepare_by_ids(&self, request: &Request, api: Api, leads: bool) -> Result<ReadyRequest> {
-        let mut outline = self.outline(request);
-        self.engine
-            .ask_for_ids(&self.server, request, leads, &mut outline);
-        self.ready(outline, request, api)
+        self.ready(request, api, |request, outline| {
+            self.engine
+                .ask_for_ids(&self.server, request, leads, outline)
+        })
     }
 
-    fn outline(&self, request: &Request) -> Outline {
+    fn ready(
+        &self,
+        request: &Request,
+        api: Api,
+        adapt: impl FnOnce(&Request, &mut Outline),
+    ) -> Result<ReadyRequest> {
         let Backend { server, engine } = self;
-        Outline {
-            url: engine.route(server, request),
+        let stopping = match api {
+            Api::Chat if request.stop_after_reasoning => Stopping::NotTold,
+            _ => engine.stopping(server, request),
+        };
+        let told = Request {
+            stop: if stopping == Stopping::NotTold {
+                &[]
+            } else {
+                request.stop
+            },
+            ..request.clone()
+        };
+        let mut outline = Outline {
+            url: engine.route(server, &told),
             wire: server.wire,
             fields: with_extra(
-                engine.fields(server, request),
-                &engine.sampling_fields(server, &request.sampling),
+                engine.fields(server, &told),
+                &engine.sampling_fields(server, &told.sampling),
             ),
-        }
-    }
-
-    fn ready(&self, outline: Outline, request: &Request, api: Api) -> Result<ReadyRequest> {
-        let mut fields = with_extra(outline.fields, &self.server.extra_body);
+        };
+        adapt(&told, &mut outline);
+        server.keep_known_fields(request.api(), &mut outline.fields);
+        let mut fields = with_extra(outline.fields, &server.extra_body);
         // The template has been applied to a chat that goes as ids, and a strict server would
         // refuse its options.
         if api != request.api() {
             fields.shift_remove("chat_template_kwargs");
         }
         let choices = fields.get("n").and_then(Value::as_u64).unwrap_or(1);
+        // The user's own `stop` replaces the task's, and null takes it away.
+        let stop = if server.extra_body.contains_key("stop") {
+            Vec::new()
+        } else {
+            request.stop.to_vec()
+        };
+        let expected = Expected {
+            api,
+            max_tokens: request.max_tokens.saturating_mul(choices),
+            more_choices: if outline.wire == Wire::OpenAi {
+                choices.saturating_sub(1)
+            } else {
+                0
+            },
+            stop,
+            stopping,
+        };
         Ok(ReadyRequest {
             url: outline.url,
             body: outline.wire.body(fields, request.prompt)?,
             wire: outline.wire,
-            api,
-            max_tokens: request.max_tokens.saturating_mul(choices),
-            close_connection: !self.engine.keeps_connections_open(),
+            expected,
+            close_connection: !engine.keeps_connections_open(),
         })
     }
 

@@ -37,10 +37,14 @@ impl CacheUse {
     }
 }
 
+#[derive(Clone)]
 pub struct Request<'a> {
     pub prompt: &'a Prompt,
     pub max_tokens: u64,
     pub stop: &'a [String],
+    /// In a chat the server is not given the stop strings, since it would also stop inside
+    /// reasoning.
+    pub stop_after_reasoning: bool,
     pub keep_tokens: &'a [String],
     pub forced: bool,
     pub sampling: Sampling,

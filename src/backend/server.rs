@@ -1,5 +1,6 @@
 //! What is known of one server: how to reach it, and what it has said of itself.
 
+use std::collections::HashSet;
 use std::fmt;
 
 use anyhow::{Context, Result, ensure};
@@ -9,7 +10,7 @@ use super::http::client::{CallReply, Http};
 use super::metrics::Metrics;
 use super::request::Fields;
 use super::wire::format::Wire;
-use crate::model::{BackendInfo, Capabilities, plain_text};
+use crate::model::{Api, BackendInfo, Capabilities, ColdCache, plain_text};
 
 pub struct Server {
     pub http: Http,
@@ -21,6 +22,8 @@ pub struct Server {
     pub extra_body: Fields,
     /// The name of the output limit on the chat route.
     pub limit_field: String,
+    /// For a server that refuses any other: the fields that it takes on completions, and on chat.
+    pub known_fields: [Option<HashSet<String>>; 2],
 }
 
 /// A failure to probe that may pass by itself, since the server may still be starting.
@@ -93,6 +96,50 @@ impl Server {
         description["paths"]
             .as_object()
             .is_some_and(|paths| !paths.contains_key(route))
+    }
+
+    /// The fields that its OpenAPI description lists for completions and for chat, where it has
+    /// one.
+    pub fn listed_fields(&self) -> [Option<HashSet<String>>; 2] {
+        let description = self.http.get_json("openapi.json").unwrap_or_default();
+        let routes = [
+            ("/v1/completions", "CompletionRequest"),
+            ("/v1/chat/completions", "ChatCompletionRequest"),
+        ];
+        routes.map(|(route, usual_name)| {
+            let mut schema = &description["paths"][route]["post"]["requestBody"]["content"]
+                ["application/json"]["schema"];
+            if let Some(reference) = schema["$ref"].as_str() {
+                schema = description.pointer(reference.trim_start_matches('#'))?;
+            } else if schema["properties"].is_null() {
+                schema = &description["components"]["schemas"][usual_name];
+            }
+            Some(schema["properties"].as_object()?.keys().cloned().collect())
+        })
+    }
+
+    /// A server that lists no fields is taken to know them all.
+    pub fn knows(&self, api: Api, field: &str) -> bool {
+        self.known_fields[usize::from(api == Api::Chat)]
+            .as_ref()
+            .is_none_or(|known| known.contains(field))
+    }
+
+    /// Leaves out those of our fields that the server would refuse.
+    pub fn keep_known_fields(&self, api: Api, fields: &mut Fields) {
+        fields.retain(|name, _| self.knows(api, name));
+    }
+
+    /// Older releases of engines that take a salt ignore it in silence.
+    pub fn note_if_salt_is_unknown(&mut self) {
+        if self
+            .listed_fields()
+            .iter()
+            .flatten()
+            .any(|known| !known.contains("cache_salt"))
+        {
+            self.capabilities.cold_cache = ColdCache::Unsupported;
+        }
     }
 
     pub fn scrape(&self, route: &str) -> Option<Metrics> {

@@ -11,6 +11,7 @@ use serde_json::{Map, Value};
 use super::engines;
 use super::http::address;
 use super::request::object;
+use crate::model::is_default;
 use crate::{lenient, secret, seed};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -43,6 +44,9 @@ pub struct BackendSpec {
     /// Facts that the server does not tell, such as its dtype, for reports.
     #[serde(default, deserialize_with = "lenient::text_map")]
     pub settings: BTreeMap<String, String>,
+    /// Send `ignore_eos` to a server of no known engine, such as a router in front of one.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub force_length: bool,
     pub launch: Option<Launch>,
 }
 
@@ -67,9 +71,11 @@ impl Launch {
     fn remember_secrets(&self) {
         const SHORTEST_INHERITED: usize = 8;
 
-        secret::remember_in_command(&self.command);
-        if let Some(command) = &self.stop_command {
+        for command in [&self.command].into_iter().chain(&self.stop_command) {
             secret::remember_in_command(command);
+            for name in secret::variables_in(command) {
+                secret::remember(self.env.get(&name).map_or("", String::as_str));
+            }
         }
         for (name, value) in &self.env {
             if secret::is_secret_name(name) {
@@ -108,6 +114,11 @@ impl BackendSpec {
         {
             secret::remember(std::env::var(name).unwrap_or_default().trim());
         }
+        for (name, value) in &self.settings {
+            if secret::is_secret_name(name) {
+                secret::remember(value);
+            }
+        }
         for (_, value) in &self.headers {
             secret::remember(value);
         }
@@ -135,10 +146,22 @@ impl BackendSpec {
         let mut extra_body = Value::Object(self.extra_body.clone());
         secret::hide_in_json(&mut extra_body);
         let extra_body = object(extra_body);
+        let mut settings = self.settings.clone();
+        for (name, value) in &mut settings {
+            // A value that was a table is JSON by now.
+            if secret::is_secret_name(name) {
+                *value = secret::HIDDEN.into();
+            } else if let Ok(mut table @ Value::Object(_)) = serde_json::from_str(value) {
+                secret::hide_in_json(&mut table);
+                *value = table.to_string();
+            }
+            *value = secret::scrub_settings(value);
+        }
         BackendSpec {
             url: address::without_secrets(&self.url),
             launch,
             extra_body,
+            settings,
             ..self.clone()
         }
     }

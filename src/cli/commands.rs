@@ -87,14 +87,17 @@ pub fn main() -> ExitCode {
             usual_hook(panic);
         }
     }));
-    let outcome = match Cli::try_parse() {
-        Ok(cli) => execute(cli.command),
-        Err(error) if error.use_stderr() => {
-            console::say(&bench::explain_engine_flag(&error).unwrap_or_else(|| error.to_string()));
-            Ok(Exit::BadInput)
-        }
-        Err(help) => console::print(&help.to_string()).map(|()| Exit::Done),
-    };
+    let outcome =
+        match Cli::try_parse_from(bench::as_clap_takes_them(std::env::args_os().collect())) {
+            Ok(cli) => execute(cli.command),
+            Err(error) if error.use_stderr() => {
+                console::say(
+                    &bench::explain_engine_flag(&error).unwrap_or_else(|| error.to_string()),
+                );
+                Ok(Exit::BadInput)
+            }
+            Err(help) => console::print(&help.to_string()).map(|()| Exit::Done),
+        };
     if runtime::interrupted() {
         return runtime::INTERRUPTED_EXIT.into();
     }

@@ -9,7 +9,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 
 use super::time_left::TimeLeft;
 use crate::progress::{Event, Progress};
-use crate::report::visible;
+use crate::report::{visible, without_commands};
 use crate::secret;
 
 /// Without a terminal, progress is a line at most this often.
@@ -31,7 +31,7 @@ pub fn say(text: &str) {
     let _ = writeln!(
         std::io::stderr(),
         "{}",
-        visible(&secret::scrub(text.trim_end()))
+        without_commands(&visible(secret::scrub(text).trim_end()))
     );
 }
 

@@ -92,9 +92,12 @@ pub fn sign_off(outcome: &Outcome) -> Exit {
         (true, false) => format!(" To go on: paribench resume {folder}"),
         (false, false) => String::new(),
     };
-    console::say(&format!(
-        "The run is in {folder}, with report.html.{advice}"
-    ));
+    let page = if outcome.has_page {
+        ", with report.html"
+    } else {
+        ""
+    };
+    console::say(&format!("The run is in {folder}{page}.{advice}"));
     if summary.is_complete() && outcome.trouble.is_none() {
         Exit::Done
     } else {

@@ -6,12 +6,11 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
 
-use crate::backend::answer_start;
 use crate::config::TaskFlags;
 use crate::drivers::{Outcome, conclude};
 use crate::model::{
     Api, BackendInfo, Cell, Failure, FailureKind, Finish, Manifest, Origin, PlannedCell, Record,
-    Reference, Response, Sample, SampleBody, SampleEntry, Usage, Workload, plain_text,
+    Reference, Response, Sample, SampleBody, SampleEntry, Usage, Workload, answer_in, plain_text,
 };
 use crate::process::Sandbox;
 use crate::progress::Progress;
@@ -233,7 +232,12 @@ fn read(
                         return Err(row.lacks(columns, remedy));
                     }
                 }
-                let original = row.get(&["original"]).map(plain_text);
+                let original = if scoring.needs_original() {
+                    row.get(&["original"])
+                } else {
+                    row.filled(&["original"])
+                };
+                let original = original.map(plain_text);
                 Reference {
                     original,
                     ..fields.reference(&row, scoring)?.unwrap_or_default()
@@ -244,7 +248,7 @@ fn read(
             id,
             reference,
             response: response_of(&row, task.api)?,
-            model: row.get(&["model_id"]).map(plain_text),
+            model: row.filled(&["model_id"]).map(plain_text),
         });
         Ok(())
     })?;
@@ -292,7 +296,7 @@ fn response_of(row: &Row, api: Api) -> Result<Response> {
             .unwrap_or(value)
             .clone()
     };
-    let failure = row.get(&["failure"]).map(|failure| {
+    let failure = row.filled(&["failure"]).map(|failure| {
         serde_json::from_value(failure.clone())
             .unwrap_or_else(|_| Failure::new(FailureKind::ServerError, plain_text(failure)))
     });
@@ -300,8 +304,10 @@ fn response_of(row: &Row, api: Api) -> Result<Response> {
         .get(&PREDICTION)
         .map(|prediction| plain_text(&first(prediction)))
         .unwrap_or_default();
+    let answer = answer_in(&text, api);
+    text.truncate(answer.end);
     Ok(Response {
-        output: text.split_off(answer_start(&text, api)),
+        output: text.split_off(answer.start),
         reasoning: text,
         failure,
         finish: row

@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::parse;
+use super::switches::TurnedOff;
 use crate::backend::BackendSpec;
 use crate::lenient;
 use crate::model::{Api, Arrivals, Cache, KlLimit, LatencyLimits, Limits, ScoreDrop, Shard};
@@ -117,6 +118,12 @@ pub struct Flags {
     /// With --kl and no check of speed, score the answers of that pass, and time nothing
     #[arg(long, help_heading = "Requests")]
     pub one_pass: bool,
+    /// Time every backend on the baseline's output lengths, and score natural replies apart
+    #[arg(long, help_heading = "Requests")]
+    pub equal_work: bool,
+    #[command(flatten)]
+    #[serde(skip)]
+    pub off: TurnedOff,
     /// Add an untimed pass under the server's profiler
     #[arg(long, help_heading = "Requests")]
     pub profile: bool,
@@ -309,6 +316,7 @@ impl Flags {
             token_ids: self.token_ids,
             kl: self.kl,
             one_pass: self.one_pass,
+            equal_work: self.equal_work,
             ..Flags::default()
         }
     }

@@ -1,14 +1,20 @@
 //! The backends of a run, with each launch matrix spelled out.
 
 use std::collections::BTreeMap;
+use std::sync::LazyLock;
 
 use anyhow::{Context, Result, ensure};
+use regex::{Captures, Regex};
+use serde_json::Value;
 
 use super::flags::Flags;
 use crate::backend::{BackendSpec, Launch};
 use crate::secret;
 
 const MAX_BACKENDS: usize = 256;
+/// `{name}` stands for a value as it is, and `{name|quote}` for it as one word of a shell command.
+static SLOT: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"\{([^{}|]+)(\|quote)?\}").expect("the pattern is valid"));
 
 pub fn backends(settings: &Flags) -> Result<Vec<BackendSpec>> {
     let mut given = settings.backend.clone();
@@ -110,7 +116,7 @@ pub fn expand(mut spec: BackendSpec) -> Result<Vec<BackendSpec>> {
     let whole = serde_json::to_string(&spec)?;
     let unused = matrix
         .keys()
-        .find(|name| !whole.contains(&format!("{{{name}}}")));
+        .find(|name| !SLOT.captures_iter(&whole).any(|slot| slot[1] == **name));
     ensure!(
         unused.is_none(),
         "backend {}: nothing uses `{{{}}}`; put it in the launch command",
@@ -130,34 +136,68 @@ fn variant(
     values: &BTreeMap<String, String>,
     matrix: &BTreeMap<String, Vec<String>>,
 ) -> BackendSpec {
+    let mut endings = String::new();
     for (name, value) in values {
-        let slot = format!("{{{name}}}");
-        if matrix[name].len() > 1 && !spec.name.contains(&slot) {
-            spec.name = format!(
-                "{}-{}",
-                spec.name,
-                value.rsplit('/').next().unwrap_or(value)
-            );
+        if matrix[name].len() > 1 && !spec.name.contains(&format!("{{{name}}}")) {
+            endings += &format!("-{}", value.rsplit('/').next().unwrap_or(value));
         }
-        let launch = spec.launch.iter_mut().flat_map(|launch| {
-            launch
-                .env
-                .values_mut()
-                .chain([&mut launch.command])
-                .chain(&mut launch.stop_command)
-        });
-        for text in launch
-            .chain([&mut spec.name, &mut spec.url])
-            .chain(&mut spec.model)
-            .chain(spec.settings.values_mut())
-        {
-            *text = text.replace(&slot, value);
-        }
-        if !secret::is_secret_name(name) {
+    }
+    let mut texts = vec![&mut spec.name, &mut spec.url];
+    texts.extend(spec.model.iter_mut().chain(spec.settings.values_mut()));
+    if let Some(launch) = &mut spec.launch {
+        texts.push(&mut launch.command);
+        texts.extend(launch.env.values_mut().chain(&mut launch.stop_command));
+    }
+    for text in texts {
+        *text = filled(text, values);
+    }
+    for field in spec.extra_body.values_mut() {
+        fill_json(field, values);
+    }
+    spec.name += &endings;
+    for (name, value) in values {
+        if secret::is_secret_name(name) {
+            secret::remember(value);
+        } else {
             spec.settings
                 .entry(name.clone())
                 .or_insert_with(|| value.clone());
         }
     }
     spec
+}
+
+/// All slots are filled in one go, so that a value that looks like a slot stays as it is.
+fn filled(text: &str, values: &BTreeMap<String, String>) -> String {
+    let fill = |slot: &Captures| match (values.get(&slot[1]), slot.get(2)) {
+        (Some(value), Some(_)) => shlex::try_quote(value).unwrap_or_default().into_owned(),
+        (Some(value), None) => value.clone(),
+        (None, _) => slot[0].to_owned(),
+    };
+    SLOT.replace_all(text, fill).into_owned()
+}
+
+/// A field that is only a slot takes a number or a truth value as such.
+fn fill_json(field: &mut Value, values: &BTreeMap<String, String>) {
+    match field {
+        Value::String(text) => {
+            let is_one_slot = SLOT.find(text).is_some_and(|slot| slot.len() == text.len());
+            let text = filled(text, values);
+            *field = match serde_json::from_str(&text) {
+                Ok(typed @ (Value::Number(_) | Value::Bool(_))) if is_one_slot => typed,
+                _ => text.into(),
+            };
+        }
+        Value::Array(items) => {
+            for item in items {
+                fill_json(item, values);
+            }
+        }
+        Value::Object(fields) => {
+            for inner in fields.values_mut() {
+                fill_json(inner, values);
+            }
+        }
+        _ => {}
+    }
 }

@@ -10,6 +10,7 @@ mod resolve;
 mod settings;
 mod stored;
 mod suite_file;
+mod switches;
 #[cfg(test)]
 mod tests;
 mod work;

@@ -32,8 +32,11 @@ struct NeuralMagicConfig {
 }
 
 pub fn translate(text: &str, flags: &Flags) -> Result<Flags> {
-    let file: File = serde_json::from_str(text)
+    let mut file: File = serde_json::from_str(text)
         .context("a JSON suite must be a Neural Magic config, with a list `configs`")?;
+    for config in &mut file.configs {
+        config.lift_engine_arguments();
+    }
     let (mut tasks, mut launched) = (Vec::<TaskChoice>::new(), Vec::<BackendSpec>::new());
     for (number, config) in (1..).zip(&file.configs) {
         let context = || format!("config {number}");
@@ -77,6 +80,28 @@ pub fn translate(text: &str, flags: &Flags) -> Result<Flags> {
 }
 
 impl NeuralMagicConfig {
+    /// The throughput script ran the engine itself, so its configs give the engine's settings among
+    /// its own.
+    fn lift_engine_arguments(&mut self) {
+        for (name, values) in std::mem::take(&mut self.script_args) {
+            let list = values
+                .as_array()
+                .cloned()
+                .unwrap_or_else(|| vec![values.clone()]);
+            match name.trim_end_matches('_').replace('_', "-").as_str() {
+                "sparsity" => self.sparsity.extend(list),
+                "max-model-len" => self.max_model_lens.extend(list),
+                "tensor-parallel-size" => self.tensor_parallel_size = list.into_iter().next(),
+                // The server is reached over HTTP, and tells its own tokenizer.
+                "backend" | "tokenizer" => {}
+                _ => {
+                    self.script_args.insert(name, values);
+                }
+            }
+        }
+        self.max_model_lens.dedup();
+        self.sparsity.dedup();
+    }
     fn backends(&self, command: &str, flags: &Flags) -> Result<Vec<BackendSpec>> {
         ensure!(
             command.contains("{model}"),

@@ -6,6 +6,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
 use super::flags::{Flags, TaskChoice, TaskFlags};
+use super::switches::TurnedOff;
 use crate::task::same_name;
 
 /// The flags that are set, by name, without the nulls, empty lists and `false`s of those that are
@@ -18,10 +19,37 @@ pub fn given(flags: &impl Serialize) -> Result<Map<String, Value>> {
     Ok(fields)
 }
 
+/// Whether a setting of a suite cannot stand beside the flags `top`, which win.
+fn gives_way(name: &str, top: &Map<String, Value>, off: &TurnedOff) -> bool {
+    let has = |flag: &str| top.contains_key(flag);
+    let replaces_load = has("concurrency") || has("rate") || has("batch-size");
+
+    match name {
+        // A load is replaced whole: a suite's concurrencies are no caps for a rate given as a flag.
+        "concurrency" | "rate" | "batch-size" => replaces_load,
+        "burstiness" => (replaces_load && !has("rate")) || has("ramp-to"),
+        "ramp-to" | "ramp-exponential" => (replaces_load && !has("rate")) || has("burstiness"),
+        "duration" => has("requests"),
+        "requests" => has("duration"),
+        "max-diverged" => off.has("logprobs"),
+        "max-kl" => off.has("kl"),
+        "temperature" => ["logprobs", "max-diverged", "kl", "max-kl"]
+            .into_iter()
+            .any(has),
+        "token-ids" => top
+            .get("cache")
+            .and_then(Value::as_array)
+            .is_some_and(|modes| modes.contains(&"nonce".into())),
+        "stop-early" => has("max-slowdown") || has("equal-work") || off.has("gate"),
+        _ => false,
+    }
+}
+
 /// Going by name means that no flag can be forgotten here.
-fn overlaid<T: Serialize + DeserializeOwned>(base: &T, top: &T) -> Result<T> {
-    let mut fields = given(base)?;
-    fields.extend(given(top)?);
+fn overlaid<T: Serialize + DeserializeOwned>(base: &T, top: &T, off: &TurnedOff) -> Result<T> {
+    let (mut fields, theirs) = (given(base)?, given(top)?);
+    fields.retain(|name, _| !off.has(name) && !gives_way(name, &theirs, off));
+    fields.extend(theirs);
     Ok(serde_json::from_value(fields.into())?)
 }
 
@@ -30,8 +58,8 @@ fn task_of(data: &str) -> Option<&str> {
 }
 
 impl TaskFlags {
-    pub fn overridden_by(&self, top: &TaskFlags) -> Result<TaskFlags> {
-        let mut merged = overlaid(self, top)?;
+    pub fn overridden_by(&self, top: &TaskFlags, off: &TurnedOff) -> Result<TaskFlags> {
+        let mut merged = overlaid(self, top, off)?;
 
         // Data for one task leaves the others' as it is.
         merged.data = top.data.clone();
@@ -49,12 +77,6 @@ impl TaskFlags {
         merged.set.retain(|change| !top.set.contains(change));
         merged.set.extend(top.set.clone());
 
-        // A load is replaced whole: a suite's concurrencies are no caps for a rate given as a flag.
-        if !(top.concurrency.is_empty() && top.rate.is_empty() && top.batch_size.is_empty()) {
-            merged.concurrency = top.concurrency.clone();
-            merged.rate = top.rate.clone();
-            merged.batch_size = top.batch_size.clone();
-        }
         Ok(merged)
     }
 }
@@ -62,8 +84,23 @@ impl TaskFlags {
 impl Flags {
     /// What `top` sets also replaces what these flags set for single tasks.
     pub fn overridden_by(&self, top: &Flags) -> Result<Flags> {
-        let mut merged = overlaid(self, top)?;
-        merged.options = self.options.overridden_by(&top.options)?;
+        // Sampled answers cannot be explained or followed.
+        let mut off = top.off.clone();
+        if top.temperature > Some(0.0) {
+            off.0.extend(["logprobs", "kl"].map(String::from));
+        }
+        let mut merged = overlaid(self, top, &off)?;
+        merged.options = self.options.overridden_by(&top.options, &off)?;
+        // What is turned off stays off over a baseline too, unless `top` turns it on.
+        let turned_on = given(top)?;
+        merged.off.0 = self
+            .off
+            .0
+            .iter()
+            .chain(&top.off.0)
+            .filter(|name| !turned_on.contains_key(*name))
+            .cloned()
+            .collect();
         // Headers are never serialised, so the backends are taken as they are.
         merged.backend = if top.backend.is_empty() {
             self.backend.clone()
@@ -74,7 +111,7 @@ impl Flags {
         let mut ours = Vec::new();
         for choice in &self.task {
             ours.push(TaskChoice {
-                options: choice.options.overridden_by(&top.options)?,
+                options: choice.options.overridden_by(&top.options, &off)?,
                 ..choice.clone()
             });
         }

@@ -125,9 +125,10 @@ pub fn shard(text: &str) -> Result<Shard, String> {
         variable("SLURM_PROCID").zip(variable("SLURM_STEP_NUM_TASKS").or(variable("SLURM_NTASKS")))
     };
     let slurm_array = || {
-        let index = variable("SLURM_ARRAY_TASK_ID")?
-            .checked_sub(variable("SLURM_ARRAY_TASK_MIN").unwrap_or(0));
-        index.zip(variable("SLURM_ARRAY_TASK_COUNT"))
+        let offset = variable("SLURM_ARRAY_TASK_ID")?
+            .checked_sub(variable("SLURM_ARRAY_TASK_MIN").unwrap_or(0))?;
+        let step = variable("SLURM_ARRAY_TASK_STEP").unwrap_or(1).max(1);
+        Some((offset / step, variable("SLURM_ARRAY_TASK_COUNT")?))
     };
     // Kubernetes sets the index, but leaves the count to the manifest.
     let kubernetes = || variable("JOB_COMPLETION_INDEX").zip(variable("JOB_COMPLETIONS"));
@@ -150,6 +151,12 @@ pub fn shard(text: &str) -> Result<Shard, String> {
     };
     if index < count && count <= 10_000 {
         Ok(Shard { index, count })
+    } else if text == "auto" && slurm_array().is_some() {
+        Err(
+            "this Slurm array's indices are not evenly spaced; use a range such as 0-7 or 0-14:2, \
+             or write I/N"
+                .into(),
+        )
     } else {
         Err("shards count from 0, up to N - 1, and N is at most 10000".into())
     }

@@ -5,6 +5,7 @@ use serde_json::Value;
 
 use super::flags::{Flags, defaults};
 use super::settings::Settings;
+use super::switches::TurnedOff;
 use super::work::{MAX_CELLS, Work, for_one_task, work_of};
 use super::{matrix, stored};
 use crate::backend::BackendSpec;
@@ -70,6 +71,7 @@ impl Suite {
     pub fn is_one_pass(&self) -> bool {
         let settings = &self.settings;
         let asks_about_speed = settings.rounds > 1
+            || settings.equal_work
             || settings.goodput.is_some()
             || self
                 .work
@@ -108,11 +110,12 @@ impl Suite {
         }
         ensure!(
             !settings.logprobs || self.is_greedy(),
-            "--logprobs and --max-diverged explain greedy answers; leave the temperature at 0"
+            "--logprobs and --max-diverged explain greedy answers; leave the temperature at 0, or \
+             pass --no-logprobs"
         );
         ensure!(
             !settings.kl || self.is_greedy(),
-            "--kl and --max-kl follow greedy answers; leave the temperature at 0"
+            "--kl and --max-kl follow greedy answers; leave the temperature at 0, or pass --no-kl"
         );
         Ok(())
     }
@@ -129,6 +132,11 @@ impl Suite {
         ensure!(
             !settings.gate,
             "a shard has only part of the answers; leave out --gate, and gate the merged run"
+        );
+        ensure!(
+            !settings.equal_work || settings.baseline.is_some() || shard.count == 1,
+            "a shard does not see all of the first backend's replies, so --equal-work needs a \
+             --baseline to take their lengths from"
         );
         let launches = self.backends.iter().any(|backend| backend.launch.is_some());
         ensure!(
@@ -175,8 +183,8 @@ fn check_can_stop_early(flags: &Flags, work: &[Work]) -> Result<()> {
         "--stop-early ends a run once its gate is decided; add --baseline RUN and --gate"
     );
     ensure!(
-        work.iter().all(|work| work.limits.max_slowdown.is_none()),
-        "a check of speed needs whole rounds; leave out --stop-early or --max-slowdown"
+        work.iter().all(|work| work.limits.max_slowdown.is_none()) && !flags.equal_work,
+        "--max-slowdown and --equal-work need whole rounds; leave those out, or --stop-early"
     );
     Ok(())
 }
@@ -192,7 +200,9 @@ fn all_work(flags: &Flags, backends: &[BackendSpec]) -> Result<Vec<Work>> {
                 choice.name
             );
         }
-        let own_flags = flags.options.overridden_by(&choice.options)?;
+        let own_flags = flags
+            .options
+            .overridden_by(&choice.options, &TurnedOff::default())?;
         let (task, changes) = task::load(&choice.name, &own_flags.set)?;
         changes_made.extend(changes);
         work.extend(work_of(choice, task, &own_flags)?);

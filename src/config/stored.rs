@@ -154,6 +154,15 @@ pub fn to_stored(flags: &Flags, backends: &[BackendSpec]) -> Result<Value> {
 }
 
 fn task_flags_to_stored(flags: &TaskFlags) -> Result<Map<String, Value>> {
+    // A change to a task may hold a scorer's command.
+    let flags = &TaskFlags {
+        set: flags
+            .set
+            .iter()
+            .map(|change| secret::scrub_settings(change))
+            .collect(),
+        ..flags.clone()
+    };
     let mut stored = given(flags)?;
     stored.extend(given(&StoredTaskFlags::of(flags))?);
     stored.extend(given(&StoredLimits::of(&flags.limits))?);
@@ -233,7 +242,10 @@ fn task_flags_from_stored(stored: Map<String, Value>) -> Result<(TaskFlags, Valu
 /// A backend is stored as a suite file describes it, but here an unknown key or engine is no
 /// mistake.
 fn backend_from_stored(mut stored: Map<String, Value>) -> Result<BackendSpec> {
-    let known = serde_json::to_value(BackendSpec::default())?;
+    let known = serde_json::to_value(BackendSpec {
+        force_length: true,
+        ..BackendSpec::default()
+    })?;
     stored.retain(|key, _| known.get(key).is_some());
     let engine = stored.remove("engine").unwrap_or_default();
     let launch = stored.remove("launch").unwrap_or_default();

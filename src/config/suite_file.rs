@@ -138,7 +138,14 @@ fn flags_from<T: Args + FromArgMatches>(source: &TomlFile, table: DeTable) -> Re
         };
         let value = to_json(source.value(value)?);
         let own_words = match (&value, flag.get_action().takes_values()) {
-            (_, false) if plain_text(&value) == "false" => Vec::new(),
+            (_, false) if plain_text(&value) == "false" => {
+                let opposite = format!("no-{key}");
+                Vec::from_iter(
+                    flags
+                        .contains_key(opposite.as_str())
+                        .then(|| format!("--{opposite}")),
+                )
+            }
             (_, false) if plain_text(&value) == "true" => vec![format!("--{key}")],
             (_, false) => bail!("{place}: `{key}` is true or false"),
             (Value::Object(bounds), _) if key == "goodput" => {

@@ -28,6 +28,87 @@ fn a_load_is_replaced_whole_and_data_only_for_its_task() {
 }
 
 #[test]
+fn flags_win_over_what_cannot_stand_beside_them() {
+    let over =
+        |suite: &str, line: &str| Suite::resolve(built_in(suite, &flags(line)).unwrap()).unwrap();
+    assert!(!over("parity", "--temperature 0.7").settings.logprobs);
+    assert!(!over("parity", "--no-logprobs").settings.logprobs);
+    assert!(over("parity", "--no-logprobs --logprobs").settings.logprobs);
+    for line in ["--temperature 0.7", "--no-kl"] {
+        assert!(!over("quick-parity", line).settings.kl);
+    }
+    let merged = |base: &str, top: &str| flags(base).overridden_by(&flags(top)).unwrap().options;
+    assert_eq!(
+        merged("--rate 2 --burstiness 0.5", "--concurrency 8")
+            .loads()
+            .unwrap(),
+        [Load::Concurrent(8)]
+    );
+    assert!(
+        merged("--rate 2 --ramp-to 9", "--burstiness 2")
+            .loads()
+            .is_ok()
+    );
+    assert!(merged("--duration 5", "--requests 3").loads().is_ok());
+    let over_a_baseline = flags("--truncate")
+        .overridden_by(&flags("--no-truncate").overridden_by(&flags("")).unwrap());
+    assert!(!over_a_baseline.unwrap().truncate);
+}
+
+#[test]
+fn every_switch_can_be_turned_off() {
+    let command = <Line as clap::CommandFactory>::command();
+    let switches = command
+        .get_arguments()
+        .filter(|flag| matches!(flag.get_action(), clap::ArgAction::SetTrue));
+    let names: Vec<&str> = switches.filter_map(clap::Arg::get_long).collect();
+    assert_eq!(names.len(), 2 * super::switches::SWITCHES.len());
+    for name in names.iter().filter_map(|name| name.strip_prefix("no-")) {
+        let merged = flags(&format!("--{name}"))
+            .overridden_by(&flags(&format!("--no-{name}")))
+            .unwrap();
+        assert!(super::overlay::given(&merged).unwrap().is_empty(), "{name}");
+    }
+}
+
+#[test]
+fn a_rate_is_a_lighter_load_than_inf() {
+    let loads = flags("--rate inf,16 --concurrency 8")
+        .options
+        .loads()
+        .unwrap();
+    assert!(loads[1].rank() < loads[0].rank());
+}
+
+#[test]
+fn a_matrix_fills_each_slot_once_wherever_it_stands() {
+    let spec = "name = 'a'\nurl = 'h'\nextra-body = { top_k = '{k}', tag = ['x{k}'] \
+                }\n[launch]\ncommand = 'serve {path|quote} {flags} {b}'\nmatrix = { k = [5], path \
+                = ['my model'], flags = ['-x {path}'], b = ['{flags}'] }";
+    let spec = super::matrix::expand(toml::from_str(spec).unwrap())
+        .unwrap()
+        .remove(0);
+    assert_eq!(
+        spec.launch.unwrap().command,
+        "serve 'my model' -x {path} {flags}"
+    );
+    assert_eq!(json!(spec.extra_body), json!({"top_k": 5, "tag": ["x5"]}));
+}
+
+#[test]
+fn a_neural_magic_config_may_give_engine_settings_among_its_scripts() {
+    let config = json!({"configs": [{"models": ["m"], "script_name": "benchmark_throughput",
+        "script_args": {"input-len": [8], "output-len": [2], "num-prompts": [4], "sparsity": ["sparse_w16a16"], "max-model-len": [4096]}}]});
+    let mut given = flags("");
+    given.launch = Some("serve {model} {sparsity} {max_model_len} --port 1".into());
+    let read = super::neural_magic::translate(&config.to_string(), &given).unwrap();
+    assert_eq!(
+        read.backend[0].launch.as_ref().unwrap().command,
+        "serve m sparse_w16a16 4096 --port 1"
+    );
+}
+
+#[test]
 fn a_task_that_is_only_named_keeps_what_its_suite_sets() {
     let suite =
         Suite::resolve(built_in("demo", &flags("--task zeta --samples 2")).unwrap()).unwrap();

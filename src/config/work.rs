@@ -47,8 +47,8 @@ impl Work {
 
     /// What ends a round at this load, once it is known how many samples there are.
     pub fn extent(&self, load: &Load, samples: u64) -> Extent {
-        self.flags
-            .extent(load, samples, self.task.is_speed_workload())
+        let repeats_rows = self.task.is_speed_workload() && self.task.repeat_rows != Some(false);
+        self.flags.extent(load, samples, repeats_rows)
     }
 }
 

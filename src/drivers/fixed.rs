@@ -2,17 +2,17 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 
 use super::early;
 use super::outcome::{Afterwards, Outcome, finish};
-use crate::config::{self, Flags, Suite};
-use crate::model::Origin;
+use crate::config::{self, Flags, Settings, Suite};
+use crate::model::{Cache, Manifest, Origin};
 use crate::progress::Progress;
 use crate::run::{self, Barrier, Failed, Making, Session};
 use crate::servers::Servers;
 use crate::store::{NewFolder, Run};
-use crate::{analysis, secret};
+use crate::{analysis, runtime, secret};
 
 /// An error means that nothing was measured, and leaves no folder.
 pub fn run(
@@ -64,10 +64,16 @@ pub(super) fn open<'a>(
         None => NewFolder::create(&shared_folder)?,
     };
     let barrier = Barrier::join(&shared_folder, settings)?;
-    servers.start_first(folder.path())?;
+    if let Err(error) = servers.start_first(folder.path()) {
+        return Err(match folder.keep_logs() {
+            Some(logs) => anyhow!("{error:#}\nThe whole log is in {}.", logs.display()),
+            None => error,
+        });
+    }
     let (mut planned, tokenizer) =
         run::plan(suite, servers, Making::Everything, &mut folder, progress)?;
     planned.manifest.command = command;
+    choose_nonces(&mut planned.manifest, settings, baseline);
 
     if let Some(baseline) = baseline {
         analysis::check_prompts_pair(baseline, &planned)?;
@@ -91,6 +97,21 @@ pub(super) fn open<'a>(
         barrier,
         progress,
     ))
+}
+
+/// New nonces keep a server from having seen a prompt in an earlier run. But texts can be compared
+/// only between equal prompts, so a run that explains differences from a baseline takes that one's.
+fn choose_nonces(manifest: &mut Manifest, settings: &Settings, baseline: Option<&Run>) {
+    if !settings.caches.contains(&Cache::Nonce) {
+        return;
+    }
+    match baseline {
+        Some(baseline) if settings.logprobs => {
+            manifest.nonce_seed = baseline.manifest.nonce_seed;
+            manifest.nonces_reused = true;
+        }
+        _ => manifest.nonce_seed = Some(runtime::unix_micros()),
+    }
 }
 
 /// Prepares enough of the samples into `folder` and sends nothing. Servers are probed if they are
@@ -120,6 +141,13 @@ pub fn with_baseline(flags: Flags) -> Result<(Flags, Option<Run>)> {
     }
     let mut work = config::stored_flags(&baseline)?.work_only();
     work.logprobs = baseline.manifest.logprobs;
+    ensure!(
+        !secret::is_withheld(&work.options.set) || !flags.options.set.is_empty(),
+        "a --set of the baseline held a credential, and is not stored; give --set again"
+    );
+    work.options
+        .set
+        .retain(|change| !secret::is_withheld(change));
     ensure!(
         flags.extra_body.is_some() || !secret::is_withheld(&work.extra_body),
         "a field of the baseline's --extra-body looked like a credential, and is not stored; give \

@@ -13,6 +13,8 @@ pub struct Outcome {
     pub analysis: Analysis,
     /// What stopped it early, other than an interrupt.
     pub trouble: Option<anyhow::Error>,
+    /// `report.html` was written.
+    pub has_page: bool,
 }
 
 /// What becomes of a launched server when a session ends.
@@ -43,6 +45,7 @@ pub fn conclude(writer: Writer, mut trouble: Option<anyhow::Error>) -> Result<Ou
     let written = write_derived_files(&analysis);
     Ok(Outcome {
         analysis,
+        has_page: written.is_ok(),
         trouble: trouble.or(written.err()),
     })
 }

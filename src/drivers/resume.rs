@@ -13,7 +13,7 @@ use crate::model::{Cache, Load, Origin};
 use crate::progress::Progress;
 use crate::run::{self, Failed, Session};
 use crate::servers::{Servers, check_same_server};
-use crate::store::{Run, Writer};
+use crate::store::{Prompts, Run, Writer};
 use crate::{secret, seed};
 
 /// `flags` may give backends again: those that have moved, and those whose settings were too secret
@@ -28,6 +28,8 @@ pub fn resume(
     let writer = Writer::reopen(folder)?;
     let run = writer.run();
     check_can_go_on(run)?;
+    Prompts::open(&run.folder)?.verify(run.samples.iter().flatten())?;
+    run::recall_commands(run);
     let stored = config::stored_flags(run)?;
     let settings = Settings::of(&stored);
 
@@ -77,9 +79,9 @@ pub fn resume(
 /// The baseline, if what is sent depends on it.
 fn baseline_to_go_on_with(run: &Run, settings: &Settings) -> Result<Option<Run>> {
     match &settings.baseline {
-        Some(path) if run.manifest.kl || run.manifest.stop_early => Ok(Some(
-            Run::open(path).context("this run follows its baseline, so restore that first")?,
-        )),
+        Some(path) if run.manifest.kl || run.manifest.stop_early || run.manifest.equal_work => Ok(
+            Some(Run::open(path).context("this run follows its baseline, so restore that first")?),
+        ),
         _ => Ok(None),
     }
 }

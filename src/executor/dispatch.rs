@@ -4,6 +4,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender};
+use std::thread::JoinHandle;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -41,6 +42,10 @@ pub struct Dispatcher<'a, Tag> {
     finished: (Sender<Finished>, Receiver<Finished>),
     failures_in_a_row: usize,
     unanswered_in_a_row: usize,
+    /// The question whether the server is still there, which gives the last failure's message if it
+    /// is not.
+    doubt: Option<JoinHandle<Option<String>>>,
+    has_schedule: bool,
 }
 
 impl<'a, Tag: Send + 'static> Dispatcher<'a, Tag> {
@@ -60,6 +65,8 @@ impl<'a, Tag: Send + 'static> Dispatcher<'a, Tag> {
             finished: mpsc::channel(),
             failures_in_a_row: 0,
             unanswered_in_a_row: 0,
+            doubt: None,
+            has_schedule: false,
             clock: Clock::start(),
         }
     }
@@ -116,8 +123,20 @@ impl<'a, Tag: Send + 'static> Dispatcher<'a, Tag> {
             if let Some(last_words) = finished.and_then(|finished| self.take_in(finished)) {
                 return Ok(Ending::BackendDied(last_words));
             }
+            // A schedule must go on meanwhile. Without one, waiting spares a dead server the rest.
+            if (!self.has_schedule || self.doubt.as_ref().is_some_and(JoinHandle::is_finished))
+                && let Some(last_words) = self.settle_doubt()
+            {
+                return Ok(Ending::BackendDied(last_words));
+            }
         }
-        Ok(Ending::Finished)
+        Ok(self
+            .settle_doubt()
+            .map_or(Ending::Finished, Ending::BackendDied))
+    }
+
+    fn settle_doubt(&mut self) -> Option<String> {
+        self.doubt.take()?.join().ok()?
     }
 
     fn send(&mut self, job: Job<Tag>, due_us: u64, leave_us: u64) {
@@ -127,6 +146,7 @@ impl<'a, Tag: Send + 'static> Dispatcher<'a, Tag> {
             self.pacing.timeouts,
             self.sent,
         );
+        self.has_schedule = job.due.is_some();
         let (responses, finished) = (self.responses.clone(), self.finished.0.clone());
         let task = runtime::spawn(async move {
             let lag_us = clock.now_us().saturating_sub(leave_us);
@@ -154,7 +174,7 @@ impl<'a, Tag: Send + 'static> Dispatcher<'a, Tag> {
         self.sent += 1;
     }
 
-    /// Returns the last failure's message if the server has died.
+    /// Returns the last failure's message if the server has hung.
     fn take_in(&mut self, finished: Finished) -> Option<String> {
         self.in_flight.remove(&finished.number);
         self.slots.release(finished.at_us);
@@ -181,6 +201,15 @@ impl<'a, Tag: Send + 'static> Dispatcher<'a, Tag> {
             .is_some_and(|slots| self.unanswered_in_a_row >= FAILURES_BEFORE_DOUBT + slots);
         let time_to_ask = self.failures_in_a_row.is_multiple_of(FAILURES_BEFORE_DOUBT)
             && (self.failures_in_a_row / FAILURES_BEFORE_DOUBT).is_power_of_two();
-        (hung || (time_to_ask && !self.backend.is_alive())).then_some(failure.message)
+        if hung {
+            return Some(failure.message);
+        }
+        if time_to_ask && self.doubt.is_none() {
+            let backend = Arc::clone(self.backend);
+            self.doubt = Some(std::thread::spawn(move || {
+                (!backend.is_alive()).then_some(failure.message)
+            }));
+        }
+        None
     }
 }

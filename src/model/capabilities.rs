@@ -1,5 +1,6 @@
 //! What a server can do. Code outside `backend` asks this, and never which engine a server is.
 
+use super::stored::is_default;
 use serde::{Deserialize, Serialize};
 
 /// The default is what we assume of a server that has not been probed.
@@ -16,6 +17,9 @@ pub struct Capabilities {
     pub cache_reset: bool,
     /// It was started with speculative decoding.
     pub speculation: bool,
+    /// It decodes each token alone, so that a character of several tokens comes out as U+FFFD.
+    #[serde(skip_serializing_if = "is_default")]
+    pub garbles_split_characters: bool,
 }
 
 impl Default for Capabilities {
@@ -27,6 +31,7 @@ impl Default for Capabilities {
             cold_cache: ColdCache::Unknown,
             cache_reset: false,
             speculation: false,
+            garbles_split_characters: false,
         }
     }
 }

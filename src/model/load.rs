@@ -56,8 +56,13 @@ impl Load {
         }
     }
 
-    /// Orders loads from light to heavy.
-    pub fn weight(&self) -> f64 {
+    /// Orders loads from light to heavy. Beside rates, a load without one is `--rate inf`.
+    pub fn rank(&self) -> (bool, u64) {
+        // The bits of positive numbers are in the numbers' own order.
+        (self.rate().is_none(), self.weight().to_bits())
+    }
+
+    fn weight(&self) -> f64 {
         self.rate()
             .or(self.concurrency().map(f64::from))
             .unwrap_or(f64::INFINITY)

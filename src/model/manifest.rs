@@ -41,6 +41,15 @@ pub struct Manifest {
     /// Its samples were looked at as they came, so its gate must use sequential tests.
     #[serde(skip_serializing_if = "is_default")]
     pub stop_early: bool,
+    /// Answers come from the natural pass, and timed replies are forced to the baseline's lengths.
+    #[serde(skip_serializing_if = "is_default")]
+    pub equal_work: bool,
+    /// What the nonces of `--cache nonce` are drawn from. Without one they are drawn from `seed`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub nonce_seed: Option<u64>,
+    /// They are the baseline's, so that texts can be compared; a server may have seen them before.
+    #[serde(skip_serializing_if = "is_default")]
+    pub nonces_reused: bool,
     pub goodput: Option<LatencyLimits>,
     pub shard: Option<Shard>,
     /// The shards of a merged run did not all send at the same time.
@@ -79,6 +88,12 @@ impl Manifest {
     /// Whether it joins several shards, or was exported from a run that does.
     pub fn was_sharded(&self) -> bool {
         self.shard.is_none() && self.suite.get("shard").is_some()
+    }
+
+    /// Whether the run started this backend's server itself.
+    pub fn launches(&self, name: &str) -> bool {
+        let mut specs = self.suite["backend"].as_array().into_iter().flatten();
+        specs.any(|spec| spec["name"] == name && !spec["launch"].is_null())
     }
 
     pub fn backend(&self, name: &str) -> Option<&BackendInfo> {
@@ -139,6 +154,8 @@ pub struct Workload {
     #[serde(deserialize_with = "or_default")]
     pub api: Api,
     pub stop: Vec<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub stop_after_reasoning: bool,
     /// Markers that must survive decoding even if the tokenizer calls them special.
     pub keep_tokens: Vec<String>,
     /// End-of-sequence is ignored, so that each reply has its full length.

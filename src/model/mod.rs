@@ -6,6 +6,7 @@ mod cell;
 mod limits;
 mod load;
 mod manifest;
+mod reasoning;
 mod record;
 mod response;
 mod sample;
@@ -21,6 +22,7 @@ pub use manifest::{
     BackendInfo, Extent, FORMAT, InputFile, Manifest, Metric, Origin, PlannedCell, PromptMismatch,
     Shard, Workload,
 };
+pub use reasoning::answer_in;
 pub use record::{ClientHealth, Counters, Mark, Pass, PassLog, Record, Score};
 pub use response::{
     BusyTime, Candidate, CountSource, Drafts, Failure, FailureKind, Finish, Response, Timing,

@@ -15,6 +15,9 @@ pub enum Pass {
     Warmup,
     /// This fills the prefix cache for `--cache warm`.
     Prime,
+    /// Under `--equal-work`, the replies that are scored. The timed ones are forced to their
+    /// lengths.
+    Natural,
     #[default]
     Timed,
     Logprobs,
@@ -74,6 +77,9 @@ pub struct Score {
     pub unchanged_input: BTreeMap<String, f64>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub marks: Vec<Mark>,
+    /// The headline value by revision 1, where that is another: a baseline may have been scored so.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub by_first_revision: Option<f64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

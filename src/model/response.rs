@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::reasoning::without_markers;
 use super::stored::is_default;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -34,9 +35,20 @@ impl Response {
         self.failure.is_none()
     }
 
-    /// Everything that was generated.
+    /// The reasoning and the answer, alike whether the server's parser or we took them apart.
     pub fn full_text(&self) -> String {
-        format!("{}{}", self.reasoning, self.output)
+        if self.reasoning.is_empty() {
+            return self.output.clone();
+        }
+        format!(
+            "{}{}",
+            self.plain_reasoning(),
+            self.output.trim_start_matches('\n')
+        )
+    }
+
+    pub fn plain_reasoning(&self) -> &str {
+        without_markers(&self.reasoning)
     }
 
     /// The instants of a request that counts towards latencies.
@@ -237,6 +249,7 @@ pub enum FailureKind {
     OverWindow,
     ServerError,
     Aborted,
+    ContentFilter,
     StreamCut,
     Malformed,
     TooLarge,

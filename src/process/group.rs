@@ -69,7 +69,8 @@ impl Group {
                 .is_ok_and(|read| read > 0)
             {
                 // Reading goes on even if the disk is full, or the server would block on its pipe.
-                let _ = log.write_all(secret::scrub(&String::from_utf8_lossy(&line)).as_bytes());
+                let _ = log
+                    .write_all(secret::scrub_settings(&String::from_utf8_lossy(&line)).as_bytes());
                 line.clear();
             }
         }));

@@ -222,14 +222,19 @@ impl MeasureLine {
 
 fn lines(comparison: &Comparison) -> Vec<MeasureLine> {
     let mut lines = Vec::new();
-    if let Some(score) = &comparison.score {
+    for score in comparison
+        .score
+        .iter()
+        .chain(&comparison.context.repeats.score)
+    {
         lines.push(MeasureLine {
             values: [score.baseline, score.candidate].map(numbers::percent),
             change: numbers::score_change(score),
             interval: numbers::score_interval(score),
             ..MeasureLine::new(Measure::Score, &score.metric)
         });
-    } else if comparison.context.is_scored {
+    }
+    if comparison.score.is_none() && comparison.context.is_scored {
         lines.push(MeasureLine {
             change: UNKNOWN.into(),
             ..MeasureLine::new(Measure::Score, "score")
@@ -294,14 +299,17 @@ fn lines(comparison: &Comparison) -> Vec<MeasureLine> {
             ..MeasureLine::new(Measure::Requests, "failed or missing")
         });
     }
-    for (measure, ratio) in comparison.speed.iter().flat_map(|speed| speed.measures()) {
+    let Some(speed) = &comparison.speed else {
+        return lines;
+    };
+    for (measure, name, ratio) in speed.judged() {
         if ratio.baseline.is_none() && ratio.candidate.is_none() {
             continue;
         }
-        let name = if measure == Measure::Throughput {
-            "tok/s".into()
-        } else {
-            format!("{} ms", measure.name())
+        let name = match (measure, &speed.under_rate) {
+            (Measure::Throughput, Some(_)) => "req/s".into(),
+            (Measure::Throughput, None) => "tok/s".into(),
+            _ => format!("{name} ms"),
         };
         lines.push(MeasureLine {
             values: [ratio.baseline, ratio.candidate].map(or_unknown),

@@ -229,7 +229,11 @@ fn largest_change(compared: &Comparisons) -> Option<String> {
 fn changes_of(comparison: &Comparison) -> Vec<Change> {
     let subject = comparison.subject();
     let mut changes = Vec::new();
-    if let Some(score) = &comparison.score {
+    for score in comparison
+        .score
+        .iter()
+        .chain(&comparison.context.repeats.score)
+    {
         let (points, interval) = (
             numbers::signed(score.change),
             numbers::score_interval(score),
@@ -242,7 +246,7 @@ fn changes_of(comparison: &Comparison) -> Vec<Change> {
             text: format!("{} {points} points ({interval}) on {subject}", score.metric),
         });
     }
-    for (measure, ratio) in comparison.speed.iter().flat_map(|speed| speed.measures()) {
+    for (measure, name, ratio) in comparison.speed.iter().flat_map(|speed| speed.judged()) {
         let Some(value) = ratio.ratio else { continue };
         let (percent, interval) = (numbers::signed(value - 1.0), numbers::speed_interval(ratio));
         changes.push(Change {
@@ -250,7 +254,7 @@ fn changes_of(comparison: &Comparison) -> Vec<Change> {
             beyond_noise: ratio.is_beyond_noise(),
             size: (value - 1.0).abs(),
             has_interval: ratio.low.is_some() && !ratio.may_have_drifted,
-            text: format!("{} {percent}% ({interval}) on {subject}", measure.name()),
+            text: format!("{name} {percent}% ({interval}) on {subject}"),
         });
     }
     changes

@@ -28,4 +28,4 @@ pub use format::Format;
 pub use render::render;
 pub use sample::show;
 pub use search::search;
-pub use text::visible;
+pub use text::{visible, without_commands};

@@ -3,14 +3,14 @@
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use crate::model::{Pass, Record, Reference};
+use crate::model::{Record, Reference};
 use crate::store::{Prompts, Run};
 
 pub fn render(run: &Run) -> Result<String> {
     let prompts = Prompts::open(&run.folder)?;
     let mut lines = String::new();
     for cell in run.cells() {
-        for slot in cell.slots(Pass::Timed) {
+        for slot in cell.slots(cell.answer_pass()) {
             // Repeats that only fill a load are left out.
             let Some(entry) = cell.samples().get(slot.index as usize) else {
                 continue;

@@ -144,7 +144,8 @@ fn title(results: &[&CellResult], with_load: bool) -> String {
         .collect();
     let mut facts = Vec::new();
     if let Some(score) = scores.first() {
-        if score.revision == "1" {
+        // Only a benchmark's own rules are a choice, and those have dates.
+        if score.revision.parse::<u32>().is_ok() {
             facts.push(score.metric.clone());
         } else {
             facts.push(format!("{} by the {} rules", score.metric, score.revision));

@@ -75,7 +75,7 @@ pub fn facts(answer: &SampleAnswer) -> String {
     if !response.reasoning.is_empty() {
         facts.push(format!(
             "the first {} characters are reasoning",
-            response.reasoning.chars().count()
+            response.plain_reasoning().chars().count()
         ));
     }
     if let Some(difference) = &answer.difference {

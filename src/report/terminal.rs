@@ -3,7 +3,7 @@
 use comfy_table::{CellAlignment, ContentArrangement, presets};
 
 use super::document::{Content, Diffs, Document, Table};
-use super::text::one_line;
+use super::text::{one_line, without_commands};
 
 const WIDTH: u16 = 100;
 const MOST_DIFFS: usize = 5;
@@ -39,7 +39,7 @@ pub fn render(document: &Document) -> String {
         }
     }
     parts.push(ending);
-    parts.join("\n")
+    without_commands(&parts.join("\n"))
 }
 
 pub fn table(table: &Table) -> String {

@@ -1,5 +1,8 @@
 //! Makes users' and models' text safe, and short enough, to show.
 
+use regex::Regex;
+use std::sync::LazyLock;
+
 /// Spells out control characters, but for line ends and tabs, so that text cannot drive a terminal.
 pub fn visible(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
@@ -12,6 +15,16 @@ pub fn visible(text: &str) -> String {
         }
     }
     shown
+}
+
+/// GitHub Actions obeys a line of a log that begins with one of these, also after spaces.
+pub fn without_commands(text: &str) -> String {
+    static COMMAND: LazyLock<Regex> = LazyLock::new(|| {
+        let names = "error|warning|notice|debug|group|endgroup|echo|stop-commands|save-state|(?:\
+                     add|set|remove)-[a-z]+";
+        Regex::new(&format!(r"(?mi)^([ \t]*::(?:{names})[ :])")).expect("the pattern is valid")
+    });
+    COMMAND.replace_all(text, "  | $1").into_owned()
 }
 
 pub fn one_line(text: &str) -> String {
@@ -43,5 +56,9 @@ pub fn without_middle(text: &str, most: usize) -> String {
 }
 
 pub fn section(title: &str, text: &str) -> String {
-    format!("── {} ──\n{}\n", one_line(title), visible(text))
+    format!(
+        "── {} ──\n{}\n",
+        one_line(title),
+        without_commands(&visible(text))
+    )
 }

@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::barrier::Barrier;
+use super::lengths;
 use super::pass::{PassKind, SMALL_WAVE, Step};
 use super::requests::{RequestLabel, RequestMaker};
 use super::unsent::Unsent;
@@ -16,7 +17,7 @@ use crate::model::{
     Cache, Cell, CountSource, Counters, Load, Pass, PassLog, Record, Response, Shard,
 };
 use crate::progress::Progress;
-use crate::store::Writer;
+use crate::store::{Run, Writer};
 use crate::task::tokenizer::Tokenizer;
 
 pub struct Batch<'a> {
@@ -36,12 +37,20 @@ struct Begun {
 }
 
 impl Batch<'_> {
-    pub fn send(&self, unsent: Unsent, writer: &mut Writer) -> Result<Ending> {
+    pub fn send(
+        &self,
+        unsent: Unsent,
+        baseline: Option<&Run>,
+        writer: &mut Writer,
+    ) -> Result<Ending> {
         let Batch { step, backend, .. } = *self;
         let run = writer.run();
         let (cell, shard) = (run.cell(step.cell).cell().clone(), run.shard());
         let is_untimed = step.pass == Pass::Timed && run.cell(step.cell).is_one_pass();
-        let maker = RequestMaker::new(run, step, backend, self.settings)?;
+        let mut maker = RequestMaker::new(run, step, backend, self.settings)?;
+        if step.pass == Pass::Timed && run.cell(step.cell).is_equal_work() {
+            maker.force_lengths(lengths::of_baseline(run.cell(step.cell), baseline)?);
+        }
         let pacing = self.pacing(cell.load, shard, unsent.time_left);
         let mut stage = match unsent.count {
             Some(0) => None,
@@ -49,7 +58,10 @@ impl Batch<'_> {
         };
 
         let mut begun = Begun::default();
-        let jobs = unsent.requests.map(|(index, due)| maker.job(index, due));
+        let jobs = unsent
+            .requests
+            .filter(|(index, _)| maker.can_make(*index))
+            .map(|(index, due)| maker.job(index, due));
         let store = |label: RequestLabel, mut response: Response| {
             self.estimate_output_tokens(&mut response);
             response
@@ -174,10 +186,12 @@ impl Batch<'_> {
         let Some(tokenizer) = self.tokenizer.and_then(Tokenizer::local) else {
             return;
         };
-        let Ok(ids) = tokenizer.encode(&response.full_text(), false) else {
+        let Ok(ids) =
+            tokenizer.encode(&format!("{}{}", response.reasoning, response.output), false)
+        else {
             return;
         };
-        if Some(ids.len() as u64) > response.usage.output_tokens {
+        if Some(ids.len() as u64) >= response.usage.output_tokens {
             response.usage.output_tokens = Some(ids.len() as u64);
             response.usage.output_source = CountSource::Tokenizer;
         }

@@ -46,6 +46,16 @@ fn add_round(
     turns: &[&str],
 ) {
     let cells = in_turns(manifest, turns);
+    for &cell in &cells {
+        let is_forced = manifest.workloads[manifest.cells[cell].workload].forced;
+        if manifest.equal_work && round == 0 && !is_forced {
+            steps.push(Step {
+                cell,
+                pass: Pass::Natural,
+                round,
+            });
+        }
+    }
     // Only in the first round is the first backend sure to come before those that follow its text.
     let traces = if manifest.kl && round == 0 {
         kl_steps(manifest, &cells)

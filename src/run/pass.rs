@@ -72,6 +72,11 @@ impl PassKind {
                 preparatory: true,
                 ..plain
             },
+            Pass::Natural => PassKind {
+                name: "natural replies",
+                count: RequestCount::EachSampleUnderLoad,
+                ..plain
+            },
             Pass::Timed => PassKind {
                 name: "timed",
                 count: RequestCount::AsPlanned,

@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashSet};
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
 
-use super::samples::{Making, SampleMaker};
+use super::samples::{MAX_SAMPLES, Making, SampleMaker};
 use super::windows;
 use crate::config::{Suite, Work};
 use crate::model::{Cache, Cell, Extent, InputFile, Manifest, Origin, PlannedCell, Workload};
@@ -27,6 +27,7 @@ pub fn plan(
     progress: &Progress,
 ) -> Result<(Run, Option<Tokenizer>)> {
     let settings = &suite.settings;
+    check_size(suite)?;
     for note in &suite.notes {
         progress.note(note);
     }
@@ -47,6 +48,7 @@ pub fn plan(
         kl: settings.kl,
         one_pass: suite.is_one_pass(),
         stop_early: settings.stop_early,
+        equal_work: settings.equal_work,
         goodput: settings.goodput,
         shard: settings.shard,
         tokenizer: tokenizer
@@ -65,14 +67,20 @@ pub fn plan(
     );
     let mut samples = Vec::new();
     for (index, work) in suite.work.iter().enumerate() {
-        let entries = maker.make(work, index, folder, &mut manifest.left_out)?;
+        let entries = maker.make(
+            work,
+            index,
+            most_samples(suite, work),
+            folder,
+            &mut manifest.left_out,
+        )?;
         manifest.workloads.push(workload(work));
         manifest
             .cells
             .extend(cells(suite, work, index, entries.len() as u64));
         samples.push(entries);
     }
-    check_cells(&manifest)?;
+    check_cells(&manifest.cells, manifest.rounds)?;
 
     let run = Run::planned(folder.path(), manifest, samples);
     for info in &run.manifest.backends {
@@ -103,6 +111,7 @@ fn workload(work: &Work) -> Workload {
         } else {
             task.stop.clone()
         },
+        stop_after_reasoning: task.stop_after_reasoning,
         keep_tokens: task.keep_tokens.clone(),
         forced: task.is_speed_workload(),
         shares_prefix: matches!(&work.kind, TaskKind::Generated(generator, _) if generator.shares_prefix()),
@@ -160,20 +169,41 @@ fn cells(suite: &Suite, work: &Work, workload: usize, samples: u64) -> Vec<Plann
     cells
 }
 
-fn check_cells(manifest: &Manifest) -> Result<()> {
+/// Refuses a run that is too large before its prompts are made, as far as its size is known.
+fn check_size(suite: &Suite) -> Result<()> {
+    let mut planned = Vec::new();
+    for work in &suite.work {
+        // A data set may have fewer rows than were asked for, unless they are repeated.
+        let samples = match &work.kind {
+            TaskKind::Generated(..) => work.sample_count.unwrap_or(1),
+            TaskKind::Rows(_) | TaskKind::Chats(..) => 1,
+        };
+        planned.extend(cells(suite, work, 0, samples));
+    }
+    check_cells(&planned, suite.settings.rounds)
+}
+
+/// How many rows a piece of work may have before it alone is over the limit on requests.
+fn most_samples(suite: &Suite, work: &Work) -> u64 {
+    let mut sending_all = cells(suite, work, 0, MAX_SAMPLES);
+    sending_all.retain(|planned| planned.requests >= Some(MAX_SAMPLES));
+    let times = sending_all.len() as u64 * u64::from(suite.settings.rounds);
+    MAX_SAMPLES.min(MAX_REQUESTS / times.max(1))
+}
+
+fn check_cells(cells: &[PlannedCell], rounds: u32) -> Result<()> {
     let (mut seen, mut requests) = (HashSet::new(), 0u64);
     for PlannedCell {
         cell,
         requests: a_round,
         ..
-    } in &manifest.cells
+    } in cells
     {
         ensure!(
             seen.insert(cell),
             "{cell} is asked for twice; remove one, or give the task a `label` in a suite"
         );
-        requests =
-            requests.saturating_add(a_round.unwrap_or(0).saturating_mul(manifest.rounds.into()));
+        requests = requests.saturating_add(a_round.unwrap_or(0).saturating_mul(rounds.into()));
     }
     ensure!(
         requests <= MAX_REQUESTS,

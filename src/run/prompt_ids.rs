@@ -7,7 +7,7 @@ use anyhow::Result;
 
 use crate::backend::Backend;
 use crate::config::Settings;
-use crate::model::{Api, Cache, ChatInput, Pass, Prompt, PromptMismatch, Split, Tokenized};
+use crate::model::{Api, Cache, ChatInput, Prompt, PromptMismatch, Split, Tokenized};
 use crate::runtime;
 use crate::seed::Fingerprint;
 use crate::store::{Prompts, RunCell, Writer};
@@ -131,7 +131,7 @@ fn within_bounds(cell: RunCell) -> Vec<u32> {
 /// A tokenize route that disagrees with the server's own count of a request says nothing of that
 /// request.
 fn is_what_it_generates_from(cell: RunCell, index: u32, ids: &[u32]) -> Result<bool> {
-    let Some(slot) = cell.slot(Pass::Timed, 0, index.into()) else {
+    let Some(slot) = cell.slot(cell.answer_pass(), 0, index.into()) else {
         return Ok(true);
     };
     if cell.is_one_pass() || cell.cell().cache == Cache::Nonce {

@@ -15,13 +15,31 @@ pub fn leaders(manifest: &Manifest) -> HashMap<usize, usize> {
     for (place, planned) in manifest.cells.iter().enumerate() {
         let leader = leaders.entry(planned.workload).or_insert(place);
         let [ours, theirs] = [&planned.cell, &manifest.cells[*leader].cell];
-        let is_easier = (ours.cache == Cache::Warm, ours.load.weight())
-            < (theirs.cache == Cache::Warm, theirs.load.weight());
+        let is_easier = (ours.cache == Cache::Warm, ours.load.rank())
+            < (theirs.cache == Cache::Warm, theirs.load.rank());
         if ours.backend == theirs.backend && is_easier {
             *leader = place;
         }
     }
     leaders
+}
+
+/// The baseline's cell that `cell` will be compared with, or else another with the same samples.
+pub fn nearest<'a>(
+    cell: RunCell,
+    baseline: Option<&'a Run>,
+    will_do: impl Fn(&RunCell) -> bool,
+) -> Option<RunCell<'a>> {
+    let own = cell.cell();
+    let alike = baseline?
+        .cells()
+        .filter(|other| other.cell().same_work(own) && will_do(other));
+    alike.min_by_key(|other| {
+        (
+            other.cell().conditions() != own.conditions(),
+            other.cell().backend != own.backend,
+        )
+    })
 }
 
 /// Where a cell's references are. It holds no borrow of the run, which is written meanwhile.
@@ -46,18 +64,8 @@ pub enum Lead {
 
 impl<'a> References<'a> {
     pub fn of(cell: RunCell, baseline: Option<&'a Run>) -> References<'a> {
-        let own = cell.cell();
-        let stored = baseline.into_iter().flat_map(Run::cells).filter(|other| {
-            other.cell().same_work(own) && other.trace_slots(TraceKind::Main).next().is_some()
-        });
-        // The cell that it will be compared with comes first.
-        let nearest = stored.min_by_key(|other| {
-            (
-                other.cell().conditions() != own.conditions(),
-                other.cell().backend != own.backend,
-            )
-        });
-        if let Some(cell) = nearest {
+        let has_traces = |other: &RunCell| other.trace_slots(TraceKind::Main).next().is_some();
+        if let Some(cell) = nearest(cell, baseline, has_traces) {
             let places = cell
                 .samples()
                 .iter()

@@ -37,6 +37,9 @@ pub struct RequestMaker<'a> {
     prompts: Prompts,
     /// This is unique to the pass, so that not even an earlier run has used it.
     salt: String,
+    nonce_seed: u64,
+    /// Under `--equal-work`, each sample's forced length.
+    lengths: Option<Vec<Option<u64>>>,
 }
 
 impl<'a> RequestMaker<'a> {
@@ -55,6 +58,8 @@ impl<'a> RequestMaker<'a> {
             workload: cell.workload().clone(),
             samples: Arc::clone(&run.samples),
             prompts: Prompts::open(&run.folder)?,
+            nonce_seed: run.manifest.nonce_seed.unwrap_or(run.manifest.seed),
+            lengths: None,
             salt: seed::hash(format!(
                 "{} {} {}",
                 runtime::unix_micros(),
@@ -62,6 +67,19 @@ impl<'a> RequestMaker<'a> {
                 cell.cell()
             )),
         })
+    }
+
+    pub fn force_lengths(&mut self, lengths: Vec<Option<u64>>) {
+        self.lengths = Some(lengths);
+    }
+
+    fn forced_length(&self, index: u64) -> Option<u64> {
+        self.lengths.as_ref()?[(index % self.planned.samples) as usize]
+    }
+
+    /// A sample whose length is not known yet is left for `resume`.
+    pub fn can_make(&self, index: u64) -> bool {
+        self.lengths.is_none() || self.forced_length(index).is_some()
     }
 
     pub fn job(&self, index: u64, due: Option<Duration>) -> Result<Job<RequestLabel>> {
@@ -84,7 +102,7 @@ impl<'a> RequestMaker<'a> {
                 in_form_for_backend(self.prompts.read(sample)?, self.backend, self.settings)?;
             let mut prompt_hash = sample.prompt_hash;
             if self.planned.cell.cache == Cache::Nonce {
-                let nonce = prompt::nonce(self.settings.seed, &occasion);
+                let nonce = prompt::nonce(self.nonce_seed, &occasion);
                 prompt.prepend(&nonce);
                 prompt_hash = prompt_hash.map(|hash| Fingerprint::of(format!("{nonce}{hash}")));
             }
@@ -104,12 +122,18 @@ impl<'a> RequestMaker<'a> {
             )
         };
 
+        let forced_length = self.forced_length(index);
         let request = self.backend.prepare(&Request {
             prompt: &prompt,
-            max_tokens: kind.max_tokens.unwrap_or(max_tokens),
-            stop: &self.workload.stop,
+            max_tokens: forced_length.or(kind.max_tokens).unwrap_or(max_tokens),
+            stop: if forced_length.is_some() {
+                &[]
+            } else {
+                &self.workload.stop
+            },
+            stop_after_reasoning: self.workload.stop_after_reasoning,
             keep_tokens: &self.workload.keep_tokens,
-            forced: self.workload.forced,
+            forced: self.workload.forced || forced_length.is_some(),
             sampling: self.settings.sampling,
             seed: (seed::number(self.settings.seed, &format!("sampling {occasion} {index}")) >> 33)
                 as u32,
@@ -135,8 +159,13 @@ impl<'a> RequestMaker<'a> {
     /// What makes this request unlike any other of the run, on every backend alike.
     fn occasion(&self, index: u64) -> String {
         let cell = &self.planned.cell;
+        let forced = if self.lengths.is_some() {
+            " forced"
+        } else {
+            ""
+        };
         format!(
-            "{} {} {} {}",
+            "{} {} {} {}{forced}",
             cell.work_label(),
             cell.load,
             self.step.round,

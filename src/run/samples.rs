@@ -15,7 +15,7 @@ use crate::task::tokenizer::Tokenizer;
 use crate::task::{Rows, TaskKind, scorer};
 use crate::wording::counted;
 
-const MAX_SAMPLES: u64 = 1_000_000;
+pub const MAX_SAMPLES: u64 = 1_000_000;
 
 /// Under this many tokens, a dry run makes all of a workload's prompts.
 const TOKENS_OF_A_DRY_RUN: u64 = 32 << 10;
@@ -63,6 +63,7 @@ impl<'a> SampleMaker<'a> {
         &self,
         work: &Work,
         workload: usize,
+        most_rows: u64,
         folder: &mut NewFolder,
         left_out: &mut Vec<String>,
     ) -> Result<Vec<SampleEntry>> {
@@ -81,7 +82,7 @@ impl<'a> SampleMaker<'a> {
             .progress
             .stage(format!("preparing {}", work.label), work.sample_count);
         let (mut entries, mut tested) = (Vec::new(), Vec::new());
-        let skipped = self.build(work, &mut |mut sample| {
+        let skipped = self.build(work, most_rows, &mut |mut sample| {
             self.complete(&mut sample, workload)?;
             if sandbox.is_some() {
                 tested.extend(sample.body.reference.clone());
@@ -123,7 +124,7 @@ impl<'a> SampleMaker<'a> {
     }
 
     /// Returns notes on the rows that were skipped.
-    fn build(&self, work: &Work, sink: Sink) -> Result<Vec<String>> {
+    fn build(&self, work: &Work, most_rows: u64, sink: Sink) -> Result<Vec<String>> {
         let builder = Builder {
             task: &work.task.name,
             template: work.template.as_deref(),
@@ -136,7 +137,8 @@ impl<'a> SampleMaker<'a> {
             spread_depths: work.task.spread_depths,
             at_most: match (self.making, work.kind.length()) {
                 (Making::EnoughForADryRun, Some(length)) => (TOKENS_OF_A_DRY_RUN / length).max(1),
-                _ => u64::MAX,
+                (Making::Everything, Some(_)) => u64::MAX,
+                (_, None) => most_rows,
             },
             tokenizer: self.tokenizer,
         };

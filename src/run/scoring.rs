@@ -3,10 +3,11 @@
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
 
-use crate::model::{Finish, Pass, Score, Workload};
+use crate::model::{Finish, Score, Workload};
 use crate::progress::Progress;
+use crate::secret;
 use crate::store::{Prompts, Run, RunCell, Slot, Writer};
-use crate::task::scorer::{Revision, ScorerInput, Scoring};
+use crate::task::scorer::{Revision, Rules, ScorerInput, Scoring};
 use crate::task::{self, Task};
 
 const ANSWERS_AT_A_TIME: usize = 1024;
@@ -16,7 +17,7 @@ pub fn score_new(writer: &mut Writer, progress: &Progress) -> Result<()> {
     let prompts = Prompts::open(&writer.run().folder)?;
     for index in 0..writer.run().manifest.cells.len() {
         let cell = writer.run().cell(index);
-        let mut answers = answers_to_score(cell);
+        let mut answers = answers_to_score(cell)?;
         answers.retain(|slot| !writer.is_scored(*slot));
         if answers.is_empty() {
             continue;
@@ -43,6 +44,7 @@ pub fn rescore(
 ) -> Result<()> {
     let run = writer.run();
     let prompts = Prompts::open(&run.folder)?;
+    recall_commands(run);
     let mut workloads = run.manifest.workloads.clone();
     let mut replaced = None;
     if let Some(name) = task {
@@ -64,13 +66,14 @@ pub fn rescore(
             workload.task
         );
         scoring.revision = revision.unwrap_or(scoring.revision);
+        scoring.rules = Rules::LATEST;
         workload.metrics = scoring.metrics();
         workload.scoring = json!(scoring);
     }
 
     let mut draft = writer.draft_scores()?;
     for cell in run.cells() {
-        let answers = answers_to_score(cell);
+        let answers = answers_to_score(cell)?;
         if answers.is_empty() {
             continue;
         }
@@ -84,6 +87,29 @@ pub fn rescore(
     }
     writer.replace_scores(draft)?;
     writer.update_manifest(|manifest| manifest.workloads = workloads)
+}
+
+/// A scorer's command is stored without its credentials. Loading its task file again makes it
+/// known.
+pub fn recall_commands(run: &Run) {
+    if !run
+        .manifest
+        .workloads
+        .iter()
+        .any(|workload| secret::is_withheld(&workload.scoring))
+    {
+        return;
+    }
+    // Scoring says what to do about a command that stays unknown.
+    for input in &run.manifest.inputs {
+        if input
+            .path
+            .extension()
+            .is_some_and(|extension| extension == "toml")
+        {
+            let _ = task::load(&input.path.to_string_lossy(), &[]);
+        }
+    }
 }
 
 fn replace_scorers(
@@ -121,14 +147,26 @@ fn replace_scorers(
     Ok(())
 }
 
-/// A sample that is repeated to fill a load is scored once a round.
-fn answers_to_score(cell: RunCell) -> Vec<Slot> {
+/// A repeat that fills a load is scored only if it is not the answer that its sample first got.
+fn answers_to_score(cell: RunCell) -> Result<Vec<Slot>> {
+    let (pass, samples) = (cell.answer_pass(), cell.planned().samples);
+    let mut slots = Vec::new();
     if cell.workload().metrics.is_empty() {
-        return Vec::new();
+        return Ok(slots);
     }
-    let mut slots = cell.slots(Pass::Timed).to_vec();
-    slots.retain(|slot| !slot.failed && u64::from(slot.index) < cell.planned().samples);
-    slots
+    for &slot in cell.slots(pass).iter().filter(|slot| !slot.failed) {
+        let index = u64::from(slot.index);
+        let is_known = match cell.slot(pass, slot.round, index % samples) {
+            Some(first) if index >= samples && !first.failed => {
+                cell.run.response(first)?.output == cell.run.response(slot)?.output
+            }
+            _ => false,
+        };
+        if !is_known {
+            slots.push(slot);
+        }
+    }
+    Ok(slots)
 }
 
 /// A user's command is started once for a cell, and gets all of its answers.

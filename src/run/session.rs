@@ -39,7 +39,7 @@ pub fn has_unsent(
 /// The servers are borrowed, so that they can stay up from one session to the next.
 pub struct Session<'a> {
     writer: Writer,
-    /// The stored run whose texts the KL pass follows.
+    /// The stored run whose texts the KL pass follows, and whose lengths `--equal-work` forces.
     baseline: Option<&'a Run>,
     servers: &'a mut Servers,
     settings: &'a Settings,
@@ -145,7 +145,7 @@ impl<'a> Session<'a> {
                 batch.send_traces(self.baseline, up_to, failed, &mut self.writer)?
             } else {
                 let requests = unsent(self.writer.run(), self.settings, batch.step, up_to, failed)?;
-                batch.send(requests, &mut self.writer)?
+                batch.send(requests, self.baseline, &mut self.writer)?
             };
             match ending {
                 Ending::Finished => {}
@@ -170,7 +170,7 @@ impl<'a> Session<'a> {
     fn bring_up(&mut self, name: &str, step: Step) -> Result<()> {
         // The passes that come after the last round use its server.
         let round = match step.pass {
-            Pass::Timed | Pass::Kl => step.round,
+            Pass::Natural | Pass::Timed | Pass::Kl => step.round,
             _ => self.run().manifest.rounds - 1,
         };
         if !self.servers.needs_start(name, round) {

@@ -230,6 +230,7 @@ impl<'a> Tracer<'a> {
             } else {
                 &[]
             },
+            stop_after_reasoning: self.workload.stop_after_reasoning,
             keep_tokens: &self.workload.keep_tokens,
             forced: false,
             sampling: self.settings.sampling,

@@ -10,6 +10,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use crate::backend::{self, Backend, BackendSpec, Launch, Sampling};
 use crate::process::{Group, shell};
 use crate::runtime;
+use crate::store::LOGS;
 
 const DEFAULT_READY_TIMEOUT_S: u64 = 900;
 const POLL: Duration = Duration::from_millis(200);
@@ -49,6 +50,24 @@ pub fn check_port_is_free(spec: &BackendSpec) -> Result<()> {
     Ok(())
 }
 
+/// Waits up to `limit` for a server that someone else is starting. Probing it then says what is
+/// wrong, if anything still is.
+pub fn wait_until_ready(spec: &BackendSpec, limit: Duration) -> Result<()> {
+    let (start, greedy) = (
+        Instant::now(),
+        Sampling {
+            temperature: 0.0,
+            top_p: 1.0,
+        },
+    );
+    while start.elapsed() < limit
+        && backend::probe(spec, &greedy, limit).is_err_and(|why| why.is::<backend::NotReady>())
+    {
+        runtime::sleep(POLL)?;
+    }
+    Ok(())
+}
+
 impl Launched {
     /// Returns once the server can be probed.
     pub fn start(
@@ -59,13 +78,13 @@ impl Launched {
         connect_timeout: Duration,
     ) -> Result<(Launched, Backend)> {
         check_port_is_free(spec)?;
-        let log = folder.join("logs").join(format!(
+        let log = folder.join(LOGS).join(format!(
             "{}.log",
             spec.name
                 .replace(|c: char| !c.is_alphanumeric() && !"-_.".contains(c), "_")
         ));
         let open = || {
-            std::fs::create_dir_all(folder.join("logs")).and_then(|()| {
+            std::fs::create_dir_all(folder.join(LOGS)).and_then(|()| {
                 std::fs::File::options()
                     .create(true)
                     .append(true)

@@ -65,6 +65,14 @@ impl LogRatio {
         })
     }
 
+    /// With `allowance` added to both ends of its interval.
+    pub fn widened(self, allowance: f64) -> LogRatio {
+        LogRatio {
+            drift: self.drift + allowance,
+            ..self
+        }
+    }
+
     pub fn inverse(self) -> LogRatio {
         LogRatio {
             estimate: -self.estimate,

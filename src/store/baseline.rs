@@ -79,9 +79,9 @@ fn copy_samples(run: &Run, out: &Path) -> Result<()> {
 
 fn copy_records(run: &Run, kept: &Manifest, out: &Path) -> Result<()> {
     let passes: &[Pass] = if kept.logprobs {
-        &[Pass::Timed, Pass::Logprobs]
+        &[Pass::Natural, Pass::Timed, Pass::Logprobs]
     } else {
-        &[Pass::Timed]
+        &[Pass::Natural, Pass::Timed]
     };
     let mut records = DraftFile::create(&out.join(RECORDS))?;
     let mut scores = DraftFile::create(&out.join(SCORES))?;
@@ -95,7 +95,7 @@ fn copy_records(run: &Run, kept: &Manifest, out: &Path) -> Result<()> {
             if let Some(timing) = record.get_mut("timing") {
                 remove(timing, &["gaps_us"]);
             }
-            if cell.workload().forced {
+            if cell.workload().forced || (cell.is_equal_work() && record["pass"] == "timed") {
                 record["output"] = "".into();
             }
             records.add_line(&record)?;

@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
 
-use super::files::{MANIFEST, pretty_json, replace_file};
+use super::files::{LOCK, MANIFEST, pretty_json, replace_file};
 use crate::model::{FORMAT, Manifest};
 use crate::text_file;
 
@@ -16,6 +16,8 @@ pub fn read(folder: &Path) -> Result<Manifest> {
     if !path.exists() {
         let advice = if folder.join("shard-0").is_dir() {
             "join its shards with `paribench merge` first"
+        } else if folder.join(LOCK).exists() {
+            "it ended before anything was sent, so give the same `run` command again"
         } else {
             "give the folder that `run --out` wrote"
         };

@@ -178,6 +178,7 @@ fn check_match(first: &Run, other: &Run) -> Result<()> {
         ),
         ("use of --logprobs", a.logprobs != b.logprobs),
         ("use of --kl", a.kl != b.kl),
+        ("use of --equal-work", a.equal_work != b.equal_work),
     ];
     match differences.iter().find(|(_, differs)| *differs) {
         Some((what, _)) => {

@@ -5,7 +5,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 
-use super::files::{DraftFile, LOCK, SAMPLES, lock};
+use super::files::{
+    DraftFile, LOCK, LOGS, MANIFEST, PASSES, PROMPTS, RECORDS, SAMPLES, SCORES, lock,
+};
 use super::manifest;
 use super::prompts::PromptsWriter;
 use super::run::Run;
@@ -17,6 +19,7 @@ use crate::model::{Manifest, Origin, Sample, SampleEntry};
 pub struct NewFolder {
     path: PathBuf,
     existed: bool,
+    keeps_logs: bool,
     lock: Option<File>,
     prompts: Option<PromptsWriter>,
 }
@@ -32,9 +35,11 @@ impl NewFolder {
         let lock = lock(path)?;
         // Another process may have filled it before we had the lock.
         check_is_free(path)?;
+        clear(path, false);
         Ok(NewFolder {
             path: path.into(),
             existed,
+            keeps_logs: false,
             lock: Some(lock),
             prompts: None,
         })
@@ -42,6 +47,14 @@ impl NewFolder {
 
     pub fn path(&self) -> &Path {
         &self.path
+    }
+
+    /// Returns where the logs of launched servers stay even if the folder is never finished, if
+    /// there are any.
+    pub fn keep_logs(&mut self) -> Option<PathBuf> {
+        let logs = self.path.join(LOGS);
+        self.keeps_logs = logs.is_dir();
+        self.keeps_logs.then_some(logs)
     }
 
     /// Stores the sample's body, and returns the rest.
@@ -84,10 +97,42 @@ impl NewFolder {
     }
 }
 
+/// Whether the folder is empty, or holds only what a run leaves that is killed before it has sent
+/// anything.
+fn holds_no_results(path: &Path) -> bool {
+    let Ok(mut entries) = std::fs::read_dir(path) else {
+        return false;
+    };
+    let was_ours = path.join(LOCK).exists();
+    let is_leftover = |entry: std::fs::DirEntry| {
+        let name = entry.file_name();
+        if [RECORDS, SCORES, PASSES].iter().any(|own| name == *own) {
+            return entry.metadata().is_ok_and(|about| about.len() == 0);
+        }
+        let is_draft = [SAMPLES, MANIFEST]
+            .iter()
+            .any(|own| Path::new(own).with_extension("part") == name);
+        is_draft
+            || [LOCK, LOGS, PROMPTS, SAMPLES]
+                .iter()
+                .any(|own| name == *own)
+    };
+    entries.all(|entry| was_ours && entry.is_ok_and(is_leftover))
+}
+
+/// The folder itself may be the user's link, or a mount, so it stays.
+fn clear(path: &Path, keeps_logs: bool) {
+    for entry in std::fs::read_dir(path).into_iter().flatten().flatten() {
+        let name = entry.file_name();
+        if name != LOCK && !(keeps_logs && name == LOGS) {
+            let _ = std::fs::remove_file(entry.path())
+                .or_else(|_| std::fs::remove_dir_all(entry.path()));
+        }
+    }
+}
+
 fn check_is_free(path: &Path) -> Result<()> {
-    if let Ok(mut entries) = std::fs::read_dir(path)
-        && entries.all(|entry| entry.is_ok_and(|entry| entry.file_name() == LOCK))
-    {
+    if holds_no_results(path) {
         return Ok(());
     }
     let advice = match manifest::read(path) {
@@ -107,15 +152,11 @@ impl Drop for NewFolder {
         if self.lock.is_none() {
             return;
         }
-        // The folder itself may be the user's link, or a mount.
-        for entry in std::fs::read_dir(&self.path)
-            .into_iter()
-            .flatten()
-            .flatten()
-        {
-            let _ = std::fs::remove_file(entry.path())
-                .or_else(|_| std::fs::remove_dir_all(entry.path()));
+        clear(&self.path, self.keeps_logs);
+        if self.keeps_logs {
+            return;
         }
+        let _ = std::fs::remove_file(self.path.join(LOCK));
         if !self.existed {
             let _ = std::fs::remove_dir(&self.path);
         }

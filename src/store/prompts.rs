@@ -11,7 +11,8 @@ use anyhow::{Context, Result, ensure};
 use zstd::zstd_safe::{DCtx, ResetDirective};
 
 use super::files::{PROMPTS, json_line};
-use crate::model::{SampleBody, SampleEntry};
+use crate::model::{Reference, SampleBody, SampleEntry};
+use crate::seed::Fingerprint;
 
 const MAX_BODY_BYTES: u64 = 1 << 30;
 
@@ -24,9 +25,11 @@ pub struct PromptsWriter {
 impl PromptsWriter {
     pub fn create(folder: &Path) -> Result<PromptsWriter> {
         let file = BufWriter::new(File::create(folder.join(PROMPTS))?);
+        let mut compressor = zstd::bulk::Compressor::new(1)?;
+        compressor.include_checksum(true)?;
         Ok(PromptsWriter {
             file,
-            compressor: zstd::bulk::Compressor::new(1)?,
+            compressor,
             length: 0,
         })
     }
@@ -85,7 +88,35 @@ impl Prompts {
                 .read_to_end(&mut json)?;
             Ok(serde_json::from_slice(&json)?)
         };
-        read().with_context(|| format!("{} is damaged at sample {}", self.path.display(), entry.id))
+        read().with_context(|| self.damaged(entry))
+    }
+
+    fn damaged(&self, entry: &SampleEntry) -> String {
+        format!(
+            "{} is damaged at sample {}; restore it, or start a new run",
+            self.path.display(),
+            entry.id
+        )
+    }
+
+    /// The frames of older runs have no checksum, so their contents are held against the samples'
+    /// hashes.
+    pub fn verify<'a>(&self, entries: impl Iterator<Item = &'a SampleEntry>) -> Result<()> {
+        for entry in entries {
+            let body = self.read(entry)?;
+            let prompt = body
+                .prompt
+                .as_ref()
+                .map(serde_json::to_vec)
+                .transpose()?
+                .map(Fingerprint::of);
+            let reference = body.reference.as_ref().map(Reference::fingerprint);
+            ensure!(
+                (prompt, reference) == (entry.prompt_hash, entry.reference_hash),
+                self.damaged(entry)
+            );
+        }
+        Ok(())
     }
 
     pub fn copy_to(&self, folder: &Path) -> Result<()> {

@@ -94,6 +94,21 @@ impl<'a> RunCell<'a> {
             .get(&self.cell().backend, self.planned().workload, index)
     }
 
+    /// Whether its timed replies are forced to the baseline's lengths. A speed workload's are
+    /// forced anyway.
+    pub fn is_equal_work(&self) -> bool {
+        self.run.manifest.equal_work && !self.workload().forced
+    }
+
+    /// The pass whose replies are scored and compared.
+    pub fn answer_pass(&self) -> Pass {
+        if self.is_equal_work() {
+            Pass::Natural
+        } else {
+            Pass::Timed
+        }
+    }
+
     /// Whether its answers come from the KL pass, and have no timing.
     pub fn is_one_pass(&self) -> bool {
         self.run.manifest.one_pass && !self.workload().forced && self.planned().requests.is_some()

@@ -52,6 +52,9 @@ pub fn load(name: &str, changes: &[String]) -> Result<(Task, Vec<String>)> {
             .map_err(|error: toml::de::Error| anyhow!("--set on {name}: {}", error.message()))?;
     }
     task.file = file;
+    for scorer in &mut task.scorers {
+        scorer.withhold_secrets();
+    }
     if task.name.is_empty() {
         task.name = path
             .file_stem()

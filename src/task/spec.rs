@@ -6,7 +6,7 @@ use anyhow::{Result, bail, ensure};
 use serde::Deserialize;
 
 use super::prompt::{ColumnMap, Conversation, Generator};
-use super::scorer::{Extract, Revision, Scorer, Scoring};
+use super::scorer::{Extract, Revision, Rules, Scorer, Scoring};
 use crate::lenient;
 use crate::model::Api;
 
@@ -27,6 +27,9 @@ pub struct Task {
     pub chat_max_tokens: Option<u64>,
     #[serde(deserialize_with = "lenient::texts")]
     pub stop: Vec<String>,
+    /// In a chat, the stop strings cut only the answer, and are not sent: a server would also stop
+    /// inside reasoning.
+    pub stop_after_reasoning: bool,
     #[serde(deserialize_with = "lenient::texts")]
     pub keep_tokens: Vec<String>,
     /// From the hub or a generator, when `--samples` is not given.
@@ -37,6 +40,8 @@ pub struct Task {
     pub lengths: Vec<u64>,
     /// The answer stands somewhere in `context`, so that its depth can be reported.
     pub needle: bool,
+    /// Whether a speed workload with fewer rows than `--samples` repeats them. It does by default.
+    pub repeat_rows: Option<bool>,
     /// A generated sample's depth does not depend on how many there are, and any first few are
     /// spread over all depths.
     pub spread_depths: bool,
@@ -97,6 +102,7 @@ impl Task {
             scorers: self.scorers.clone(),
             extract: self.extract.clone(),
             revision,
+            rules: Rules::LATEST,
         }
     }
 

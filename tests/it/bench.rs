@@ -1,6 +1,6 @@
 use serde_json::json;
 
-use crate::server::Server;
+use crate::server::{Server, describe};
 use crate::workspace::Workspace;
 use crate::workspace::is_unknown;
 
@@ -98,4 +98,66 @@ fn an_engines_flag_is_sent_to_where_it_belongs() {
             .run(&format!("bench latency {flag}"))
             .refuses(&["configures an engine", "--launch"]);
     }
+}
+
+#[test]
+fn vllms_spellings_and_sampling_flags_work() {
+    let server = Server::solving();
+    let flags = "--random-input 32 --random_output_len=4 --num-prompt 9 --num-prompts 1 --top-k \
+                 -1 --min-p 0.1 --presence-penalty -0.5 --repetition-penalty 1.1 \
+                 --ready-check-timeout-sec 5 --tokenizer-mode auto --extra-body.a.b_c 2";
+    Workspace::new()
+        .run(&format!("bench serve --base-url {} {flags}", server.url))
+        .exits(0);
+    let [request] = &server.generations()[..] else {
+        panic!("not one request")
+    };
+    assert_eq!((request.prompt_tokens(), request.max_tokens()), (32, 4));
+    let expected = json!({"top_k": -1, "min_p": 0.1, "presence_penalty": -0.5, "repetition_penalty": 1.1, "a": {"b_c": 2}});
+    for (name, value) in expected.as_object().unwrap() {
+        assert_eq!(&request.body[name], value);
+    }
+}
+
+#[test]
+fn a_custom_data_set_goes_to_a_router_with_its_lengths_forced() {
+    let workspace = Workspace::new();
+    workspace.write_rows(
+        "own.jsonl",
+        [3, 5].map(|tokens| json!({"prompt": "Hello", "output_tokens": tokens})),
+    );
+    let sent = |flags: &str| {
+        let router = Server::start(|request| {
+            if request.generates() {
+                request.answer("a b c d e f")
+            } else {
+                describe("router", request)
+            }
+        });
+        let line = "--dataset-name custom --dataset-path own.jsonl --num-prompts 3 \
+                    --max-concurrency 1 --ignore-eos";
+        workspace
+            .run(&format!(
+                "bench serve --base-url {} {line} {flags}",
+                router.url
+            ))
+            .exits(0);
+        assert!(
+            router
+                .generations()
+                .iter()
+                .all(|request| request.body["ignore_eos"] == true)
+        );
+        Vec::from_iter(
+            router
+                .generations()
+                .iter()
+                .map(|request| (request.path.contains("chat"), request.max_tokens())),
+        )
+    };
+    assert_eq!(sent("--custom-output-len 2"), [(true, 2); 3]);
+    assert_eq!(
+        sent("--custom-output-len -1 --skip-chat-template --no-oversample"),
+        [(false, 3), (false, 5)]
+    );
 }

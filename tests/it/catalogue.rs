@@ -75,6 +75,7 @@ fn no_task_is_left_out_of_these_tests() {
         .lines()
         .filter_map(|line| line.strip_prefix("  ")?.split(' ').next());
     let elsewhere = [
+        "custom",
         "instructcoder",
         "zeta",
         "editeval",

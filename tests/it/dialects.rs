@@ -1,5 +1,4 @@
-//! What each engine is sent. The TensorRT-LLM and Triton servers here are built from descriptions,
-//! and refuse any field that those do not list.
+//! What each engine is sent.
 
 use serde_json::{Value, json};
 
@@ -7,17 +6,18 @@ use crate::server::{Reply, Request, Server, describe};
 use crate::tokens::write_tokenizer;
 use crate::workspace::{Workspace, repository};
 
-const ALL_KINDS: &str = "--task echo.toml --task zeta --data zeta=bundled --task random \
-                         --input-len 8 --output-len 2 --samples 2 --tokenizer tokenizer";
+pub const ALL_KINDS: &str = "--task echo.toml --task zeta --data zeta=bundled --task random \
+                             --input-len 8 --output-len 2 --samples 2 --tokenizer tokenizer";
 
-fn workspace() -> Workspace {
+pub fn workspace() -> Workspace {
     let workspace = Workspace::new();
     workspace.write_echo_task(2);
     write_tokenizer(&workspace);
     workspace
 }
 
-fn refusal(body: &Value, known: &str) -> Option<Reply> {
+/// A strict server refuses any field that it does not know, and null.
+pub fn refusal(body: &Value, known: &str) -> Option<Reply> {
     let odd = body.as_object()?.iter().find(|(name, value)| {
         value.is_null() || !known.split_whitespace().any(|field| field == *name)
     })?;
@@ -27,148 +27,13 @@ fn refusal(body: &Value, known: &str) -> Option<Reply> {
     ))
 }
 
-fn last_number(request: &Request) -> String {
+pub fn last_number(request: &Request) -> String {
     request
         .prompt()
         .rsplit(' ')
         .find(|word| word.parse::<u32>().is_ok())
         .unwrap_or("none")
         .into()
-}
-
-pub fn trtllm(request: &Request) -> Reply {
-    if !request.generates() {
-        return describe("tensorrt_llm", request);
-    }
-    let both = "model stream stream_options temperature top_p top_k min_p repetition_penalty \
-                presence_penalty frequency_penalty seed n max_tokens min_tokens ignore_eos stop \
-                stop_token_ids include_stop_str_in_output skip_special_tokens \
-                spaces_between_special_tokens add_special_tokens logprobs";
-    let own = if request.path.contains("chat") {
-        "messages top_logprobs max_completion_tokens chat_template_kwargs cache_salt"
-    } else {
-        "prompt detokenize"
-    };
-    let refused = refusal(&request.body, &format!("{both} {own}")).or_else(|| {
-        refusal(
-            &request.body["stream_options"],
-            "include_usage continuous_usage_stats",
-        )
-    });
-    refused.unwrap_or_else(|| {
-        let reply = request.answer(&last_number(request));
-        Reply {
-            body: reply.body.replace("}\n\n", "} \n\n") + "data: [DONE]\n\n",
-            ..reply
-        }
-    })
-}
-
-#[test]
-fn trtllm_takes_every_kind_of_request() {
-    let server = Server::start(trtllm);
-    for flags in [
-        "--api chat --logprobs",
-        "--api completions --logprobs --token-ids",
-        "--temperature 0.7",
-    ] {
-        let ran = workspace()
-            .run_on(&server, &format!("{ALL_KINDS} {flags}"))
-            .exits(0);
-        assert_eq!(ran.json()["backends"][0]["engine"], "trtllm");
-    }
-    assert!(
-        server
-            .generations()
-            .iter()
-            .all(|request| trtllm(request).status == 200)
-    );
-    workspace()
-        .run_on(
-            &server,
-            "--task echo.toml --extra-body '{\"cache_prompt\": true}'",
-        )
-        .exits(3)
-        .says(&["not permitted: cache_prompt"]);
-}
-
-fn triton(model: &'static str, inputs: &'static str, reply: fn(&Request) -> Vec<Value>) -> Server {
-    Server::start(
-        move |request| match request.path.strip_prefix(&format!("/v2/models/{model}/")) {
-            Some("config") => Reply::json(
-                json!({"input": Vec::from_iter(inputs.split_whitespace().map(|name| json!({"name": name})))}),
-            ),
-            Some("generate_stream") => {
-                refusal(&request.body, inputs).unwrap_or_else(|| Reply::stream(reply(request)))
-            }
-            _ if request.path == "/v2" => {
-                Reply::json(json!({"name": "triton", "version": "2.73.0"}))
-            }
-            _ => Reply::text(404, json!({"error": "not found"})),
-        },
-    )
-}
-
-pub fn classic_triton() -> Server {
-    triton(
-        "ensemble",
-        "text_input max_tokens stream temperature top_k top_p repetition_penalty seed min_tokens \
-         stop_words end_id exclude_input_in_output",
-        |request| {
-            assert_eq!(
-                (
-                    &request.body["stream"],
-                    &request.body["exclude_input_in_output"]
-                ),
-                (&json!(true), &json!(true))
-            );
-            vec![
-                json!({"text_output": " "}),
-                json!({"text_output": last_number(request)}),
-            ]
-        },
-    )
-}
-
-pub fn llm_api_triton() -> Server {
-    let inputs = "text_input streaming return_finish_reason sampling_param_max_tokens \
-                  sampling_param_temperature sampling_param_top_k sampling_param_top_p \
-                  sampling_param_seed sampling_param_stop sampling_param_exclude_input_from_output";
-    triton("tensorrt_llm", inputs, |request| {
-        let so_far = last_number(request);
-        vec![
-            json!({"text_output": so_far, "finish_reason": "None"}),
-            json!({"text_output": so_far + " ", "finish_reason": "stop"}),
-        ]
-    })
-}
-
-#[test]
-fn both_triton_layouts_take_every_kind_of_request() {
-    let (classic, llm_api) = (classic_triton(), llm_api_triton());
-    for (server, flags) in [&classic, &llm_api]
-        .into_iter()
-        .flat_map(|server| ["--api chat", "--temperature 0.7"].map(|flags| (server, flags)))
-    {
-        let ran = workspace()
-            .run_on(server, &format!("{ALL_KINDS} {flags}"))
-            .exits(0)
-            .warns("tokens_estimated");
-        assert_eq!(
-            (
-                &ran.json()["backends"][0]["engine"],
-                &ran.result()["score"]["mean"]
-            ),
-            (&json!("triton"), &json!(1.0))
-        );
-    }
-    assert!(
-        classic
-            .generations()
-            .iter()
-            .any(|request| request.prompt().starts_with("user : 0")),
-        "the chat template is applied by us"
-    );
 }
 
 /// Answers each route with what the real engine said on it.

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::server::{Reply, Server};
+use crate::server::{Ending, Reply, Server};
 use crate::workspace::Workspace;
 
 const COMMIT: &str = "0123456789abcdef0123456789abcdef01234567";
@@ -83,4 +83,55 @@ fn a_config_a_revision_and_several_shards_are_honoured() {
         ]
     );
     assert!(hub.seen()[0].path.contains("me/copy/tree/v2"));
+}
+
+#[test]
+fn a_hub_that_never_answers_is_given_up_on() {
+    // It reads a request and says nothing, since nothing accepts the connection.
+    let mute = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let workspace = using(&hub(&[]))
+        .with(
+            "HF_ENDPOINT",
+            &format!("http://{}", mute.local_addr().unwrap()),
+        )
+        .with("HF_HUB_ETAG_TIMEOUT", "0.2");
+    for flags in [
+        "--task instructcoder",
+        "--task passkey --lengths 1k --tokenizer some/model",
+    ] {
+        workspace
+            .run(&format!("run --dry-run {flags}"))
+            .refuses(&["HF_HUB_ETAG_TIMEOUT"]);
+    }
+    let stalling = Server::start(|request| Reply {
+        headers: format!("etag: \"a\"\r\nx-repo-commit: {COMMIT}\r\n"),
+        ending: if request.method == "HEAD" {
+            Ending::Whole
+        } else {
+            Ending::Silent
+        },
+        ..Reply::text(200, "{")
+    });
+    using(&stalling)
+        .with("HF_HUB_DOWNLOAD_TIMEOUT", "0.2")
+        .run("run --dry-run --task passkey --lengths 1k --tokenizer some/model")
+        .refuses(&["HF_HUB_DOWNLOAD_TIMEOUT"]);
+}
+
+#[test]
+fn a_mirror_without_xet_is_named_as_the_cause() {
+    let mirror = Server::start(|request| match request.path.contains("/resolve/") {
+        true => Reply {
+            headers: format!(
+                "etag: \"a\"\r\nx-repo-commit: {COMMIT}\r\nx-xet-hash: {}\r\n",
+                "a".repeat(64)
+            ),
+            ..Reply::text(200, "{}")
+        },
+        false => Reply::error(404, "not found"),
+    });
+    using(&mirror)
+        .with("HF_HUB_DISABLE_XET", "1")
+        .run("run --dry-run --task passkey --lengths 1k --tokenizer some/model")
+        .refuses(&["Xet storage that it does not serve"]);
 }

@@ -20,7 +20,9 @@ fn modules() -> BTreeMap<Vec<String>, String> {
             .split('/')
             .map(String::from)
             .collect();
-        if !["tests", "simulation", "recorded"].contains(&path[path.len() - 1].as_str()) {
+        if !["tests", "simulation", "speed_tests", "recorded"]
+            .contains(&path[path.len() - 1].as_str())
+        {
             let text = std::fs::read_to_string(&file).unwrap();
             let code = text.split("#[cfg(test)]\nmod tests {").next().unwrap();
             modules.insert(path, code.into());

@@ -1,13 +1,17 @@
 //! The binary, run as users run it. Ignored tests need more than Rust; `docs/architecture.md` says
 //! what.
 
+mod answers;
 mod bench;
 mod browser;
 mod catalogue;
+mod damage;
 mod data_files;
 mod dialects;
+mod equal_work;
 mod failures;
 mod formats;
+mod gateways;
 mod gating;
 mod hub;
 mod kl;
@@ -27,5 +31,7 @@ mod solver;
 mod stopping_early;
 mod tokens;
 mod transports;
+mod triton;
+mod trtllm;
 mod usage;
 mod workspace;

@@ -164,6 +164,28 @@ fn the_quick_gate_passes_speculation_and_fails_a_wrong_rope_base() {
         .says(&["Where KL is worst"]);
 }
 
+#[test]
+#[ignore = "needs PARIBENCH_LLAMACPP"]
+fn equal_work_makes_throughput_comparable_with_four_bit_weights() {
+    let workspace = Workspace::new();
+    let rounded = |port| format!("WEIGHTS=Q4_0 {}", serve_command(port));
+    workspace.write(
+        "suite.toml",
+        launched("f32", serve_command) + &launched("q4", rounded),
+    );
+    let ran = workspace
+        .run(&format!(
+            "run suite.toml {EDITS} --samples 4 --equal-work --out run --format json"
+        ))
+        .exits(0);
+    let tokens = ran.each("results", "/output_tokens");
+    assert_eq!(tokens[0], tokens[1]);
+    let ratios = workspace
+        .run("compare run --format json")
+        .each("comparisons", "/speed/output_tokens_per_s/ratio");
+    assert!(ratios[0].is_f64());
+}
+
 #[cfg(feature = "engine")]
 #[test]
 #[ignore = "needs PARIBENCH_LLAMACPP and the hub"]

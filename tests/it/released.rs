@@ -4,9 +4,11 @@
 use serde_json::{Map, Value, json};
 
 use crate::catalogue::{GENERATED, tasks_with_rows};
-use crate::dialects::{classic_triton, llm_api_triton, replaying, trtllm};
+use crate::dialects::replaying;
 use crate::server::Server;
 use crate::tokens::write_tokenizer;
+use crate::triton::triton;
+use crate::trtllm::{Schema, trtllm};
 use crate::workspace::{Workspace, files_under, json_lines, repository};
 
 fn fixture(name: &str) -> String {
@@ -130,6 +132,26 @@ fn every_built_in_task_has_its_released_prompts() {
     assert_keeps(&pinned("prompt-hashes.json"), &now, "hashes");
 }
 
+/// Each run has nonces of its own.
+fn without_nonce(body: &str) -> String {
+    regex::Regex::new(r#""(?:[a-z] ){7}[a-z]\\n"#)
+        .unwrap()
+        .replace(body, "\"NONCE")
+        .into()
+}
+
+/// The release's requests that gave wrong results, as they are now.
+fn corrected(name: &str, body: String) -> String {
+    match name {
+        "trtllm, markers" => body.replace(
+            r#""max_tokens""#,
+            r#""include_stop_str_in_output":true,"max_tokens""#,
+        ),
+        "triton llm-api, markers" => body.replace(r#""sampling_param_stop":["END"],"#, ""),
+        _ => body,
+    }
+}
+
 #[test]
 fn each_engine_is_sent_its_released_bodies() {
     type Start = fn() -> Server;
@@ -144,9 +166,13 @@ fn each_engine_is_sent_its_released_bodies() {
         ("embedded", ",engine=embedded", || {
             replaying("ollama-0.24.0")
         }),
-        ("trtllm", "", || Server::start(trtllm)),
-        ("triton classic", "", classic_triton),
-        ("triton llm-api", "", llm_api_triton),
+        ("trtllm", "", || trtllm(Schema::Newer)),
+        ("triton classic", ",model=ensemble", || {
+            triton("classic-r25.05")
+        }),
+        ("triton llm-api", ",model=decoupled", || {
+            triton("llmapi-r25.05")
+        }),
     ];
     let kinds = [
         ("text", "--task echo.toml --logprobs"),
@@ -182,14 +208,21 @@ fn each_engine_is_sent_its_released_bodies() {
                     *salt = "SALT".into();
                 }
                 request.body.sort_all_objects();
-                sent.push(format!("{} {}", request.path, request.body));
+                let path = request.path.replace("decoupled", "tensorrt_llm");
+                sent.push(without_nonce(&format!("{path} {}", request.body)));
             }
             assert!(!sent.is_empty(), "{engine}, {kind}");
             now.insert(format!("{engine}, {kind}"), sent.into());
         }
     }
     let now = Value::Object(now);
-    assert_keeps(&pinned("request-bodies.json"), &now, "bodies");
+    let mut released = pinned("request-bodies.json");
+    for (name, bodies) in released.as_object_mut().unwrap() {
+        for body in bodies.as_array_mut().unwrap() {
+            *body = corrected(name, without_nonce(body.as_str().unwrap())).into();
+        }
+    }
+    assert_keeps(&released, &now, "bodies");
 }
 
 #[test]

@@ -108,3 +108,76 @@ fn a_redirect_is_not_followed_and_a_proxy_is_not_used_for_loopback() {
         .says(&["redirects are not followed"]);
     assert!(elsewhere.seen().is_empty());
 }
+
+#[test]
+fn a_scorers_key_reaches_the_scorer_and_no_file() {
+    let (workspace, server) = (workspace(), Server::solving());
+    workspace.write(
+        "judge.sh",
+        "while read _; do [ \"$2\" = hush-judge ] && echo 1 || echo 0; done",
+    );
+    let scorers = "scorers = [{ kind = 'command', command = 'sh judge.sh --api-key hush-judge' }]";
+    workspace.write(
+        "echo.toml",
+        workspace
+            .read("echo.toml")
+            .replace("scorers = ['exact']", scorers),
+    );
+    let ran = workspace
+        .run_on(&server, "--task echo.toml --out run")
+        .exits(0);
+    assert_eq!(ran.result()["score"]["mean"], 1.0);
+    let again = workspace
+        .run("score run --allow-code --format json")
+        .exits(0);
+    assert_eq!(again.result()["score"]["mean"], 1.0);
+    workspace.run("baseline run --out run/exported").exits(0);
+    assert_nowhere(&workspace, &ran);
+}
+
+#[test]
+fn a_secret_is_hidden_however_its_name_is_cased_or_nested() {
+    let (workspace, url) = (workspace(), Server::solving().url);
+    let own = "settings = { hf_token = 'hush-1', vault = { clientSecret = 'hush-2' } }";
+    workspace.write(
+        "suite.toml",
+        format!(
+            "[[backend]]\nname = 'a'\nurl = '{url}'\n{own}\n[[backend]]\nname = 'b'\nurl = '{url}'"
+        ),
+    );
+    let body = r#"{"accessToken": "hush-3", "auth": {"user": ["hush-4"]}, "X-API-KEY": "hush-5"}"#;
+    let ran = workspace.run(&format!(
+        "run suite.toml --task echo.toml --extra-body '{body}' --gate --format markdown --out run"
+    ));
+    assert_nowhere(&workspace, &ran.exits(4));
+}
+
+#[test]
+fn a_launched_servers_log_loses_a_key_from_any_variable() {
+    let workspace = workspace().with("MINE", "hush-mine");
+    let command = format!(
+        "echo --api-key $MINE; echo using $MINE, api_key=$(echo hush)-made; exit 1 # --port {}",
+        crate::server::free_port()
+    );
+    let ran = workspace
+        .run(&format!(
+            "run --task echo.toml --launch '{command}' --out run"
+        ))
+        .exits(2);
+    assert_nowhere(&workspace, &ran.says(&["using [hidden]"]));
+}
+
+#[test]
+fn a_servers_words_cannot_command_github() {
+    let server = Server::vllm(|_| Reply::error(400, "bad\n::error::injected\n  ::add-mask::x"));
+    let ran = workspace()
+        .run(&format!("run --backend a={} --task echo.toml", server.url))
+        .exits(3)
+        .says(&["::error::injected"]);
+    assert!(
+        ran.err
+            .lines()
+            .chain(ran.out.lines())
+            .all(|line| !line.trim_start().starts_with("::"))
+    );
+}

@@ -13,6 +13,7 @@ use serde_json::{Value, json};
 
 #[derive(Clone, Debug)]
 pub struct Request {
+    pub method: String,
     pub path: String,
     pub headers: HashMap<String, String>,
     pub body: Value,
@@ -278,6 +279,7 @@ fn converse(
         ];
         input.read_exact(&mut body).ok()?;
         let mut request = Request {
+            method: method.into(),
             path: path.into(),
             headers,
             body: serde_json::from_slice(&body).unwrap_or_default(),

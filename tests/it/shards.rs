@@ -165,3 +165,19 @@ fn the_sbatch_script_runs_and_merges_on_slurm() {
         19.0 / 21.0
     );
 }
+
+#[test]
+fn a_slurm_array_may_have_a_step() {
+    let mut workspace = Workspace::new();
+    for (name, value) in [("ID", "14"), ("MIN", "10"), ("STEP", "2"), ("COUNT", "3")] {
+        workspace = workspace.with(&format!("SLURM_ARRAY_TASK_{name}"), value);
+    }
+    workspace.write_echo_task(3);
+    workspace
+        .run_on(
+            &Server::solving(),
+            "--task echo.toml --concurrency 3 --shard auto --shard-wait 0 --out run",
+        )
+        .exits(0);
+    assert_eq!(workspace.timed_records("run/shard-2").len(), 1);
+}

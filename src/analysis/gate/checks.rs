@@ -2,14 +2,15 @@
 
 use super::evidence::{Evidence, Test, undecided};
 use super::kl_check::kl_check;
+use super::speed_checks::speed_checks;
 use crate::analysis::comparison::Comparison;
 use crate::analysis::pairing::Across;
 use crate::analysis::parity::Class;
-use crate::analysis::ratios::{NotCompared, Ratio};
+use crate::analysis::score_change::ScoreChange;
 use crate::analysis::verdict::Verdict;
 use crate::analysis::view::CellView;
-use crate::analysis::warning::{Measure, WarningKind};
-use crate::stats::{Decision, LogRatio, SIGNIFICANCE, bet_on_drops, least_enough};
+use crate::analysis::warning::Measure;
+use crate::stats::{Decision, SIGNIFICANCE, bet_on_drops};
 use crate::wording::some_of;
 
 /// `checks` is how many tests share the chance of a false failure under `--stop-early`.
@@ -44,7 +45,24 @@ pub fn evidence_of(
         );
         found.push((Measure::Score, undecided(why)));
     }
-    found.push((Measure::Score, score_check(comparison, checks)));
+    let repeats = &comparison.context.repeats;
+    found.push((
+        Measure::Score,
+        score_check(comparison, comparison.score.as_ref(), checks),
+    ));
+    if repeats.score.is_some() && comparison.context.sequence.is_none() {
+        found.push((
+            Measure::Score,
+            score_check(comparison, repeats.score.as_ref(), checks),
+        ));
+    } else if repeats.unscored > 0 || repeats.score.is_some() {
+        found.push((
+            Measure::Score,
+            Evidence::Skipped(
+                "the repeats that fill a load, some of which differ from the first answers".into(),
+            ),
+        ));
+    }
     if comparison.kl.is_some() || comparison.context.limits.checks_kl() {
         found.push((Measure::Kl, kl_check(comparison, across, checks)));
     }
@@ -98,7 +116,7 @@ pub fn floor_check(side: CellView, floor: f64) -> Evidence {
     }
 }
 
-fn score_check(comparison: &Comparison, checks: usize) -> Evidence {
+fn score_check(comparison: &Comparison, score: Option<&ScoreChange>, checks: usize) -> Evidence {
     let context = &comparison.context;
     if !context.is_scored {
         return Evidence::Skipped("the score of a speed workload".into());
@@ -106,7 +124,7 @@ fn score_check(comparison: &Comparison, checks: usize) -> Evidence {
     if !context.limits.checks_score() {
         return Evidence::Skipped("the score (--max-score-drop is off)".into());
     }
-    let Some(score) = &comparison.score else {
+    let Some(score) = score else {
         return undecided(
             context
                 .score_trouble
@@ -229,112 +247,4 @@ fn divergence_check(comparison: &Comparison) -> Evidence {
         )),
         None => Evidence::Settled(Verdict::Pass, message),
     }
-}
-
-fn speed_checks(comparison: &Comparison, across: Across) -> Vec<(Measure, Evidence)> {
-    let only = |finding| vec![(Measure::Throughput, finding)];
-    let Some(limit) = comparison.context.limits.max_slowdown else {
-        return only(Evidence::Skipped("speed (give --max-slowdown)".into()));
-    };
-    if across != Across::Backend {
-        return only(undecided(
-            "speed is checked only against another backend or a baseline, and this compares a \
-             backend with itself",
-        ));
-    }
-    let Some(speed) = &comparison.speed else {
-        return only(undecided("the two sides have no timed round to compare"));
-    };
-    let found = Vec::from_iter(
-        speed
-            .measures()
-            .into_iter()
-            .filter(|(measure, _)| *measure != Measure::E2e)
-            .map(|(measure, ratio)| (measure, speed_check(measure, ratio, limit))),
-    );
-    if found
-        .iter()
-        .all(|(_, finding)| matches!(finding, Evidence::Skipped(_)))
-    {
-        only(undecided("no measure of speed can be compared"))
-    } else {
-        found
-    }
-}
-
-fn speed_check(measure: Measure, ratio: &Ratio, limit_percent: f64) -> Evidence {
-    let name = measure.name();
-    let Some(log) = ratio.log else {
-        return match (ratio.not_compared, ratio.baseline.or(ratio.candidate)) {
-            (Some(NotCompared::PacedByRate), _) => {
-                Evidence::Skipped("throughput under a rate, which the rate sets".into())
-            }
-            (Some(NotCompared::UnequalWork(WarningKind::OutputLengthsDiffer)), _) => {
-                Evidence::Skipped("throughput, since output lengths differ".into())
-            }
-            (Some(NotCompared::UnequalWork(why)), _) => undecided(format!(
-                "{name} is not compared: the work was unequal ({})",
-                why.to_string().replace('_', " ")
-            )),
-            (None, Some(_)) => undecided(format!("{name} is known on one side only")),
-            (None, None) => Evidence::Skipped(format!("{name}, which neither side has")),
-        };
-    };
-    // On this scale more is slower, for throughput and latency alike.
-    let (slower, bound) = match measure {
-        Measure::Throughput => (log.inverse(), -(-limit_percent.min(99.999) / 100.0).ln_1p()),
-        _ => (log, (limit_percent / 100.0).ln_1p()),
-    };
-    let percent = |ratio: f64| (ratio - 1.0) * 100.0;
-    let interval = ratio
-        .low
-        .zip(ratio.high)
-        .map_or_else(String::new, |(low, high)| {
-            format!(" ({:+.1} to {:+.1})", percent(low), percent(high))
-        });
-    let sign = if measure == Measure::Throughput {
-        '-'
-    } else {
-        '+'
-    };
-    let message = format!(
-        "{name} {:+.1}%{interval}, limit {sign}{limit_percent}%",
-        percent(log.estimate.exp())
-    );
-    if ratio.may_have_drifted {
-        return undecided(format!(
-            "{message}; the runs did not take turns, so state an allowance with --drift PERCENT"
-        ));
-    }
-    let Some(p) = slower.p_above_one() else {
-        return undecided(format!(
-            "{message}; one round gives no interval, so run both sides with --rounds 5, none of \
-             them warm or resumed"
-        ));
-    };
-    let within = move |ratio: LogRatio| {
-        ratio
-            .interval()
-            .is_some_and(|(_, slowest)| slowest <= bound)
-    };
-    let over_limit = slower.estimate > bound;
-    let needed = Box::new(move |alpha| {
-        let decides = |ratio: LogRatio| {
-            if over_limit {
-                ratio.p_above_one().is_some_and(|p| p <= alpha)
-            } else {
-                within(ratio)
-            }
-        };
-        least_enough(slower.rounds, |rounds| decides(slower.with_rounds(rounds)))
-            .filter(|rounds| *rounds <= 1000)
-    });
-    Evidence::Tested(Test {
-        message,
-        p,
-        over_limit,
-        rules_out_limit: within(slower),
-        needed,
-        unit: "rounds",
-    })
 }

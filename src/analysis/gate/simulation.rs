@@ -75,6 +75,7 @@ fn timed(rng: &mut Rng, _: u64, loss: f64) -> Comparison {
         ttft_ms: ratio(1.0),
         tpot_ms: ratio(1.0),
         e2e_ms: Ratio::default(),
+        under_rate: None,
     };
     let limits = Limits {
         max_slowdown: Some(LIMIT * 100.0),

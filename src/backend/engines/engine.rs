@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use crate::backend::request::{Fields, Request, Sampling};
 use crate::backend::server::Server;
+use crate::backend::wire::expected::Stopping;
 use crate::backend::wire::format::Wire;
 use crate::backend::wire::openai;
 use crate::model::{Capabilities, Counters, Message};
@@ -25,6 +26,11 @@ pub trait Engine: Sync {
         ModelListing::Complete
     }
 
+    /// The model to use when none is named, among those of a `Complete` listing.
+    fn usual_model<'a>(&self, models: &'a [Value]) -> Result<Option<&'a Value>> {
+        Ok(models.first())
+    }
+
     /// Reads the server's version, window and settings. `model` is its entry in the list of models.
     fn inspect(&self, server: &mut Server, model: &Value) -> Result<()>;
 
@@ -39,6 +45,10 @@ pub trait Engine: Sync {
 
     /// The request's fields, other than the prompt and those for sampling.
     fn fields(&self, server: &Server, request: &Request) -> Fields;
+
+    fn stopping(&self, _: &Server, _: &Request) -> Stopping {
+        Stopping::Cuts
+    }
 
     /// Changes a request whose prompt is ids, so that its reply names tokens by their ids too.
     /// `leads` says that other servers will be given the reply's tokens, so that its ids matter

@@ -1,6 +1,6 @@
 //! llama.cpp's `llama-server`.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
 use crate::backend::wire::format::Wire;
@@ -25,8 +25,25 @@ impl Engine for Llamacpp {
         is_owned_by(models, "llamacpp")
     }
 
-    fn inspect(&self, server: &mut Server, model: &Value) -> Result<()> {
-        let reply = server.http.get(server.http.address.route("props"))?;
+    /// In router mode it lists every model that it could load, each with its status.
+fn usual_model<'a>(&self, models: &'a [Value]) -> Result<Option<&'a Value>> {
+    let is_loaded = |model: &&Value| model["status"]["value"] == "loaded" || model["status"] == "loaded";
+    if models.len() < 2 || models.iter().all(|model| model["status"].is_null()) {
+        return Ok(models.first());
+    }
+    let loaded: Vec<&Value> = models.iter().filter(is_loaded).collect();
+    ensure!(loaded.len() == 1, "it is a router with {} models loaded", loaded.len());
+    Ok(Some(loaded[0]))
+}
+
+fn inspect(&self, server: &mut Server, model: &Value) -> Result<()> {
+let mut url = server.http.address.route("props");
+let mut reply = server.http.get(url.clone())?;
+// A router's own properties are those of no model.
+if reply.json().is_some_and(|props| props["default_generation_settings"]["n_ctx"] == 0 || props["role"] == "router") {
+    url.query_pairs_mut().append_pair("model", server.model());
+    reply = server.http.get(url)?;
+}
         // It lists its models without a key, so a missing key shows only here.
         check_admitted(&reply)?;
         let props = reply.json().unwrap_or_default();
@@ -93,12 +110,12 @@ fn ask_for_ids(&self, server: &Server, request: &Request, _: bool, outline: &mut
     }
 
     fn tokenize_text(&self, server: &Server, text: &str) -> Result<Vec<u32>> {
-        server.ask_for_ids("tokenize", &json!({"content": text, "add_special": true}))
+        server.ask_for_ids("tokenize", &json!({"model": server.model(), "content": text, "add_special": true}))
     }
 
     fn tokenize_chat(&self, server: &Server, messages: &[Message]) -> Result<Vec<u32>> {
         let options = server.extra_body.get("chat_template_kwargs").cloned().unwrap_or(json!({}));
-        let reply = server.ask("apply-template", &json!({"messages": messages, "chat_template_kwargs": options}))?;
+        let reply = server.ask("apply-template", &json!({"model": server.model(), "messages": messages, "chat_template_kwargs": options}))?;
         let text = reply["prompt"].as_str().with_context(|| format!("backend {} applied no chat template", server.name()))?;
         self.tokenize_text(server, text)
     }

@@ -8,10 +8,11 @@ pub use self::engine::{Engine, ModelListing, Outline};
 use crate::model::{BackendInfo, Capabilities};
 
 macro_rules! engines {
-    ($($file:ident::$engine:ident,)*) => {
+    ($($file:ident::$($engine:ident)|+,)*) => {
         $(mod $file;)*
+
         /// The first that recognises a server is its engine.
-        pub const ALL: &[&dyn Engine] = &[$(&$file::$engine),*];
+        pub const ALL: &[&dyn Engine] = &[$($(&$file::$engine),+),*];
     };
 }
 
@@ -21,6 +22,7 @@ engines! {
     sglang_native::SglangNative,
     trtllm::Trtllm,
     triton::Triton,
+    front_ends::Dynamo | TritonOpenAi,
     llamacpp::Llamacpp,
     embedded::Embedded,
     plain::Plain,

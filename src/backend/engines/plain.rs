@@ -41,7 +41,10 @@ impl Engine for Plain {
 
     fn fields(&self, server: &Server, request: &Request) -> Fields {
         let mut fields = openai::fields(server.model(), &server.limit_field, request);
-        if let (Some(count), Api::Completions) = (request.logprobs, request.api()) {
+        if request.forced && server.capabilities.forced_length {
+    add(&mut fields, json!({"ignore_eos": true}));
+}
+if let (Some(count), Api::Completions) = (request.logprobs, request.api()) {
             add(&mut fields, json!({"logprobs": count.min(MOST_COMPLETION_LOGPROBS)}));
         }
         fields

@@ -18,7 +18,8 @@ pub fn read_server_info(server: &mut Server) -> Value {
     let info = http.get_json("server_info").or_else(|| http.get_json("get_server_info")).unwrap_or_default();
     server.info.version = info["version"].as_str().map(String::from);
     server.info.context = info["max_req_len"].as_u64().or(server.info.context);
-    server.info.max_prompt = info["max_req_input_len"].as_u64();
+    server.note_if_salt_is_unknown();
+server.info.max_prompt = info["max_req_input_len"].as_u64();
     if let Some(path) = info["tokenizer_path"].as_str() {
         server.model_sources.push(path.into());
     }

@@ -4,6 +4,7 @@ use anyhow::{Result, bail};
 use reqwest::Url;
 use serde_json::{Value, json};
 
+use crate::backend::wire::expected::Stopping;
 use super::engine::{Engine, ModelListing};
 use crate::backend::request::{Fields, Request, Sampling, add, object};
 use crate::backend::server::{NotReady, Server};
@@ -30,26 +31,34 @@ impl Engine for Triton {
         ModelListing::Absent
     }
 
-    fn inspect(&self, server: &mut Server, _: &Value) -> Result<()> {
-        server.read_version("v2");
-        let names = match &server.info.model {
-            Some(name) => vec![name.clone()],
-            None => model_names(server),
-        };
-        for name in &names {
-            let config = server.http.get_json(&format!("v2/models/{name}/config")).unwrap_or_default();
-            let Some(layout) = layout_of(&config) else { continue };
-            let cumulative = layout == Layout::LlmApi || accumulates(&config);
-            server.wire = Wire::Triton { layout, cumulative };
-            server.note_setting("layout", &json!(if layout == Layout::Classic { "classic" } else { "llm-api" }));
-            server.info.model = Some(name.clone());
-            return Ok(());
+fn inspect(&self, server: &mut Server, _: &Value) -> Result<()> {
+    server.read_version("v2");
+    let names = match &server.info.model {
+        Some(name) => vec![name.clone()],
+        None => model_names(server),
+    };
+    let mut usable = Vec::new();
+    for name in &names {
+        let config = server.http.get_json(&format!("v2/models/{name}/config")).unwrap_or_default();
+        if let Some(layout) = layout_of(&config) {
+            usable.push((name, layout, config));
         }
-        bail!(NotReady(format!(
-            "none of its models ({}) takes `text_input` and a token limit; name one that does with model=NAME",
-            names.join(", ")
-        )))
     }
+    // The BLS model serves the same engine as `ensemble`, and can decode it rightly.
+    let accumulating = usable.iter().find(|(name, _, config)| *name == "tensorrt_llm_bls" && accumulates(config));
+    let Some((name, layout, config)) = accumulating.or(usable.first()) else {
+        bail!(NotReady(format!("none of its models ({}) takes `text_input` and a token limit; name one that does with model=NAME", names.join(", "))));
+    };
+    let cumulative = *layout == Layout::LlmApi || accumulates(config);
+    let streams = config["model_transaction_policy"]["decoupled"] != false;
+    server.wire = Wire::Triton { layout: *layout, cumulative, streams };
+    server.capabilities.garbles_split_characters = streams && !cumulative;
+    let inputs = config["input"].as_array().into_iter().flatten();
+    server.known_fields[0] = Some(inputs.filter_map(|input| input["name"].as_str().map(String::from)).collect());
+    server.note_setting("layout", &json!(if *layout == Layout::Classic { "classic" } else { "llm-api" }));
+    server.info.model = Some((*name).clone());
+    Ok(())
+}
 
     fn sampling_fields(&self, server: &Server, sampling: &Sampling) -> Fields {
         // Top-k 1 is greedy in every version, whereas some refuse a temperature of 0.
@@ -69,13 +78,19 @@ impl Engine for Triton {
         }))
     }
 
-    fn route(&self, server: &Server, _: &Request) -> Url {
-        server.http.address.route(&format!("v2/models/{}/generate_stream", server.model()))
-    }
+fn route(&self, server: &Server, _: &Request) -> Url {
+    let route = if streams(server) { "generate_stream" } else { "generate" };
+    server.http.address.route(&format!("v2/models/{}/{route}", server.model()))
+}
 
-    fn fields(&self, server: &Server, request: &Request) -> Fields {
-        if is_classic(server) { classic_fields(request) } else { llm_api_fields(request) }
-    }
+fn fields(&self, server: &Server, request: &Request) -> Fields {
+    if is_classic(server) { classic_fields(request, streams(server)) } else { llm_api_fields(request, streams(server)) }
+}
+
+/// The LLM API model hands a stop string to its tokenizer as bytes, which fails the request.
+fn stopping(&self, server: &Server, _: &Request) -> Stopping {
+    if is_classic(server) { Stopping::Cuts } else { Stopping::NotTold }
+}
 
     fn cheap_route(&self, server: &Server) -> Url {
         server.http.address.route("v2")
@@ -92,6 +107,10 @@ impl Engine for Triton {
 
 fn is_classic(server: &Server) -> bool {
     matches!(server.wire, Wire::Triton { layout: Layout::Classic, .. })
+}
+
+fn streams(server: &Server) -> bool {
+    matches!(server.wire, Wire::Triton { streams: true, .. })
 }
 
 /// NVIDIA's usual names come first.
@@ -124,13 +143,14 @@ fn accumulates(config: &Value) -> bool {
     matches!(value.to_lowercase().as_str(), "true" | "yes" | "1" | "t")
 }
 
-fn classic_fields(request: &Request) -> Fields {
-    let mut fields = object(json!({"max_tokens": request.max_tokens, "stream": true, "exclude_input_in_output": true}));
+/// Up to release 25.04 two inputs had other names. Only those that the model lists are sent.
+fn classic_fields(request: &Request, streams: bool) -> Fields {
+    let mut fields = object(json!({"max_tokens": request.max_tokens, "stream": streams, "exclude_input_in_output": true, "return_num_input_tokens": true}));
     if request.forced {
-        add(&mut fields, json!({"min_tokens": request.max_tokens}));
+        add(&mut fields, json!({"min_tokens": request.max_tokens, "min_length": request.max_tokens}));
     }
     if !request.sampling.is_greedy() {
-        add(&mut fields, json!({"seed": request.seed}));
+        add(&mut fields, json!({"seed": request.seed, "random_seed": request.seed}));
     }
     if !request.stop.is_empty() {
         add(&mut fields, json!({"stop_words": request.stop}));
@@ -138,18 +158,16 @@ fn classic_fields(request: &Request) -> Fields {
     fields
 }
 
-fn llm_api_fields(request: &Request) -> Fields {
+fn llm_api_fields(request: &Request, streams: bool) -> Fields {
     let mut fields = object(json!({
         "sampling_param_max_tokens": request.max_tokens,
-        "streaming": true,
+        "streaming": streams,
         "sampling_param_exclude_input_from_output": true,
         "return_finish_reason": true,
     }));
     if !request.sampling.is_greedy() {
         add(&mut fields, json!({"sampling_param_seed": request.seed}));
     }
-    if !request.stop.is_empty() {
-        add(&mut fields, json!({"sampling_param_stop": request.stop}));
-    }
+    
     fields
 }

@@ -3,6 +3,7 @@
 use anyhow::{Result, bail, ensure};
 use serde_json::{Value, json};
 
+use crate::backend::wire::expected::Stopping;
 use super::engine::{Engine, Outline, is_owned_by};
 use crate::backend::request::{Fields, Request, Sampling, add};
 use crate::backend::server::Server;
@@ -26,6 +27,12 @@ impl Engine for Trtllm {
 
     fn inspect(&self, server: &mut Server, _: &Value) -> Result<()> {
         server.read_version("version");
+server.known_fields = server.listed_fields();
+if server.known_fields[0].as_ref().is_some_and(|known| known.contains("cache_salt")) {
+    server.capabilities.cold_cache = ColdCache::Salt;
+} else if !server.knows(Api::Chat, "cache_salt") {
+    server.capabilities.cold_cache = ColdCache::Unsupported;
+}
         Ok(())
     }
 
@@ -42,15 +49,22 @@ impl Engine for Trtllm {
         if !request.keep_tokens.is_empty() {
             add(&mut fields, json!({"spaces_between_special_tokens": false}));
         }
-        // Up to release 1.2.1, a reply with logprobs that ends on a stop string fails an assertion.
-if request.logprobs.is_some() {
-    fields.shift_remove("stop");
+        // Without this, the start of a stop string arrives and its end does not.
+if !request.stop.is_empty() {
+    add(&mut fields, json!({"include_stop_str_in_output": true}));
 }
-if let (Some(salt), Api::Chat) = (request.cache.salt(), request.api()) {
-            add(&mut fields, json!({"cache_salt": salt}));
-        }
-        fields
+if let Some(salt) = request.cache.salt() && (request.api() == Api::Chat || server.capabilities.cold_cache == ColdCache::Salt) {
+    add(&mut fields, json!({"cache_salt": salt}));
+}
+fields }
+
+/// Up to release 1.2.1, a reply with logprobs that ends on a stop string fails an assertion.
+fn stopping(&self, _: &Server, request: &Request) -> Stopping {
+    match request.logprobs {
+        Some(_) => Stopping::NotTold,
+        None => Stopping::LeaksTheStart,
     }
+}
 
     /// A reply has either ids or text.
 fn ask_for_ids(&self, _: &Server, _: &Request, leads: bool, outline: &mut Outline) {

@@ -26,6 +26,7 @@ impl Engine for Vllm {
 
     fn inspect(&self, server: &mut Server, _: &Value) -> Result<()> {
         server.read_version("version");
+server.note_if_salt_is_unknown();
         if let Some(metrics) = server.scrape("metrics") {
             if metrics.mentions("vllm:spec_decode_") {
                 server.note_setting("speculation", &json!("on"));

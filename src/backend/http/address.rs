@@ -77,6 +77,17 @@ fn parse_url(text: &str) -> Option<Url> {
     url.ok().filter(Url::has_host)
 }
 
+/// Whether two URLs lead to one place, however each was written.
+pub fn is_same_server(a: &str, b: &str) -> bool {
+    let (Ok(ours), Ok(theirs)) = (Address::parse(a), Address::parse(b)) else {
+        return a == b;
+    };
+    let is_here =
+        |address: &Address| ["localhost", "127.0.0.1", "::1", "0.0.0.0"].contains(&address.host());
+    let same_host = ours.host() == theirs.host() || (is_here(&ours) && is_here(&theirs));
+    same_host && ours.port() == theirs.port() && ours.root.path() == theirs.root.path()
+}
+
 pub fn without_secrets(url: &str) -> String {
     // A password may hold a question mark.
     let url = &*secret::without_credentials(url);

@@ -9,7 +9,9 @@ use crate::model::{Failure, FailureKind, plain_text};
 use crate::secret;
 
 const MAX_MESSAGE_CHARS: usize = 600;
-const OVER_WINDOW_SIGNS: [&str; 5] = [
+const OVER_WINDOW_SIGNS: [&str; 7] = [
+    "should not exceed max_num_tokens",
+    "exceeds maximum input length",
     "context length",
     "context_length_exceeded",
     "maximum model length",
@@ -21,7 +23,8 @@ const OVER_WINDOW_SIGNS: [&str; 5] = [
 pub fn quoting(kind: FailureKind, message: &str) -> Failure {
     Failure::new(
         kind,
-        secret::scrub(message.trim())
+        secret::scrub(message)
+            .trim()
             .chars()
             .take(MAX_MESSAGE_CHARS)
             .collect::<String>(),
@@ -59,7 +62,8 @@ pub fn from_status(status: u16, location: Option<&str>, body: &[u8]) -> Failure 
         Some(target) if is_redirect => {
             format!("redirected to {target}; redirects are not followed, so give that URL")
         }
-        _ => serde_json::from_str(&text)
+        // Triton words its refusal of a stream as an event.
+        _ => serde_json::from_str(text.trim_start_matches("data:"))
             .map_or_else(|_| text.to_string(), |envelope| message_in(&envelope)),
     };
     let kind = kind_of(Some(status.into()), &text, FailureKind::Http);

@@ -1,26 +1,33 @@
 //! Decides which events of a reply are tokens, and gathers their text, counts and instants.
 
+use super::expected::{Expected, Stopping};
 use super::update::Update;
 use crate::model::{
     Api, CountSource, Failure, FailureKind, Finish, Response, Timing, TokenLogprobs, Usage,
+    answer_in,
 };
+use std::collections::BTreeSet;
 
 pub struct Collected {
-    api: Api,
-    max_tokens: u64,
+    expected: Expected,
     /// Each event repeats all the text so far.
     cumulative: bool,
     text: String,
     reasoning: String,
     logprobs: Vec<TokenLogprobs>,
     usage: Usage,
-    pub finish: Option<Finish>,
+    finish: Option<Finish>,
+    others_finished: BTreeSet<u32>,
+    stop_string: Option<String>,
+    /// We met a stop string that the server does not know of.
+    stopped_here: bool,
     /// When the finish came, if in a chunk that showed no token.
     bare_finish_us: Option<u64>,
     /// Whether chunks before the finish have carried a count of tokens.
     running_usage: bool,
     /// Whether usage has come with or after the finish.
     final_usage: bool,
+    usage_after_finish: bool,
     chunks: Vec<Chunk>,
 }
 
@@ -28,13 +35,18 @@ struct Chunk {
     at_us: u64,
     /// The length of the text with this chunk in it.
     text_end: usize,
+    /// It shows nothing, and was taken for a token only because it might be one.
+    is_guess: bool,
 }
 
 impl Collected {
-    pub fn new(api: Api, max_tokens: u64, cumulative: bool) -> Collected {
+    pub fn new(expected: Expected, cumulative: bool) -> Collected {
         Collected {
-            api,
-            max_tokens,
+            expected,
+            others_finished: BTreeSet::new(),
+            stop_string: None,
+            stopped_here: false,
+            usage_after_finish: false,
             cumulative,
             text: String::new(),
             reasoning: String::new(),
@@ -56,13 +68,31 @@ impl Collected {
         self.chunks.last().map(|chunk| chunk.at_us)
     }
 
+    pub fn first_choice_is_finished(&self) -> bool {
+        self.finish.is_some()
+    }
+
+    pub fn is_finished(&self) -> bool {
+        self.finish.is_some() && self.others_finished.len() as u64 >= self.expected.more_choices
+    }
+
     pub fn has_finish_and_usage(&self) -> bool {
-        self.finish.is_some() && self.final_usage
+        self.is_finished() && self.final_usage
+    }
+
+    /// A server that counts in every chunk sends its full usage in one more.
+    pub fn may_count_again(&self) -> bool {
+        self.running_usage && !self.usage_after_finish
+    }
+
+    pub fn has_stopped_here(&self) -> bool {
+        self.stopped_here
     }
 
     /// Returns whether the event bore a token.
     pub fn add(&mut self, update: Update, now_us: u64) -> Result<bool, Failure> {
-        if update.role_only {
+        // A gateway may repeat the role in the chunk that brings the usage.
+        if update.role_only && self.finish.is_none() {
             return Ok(false);
         }
         let length_before = self.text.len();
@@ -81,16 +111,19 @@ impl Collected {
 
         let finishing = update.finish.is_some() || self.finish.is_some();
         // A count on the finishing chunk alone is a total, and says nothing of that chunk.
-        let counts_this_chunk = update.has_choice && (self.running_usage || !finishing);
+        let counts_this_chunk =
+            update.has_choice && !update.role_only && (self.running_usage || !finishing);
         let count_grew = match update.output_tokens {
             Some(count) if counts_this_chunk => count > self.usage.output_tokens.unwrap_or(0),
             _ => update.empty_token && !finishing,
         };
-        let is_token = update.has_output || self.text.len() > length_before || count_grew;
+        let shows_output = update.has_output || self.text.len() > length_before;
+        let is_token = shows_output || count_grew;
         if is_token {
             self.chunks.push(Chunk {
                 at_us: now_us,
                 text_end: self.text.len(),
+                is_guess: !shows_output && update.output_tokens.is_none(),
             });
         } else if update.finish == Some(Finish::Stop) {
             self.bare_finish_us = Some(now_us);
@@ -98,7 +131,13 @@ impl Collected {
 
         self.running_usage |= update.output_tokens.is_some() && !finishing;
         self.final_usage |= update.output_tokens.is_some() && finishing;
+        self.usage_after_finish |= update.output_tokens.is_some() && self.is_finished();
         self.finish = self.finish.or(update.finish);
+        self.others_finished.extend(update.others_finished);
+        self.stop_string = update.stop_string.or(self.stop_string.take());
+        if self.expected.stopping == Stopping::NotTold {
+            self.look_for_stop(length_before);
+        }
         let usage = &mut self.usage;
         usage.prompt_tokens = update.prompt_tokens.or(usage.prompt_tokens);
         usage.output_tokens = update.output_tokens.or(usage.output_tokens);
@@ -109,15 +148,89 @@ impl Collected {
         Ok(is_token)
     }
 
+    /// In a chat, only the end of the reply tells whether a stop string stood in its reasoning.
+    fn look_for_stop(&mut self, length_before: usize) {
+        if self.expected.api == Api::Chat || self.expected.more_choices > 0 {
+            return;
+        }
+        let longest = self
+            .expected
+            .stop
+            .iter()
+            .map(String::len)
+            .max()
+            .unwrap_or(0);
+        let tail = &self.text[self
+            .text
+            .floor_char_boundary(length_before.saturating_sub(longest))..];
+        if self.expected.stop_in(tail).is_some()
+            && self
+                .expected
+                .stop_in(&self.text[answer_in(&self.text, Api::Completions)])
+                .is_some()
+        {
+            self.stopped_here = true;
+            self.finish = Some(Finish::Stop);
+        }
+    }
+
+    /// Some servers keep a stream alive with chunks of empty text.
+    fn drop_empty_chunks_that_were_no_tokens(&mut self) {
+        let count = self.usage.output_tokens.filter(|count| *count > 0);
+        let leading_are_none = match count {
+            Some(count) => self.chunks.len() as u64 > count,
+            // Only the parts of a wide character would have come before their text.
+            None => self.text.trim_start().starts_with(|c: char| c.is_ascii()),
+        };
+        if leading_are_none
+            && let Some(first) = self.chunks.iter().position(|chunk| !chunk.is_guess)
+        {
+            self.chunks.drain(..first);
+        }
+        let mut excess = count.map_or(0, |count| (self.chunks.len() as u64).saturating_sub(count));
+        // From the end, since a last chunk that is no token would lengthen the reply.
+        self.chunks.reverse();
+        self.chunks.retain(|chunk| {
+            let is_dropped = chunk.is_guess && excess > 0;
+            excess -= u64::from(is_dropped);
+            !is_dropped
+        });
+        self.chunks.reverse();
+    }
+
+    /// How much of `answer` comes before a stop string, if it has one or ends in the start of one.
+    fn stop_in(&self, answer: &str) -> Option<usize> {
+        if let Some(place) = self.expected.stop_in(answer) {
+            return Some(place);
+        }
+        let (Stopping::LeaksTheStart, Some(met)) = (self.expected.stopping, &self.stop_string)
+        else {
+            return None;
+        };
+        let mut starts = (answer.len().saturating_sub(met.len())..answer.len())
+            .filter(|start| answer.is_char_boundary(*start));
+        starts.find(|start| met.starts_with(&answer[*start..]))
+    }
+
     fn check_limits(&self) -> Result<(), Failure> {
         const MAX_COUNT: Option<u64> = Some(1 << 32);
         // Generous, since a gateway may send each character as a chunk, or leave reasoning out of
         // the limit.
-        let most_chunks = self.max_tokens.saturating_mul(8).saturating_add(65_536);
-        if self.chunks.len().max(self.logprobs.len()) as u64 > most_chunks {
+        let most_chunks = self
+            .expected
+            .max_tokens
+            .saturating_mul(8)
+            .saturating_add(65_536);
+        if self
+            .chunks
+            .len()
+            .max(self.logprobs.len())
+            .max(self.others_finished.len()) as u64
+            > most_chunks
+        {
             let message = format!(
                 "the stream went on past {most_chunks} chunks, for a limit of {} tokens",
-                self.max_tokens
+                self.expected.max_tokens
             );
             return Err(Failure::new(FailureKind::TooLarge, message));
         }
@@ -159,6 +272,7 @@ impl Collected {
         streamed: bool,
         end_us: u64,
     ) -> Response {
+        self.drop_empty_chunks_that_were_no_tokens();
         // Servers count the end-of-sequence token but show no text for it; TPOT needs its instant
         // as well as its count.
         if let Some(at_us) = self.bare_finish_us
@@ -167,6 +281,7 @@ impl Collected {
             self.chunks.push(Chunk {
                 at_us,
                 text_end: self.text.len(),
+                is_guess: false,
             });
         }
         if !streamed {
@@ -181,7 +296,13 @@ impl Collected {
             self.usage.output_tokens = streamed.then_some(self.chunks.len() as u64);
             self.usage.output_source = CountSource::Chunks;
         }
-        let answer_start = answer_start(&self.text, self.api);
+        let mut answer = answer_in(&self.text, self.expected.api);
+        if let Some(length) = self.stop_in(&self.text[answer.clone()]) {
+            answer.end = answer.start + length;
+            self.finish = Some(Finish::Stop);
+        }
+        self.text.truncate(answer.end);
+        let answer_start = answer.start;
         let reasoned = answer_start > 0 || !self.reasoning.is_empty();
         let first_answer = self
             .chunks
@@ -210,25 +331,5 @@ impl Collected {
             logprobs: self.logprobs,
             ..Response::default()
         }
-    }
-}
-
-/// Where the answer begins, after any inline reasoning.
-pub fn answer_start(text: &str, api: Api) -> usize {
-    const OPEN: &str = "<think>";
-    const CLOSE: &str = "</think>";
-    let opened = text.trim_start().starts_with(OPEN);
-    // A chat template may open the block itself, in the prompt. A quoted tag is part of the answer.
-    let opened_by_template = |close: usize| {
-        api == Api::Chat
-            && !text[..close].contains(OPEN)
-            && !text[..close].ends_with(['"', '\'', '`'])
-    };
-    match text.find(CLOSE) {
-        Some(close) if opened || opened_by_template(close) => {
-            text.len() - text[close + CLOSE.len()..].trim_start_matches('\n').len()
-        }
-        None if opened => text.len(),
-        _ => 0,
     }
 }

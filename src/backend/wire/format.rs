@@ -19,6 +19,8 @@ pub enum Wire {
     Triton {
         layout: triton::Layout,
         cumulative: bool,
+        /// Only a decoupled model can stream.
+        streams: bool,
     },
 }
 

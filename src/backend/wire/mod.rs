@@ -1,6 +1,7 @@
 //! The wire formats, and the reading of a reply in any of them.
 
-pub mod collected;
+mod collected;
+pub mod expected;
 pub mod format;
 mod llamacpp;
 mod logprobs;

@@ -3,8 +3,8 @@
 use std::borrow::Cow;
 
 use serde::Deserialize;
-use serde_json::json;
 use serde_json::value::RawValue;
+use serde_json::{Value, json};
 
 use super::update::{Text, Update, finish_from};
 use super::{logprobs, sglang};
@@ -95,6 +95,7 @@ struct Choice<'a> {
     finish_reason: Option<Text<'a>>,
     logprobs: Option<&'a RawValue>,
     token_ids: Option<Vec<u32>>,
+    stop_reason: Option<&'a RawValue>,
     speculative_decoding: Option<&'a RawValue>,
 }
 
@@ -197,6 +198,9 @@ fn read_choice<'a>(choice: Choice<'a>, update: &mut Update<'a>) -> Result<(), Fa
         update.text = text.unwrap_or_default();
         update.reasoning = reasoning.map_or(Cow::Borrowed(""), |text| text.0);
         update.finish = finish;
+        update.stop_string = choice
+            .stop_reason
+            .and_then(|reason| serde_json::from_str(reason.get()).ok());
         update.logprobs = choice
             .logprobs
             .and_then(as_value)
@@ -208,15 +212,61 @@ fn read_choice<'a>(choice: Choice<'a>, update: &mut Update<'a>) -> Result<(), Fa
                 token.chosen.id = Some(id);
             }
         }
+    } else if finish.is_some() {
+        update.others_finished.extend(choice.index);
     }
     Ok(())
 }
 
-fn as_value(raw: &RawValue) -> Option<serde_json::Value> {
+/// Rewrites each `content` that is a list of parts, as some gateways send it, as text and
+/// reasoning.
+pub fn join_parts(event: &mut Value) {
+    for choice in event
+        .get_mut("choices")
+        .and_then(Value::as_array_mut)
+        .into_iter()
+        .flatten()
+    {
+        for name in ["delta", "message"] {
+            let Some(message) = choice.get_mut(name) else {
+                continue;
+            };
+            let Some(parts) = message["content"].as_array() else {
+                continue;
+            };
+            let (mut text, mut reasoning) = (String::new(), String::new());
+            for part in parts {
+                match part["type"].as_str() {
+                    Some("thinking" | "reasoning") => reasoning += &text_in(part),
+                    _ => text += &text_in(part),
+                }
+            }
+            message["content"] = text.into();
+            if !reasoning.is_empty() {
+                message["reasoning"] = reasoning.into();
+            }
+        }
+    }
+}
+
+fn text_in(part: &Value) -> String {
+    match part {
+        Value::String(text) => text.clone(),
+        Value::Array(parts) => parts.iter().map(text_in).collect(),
+        Value::Object(fields) => ["text", "thinking", "reasoning"]
+            .iter()
+            .find_map(|name| fields.get(*name))
+            .map(text_in)
+            .unwrap_or_default(),
+        _ => String::new(),
+    }
+}
+
+fn as_value(raw: &RawValue) -> Option<Value> {
     serde_json::from_str(raw.get()).ok()
 }
 
-fn drafts(counts: &serde_json::Value, proposed: &str, accepted: &str) -> Option<Drafts> {
+fn drafts(counts: &Value, proposed: &str, accepted: &str) -> Option<Drafts> {
     Some(Drafts {
         steps: counts["num_spec_steps"].as_u64(),
         proposed: counts[proposed].as_u64()?,

@@ -1,19 +1,36 @@
 //! Builds a response from the bytes of a reply and the instants at which they came. No clock is
 //! read here.
 
+/// Rewrites the rare spellings that the parsers, which must be fast, do not take.
+fn mended(data: &str) -> Option<String> {
+    // Python writes these words where other servers write null.
+    let without_words = || data.replace("NaN", "null").replace("-Infinity", "null");
+    let mut event = serde_json::from_str(data)
+        .or_else(|_| serde_json::from_str(&without_words()))
+        .ok()?;
+    openai::join_parts(&mut event);
+    Some(event.to_string())
+}
+
 #[cfg(test)]
 mod tests;
 
 use super::collected::Collected;
+use super::expected::Expected;
 use super::format::Wire;
-use super::sse::{Splitter, SseEvent};
+use super::openai;
+use super::sse::{EventName, Splitter, SseEvent};
+use std::time::Duration;
 
 use crate::backend::http::failure;
-use crate::model::{Api, Failure, FailureKind, Response};
+use crate::model::{Failure, FailureKind, Response};
 
 /// For the text of a reply, for a reply that is one JSON document, and for bytes that bring no
 /// token.
 const MAX_REPLY_BYTES: usize = 64 << 20;
+
+/// More than a message quotes, so that a secret is struck out whole before that is shortened.
+const HEAD_BYTES: usize = 4096;
 
 enum Framing {
     /// Only white space so far. The content type is no guide: proxies mislabel it.
@@ -34,8 +51,8 @@ pub struct ReplyReader {
 }
 
 impl ReplyReader {
-    pub fn new(wire: Wire, api: Api, max_tokens: u64) -> ReplyReader {
-        let collected = Collected::new(api, max_tokens, wire.is_cumulative());
+    pub fn new(wire: Wire, expected: Expected) -> ReplyReader {
+        let collected = Collected::new(expected, wire.is_cumulative());
         ReplyReader {
             wire,
             framing: Framing::Unknown,
@@ -47,9 +64,20 @@ impl ReplyReader {
         }
     }
 
-    /// Whether `[DONE]` has come.
-    pub fn is_done(&self) -> bool {
-        self.done
+    /// Once the reply is whole: how long to wait for what may still follow it. The end of the body
+    /// lets the connection be used again.
+    pub fn time_to_linger(&self) -> Option<Duration> {
+        if self.collected.has_stopped_here() {
+            Some(Duration::ZERO)
+        } else if self.done {
+            Some(Duration::from_millis(50))
+        } else if !self.collected.has_finish_and_usage() {
+            None
+        } else if self.collected.may_count_again() {
+            Some(Duration::from_millis(250))
+        } else {
+            Some(Duration::from_millis(20))
+        }
     }
 
     pub fn last_token_us(&self) -> Option<u64> {
@@ -58,7 +86,8 @@ impl ReplyReader {
 
     pub fn feed(&mut self, bytes: &[u8], now_us: u64) -> Result<(), Failure> {
         if self.events == 0 {
-            self.head.extend(bytes.iter().take(200 - self.head.len()));
+            self.head
+                .extend_from_slice(&bytes[..bytes.len().min(HEAD_BYTES - self.head.len())]);
         }
         if matches!(self.framing, Framing::Unknown) {
             match bytes.trim_ascii_start().first() {
@@ -89,14 +118,20 @@ impl ReplyReader {
     fn read_event(&mut self, event: SseEvent, now_us: u64) -> Result<(), Failure> {
         self.events += 1;
         self.done |= event.data == b"[DONE]";
-        if self.done {
+        if self.done || self.collected.has_stopped_here() {
             return Ok(());
         }
-        if event.is_error {
+        if event.name == EventName::Error {
             return Err(failure::from_event(&String::from_utf8_lossy(event.data)));
         }
-        if self.add(event.data, now_us)? {
-            self.bytes_since_token = 0;
+        match self.add(event.data, now_us) {
+            Ok(true) => self.bytes_since_token = 0,
+            Err(failure)
+                if failure.kind != FailureKind::Malformed || event.name != EventName::Other =>
+            {
+                return Err(failure);
+            }
+            _ => {}
         }
         Ok(())
     }
@@ -109,9 +144,10 @@ impl ReplyReader {
             return Err(failure::malformed("not a JSON object", data));
         }
         match self.wire.parse(data) {
-            // Python writes these words where other servers write null.
             Err(failure) if failure.kind == FailureKind::Malformed => {
-                let mended = data.replace("NaN", "null").replace("-Infinity", "null");
+                let Some(mended) = mended(data) else {
+                    return Err(failure);
+                };
                 self.collected
                     .add(self.wire.parse(&mended).or(Err(failure))?, now_us)
             }
@@ -162,8 +198,14 @@ impl ReplyReader {
 
     fn check_complete(&self) -> Result<(), Failure> {
         let tells_no_finish = !self.wire.tells_finish_reason();
-        if self.collected.finish.is_some() || (tells_no_finish && self.last_token_us().is_some()) {
+        if self.collected.is_finished() || (tells_no_finish && self.last_token_us().is_some()) {
             return Ok(());
+        }
+        if self.collected.first_choice_is_finished() {
+            return Err(Failure::new(
+                FailureKind::StreamCut,
+                "the stream ended before each of the choices asked for had finished",
+            ));
         }
         let head = String::from_utf8_lossy(&self.head);
         if self.events == 0 && !head.trim().is_empty() && !head.starts_with(':') {

@@ -6,8 +6,17 @@ const MAX_EVENT_BYTES: usize = 16 << 20;
 
 pub struct SseEvent<'a> {
     pub data: &'a [u8],
-    /// Its `event:` field says `error`.
-    pub is_error: bool,
+    pub name: EventName,
+}
+
+/// What an event's `event:` field says.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum EventName {
+    #[default]
+    Message,
+    Error,
+    /// Such as `ping`.
+    Other,
 }
 
 #[derive(Default)]
@@ -15,7 +24,7 @@ pub struct Splitter {
     /// The start of a line whose end has not come yet.
     partial: Vec<u8>,
     data: Vec<u8>,
-    is_error: bool,
+    name: EventName,
     /// The last read ended in CR, so an LF that follows ends no second line.
     after_cr: bool,
     past_first_line: bool,
@@ -38,7 +47,7 @@ impl Splitter {
                 self.check_size(end)?;
                 on_event(SseEvent {
                     data,
-                    is_error: false,
+                    name: EventName::Message,
                 })?;
                 bytes = &bytes[end + 2..];
                 continue;
@@ -61,7 +70,7 @@ impl Splitter {
         let is_between_events = self.past_first_line
             && self.partial.is_empty()
             && self.data.is_empty()
-            && !self.is_error;
+            && self.name == EventName::Message;
         let data = bytes[..line_end].strip_prefix(b"data:")?.trim_ascii();
         (is_between_events && bytes[line_end..].starts_with(b"\n\n") && !data.is_empty())
             .then_some(data)
@@ -84,14 +93,18 @@ impl Splitter {
             // Older llama.cpp builds report errors in a field of this name.
             return on_event(SseEvent {
                 data: message.trim_ascii(),
-                is_error: true,
+                name: EventName::Error,
             });
         } else if let Some(name) = line.strip_prefix(b"event:") {
-            self.is_error = name.trim_ascii() == b"error";
+            self.name = match name.trim_ascii() {
+                b"" | b"message" => EventName::Message,
+                b"error" => EventName::Error,
+                _ => EventName::Other,
+            };
         } else if line.is_empty() {
             let event = SseEvent {
                 data: self.data.trim_ascii(),
-                is_error: std::mem::take(&mut self.is_error),
+                name: std::mem::take(&mut self.name),
             };
             if !event.data.is_empty() {
                 on_event(event)?;

@@ -27,7 +27,9 @@ pub fn parse(data: &str) -> Result<Update<'static>, Failure> {
         .map(finish_from)
         .transpose()?
         .flatten();
+    let count_of = |name: &str| event[name].as_u64().or(event[name][0].as_u64());
     Ok(Update {
+        prompt_tokens: count_of("num_input_tokens"),
         text: text.to_owned().into(),
         has_choice: true,
         empty_token: finish.is_none(),

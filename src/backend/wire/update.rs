@@ -19,6 +19,10 @@ pub struct Update<'a> {
     pub empty_token: bool,
     pub role_only: bool,
     pub finish: Option<Finish>,
+    /// The stop string that the server says it met.
+    pub stop_string: Option<String>,
+    /// The choices other than the first that finish here.
+    pub others_finished: Vec<u32>,
     pub prompt_tokens: Option<u64>,
     /// The count of tokens so far.
     pub output_tokens: Option<u64>,
@@ -44,6 +48,9 @@ pub fn finish_from(reason: &str) -> Result<Option<Finish>, Failure> {
             ended(FailureKind::Aborted)
         }
         "error" => ended(FailureKind::ServerError),
+        "content_filter" | "safety" | "recitation" | "guardrail_intervened" => {
+            ended(FailureKind::ContentFilter)
+        }
         _ => Ok(Some(Finish::Other)),
     }
 }

@@ -1,13 +1,15 @@
 //! The flags that say which server to measure, and how to ask it.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use serde_json::{Map, Value};
 
+use super::sampling::RequestFields;
 use crate::backend::BackendSpec;
 use crate::config::{self, Flags, TaskFlags, parse};
 use crate::model::Api;
+use crate::servers;
 
 const KEY_VARIABLE: &str = "OPENAI_API_KEY";
 
@@ -27,7 +29,7 @@ pub struct Target {
     #[arg(long, value_name = "COMMAND")]
     launch: Option<String>,
     /// openai, vllm, openai-chat or sglang; the engine itself is found by probing
-    #[arg(long, default_value = "openai")]
+    #[arg(long, alias = "endpoint-type", default_value = "openai")]
     pub backend: String,
     /// /v1/completions or /v1/chat/completions [default: the task's]
     #[arg(long)]
@@ -44,9 +46,9 @@ pub struct Target {
     /// Headers for every request; OPENAI_API_KEY is sent too, if it is set
     #[arg(long, value_name = "NAME=VALUE", num_args = 1..)]
     header: Vec<String>,
-    /// Fields to add to every request
-    #[arg(long, value_name = "JSON", value_parser = parse::object)]
-    extra_body: Option<Map<String, Value>>,
+    /// Wait this long for the server to be ready
+    #[arg(long, default_value = "0", value_name = "SECONDS")]
+    ready_check_timeout_sec: u32,
     /// [default: 0, greedy; vLLM's client leaves it to the server]
     #[arg(long, value_parser = parse::temperature)]
     temperature: Option<f64>,
@@ -67,6 +69,12 @@ pub struct Target {
     trust_remote_code: bool,
     #[arg(long, hide = true)]
     disable_tqdm: bool,
+    #[arg(long, hide = true)]
+    tokenizer_mode: Option<String>,
+    #[arg(long, hide = true)]
+    request_id_prefix: Option<String>,
+    #[command(flatten)]
+    fields: RequestFields,
 }
 
 impl Target {
@@ -145,15 +153,23 @@ impl Target {
     pub fn settings(&self) -> Result<Flags> {
         // With another name to send, --model can only be meant for its tokenizer.
         let model_as_tokenizer = self.served_model_name.as_ref().and(self.model.clone());
+        let spec = self.spec()?;
+        if self.launch.is_none() {
+            servers::wait_until_ready(
+                &spec,
+                Duration::from_secs(self.ready_check_timeout_sec.into()),
+            )?;
+        }
         Ok(Flags {
-            backend: vec![self.spec()?],
+            extra_body: self.fields.extra_body(spec.engine.is_some()),
+            backend: vec![spec],
             launch: self.launch.clone(),
             tokenizer: self.tokenizer.clone().or(model_as_tokenizer),
             options: TaskFlags {
                 api: self.api()?,
                 ..TaskFlags::default()
             },
-            extra_body: self.extra_body.clone(),
+
             temperature: self.temperature,
             top_p: self.top_p,
             seed: Some(self.seed),

@@ -7,6 +7,7 @@ use clap::value_parser;
 
 use crate::config::{Flags, TaskChoice, TaskFlags};
 use crate::lenient::size;
+use crate::model::Api;
 
 /// What vLLM allows an InstructCoder answer.
 const INSTRUCTCODER_OUTPUT: u64 = 200;
@@ -17,6 +18,7 @@ enum DatasetName {
     Random,
     Sharegpt,
     Hf,
+    Custom,
     PrefixRepetition,
 }
 
@@ -59,13 +61,28 @@ pub struct DatasetFlags {
     /// Lengths vary evenly by this share; 0 keeps them fixed
     #[arg(long, default_value = "0")]
     random_range_ratio: f64,
-    /// Force the output length on a data set with answers too, which leaves it unscored
+    /// Tokens in each reply to a custom prompt; -1 takes each row's `output_tokens`
+    #[arg(long, default_value = "256", allow_negative_numbers = true, value_parser = value_parser!(i32).range(-1..))]
+    custom_output_len: i32,
+    /// Send a data set's prompts as they are, on the completions route
+    #[arg(long)]
+    skip_chat_template: bool,
+    /// Send no row twice, even if that makes fewer requests
+    #[arg(long)]
+    no_oversample: bool,
+    /// Force the output length on any server, and on a data set with answers, which leaves it
+    /// unscored
     #[arg(long)]
     ignore_eos: bool,
+    // Rows are drawn by the seed, and sent in the file's order, in any case.
+    #[arg(long, hide = true)]
+    disable_shuffle: bool,
+    #[arg(long, hide = true)]
+    no_stream: bool,
 }
 
 impl DatasetFlags {
-    pub fn added_to(&self, settings: Flags) -> Result<Flags> {
+    pub fn added_to(&self, mut settings: Flags) -> Result<Flags> {
         let mut options = TaskFlags {
             samples: Some(self.num_prompts),
             requests: Some(self.num_prompts),
@@ -87,7 +104,18 @@ impl DatasetFlags {
                 "sharegpt"
             }
             DatasetName::Hf => self.hub(&mut options)?,
+            DatasetName::Custom => self.custom(&mut options)?,
         };
+        if self.skip_chat_template {
+            options.api.get_or_insert(Api::Completions);
+        }
+        if self.no_oversample {
+            options.requests = None;
+            options.set.push("repeat-rows=false".into());
+        }
+        for backend in &mut settings.backend {
+            backend.force_length = self.ignore_eos;
+        }
         Ok(Flags {
             task: vec![TaskChoice {
                 name: name.into(),
@@ -121,6 +149,20 @@ impl DatasetFlags {
         } else {
             "random"
         }
+    }
+
+    fn custom(&self, options: &mut TaskFlags) -> Result<&'static str> {
+        let path = self.dataset_path.clone();
+        options
+            .data
+            .push(path.context("--dataset-name custom needs --dataset-path")?);
+        match self.output_len.or(self.custom_output_len.try_into().ok()) {
+            Some(tokens) => options.output_len.push(tokens.max(1)),
+            None => options
+                .set
+                .push("fields.output-tokens=output_tokens".into()),
+        }
+        Ok("custom")
     }
 
     fn hub(&self, options: &mut TaskFlags) -> Result<&'static str> {

@@ -19,13 +19,7 @@ pub struct Gallery {
 pub fn all(results: &[Labelled]) -> Vec<Gallery> {
     let mut works = grouped(results, |own| own.result.cell.work_label());
     for work in &mut works {
-        work.sort_by(|a, b| {
-            a.result
-                .cell
-                .load
-                .weight()
-                .total_cmp(&b.result.cell.load.weight())
-        });
+        work.sort_by_key(|own| own.result.cell.load.rank());
     }
     let gallery = |title, chart: fn(String, &[&Labelled]) -> Option<Chart>| {
         let parts = works

@@ -123,20 +123,7 @@ fn fields(
         .cloned()
         .zip(cells)
         .filter(|(name, _)| !name.is_empty());
-    // An empty cell is a missing value: a task that needs it says so, rather than sending half a
-    // prompt.
-    Ok(named
-        .map(|(name, cell)| {
-            (
-                name,
-                if cell.is_empty() {
-                    Value::Null
-                } else {
-                    cell.into()
-                },
-            )
-        })
-        .collect())
+    Ok(named.map(|(name, cell)| (name, cell.into())).collect())
 }
 
 fn reader<R: Read>(text: R, delimiter: u8) -> Reader<R> {

@@ -29,9 +29,20 @@ pub fn loose(name: &str) -> String {
 impl Row {
     /// The first of `columns` that the row has a value for. `a.b` reaches into an object.
     pub fn get<S: AsRef<str>>(&self, columns: &[S]) -> Option<&Value> {
-        columns
-            .iter()
-            .find_map(|column| find(&self.fields, column.as_ref()))
+        let values = || {
+            columns
+                .iter()
+                .filter_map(|column| find(&self.fields, column.as_ref()))
+        };
+        // A table has a cell for every column, also where the row has its value in another.
+        values()
+            .find(|value| !self.only_text || *value != "")
+            .or_else(|| values().next())
+    }
+
+    /// The same, where empty text means nothing.
+    pub fn filled<S: AsRef<str>>(&self, columns: &[S]) -> Option<&Value> {
+        self.get(columns).filter(|value| *value != "")
     }
 
     /// Even if its value is null.

@@ -24,7 +24,8 @@ pub struct Builder<'a> {
     pub max_tokens: u64,
     pub seed: u64,
     pub spread_depths: bool,
-    /// Of generated samples only this many are made, though they are those of the whole count.
+    /// Of generated samples only this many are made, though they are those of the whole count. A
+    /// draw of more rows is refused.
     pub at_most: u64,
     pub tokenizer: Option<&'a Tokenizer>,
 }

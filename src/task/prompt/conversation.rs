@@ -8,6 +8,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::builder::{Builder, Sink};
+use super::rows::{RepeatedIds, Shuffled};
 use crate::model::{Api, Message, Prompt, Sample};
 use crate::task::dataset::{Dataset, Row};
 
@@ -25,7 +26,7 @@ pub struct Conversation {
 #[derive(Clone, Copy, Debug, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 enum Turns {
-    /// The opening turn is the prompt, whoever spoke it.
+    /// The opening turn is the prompt, whoever spoke it, after any system turns.
     First,
     /// Each of the assistant's turns, with all that came before.
     Every,
@@ -42,7 +43,11 @@ impl Builder<'_> {
         count: u64,
         sink: Sink,
     ) -> Result<Vec<String>> {
-        let (order, notes) = self.shuffled_rows(data)?;
+        let Shuffled {
+            order,
+            renamed,
+            mut notes,
+        } = self.shuffled_rows(data, Some(count), RepeatedIds::Renamed)?;
         let mut made = 0;
         // Filters drop about half of real chats, so one more reading of the data is nearly always
         // enough.
@@ -54,7 +59,18 @@ impl Builder<'_> {
                 Ok(())
             })?;
             for row in batch.iter().filter_map(|number| rows.remove(number)?) {
-                for sample in self.requests_of(&row, filters, output_length)? {
+                let turns = match self.turns_of(&row) {
+                    Err(why) if data.skip_bad_rows => {
+                        notes.push(format!("{why:#}; the row was skipped"));
+                        continue;
+                    }
+                    turns => turns?,
+                };
+                let id = renamed
+                    .get(&row.number)
+                    .cloned()
+                    .unwrap_or_else(|| self.fields.id(&row));
+                for sample in self.requests_of(&id, &turns, filters, output_length)? {
                     sink(sample)?;
                     made += 1;
                     if made == count {
@@ -73,30 +89,45 @@ impl Builder<'_> {
         Ok(notes)
     }
 
-    fn requests_of(
-        &self,
-        row: &Row,
-        filters: &Conversation,
-        output_length: Option<u64>,
-    ) -> Result<Vec<Sample>> {
-        let tokenizer = self.needed_tokenizer()?;
-        let turns = read_turns(&self.fields.require(row, "messages")?).with_context(|| {
+    fn turns_of(&self, row: &Row) -> Result<Vec<Message>> {
+        let mut chat = self.fields.require(row, "messages")?;
+        // A spreadsheet holds the list as text.
+        if let Some(list) = chat
+            .as_str()
+            .and_then(|text| serde_json::from_str(text).ok())
+        {
+            chat = list;
+        }
+        read_turns(&chat).with_context(|| {
             format!(
                 "{}: the chat must be a list of turns with `role` and `content`, or `from` and \
                  `value`",
                 row.place
             )
-        })?;
+        })
+    }
+
+    fn requests_of(
+        &self,
+        id: &str,
+        turns: &[Message],
+        filters: &Conversation,
+        output_length: Option<u64>,
+    ) -> Result<Vec<Sample>> {
+        let tokenizer = self.needed_tokenizer()?;
+        let opening = turns
+            .iter()
+            .take_while(|turn| turn.role == "system")
+            .count();
         let mut samples = Vec::new();
         for (place, reply) in turns.iter().enumerate().skip(1) {
             let (id, prompt) = match filters.turns {
-                Turns::First if place == 1 => {
-                    (self.fields.id(row), self.prompt(turns[0].content.clone()))
+                Turns::First if place == opening + 1 => {
+                    (id.to_owned(), self.opening(&turns[..place]))
                 }
-                Turns::Every if reply.role == "assistant" => (
-                    format!("{}#{place}", self.fields.id(row)),
-                    self.history(&turns[..place]),
-                ),
+                Turns::Every if reply.role == "assistant" => {
+                    (format!("{id}#{place}"), self.history(&turns[..place]))
+                }
                 _ => continue,
             };
             let input = tokenizer.count(&prompt)?;
@@ -118,6 +149,20 @@ impl Builder<'_> {
             }
         }
         Ok(samples)
+    }
+
+    /// `turns` are any system turns, and the one after them.
+    fn opening(&self, turns: &[Message]) -> Prompt {
+        let mut texts: Vec<&str> = turns.iter().map(|turn| turn.content.as_str()).collect();
+        let first = texts.pop().unwrap_or_default().to_owned();
+        if texts.is_empty() {
+            return self.prompt(first);
+        }
+        Builder {
+            system: Some(&texts.join("\n\n")),
+            ..*self
+        }
+        .prompt(first)
     }
 
     fn history(&self, turns: &[Message]) -> Prompt {
@@ -144,7 +189,7 @@ fn read_turns(chat: &Value) -> Option<Vec<Message>> {
     let turn = |turn: &Value| {
         let role = match turn["role"].as_str().or(turn["from"].as_str())? {
             "human" | "user" => "user",
-            "system" => "system",
+            "system" | "developer" => "system",
             _ => "assistant",
         };
         Some(Message::new(

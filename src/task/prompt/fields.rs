@@ -11,8 +11,18 @@ use crate::task::dataset::Row;
 use crate::task::scorer::Scoring;
 
 pub const REMEDY: &str = "add the field, or map another to it under [fields] in the task file";
-const READ_BY_NAME: [&str; 8] = [
-    "id", "answer", "original", "options", "test", "program", "context", "messages",
+/// A task that maps this takes each sample's output limit from its row.
+pub const OUTPUT_TOKENS: &str = "output-tokens";
+const READ_BY_NAME: [&str; 9] = [
+    OUTPUT_TOKENS,
+    "id",
+    "answer",
+    "original",
+    "options",
+    "test",
+    "program",
+    "context",
+    "messages",
 ];
 
 /// A name that is not listed stands for the column of that name.
@@ -89,7 +99,12 @@ impl ColumnMap {
         let answer = self.answer(row, scoring)?;
         let reference = Reference {
             answer: scoring
-                .label(&answer, self.get(row, "options").as_ref())
+                .label(
+                    &answer,
+                    self.get(row, "options")
+                        .filter(|options| options != "")
+                        .as_ref(),
+                )
                 .with_context(|| row.place.clone())?,
             original: text_if(
                 scoring.needs_original() || self.0.contains_key("original"),
@@ -97,7 +112,7 @@ impl ColumnMap {
             )?,
             test: text_if(scoring.executes(), "test")?,
             program: match self.get(row, "program") {
-                Some(program) if scoring.executes() => Some(plain_text(&program)),
+                Some(program) if scoring.executes() && program != "" => Some(plain_text(&program)),
                 _ => None,
             },
         };

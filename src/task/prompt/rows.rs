@@ -2,40 +2,71 @@
 
 use std::collections::HashMap;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, ensure};
 use rayon::prelude::*;
 
 use super::builder::{Builder, Sink};
+use super::fields::OUTPUT_TOKENS;
 use super::fit::fit;
 use crate::model::{Prompt, Sample, plain_text};
 use crate::task::dataset::{Dataset, Row};
 use crate::task::tokenizer::Tokenizer;
-use crate::{runtime, seed};
+use crate::{lenient, runtime, seed};
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum RepeatedIds {
+    Refused,
+    /// Sets of chats take a hash of the opening for an id, which two may share.
+    Renamed,
+}
+
+pub(super) struct Shuffled {
+    pub order: Vec<usize>,
+    /// By the row's number.
+    pub renamed: HashMap<usize, String>,
+    /// On rows that were skipped.
+    pub notes: Vec<String>,
+}
 
 impl Builder<'_> {
     /// The rows' numbers in a seeded order that depends on their ids alone, so that a larger draw
     /// holds a smaller one.
-    pub(super) fn shuffled_rows(&self, data: &Dataset) -> Result<(Vec<usize>, Vec<String>)> {
+    pub(super) fn shuffled_rows(
+        &self,
+        data: &Dataset,
+        count: Option<u64>,
+        repeated_ids: RepeatedIds,
+    ) -> Result<Shuffled> {
         let mut places: HashMap<String, String> = HashMap::new();
-        let mut ranked = Vec::new();
+        let (mut ranked, mut renamed) = (Vec::new(), HashMap::new());
         let notes = data.visit_rows(|row| {
-            let id = self.fields.id(&row);
-            ranked.push((seed::number(self.seed, &format!("draw {id}")), row.number));
-            match places.insert(id.clone(), row.place.clone()) {
-                Some(first) => {
-                    bail!(
-                        "{}: the id `{id}` is already that of {first}; give each row its own id",
-                        row.place
-                    )
-                }
-                None => Ok(()),
+            let mut id = self.fields.id(&row);
+            if let Some(first) = places.get(&id) {
+                ensure!(
+                    repeated_ids == RepeatedIds::Renamed,
+                    "{}: the id `{id}` is already that of {first}; give each row its own id",
+                    row.place
+                );
+                id = format!("{id}~{}", row.number);
+                renamed.insert(row.number, id.clone());
             }
+            ranked.push((seed::number(self.seed, &format!("draw {id}")), row.number));
+            places.insert(id, row.place);
+            let drawn = count.unwrap_or(u64::MAX).min(ranked.len() as u64);
+            ensure!(
+                drawn <= self.at_most,
+                "{} has over {} rows, which is the limit for this run; draw fewer with --samples",
+                data.name(),
+                self.at_most
+            );
+            Ok(())
         })?;
         ranked.sort_unstable();
-        Ok((
-            ranked.into_iter().map(|(_, number)| number).collect(),
+        Ok(Shuffled {
+            order: ranked.into_iter().map(|(_, number)| number).collect(),
+            renamed,
             notes,
-        ))
+        })
     }
 
     /// A draw of `count` rows, or all of them, in the data's order. With `room`, longer prompts
@@ -48,7 +79,12 @@ impl Builder<'_> {
         room: Option<u64>,
         sink: Sink,
     ) -> Result<Vec<String>> {
-        let (mut drawn, notes) = self.shuffled_rows(data)?;
+        let Shuffled {
+            order: mut drawn,
+            mut notes,
+            ..
+        } = self.shuffled_rows(data, count, RepeatedIds::Refused)?;
+        let mut made = 0;
         drawn.truncate(count.map_or(usize::MAX, |count| count as usize));
         drawn.sort_unstable();
         let mut flush = |rows: &mut Vec<Row>| {
@@ -59,7 +95,15 @@ impl Builder<'_> {
                 .collect();
             rows.clear();
             for sample in samples {
-                sink(sample?)?;
+                match sample {
+                    Err(why) if data.skip_bad_rows => {
+                        notes.push(format!("{why:#}; the row was skipped"))
+                    }
+                    sample => {
+                        sink(sample?)?;
+                        made += 1;
+                    }
+                }
             }
             anyhow::Ok(())
         };
@@ -75,6 +119,12 @@ impl Builder<'_> {
             }
         })?;
         flush(&mut rows)?;
+        ensure!(
+            made > 0,
+            "no row of {} can be used, and the first says why: {}",
+            data.name(),
+            notes.first().map_or("", String::as_str)
+        );
         Ok(notes)
     }
 
@@ -113,6 +163,11 @@ impl Builder<'_> {
                 .and_then(Prompt::last_text)
                 .is_some_and(|text| text.contains(&needle));
             sample.entry.lost_needle = sample.entry.truncated && !kept;
+        }
+        if self.fields.0.contains_key(OUTPUT_TOKENS) {
+            let tokens = plain_text(&self.fields.require(row, OUTPUT_TOKENS)?);
+            sample.entry.max_tokens =
+                lenient::size(&tokens).map_err(|why| anyhow!("{}: {why}", row.place))?;
         }
         sample.body.reference = reference;
         Ok(sample)

@@ -2,6 +2,7 @@
 
 use crate::model::{Mark, Reference};
 
+#[derive(Clone, Copy)]
 pub struct ScorerInput<'a> {
     pub sample: &'a str,
     pub backend: &'a str,

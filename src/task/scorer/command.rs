@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::case::Case;
 use crate::process::{Group, shell};
-use crate::runtime;
+use crate::{runtime, secret};
 
 const TIME_LIMIT: Duration = Duration::from_secs(3600);
 const MAX_OUTPUT_BYTES: u64 = 64 << 20;
@@ -64,8 +64,9 @@ pub fn score(command: &str, cases: &[Case]) -> Result<Vec<f64>> {
             .filter(|score| (0.0..=1.0).contains(score));
         score.with_context(|| {
             format!(
-                "the scorer `{command}` wrote `{line:.80}`; write a number from 0 to 1, or \
-                 {{\"score\": NUMBER}}"
+                "the scorer `{command}` wrote `{:.80}`; write a number from 0 to 1, or \
+                 {{\"score\": NUMBER}}",
+                secret::scrub(line)
             )
         })
     };

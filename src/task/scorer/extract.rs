@@ -6,6 +6,8 @@ use anyhow::{Result, ensure};
 use regex::Regex;
 use serde::{Deserialize, Serialize};
 
+use super::result::announces_a_correction;
+use super::rules::Rules;
 use crate::model::Mark;
 
 /// With special tokens kept, some servers leave the end-of-sequence token in the text.
@@ -91,19 +93,25 @@ impl Extract {
     pub fn of_reference(&self, text: &str) -> String {
         match self {
             Extract::Fence {} => tidy(text),
-            Extract::Region { .. } => self.of_answer(text, &[], None).text,
+            Extract::Region { .. } => self.of_answer(text, &[], None, Rules::LATEST).text,
             Extract::Regex { .. } => text.into(),
         }
     }
 
-    pub fn of_answer(&self, output: &str, labels: &[String], original: Option<&str>) -> Extracted {
+    pub fn of_answer(
+        &self,
+        output: &str,
+        labels: &[String],
+        original: Option<&str>,
+        rules: Rules,
+    ) -> Extracted {
         let malformed = Extracted {
             text: String::new(),
             mark: Some(Mark::Malformed),
         };
         match self {
             Extract::Fence {} => Extracted {
-                text: fenced_code(&tidy(output), labels, original),
+                text: fenced_code(&tidy(output), labels, original, rules),
                 mark: None,
             },
             Extract::Regex { pattern } => {
@@ -140,7 +148,7 @@ impl Extract {
     }
 }
 
-fn fenced_code(answer: &str, labels: &[String], original: Option<&str>) -> String {
+fn fenced_code(answer: &str, labels: &[String], original: Option<&str>, rules: Rules) -> String {
     let known = || labels.iter().map(String::as_str).chain(original);
     if known().any(|text| text == answer) {
         return answer.into();
@@ -156,7 +164,7 @@ fn fenced_code(answer: &str, labels: &[String], original: Option<&str>) -> Strin
     };
     let is_opening =
         |line: &&str| ticks(line) >= 3 && !line.trim_start().trim_start_matches('`').contains('`');
-    let (mut blocks, mut rest) = (Vec::new(), &lines[..]);
+    let (mut blocks, mut corrections, mut rest) = (Vec::new(), Vec::new(), &lines[..]);
     while let Some(open) = rest.iter().position(is_opening) {
         let inside = &rest[open + 1..];
         // A lone fence at the end closes one that the prompt opened.
@@ -192,6 +200,9 @@ fn fenced_code(answer: &str, labels: &[String], original: Option<&str>) -> Strin
         } else {
             code.trim_end_matches("```")
         };
+        if rules == Rules::Second && announces_a_correction(&rest[..open].join("\n")) {
+            corrections.push(blocks.len());
+        }
         blocks.push((language[fence.len()..].trim(), tidy(code)));
         rest = &inside[taken..];
     }
@@ -202,8 +213,9 @@ fn fenced_code(answer: &str, labels: &[String], original: Option<&str>) -> Strin
     let same_language = |language: &str| {
         language == *first_language || language.is_empty() || first_language.is_empty()
     };
-    let edited = blocks
-        .iter()
+    let last_correction_first = corrections.iter().rev().map(|place| &blocks[*place]);
+    let edited = last_correction_first
+        .chain(&blocks)
         .find(|(language, code)| same_language(language) && Some(code.as_str()) != original);
     edited.map_or(first, |(_, code)| code).clone()
 }

@@ -9,7 +9,9 @@ use super::case::Case;
 use super::extract::Pattern;
 use super::infinitebench::{Revision, Rule};
 use super::overlap::RougeVariant;
-use super::{chrf, delta_chrf, lines, matching, overlap};
+use super::rules::Rules;
+use super::{chrf, delta_chrf, lines, matching, overlap, result};
+use crate::secret;
 
 /// In a task file: a kind's name, or a table with `kind`, its settings and optionally a `name` for
 /// reports.
@@ -98,6 +100,12 @@ pub(super) enum Kind {
 }
 
 impl Scorer {
+    /// Leaves a command in the form that may be stored and shown.
+    pub fn withhold_secrets(&mut self) {
+        if let Kind::Command { command } = &mut self.kind {
+            *command = secret::withhold(command);
+        }
+    }
     pub fn name(&self) -> String {
         let usual = match &self.kind {
             Kind::Exact { .. } => "exact_match",
@@ -124,9 +132,11 @@ impl Scorer {
 impl Kind {
     /// Raise a scorer's number whenever its results change: scores of different revisions are never
     /// compared.
-    pub fn revision(&self, infinitebench: Revision) -> String {
+    pub fn revision(&self, infinitebench: Revision, rules: Rules, reads_a_fence: bool) -> String {
+        let has_changed = reads_a_fence || matches!(self, Kind::Number { .. } | Kind::Choice {});
         match self {
             Kind::Infinitebench { .. } => infinitebench.to_string(),
+            _ if has_changed && rules == Rules::Second => "2".into(),
             _ => "1".into(),
         }
     }
@@ -152,7 +162,7 @@ impl Kind {
     pub fn check(&self, labels: &[String]) -> Result<()> {
         match self {
             Kind::Number { .. } => ensure!(
-                labels.iter().any(|label| matching::gives_one_number(label)),
+                labels.iter().any(|label| is_one_number(label)),
                 "the row's answer is not a number such as 1234.5; correct it, or use another \
                  scorer"
             ),
@@ -179,7 +189,7 @@ impl Kind {
         Ok(())
     }
 
-    pub fn value(&self, text: &str, case: &Case, revision: Revision) -> f64 {
+    pub fn value(&self, text: &str, case: &Case, revision: Revision, rules: Rules) -> f64 {
         let best = |score: &dyn Fn(&str) -> f64| {
             case.labels
                 .iter()
@@ -222,16 +232,31 @@ impl Kind {
                     .find(text)
                     .is_some_and(|found| found.trim() == label.trim())
             }),
-            Kind::Number { tolerance } => any(&|label| {
-                matching::last_number(text)
-                    .zip(matching::last_number(label))
-                    .is_some_and(|(a, b)| (a - b).abs() <= *tolerance)
-            }),
+            Kind::Number { tolerance } => {
+                let read = match rules {
+                    Rules::First => matching::last_number,
+                    Rules::Second => result::number,
+                };
+                any(&|label| {
+                    read(text)
+                        .zip(read(label))
+                        .is_some_and(|(a, b)| (a - b).abs() <= *tolerance)
+                })
+            }
             Kind::Gsm8k {} => any(&|label| {
                 matching::marked_number(text)
                     .is_some_and(|number| Some(number) == matching::marked_number(label))
             }),
-            Kind::Choice {} => f64::from(matching::chooses(text, &case.labels)),
+            Kind::Choice {} => {
+                let given = match rules {
+                    Rules::First => None,
+                    Rules::Second => result::choice(text, &case.labels),
+                };
+                f64::from(matching::chooses(
+                    given.as_deref().unwrap_or(text),
+                    &case.labels,
+                ))
+            }
             Kind::F1 {} => best(&|label| overlap::word_f1(text, label)),
             Kind::Rouge { variant, stem } => {
                 best(&|label| overlap::rouge(*variant, *stem, text, label))
@@ -255,4 +280,8 @@ impl Kind {
             }
         }
     }
+}
+
+fn is_one_number(label: &str) -> bool {
+    matching::gives_one_number(&label.replace("{,}", ",")) && result::is_plain_number(label)
 }

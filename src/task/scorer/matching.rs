@@ -1,5 +1,6 @@
 //! Finds the number or the option that an answer gives.
 
+use std::ops::Range;
 use std::sync::LazyLock;
 
 use anyhow::{Context, Result};
@@ -20,10 +21,24 @@ static NUMBER: LazyLock<Regex> = LazyLock::new(|| {
     ))
 });
 
+/// Each number, and where its digits stand.
+pub fn numbers(text: &str) -> Vec<(Range<usize>, f64)> {
+    let mut numbers = Vec::new();
+    for found in NUMBER.captures_iter(text) {
+        if let Some(digits) = found.get(2)
+            && let Ok(size) = digits.as_str().replace(',', "").parse::<f64>()
+        {
+            numbers.push((
+                digits.range(),
+                if found.get(1).is_some() { -size } else { size },
+            ));
+        }
+    }
+    numbers
+}
+
 pub fn last_number(text: &str) -> Option<f64> {
-    let found = NUMBER.captures_iter(text).last()?;
-    let size: f64 = found[2].replace(',', "").parse().ok()?;
-    Some(if found.get(1).is_some() { -size } else { size })
+    Some(numbers(text).pop()?.1)
 }
 
 /// A worked solution ends with its result, but the last number of `3,5` or `1/2` is not the value.

@@ -11,6 +11,8 @@ mod kind;
 mod lines;
 mod matching;
 mod overlap;
+mod result;
+mod rules;
 mod scoring;
 #[cfg(test)]
 mod tests;
@@ -22,4 +24,5 @@ pub use execution::check_imports;
 pub use extract::Extract;
 pub use infinitebench::Revision;
 pub use kind::Scorer;
+pub use rules::Rules;
 pub use scoring::Scoring;

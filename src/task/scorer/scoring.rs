@@ -8,9 +8,11 @@ use super::case::{Case, ScorerInput};
 use super::extract::{self, Extract, Extracted};
 use super::infinitebench::Revision;
 use super::kind::{Kind, Scorer};
+use super::rules::Rules;
 use super::{command, execution, matching};
 use crate::model::{Mark, Metric, Reference, Score};
 use crate::process::Sandbox;
+use crate::secret;
 
 /// How a task is scored. It is stored with the run, so that the run can be scored again.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -19,6 +21,7 @@ pub struct Scoring {
     pub scorers: Vec<Scorer>,
     pub extract: Option<Extract>,
     pub revision: Revision,
+    pub rules: Rules,
 }
 
 impl Scoring {
@@ -32,7 +35,11 @@ impl Scoring {
             .iter()
             .map(|scorer| Metric {
                 name: scorer.name(),
-                revision: scorer.kind.revision(self.revision),
+                revision: scorer.kind.revision(
+                    self.revision,
+                    self.rules,
+                    matches!(self.extract, Some(Extract::Fence {})),
+                ),
             })
             .collect()
     }
@@ -111,6 +118,44 @@ impl Scoring {
 
     /// A score for each answer, in order. The caller fills in `record`.
     pub fn score(&self, answers: &[ScorerInput]) -> Result<Vec<Score>> {
+        let mut scores = self.by_own_rules(answers)?;
+        if self
+            .metrics()
+            .first()
+            .is_some_and(|headline| headline.revision == "2")
+        {
+            self.add_first_revision(answers, &mut scores)?;
+        }
+        Ok(scores)
+    }
+
+    /// A baseline cannot always be scored again, so a later run carries what its own answers would
+    /// have got.
+    fn add_first_revision(&self, answers: &[ScorerInput], scores: &mut [Score]) -> Result<()> {
+        let first = Scoring {
+            scorers: self.scorers[..1].to_vec(),
+            rules: Rules::First,
+            ..self.clone()
+        };
+        let reads_a_result = matches!(self.scorers[0].kind, Kind::Number { .. } | Kind::Choice {});
+        let mut places: Vec<usize> = (0..answers.len()).collect();
+        places.retain(|place| {
+            reads_a_result || self.case(&answers[*place]).text != first.case(&answers[*place]).text
+        });
+        if places.is_empty() {
+            return Ok(());
+        }
+        let name = self.scorers[0].name();
+        let again: Vec<ScorerInput> = places.iter().map(|place| answers[*place]).collect();
+        for (place, earlier) in places.into_iter().zip(first.by_own_rules(&again)?) {
+            if earlier.values.get(&name) != scores[place].values.get(&name) {
+                scores[place].by_first_revision = earlier.values.get(&name).copied();
+            }
+        }
+        Ok(())
+    }
+
+    fn by_own_rules(&self, answers: &[ScorerInput]) -> Result<Vec<Score>> {
         let cases: Vec<Case> = answers.iter().map(|answer| self.case(answer)).collect();
         let revision = self
             .metrics()
@@ -127,7 +172,13 @@ impl Scoring {
         ];
         for scorer in &self.scorers {
             let values = match &scorer.kind {
-                Kind::Command { command } => command::score(command, &cases)?,
+                Kind::Command { command } => {
+                    let command = secret::restore(command).context(
+                        "the scorer's command held a credential, and is not stored; give its task \
+                         file with `paribench score RUN --task FILE`",
+                    )?;
+                    command::score(&command, &cases)?
+                }
                 Kind::Execution { timeout } => {
                     execution::score(&Sandbox::new()?, *timeout, &cases)?
                 }
@@ -140,7 +191,7 @@ impl Scoring {
                 {
                     score.unchanged_input.insert(
                         scorer.name(),
-                        scorer.kind.value(original, case, self.revision),
+                        scorer.kind.value(original, case, self.revision, self.rules),
                     );
                 }
             }
@@ -167,7 +218,8 @@ impl Scoring {
         if no_edit || case.has(Mark::Empty) || case.has(Mark::Malformed) {
             return 0.0;
         }
-        kind.value(&case.text, case, self.revision).clamp(0.0, 1.0)
+        kind.value(&case.text, case, self.revision, self.rules)
+            .clamp(0.0, 1.0)
     }
 
     pub(super) fn case<'a>(&self, answer: &'a ScorerInput) -> Case<'a> {
@@ -180,7 +232,9 @@ impl Scoring {
         let labels: Vec<String> = answer.reference.labels().iter().map(of_reference).collect();
         let original = answer.reference.original.as_ref().map(of_reference);
         let Extracted { text, mark } = match &self.extract {
-            Some(extract) => extract.of_answer(answer.output, &labels, original.as_deref()),
+            Some(extract) => {
+                extract.of_answer(answer.output, &labels, original.as_deref(), self.rules)
+            }
             None => Extracted {
                 text: of_reference(&answer.output.to_owned()),
                 mark: None,

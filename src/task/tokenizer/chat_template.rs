@@ -2,10 +2,11 @@
 
 use anyhow::{Context, Result};
 use minijinja::syntax::SyntaxConfig;
-use minijinja::value::{Kwargs, Serde};
+use minijinja::value::Serde;
 use minijinja::{Environment, Error, ErrorKind};
 use serde_json::{Map, Value, json};
 
+use super::python_json;
 use crate::model::Message;
 
 pub struct ChatTemplate {
@@ -16,18 +17,18 @@ pub struct ChatTemplate {
 
 impl ChatTemplate {
     pub fn new(source: String, config: &Value) -> ChatTemplate {
-        let special_tokens = ["bos_token", "eos_token", "pad_token", "unk_token"]
+        let mut special_tokens = Map::new();
+        let further = config["extra_special_tokens"]
+            .as_object()
             .into_iter()
-            .filter_map(|name| {
-                Some((
-                    name.to_owned(),
-                    config[name]
-                        .as_str()
-                        .or(config[name]["content"].as_str())?
-                        .into(),
-                ))
-            })
-            .collect();
+            .flatten();
+        for (name, token) in config.as_object().into_iter().flatten().chain(further) {
+            if let Some(text) = token.as_str().or(token["content"].as_str())
+                && name.ends_with("_token")
+            {
+                special_tokens.insert(name.clone(), text.into());
+            }
+        }
         ChatTemplate {
             environment: environment(source).map_err(|error| error.to_string()),
             special_tokens,
@@ -39,6 +40,8 @@ impl ChatTemplate {
         variables.extend([
             ("messages".into(), json!(messages)),
             ("add_generation_prompt".into(), json!(true)),
+            ("tools".into(), Value::Null),
+            ("documents".into(), Value::Null),
         ]);
         variables.extend(options.clone());
         let render = || -> Result<String> {
@@ -68,13 +71,10 @@ fn environment(source: String) -> Result<Environment<'static>, Error> {
         Err::<String, _>(invalid(message))
     });
     environment.add_function("strftime_now", move |format: String| {
-        jiff::fmt::strtime::format(format, jiff::Timestamp::now())
+        jiff::fmt::strtime::format(format, &jiff::ZonedDateTime::now())
             .map_err(|error| invalid(error.to_string()))
     });
-    // The built-in filter escapes HTML, which would change the tokens.
-    environment.add_filter("tojson", move |value: minijinja::Value, _: Kwargs| {
-        serde_json::to_string(&value).map_err(|error| invalid(error.to_string()))
-    });
+    environment.add_filter("tojson", python_json::tojson);
     // These tags only mark the assistant's text for training.
     let generation_tags =
         regex::Regex::new(r"\{%(-?)\s*(end)?generation\s*(-?)%\}").expect("the pattern is valid");
@@ -85,4 +85,50 @@ fn environment(source: String) -> Result<Environment<'static>, Error> {
             .into_owned(),
     )?;
     Ok(environment)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn rendered(source: &str) -> String {
+        let config = json!({"sep_token": {"content": "<sep>"}, "add_bos_token": true});
+        ChatTemplate::new(source.into(), &config)
+            .render(&[Message::new("user", "é<")], &Map::new())
+            .unwrap()
+    }
+
+    /// The right sides are what `transformers` 5.19 renders.
+    #[test]
+    fn templates_render_as_in_transformers() {
+        for (source, expected) in [
+            (
+                "{{ {'b': 1, 'a': [1.0, 0.00001, none]} | tojson }}",
+                r#"{"b": 1, "a": [1.0, 1e-05, null]}"#,
+            ),
+            (
+                "{{ {'a': [1], 'b': {}} | tojson(indent=2) }}",
+                "{\n  \"a\": [\n    1\n  ],\n  \"b\": {}\n}",
+            ),
+            (
+                "{{ messages | tojson }}",
+                r#"[{"role": "user", "content": "é<"}]"#,
+            ),
+            (
+                "{{ messages[0] | tojson(ensure_ascii=true, sort_keys=true, separators=(',', \
+                 ':')) }}",
+                r#"{"content":"\u00e9<","role":"user"}"#,
+            ),
+            (
+                "{{ tools is none }} {{ documents }} {{ sep_token }}",
+                "True None <sep>",
+            ),
+            (
+                "{{ messages[0] }} {{ [1, 'a'] }}",
+                "{'role': 'user', 'content': 'é<'} [1, 'a']",
+            ),
+        ] {
+            assert_eq!(rendered(source), expected);
+        }
+    }
 }

@@ -7,7 +7,7 @@ use serde_json::{Map, Value};
 
 use super::local::{self, LocalTokenizer};
 use crate::backend::Backend;
-use crate::model::Prompt;
+use crate::model::{Api, Prompt};
 use crate::progress::Progress;
 
 enum TokenizerSource {
@@ -17,6 +17,8 @@ enum TokenizerSource {
 
 pub struct Tokenizer {
     source: TokenizerSource,
+    /// A server that tokenizes chats for a local tokenizer that has no template.
+    chats_by: Option<Arc<Backend>>,
     pub description: String,
     /// Text that will be put before every prompt, and so belongs in its count.
     pub prefix: Option<String>,
@@ -33,7 +35,16 @@ impl Tokenizer {
         let local = |source: &str, description: String| {
             let mut tokenizer = LocalTokenizer::load(source, progress)?;
             tokenizer.chat_options.clone_from(chat_options);
+            let mut chats_by = None;
+            if !tokenizer.can_render_chats() {
+                let chat = Prompt::new(Api::Chat, "a b".into());
+                chats_by = backends
+                    .iter()
+                    .find(|backend| backend.tokenize(&chat).is_ok_and(|ids| !ids.is_empty()))
+                    .cloned();
+            }
             anyhow::Ok(Tokenizer {
+                chats_by,
                 source: TokenizerSource::Local(Box::new(tokenizer)),
                 description,
                 prefix: None,
@@ -59,6 +70,7 @@ impl Tokenizer {
             })?;
             let description = format!("{}'s tokenize route", backend.name());
             Some(Tokenizer {
+                chats_by: None,
                 source: TokenizerSource::Server(Arc::clone(backend)),
                 description,
                 prefix: None,
@@ -76,6 +88,9 @@ impl Tokenizer {
 
     /// With the chat template and special tokens.
     pub fn encode(&self, prompt: &Prompt) -> Result<Vec<u32>> {
+        if let (Prompt::Messages(_), Some(backend)) = (prompt, &self.chats_by) {
+            return backend.tokenize(prompt);
+        }
         match &self.source {
             TokenizerSource::Local(local) => local.encode_prompt(prompt),
             TokenizerSource::Server(backend) => backend.tokenize(prompt),

@@ -37,6 +37,15 @@ pub fn may_hold_tokenizer(source: &str) -> bool {
     on_the_hub || Path::new(source).join(TOKENIZER_FILE).is_file()
 }
 
+/// A configuration has one template, or a list of them by name.
+fn template_in(config: &Value) -> Option<String> {
+    let template = match config["chat_template"].as_array() {
+        Some(named) => &named.iter().find(|entry| entry["name"] == "default")?["template"],
+        None => &config["chat_template"],
+    };
+    template.as_str().map(String::from)
+}
+
 impl LocalTokenizer {
     /// `source` is a folder, a `tokenizer.json`, or a repository on the hub.
     pub fn load(source: &str, progress: &Progress) -> Result<LocalTokenizer> {
@@ -73,24 +82,25 @@ impl LocalTokenizer {
             .with_padding(None)
             .with_truncation(None)
             .map_err(anyhow::Error::from_boxed)?;
-        let config: Value = match beside("tokenizer_config.json") {
+        let json_beside = |name: &str| match beside(name) {
             Some(path) => serde_json::from_reader(crate::text_file::open(&path)?)
-                .with_context(|| path.display().to_string())?,
-            None => Value::Null,
+                .with_context(|| path.display().to_string()),
+            None => Ok(Map::new()),
         };
-        let named_default = || {
-            config["chat_template"]
-                .as_array()?
-                .iter()
-                .find(|entry| entry["name"] == "default")?["template"]
-                .as_str()
-        };
-        let source = match config["chat_template"].as_str().or_else(named_default) {
-            Some(source) => Some(source.to_owned()),
-            None => beside("chat_template.jinja")
-                .map(|path| crate::text_file::read(&path))
-                .transpose()?,
-        };
+        let mut config = json_beside("tokenizer_config.json")?;
+        // Older models keep their special tokens in a file of their own.
+        if !config.contains_key("added_tokens_decoder") {
+            config.extend(json_beside("special_tokens_map.json")?);
+        }
+        let config = Value::Object(config);
+        // As in `transformers`, a template in a file of its own comes first.
+        let mut source = beside("chat_template.jinja")
+            .map(|path| crate::text_file::read(&path))
+            .transpose()?
+            .or_else(|| template_in(&config));
+        if source.is_none() {
+            source = template_in(&json_beside("chat_template.json")?.into());
+        }
         let chat_template = source.map(|source| ChatTemplate::new(source, &config));
         let mut local = LocalTokenizer {
             tokenizer,
@@ -126,6 +136,11 @@ impl LocalTokenizer {
         self.tokenizer
             .decode(ids, skip_special_tokens)
             .map_err(|error| anyhow!("cannot decode: {error}"))
+    }
+
+    /// A template may be missing, or use what our Jinja lacks.
+    pub fn can_render_chats(&self) -> bool {
+        self.render_chat(&[Message::new("user", "a")]).is_ok()
     }
 
     pub fn render_chat(&self, messages: &[Message]) -> Result<String> {

@@ -4,6 +4,7 @@
 mod chat_template;
 mod counter;
 mod local;
+mod python_json;
 
 pub use counter::Tokenizer;
 #[cfg(feature = "engine")]

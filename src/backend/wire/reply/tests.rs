@@ -2,7 +2,8 @@ use proptest::prelude::*;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::model::CountSource;
+use crate::backend::wire::expected::Stopping;
+use crate::model::{Api, CountSource, Finish};
 
 fn event(data: Value) -> String {
     format!("data: {data}\n\n")
@@ -24,7 +25,20 @@ fn ending(tokens: u64) -> String {
 
 /// Each read comes at its number of milliseconds after sending.
 fn read<B: AsRef<[u8]>>(reads: impl IntoIterator<Item = (u64, B)>) -> Response {
-    let mut reply = ReplyReader::new(Wire::OpenAi, Api::Chat, 200);
+    read_as(Expected::default(), reads)
+}
+
+fn read_as<B: AsRef<[u8]>>(
+    expected: Expected,
+    reads: impl IntoIterator<Item = (u64, B)>,
+) -> Response {
+    let mut reply = ReplyReader::new(
+        Wire::OpenAi,
+        Expected {
+            max_tokens: 200,
+            ..expected
+        },
+    );
     let fed = reads
         .into_iter()
         .try_for_each(|(ms, bytes)| reply.feed(bytes.as_ref(), ms * 1000));
@@ -184,6 +198,7 @@ fn each_way_of_breaking_has_its_kind() {
         ),
         ("<html>Sign in</html>".into(), FailureKind::Malformed),
         (finishing("abort"), FailureKind::Aborted),
+        (finishing("content_filter"), FailureKind::ContentFilter),
         (finishing("error"), FailureKind::ServerError),
         (
             text("a") + &event(json!({"error": {"message": "out of memory"}})) + &ending(1),
@@ -201,6 +216,137 @@ fn each_way_of_breaking_has_its_kind() {
     ] {
         assert_eq!(failure_of(&body), Some(kind), "{body:.80}");
     }
+}
+
+#[test]
+fn empty_chunks_that_keep_a_stream_alive_are_no_tokens() {
+    let reads = [
+        (0, ""),
+        (200, ""),
+        (400, ""),
+        (600, "a"),
+        (620, "b"),
+        (630, ""),
+        (640, "c"),
+        (700, ""),
+    ];
+    let response = read(
+        reads
+            .map(|(ms, own)| (ms, text(own)))
+            .into_iter()
+            .chain([(701, ending(3))]),
+    );
+    assert_eq!(
+        (response.ttft_ms(), response.tpot_ms()),
+        (Some(600.0), Some(20.0))
+    );
+    let split = [(100, ""), (120, ""), (140, "日")].map(|(ms, own)| (ms, text(own)));
+    assert_eq!(
+        read(split.into_iter().chain([(141, ending(3))])).ttft_ms(),
+        Some(100.0)
+    );
+}
+
+#[test]
+fn replies_are_read_as_gateways_send_them() {
+    let finish = event(json!({"choices": [{"delta": {}, "finish_reason": "stop"}]}));
+    let usage = event(
+        json!({"choices": [{"delta": {"role": "assistant", "content": ""}}], "usage": {"prompt_tokens": 70, "completion_tokens": 9}}),
+    );
+    let parts = delta(
+        json!({"content": [{"type": "thinking", "thinking": [{"type": "text", "text": "h"}]}, {"type": "thinking", "thinking": "m"}]}),
+    ) + &delta(json!({"content": [{"type": "text", "text": "42"}]}));
+    let response = read([(1, parts + "event: ping\ndata: alive\n\n" + &finish + &usage)]);
+    assert_eq!(
+        (response.failure, &*response.reasoning, &*response.output),
+        (None, "hm", "42")
+    );
+    assert_eq!(
+        (response.usage.prompt_tokens, response.usage.output_tokens),
+        (Some(70), Some(9))
+    );
+}
+
+#[test]
+fn every_choice_must_finish() {
+    let two = || Expected {
+        more_choices: 1,
+        ..Expected::default()
+    };
+    let second = |reason: Value| {
+        event(
+            json!({"choices": [{"index": 1, "delta": {"content": "b"}, "finish_reason": reason}]}),
+        )
+    };
+    let failure = |second: String| {
+        read_as(two(), [(1, text("a") + &second + &ending(2))])
+            .failure
+            .map(|failure| failure.kind)
+    };
+    assert_eq!(failure(second(json!("stop"))), None);
+    assert_eq!(failure(second(Value::Null)), Some(FailureKind::StreamCut));
+}
+
+#[test]
+fn an_answer_is_cut_at_a_stop_string_however_the_server_treats_it() {
+    let answer = |api, stopping, body: String| {
+        let response = read_as(
+            Expected {
+                api,
+                stop: vec!["END.".into()],
+                stopping,
+                ..Expected::default()
+            },
+            [(1, body)],
+        );
+        assert_eq!(
+            (response.failure, response.finish),
+            (None, Some(Finish::Stop))
+        );
+        response.output
+    };
+    let met =
+        event(json!({"choices": [{"delta": {}, "finish_reason": "stop", "stop_reason": "END."}]}));
+    assert_eq!(
+        answer(Api::Chat, Stopping::Cuts, text("a END. b") + &ending(3)),
+        "a "
+    );
+    assert_eq!(
+        answer(Api::Chat, Stopping::Cuts, text("OPEN") + &met),
+        "OPEN"
+    );
+    assert_eq!(
+        answer(Api::Chat, Stopping::LeaksTheStart, text("a EN") + &met),
+        "a "
+    );
+    assert_eq!(
+        answer(
+            Api::Completions,
+            Stopping::NotTold,
+            text("a EN") + &text("D.") + &text("b")
+        ),
+        "a "
+    );
+    assert_eq!(
+        answer(
+            Api::Chat,
+            Stopping::NotTold,
+            text("END. hm") + &text("</think>a END.") + &ending(4)
+        ),
+        "a "
+    );
+}
+
+#[test]
+fn reasoning_compares_alike_with_and_without_a_parser() {
+    let parsed = read([(
+        1,
+        delta(json!({"reasoning_content": "\nhm\n"})) + &text("\n\n42") + &ending(4),
+    )]);
+    assert_eq!(
+        parsed.full_text(),
+        read([(1, text("<think>hm</think>42") + &ending(4))]).full_text()
+    );
 }
 
 const TEXT: &str = "日本語\u{2028}é😀";

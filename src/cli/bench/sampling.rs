@@ -1,0 +1,57 @@
+//! vLLM's flags for the fields of a request.
+
+use serde_json::{Map, Value, json};
+
+use crate::config::parse;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Requests")]
+pub struct RequestFields {
+    /// Sample from this many tokens
+    #[arg(long, allow_negative_numbers = true)]
+    top_k: Option<i64>,
+    /// Leave out tokens under this share of the likeliest one's probability
+    #[arg(long)]
+    min_p: Option<f64>,
+    /// [default: 0]
+    #[arg(long, allow_negative_numbers = true)]
+    frequency_penalty: Option<f64>,
+    /// [default: 0]
+    #[arg(long, allow_negative_numbers = true)]
+    presence_penalty: Option<f64>,
+    /// [default: 1]
+    #[arg(long)]
+    repetition_penalty: Option<f64>,
+    /// Variables for the chat template
+    #[arg(long, value_name = "JSON", value_parser = parse::object)]
+    chat_template_kwargs: Option<Map<String, Value>>,
+    /// Fields to add to every request
+    #[arg(long, value_name = "JSON", value_parser = parse::object)]
+    extra_body: Option<Map<String, Value>>,
+}
+
+impl RequestFields {
+    /// SGLang's native route has the sampling fields in an object of their own.
+    pub fn extra_body(&self, is_native: bool) -> Option<Map<String, Value>> {
+        let mut fields = Map::new();
+        for (name, value) in [
+            ("top_k", json!(self.top_k)),
+            ("min_p", json!(self.min_p)),
+            ("frequency_penalty", json!(self.frequency_penalty)),
+            ("presence_penalty", json!(self.presence_penalty)),
+            ("repetition_penalty", json!(self.repetition_penalty)),
+        ] {
+            if !value.is_null() {
+                fields.insert(name.into(), value);
+            }
+        }
+        if is_native && !fields.is_empty() {
+            fields = Map::from_iter([("sampling_params".into(), fields.into())]);
+        }
+        if let Some(options) = &self.chat_template_kwargs {
+            fields.insert("chat_template_kwargs".into(), options.clone().into());
+        }
+        fields.extend(self.extra_body.clone().unwrap_or_default());
+        (!fields.is_empty()).then_some(fields)
+    }
+}

@@ -1,0 +1,177 @@
+//! The markers between which models reason, for replies that no parser has taken apart.
+
+use std::ops::Range;
+
+use super::sample::Api;
+
+struct Markers {
+    open: &'static str,
+    close: &'static str,
+    /// A chat template may write the opening marker itself, so that a reply has only the closing
+    /// one.
+    close_is_enough: bool,
+}
+
+const fn tags(open: &'static str, close: &'static str) -> Markers {
+    Markers {
+        open,
+        close,
+        close_is_enough: true,
+    }
+}
+
+const FAMILIES: [Markers; 13] = [
+    // DeepSeek, Qwen, GLM, Kimi K2, MiniMax, Nemotron and most others.
+    tags("<think>", "</think>"),
+    // gpt-oss, with its special tokens and without.
+    tags(
+        "<|channel|>analysis<|message|>",
+        "<|channel|>final<|message|>",
+    ),
+    tags("analysis", "assistantfinal"),
+    // Mistral; Gemma; Seed; Kimi VL; Command; EXAONE; Apertus.
+    tags("[THINK]", "[/THINK]"),
+    tags("<|channel>thought", "<channel|>"),
+    tags("<seed:think>", "</seed:think>"),
+    tags("◁think▷", "◁/think▷"),
+    tags("<|START_THINKING|>", "<|END_THINKING|>"),
+    tags("<thought>", "</thought>"),
+    tags("<|inner_prefix|>", "<|inner_suffix|>"),
+    // These could stand in an ordinary answer. The last are Granite's.
+    Markers {
+        close_is_enough: false,
+        ..tags("<thinking>", "</thinking>")
+    },
+    Markers {
+        close_is_enough: false,
+        ..tags("<reasoning>", "</reasoning>")
+    },
+    Markers {
+        close_is_enough: false,
+        ..tags("Here is my thought process:", "Here is my response:")
+    },
+];
+
+/// What some families put around the answer that follows their reasoning.
+const AROUND_ANSWER: [(&str, &str); 4] = [
+    ("", "<|return|>"),
+    ("<|START_RESPONSE|>", "<|END_RESPONSE|>"),
+    ("<answer>", "</answer>"),
+    ("<response>", "</response>"),
+];
+/// gpt-oss ends one message and begins the next between its two channels.
+const BETWEEN_CHANNELS: &str = "<|end|><|start|>assistant";
+
+impl Markers {
+    fn opens(&self, text: &str) -> bool {
+        match text.trim_start().strip_prefix(self.open) {
+            // Without its special tokens, a channel's name runs straight into its first sentence.
+            Some(rest) if self.open == "analysis" => {
+                rest.starts_with(char::is_uppercase) || rest.contains(self.close)
+            }
+            Some(_) => true,
+            None => false,
+        }
+    }
+
+    /// Where the reasoning ends, if the text has any of this family's.
+    fn end_in(&self, text: &str, api: Api) -> Option<usize> {
+        let Some(close) = text.find(self.close) else {
+            return self.opens(text).then_some(text.len());
+        };
+        // A quoted marker is part of the answer.
+        let before = &text[..close];
+        let opened_by_template = self.close_is_enough
+            && (api == Api::Chat || before.is_empty())
+            && !before.contains(self.open)
+            && !before.ends_with(['"', '\'', '`']);
+        (self.opens(text) || opened_by_template).then_some(close + self.close.len())
+    }
+}
+
+/// The bytes of `text` that are the answer. All before them is reasoning.
+pub fn answer_in(text: &str, api: Api) -> Range<usize> {
+    let Some(end) = FAMILIES
+        .iter()
+        .find_map(|markers| markers.end_in(text, api))
+    else {
+        return 0..text.len();
+    };
+    let mut answer = end..text.len();
+    for (open, close) in AROUND_ANSWER {
+        if let Some(rest) = text[answer.clone()]
+            .trim_start_matches('\n')
+            .strip_prefix(open)
+        {
+            answer.start = answer.end - rest.len();
+            if let Some(inside) = rest.trim_end().strip_suffix(close) {
+                answer.end = answer.start + inside.len();
+            }
+        }
+    }
+    answer.start = answer.end - text[answer.clone()].trim_start_matches('\n').len();
+    answer
+}
+
+/// The reasoning as a server's parser would have given it.
+pub fn without_markers(reasoning: &str) -> &str {
+    let mut text = reasoning.trim();
+    for (open, _) in AROUND_ANSWER {
+        text = text.strip_suffix(open).unwrap_or(text).trim_end();
+    }
+    for markers in &FAMILIES {
+        if markers.opens(text) {
+            text = &text[markers.open.len()..];
+        } else if !text.ends_with(markers.close) {
+            continue;
+        }
+        text = text.strip_suffix(markers.close).unwrap_or(text);
+        return text.strip_suffix(BETWEEN_CHANNELS).unwrap_or(text).trim();
+    }
+    text
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parts(text: &str) -> (&str, &str) {
+        let answer = answer_in(text, Api::Chat);
+        (without_markers(&text[..answer.start]), &text[answer])
+    }
+
+    #[test]
+    fn each_family_gives_the_same_reasoning_and_answer() {
+        for text in [
+            "<think>\nHm\n</think>\n\n42",
+            "Hm</think>42",
+            "<|channel|>analysis<|message|>Hm<|end|><|start|>assistant<|channel|>final<|message|>42",
+            "<|channel|>analysis<|message|>Hm<|end|><|start|>assistant<|channel|>final<|message|>42<|return|>",
+            "analysisHmassistantfinal42",
+            "[THINK]Hm[/THINK]42",
+            "Hm[/THINK]42",
+            "<|channel>thought\nHm<channel|>42",
+            "<seed:think>Hm</seed:think>42",
+            "◁think▷Hm◁/think▷42",
+            "<|START_THINKING|>Hm<|END_THINKING|><|START_RESPONSE|>42<|END_RESPONSE|>",
+            "<think>Hm</think>\n<answer>\n42</answer>",
+            "Here is my thought process:\nHm\nHere is my response:\n42",
+        ] {
+            assert_eq!(parts(text), ("Hm", "42"), "{text}");
+        }
+        assert_eq!(parts("<|channel|>final<|message|>42"), ("", "42"));
+        assert_eq!(parts("analysisWe must"), ("We must", ""));
+    }
+
+    #[test]
+    fn an_answer_that_only_mentions_a_marker_stays_whole() {
+        for text in [
+            "analysis shows 42",
+            "Strip `</think>` first",
+            "Close it with </reasoning>.",
+            "<answer>42</answer>",
+        ] {
+            assert_eq!(parts(text), ("", text));
+        }
+    }
+}

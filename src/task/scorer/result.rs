@@ -1,0 +1,205 @@
+//! Finds what a reply gives as its result, where it holds several candidates.
+
+use std::sync::LazyLock;
+
+use regex::Regex;
+
+use super::matching::{self, pattern};
+
+static CUE: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(
+        r"(?i)\\(?:boxed|fbox)\s*\{|####|\b(?:answer|result)\b\**(?: is\b|\s*[:=]| (?:should|would|must) be\b)",
+    )
+});
+
+/// The parts of a reply that it marks as a result, the last first.
+fn marked(text: &str) -> Vec<&str> {
+    static SENTENCE_END: LazyLock<Regex> = LazyLock::new(|| pattern(r"\n|[.!?;](?:\s|$)"));
+    let mut parts = Vec::new();
+    for cue in CUE.find_iter(text) {
+        let rest =
+            text[cue.end()..].trim_start_matches(|c: char| c.is_whitespace() || ":*".contains(c));
+        let is_heading = cue.as_str() == "####" && rest.starts_with(char::is_alphabetic);
+        // A step's result is not the reply's.
+        let is_passing = cue.as_str().to_lowercase().starts_with("result")
+            && !text[..cue.start()]
+                .trim_end()
+                .to_lowercase()
+                .ends_with("final");
+        if cue.as_str().ends_with('{') {
+            parts.push(&rest[..closing_brace(rest)]);
+        } else if !is_heading && !is_passing {
+            parts.push(
+                &rest[..SENTENCE_END
+                    .find(rest)
+                    .map_or(rest.len(), |end| end.start())],
+            );
+        }
+    }
+    parts.reverse();
+    parts
+}
+
+fn closing_brace(text: &str) -> usize {
+    let mut depth = 0;
+    for (place, c) in text.char_indices() {
+        match c {
+            '{' => depth += 1,
+            '}' if depth == 0 => return place,
+            '}' => depth -= 1,
+            _ => {}
+        }
+    }
+    text.len()
+}
+
+/// Without the LaTeX that only dresses a number, and with each fraction as `a/b`.
+fn plain(text: &str) -> String {
+    static DRESSING: LazyLock<Regex> = LazyLock::new(|| {
+        pattern(r"\\(?:text|textbf|mathbf|mathrm)\s*\{([^{}]*)\}|\\([$%])|\\[,!;]|\{(,)\}")
+    });
+    static FRACTION: LazyLock<Regex> =
+        LazyLock::new(|| pattern(r"\\[dt]?frac\s*\{(-?[0-9.,]+)\}\s*\{([0-9.,]+)\}"));
+    FRACTION
+        .replace_all(&DRESSING.replace_all(text, "$1$2$3"), "$1/$2")
+        .into_owned()
+}
+
+/// Each number in `text`, with a fraction as one.
+fn numbers(text: &str) -> Vec<f64> {
+    let mut values: Vec<f64> = Vec::new();
+    let mut last_end = None;
+    for (span, value) in matching::numbers(text) {
+        match (last_end, values.last_mut()) {
+            (Some(end), Some(above)) if text.get(end..span.start) == Some("/") => *above /= value,
+            _ => values.push(value),
+        }
+        last_end = Some(span.end);
+    }
+    values
+}
+
+/// The number that is marked as the result, or else the last.
+pub fn number(text: &str) -> Option<f64> {
+    let text = plain(text);
+    for part in marked(&text) {
+        let after_working = part.rsplit('=').next().unwrap_or(part);
+        if let Some(first) = numbers(after_working).first() {
+            return Some(*first);
+        }
+    }
+    numbers(&text).pop()
+}
+
+/// Whether a label's result is a plain number, and not a part of an expression such as
+/// `\frac{1}{2}` or `2^{10}`.
+pub fn is_plain_number(label: &str) -> bool {
+    static EXPRESSION: LazyLock<Regex> = LazyLock::new(|| {
+        pattern(
+            r"[0-9})]\s*[/^]\s*[-0-9{(]|[0-9]:[0-9]|\\(?:[dt]?frac|sqrt|pi|times|cdot|pm)|[√π±½⅓¼¾²³]",
+        )
+    });
+    let label = plain(label);
+    let result = match marked(&label).first() {
+        Some(part) => part,
+        None => label.trim_end().rsplit('\n').next().unwrap_or_default(),
+    };
+    !EXPRESSION.is_match(result.rsplit('=').next().unwrap_or(result))
+}
+
+/// The last part that is marked as a result and names an option, as a reply of its own.
+pub fn choice(text: &str, labels: &[String]) -> Option<String> {
+    static OPTION: LazyLock<Regex> = LazyLock::new(|| {
+        pattern(
+            r"^[\s*($]*(?:(?i:option|choice)\s*\(?)?(?:([B-HJ])\b|([AI])(?:[.):,*$]|$| (?:because|since|is)\b))",
+        )
+    });
+    let text = plain(text);
+    for part in marked(&text) {
+        if let Some(letter) = OPTION
+            .captures(part)
+            .and_then(|found| found.get(1).or(found.get(2)))
+        {
+            return Some(letter.as_str().into());
+        }
+        if labels.len() > 1
+            && part
+                .trim_matches(['*', ' '])
+                .eq_ignore_ascii_case(labels[0].trim())
+        {
+            return Some(labels[0].clone());
+        }
+    }
+    None
+}
+
+/// Whether the prose before a block of code says that it replaces the blocks before it.
+pub fn announces_a_correction(prose: &str) -> bool {
+    static CORRECTION: LazyLock<Regex> = LazyLock::new(|| {
+        pattern(
+            r"(?i)\b(?:corrected|correction|correct (?:version|code|one)|final|revised|fixed (?:version|code)|wait|oops|actually|mistake)\b",
+        )
+    });
+    static ASIDE: LazyLock<Regex> =
+        LazyLock::new(|| pattern(r"(?i)\b(?:example|usage|output|test|tests|run|use|call)\b"));
+    CORRECTION.is_match(prose)
+        && !ASIDE.is_match(prose.trim_end().rsplit('\n').next().unwrap_or_default())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_number_is_the_one_that_the_reply_gives_as_its_result() {
+        for (reply, value) in [
+            (r"So it is \boxed{\$12{,}400}.", 12_400.0),
+            (r"\boxed{18} over 3 days", 18.0),
+            (r"\boxed{\dfrac{1}{2}}", 0.5),
+            (
+                "The answer is 16. No: the answer is 9 * 2 = 18 dollars for 3 days.\nCheck: 18 / \
+                 2 = 9",
+                18.0,
+            ),
+            ("**Answer:**\n-4, after 2 steps", -4.0),
+            ("#### 18\nThat took 2 steps.", 18.0),
+            ("#### Step 1\nThe result is 9. Twice that is 18", 18.0),
+            ("Half is 1/2", 0.5),
+        ] {
+            assert_eq!(number(reply), Some(value), "{reply}");
+        }
+    }
+
+    #[test]
+    fn a_label_that_is_an_expression_is_no_number() {
+        for label in [
+            r"\frac{1}{2}",
+            r"2\pi",
+            "2^{10}",
+            r"so \boxed{\sqrt{2}}",
+            "1/2 cup",
+            "at 3:15",
+        ] {
+            assert!(!is_plain_number(label), "{label}");
+        }
+        for label in [
+            "12,400",
+            "36/2 = 18",
+            "She has 36/2 left.\n#### 18",
+            r"\frac{4}{2} gives \boxed{2}",
+        ] {
+            assert!(is_plain_number(label), "{label}");
+        }
+    }
+
+    #[test]
+    fn the_option_is_the_last_that_is_given_as_the_answer() {
+        let chosen = |reply| choice(reply, &["C".into()]);
+        assert_eq!(
+            chosen("The answer is B. Wait, no.\nAnswer: C").unwrap(),
+            "C"
+        );
+        assert_eq!(chosen(r"Option A is out. \boxed{\text{C}}").unwrap(), "C");
+        assert_eq!(chosen("The answer is A bit unclear"), None);
+    }
+}
