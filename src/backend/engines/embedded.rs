@@ -17,7 +17,10 @@ impl Engine for Embedded {
     }
 
     fn capabilities(&self) -> Capabilities {
-        Capabilities { cold_cache: ColdCache::NoCache, ..Capabilities::default() }
+        Capabilities {
+            cold_cache: ColdCache::NoCache,
+            ..Capabilities::default()
+        }
     }
 
     fn recognises(&self, _: &Server, models: Option<&[Value]>) -> bool {
@@ -33,10 +36,15 @@ impl Engine for Embedded {
         let mut fields = openai::fields(server.model(), &server.limit_field, request);
         if request.forced {
             add(&mut fields, json!({"ignore_eos": true}));
-        } fields }
+        }
+        fields
+    }
 
-/// It keeps a sequence only for a request that has a salt.
-fn ask_for_ids(&self, _: &Server, request: &Request, _: bool, outline: &mut Outline) {
-    add(&mut outline.fields, json!({"cache_salt": request.cache.salt()}));
-}
+    /// It keeps a sequence only for a request that has a salt.
+    fn ask_for_ids(&self, _: &Server, request: &Request, _: bool, outline: &mut Outline) {
+        add(
+            &mut outline.fields,
+            json!({"cache_salt": request.cache.salt()}),
+        );
+    }
 }

@@ -14,7 +14,10 @@ pub struct Dynamo;
 pub struct TritonOpenAi;
 
 fn capabilities() -> Capabilities {
-    Capabilities { cold_cache: ColdCache::Unsupported, ..Capabilities::default() }
+    Capabilities {
+        cold_cache: ColdCache::Unsupported,
+        ..Capabilities::default()
+    }
 }
 
 fn fields(server: &Server, request: &Request) -> Fields {
@@ -26,28 +29,50 @@ fn fields(server: &Server, request: &Request) -> Fields {
 }
 
 impl Engine for Dynamo {
-    fn name(&self) -> &'static str { "dynamo" }
+    fn name(&self) -> &'static str {
+        "dynamo"
+    }
 
-    fn capabilities(&self) -> Capabilities { capabilities() }
+    fn capabilities(&self) -> Capabilities {
+        capabilities()
+    }
 
     /// Catalogues of hosted models list this owner too.
     fn recognises(&self, server: &Server, models: Option<&[Value]>) -> bool {
-        let tells_a_window = models.into_iter().flatten().any(|model| model.get("context_window").is_some());
-        is_owned_by(models, "nvidia") && (tells_a_window || server.scrape("metrics").is_some_and(|metrics| metrics.mentions("dynamo_")))
+        let tells_a_window = models
+            .into_iter()
+            .flatten()
+            .any(|model| model.get("context_window").is_some());
+        is_owned_by(models, "nvidia")
+            && (tells_a_window
+                || server
+                    .scrape("metrics")
+                    .is_some_and(|metrics| metrics.mentions("dynamo_")))
     }
 
-    fn model_listing(&self) -> ModelListing { ModelListing::Partial }
+    fn model_listing(&self) -> ModelListing {
+        ModelListing::Partial
+    }
 
-    fn inspect(&self, _: &mut Server, _: &Value) -> Result<()> { Ok(()) }
+    fn inspect(&self, _: &mut Server, _: &Value) -> Result<()> {
+        Ok(())
+    }
 
-    fn fields(&self, server: &Server, request: &Request) -> Fields { fields(server, request) }
+    fn fields(&self, server: &Server, request: &Request) -> Fields {
+        fields(server, request)
+    }
 }
 
 impl Engine for TritonOpenAi {
-    fn name(&self) -> &'static str { "triton-openai" }
+    fn name(&self) -> &'static str {
+        "triton-openai"
+    }
 
     fn capabilities(&self) -> Capabilities {
-        Capabilities { token_ids: false, ..capabilities() }
+        Capabilities {
+            token_ids: false,
+            ..capabilities()
+        }
     }
 
     fn recognises(&self, _: &Server, models: Option<&[Value]>) -> bool {
@@ -55,12 +80,16 @@ impl Engine for TritonOpenAi {
     }
 
     /// It lists every model of the repository, the steps of an ensemble too.
-    fn model_listing(&self) -> ModelListing { ModelListing::Partial }
+    fn model_listing(&self) -> ModelListing {
+        ModelListing::Partial
+    }
 
     fn inspect(&self, server: &mut Server, _: &Value) -> Result<()> {
         server.known_fields = server.listed_fields();
         Ok(())
     }
 
-    fn fields(&self, server: &Server, request: &Request) -> Fields { fields(server, request) }
+    fn fields(&self, server: &Server, request: &Request) -> Fields {
+        fields(server, request)
+    }
 }

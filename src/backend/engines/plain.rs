@@ -21,7 +21,11 @@ impl Engine for Plain {
     }
 
     fn capabilities(&self) -> Capabilities {
-        Capabilities { forced_length: false, cold_cache: ColdCache::Unsupported, ..Capabilities::default() }
+        Capabilities {
+            forced_length: false,
+            cold_cache: ColdCache::Unsupported,
+            ..Capabilities::default()
+        }
     }
 
     /// It stands in when no engine is recognised.
@@ -42,10 +46,13 @@ impl Engine for Plain {
     fn fields(&self, server: &Server, request: &Request) -> Fields {
         let mut fields = openai::fields(server.model(), &server.limit_field, request);
         if request.forced && server.capabilities.forced_length {
-    add(&mut fields, json!({"ignore_eos": true}));
-}
-if let (Some(count), Api::Completions) = (request.logprobs, request.api()) {
-            add(&mut fields, json!({"logprobs": count.min(MOST_COMPLETION_LOGPROBS)}));
+            add(&mut fields, json!({"ignore_eos": true}));
+        }
+        if let (Some(count), Api::Completions) = (request.logprobs, request.api()) {
+            add(
+                &mut fields,
+                json!({"logprobs": count.min(MOST_COMPLETION_LOGPROBS)}),
+            );
         }
         fields
     }

@@ -15,11 +15,14 @@ pub struct Sglang;
 /// Notes what the server says of itself, and returns all of it.
 pub fn read_server_info(server: &mut Server) -> Value {
     let http = &server.http;
-    let info = http.get_json("server_info").or_else(|| http.get_json("get_server_info")).unwrap_or_default();
+    let info = http
+        .get_json("server_info")
+        .or_else(|| http.get_json("get_server_info"))
+        .unwrap_or_default();
     server.info.version = info["version"].as_str().map(String::from);
     server.info.context = info["max_req_len"].as_u64().or(server.info.context);
     server.note_if_salt_is_unknown();
-server.info.max_prompt = info["max_req_input_len"].as_u64();
+    server.info.max_prompt = info["max_req_input_len"].as_u64();
     if let Some(path) = info["tokenizer_path"].as_str() {
         server.model_sources.push(path.into());
     }
@@ -43,7 +46,11 @@ impl Engine for Sglang {
     }
 
     fn capabilities(&self) -> Capabilities {
-        Capabilities { cold_cache: ColdCache::Salt, cache_reset: true, ..Capabilities::default() }
+        Capabilities {
+            cold_cache: ColdCache::Salt,
+            cache_reset: true,
+            ..Capabilities::default()
+        }
     }
 
     fn recognises(&self, _: &Server, models: Option<&[Value]>) -> bool {
@@ -57,7 +64,10 @@ impl Engine for Sglang {
 
     fn sampling_fields(&self, _: &Server, sampling: &Sampling) -> Fields {
         let mut fields = openai::sampling_fields(sampling);
-        add(&mut fields, json!({"top_k": -1, "min_p": 0.0, "repetition_penalty": 1.0}));
+        add(
+            &mut fields,
+            json!({"top_k": -1, "min_p": 0.0, "repetition_penalty": 1.0}),
+        );
         fields
     }
 
@@ -74,16 +84,19 @@ impl Engine for Sglang {
     }
 
     /// Only the native route gives the ids of the candidates.
-fn ask_for_ids(&self, server: &Server, request: &Request, _: bool, outline: &mut Outline) {
-    let sampling = self.sampling_fields(server, &request.sampling);
-    *outline = Outline {
-        url: server.http.address.route("generate"),
-        wire: Wire::SglangNative { cumulative: false },
-        fields: with_extra(sglang::fields(request), &object(json!({"sampling_params": sampling, "stream": false}))),
-    };
-}
+    fn ask_for_ids(&self, server: &Server, request: &Request, _: bool, outline: &mut Outline) {
+        let sampling = self.sampling_fields(server, &request.sampling);
+        *outline = Outline {
+            url: server.http.address.route("generate"),
+            wire: Wire::SglangNative { cumulative: false },
+            fields: with_extra(
+                sglang::fields(request),
+                &object(json!({"sampling_params": sampling, "stream": false})),
+            ),
+        };
+    }
 
-fn counters(&self, server: &Server) -> Option<Counters> {
+    fn counters(&self, server: &Server) -> Option<Counters> {
         let metrics = server.scrape("metrics")?;
         Some(Counters {
             drafts: None,
@@ -102,7 +115,8 @@ fn counters(&self, server: &Server) -> Option<Counters> {
         if let Some(key) = info.get("admin_api_key") {
             ensure!(
                 !key.is_null() && server.http.has_admin_key(),
-                "backend {} profiles only when started with --admin-api-key; name that key's variable with admin-key-env=NAME",
+                "backend {} profiles only when started with --admin-api-key; name that key's \
+                 variable with admin-key-env=NAME",
                 server.name()
             );
         }

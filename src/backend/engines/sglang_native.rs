@@ -4,12 +4,12 @@ use anyhow::Result;
 use reqwest::Url;
 use serde_json::{Value, json};
 
-use crate::backend::wire::sglang;
 use super::engine::{Engine, ModelListing};
 use super::sglang::{Sglang, read_server_info};
 use crate::backend::request::{Fields, Request, Sampling, object};
 use crate::backend::server::Server;
 use crate::backend::wire::format::Wire;
+use crate::backend::wire::sglang;
 use crate::model::{Capabilities, ChatInput, Counters};
 
 pub const NAME: &str = "sglang-native";
@@ -22,7 +22,10 @@ impl Engine for SglangNative {
     }
 
     fn capabilities(&self) -> Capabilities {
-        Capabilities { chat: ChatInput::Ids, ..Sglang.capabilities() }
+        Capabilities {
+            chat: ChatInput::Ids,
+            ..Sglang.capabilities()
+        }
     }
 
     /// This route is used only when it is asked for.
@@ -36,7 +39,9 @@ impl Engine for SglangNative {
 
     fn inspect(&self, server: &mut Server, _: &Value) -> Result<()> {
         let info = read_server_info(server);
-        server.wire = Wire::SglangNative { cumulative: info["incremental_streaming_output"] != true };
+        server.wire = Wire::SglangNative {
+            cumulative: info["incremental_streaming_output"] != true,
+        };
         Ok(())
     }
 
@@ -48,7 +53,9 @@ impl Engine for SglangNative {
         server.http.address.route("generate")
     }
 
-fn fields(&self, _: &Server, request: &Request) -> Fields { sglang::fields(request) }
+    fn fields(&self, _: &Server, request: &Request) -> Fields {
+        sglang::fields(request)
+    }
 
     fn counters(&self, server: &Server) -> Option<Counters> {
         Sglang.counters(server)

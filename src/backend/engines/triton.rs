@@ -4,10 +4,10 @@ use anyhow::{Result, bail};
 use reqwest::Url;
 use serde_json::{Value, json};
 
-use crate::backend::wire::expected::Stopping;
 use super::engine::{Engine, ModelListing};
 use crate::backend::request::{Fields, Request, Sampling, add, object};
 use crate::backend::server::{NotReady, Server};
+use crate::backend::wire::expected::Stopping;
 use crate::backend::wire::format::Wire;
 use crate::backend::wire::triton::Layout;
 use crate::model::{Capabilities, ChatInput, ColdCache, Message};
@@ -20,49 +20,86 @@ impl Engine for Triton {
     }
 
     fn capabilities(&self) -> Capabilities {
-        Capabilities { chat: ChatInput::Text, token_ids: false, cold_cache: ColdCache::Unsupported, ..Capabilities::default() }
+        Capabilities {
+            chat: ChatInput::Text,
+            token_ids: false,
+            cold_cache: ColdCache::Unsupported,
+            ..Capabilities::default()
+        }
     }
 
     fn recognises(&self, server: &Server, models: Option<&[Value]>) -> bool {
-        models.is_none() && server.http.get_json("v2").is_some_and(|about| about["name"] == "triton")
+        models.is_none()
+            && server
+                .http
+                .get_json("v2")
+                .is_some_and(|about| about["name"] == "triton")
     }
 
     fn model_listing(&self) -> ModelListing {
         ModelListing::Absent
     }
 
-fn inspect(&self, server: &mut Server, _: &Value) -> Result<()> {
-    server.read_version("v2");
-    let names = match &server.info.model {
-        Some(name) => vec![name.clone()],
-        None => model_names(server),
-    };
-    let mut usable = Vec::new();
-    for name in &names {
-        let config = server.http.get_json(&format!("v2/models/{name}/config")).unwrap_or_default();
-        if let Some(layout) = layout_of(&config) {
-            usable.push((name, layout, config));
+    fn inspect(&self, server: &mut Server, _: &Value) -> Result<()> {
+        server.read_version("v2");
+        let names = match &server.info.model {
+            Some(name) => vec![name.clone()],
+            None => model_names(server),
+        };
+        let mut usable = Vec::new();
+        for name in &names {
+            let config = server
+                .http
+                .get_json(&format!("v2/models/{name}/config"))
+                .unwrap_or_default();
+            if let Some(layout) = layout_of(&config) {
+                usable.push((name, layout, config));
+            }
         }
+        // The BLS model serves the same engine as `ensemble`, and can decode it rightly.
+        let accumulating = usable
+            .iter()
+            .find(|(name, _, config)| *name == "tensorrt_llm_bls" && accumulates(config));
+        let Some((name, layout, config)) = accumulating.or(usable.first()) else {
+            bail!(NotReady(format!(
+                "none of its models ({}) takes `text_input` and a token limit; name one that does \
+                 with model=NAME",
+                names.join(", ")
+            )));
+        };
+        let cumulative = *layout == Layout::LlmApi || accumulates(config);
+        let streams = config["model_transaction_policy"]["decoupled"] != false;
+        server.wire = Wire::Triton {
+            layout: *layout,
+            cumulative,
+            streams,
+        };
+        server.capabilities.garbles_split_characters = streams && !cumulative;
+        let inputs = config["input"].as_array().into_iter().flatten();
+        server.known_fields[0] = Some(
+            inputs
+                .filter_map(|input| input["name"].as_str().map(String::from))
+                .collect(),
+        );
+        server.note_setting(
+            "layout",
+            &json!(if *layout == Layout::Classic {
+                "classic"
+            } else {
+                "llm-api"
+            }),
+        );
+        server.info.model = Some((*name).clone());
+        Ok(())
     }
-    // The BLS model serves the same engine as `ensemble`, and can decode it rightly.
-    let accumulating = usable.iter().find(|(name, _, config)| *name == "tensorrt_llm_bls" && accumulates(config));
-    let Some((name, layout, config)) = accumulating.or(usable.first()) else {
-        bail!(NotReady(format!("none of its models ({}) takes `text_input` and a token limit; name one that does with model=NAME", names.join(", "))));
-    };
-    let cumulative = *layout == Layout::LlmApi || accumulates(config);
-    let streams = config["model_transaction_policy"]["decoupled"] != false;
-    server.wire = Wire::Triton { layout: *layout, cumulative, streams };
-    server.capabilities.garbles_split_characters = streams && !cumulative;
-    let inputs = config["input"].as_array().into_iter().flatten();
-    server.known_fields[0] = Some(inputs.filter_map(|input| input["name"].as_str().map(String::from)).collect());
-    server.note_setting("layout", &json!(if *layout == Layout::Classic { "classic" } else { "llm-api" }));
-    server.info.model = Some((*name).clone());
-    Ok(())
-}
 
     fn sampling_fields(&self, server: &Server, sampling: &Sampling) -> Fields {
         // Top-k 1 is greedy in every version, whereas some refuse a temperature of 0.
-        let (temperature, top_k) = if sampling.is_greedy() { (1.0, 1) } else { (sampling.temperature, 0) };
+        let (temperature, top_k) = if sampling.is_greedy() {
+            (1.0, 1)
+        } else {
+            (sampling.temperature, 0)
+        };
         if is_classic(server) {
             return object(json!({
                 "temperature": temperature,
@@ -78,19 +115,34 @@ fn inspect(&self, server: &mut Server, _: &Value) -> Result<()> {
         }))
     }
 
-fn route(&self, server: &Server, _: &Request) -> Url {
-    let route = if streams(server) { "generate_stream" } else { "generate" };
-    server.http.address.route(&format!("v2/models/{}/{route}", server.model()))
-}
+    fn route(&self, server: &Server, _: &Request) -> Url {
+        let route = if streams(server) {
+            "generate_stream"
+        } else {
+            "generate"
+        };
+        server
+            .http
+            .address
+            .route(&format!("v2/models/{}/{route}", server.model()))
+    }
 
-fn fields(&self, server: &Server, request: &Request) -> Fields {
-    if is_classic(server) { classic_fields(request, streams(server)) } else { llm_api_fields(request, streams(server)) }
-}
+    fn fields(&self, server: &Server, request: &Request) -> Fields {
+        if is_classic(server) {
+            classic_fields(request, streams(server))
+        } else {
+            llm_api_fields(request, streams(server))
+        }
+    }
 
-/// The LLM API model hands a stop string to its tokenizer as bytes, which fails the request.
-fn stopping(&self, server: &Server, _: &Request) -> Stopping {
-    if is_classic(server) { Stopping::Cuts } else { Stopping::NotTold }
-}
+    /// The LLM API model hands a stop string to its tokenizer as bytes, which fails the request.
+    fn stopping(&self, server: &Server, _: &Request) -> Stopping {
+        if is_classic(server) {
+            Stopping::Cuts
+        } else {
+            Stopping::NotTold
+        }
+    }
 
     fn cheap_route(&self, server: &Server) -> Url {
         server.http.address.route("v2")
@@ -106,7 +158,13 @@ fn stopping(&self, server: &Server, _: &Request) -> Stopping {
 }
 
 fn is_classic(server: &Server) -> bool {
-    matches!(server.wire, Wire::Triton { layout: Layout::Classic, .. })
+    matches!(
+        server.wire,
+        Wire::Triton {
+            layout: Layout::Classic,
+            ..
+        }
+    )
 }
 
 fn streams(server: &Server) -> bool {
@@ -116,7 +174,9 @@ fn streams(server: &Server) -> bool {
 /// NVIDIA's usual names come first.
 fn model_names(server: &Server) -> Vec<String> {
     let mut names = Vec::from(["ensemble", "tensorrt_llm_bls", "tensorrt_llm"].map(String::from));
-    let index = server.ask("v2/repository/index", &json!({"ready": true})).unwrap_or_default();
+    let index = server
+        .ask("v2/repository/index", &json!({"ready": true}))
+        .unwrap_or_default();
     for model in index.as_array().into_iter().flatten() {
         if let Some(name) = model["name"].as_str()
             && !names.iter().any(|known| known == name)
@@ -131,7 +191,11 @@ fn model_names(server: &Server) -> Vec<String> {
 fn layout_of(config: &Value) -> Option<Layout> {
     let inputs = config["input"].as_array()?;
     let has = |name: &str| inputs.iter().any(|input| input["name"] == name);
-    match (has("text_input"), has("sampling_param_max_tokens"), has("max_tokens")) {
+    match (
+        has("text_input"),
+        has("sampling_param_max_tokens"),
+        has("max_tokens"),
+    ) {
         (true, true, _) => Some(Layout::LlmApi),
         (true, _, true) => Some(Layout::Classic),
         _ => None,
@@ -139,18 +203,28 @@ fn layout_of(config: &Value) -> Option<Layout> {
 }
 
 fn accumulates(config: &Value) -> bool {
-    let value = config["parameters"]["accumulate_tokens"]["string_value"].as_str().unwrap_or_default();
+    let value = config["parameters"]["accumulate_tokens"]["string_value"]
+        .as_str()
+        .unwrap_or_default();
     matches!(value.to_lowercase().as_str(), "true" | "yes" | "1" | "t")
 }
 
 /// Up to release 25.04 two inputs had other names. Only those that the model lists are sent.
 fn classic_fields(request: &Request, streams: bool) -> Fields {
-    let mut fields = object(json!({"max_tokens": request.max_tokens, "stream": streams, "exclude_input_in_output": true, "return_num_input_tokens": true}));
+    let mut fields = object(
+        json!({"max_tokens": request.max_tokens, "stream": streams, "exclude_input_in_output": true, "return_num_input_tokens": true}),
+    );
     if request.forced {
-        add(&mut fields, json!({"min_tokens": request.max_tokens, "min_length": request.max_tokens}));
+        add(
+            &mut fields,
+            json!({"min_tokens": request.max_tokens, "min_length": request.max_tokens}),
+        );
     }
     if !request.sampling.is_greedy() {
-        add(&mut fields, json!({"seed": request.seed, "random_seed": request.seed}));
+        add(
+            &mut fields,
+            json!({"seed": request.seed, "random_seed": request.seed}),
+        );
     }
     if !request.stop.is_empty() {
         add(&mut fields, json!({"stop_words": request.stop}));
@@ -168,6 +242,6 @@ fn llm_api_fields(request: &Request, streams: bool) -> Fields {
     if !request.sampling.is_greedy() {
         add(&mut fields, json!({"sampling_param_seed": request.seed}));
     }
-    
+
     fields
 }

@@ -3,10 +3,10 @@
 use anyhow::{Result, bail, ensure};
 use serde_json::{Value, json};
 
-use crate::backend::wire::expected::Stopping;
 use super::engine::{Engine, Outline, is_owned_by};
 use crate::backend::request::{Fields, Request, Sampling, add};
 use crate::backend::server::Server;
+use crate::backend::wire::expected::Stopping;
 use crate::backend::wire::openai;
 use crate::model::{Api, Capabilities, ColdCache, Counters, Message};
 
@@ -18,7 +18,10 @@ impl Engine for Trtllm {
     }
 
     fn capabilities(&self) -> Capabilities {
-        Capabilities { cold_cache: ColdCache::SaltOnChat, ..Capabilities::default() }
+        Capabilities {
+            cold_cache: ColdCache::SaltOnChat,
+            ..Capabilities::default()
+        }
     }
 
     fn recognises(&self, _: &Server, models: Option<&[Value]>) -> bool {
@@ -27,19 +30,25 @@ impl Engine for Trtllm {
 
     fn inspect(&self, server: &mut Server, _: &Value) -> Result<()> {
         server.read_version("version");
-server.known_fields = server.listed_fields();
-if server.known_fields[0].as_ref().is_some_and(|known| known.contains("cache_salt")) {
-    server.capabilities.cold_cache = ColdCache::Salt;
-} else if !server.knows(Api::Chat, "cache_salt") {
-    server.capabilities.cold_cache = ColdCache::Unsupported;
-}
+        server.known_fields = server.listed_fields();
+        if server.known_fields[0]
+            .as_ref()
+            .is_some_and(|known| known.contains("cache_salt"))
+        {
+            server.capabilities.cold_cache = ColdCache::Salt;
+        } else if !server.knows(Api::Chat, "cache_salt") {
+            server.capabilities.cold_cache = ColdCache::Unsupported;
+        }
         Ok(())
     }
 
     fn sampling_fields(&self, _: &Server, sampling: &Sampling) -> Fields {
         let mut fields = openai::sampling_fields(sampling);
         let top_k = u8::from(sampling.is_greedy());
-        add(&mut fields, json!({"top_k": top_k, "min_p": 0.0, "repetition_penalty": 1.0}));
+        add(
+            &mut fields,
+            json!({"top_k": top_k, "min_p": 0.0, "repetition_penalty": 1.0}),
+        );
         fields
     }
 
@@ -50,30 +59,33 @@ if server.known_fields[0].as_ref().is_some_and(|known| known.contains("cache_sal
             add(&mut fields, json!({"spaces_between_special_tokens": false}));
         }
         // Without this, the start of a stop string arrives and its end does not.
-if !request.stop.is_empty() {
-    add(&mut fields, json!({"include_stop_str_in_output": true}));
-}
-if let Some(salt) = request.cache.salt() && (request.api() == Api::Chat || server.capabilities.cold_cache == ColdCache::Salt) {
-    add(&mut fields, json!({"cache_salt": salt}));
-}
-fields }
-
-/// Up to release 1.2.1, a reply with logprobs that ends on a stop string fails an assertion.
-fn stopping(&self, _: &Server, request: &Request) -> Stopping {
-    match request.logprobs {
-        Some(_) => Stopping::NotTold,
-        None => Stopping::LeaksTheStart,
+        if !request.stop.is_empty() {
+            add(&mut fields, json!({"include_stop_str_in_output": true}));
+        }
+        if let Some(salt) = request.cache.salt()
+            && (request.api() == Api::Chat || server.capabilities.cold_cache == ColdCache::Salt)
+        {
+            add(&mut fields, json!({"cache_salt": salt}));
+        }
+        fields
     }
-}
+
+    /// Up to release 1.2.1, a reply with logprobs that ends on a stop string fails an assertion.
+    fn stopping(&self, _: &Server, request: &Request) -> Stopping {
+        match request.logprobs {
+            Some(_) => Stopping::NotTold,
+            None => Stopping::LeaksTheStart,
+        }
+    }
 
     /// A reply has either ids or text.
-fn ask_for_ids(&self, _: &Server, _: &Request, leads: bool, outline: &mut Outline) {
-    if leads {
-        add(&mut outline.fields, json!({"detokenize": false}));
+    fn ask_for_ids(&self, _: &Server, _: &Request, leads: bool, outline: &mut Outline) {
+        if leads {
+            add(&mut outline.fields, json!({"detokenize": false}));
+        }
     }
-}
 
-fn tokenize_text(&self, server: &Server, text: &str) -> Result<Vec<u32>> {
+    fn tokenize_text(&self, server: &Server, text: &str) -> Result<Vec<u32>> {
         server.ask_for_ids("_internal/tokenize", &json!({"prompt": text}))
     }
 
@@ -87,11 +99,17 @@ fn tokenize_text(&self, server: &Server, text: &str) -> Result<Vec<u32>> {
         let mut drafts = metrics.drafts("trtllm_");
         if let Some(drafts) = &mut drafts {
             // It counts no steps, but each step drafts the first position.
-            let drafted = metrics.by_position("trtllm_spec_decode_drafted_tokens_total", "token_position");
+            let drafted =
+                metrics.by_position("trtllm_spec_decode_drafted_tokens_total", "token_position");
             drafts.steps = drafts.steps.or(drafted.first().copied());
-            drafts.accepted_by_position = metrics.by_position("trtllm_spec_decode_accepted_tokens_total", "token_position");
+            drafts.accepted_by_position =
+                metrics.by_position("trtllm_spec_decode_accepted_tokens_total", "token_position");
         }
-        Some(Counters { drafts, preemptions: None, cached_tokens: metrics.total("trtllm_prompt_cached_tokens_total") })
+        Some(Counters {
+            drafts,
+            preemptions: None,
+            cached_tokens: metrics.total("trtllm_prompt_cached_tokens_total"),
+        })
     }
 
     fn check_can_profile(&self, server: &Server) -> Result<()> {

@@ -17,7 +17,10 @@ impl Engine for Vllm {
     }
 
     fn capabilities(&self) -> Capabilities {
-        Capabilities { cold_cache: ColdCache::Salt, ..Capabilities::default() }
+        Capabilities {
+            cold_cache: ColdCache::Salt,
+            ..Capabilities::default()
+        }
     }
 
     fn recognises(&self, _: &Server, models: Option<&[Value]>) -> bool {
@@ -26,31 +29,42 @@ impl Engine for Vllm {
 
     fn inspect(&self, server: &mut Server, _: &Value) -> Result<()> {
         server.read_version("version");
-server.note_if_salt_is_unknown();
+        server.note_if_salt_is_unknown();
         if let Some(metrics) = server.scrape("metrics") {
             if metrics.mentions("vllm:spec_decode_") {
                 server.note_setting("speculation", &json!("on"));
             }
-            server.note_setting("kv_cache_dtype", &json!(metrics.label("vllm:cache_config_info", "cache_dtype")));
+            server.note_setting(
+                "kv_cache_dtype",
+                &json!(metrics.label("vllm:cache_config_info", "cache_dtype")),
+            );
         }
 
         // This route is there only in development mode.
         let mut url = server.http.address.route("server_info");
         url.query_pairs_mut().append_pair("config_format", "json");
-        let Some(info) = server.http.get(url).ok().and_then(|reply| reply.json()) else { return Ok(()) };
+        let Some(info) = server.http.get(url).ok().and_then(|reply| reply.json()) else {
+            return Ok(());
+        };
         let config = &info["vllm_config"];
         if let Some(dtype) = config["model_config"]["dtype"].as_str() {
             server.note_setting("dtype", &json!(dtype.trim_start_matches("torch.")));
         }
         server.note_setting("quantization", &config["model_config"]["quantization"]);
         server.note_setting("speculation", &config["speculative_config"]["method"]);
-        server.note_setting("tensor_parallel", &config["parallel_config"]["tensor_parallel_size"]);
+        server.note_setting(
+            "tensor_parallel",
+            &config["parallel_config"]["tensor_parallel_size"],
+        );
         Ok(())
     }
 
     fn sampling_fields(&self, _: &Server, sampling: &Sampling) -> Fields {
         let mut fields = openai::sampling_fields(sampling);
-        add(&mut fields, json!({"top_k": 0, "min_p": 0.0, "repetition_penalty": 1.0}));
+        add(
+            &mut fields,
+            json!({"top_k": 0, "min_p": 0.0, "repetition_penalty": 1.0}),
+        );
         fields
     }
 
@@ -67,22 +81,28 @@ server.note_if_salt_is_unknown();
     }
 
     fn ask_for_ids(&self, _: &Server, _: &Request, _: bool, outline: &mut Outline) {
-    add(&mut outline.fields, json!({"return_tokens_as_token_ids": true}));
-}
+        add(
+            &mut outline.fields,
+            json!({"return_tokens_as_token_ids": true}),
+        );
+    }
 
-fn counters(&self, server: &Server) -> Option<Counters> {
+    fn counters(&self, server: &Server) -> Option<Counters> {
         let metrics = server.scrape("metrics")?;
         Some(Counters {
             drafts: metrics.drafts("vllm:"),
             preemptions: metrics.total("vllm:num_preemptions_total"),
-            cached_tokens: metrics.total("vllm:prompt_tokens_cached_total").or(metrics.total("vllm:prefix_cache_hits_total")),
+            cached_tokens: metrics
+                .total("vllm:prompt_tokens_cached_total")
+                .or(metrics.total("vllm:prefix_cache_hits_total")),
         })
     }
 
     fn cache_reset_route(&self, server: &Server) -> Result<&'static str> {
         ensure!(
             !server.lacks_route("/reset_prefix_cache"),
-            "backend {} resets its cache only when started with VLLM_SERVER_DEV_MODE=1; or use --cache cold",
+            "backend {} resets its cache only when started with VLLM_SERVER_DEV_MODE=1; or use \
+             --cache cold",
             server.name()
         );
         Ok("reset_prefix_cache")
