@@ -1,15 +1,18 @@
 //! How often the gate passes, fails or cannot tell, on seeded made-up measurements.
 
 use rand::RngExt;
+use rand::seq::IndexedRandom;
 use rand_distr::{Distribution, Normal};
+use std::collections::BTreeMap;
 
 use super::*;
 use crate::analysis::Ratio;
-use crate::analysis::comparison::{Comparison, ComparisonContext};
+use crate::analysis::comparison::{Comparison, ComparisonContext, Sequence};
+use crate::analysis::kl::{Coverage, Kl, PromptKl};
 use crate::analysis::{ScoreChange, Speed};
-use crate::model::ScoreDrop;
+use crate::model::{KlLimit, ScoreDrop};
 use crate::seed::{self, Rng};
-use crate::stats::LogRatio;
+use crate::stats::{LogRatio, bet_on_drops, mean};
 
 const TRIALS: u32 = 1000;
 const LIMIT: f64 = 0.05;
@@ -18,14 +21,24 @@ const FLIPS: f64 = 0.01;
 const SPEED_NOISE: f64 = 0.02;
 
 fn scored(samples: u64, mut pair: impl FnMut() -> (f64, f64)) -> Comparison {
-    let pairs = (0..samples)
+    let pairs: Vec<_> = (0..samples)
         .map(|_| pair())
         .map(|(before, after)| ("", before, after))
         .collect();
+    let drops = pairs
+        .iter()
+        .map(|(_, before, after)| before - after)
+        .collect();
+    let sequence = Some(Sequence {
+        planned: samples,
+        sent: samples,
+        drops,
+    });
     Comparison {
         score: ScoreChange::of("score", pairs),
         context: ComparisonContext {
             is_scored: true,
+            sequence,
             ..ComparisonContext::default()
         },
         ..Comparison::default()
@@ -92,17 +105,138 @@ fn timed(rng: &mut Rng, _: u64, loss: f64) -> Comparison {
 }
 
 /// The percentages of gates that pass, are inconclusive and fail.
-fn outcomes(purpose: &str, mut cells: impl FnMut(&mut Rng) -> Vec<Comparison>) -> [f64; 3] {
+fn outcomes(purpose: &str, cells: impl FnMut(&mut Rng) -> Vec<Comparison>) -> [f64; 3] {
+    outcomes_of(Gate::Fixed, purpose, cells)
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Gate {
+    Fixed,
+    StopsEarly,
+}
+
+fn outcomes_of(
+    gate: Gate,
+    purpose: &str,
+    mut cells: impl FnMut(&mut Rng) -> Vec<Comparison>,
+) -> [f64; 3] {
     let (mut rng, mut counts) = (seed::rng(0, purpose), [0u32; 3]);
     for _ in 0..TRIALS {
         let mut result = Comparisons {
             comparisons: cells(&mut rng),
             ..Comparisons::default()
         };
+        let checks = result.comparisons.len();
+        for comparison in &mut result.comparisons {
+            match gate {
+                Gate::Fixed => comparison.context.sequence = None,
+                Gate::StopsEarly => stop_when_decided(comparison, checks),
+            }
+        }
         judge(&mut result, Vec::new());
         counts[result.verdict.unwrap() as usize] += 1;
     }
     counts.map(|count| f64::from(count) * 100.0 / f64::from(TRIALS))
+}
+
+/// Cuts a cell's samples off where the driver would have stopped sending them.
+fn stop_when_decided(comparison: &mut Comparison, checks: usize) {
+    let Some(kl) = comparison.kl.clone() else {
+        let sequence = comparison.context.sequence.as_mut().unwrap();
+        let is_decided = |count: &usize| {
+            bet_on_drops(&sequence.drops[..*count], LIMIT, SIGNIFICANCE / 2.0, checks).is_some()
+        };
+        let counts = Vec::from_iter(1..=sequence.drops.len());
+        sequence
+            .drops
+            .truncate(counts.partition_point(|count| !is_decided(count)) + 1);
+        return;
+    };
+    for look in crate::stats::looks(kl.prompts) {
+        comparison.kl.as_mut().unwrap().by_prompt = kl.by_prompt[..look as usize].to_vec();
+        match kl_check::kl_check(comparison, Across::Backend, checks) {
+            Evidence::Tested(test)
+                if !test.rules_out_limit && test.p > SIGNIFICANCE / checks as f64 => {}
+            Evidence::Settled(Verdict::Inconclusive, _) => {}
+            _ => return,
+        }
+    }
+}
+
+/// Each prompt's KL is drawn from one cell's real `values`, scaled to a mean of `times` the limit.
+fn with_kl(rng: &mut Rng, values: &[f64], prompts: u64, times: f64) -> Comparison {
+    const NATS: f64 = 0.003;
+    let scale = times * NATS / mean(values).unwrap();
+    let mut by_prompt = Vec::new();
+    for _ in 0..prompts {
+        let mean = values.choose(rng).unwrap() * scale;
+        by_prompt.push(PromptKl {
+            mean,
+            resent: Some(mean),
+            ..PromptKl::default()
+        });
+    }
+    let kl = Kl {
+        mean: 0.0,
+        low: None,
+        high: None,
+        p99: 0.0,
+        top1: 0.0,
+        tokens: 0,
+        prompts,
+        floor: None,
+        coverage: Coverage::All,
+        worst: None,
+        by_prompt,
+        by_position: Vec::new(),
+    };
+    let limits = Limits {
+        max_kl: Some(KlLimit::Nats(NATS)),
+        ..Limits::default()
+    };
+    let sequence = Some(Sequence {
+        planned: prompts,
+        sent: prompts,
+        drops: Vec::new(),
+    });
+    Comparison {
+        kl: Some(kl),
+        context: ComparisonContext {
+            limits,
+            sequence,
+            ..ComparisonContext::default()
+        },
+        ..Comparison::default()
+    }
+}
+
+/// Each cell of the fault benchmark that is above rounding, with its prompts' mean KLs over all
+/// seeds.
+fn real_kls() -> Vec<Vec<f64>> {
+    let cells: BTreeMap<String, Vec<f64>> =
+        serde_json::from_str(include_str!("../../../tests/fixtures/kl-of-prompts.json")).unwrap();
+    cells.into_values().collect()
+}
+
+fn kl_outcomes(gate: Gate, prompts: u64, times: f64) -> [f64; 3] {
+    let cells = real_kls();
+    outcomes_of(gate, "KL", |rng| {
+        let values = cells.choose(rng).unwrap();
+        [times, 0.1, 0.1]
+            .map(|times| with_kl(rng, values, prompts, times))
+            .into()
+    })
+}
+
+#[test]
+fn a_kl_at_its_limit_passes_or_fails_at_most_one_time_in_twenty() {
+    for (gate, prompts) in [(Gate::Fixed, 8), (Gate::Fixed, 32), (Gate::StopsEarly, 16)] {
+        let [passed, _, failed] = kl_outcomes(gate, prompts, 1.0);
+        assert!(
+            passed <= 5.0 && failed <= 5.0,
+            "{passed}% and {failed}% on {prompts} prompts"
+        );
+    }
 }
 
 /// With a limit of nearly 0, any significant loss fails, so only the correction for many checks
@@ -147,35 +281,53 @@ fn the_built_in_suites_pass_a_noisy_engine_nine_times_in_ten() {
 
 #[test]
 #[ignore = "takes a minute"]
-fn the_manual_has_the_simulated_table() {
-    let mut table = String::new();
-    let kinds = [
+fn the_manual_has_the_simulated_tables() {
+    type MakeCell = fn(&mut Rng, u64, f64) -> Comparison;
+    let kinds: [(&str, MakeCell, Gate); 5] = [
+        ("Right or wrong", right_or_wrong, Gate::Fixed),
+        ("Graded", graded, Gate::Fixed),
+        ("Speed", timed, Gate::Fixed),
         (
-            "Right or wrong",
-            right_or_wrong as fn(&mut Rng, u64, f64) -> Comparison,
+            "Right or wrong, stopping early",
+            right_or_wrong,
+            Gate::StopsEarly,
         ),
-        ("Graded", graded),
-        ("Speed", timed),
+        ("Graded, stopping early", graded, Gate::StopsEarly),
     ];
-    for (name, cell) in kinds {
+    let row = |name: &str, columns: [[f64; 3]; 4]| {
+        let columns = columns
+            .map(|[pass, inconclusive, fail]| format!("{pass:.1} / {inconclusive:.1} / {fail:.1}"));
+        format!("| {name} | {} |\n", columns.join(" | "))
+    };
+    let mut tables = [String::new(), String::new()];
+    for (name, cell, gate) in kinds {
         let column = |times: f64| {
-            let [pass, inconclusive, fail] = outcomes(name, |rng| {
+            outcomes_of(gate, name, |rng| {
                 [times * LIMIT, 0.0, 0.0]
                     .map(|loss| cell(rng, 300, loss))
                     .into()
-            });
-            format!("{pass:.1} / {inconclusive:.1} / {fail:.1}")
+            })
         };
-        table += &format!(
-            "| {name} | {} |\n",
-            [0.0, 1.0, 2.0, 4.0].map(column).join(" | ")
+        tables[0] += &row(name, [0.0, 1.0, 2.0, 4.0].map(column));
+    }
+    for (name, gate, prompts) in [
+        ("8", Gate::Fixed, 8),
+        ("16", Gate::Fixed, 16),
+        ("32", Gate::Fixed, 32),
+        ("16, stopping early", Gate::StopsEarly, 16),
+        ("32, stopping early", Gate::StopsEarly, 32),
+    ] {
+        tables[1] += &row(
+            name,
+            [0.25, 1.0, 2.0, 4.0].map(|times| kl_outcomes(gate, prompts, times)),
         );
     }
     let manual =
         std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/statistics.md"))
             .unwrap();
     assert!(
-        manual.contains(&table),
-        "docs/statistics.md should have:\n{table}"
+        tables.iter().all(|table| manual.contains(table)),
+        "docs/statistics.md should have:\n{}",
+        tables.join("\n")
     );
 }
