@@ -167,7 +167,11 @@ pub fn first_differing_token(
     }
 }
 
-fn judge(
+pub fn is_end(candidate: &Candidate) -> bool {
+    candidate.text.is_empty() || looks_special(&candidate.text)
+}
+
+pub fn judge(
     tokens: [Option<&TokenLogprobs>; 2],
     largest_before: Option<f64>,
 ) -> Option<TokenDifference> {
@@ -190,8 +194,6 @@ fn judge(
 /// How far one side preferred its own token to the other's, and whether that is exact rather than a
 /// lower bound.
 fn margin(own: &TokenLogprobs, other: Option<&Candidate>) -> Option<(f64, bool)> {
-    let is_end =
-        |candidate: &Candidate| candidate.text.is_empty() || looks_special(&candidate.text);
     let rivals = || {
         own.top
             .iter()

@@ -129,7 +129,12 @@ fn completeness(view: CellView, found: &mut Caveats) {
             .iter()
             .map(|(kind, count)| format!("{count} {kind}"))
             .collect();
-        let scored = if facts.scores.score.is_some() {
+        let scored = if facts
+            .scores
+            .score
+            .as_ref()
+            .is_some_and(|score| !score.partial)
+        {
             " They count as wrong in the score."
         } else {
             ""
@@ -212,6 +217,8 @@ fn answers(view: CellView, found: &mut Caveats) {
     const MANY_CUT_OFF: f64 = 0.2;
     if let Some(&share) = view.facts.scores.shares.get(&Mark::CutOff)
         && share >= MANY_CUT_OFF
+        && view.workload().limits.checks_score()
+        && !view.workload().label_free
     {
         let text = format!(
             "{:.0}% of answers reached the output limit without being right; if they needed more \
@@ -219,6 +226,13 @@ fn answers(view: CellView, found: &mut Caveats) {
             share * 100.0
         );
         found.add(WarningKind::CutOff, &[Score], text);
+    }
+    let (cut, answers) = (view.facts.reached_limit, view.facts.requests.len());
+    if view.workload().label_free && cut > 0 && cut as f64 >= MANY_CUT_OFF * answers as f64 {
+        let text = format!(
+            "{cut} of {answers} replies reached their output limit, so only their beginnings are compared"
+        );
+        found.add(WarningKind::CutOff, &[Parity], text);
     }
     if view.facts.ended_in_reasoning > 0
         && !view.workload().stop.is_empty()

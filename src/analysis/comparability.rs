@@ -429,9 +429,13 @@ pub fn between_results(sides: [CellView; 2]) -> Caveats {
     }
     if let Some((_, index, a, b)) = earliest {
         let sample = &sides[1].sample_of(index.into()).id;
+        let advice = if sides[0].workload().whole_messages {
+            ""
+        } else {
+            "; --token-ids rules out tokenizers and templates"
+        };
         let text = format!(
-            "{first} and {other} saw different prompts in {unequal} requests (sample {sample}: \
-             {a} tokens against {b}); --token-ids rules out tokenizers and templates"
+            "{first} and {other} saw different prompts in {unequal} requests (sample {sample}: {a} tokens against {b}){advice}"
         );
         found.add(WarningKind::PromptTokensDiffer, &[Score, Ttft], text);
     }

@@ -87,6 +87,9 @@ pub struct Comparison {
     pub parity: Option<Parity>,
     pub kl: Option<Kl>,
     pub score: Option<ScoreChange>,
+    /// The further metrics of a label-free task, each on the samples that it fits.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub other_scores: Vec<ScoreChange>,
     pub speed: Option<Speed>,
     pub settings_that_differ: Vec<SettingDifference>,
     pub unpaired: Vec<String>,
@@ -117,6 +120,10 @@ pub struct ComparisonContext {
     pub cells: [usize; 2],
     pub limits: Limits,
     pub is_scored: bool,
+    pub is_speed_workload: bool,
+    pub label_free: bool,
+    /// The headline holds each reply's calls against the right ones.
+    pub scores_calls: bool,
     pub baseline_cut_off: f64,
     /// Why scores, or texts, cannot be compared.
     pub score_trouble: Option<String>,
@@ -235,6 +242,11 @@ impl ComparisonContext {
 }
 
 impl Comparison {
+    /// The changes that a gate checks, the headline's first.
+    pub fn scores(&self) -> impl DoubleEndedIterator<Item = &ScoreChange> {
+        self.score.iter().chain(&self.other_scores)
+    }
+
     /// Names the comparison in a sentence.
     pub fn subject(&self) -> String {
         let cell = &self.context.cell;
@@ -277,10 +289,16 @@ fn compare_cells(
     let [before, after] = sides;
     let comparable = Comparability::judge(sides, across);
     let headline = before.workload().metrics.first();
-    let (mut score, mut repeats) = (None, Repeats::default());
+    let (mut score, mut other_scores, mut repeats) = (None, Vec::new(), Repeats::default());
     if let (Some(metric), None) = (headline, &comparable.score_trouble) {
         score = ScoreChange::of(&metric.name, comparable.samples.scores());
         repeats = repeats::compare(sides, &comparable.samples, &metric.name);
+        for metric in &before.workload().metrics[1..] {
+            other_scores.extend(ScoreChange::of(
+                &metric.name,
+                comparable.samples.other_scores(&metric.name),
+            ));
+        }
     }
 
     let (mut parity, mut differing, mut noise_floor) = (None, Vec::new(), [None, None]);
@@ -350,6 +368,7 @@ fn compare_cells(
         parity,
         kl,
         score,
+        other_scores,
         speed,
         settings_that_differ: settings_that_differ(sides),
         unpaired: comparable.samples.unpaired,
@@ -372,6 +391,9 @@ fn compare_cells(
             cells: sides.map(|side| side.index),
             limits,
             is_scored: headline.is_some(),
+            is_speed_workload: before.workload().forced,
+            label_free: before.workload().label_free,
+            scores_calls: before.workload().scores_calls,
             baseline_cut_off: before
                 .facts
                 .scores
@@ -426,11 +448,10 @@ fn add_parity_caveats(
         {
             text += &format!("; {detail}");
         }
-        caveats.add(
-            WarningKind::Setup,
-            &[Measure::Parity],
-            text + ". --token-ids rules out tokenizers and templates",
-        );
+        if !sides[0].workload().whole_messages {
+            text += ". --token-ids rules out tokenizers and templates";
+        }
+        caveats.add(WarningKind::Setup, &[Measure::Parity], text);
     } else if let Some(text) = other_ids {
         caveats.add(WarningKind::Setup, &[Measure::Parity], text);
     }

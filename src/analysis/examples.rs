@@ -66,7 +66,7 @@ pub fn examples<'a>(findings: &'a Findings, most: usize) -> Result<(Vec<Example<
                 .copied();
             let rank = (
                 score != Some(ScoreMove::Lost),
-                class != Some(Class::Diverged),
+                !class.is_some_and(Class::is_fault),
                 score.is_none(),
             );
             count += 1;
@@ -89,7 +89,7 @@ pub fn examples<'a>(findings: &'a Findings, most: usize) -> Result<(Vec<Example<
 
 pub(super) fn score_moves(comparison: &Comparison) -> HashMap<&str, ScoreMove> {
     let mut moves = HashMap::new();
-    if let Some(score) = &comparison.score {
+    for score in comparison.scores().rev() {
         moves.extend(score.lost.iter().map(|id| (id.as_str(), ScoreMove::Lost)));
         moves.extend(
             score

@@ -26,7 +26,7 @@ pub struct RequestFacts {
     pub prompt_hash: Option<Fingerprint>,
     /// The server's count.
     pub prompt_tokens: Option<u32>,
-    /// This is equal for equal texts, reasoning included.
+    /// This is equal for equal messages, reasoning and calls included.
     pub text_hash: u64,
     /// By the headline scorer.
     pub score: Option<f64>,
@@ -80,6 +80,10 @@ pub struct CellFacts {
     pub requests: Vec<RequestFacts>,
     /// The headline scores that revision 1 would have given otherwise, by the line of their record.
     pub by_first_revision: HashMap<u32, f64>,
+    /// For a label-free cell, each further metric's values, by the line of their record.
+    pub other_scores: HashMap<String, HashMap<u32, f64>>,
+    /// Answers that reached their output limit.
+    pub reached_limit: u64,
     /// How many requests have a record.
     pub sent: u64,
     /// Replies that ended in their reasoning, with no answer, and not for lack of room.
@@ -278,7 +282,26 @@ impl<'a> Scan<'a> {
         if let Some(value) = score.and_then(|score| score.by_first_revision) {
             self.facts.by_first_revision.insert(slot.line, value);
         }
-        let score = match (score, self.cell.workload().metrics.first()) {
+        let workload = self.cell.workload();
+        if let Some(score) = score
+            && workload.label_free
+        {
+            for metric in workload.metrics.iter().skip(1) {
+                let values = self
+                    .facts
+                    .other_scores
+                    .entry(metric.name.clone())
+                    .or_default();
+                values.extend(
+                    score
+                        .values
+                        .get(&metric.name)
+                        .map(|value| (slot.line, *value)),
+                );
+            }
+        }
+        self.facts.reached_limit += u64::from(response.finish == Some(Finish::Length));
+        let score = match (score, workload.metrics.first()) {
             (Some(score), Some(headline)) => score.values.get(&headline.name).copied(),
             _ => None,
         };
@@ -289,12 +312,12 @@ impl<'a> Scan<'a> {
                 .usage
                 .prompt_tokens
                 .and_then(|count| count.try_into().ok()),
-            text_hash: text_hash(&response.full_text()),
+            text_hash: text_hash(&response.message(workload.whole_messages)),
             score,
         });
         if response.is_ok() {
             self.note_counts(slot, record);
-            let only_reasons = !response.reasoning.is_empty() && response.output.is_empty();
+            let only_reasons = !response.reasoning.is_empty() && response.answer().is_empty();
             self.facts.ended_in_reasoning +=
                 u64::from(only_reasons && response.finish == Some(Finish::Stop));
         }
@@ -306,7 +329,7 @@ impl<'a> Scan<'a> {
     fn answer_of(&self, record: &Record) -> (u64, u64) {
         (
             record.index % self.cell.planned().samples,
-            text_hash(&record.response.output),
+            text_hash(&record.response.answer()),
         )
     }
 

@@ -16,7 +16,7 @@ use std::collections::HashMap;
 
 use anyhow::{Result, ensure};
 
-use self::checks::{evidence_of, floor_check, requests_check};
+use self::checks::{evidence_of, floor_check, label_free_checks, requests_check};
 use self::evidence::{Evidence, Test, undecided};
 pub use self::kl_check::FEWEST_PROMPTS;
 use super::comparison::{Comparisons, compare};
@@ -33,6 +33,7 @@ use crate::store::Run;
 struct Pending {
     subject: String,
     measure: Measure,
+    metric: Option<String>,
     evidence: Evidence,
     comparison: Option<usize>,
     /// It concerns one cell, or a whole run, rather than a pair.
@@ -137,6 +138,7 @@ fn work_missing(subject: String, why: &str) -> Pending {
     Pending {
         subject,
         measure: Measure::Requests,
+        metric: None,
         evidence: undecided(why),
         comparison: None,
         on_its_own: true,
@@ -159,6 +161,7 @@ fn of_cell(
         found.push(Pending {
             subject: view.cell().to_string(),
             measure,
+            metric: None,
             evidence,
             comparison,
             on_its_own: true,
@@ -224,7 +227,8 @@ fn planned_tests(result: &Comparisons) -> usize {
     for comparison in &result.comparisons {
         let context = &comparison.context;
         tests += usize::from(context.is_scored && context.limits.checks_score())
-            + usize::from(context.limits.checks_kl());
+            + usize::from(context.limits.checks_kl())
+            + comparison.other_scores.len();
     }
     tests.max(1)
 }
@@ -233,14 +237,21 @@ fn judge(result: &mut Comparisons, others: Vec<Pending>) {
     let planned = planned_tests(result);
     let mut all = Vec::new();
     for (place, comparison) in result.comparisons.iter().enumerate() {
-        for (measure, evidence) in evidence_of(comparison, result.across, planned) {
+        let mut add = |measure, metric, evidence| {
             all.push(Pending {
                 subject: comparison.subject(),
                 measure,
+                metric,
                 evidence,
                 comparison: Some(place),
                 on_its_own: false,
             });
+        };
+        for (metric, evidence) in label_free_checks(comparison, planned) {
+            add(Measure::Score, metric, evidence);
+        }
+        for (measure, evidence) in evidence_of(comparison, result.across, planned) {
+            add(measure, None, evidence);
         }
     }
     all.extend(others);
@@ -271,6 +282,7 @@ fn judge(result: &mut Comparisons, others: Vec<Pending>) {
     for Pending {
         subject,
         measure,
+        metric,
         evidence,
         comparison,
         on_its_own,
@@ -301,6 +313,7 @@ fn judge(result: &mut Comparisons, others: Vec<Pending>) {
         result.checks.push(Check {
             subject,
             measure,
+            metric,
             verdict,
             message,
             needed,

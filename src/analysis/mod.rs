@@ -12,6 +12,7 @@ mod facts;
 mod findings;
 mod gate;
 mod kl;
+mod messages;
 mod pairing;
 mod parity;
 mod preflight;

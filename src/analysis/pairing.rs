@@ -341,6 +341,24 @@ impl<'a> SamplePairs<'a> {
         })
     }
 
+    /// The same as `scores`, for a further metric of a label-free task.
+    pub fn other_scores(&self, metric: &str) -> Vec<(&'a str, f64, f64)> {
+        let mut scores = Vec::new();
+        for both in self.iter() {
+            let [before, after] = [0, 1].map(|side| {
+                let values = self.sides[side].facts.other_scores.get(metric)?;
+                let rounds = both[side].rounds.iter();
+                crate::stats::mean(&Vec::from_iter(
+                    rounds.filter_map(|request| values.get(&request.slot.line).copied()),
+                ))
+            });
+            if let (Some(before), Some(after)) = (before, after) {
+                scores.push((&*both[0].sample.id, before, after));
+            }
+        }
+        scores
+    }
+
     /// Each sample's id and headline scores, where both sides answered it.
     pub fn scores(&self) -> Vec<(&'a str, f64, f64)> {
         let mut scores = Vec::with_capacity(self.places.len());

@@ -1,5 +1,7 @@
 //! Whether two greedy answers agree, and if not, whether rounding can explain it.
 
+use super::messages::{self, Tokens};
+
 #[cfg(test)]
 mod tests;
 
@@ -27,7 +29,16 @@ pub enum Class {
     Stop,
     Unexplained,
     Setup,
+    /// The same generated tokens were delivered as different messages.
+    Parser,
     Diverged,
+}
+
+impl Class {
+    /// Whether rounding is known not to explain it.
+    pub fn is_fault(self) -> bool {
+        matches!(self, Class::Parser | Class::Diverged)
+    }
 }
 
 impl std::fmt::Display for Class {
@@ -44,6 +55,7 @@ pub struct Parity {
     pub diverged: u64,
     pub setup: u64,
     pub unexplained: u64,
+    pub parser: u64,
 }
 
 impl Parity {
@@ -55,6 +67,7 @@ impl Parity {
             Class::Diverged => &mut self.diverged,
             Class::Setup => &mut self.setup,
             Class::Unexplained => &mut self.unexplained,
+            Class::Parser => &mut self.parser,
         } += 1;
     }
 
@@ -62,8 +75,8 @@ impl Parity {
         self.counts().iter().map(|(_, count)| count).sum()
     }
 
-    pub fn counts(&self) -> [(Class, u64); 6] {
-        use Class::{Diverged, Identical, Setup, Stop, Tie, Unexplained};
+    pub fn counts(&self) -> [(Class, u64); 7] {
+        use Class::{Diverged, Identical, Parser, Setup, Stop, Tie, Unexplained};
         [
             (Identical, self.identical),
             (Stop, self.stop),
@@ -71,6 +84,7 @@ impl Parity {
             (Diverged, self.diverged),
             (Setup, self.setup),
             (Unexplained, self.unexplained),
+            (Parser, self.parser),
         ]
     }
 }
@@ -85,6 +99,9 @@ pub enum Note {
     NotReproduced,
     NotCovered,
     NotACandidate,
+    SameContent,
+    SameTokens,
+    SameTokenCount,
 }
 
 impl fmt::Display for Note {
@@ -94,6 +111,11 @@ impl fmt::Display for Note {
             Note::PromptIds => f.write_str("the servers made different ids of the prompt"),
             Note::ReachedLimit => f.write_str("the shorter answer reached its output limit"),
             Note::NoLogprobs => f.write_str("a server gave no logprobs"),
+            Note::SameContent => {
+                f.write_str("only the finish reason or the place of the reasoning differs")
+            }
+            Note::SameTokens => f.write_str("both servers generated the same tokens"),
+            Note::SameTokenCount => f.write_str("both hold the same call, in as many tokens"),
             Note::NotReproduced => {
                 f.write_str("the logprobs pass did not reproduce this difference")
             }
@@ -120,6 +142,7 @@ pub struct DifferingPair {
     pub class: Class,
     /// It could still be a divergence, for all that is known.
     pub open: bool,
+    pub calls_differ: bool,
     pub note: Option<Note>,
 }
 
@@ -141,6 +164,8 @@ pub struct FirstDifference {
     /// It could still be a divergence, for all that is known.
     #[serde(skip)]
     pub open: bool,
+    #[serde(skip_serializing_if = "crate::model::is_default")]
+    pub calls_differ: bool,
     #[serde(skip)]
     pub choices: [Option<TokenLogprobs>; 2],
 }
@@ -170,20 +195,27 @@ pub fn of_sample(
             slots,
             class: Class::Identical,
             open: false,
+            calls_differ: false,
             note: None,
         };
         if outcome[0] != outcome[1] || saw_other_ids(sides.map(|side| side.of), slots) {
             let FirstDifference {
-                class, open, note, ..
+                class,
+                open,
+                calls_differ,
+                note,
+                ..
             } = first_difference(sides.map(|side| side.of), slots, tolerance)?;
             pair = DifferingPair {
                 slots,
                 class,
                 open,
+                calls_differ,
                 note,
             };
         }
-        if worst.is_none_or(|worst| (pair.class, pair.open) > (worst.class, worst.open)) {
+        let rank = |pair: DifferingPair| (pair.class, pair.open, pair.calls_differ);
+        if worst.is_none_or(|worst| rank(pair) > rank(worst)) {
             worst = Some(pair);
         }
     }
@@ -215,14 +247,11 @@ pub fn first_difference(
         }
     }
     let sample = &cells[0].sample_of(slots[0].index.into()).id;
-    let difference = classify(
-        sample,
-        timed.each_ref(),
-        explaining.each_ref().map(Option::as_ref),
-        tolerance,
-    );
+    let whole = cells.iter().all(|cell| cell.workload().whole_messages);
+    let explaining = explaining.each_ref().map(Option::as_ref);
+    let difference = classify_messages(sample, timed.each_ref(), explaining, tolerance, whole);
     if difference.class != Class::Setup && saw_other_ids(cells, slots) {
-        let plain = classify(sample, timed.each_ref(), [None, None], tolerance);
+        let plain = classify_messages(sample, timed.each_ref(), [None, None], tolerance, whole);
         return Ok(FirstDifference {
             class: Class::Setup,
             open: true,
@@ -233,22 +262,17 @@ pub fn first_difference(
     Ok(difference)
 }
 
-/// `explaining` are the same sample's responses from the logprobs pass.
-pub fn classify(
-    sample: &str,
-    timed: [&Response; 2],
-    explaining: [Option<&Response>; 2],
-    tolerance: f64,
-) -> FirstDifference {
-    let texts = timed.map(Response::full_text);
+/// Where two texts part, with no class yet.
+fn excerpts(sample: &str, texts: &[String; 2]) -> FirstDifference {
     let at = common_prefix(&texts[0], &texts[1]);
     let after = |side: usize| {
         let rest = &texts[side][at..];
-        rest.char_indices()
-            .nth(EXCERPT_AFTER)
-            .map_or_else(|| rest.into(), |(end, _)| format!("{}…", &rest[..end]))
+        match rest.char_indices().nth(EXCERPT_AFTER) {
+            Some((end, _)) => format!("{}…", &rest[..end]),
+            None => rest.into(),
+        }
     };
-    let mut difference = FirstDifference {
+    FirstDifference {
         sample: sample.into(),
         class: Class::Identical,
         at,
@@ -261,8 +285,81 @@ pub fn classify(
         baseline: after(0),
         candidate: after(1),
         open: false,
+        calls_differ: false,
         choices: [None, None],
+    }
+}
+
+/// Classifies replies that may have calls, or that are compared as `whole` messages.
+fn classify_messages(
+    sample: &str,
+    timed: [&Response; 2],
+    explaining: [Option<&Response>; 2],
+    tolerance: f64,
+    whole: bool,
+) -> FirstDifference {
+    let by_text = classify(sample, timed, explaining, tolerance);
+    let has_calls = timed.iter().any(|response| !response.tool_calls.is_empty());
+    if !whole && !has_calls {
+        return by_text;
+    }
+    let texts = timed.map(|response| response.message(whole));
+    let shown = FirstDifference {
+        calls_differ: messages::calls_differ(timed),
+        ..excerpts(sample, &texts)
     };
+    let with = |class, note| FirstDifference {
+        class,
+        open: matches!(class, Class::Setup | Class::Unexplained),
+        note,
+        ..shown.clone()
+    };
+    let same_content = messages::have_same_content(timed);
+    if by_text.class == Class::Setup {
+        return with(Class::Setup, by_text.note);
+    } else if texts[0] == texts[1] || (same_content && timed.iter().any(|own| own.finish.is_none()))
+    {
+        return shown;
+    } else if same_content {
+        return with(Class::Parser, Some(Note::SameContent));
+    }
+
+    let (tokens, note) = match explaining {
+        [Some(a), Some(b)] if a.logprobs.is_empty() || b.logprobs.is_empty() => {
+            (Tokens::Unknown, Some(Note::NoLogprobs))
+        }
+        [Some(a), Some(b)] => (
+            messages::compare_tokens(timed, [a, b]),
+            Some(Note::NotCovered),
+        ),
+        _ => (Tokens::Unknown, None),
+    };
+    match tokens {
+        Tokens::Same => with(Class::Parser, Some(Note::SameTokens)),
+        _ if !has_calls => FirstDifference {
+            at: shown.at,
+            before: shown.before,
+            baseline: shown.baseline,
+            candidate: shown.candidate,
+            ..by_text
+        },
+        Tokens::Differ(token) => judged(with(Class::Unexplained, None), *token, tolerance),
+        _ if messages::look_alike(timed) => with(Class::Parser, Some(Note::SameTokenCount)),
+        Tokens::NotReproduced => with(Class::Unexplained, Some(Note::NotReproduced)),
+        Tokens::Unknown => with(Class::Unexplained, note),
+    }
+}
+
+/// Classifies two texts. `explaining` are the same sample's responses from the logprobs pass.
+pub fn classify(
+    sample: &str,
+    timed: [&Response; 2],
+    explaining: [Option<&Response>; 2],
+    tolerance: f64,
+) -> FirstDifference {
+    let texts = timed.map(Response::full_text);
+    let mut difference = excerpts(sample, &texts);
+    let at = difference.at;
     if let Some((a, b)) = timed[0]
         .usage
         .prompt_tokens

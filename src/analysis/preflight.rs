@@ -84,6 +84,7 @@ pub fn too_few_to_pass(plan: &Run, baseline: Option<&Run>) -> Vec<String> {
         );
         match PairedScores::fewest_that_can_pass(limits.score_drop()) {
             _ if side.workload().metrics.is_empty() || !limits.checks_score() => {}
+            _ if side.workload().label_free && limits.leave_scores_to_parity() => {}
             Some(fewest) if fewest <= samples => {}
             Some(fewest) => warnings.push(format!(
                 "{work}: {samples} samples cannot pass the gate even if none changes; that takes \
@@ -92,6 +93,11 @@ pub fn too_few_to_pass(plan: &Run, baseline: Option<&Run>) -> Vec<String> {
             None => warnings.push(format!(
                 "{work}: no number of samples can rule out so small a drop; raise --max-score-drop"
             )),
+        }
+        if side.workload().label_free && !limits.checks_kl() && limits.max_diverged.is_none() {
+            warnings.push(format!(
+                "{work} has no labels, so give --max-diverged or --max-kl to gate on its replies"
+            ));
         }
         if limits.checks_kl() && samples < FEWEST_PROMPTS {
             warnings.push(format!(

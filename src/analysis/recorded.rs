@@ -137,6 +137,7 @@ pub fn recorded(
             metrics: vec![Metric {
                 name: "accuracy".into(),
                 revision: "1".into(),
+                partial: false,
             }],
             ..Workload::default()
         }],

@@ -46,6 +46,9 @@ pub struct CellResult {
     pub queue_ms: Option<Distribution>,
     /// For replies with reasoning.
     pub first_answer_ms: Option<Distribution>,
+    /// For replies with tool calls.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub first_call_ms: Option<Distribution>,
     /// Under a rate.
     pub e2e_from_due_ms: Option<Distribution>,
     pub batch_ms: Option<Distribution>,
@@ -195,6 +198,7 @@ pub fn result_of(view: CellView) -> CellResult {
         chunk_gap_ms: Distribution::of_gaps(&rounds),
         queue_ms: latency(Latency::Queue),
         first_answer_ms: latency(Latency::FirstAnswer),
+        first_call_ms: latency(Latency::FirstCall),
         e2e_from_due_ms: latency(Latency::E2eFromDue),
         batch_ms: Distribution::of(batch_times_ms(view)),
         offered_rate: pace::mean_rate(&cell.load)
@@ -247,7 +251,12 @@ fn goodput(view: CellView, rounds: &[&Round]) -> Option<Goodput> {
         good += round.good;
         right += round.good_and_right;
     }
-    let is_scored = !view.workload().metrics.is_empty() && !view.is_equal_work();
+    let is_scored = view
+        .workload()
+        .metrics
+        .first()
+        .is_some_and(|metric| !metric.partial)
+        && !view.is_equal_work();
     Some(Goodput {
         limits,
         share: good as f64 / sent.max(1) as f64,

@@ -11,6 +11,7 @@ pub enum Latency {
     E2e,
     Queue,
     FirstAnswer,
+    FirstCall,
     TtftFromDue,
     E2eFromDue,
 }
@@ -23,6 +24,7 @@ impl Latency {
             Latency::E2e => response.e2e_ms(),
             Latency::Queue => response.queue_ms(),
             Latency::FirstAnswer => response.first_answer_ms(),
+            Latency::FirstCall => response.first_call_ms(),
             Latency::TtftFromDue => Some(response.queue_ms()? + response.ttft_ms()?),
             Latency::E2eFromDue => response.e2e_from_due_ms(),
         }
@@ -81,6 +83,7 @@ impl Round {
             Latency::E2e,
             Latency::Queue,
             Latency::FirstAnswer,
+            Latency::FirstCall,
         ];
         if load.rate().is_some() {
             kinds.extend([Latency::TtftFromDue, Latency::E2eFromDue]);

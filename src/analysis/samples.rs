@@ -13,14 +13,14 @@ use super::parity::{Class, DifferingPair, FirstDifference};
 use super::view::{Answers, CellView};
 use super::worst_tokens::{self, SampleKl};
 use crate::model::{Cell, Origin, Response, SampleBody, SampleEntry};
-use crate::store::{Prompts, Run};
+use crate::store::{Prompts, Run, RunCell, Slot};
 
 pub struct SampleView<'a> {
     /// What the answers have in common: the task, its size, and the load or the backend.
     pub conditions: &'a str,
     /// The sample as each answer's run has it.
     entries: Vec<(&'a Run, &'a SampleEntry)>,
-    pub answers: Vec<SampleAnswer>,
+    pub answers: Vec<SampleAnswer<'a>>,
     pub trouble: Trouble,
 }
 
@@ -51,8 +51,10 @@ impl SampleView<'_> {
     }
 }
 
-pub struct SampleAnswer {
+pub struct SampleAnswer<'a> {
     pub label: String,
+    pub cell: RunCell<'a>,
+    pub slot: Slot,
     /// This is from the round in which the two sides differed; else from one that failed; else from
     /// the first.
     pub response: Response,
@@ -63,7 +65,12 @@ pub struct SampleAnswer {
     pub kl: Option<(String, SampleKl)>,
 }
 
-impl SampleAnswer {
+impl SampleAnswer<'_> {
+    /// The reply as parity sees it.
+    pub fn text(&self) -> String {
+        self.response.message(self.cell.workload().whole_messages)
+    }
+
     /// The byte at which its text leaves the baseline's, if it does.
     fn differs_at(&self) -> Option<usize> {
         let difference = self.difference.as_ref()?;
@@ -237,11 +244,8 @@ impl<'a> SampleIndex<'a> {
             counts.flipped += usize::from(flipped);
             counts.wrong += usize::from(wrong);
 
-            let is_scored = sample
-                .answers
-                .iter()
-                .any(|(_, answers)| mean_score(answers.rounds).is_some());
-            if !is_scored && !failed && !diverged {
+            let is_filler = sample.answers[0].0.view.workload().forced;
+            if is_filler && !failed && !diverged {
                 filler += 1;
                 if filler > most_filler {
                     return;
@@ -291,6 +295,8 @@ impl<'a> SampleIndex<'a> {
                 let label = format!("{} (round 1)", member.label);
                 view.answers.push(SampleAnswer {
                     label,
+                    cell: member.view.of,
+                    slot: first,
                     response: run.response(first)?,
                     score,
                     difference: None,
@@ -299,6 +305,8 @@ impl<'a> SampleIndex<'a> {
             }
             view.answers.push(SampleAnswer {
                 label: member.label.clone(),
+                cell: member.view.of,
+                slot,
                 response: run.response(slot)?,
                 score,
                 difference,
@@ -391,7 +399,7 @@ fn trouble(all: &[(&Member, Answers)]) -> Trouble {
     for &(member, answers) in all {
         let class = differing(&member.as_candidate, 1, answers).map(|(_, pair)| pair.class);
         trouble.failed |= answers.rounds.iter().any(|request| request.slot.failed);
-        trouble.diverged |= class == Some(Class::Diverged);
+        trouble.diverged |= class.is_some_and(Class::is_fault);
         trouble.flipped |= member.flipped[place_of(answers)];
         trouble.wrong |= mean_score(answers.rounds).is_some_and(|score| score < 1.0);
     }

@@ -1,4 +1,5 @@
-//! A cell's scores. The unit is the sample, and a failed request counts as 0.
+//! A cell's scores. The unit is the sample. A failed request counts as 0, except in a metric that
+//! applies only to some replies.
 
 use std::collections::BTreeMap;
 
@@ -18,6 +19,9 @@ pub struct ScoreSummary {
     pub level: f64,
     pub samples: u64,
     pub revision: String,
+    /// It applies only to some replies.
+    #[serde(skip)]
+    pub partial: bool,
     /// What returning the input unedited would get.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub unchanged_input: Option<f64>,
@@ -53,6 +57,16 @@ pub struct Scores {
     pub unscored: u64,
 }
 
+impl Scores {
+    pub fn all(&self) -> impl Iterator<Item = &ScoreSummary> {
+        self.score.iter().chain(&self.other_scores)
+    }
+
+    pub fn named(&self, metric: &str) -> Option<&ScoreSummary> {
+        self.all().find(|score| score.metric == metric)
+    }
+}
+
 /// A running mean of one metric over samples.
 #[derive(Clone, Default)]
 struct Mean {
@@ -65,12 +79,17 @@ struct Mean {
 impl Mean {
     /// `scores` are those of the sample's answers, of which there should be `rounds`.
     fn add(&mut self, metric: &Metric, scores: &[&Score], rounds: usize) {
+        let values = Vec::from_iter(
+            scores
+                .iter()
+                .filter_map(|score| score.values.get(&metric.name)),
+        );
+        let rounds = if metric.partial { values.len() } else { rounds };
+        if rounds == 0 {
+            return;
+        }
         self.samples += 1;
-        self.sum += scores
-            .iter()
-            .filter_map(|score| score.values.get(&metric.name))
-            .sum::<f64>()
-            / rounds as f64;
+        self.sum += values.into_iter().sum::<f64>() / rounds as f64;
         if let Some(value) = scores
             .iter()
             .find_map(|score| score.unchanged_input.get(&metric.name))
@@ -93,6 +112,7 @@ impl Mean {
             level: SCORE_LEVEL,
             samples: self.samples,
             revision: metric.revision.clone(),
+            partial: metric.partial,
             unchanged_input: (self.unchanged_samples > 0)
                 .then(|| self.unchanged_sum / self.unchanged_samples as f64),
         })
@@ -174,10 +194,10 @@ impl<'a> ScoreTally<'a> {
             .by_metric
             .iter()
             .zip(self.metrics)
-            .filter_map(|(mean, metric)| mean.summary(metric));
+            .map(|(mean, metric)| mean.summary(metric));
         let mut scores = Scores {
-            score: summaries.next(),
-            other_scores: summaries.collect(),
+            score: summaries.next().flatten(),
+            other_scores: summaries.flatten().collect(),
             ..Scores::default()
         };
         for (mark, count) in self.marks {

@@ -23,6 +23,9 @@ impl std::fmt::Display for Verdict {
 pub struct Check {
     pub subject: String,
     pub measure: Measure,
+    /// Which of a label-free task's scores it is about.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub metric: Option<String>,
     pub verdict: Verdict,
     pub message: String,
     /// The samples or rounds that would probably decide an inconclusive check.

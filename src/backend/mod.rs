@@ -3,6 +3,7 @@
 #[cfg(test)]
 pub mod captures;
 mod credentials;
+mod curl;
 mod engines;
 mod exchange;
 mod http;
@@ -20,8 +21,8 @@ pub use http::address::{is_same_server, remember_secrets, without_secrets};
 pub use http::clock::Clock;
 pub use http::failure::is_about_nan;
 pub use metrics::growth;
-pub use probe::{answers_at, probe};
+pub use probe::{answers_at, probe, restore};
 pub use probed::Backend;
-pub use request::{CacheUse, Request, Sampling};
+pub use request::{Authorship, CacheUse, Request, Sampling};
 pub use server::NotReady;
 pub use spec::{BackendSpec, Launch};

@@ -4,6 +4,8 @@ use std::net::{TcpStream, ToSocketAddrs};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use reqwest::header::HeaderMap;
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::credentials;
@@ -12,10 +14,10 @@ use super::http::address::{Address, without_secrets};
 use super::http::client::{CallError, CallReply, Http};
 use super::probed::Backend;
 use super::request::Sampling;
-use super::server::{NotReady, Server, check_admitted};
+use super::server::{Dialect, NotReady, Server, check_admitted};
 use super::spec::BackendSpec;
 use super::wire::format::Wire;
-use crate::model::{BackendInfo, Capabilities, ColdCache};
+use crate::model::{BackendInfo, Capabilities, ChatInput, ColdCache};
 use crate::runtime;
 
 /// Whether anything accepts connections at the URL's host and port.
@@ -61,6 +63,33 @@ pub fn probe(
     server.model_sources.extend(server.info.model.clone());
     server.capabilities.speculation = server.info.settings.contains_key("speculation");
     server.info.capabilities = Some(server.capabilities);
+    let dialect = Dialect {
+        wire: server.wire,
+        known_fields: server.known_fields.clone(),
+        unversioned: !server.http.address.versioned,
+    };
+    if dialect != Dialect::default() {
+        server.info.dialect = json!(dialect);
+    }
+    Ok(Backend::new(server, engine, sampling))
+}
+
+/// A backend as a run stored it, to tell what it was sent. The server is not reached, and need not
+/// be up.
+pub fn restore(spec: &BackendSpec, info: &BackendInfo, sampling: &Sampling) -> Result<Backend> {
+    let engine = engines::named(info.engine.as_deref().context("it was never reached")?)?;
+    let http = Http::new(&spec.url, HeaderMap::new(), None, None, Duration::ZERO)?;
+    let mut server = server_of(spec, http);
+    let dialect = Dialect::deserialize(&info.dialect).unwrap_or_default();
+    ensure!(
+        dialect.wire != Wire::OpenAi || engine.capabilities().chat == ChatInput::Messages,
+        "its run does not say which form of request it took; run it again"
+    );
+    server.info = info.clone();
+    server.capabilities = engines::capabilities(info);
+    server.wire = dialect.wire;
+    server.known_fields = dialect.known_fields;
+    server.http.address.versioned = !dialect.unversioned;
     Ok(Backend::new(server, engine, sampling))
 }
 
@@ -73,6 +102,10 @@ fn connect(spec: &BackendSpec, connect_timeout: Duration) -> Result<Server> {
         spec.ca_file.as_deref(),
         connect_timeout,
     )?;
+    Ok(server_of(spec, http))
+}
+
+fn server_of(spec: &BackendSpec, http: Http) -> Server {
     let mut extra_body = spec.extra_body.clone();
     for field in &spec.remove_fields {
         extra_body.insert(field.clone(), Value::Null);
@@ -82,7 +115,8 @@ fn connect(spec: &BackendSpec, connect_timeout: Duration) -> Result<Server> {
     } else {
         "max_tokens"
     };
-    Ok(Server {
+    Server {
+        spec: spec.clone(),
         http,
         info: BackendInfo {
             name: spec.name.clone(),
@@ -96,7 +130,7 @@ fn connect(spec: &BackendSpec, connect_timeout: Duration) -> Result<Server> {
         extra_body,
         known_fields: [None, None],
         limit_field: spec.limit_field.clone().unwrap_or(usual_limit.into()),
-    })
+    }
 }
 
 fn identify(server: &mut Server, stated: Option<&str>) -> Result<&'static dyn Engine> {

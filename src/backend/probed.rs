@@ -5,14 +5,15 @@ use std::time::Duration;
 use anyhow::{Result, bail, ensure};
 use serde_json::{Value, json};
 
+use super::curl;
 use super::engines::{Engine, Outline};
 use super::exchange::{self, ReadyRequest, Timeouts};
 use super::http::clock::Clock;
-use super::request::{Request, Sampling, with_extra};
+use super::request::{Request, Sampling, add, object, with_extra};
 use super::server::Server;
 use super::wire::expected::{Expected, Stopping};
 use super::wire::format::Wire;
-use crate::model::{Api, BackendInfo, Capabilities, Counters, Prompt, Response};
+use crate::model::{Api, BackendInfo, Capabilities, Counters, Input, Prompt, Response};
 use crate::{runtime, secret};
 
 pub struct Backend {
@@ -71,6 +72,15 @@ impl Backend {
         adapt: impl FnOnce(&Request, &mut Outline),
     ) -> Result<ReadyRequest> {
         let Backend { server, engine } = self;
+        // A route that takes none of the prompt's own fields still stops at its strings.
+        let mut stop = request.stop.to_vec();
+        if server.wire != Wire::OpenAi && !request.forced {
+            stop.extend(request.prompt.stop());
+        }
+        let request = &Request {
+            stop: &stop,
+            ..request.clone()
+        };
         let stopping = match api {
             Api::Chat if request.stop_after_reasoning => Stopping::NotTold,
             _ => engine.stopping(server, request),
@@ -93,6 +103,9 @@ impl Backend {
         };
         adapt(&told, &mut outline);
         server.keep_known_fields(request.api(), &mut outline.fields);
+        if outline.wire == Wire::OpenAi {
+            request.add_prompt_fields(&mut outline.fields);
+        }
         let mut fields = with_extra(outline.fields, &server.extra_body);
         // The template has been applied to a chat that goes as ids, and a strict server would
         // refuse its options.
@@ -119,11 +132,16 @@ impl Backend {
         };
         Ok(ReadyRequest {
             url: outline.url,
-            body: outline.wire.body(fields, request.prompt)?,
+            body: outline.wire.body(fields, &request.prompt.input)?,
             wire: outline.wire,
             expected,
             close_connection: !engine.keeps_connections_open(),
         })
+    }
+
+    /// The request as a command for a shell.
+    pub fn curl(&self, request: &ReadyRequest) -> String {
+        curl::command(&self.server.spec, &request.url, &request.body)
     }
 
     pub async fn exchange(
@@ -151,10 +169,25 @@ impl Backend {
 
     /// The ids that the server would make of this prompt, special tokens included.
     pub fn tokenize(&self, prompt: &Prompt) -> Result<Vec<u32>> {
-        match prompt {
-            Prompt::Ids(ids) => Ok(ids.clone()),
-            Prompt::Text(text) => self.engine.tokenize_text(&self.server, text),
-            Prompt::Messages(messages) => self.engine.tokenize_chat(&self.server, messages),
+        let Backend { server, engine } = self;
+        match &prompt.input {
+            Input::Ids(ids) => Ok(ids.clone()),
+            Input::Text(text) => engine.tokenize_text(server, text),
+            Input::Messages(messages) => {
+                ensure!(
+                    !prompt.has_media(),
+                    "only a server that answers it can count an image"
+                );
+                let mut chat = prompt.template_fields();
+                if let Some(options) = server.extra_body.get("chat_template_kwargs") {
+                    chat = with_extra(chat, &object(json!({"chat_template_kwargs": options})));
+                }
+                add(
+                    &mut chat,
+                    json!({"model": server.model(), "messages": messages}),
+                );
+                engine.tokenize_chat(server, chat)
+            }
         }
     }
 

@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value};
 
-use crate::model::{Api, Prompt};
+use crate::model::{Api, LIMIT_FIELDS, Prompt, SAMPLING_FIELDS};
 
 pub type Fields = Map<String, Value>;
 
@@ -12,7 +12,23 @@ pub struct Sampling {
     pub top_p: f64,
 }
 
+/// How much of a request is ours to decide.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Authorship {
+    #[default]
+    Ours,
+    /// The reply is wanted as the prompt's own client would get it, but decoded as we say.
+    TheirFields,
+    /// The prompt's fields also say how to sample.
+    TheirSampling,
+}
+
 impl Sampling {
+    pub const GREEDY: Sampling = Sampling {
+        temperature: 0.0,
+        top_p: 1.0,
+    };
+
     pub fn is_greedy(&self) -> bool {
         self.temperature == 0.0
     }
@@ -53,14 +69,64 @@ pub struct Request<'a> {
     pub cache: CacheUse,
     /// How many candidates to list at each token.
     pub logprobs: Option<u32>,
+    pub authorship: Authorship,
 }
 
-impl Request<'_> {
+impl<'a> Request<'a> {
+    /// A request that leaves the cache and the reply's end to the server.
+    pub fn greedy(prompt: &'a Prompt, max_tokens: u64) -> Request<'a> {
+        Request {
+            prompt,
+            max_tokens,
+            stop: &[],
+            stop_after_reasoning: false,
+            keep_tokens: &[],
+            forced: false,
+            sampling: Sampling::GREEDY,
+            seed: 0,
+            cache: CacheUse::Shared,
+            logprobs: None,
+            authorship: Authorship::Ours,
+        }
+    }
+
     pub fn api(&self) -> Api {
-        if matches!(self.prompt, Prompt::Messages(_)) {
-            Api::Chat
-        } else {
-            Api::Completions
+        self.prompt.api()
+    }
+
+    /// Lays the prompt's own fields over `ours`, for an OpenAI route.
+    pub(super) fn add_prompt_fields(&self, ours: &mut Fields) {
+        let (theirs, keeps_sampling) = (
+            &self.prompt.fields,
+            self.authorship == Authorship::TheirSampling,
+        );
+        if self.authorship != Authorship::Ours {
+            // The server's parsers may need special tokens, so the choice is left to it.
+            if self.keep_tokens.is_empty() {
+                ours.shift_remove("skip_special_tokens");
+            }
+            // In a stream, a parser drops the logprobs of the markup that it takes out.
+            if self.logprobs.is_some() {
+                ours.insert("stream".into(), false.into());
+                ours.shift_remove("stream_options");
+            }
+        }
+        if keeps_sampling {
+            ours.retain(|name, _| !SAMPLING_FIELDS.contains(&name.as_str()) && name != "seed");
+        }
+        if LIMIT_FIELDS.iter().any(|name| theirs.contains_key(*name)) {
+            ours.retain(|name, _| !LIMIT_FIELDS.contains(&name.as_str()));
+        }
+        for (name, value) in theirs {
+            let value = match name.as_str() {
+                "stop" | "ignore_eos" | "min_tokens" if self.forced => continue,
+                "logprobs" | "top_logprobs" if self.logprobs.is_some() => continue,
+                name if SAMPLING_FIELDS.contains(&name) && !keeps_sampling => continue,
+                // This is the prompt's own limit, unless the pass has another.
+                name if LIMIT_FIELDS.contains(&name) => self.max_tokens.into(),
+                _ => value.clone(),
+            };
+            ours.insert(name.clone(), value);
         }
     }
 }

@@ -1,18 +1,21 @@
 //! What is known of one server: how to reach it, and what it has said of itself.
 
-use std::collections::HashSet;
+use std::collections::BTreeSet;
 use std::fmt;
 
 use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::http::client::{CallReply, Http};
 use super::metrics::Metrics;
 use super::request::Fields;
+use super::spec::BackendSpec;
 use super::wire::format::Wire;
 use crate::model::{Api, BackendInfo, Capabilities, ColdCache, plain_text};
 
 pub struct Server {
+    pub spec: BackendSpec,
     pub http: Http,
     pub info: BackendInfo,
     pub capabilities: Capabilities,
@@ -23,7 +26,17 @@ pub struct Server {
     /// The name of the output limit on the chat route.
     pub limit_field: String,
     /// For a server that refuses any other: the fields that it takes on completions, and on chat.
-    pub known_fields: [Option<HashSet<String>>; 2],
+    pub known_fields: [Option<BTreeSet<String>>; 2],
+}
+
+/// What probing found out about the form of a server's requests, as a run stores it.
+#[derive(Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Dialect {
+    pub wire: Wire,
+    pub known_fields: [Option<BTreeSet<String>>; 2],
+    /// Its OpenAI routes have no `/v1`.
+    pub unversioned: bool,
 }
 
 /// A failure to probe that may pass by itself, since the server may still be starting.
@@ -100,7 +113,7 @@ impl Server {
 
     /// The fields that its OpenAPI description lists for completions and for chat, where it has
     /// one.
-    pub fn listed_fields(&self) -> [Option<HashSet<String>>; 2] {
+    pub fn listed_fields(&self) -> [Option<BTreeSet<String>>; 2] {
         let description = self.http.get_json("openapi.json").unwrap_or_default();
         let routes = [
             ("/v1/completions", "CompletionRequest"),

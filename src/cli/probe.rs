@@ -42,7 +42,7 @@ impl Probe {
             "url": info.url, "engine": info.engine, "version": info.version, "model": info.model, "context": info.context,
             "settings": info.settings,
             "chat_route": backend.capabilities().chat == ChatInput::Messages,
-            "tokenize_route": backend.tokenize(&Prompt::Text("a".into())).is_ok(),
+            "tokenize_route": backend.tokenize(&Prompt::text("a".into())).is_ok(),
             "counters": backend.counters().is_some(),
             "cold_cache_by": cold_cache_means(backend.capabilities().cold_cache),
             "cache_flush": backend.check_can_flush().is_ok(),

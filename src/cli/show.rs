@@ -31,6 +31,9 @@ pub struct Show {
     /// Print a long prompt whole
     #[arg(long)]
     full: bool,
+    /// Print each backend's request as a curl command, and one for the token with the largest KL
+    #[arg(long)]
+    curl: bool,
 }
 
 impl Show {
@@ -62,7 +65,11 @@ impl Show {
                 ids.join(", ")
             );
         }
-        console::print(&report::show(&views, self.full))?;
+        if self.curl {
+            console::print(&report::curl_commands(&views)?)?;
+        } else {
+            console::print(&report::show(&views, self.full))?;
+        }
         Ok(Exit::Done)
     }
 

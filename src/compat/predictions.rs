@@ -10,7 +10,8 @@ use crate::config::TaskFlags;
 use crate::drivers::{Outcome, conclude};
 use crate::model::{
     Api, BackendInfo, Cell, Failure, FailureKind, Finish, Manifest, Origin, PlannedCell, Record,
-    Reference, Response, Sample, SampleBody, SampleEntry, Usage, Workload, answer_in, plain_text,
+    Reference, Response, Sample, SampleBody, SampleEntry, ToolCall, Usage, Workload, answer_in,
+    plain_text,
 };
 use crate::process::Sandbox;
 use crate::progress::Progress;
@@ -55,7 +56,17 @@ pub fn import(given: &Predictions, out: &Path, progress: &Progress) -> Result<Ou
         "{} runs the model's code, inside bubblewrap; pass --allow-code to agree",
         task.name
     );
+    ensure!(
+        !task.has_whole_messages() || !given.options.data.is_empty(),
+        "{} scores a reply by its request; name the task's rows with --data FILE",
+        task.name
+    );
     let known = references_in_data(given, &task, &scoring, progress)?;
+    let mut fitting = vec![false; scoring.scorers.len()];
+    for reference in known.iter().flat_map(HashMap::values) {
+        scoring.note_fitting(reference, &mut fitting);
+    }
+    let scoring = scoring.with_only(&fitting);
     let mut folder = NewFolder::create(out)?;
     let mut manifest = Manifest::new(Origin::Imported);
     let (mut samples, mut places, mut records) = (Vec::new(), HashMap::new(), Vec::new());
@@ -141,6 +152,9 @@ pub fn import(given: &Predictions, out: &Path, progress: &Progress) -> Result<Ou
         planned.samples = samples.len() as u64;
     }
     manifest.workloads.push(Workload {
+        whole_messages: task.has_whole_messages(),
+        label_free: task.label_free,
+        scores_calls: scoring.scores_calls(),
         task: task.name,
         data: "imported".into(),
         scoring: json!(scoring),
@@ -171,11 +185,14 @@ fn references_in_data(
     let mut references = HashMap::new();
     let data = Rows::named(name, task, given.options.split.as_ref())?
         .open(given.skip_bad_rows, progress)?;
+    let reader = task.row_reader(Some(&data))?;
     data.visit_rows(|row| {
         let id = task.fields.id(&row);
         let earlier = references.insert(
             id.clone(),
-            task.fields.reference(&row, scoring)?.unwrap_or_default(),
+            reader
+                .reference(&row, &task.fields, scoring)?
+                .unwrap_or_default(),
         );
         ensure!(
             earlier.is_none(),
@@ -286,7 +303,7 @@ fn reference_for(row: &Row, id: &str, known: &HashMap<String, Reference>) -> Res
 fn response_of(row: &Row, api: Api) -> Result<Response> {
     // A null prediction is an empty answer; a missing one is a file of another kind.
     ensure!(
-        row.has_column(&PREDICTION),
+        row.has_column(&PREDICTION) || row.has_column(&["tool_calls"]),
         row.lacks(&PREDICTION, "is it a prediction file?")
     );
     let first = |value: &Value| {
@@ -309,6 +326,7 @@ fn response_of(row: &Row, api: Api) -> Result<Response> {
     Ok(Response {
         output: text.split_off(answer.start),
         reasoning: text,
+        tool_calls: calls_of(row)?,
         failure,
         finish: row
             .get(&["finish_reason"])
@@ -323,4 +341,22 @@ fn response_of(row: &Row, api: Api) -> Result<Response> {
         },
         ..Response::default()
     })
+}
+
+fn calls_of(row: &Row) -> Result<Vec<ToolCall>> {
+    let written = match row.filled(&["tool_calls"]) {
+        None => return Ok(Vec::new()),
+        // A spreadsheet holds the list as text.
+        Some(Value::String(text)) => serde_json::from_str(text).unwrap_or_default(),
+        Some(list) => list.clone(),
+    };
+    let calls = ToolCall::list(&written);
+    ensure!(
+        written
+            .as_array()
+            .is_some_and(|list| list.len() == calls.len()),
+        "{}: `tool_calls` must be a list of calls, each with `name` and `arguments`",
+        row.place
+    );
+    Ok(calls)
 }

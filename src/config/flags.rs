@@ -103,6 +103,9 @@ pub struct Flags {
     #[arg(help = with_default("The share of probability that is sampled from", defaults::TOP_P))]
     #[arg(long, value_parser = parse::share, help_heading = "Requests")]
     pub top_p: Option<f64>,
+    /// Sample as each row of `requests` says; scores are then compared, and texts are not
+    #[arg(long, help_heading = "Requests")]
+    pub row_sampling: bool,
     /// Fields to add to every request; null removes one of ours
     #[arg(long, value_name = "JSON", value_parser = parse::object, help_heading = "Requests")]
     pub extra_body: Option<Map<String, Value>>,
@@ -312,6 +315,7 @@ impl Flags {
             goodput: self.goodput,
             temperature: self.temperature,
             top_p: self.top_p,
+            row_sampling: self.row_sampling,
             extra_body: self.extra_body,
             token_ids: self.token_ids,
             kl: self.kl,

@@ -33,7 +33,7 @@ fn gives_way(name: &str, top: &Map<String, Value>, off: &TurnedOff) -> bool {
         "requests" => has("duration"),
         "max-diverged" => off.has("logprobs"),
         "max-kl" => off.has("kl"),
-        "temperature" => ["logprobs", "max-diverged", "kl", "max-kl"]
+        "temperature" | "row-sampling" => ["logprobs", "max-diverged", "kl", "max-kl"]
             .into_iter()
             .any(has),
         "token-ids" => top
@@ -86,7 +86,7 @@ impl Flags {
     pub fn overridden_by(&self, top: &Flags) -> Result<Flags> {
         // Sampled answers cannot be explained or followed.
         let mut off = top.off.clone();
-        if top.temperature > Some(0.0) {
+        if top.temperature > Some(0.0) || top.row_sampling {
             off.0.extend(["logprobs", "kl"].map(String::from));
         }
         let mut merged = overlaid(self, top, &off)?;

@@ -10,6 +10,7 @@ use super::work::{MAX_CELLS, Work, for_one_task, work_of};
 use super::{matrix, stored};
 use crate::backend::BackendSpec;
 use crate::model::Cache;
+use crate::task::prompt::RowFormat;
 use crate::task::{self, Rows, TaskKind};
 
 pub struct Suite {
@@ -24,6 +25,10 @@ pub struct Suite {
 
 impl Suite {
     pub fn resolve(mut flags: Flags) -> Result<Suite> {
+        ensure!(
+            !flags.task.is_empty() || flags.options.data.is_empty(),
+            "no task was given for --data; add --task requests to send its rows as OpenAI requests, or --task NAME (`paribench tasks` lists them)"
+        );
         ensure!(
             !flags.task.is_empty(),
             "no task was given; add --task NAME (`paribench tasks` lists them), or a suite"
@@ -63,6 +68,7 @@ impl Suite {
 
     pub fn is_greedy(&self) -> bool {
         self.settings.sampling.is_greedy()
+            && !self.settings.row_sampling
             && !self.backends.iter().any(BackendSpec::turns_sampling_on)
     }
 
@@ -106,6 +112,16 @@ impl Suite {
             ensure!(
                 !settings.token_ids,
                 "--cache nonce cannot change token ids; leave out one of the two"
+            );
+        }
+        if settings.row_sampling {
+            ensure!(
+                self.work.iter().any(|work| work.task.rows == RowFormat::Requests && work.kind.rows().is_some()),
+                "--row-sampling is for rows that are requests; leave it out, or use --task requests"
+            );
+            ensure!(
+                !settings.logprobs && !settings.kl,
+                "sampled replies cannot be explained or followed; leave out --row-sampling, or --logprobs, --kl and their limits"
             );
         }
         ensure!(

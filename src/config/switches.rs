@@ -7,11 +7,12 @@ pub struct TurnedOff(pub Vec<String>);
 
 const PREFIX: &str = "no-";
 /// A test holds this list to the flags.
-pub const SWITCHES: [&str; 12] = [
+pub const SWITCHES: [&str; 13] = [
     "truncate",
     "skip-bad-rows",
     "allow-code",
     "ramp-exponential",
+    "row-sampling",
     "token-ids",
     "logprobs",
     "kl",

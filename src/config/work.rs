@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 
 use super::flags::{TaskChoice, TaskFlags, defaults};
 use crate::model::{Api, Extent, Limits, Load};
-use crate::task::prompt::Template;
+use crate::task::prompt::{RowFormat, Template};
 use crate::task::scorer::Scoring;
 use crate::task::{Rows, Task, TaskKind};
 use crate::text_file;
@@ -29,6 +29,7 @@ pub struct Work {
     /// A speed workload's forced output length.
     pub output_length: Option<u64>,
     pub max_tokens: u64,
+    pub max_tokens_was_given: bool,
     /// How many samples to make. Without a count, every row is one.
     pub sample_count: Option<u64>,
     /// The count was asked for, rather than a default.
@@ -71,6 +72,10 @@ pub fn work_of(choice: &TaskChoice, task: Task, flags: &TaskFlags) -> Result<Vec
     );
 
     let (api, loads) = (flags.api.unwrap_or(task.api), flags.loads()?);
+    ensure!(
+        api == Api::Chat || !(task.needs_chat() || task.rows != RowFormat::Columns),
+        "{label} has messages or tools, or rows that name their own route; leave out --api completions"
+    );
     let task = Arc::new(task);
     let mut work = Vec::new();
     for kind in &kinds {
@@ -92,6 +97,7 @@ pub fn work_of(choice: &TaskChoice, task: Task, flags: &TaskFlags) -> Result<Vec
                 max_tokens: output_length
                     .or(flags.max_tokens)
                     .unwrap_or(usual_max_tokens(&task, kind, api)),
+                max_tokens_was_given: flags.max_tokens.is_some(),
                 sample_count: sample_count(&task, kind, flags, &loads),
                 count_was_given: flags.samples.is_some(),
                 may_end_early: flags.requests.is_some() || flags.duration.is_some(),
@@ -105,16 +111,21 @@ pub fn work_of(choice: &TaskChoice, task: Task, flags: &TaskFlags) -> Result<Vec
 }
 
 fn template_of(task: &Task, name: &str, flags: &TaskFlags) -> Result<Option<Template>> {
-    let Some(own) = &task.template else {
+    if task.template.is_none() && task.messages.is_empty() {
         return Ok(None);
-    };
+    }
     let Some(path) = &flags.template else {
-        return Ok(Some(Template::new(own, name)?));
+        return Ok(Some(Template::new(
+            &task.messages,
+            task.template.as_deref(),
+            name,
+        )?));
     };
     // As Jinja does, drop the line end that editors add: it would follow the lead-in to an answer.
     let text = text_file::read(path)?;
     Ok(Some(Template::new(
-        text.strip_suffix('\n').unwrap_or(&text),
+        &task.messages,
+        Some(text.strip_suffix('\n').unwrap_or(&text)),
         &path.display().to_string(),
     )?))
 }
@@ -130,6 +141,9 @@ fn kinds_of(task: &Task, label: &str, flags: &TaskFlags) -> Result<Vec<TaskKind>
     }
 
     if let Some(generator) = &task.generator {
+        if !generator.has_size() && own_data.is_empty() {
+            return Ok(vec![TaskKind::Short(generator.clone())]);
+        }
         let asked = if task.is_random() {
             &flags.input_len
         } else {

@@ -81,9 +81,9 @@ pub fn serve(port: u16, engine: Decoder) -> Result<()> {
 
 fn job_of(request: &CompletionRequest, engine: &Decoder) -> Result<Generation> {
     let prompt = match (&request.messages, &request.prompt) {
-        (Some(messages), _) => Prompt::Messages(messages.clone()),
-        (_, Some(Value::String(text))) => Prompt::Text(text.clone()),
-        (_, ids) => Prompt::Ids(
+        (Some(messages), _) => Prompt::chat(messages.clone()),
+        (_, Some(Value::String(text))) => Prompt::text(text.clone()),
+        (_, ids) => Prompt::ids(
             serde_json::from_value(json!(ids))
                 .context("give `messages`, or `prompt` as text or token ids")?,
         ),

@@ -75,6 +75,11 @@ impl Limits {
         self.max_score_drop != Some(ScoreDrop::Off)
     }
 
+    /// Whether a check of parity was asked for, and none of the score in so many words.
+    pub fn leave_scores_to_parity(&self) -> bool {
+        self.max_score_drop.is_none() && (self.max_diverged.is_some() || self.checks_kl())
+    }
+
     pub fn checks_kl(&self) -> bool {
         matches!(self.max_kl, Some(KlLimit::Floor | KlLimit::Nats(_)))
     }

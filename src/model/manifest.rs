@@ -9,7 +9,7 @@ use super::capabilities::Capabilities;
 use super::cell::Cell;
 use super::limits::{LatencyLimits, Limits};
 use super::load::Load;
-use super::sample::Api;
+use super::prompt::Api;
 use super::stored::{is_default, or_default};
 use super::tokenized::Split;
 
@@ -139,6 +139,9 @@ pub struct BackendInfo {
     /// Read this through `backend::capabilities`, since older runs did not store it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub capabilities: Option<Capabilities>,
+    /// What else shapes its requests, where that is not the usual. Only `backend` reads it.
+    #[serde(skip_serializing_if = "Value::is_null")]
+    pub dialect: Value,
     /// Why it was given up on.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub gave_up: Option<String>,
@@ -162,6 +165,18 @@ pub struct Workload {
     pub forced: bool,
     /// Its samples are meant to hit each other's cache entries.
     pub shares_prefix: bool,
+    /// Replies are compared as a client gets them: by text, reasoning, calls and finish reason.
+    #[serde(skip_serializing_if = "is_default")]
+    pub whole_messages: bool,
+    /// Each prompt's own fields say how to sample.
+    #[serde(skip_serializing_if = "is_default")]
+    pub row_sampling: bool,
+    /// A sample needs no label. Each metric applies to the samples that it fits, and is gated.
+    #[serde(skip_serializing_if = "is_default")]
+    pub label_free: bool,
+    /// Its headline holds a reply's calls against the right ones.
+    #[serde(skip_serializing_if = "is_default")]
+    pub scores_calls: bool,
     pub data: String,
     /// Of the task's template and generator.
     pub version: u32,
@@ -178,6 +193,9 @@ pub struct Workload {
 pub struct Metric {
     pub name: String,
     pub revision: String,
+    /// It applies only to some replies, and the others are no part of its mean.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub partial: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

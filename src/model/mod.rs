@@ -6,6 +6,8 @@ mod cell;
 mod limits;
 mod load;
 mod manifest;
+mod message;
+mod prompt;
 mod reasoning;
 mod record;
 mod response;
@@ -22,13 +24,15 @@ pub use manifest::{
     BackendInfo, Extent, FORMAT, InputFile, Manifest, Metric, Origin, PlannedCell, PromptMismatch,
     Shard, Workload,
 };
+pub use message::{Message, ToolCall};
+pub use prompt::{Api, Input, LIMIT_FIELDS, Prompt, SAMPLING_FIELDS};
 pub use reasoning::answer_in;
 pub use record::{ClientHealth, Counters, Mark, Pass, PassLog, Record, Score};
 pub use response::{
     BusyTime, Candidate, CountSource, Drafts, Failure, FailureKind, Finish, Response, Timing,
     TokenLogprobs, Usage,
 };
-pub use sample::{Api, Message, Prompt, Reference, Sample, SampleBody, SampleEntry, plain_text};
+pub use sample::{Reference, Sample, SampleBody, SampleEntry, plain_text};
 pub use stored::{is_default, or_default};
 pub use tokenized::{Split, Tokenized};
 pub use trace::{Listed, Spent, Token, Trace, TraceKind, TracedToken};

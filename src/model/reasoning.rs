@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::sample::Api;
+use super::prompt::Api;
 
 struct Markers {
     open: &'static str,

@@ -39,6 +39,9 @@ pub struct Record {
     pub index: u64,
     pub sample: String,
     pub prompt_hash: Option<Fingerprint>,
+    /// The request's cache salt, so that it can be sent again exactly.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub salt: Option<String>,
     #[serde(flatten)]
     pub response: Response,
 }
@@ -54,7 +57,7 @@ impl Record {
                 self.cell.task.as_str(),
                 &self.sample,
                 &prompt,
-                &self.response.output,
+                &self.response.answer(),
             ]
             .join("\0"),
         )
@@ -95,6 +98,13 @@ pub enum Mark {
     Unmarked,
     /// The row's right answer is no change.
     NoOp,
+    /// A call's arguments, or a reply that was to be JSON, cannot be parsed.
+    BadJson,
+    /// A call names no tool that it may call.
+    UnknownTool,
+    SchemaMismatch,
+    /// `tool_choice` demanded a call, or the text holds one that no parser took out.
+    MissingCall,
     #[serde(other)]
     Unknown,
 }

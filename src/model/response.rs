@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::message::{ToolCall, with_calls};
 use super::reasoning::without_markers;
 use super::stored::is_default;
 
@@ -14,6 +15,8 @@ pub struct Response {
     pub output: String,
     #[serde(skip_serializing_if = "is_default")]
     pub reasoning: String,
+    #[serde(skip_serializing_if = "is_default")]
+    pub tool_calls: Vec<ToolCall>,
     pub failure: Option<Failure>,
     pub finish: Option<Finish>,
     pub usage: Usage,
@@ -47,6 +50,30 @@ impl Response {
         )
     }
 
+    /// The answer's text and its calls, which is all that a scorer reads.
+    pub fn answer(&self) -> String {
+        with_calls(self.output.clone(), &self.tool_calls)
+    }
+
+    /// What parity compares, as people are shown it. A `whole` message also shows where a server's
+    /// parser put the reasoning, and any finish reason that its content does not imply.
+    pub fn message(&self, whole: bool) -> String {
+        if !whole {
+            return with_calls(self.full_text(), &self.tool_calls);
+        }
+        let came_as_content = self.plain_reasoning() != self.reasoning.trim();
+        let text = if self.reasoning.is_empty() || came_as_content {
+            format!("{}{}", self.reasoning, self.output)
+        } else {
+            format!("⟦reasoning⟧{}⟦answer⟧{}", self.reasoning, self.output)
+        };
+        let text = with_calls(text, &self.tool_calls);
+        match (self.finish, self.tool_calls.is_empty()) {
+            (None, _) | (Some(Finish::Stop), true) | (Some(Finish::ToolCalls), false) => text,
+            (Some(finish), _) => format!("{text}⟦finish: {finish}⟧"),
+        }
+    }
+
     pub fn plain_reasoning(&self) -> &str {
         without_markers(&self.reasoning)
     }
@@ -68,6 +95,11 @@ impl Response {
     pub fn first_answer_ms(&self) -> Option<f64> {
         let timing = self.clean_timing()?;
         Some(millis(timing.sent_us, timing.first_answer_us?))
+    }
+
+    pub fn first_call_ms(&self) -> Option<f64> {
+        let timing = self.clean_timing()?;
+        Some(millis(timing.sent_us, timing.first_call_us?))
     }
 
     pub fn e2e_ms(&self) -> Option<f64> {
@@ -110,6 +142,9 @@ pub struct Timing {
     /// Only for replies with reasoning.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub first_answer_us: Option<u64>,
+    /// Only for replies with tool calls.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub first_call_us: Option<u64>,
     pub last_token_us: Option<u64>,
     pub end_us: u64,
     /// Token-bearing chunks, and the gaps between them.
@@ -212,8 +247,15 @@ impl Drafts {
 pub enum Finish {
     Stop,
     Length,
+    ToolCalls,
     #[serde(other)]
     Other,
+}
+
+impl std::fmt::Display for Finish {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.serialize(f)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

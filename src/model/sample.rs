@@ -1,83 +1,12 @@
 //! A sample: a prompt and what a right answer to it is.
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Map, Value};
 
+use super::message::{ToolCall, with_calls};
+use super::prompt::Prompt;
 use super::stored::is_default;
 use crate::seed::Fingerprint;
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Api {
-    Completions,
-    #[default]
-    Chat,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Message {
-    pub role: String,
-    pub content: String,
-}
-
-impl Message {
-    pub fn new(role: &str, content: impl Into<String>) -> Message {
-        Message {
-            role: role.into(),
-            content: content.into(),
-        }
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Prompt {
-    Text(String),
-    Messages(Vec<Message>),
-    Ids(Vec<u32>),
-}
-
-impl Prompt {
-    pub fn new(api: Api, text: String) -> Prompt {
-        match api {
-            Api::Completions => Prompt::Text(text),
-            Api::Chat => Prompt::Messages(vec![Message::new("user", text)]),
-        }
-    }
-
-    pub fn prepend(&mut self, prefix: &str) {
-        let first = match self {
-            Prompt::Text(text) => Some(text),
-            Prompt::Messages(messages) => messages.first_mut().map(|message| &mut message.content),
-            Prompt::Ids(_) => None,
-        };
-        if let Some(text) = first {
-            text.insert_str(0, prefix);
-        }
-    }
-
-    /// The text, or the last message's.
-    pub fn last_text(&mut self) -> Option<&mut String> {
-        match self {
-            Prompt::Text(text) => Some(text),
-            Prompt::Messages(messages) => messages.last_mut().map(|message| &mut message.content),
-            Prompt::Ids(_) => None,
-        }
-    }
-
-    /// For people to read.
-    pub fn display(&self) -> String {
-        match self {
-            Prompt::Text(text) => text.clone(),
-            Prompt::Messages(messages) => messages
-                .iter()
-                .map(|m| format!("[{}]\n{}", m.role, m.content))
-                .collect::<Vec<_>>()
-                .join("\n"),
-            Prompt::Ids(ids) => format!("{ids:?}"),
-        }
-    }
-}
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Reference {
@@ -91,12 +20,31 @@ pub struct Reference {
     /// For execution: the program that the answer is put into.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub program: Option<String>,
+    /// For a reference that is a whole turn, whose text is `answer`: its calls, if only none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub calls: Option<Vec<ToolCall>>,
+    /// What a reply must fit: the request's `tools`, `tool_choice` and `response_format`, and for
+    /// BFCL its own descriptions of the `functions`.
+    #[serde(default, skip_serializing_if = "Map::is_empty")]
+    pub asked: Map<String, Value>,
 }
 
 impl Reference {
     /// This is equal for the forms of one label that different tools write.
     pub fn fingerprint(&self) -> Fingerprint {
-        Fingerprint::of(self.labels().join("\0"))
+        Fingerprint::of(self.labels_and_calls("\0"))
+    }
+
+    /// For people to read. It is empty for a sample with no label.
+    pub fn display(&self) -> String {
+        self.labels_and_calls("\n")
+    }
+
+    fn labels_and_calls(&self, separator: &str) -> String {
+        with_calls(
+            self.labels().join(separator),
+            self.calls.as_deref().unwrap_or_default(),
+        )
     }
 
     /// The answer as a flat list of texts: files give one label bare or in a list, as a string or a

@@ -46,7 +46,15 @@ fn amount(name: &str, value: fn(&CellResult) -> Option<f64>) -> ResultColumn {
 
 pub fn main(results: &[&CellResult], timed: bool) -> Vec<ResultColumn> {
     let mut columns = Vec::new();
-    if results.iter().any(|result| result.scores.score.is_some()) {
+    let is_partial = |result: &&CellResult| result.scores.all().all(|score| score.partial);
+    if results.iter().all(is_partial) {
+        for metric in metrics(results, |result| result.scores.all().collect()) {
+            let column = text(&metric.clone(), move |result| {
+                Some(result.scores.named(&metric).map_or(UNKNOWN.into(), on_rows))
+            });
+            columns.push(column.about(Measure::Score));
+        }
+    } else {
         let score = text("score", |result| {
             Some(
                 result
@@ -78,6 +86,21 @@ pub fn main(results: &[&CellResult], timed: bool) -> Vec<ResultColumn> {
     columns
 }
 
+/// The names of the scores that any of `results` has, in order.
+fn metrics(results: &[&CellResult], scores: fn(&CellResult) -> Vec<&ScoreSummary>) -> Vec<String> {
+    let mut names = Vec::new();
+    for score in results.iter().flat_map(|result| scores(result)) {
+        if !names.contains(&score.metric) {
+            names.push(score.metric.clone());
+        }
+    }
+    names
+}
+
+fn on_rows(rows: &ScoreSummary) -> String {
+    format!("{} on {}", points(rows.mean), rows.samples)
+}
+
 fn speed(name: &str, measure: Measure, value: fn(&CellResult) -> Option<f64>) -> ResultColumn {
     text(name, move |result| Some(or_unknown(value(result)))).about(measure)
 }
@@ -97,6 +120,10 @@ pub fn against() -> Vec<TableColumn<Comparison>> {
             comparison.kl.as_ref().map(kl::mean)
         }),
         column("score (90% interval)", Measure::Score, |comparison| {
+            // A label-free task has several scores, which the comparison's own report shows.
+            if comparison.context.label_free {
+                return None;
+            }
             let score = comparison.score.as_ref()?;
             let change = numbers::score_change(score);
             Some(Entry {
@@ -121,14 +148,21 @@ pub fn against() -> Vec<TableColumn<Comparison>> {
 
 pub fn other_scores(results: &[&CellResult]) -> Vec<ResultColumn> {
     let mut columns = Vec::new();
-    if let Some(first) = results.iter().find(|result| result.scores.score.is_some()) {
-        for (place, score) in first.scores.other_scores.iter().enumerate() {
-            columns.push(text(&score.metric, move |result| {
-                result.scores.other_scores.get(place).map(beside_unchanged)
-            }));
-        }
+    // Where no score is of every sample, the main table has them all.
+    let beside_headline: fn(&CellResult) -> Vec<&ScoreSummary> = |result| match &result.scores.score
+    {
+        Some(headline) if result.scores.all().any(|score| !score.partial) => result
+            .scores
+            .all()
+            .filter(|score| score.metric != headline.metric)
+            .collect(),
+        _ => Vec::new(),
+    };
+    for metric in metrics(results, beside_headline) {
+        columns.push(text(&metric.clone(), move |result| {
+            result.scores.named(&metric).map(beside_unchanged)
+        }));
     }
-    let on_rows = |rows: &ScoreSummary| format!("{} on {}", points(rows.mean), rows.samples);
     columns.extend([
         text("headline if unchanged", |result| {
             result.scores.score.as_ref()?.unchanged_input.map(points)
@@ -146,6 +180,7 @@ pub fn other_scores(results: &[&CellResult]) -> Vec<ResultColumn> {
 fn beside_unchanged(score: &ScoreSummary) -> String {
     match score.unchanged_input {
         Some(share) => format!("{} (unchanged: {})", points(score.mean), points(share)),
+        None if score.partial => on_rows(score),
         None => points(score.mean),
     }
 }
@@ -162,6 +197,10 @@ pub fn answers() -> Vec<ResultColumn> {
         share("malformed", Mark::Malformed),
         share("no start marker", Mark::Unmarked),
         share("cut off", Mark::CutOff),
+        share("bad JSON", Mark::BadJson),
+        share("unknown tool", Mark::UnknownTool),
+        share("schema mismatch", Mark::SchemaMismatch),
+        share("missing call", Mark::MissingCall),
     ]
 }
 
@@ -203,6 +242,7 @@ pub fn loads() -> Vec<ResultColumn> {
         amount("due to end", |result| Some(result.e2e_from_due_ms?.p50)),
         amount("batch ms", |result| Some(result.batch_ms?.p50)),
         amount("to answer", |result| Some(result.first_answer_ms?.p50)),
+        amount("to call", |result| Some(result.first_call_ms?.p50)),
         amount("good/s", |result| Some(result.goodput?.requests_per_s)),
         amount("right/s", |result| result.goodput?.right_per_s),
     ]

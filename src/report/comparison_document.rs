@@ -137,14 +137,14 @@ fn checks(compared: &Comparisons, verdict: Verdict) -> Content {
 }
 
 /// The worst verdict on each measure of each comparison.
-type Verdicts = HashMap<(usize, Measure), Verdict>;
+type Verdicts = HashMap<(usize, Measure, Option<String>), Verdict>;
 
 fn verdicts(compared: &Comparisons) -> Verdicts {
     let mut verdicts = Verdicts::new();
     for check in &compared.checks {
         if let Some(place) = check.comparison {
             let worst = verdicts
-                .entry((place, check.measure))
+                .entry((place, check.measure, check.metric.clone()))
                 .or_insert(check.verdict);
             *worst = check.verdict.max(*worst);
         }
@@ -178,7 +178,7 @@ fn table(
             let (mut change, mut gate) = (Entry::default(), Entry::default());
             if let Some(measure) = line.measure {
                 change = table.qualified(line.change, warnings.about(place), measure);
-                if let Some(verdict) = verdicts.get(&(place, measure)) {
+                if let Some(verdict) = verdicts.get(&(place, measure, line.metric)) {
                     gate.text = verdict.to_string();
                     gate.tone = (*verdict == Verdict::Fail).then_some(Tone::Worse);
                 }
@@ -204,6 +204,8 @@ fn table(
 struct MeasureLine {
     /// This is `None` for a line that no check or warning is about.
     measure: Option<Measure>,
+    /// This tells the checks of a label-free task's scores apart.
+    metric: Option<String>,
     name: String,
     values: [String; 2],
     change: Entry,
@@ -222,19 +224,17 @@ impl MeasureLine {
 
 fn lines(comparison: &Comparison) -> Vec<MeasureLine> {
     let mut lines = Vec::new();
-    for score in comparison
-        .score
-        .iter()
-        .chain(&comparison.context.repeats.score)
-    {
+    for score in comparison.scores().chain(&comparison.context.repeats.score) {
         lines.push(MeasureLine {
+            metric: comparison.context.label_free.then(|| score.metric.clone()),
             values: [score.baseline, score.candidate].map(numbers::percent),
             change: numbers::score_change(score),
             interval: numbers::score_interval(score),
             ..MeasureLine::new(Measure::Score, &score.metric)
         });
     }
-    if comparison.score.is_none() && comparison.context.is_scored {
+    if comparison.score.is_none() && comparison.context.is_scored && !comparison.context.label_free
+    {
         lines.push(MeasureLine {
             change: UNKNOWN.into(),
             ..MeasureLine::new(Measure::Score, "score")

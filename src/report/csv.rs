@@ -123,7 +123,9 @@ fn comparison_fields(
     fields.add("pairs", comparison.map(|own| own.pairs));
     fields.add("verdict", verdict);
     let parity = comparison.and_then(|own| own.parity);
-    for (class, count) in parity.unwrap_or_default().counts() {
+    // Columns that came later stand last, so that the others keep their places.
+    let [first_classes @ .., (_, parser)] = parity.unwrap_or_default().counts();
+    for (class, count) in first_classes {
         fields.add(format!("parity_{class}"), parity.is_some().then_some(count));
     }
     let score = comparison.and_then(|own| own.score.as_ref());
@@ -156,6 +158,7 @@ fn comparison_fields(
     fields.add("kl_top1", kl.map(|kl| kl.top1));
     fields.add("kl_floor", kl.map(|kl| kl.floor));
     fields.add("kl_coverage", kl.map(|kl| kl.coverage));
+    fields.add("parity_parser", parity.is_some().then_some(parser));
     fields
 }
 
@@ -200,6 +203,8 @@ fn request_fields(record: &Record, score: Option<f64>) -> CsvLine {
     fields.add("tpot_ms", response.tpot_ms());
     fields.add("e2e_ms", response.e2e_ms());
     fields.add("output", &response.output);
+    let calls = &response.tool_calls;
+    fields.add("tool_calls", (!calls.is_empty()).then_some(calls));
     fields
 }
 

@@ -10,7 +10,7 @@ use super::document::{Entry, Table};
 use super::format::Format;
 use super::terminal;
 use super::text::{section, without_middle};
-use crate::model::{FORMAT, SampleBody};
+use crate::model::{FORMAT, Reference, SampleBody};
 use crate::run::{Cost, of_timed_pass};
 use crate::store::{Prompts, Run, pretty_json};
 
@@ -120,11 +120,13 @@ fn as_text(planned: &Planned) -> String {
                 &without_middle(&prompt.display(), 1200),
             ));
         }
-        if let Some(reference) = &body.reference {
-            sections.push(section(
-                "reference",
-                &without_middle(&reference.labels().join("\n"), 400),
-            ));
+        let reference = body
+            .reference
+            .as_ref()
+            .map(Reference::display)
+            .unwrap_or_default();
+        if !reference.is_empty() {
+            sections.push(section("reference", &without_middle(&reference, 400)));
         }
     }
     let counts = ["requests", "prompt tokens", "most output tokens"];

@@ -113,7 +113,11 @@ fn changes(compared: &Comparisons) -> Vec<String> {
             .any(|check| check.measure == measure && check.verdict == Verdict::Fail)
     };
     let mut sentences = vec![largest_change(compared), agreement(compared)];
-    if failed(Measure::Parity) {
+    let has_labels = compared
+        .comparisons
+        .iter()
+        .any(|own| !own.context.label_free);
+    if failed(Measure::Parity) || !(has_labels || compared.verdict == Some(Verdict::Fail)) {
         sentences.reverse();
     }
     let another_failed = compared.verdict == Some(Verdict::Fail) && !failed(Measure::Kl);
@@ -159,25 +163,34 @@ fn largest_kl(compared: &Comparisons) -> Option<String> {
 }
 
 fn agreement(compared: &Comparisons) -> Option<String> {
-    let (mut pairs, mut identical, mut diverged) = (0, 0, 0);
-    for parity in compared
-        .comparisons
-        .iter()
-        .filter_map(|comparison| comparison.parity)
-    {
+    let (mut pairs, mut identical, mut diverged, mut parser, mut calls) = (0, 0, 0, 0, 0);
+    for comparison in &compared.comparisons {
+        let parity = comparison.parity.unwrap_or_default();
         pairs += parity.pairs();
         identical += parity.identical;
         diverged += parity.diverged;
+        parser += parity.parser;
+        calls += comparison
+            .context
+            .differing
+            .iter()
+            .filter(|pair| pair.calls_differ)
+            .count() as u64;
     }
-    match (pairs, diverged) {
-        (0, _) => None,
-        (_, 0) => Some(format!(
-            "{identical} of {pairs} pairs of answers are identical."
-        )),
-        _ => Some(format!(
-            "{identical} of {pairs} pairs of answers are identical, and {diverged} diverged."
-        )),
+    if pairs == 0 {
+        return None;
     }
+    let mut text = format!("{identical} of {pairs} pairs of answers are identical");
+    if diverged > 0 {
+        text += &format!(", and {diverged} diverged");
+    }
+    if parser > 0 {
+        text += &format!("; in {parser} the same tokens were parsed differently");
+    }
+    if calls > 0 {
+        text += &format!("; the tool calls differ in {calls}");
+    }
+    Some(text + ".")
 }
 
 struct Change {
@@ -229,11 +242,7 @@ fn largest_change(compared: &Comparisons) -> Option<String> {
 fn changes_of(comparison: &Comparison) -> Vec<Change> {
     let subject = comparison.subject();
     let mut changes = Vec::new();
-    for score in comparison
-        .score
-        .iter()
-        .chain(&comparison.context.repeats.score)
-    {
+    for score in comparison.scores().chain(&comparison.context.repeats.score) {
         let (points, interval) = (
             numbers::signed(score.change),
             numbers::score_interval(score),

@@ -4,6 +4,7 @@ mod benchmark_action;
 mod columns;
 mod comparison_document;
 mod csv;
+mod curl;
 mod demo;
 mod document;
 mod dry_run;
@@ -22,6 +23,7 @@ mod search;
 mod terminal;
 mod text;
 
+pub use curl::curl_commands;
 pub use demo::demo;
 pub use dry_run::dry_run;
 pub use format::Format;

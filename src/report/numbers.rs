@@ -130,7 +130,7 @@ pub fn parity(parity: &Parity, skipped: usize) -> Entry {
         .filter(|(_, count)| *count > 0);
     let text = Vec::from_iter(found.map(|(class, count)| format!("{count} {class}"))).join(", ");
     Entry {
-        tone: (parity.diverged > 0).then_some(Tone::Worse),
+        tone: (parity.diverged + parity.parser > 0).then_some(Tone::Worse),
         ..Entry::from(text)
     }
 }

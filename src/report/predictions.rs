@@ -32,6 +32,7 @@ fn row(record: &Record, reference: &Reference, score: Option<f64>) -> Value {
     let mut row = json!({
         "id": id,
         "prediction": response.output,
+        "tool_calls": (!response.tool_calls.is_empty()).then_some(&response.tool_calls),
         "ground_truth": reference.answer,
         "score": score,
         "original": reference.original,

@@ -15,7 +15,7 @@ pub fn of(findings: &Findings) -> Document {
     let mut document = Document {
         headline: headline::of_run(summary, &findings.compared),
         commands: manifest.command.iter().cloned().collect(),
-        legend: "Scores are percentages, with a 95% interval.".into(),
+        legend: legend_of_scores(summary),
         ..Document::default()
     };
     if timed
@@ -111,6 +111,23 @@ pub fn of(findings: &Findings) -> Document {
     document
 }
 
+fn legend_of_scores(summary: &Summary) -> String {
+    let scores = || {
+        summary
+            .results
+            .iter()
+            .flat_map(|result| result.scores.all())
+    };
+    match (
+        scores().any(|score| score.partial),
+        scores().all(|score| score.partial),
+    ) {
+        (true, true) => "Scores are percentages, each on the replies that it fits.",
+        _ => "Scores are percentages, with a 95% interval.",
+    }
+    .into()
+}
+
 fn backends(summary: &Summary) -> Vec<String> {
     let mut lines = Vec::new();
     for info in &summary.backends {
@@ -143,7 +160,12 @@ fn title(results: &[&CellResult], with_load: bool) -> String {
         .filter_map(|result| result.scores.score.as_ref())
         .collect();
     let mut facts = Vec::new();
-    if let Some(score) = scores.first() {
+    if let Some(score) = scores.first()
+        && results
+            .iter()
+            .flat_map(|result| result.scores.all())
+            .any(|score| !score.partial)
+    {
         // Only a benchmark's own rules are a choice, and those have dates.
         if score.revision.parse::<u32>().is_ok() {
             facts.push(score.metric.clone());

@@ -25,11 +25,12 @@ pub fn show(views: &[SampleView], whole_prompt: bool) -> String {
             None => "(not stored)".into(),
         };
         sections.push(section("prompt", &prompt));
-        if let Some(reference) = body.reference {
-            sections.push(section("reference", &reference.labels().join("\n")));
+        let reference = body.reference.unwrap_or_default().display();
+        if !reference.is_empty() {
+            sections.push(section("reference", &reference));
         }
         for (place, answer) in view.answers.iter().enumerate() {
-            let mut text = answer.response.full_text();
+            let mut text = answer.text();
             if let Some(at) = view.differs_at(place)
                 && text.is_char_boundary(at)
             {
@@ -64,7 +65,11 @@ pub fn facts(answer: &SampleAnswer) -> String {
         facts.push(format!("failed ({}: {})", failure.kind, failure.message));
     }
     if let Some(score) = answer.score {
-        facts.push(format!("score {}", numbers::points(score)));
+        let name = match answer.cell.workload().metrics.first() {
+            Some(metric) if metric.partial => &metric.name,
+            _ => "score",
+        };
+        facts.push(format!("{name} {}", numbers::points(score)));
     }
     if let Some(tokens) = response.usage.output_tokens {
         facts.push(format!("{tokens} tokens"));
@@ -72,7 +77,7 @@ pub fn facts(answer: &SampleAnswer) -> String {
     if response.finish == Some(Finish::Length) {
         facts.push("reached its limit".into());
     }
-    if !response.reasoning.is_empty() {
+    if !response.reasoning.is_empty() && !answer.cell.workload().whole_messages {
         facts.push(format!(
             "the first {} characters are reasoning",
             response.plain_reasoning().chars().count()

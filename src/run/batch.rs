@@ -17,7 +17,7 @@ use crate::model::{
     Cache, Cell, CountSource, Counters, Load, Pass, PassLog, Record, Response, Shard,
 };
 use crate::progress::Progress;
-use crate::store::{Run, Writer};
+use crate::store::{Prompts, Run, Writer};
 use crate::task::tokenizer::Tokenizer;
 
 pub struct Batch<'a> {
@@ -47,7 +47,8 @@ impl Batch<'_> {
         let run = writer.run();
         let (cell, shard) = (run.cell(step.cell).cell().clone(), run.shard());
         let is_untimed = step.pass == Pass::Timed && run.cell(step.cell).is_one_pass();
-        let mut maker = RequestMaker::new(run, step, backend, self.settings)?;
+        let mut maker = RequestMaker::new(run, step, backend, self.settings);
+        let prompts = Prompts::open(&run.folder)?;
         if step.pass == Pass::Timed && run.cell(step.cell).is_equal_work() {
             maker.force_lengths(lengths::of_baseline(run.cell(step.cell), baseline)?);
         }
@@ -61,7 +62,7 @@ impl Batch<'_> {
         let jobs = unsent
             .requests
             .filter(|(index, _)| maker.can_make(*index))
-            .map(|(index, due)| maker.job(index, due));
+            .map(|(index, due)| maker.job(&prompts, index, due));
         let store = |label: RequestLabel, mut response: Response| {
             self.estimate_output_tokens(&mut response);
             response
@@ -81,6 +82,7 @@ impl Batch<'_> {
                 index: label.index,
                 sample: label.sample,
                 prompt_hash: label.prompt_hash,
+                salt: label.salt,
                 response,
             };
             writer.add_record(&record)?;

@@ -12,6 +12,8 @@ use crate::model::{Cache, Cell, Extent, InputFile, Manifest, Origin, PlannedCell
 use crate::progress::Progress;
 use crate::servers::Servers;
 use crate::store::{NewFolder, Run};
+use crate::task::prompt::RowFormat;
+use crate::task::scorer::Scoring;
 use crate::task::tokenizer::Tokenizer;
 use crate::task::{Rows, TaskKind, prompt};
 use crate::{process, seed};
@@ -67,14 +69,16 @@ pub fn plan(
     );
     let mut samples = Vec::new();
     for (index, work) in suite.work.iter().enumerate() {
-        let entries = maker.make(
+        let (entries, scoring) = maker.make(
             work,
             index,
             most_samples(suite, work),
             folder,
             &mut manifest.left_out,
         )?;
-        manifest.workloads.push(workload(work));
+        manifest
+            .workloads
+            .push(workload(work, &scoring, settings.row_sampling));
         manifest
             .cells
             .extend(cells(suite, work, index, entries.len() as u64));
@@ -99,7 +103,7 @@ fn can_interleave(suite: &Suite) -> bool {
     launches.len() < 2 || launches.iter().all(|launch| launch.restart != Some(false))
 }
 
-fn workload(work: &Work) -> Workload {
+fn workload(work: &Work, scoring: &Scoring, row_sampling: bool) -> Workload {
     let task = &work.task;
     Workload {
         task: work.label.clone(),
@@ -118,8 +122,14 @@ fn workload(work: &Work) -> Workload {
         data: work.kind.rows().map_or("generated".into(), Rows::describe),
         version: task.version.unwrap_or(1),
         template_hash: work.template.as_ref().map(|template| template.hash.clone()),
-        scoring: json!(work.scoring),
-        metrics: work.scoring.metrics(),
+        whole_messages: task.has_whole_messages(),
+        row_sampling: row_sampling
+            && task.rows == RowFormat::Requests
+            && work.kind.rows().is_some(),
+        label_free: task.label_free,
+        scores_calls: scoring.scores_calls(),
+        scoring: json!(scoring),
+        metrics: scoring.metrics(),
         limits: work.limits,
     }
 }
@@ -175,7 +185,7 @@ fn check_size(suite: &Suite) -> Result<()> {
     for work in &suite.work {
         // A data set may have fewer rows than were asked for, unless they are repeated.
         let samples = match &work.kind {
-            TaskKind::Generated(..) => work.sample_count.unwrap_or(1),
+            TaskKind::Generated(..) | TaskKind::Short(_) => work.sample_count.unwrap_or(1),
             TaskKind::Rows(_) | TaskKind::Chats(..) => 1,
         };
         planned.extend(cells(suite, work, 0, samples));

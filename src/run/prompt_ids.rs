@@ -62,8 +62,13 @@ impl PromptIds {
                 let Some(prompt) = prompts.read(cell.sample_of(index.into()))?.prompt else {
                     break;
                 };
-                let Ok(ids) = backend.tokenize(&prompt) else {
-                    break;
+                let ids = match backend.tokenize(&prompt) {
+                    Ok(ids) => ids,
+                    // It may refuse one request's fields, and take the next.
+                    Err(_) if prompt.has_media() || !prompt.template_fields().is_empty() => {
+                        continue;
+                    }
+                    Err(_) => break,
                 };
                 if !is_what_it_generates_from(cell, index, &ids)? {
                     continue;

@@ -6,10 +6,12 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 
 use super::pass::{PassKind, Step};
-use crate::backend::{Backend, CacheUse, Request};
+use crate::backend::{Authorship, Backend, CacheUse, ReadyRequest, Request};
 use crate::config::Settings;
 use crate::executor::Job;
-use crate::model::{Api, Cache, ChatInput, PlannedCell, Prompt, SampleBody, SampleEntry, Workload};
+use crate::model::{
+    Api, Cache, ChatInput, Input, PlannedCell, Prompt, SampleBody, SampleEntry, Workload,
+};
 use crate::runtime;
 use crate::seed::{self, Fingerprint};
 use crate::store::{Prompts, Run};
@@ -23,6 +25,7 @@ pub struct RequestLabel {
     pub index: u64,
     pub sample: String,
     pub prompt_hash: Option<Fingerprint>,
+    pub salt: Option<String>,
     /// What it counts for in the estimate of the time left.
     pub tokens: u64,
 }
@@ -34,7 +37,7 @@ pub struct RequestMaker<'a> {
     planned: PlannedCell,
     workload: Workload,
     samples: Arc<Vec<Vec<SampleEntry>>>,
-    prompts: Prompts,
+
     /// This is unique to the pass, so that not even an earlier run has used it.
     salt: String,
     nonce_seed: u64,
@@ -48,16 +51,16 @@ impl<'a> RequestMaker<'a> {
         step: Step,
         backend: &'a Backend,
         settings: &'a Settings,
-    ) -> Result<RequestMaker<'a>> {
+    ) -> RequestMaker<'a> {
         let cell = run.cell(step.cell);
-        Ok(RequestMaker {
+        RequestMaker {
             backend,
             settings,
             step,
             planned: cell.planned().clone(),
             workload: cell.workload().clone(),
             samples: Arc::clone(&run.samples),
-            prompts: Prompts::open(&run.folder)?,
+
             nonce_seed: run.manifest.nonce_seed.unwrap_or(run.manifest.seed),
             lengths: None,
             salt: seed::hash(format!(
@@ -66,7 +69,7 @@ impl<'a> RequestMaker<'a> {
                 std::process::id(),
                 cell.cell()
             )),
-        })
+        }
     }
 
     pub fn force_lengths(&mut self, lengths: Vec<Option<u64>>) {
@@ -82,50 +85,62 @@ impl<'a> RequestMaker<'a> {
         self.lengths.is_none() || self.forced_length(index).is_some()
     }
 
-    pub fn job(&self, index: u64, due: Option<Duration>) -> Result<Job<RequestLabel>> {
-        let kind = PassKind::of(self.step.pass);
-        let sample = &self.samples[self.planned.workload][(index % self.planned.samples) as usize];
-        let occasion = self.occasion(index);
+    pub fn job(
+        &self,
+        prompts: &Prompts,
+        index: u64,
+        due: Option<Duration>,
+    ) -> Result<Job<RequestLabel>> {
+        let body = prompts.read(self.sample_of(index))?;
+        let (tag, request) = self.request(body, index, self.salt_of(index))?;
+        Ok(Job { tag, request, due })
+    }
 
-        let (prompt, label, max_tokens) = if kind.filler {
-            let prompt = self.filler(sample, &format!("{occasion} {index}"))?;
-            let prompt_hash = Some(Fingerprint::of(prompt.display()));
-            let label = RequestLabel {
-                index,
-                sample: format!("warmup-{index}"),
-                prompt_hash,
-                tokens: 0,
-            };
-            (prompt, label, sample.max_tokens.min(WARM_UP_OUTPUT))
+    fn sample_of(&self, index: u64) -> &SampleEntry {
+        &self.samples[self.planned.workload][(index % self.planned.samples) as usize]
+    }
+
+    pub fn request(
+        &self,
+        body: SampleBody,
+        index: u64,
+        salt: String,
+    ) -> Result<(RequestLabel, ReadyRequest)> {
+        let (kind, sample) = (PassKind::of(self.step.pass), self.sample_of(index));
+        let (occasion, cache) = (self.occasion(index), self.cache_use(index, salt));
+        let mut label = RequestLabel {
+            index,
+            sample: sample.id.to_string(),
+            prompt_hash: sample.prompt_hash,
+            salt: cache.salt().map(String::from),
+            tokens: if kind.preparatory {
+                0
+            } else {
+                sample.most_tokens()
+            },
+        };
+        let (mut prompt, mut max_tokens);
+        if kind.filler {
+            prompt = self.filler(body, sample, &format!("{occasion} {index}"));
+            max_tokens = sample.max_tokens.min(WARM_UP_OUTPUT);
+            label.sample = format!("warmup-{index}");
+            label.prompt_hash = Some(Fingerprint::of(prompt.display()));
         } else {
-            let mut prompt =
-                in_form_for_backend(self.prompts.read(sample)?, self.backend, self.settings)?;
-            let mut prompt_hash = sample.prompt_hash;
+            prompt = in_form_for_backend(body, self.backend, self.settings)?;
+            max_tokens = kind.max_tokens.unwrap_or(sample.max_tokens);
             if self.planned.cell.cache == Cache::Nonce {
                 let nonce = prompt::nonce(self.nonce_seed, &occasion);
                 prompt.prepend(&nonce);
-                prompt_hash = prompt_hash.map(|hash| Fingerprint::of(format!("{nonce}{hash}")));
+                label.prompt_hash = sample
+                    .prompt_hash
+                    .map(|hash| Fingerprint::of(format!("{nonce}{hash}")));
             }
-            (
-                prompt,
-                RequestLabel {
-                    index,
-                    sample: sample.id.to_string(),
-                    prompt_hash,
-                    tokens: if kind.preparatory {
-                        0
-                    } else {
-                        sample.most_tokens()
-                    },
-                },
-                sample.max_tokens,
-            )
-        };
-
+        }
         let forced_length = self.forced_length(index);
+        max_tokens = forced_length.unwrap_or(max_tokens);
         let request = self.backend.prepare(&Request {
             prompt: &prompt,
-            max_tokens: forced_length.or(kind.max_tokens).unwrap_or(max_tokens),
+            max_tokens,
             stop: if forced_length.is_some() {
                 &[]
             } else {
@@ -137,14 +152,11 @@ impl<'a> RequestMaker<'a> {
             sampling: self.settings.sampling,
             seed: (seed::number(self.settings.seed, &format!("sampling {occasion} {index}")) >> 33)
                 as u32,
-            cache: self.cache_use(index),
+            cache,
             logprobs: kind.logprobs,
+            authorship: authorship(&self.workload),
         })?;
-        Ok(Job {
-            tag: label,
-            request,
-            due,
-        })
+        Ok((label, request))
     }
 
     /// Requests with the same number are meant to hit each other's cache entries.
@@ -173,39 +185,52 @@ impl<'a> RequestMaker<'a> {
         )
     }
 
-    fn cache_use(&self, index: u64) -> CacheUse {
-        let salt = format!("{}-{}", self.salt, self.sharing_group(index));
+    pub fn salt_of(&self, index: u64) -> String {
+        match self.planned.cell.cache {
+            Cache::Flush => format!("{}-{index}", self.salt),
+            _ => format!("{}-{}", self.salt, self.sharing_group(index)),
+        }
+    }
+
+    fn cache_use(&self, index: u64, salt: String) -> CacheUse {
         match self.planned.cell.cache {
             Cache::Cold if self.workload.shares_prefix => CacheUse::Within(salt),
             Cache::Cold => CacheUse::Never(salt),
             // A flush cannot come between a sample and its repeat.
-            Cache::Flush if index >= self.planned.samples => {
-                CacheUse::Never(format!("{}-{index}", self.salt))
-            }
+            Cache::Flush if index >= self.planned.samples => CacheUse::Never(salt),
             Cache::Warm | Cache::Flush | Cache::Nonce | Cache::Unknown => CacheUse::Shared,
         }
     }
 
     /// A prompt about as long as a real one, so that the same code is warmed, but sharing no text
     /// with one.
-    fn filler(&self, like: &SampleEntry, purpose: &str) -> Result<Prompt> {
+    fn filler(&self, body: SampleBody, like: &SampleEntry, purpose: &str) -> Prompt {
         const BYTES_A_WORD: u64 = 8;
-        let bytes = self
-            .prompts
-            .read(like)?
-            .prompt
-            .map_or(0, |prompt| prompt.display().len() as u64);
+        let (bytes, own_api) = match body.prompt {
+            Some(prompt) => (prompt.display().len() as u64, prompt.api()),
+            None => (0, self.workload.api),
+        };
         let words = (bytes / BYTES_A_WORD)
             .min(like.prompt_tokens.unwrap_or(u64::MAX) / 2)
             .min(WARM_UP_WORDS);
         let takes_messages =
             self.backend.capabilities().chat == ChatInput::Messages && !self.settings.token_ids;
         let api = if takes_messages {
-            self.workload.api
+            own_api
         } else {
             Api::Completions
         };
-        Ok(Prompt::new(api, prompt::warm_up_text(words, purpose)))
+        Prompt::new(api, prompt::warm_up_text(words, purpose))
+    }
+}
+
+pub fn authorship(workload: &Workload) -> Authorship {
+    if workload.row_sampling {
+        Authorship::TheirSampling
+    } else if workload.whole_messages {
+        Authorship::TheirFields
+    } else {
+        Authorship::Ours
     }
 }
 
@@ -214,13 +239,17 @@ pub fn in_form_for_backend(
     backend: &Backend,
     settings: &Settings,
 ) -> Result<Prompt> {
-    let is_chat = matches!(body.prompt, Some(Prompt::Messages(_)));
-    let prompt = match backend.capabilities().chat {
-        _ if settings.token_ids => body.ids.map(Prompt::Ids),
-        ChatInput::Ids if is_chat => body.ids.map(Prompt::Ids),
-        ChatInput::Text if is_chat => body.rendered.map(Prompt::Text),
-        _ => body.prompt,
+    let written = body.prompt.context("the sample has no prompt")?;
+    let is_chat = written.api() == Api::Chat;
+    let input = match backend.capabilities().chat {
+        _ if settings.token_ids => body.ids.map(Input::Ids),
+        ChatInput::Ids if is_chat => body.ids.map(Input::Ids),
+        ChatInput::Text if is_chat => body.rendered.map(Input::Text),
+        _ => return Ok(written),
     };
+    let mut fields = written.fields;
+    fields.retain(|name, _| name == "stop");
+    let prompt = input.map(|input| Prompt { input, fields });
     prompt.with_context(|| {
         format!(
             "backend {} has no chat route; state its `engine` in the suite, so that prompts are \

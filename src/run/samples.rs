@@ -4,13 +4,17 @@ use anyhow::{Context, Result, anyhow, ensure};
 
 use crate::backend;
 use crate::config::{Settings, Work};
-use crate::model::{BackendInfo, Cache, Capabilities, ChatInput, Prompt, Sample, SampleEntry};
+use crate::model::{
+    Api, BackendInfo, Cache, Capabilities, ChatInput, LIMIT_FIELDS, Prompt, SAMPLING_FIELDS,
+    Sample, SampleEntry,
+};
 use crate::process::Sandbox;
 use crate::progress::Progress;
 use crate::seed::{self, Fingerprint};
 use crate::store::NewFolder;
 use crate::task::dataset::Dataset;
-use crate::task::prompt::{Builder, Sink};
+use crate::task::prompt::{Builder, Remark, Remarks, Sink};
+use crate::task::scorer::Scoring;
 use crate::task::tokenizer::Tokenizer;
 use crate::task::{Rows, TaskKind, scorer};
 use crate::wording::counted;
@@ -58,7 +62,8 @@ impl<'a> SampleMaker<'a> {
         }
     }
 
-    /// Adds to `left_out` what reports must say of rows that have no sample.
+    /// Returns the samples, and the scorers that fit them. Adds to `left_out` what reports must say
+    /// of the rows.
     pub fn make(
         &self,
         work: &Work,
@@ -66,7 +71,7 @@ impl<'a> SampleMaker<'a> {
         most_rows: u64,
         folder: &mut NewFolder,
         left_out: &mut Vec<String>,
-    ) -> Result<Vec<SampleEntry>> {
+    ) -> Result<(Vec<SampleEntry>, Scoring)> {
         let sandbox = if work.scoring.executes() {
             Some(Sandbox::new()?)
         } else {
@@ -82,8 +87,12 @@ impl<'a> SampleMaker<'a> {
             .progress
             .stage(format!("preparing {}", work.label), work.sample_count);
         let (mut entries, mut tested) = (Vec::new(), Vec::new());
-        let skipped = self.build(work, most_rows, &mut |mut sample| {
+        let (remarks, mut fitting) = (Remarks::default(), vec![false; work.scoring.scorers.len()]);
+        let skipped = self.build(work, most_rows, &remarks, &mut |mut sample| {
             self.complete(&mut sample, workload)?;
+            if let Some(reference) = &sample.body.reference {
+                work.scoring.note_fitting(reference, &mut fitting);
+            }
             if sandbox.is_some() {
                 tested.extend(sample.body.reference.clone());
             }
@@ -105,6 +114,7 @@ impl<'a> SampleMaker<'a> {
         }
 
         left_out.extend(tell_skipped(&skipped, &work.label, self.progress));
+        left_out.extend(self.tell_remarks(remarks, work));
         let made = entries.len() as u64;
         if work.count_was_given && work.sample_count > Some(made) {
             self.progress.note(format!(
@@ -120,12 +130,41 @@ impl<'a> SampleMaker<'a> {
         if work.may_end_early && !work.task.is_speed_workload() && !is_spread {
             entries = spread(entries, &work.kind, self.settings.seed);
         }
-        Ok(entries)
+        Ok((entries, work.scoring.with_only(&fitting)))
+    }
+
+    /// Returns those that reports must repeat.
+    fn tell_remarks(&self, remarks: Remarks, work: &Work) -> Vec<String> {
+        let mut lasting = Vec::new();
+        for (remark, sentence) in remarks.into_sentences() {
+            let sentence = format!("{}: {sentence}", work.label);
+            match remark {
+                Remark::OwnSampling if self.settings.row_sampling => continue,
+                Remark::OwnLimit if !work.max_tokens_was_given => continue,
+                Remark::OwnSampling | Remark::OwnLimit | Remark::BesideBody(_) => {}
+                Remark::UnsentColumn(_) | Remark::UnusableSchema => lasting.push(sentence.clone()),
+            }
+            self.progress.note(sentence);
+        }
+        lasting
     }
 
     /// Returns notes on the rows that were skipped.
-    fn build(&self, work: &Work, most_rows: u64, sink: Sink) -> Result<Vec<String>> {
+    fn build(
+        &self,
+        work: &Work,
+        most_rows: u64,
+        remarks: &Remarks,
+        sink: Sink,
+    ) -> Result<Vec<String>> {
+        let data = work
+            .kind
+            .rows()
+            .map(|rows| self.open(rows, work))
+            .transpose()?;
         let builder = Builder {
+            reader: &work.task.row_reader(data.as_ref())?,
+            remarks,
             task: &work.task.name,
             template: work.template.as_deref(),
             system: work.task.system.as_deref(),
@@ -143,26 +182,30 @@ impl<'a> SampleMaker<'a> {
             tokenizer: self.tokenizer,
         };
         let count = work.sample_count;
-        match &work.kind {
-            TaskKind::Rows(rows) => builder.draw(
-                &self.open(rows, work)?,
-                count,
-                work.task.needle,
-                self.room(work)?,
-                sink,
-            ),
-            TaskKind::Chats(rows, filters) => builder.conversations(
-                &self.open(rows, work)?,
-                filters,
-                work.output_length,
-                count.unwrap_or(1),
-                sink,
-            ),
-            TaskKind::Generated(generator, length) => {
-                builder.generate(generator, *length, count.unwrap_or(1), sink)?;
-                Ok(Vec::new())
+        match (&work.kind, &data) {
+            (TaskKind::Generated(generator, length), _) => {
+                builder.generate(generator, *length, count.unwrap_or(1), sink)?
+            }
+            (TaskKind::Short(generator), _) => {
+                builder.generate_short(generator, count.unwrap_or(1), sink)?
+            }
+            (TaskKind::Rows(_), Some(data)) => {
+                return builder.draw(data, count, work.task.needle, self.room(work)?, sink);
+            }
+            (TaskKind::Chats(_, filters), Some(data)) => {
+                return builder.conversations(
+                    data,
+                    filters,
+                    work.output_length,
+                    count.unwrap_or(1),
+                    sink,
+                );
+            }
+            (TaskKind::Rows(_) | TaskKind::Chats(..), None) => {
+                unreachable!("rows are opened above")
             }
         }
+        Ok(Vec::new())
     }
 
     fn open(&self, rows: &Rows, work: &Work) -> Result<Dataset> {
@@ -197,6 +240,31 @@ impl<'a> SampleMaker<'a> {
         })
     }
 
+    /// Only the OpenAI routes take a request's own fields, and give its calls back.
+    fn check_can_be_sent(&self, prompt: &Prompt) -> Result<()> {
+        let is_ours_to_write = |name: &str| {
+            name == "stop"
+                || LIMIT_FIELDS.contains(&name)
+                || (SAMPLING_FIELDS.contains(&name) && !self.settings.row_sampling)
+        };
+        let what = match prompt.fields.keys().find(|name| !is_ours_to_write(name)) {
+            Some(name) => format!("`{name:.40}`"),
+            None if prompt.has_media() => "an image or another such part".into(),
+            None => return Ok(()),
+        };
+        ensure!(
+            !self.settings.token_ids,
+            "it has {what}, which token ids cannot carry; leave out --token-ids"
+        );
+        ensure!(
+            self.backends
+                .iter()
+                .all(|backend| backend.chat == ChatInput::Messages),
+            "it has {what}, which Triton and SGLang's native route do not take; use their OpenAI routes"
+        );
+        Ok(())
+    }
+
     /// Adds the hashes, and the forms of the prompt that some routes need.
     fn complete(&self, sample: &mut Sample, workload: usize) -> Result<()> {
         let Sample { entry, body } = sample;
@@ -205,9 +273,10 @@ impl<'a> SampleMaker<'a> {
             .as_ref()
             .context("a prepared sample has a prompt")?;
         let chat_goes_as = |form| {
-            matches!(prompt, Prompt::Messages(_))
-                && self.backends.iter().any(|backend| backend.chat == form)
+            prompt.api() == Api::Chat && self.backends.iter().any(|backend| backend.chat == form)
         };
+        self.check_can_be_sent(prompt)
+            .with_context(|| format!("sample {}", entry.id))?;
 
         if self.settings.token_ids {
             ensure!(
@@ -252,7 +321,7 @@ fn spread(entries: Vec<SampleEntry>, kind: &TaskKind, seed: u64) -> Vec<SampleEn
     // Generated samples rise evenly in depth; the rows of a file may be in any pattern.
     placed.sort_by_cached_key(|(place, entry)| match kind {
         TaskKind::Generated(..) => place.reverse_bits(),
-        TaskKind::Rows(_) | TaskKind::Chats(..) => {
+        TaskKind::Rows(_) | TaskKind::Chats(..) | TaskKind::Short(_) => {
             seed::number(seed, &format!("order {}", entry.id))
         }
     });

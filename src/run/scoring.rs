@@ -68,6 +68,8 @@ pub fn rescore(
         scoring.revision = revision.unwrap_or(scoring.revision);
         scoring.rules = Rules::LATEST;
         workload.metrics = scoring.metrics();
+        workload.label_free = scoring.label_free;
+        workload.scores_calls = scoring.scores_calls();
         workload.scoring = json!(scoring);
     }
 
@@ -130,8 +132,10 @@ fn replace_scorers(
             continue;
         }
         let scoring = task.scoring(Scoring::from_stored(&workload.scoring)?.revision);
+        let mut fitting = vec![false; scoring.scorers.len()];
         for entry in entries {
             let reference = prompts.read(entry)?.reference.unwrap_or_default();
+            scoring.note_fitting(&reference, &mut fitting);
             let is_enough = (reference.original.is_some() || !scoring.needs_original())
                 && (reference.test.is_some() || !scoring.executes());
             ensure!(
@@ -142,7 +146,7 @@ fn replace_scorers(
                 .check(&reference)
                 .with_context(|| format!("sample {}", entry.id))?;
         }
-        workload.scoring = json!(scoring);
+        workload.scoring = json!(scoring.with_only(&fitting));
     }
     Ok(())
 }
@@ -158,7 +162,7 @@ fn answers_to_score(cell: RunCell) -> Result<Vec<Slot>> {
         let index = u64::from(slot.index);
         let is_known = match cell.slot(pass, slot.round, index % samples) {
             Some(first) if index >= samples && !first.failed => {
-                cell.run.response(first)?.output == cell.run.response(slot)?.output
+                cell.run.response(first)?.answer() == cell.run.response(slot)?.answer()
             }
             _ => false,
         };
@@ -199,6 +203,7 @@ fn score(
             sample: &record.sample,
             backend: &record.cell.backend,
             output: &record.response.output,
+            calls: &record.response.tool_calls,
             reached_limit: record.response.finish == Some(Finish::Length),
             reference,
         });

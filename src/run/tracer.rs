@@ -6,13 +6,13 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::pass::TOP_LOGPROBS;
-use super::requests::in_form_for_backend;
+use super::requests::{authorship, in_form_for_backend};
 use super::spelling::Speller;
 use super::walk::{Leg, Walk};
-use crate::backend::{self, Backend, CacheUse, ReadyRequest, Request};
+use crate::backend::{self, Authorship, Backend, CacheUse, ReadyRequest, Request};
 use crate::config::Settings;
 use crate::executor::{self, Ending, Job, Pacing};
-use crate::model::{Cache, Pass, Prompt, Record, Response, Token, Trace, TraceKind, Workload};
+use crate::model::{Api, Cache, Pass, Prompt, Record, Response, Token, Trace, TraceKind, Workload};
 use crate::seed::{self, Fingerprint};
 use crate::store::{Prompts, RunCell, Writer};
 use crate::task::tokenizer::Tokenizer;
@@ -25,12 +25,17 @@ pub struct Walker {
     ids: Option<Vec<u32>>,
     /// The prompt as the timed pass sends it.
     natural: Prompt,
+    /// The route that the prompt was written for.
+    api: Api,
     max_tokens: usize,
     /// Its first reply is also the answer that is scored.
     gives_answer: bool,
     /// Only its own requests share cache entries.
     salt: String,
 }
+
+/// The place of a walker in its wave, what it asked, and what came.
+type LegReply = (usize, Leg, Response);
 
 pub struct Tracer<'a> {
     backend: &'a Arc<Backend>,
@@ -105,6 +110,7 @@ impl<'a> Tracer<'a> {
         Ok(Walker {
             walk,
             ids,
+            api: body.prompt.as_ref().map_or(self.workload.api, Prompt::api),
             natural: in_form_for_backend(body, self.backend, self.settings)?,
             max_tokens,
             gives_answer,
@@ -164,11 +170,7 @@ impl<'a> Tracer<'a> {
         Ok(Ending::Finished)
     }
 
-    fn wave(
-        &self,
-        walkers: &[Walker],
-        repeats: usize,
-    ) -> Result<(Ending, Vec<(usize, Leg, Response)>)> {
+    fn wave(&self, walkers: &[Walker], repeats: usize) -> Result<(Ending, Vec<LegReply>)> {
         let mut jobs = Vec::new();
         for (place, walker) in walkers
             .iter()
@@ -220,16 +222,20 @@ impl<'a> Tracer<'a> {
         let by_ids = walker
             .ids
             .as_ref()
-            .map(|ids| Prompt::Ids(ids.iter().copied().chain(walk.ids_before(leg)).collect()));
+            .map(|ids| Prompt::ids(ids.iter().copied().chain(walk.ids_before(leg)).collect()));
         let writes_freely = walk.is_at_start() && (walk.leads() || walker.gives_answer);
+        let mut stop = Vec::new();
+        if writes_freely {
+            stop.clone_from(&self.workload.stop);
+            // A prompt that goes as it was written brings its own.
+            if by_ids.is_some() {
+                stop.extend(walker.natural.stop());
+            }
+        }
         let request = Request {
             prompt: by_ids.as_ref().unwrap_or(&walker.natural),
             max_tokens: leg.tokens as u64,
-            stop: if writes_freely {
-                &self.workload.stop
-            } else {
-                &[]
-            },
+            stop: &stop,
             stop_after_reasoning: self.workload.stop_after_reasoning,
             keep_tokens: &self.workload.keep_tokens,
             forced: false,
@@ -241,11 +247,16 @@ impl<'a> Tracer<'a> {
                 _ => CacheUse::Within(salt),
             },
             logprobs: Some(TOP_LOGPROBS),
+            authorship: if by_ids.is_some() {
+                Authorship::Ours
+            } else {
+                authorship(&self.workload)
+            },
         };
         match by_ids {
             Some(_) => self
                 .backend
-                .prepare_by_ids(&request, self.workload.api, walk.leads()),
+                .prepare_by_ids(&request, walker.api, walk.leads()),
             None => self.backend.prepare(&request),
         }
     }

@@ -92,6 +92,7 @@ fn copy_records(run: &Run, kept: &Manifest, out: &Path) -> Result<()> {
         }
         for slot in passes.iter().flat_map(|pass| cell.slots(*pass)) {
             let mut record: Value = run.records.read(slot.line as usize)?;
+            remove(&mut record, &["salt"]);
             if let Some(timing) = record.get_mut("timing") {
                 remove(timing, &["gaps_us"]);
             }

@@ -44,6 +44,7 @@ struct RecordHead {
     index: u64,
     sample: String,
     prompt_hash: Option<Fingerprint>,
+    salt: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -142,6 +143,7 @@ impl Run {
             index,
             sample,
             prompt_hash,
+            salt,
         } = self.records.parse(line, &bytes)?;
         let response = self.records.parse(line, &bytes)?;
         Ok(Record {
@@ -151,6 +153,7 @@ impl Run {
             index,
             sample,
             prompt_hash,
+            salt,
             response,
         })
     }

@@ -109,9 +109,14 @@ impl<'a> RunCell<'a> {
         }
     }
 
-    /// Whether its answers come from the KL pass, and have no timing.
+    /// Whether its answers come from the KL pass, and have no timing. Whole messages cannot, since
+    /// that pass goes around the server's parsers.
     pub fn is_one_pass(&self) -> bool {
-        self.run.manifest.one_pass && !self.workload().forced && self.planned().requests.is_some()
+        let workload = self.workload();
+        self.run.manifest.one_pass
+            && !workload.forced
+            && !workload.whole_messages
+            && self.planned().requests.is_some()
     }
 
     pub fn logs(&self) -> &'a [PassLog] {

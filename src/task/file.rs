@@ -29,10 +29,7 @@ pub fn load(name: &str, changes: &[String]) -> Result<(Task, Vec<String>)> {
     };
     let source = TomlFile { name, text: &text };
     let mut task: Task = toml::from_str(&text).map_err(|error| source.explain(&error))?;
-    if let Some(key) = task
-        .fields
-        .unused(task.template.as_deref().unwrap_or_default())
-    {
+    if let Some(key) = task.fields.unused(&task.wording()) {
         bail!(
             "{name}: nothing reads `{key}` under [fields]; remove it, or if it is a key of the \
              task, move it above the first [table]"

@@ -134,20 +134,22 @@ pub enum TaskKind {
     Chats(Rows, Conversation),
     /// The length is the window to fill, or a speed workload's input length.
     Generated(Generator, u64),
+    /// The generator's prompts have no size to choose.
+    Short(Generator),
 }
 
 impl TaskKind {
     pub fn rows(&self) -> Option<&Rows> {
         match self {
             TaskKind::Rows(rows) | TaskKind::Chats(rows, _) => Some(rows),
-            TaskKind::Generated(..) => None,
+            TaskKind::Generated(..) | TaskKind::Short(_) => None,
         }
     }
 
     pub fn length(&self) -> Option<u64> {
         match self {
             TaskKind::Generated(_, length) => Some(*length),
-            TaskKind::Rows(_) | TaskKind::Chats(..) => None,
+            TaskKind::Rows(_) | TaskKind::Chats(..) | TaskKind::Short(_) => None,
         }
     }
 }

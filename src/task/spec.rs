@@ -4,11 +4,13 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
 use serde::Deserialize;
+use serde_json::Value;
 
-use super::prompt::{ColumnMap, Conversation, Generator};
+use super::dataset::Dataset;
+use super::prompt::{ColumnMap, Conversation, Generator, REQUEST_FIELDS, RowFormat, RowReader};
 use super::scorer::{Extract, Revision, Rules, Scorer, Scoring};
 use crate::lenient;
-use crate::model::Api;
+use crate::model::{Api, Message};
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
@@ -45,8 +47,16 @@ pub struct Task {
     /// A generated sample's depth does not depend on how many there are, and any first few are
     /// spread over all depths.
     pub spread_depths: bool,
+    pub rows: RowFormat,
+    /// Replies stop naturally and are compared, though the rows have no answers.
+    pub label_free: bool,
     pub system: Option<String>,
+    /// These come after `system`, and before `template`. Their texts are templates too.
+    pub messages: Vec<Message>,
     pub template: Option<String>,
+    pub tools: Option<Value>,
+    pub tool_choice: Option<Value>,
+    pub response_format: Option<Value>,
     pub scorers: Vec<Scorer>,
     pub extract: Option<Extract>,
     pub data: Data,
@@ -94,28 +104,94 @@ impl Task {
 
     /// Not scored, and with its output forced to length.
     pub fn is_speed_workload(&self) -> bool {
-        self.scorers.is_empty()
+        self.scorers.is_empty() && !self.label_free
+    }
+
+    fn request_fields(&self) -> [&Option<Value>; 3] {
+        [&self.tools, &self.tool_choice, &self.response_format]
+    }
+
+    /// Whether it says more of a request than one text, and so needs the chat route.
+    pub fn needs_chat(&self) -> bool {
+        !self.messages.is_empty()
+            || self.request_fields().iter().any(|field| field.is_some())
+            || REQUEST_FIELDS
+                .iter()
+                .any(|name| self.fields.0.contains_key(*name))
+    }
+
+    pub fn has_whole_messages(&self) -> bool {
+        !self.is_speed_workload()
+            && (self.label_free || self.rows != RowFormat::Columns || self.needs_chat())
+    }
+
+    /// A generator has no `data`.
+    pub fn row_reader(&self, data: Option<&Dataset>) -> Result<RowReader> {
+        RowReader::new(self.rows, self.request_fields(), data)
+    }
+
+    /// The text of all its templates.
+    pub(super) fn wording(&self) -> String {
+        self.messages
+            .iter()
+            .map(Message::text)
+            .chain(self.template.clone())
+            .collect()
     }
 
     pub fn scoring(&self, revision: Revision) -> Scoring {
-        Scoring {
+        let scoring = Scoring {
             scorers: self.scorers.clone(),
             extract: self.extract.clone(),
             revision,
             rules: Rules::LATEST,
+            label_free: false,
+        };
+        if self.label_free {
+            scoring.without_labels()
+        } else {
+            scoring
         }
     }
 
     pub(super) fn check(&self) -> Result<()> {
         let needs_no_template = self.is_random() || self.conversation.is_some();
         ensure!(
-            self.template.is_some() || needs_no_template,
+            self.template.is_some()
+                || !self.messages.is_empty()
+                || needs_no_template
+                || self.rows != RowFormat::Columns,
             "the task has no `template`; add one above its first [table]"
         );
         ensure!(
             self.scorers.is_empty() || !needs_no_template,
             "random and conversation workloads have no answers; remove `scorers`"
         );
+        ensure!(
+            !(self.needs_chat() && needs_no_template),
+            "random and conversation workloads take no `messages`, `tools` or `response-format`; use --extra-body"
+        );
+        ensure!(
+            !(self.label_free && self.is_random()),
+            "random prompts have no natural reply; remove `label-free`"
+        );
+        let adds_to_rows = self.needs_chat()
+            || self.template.is_some()
+            || self.system.is_some()
+            || needs_no_template;
+        ensure!(
+            self.rows == RowFormat::Columns || !adds_to_rows,
+            "its rows are whole requests, so it takes no template, messages or tools of its own; remove those, or `rows`"
+        );
+        let makes_requests = self
+            .generator
+            .as_ref()
+            .map(|generator| !generator.has_size());
+        ensure!(
+            makes_requests.is_none_or(|makes| makes == (self.rows == RowFormat::Requests)),
+            "rows = \"requests\" goes with the generators tool-calls and json-schema, and with no other"
+        );
+        RowReader::new(RowFormat::Columns, self.request_fields(), None)?;
         ensure!(
             self.samples
                 .is_none_or(|samples| (1..=1_000_000).contains(&samples)),

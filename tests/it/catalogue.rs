@@ -83,6 +83,10 @@ fn no_task_is_left_out_of_these_tests() {
         "shared-prefix",
         "sharegpt",
         "ultrachat",
+        "requests",
+        "bfcl",
+        "tool-calls",
+        "json-schema",
     ];
     let with_rows = Vec::from_iter(
         tasks_with_rows()

@@ -61,17 +61,14 @@ fn the_stored_run_can_be_scored_again_shown_and_exported() {
         );
     }
     let before = workspace.run("report run --format json").exits(0).out;
+    let rescored = workspace.run("score run --format json").exits(0).out;
     assert_eq!(
-        workspace
-            .run("score run --format json")
-            .exits(0)
-            .out
-            .replace("\"revision\": \"2\"", "\"revision\": \"1\""),
+        rescored.replace("\"revision\": \"2\"", "\"revision\": \"1\""),
         before
     );
     assert_eq!(
         workspace.run("resume run --format json").exits(0).out,
-        before
+        rescored
     );
     workspace
         .run("show run 0 --task passkey")

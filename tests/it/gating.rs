@@ -199,7 +199,7 @@ fn logprobs_tell_a_tie_from_a_divergence_in_a_pass_of_their_own() {
         .exits(1);
     assert_eq!(
         ran.each("comparisons", "/parity")[0],
-        json!({"identical": 0, "stop": 0, "tie": 2, "diverged": 1, "setup": 0, "unexplained": 0})
+        json!({"identical": 0, "stop": 0, "tie": 2, "diverged": 1, "setup": 0, "unexplained": 0, "parser": 0})
     );
     assert_eq!(
         Vec::from_iter(

@@ -324,7 +324,7 @@ fn the_pass_resumes_and_shards_to_the_same_result() {
         let is_mended = is_mended.clone();
         move |request: &Request| {
             if request.body["prompt"].is_array()
-                && request.number % 3 == 0
+                && request.number.is_multiple_of(3)
                 && !is_mended.load(Ordering::Relaxed)
             {
                 return Reply::error(500, "out of memory");
@@ -433,5 +433,40 @@ fn recited_prompts_stay_as_they_are_when_more_are_asked_for() {
     assert_eq!(
         Vec::from_iter(few.iter().map(|sample| sample["depth"].as_f64().unwrap())),
         [0.0, 1.0, 0.5, 0.25, 0.75]
+    );
+}
+
+#[test]
+fn a_printed_curl_asks_for_the_one_token_at_which_kl_is_worst() {
+    let (workspace, sides) = (
+        workspace(),
+        [
+            model(Dialect::Vllm, 0.0),
+            model(Dialect::DraftingLlama, FAULT),
+        ],
+    );
+    let worst =
+        kl(&gate(&workspace, sides.each_ref(), "--max-kl 0.003 --out run").exits(1))["worst"]
+            .clone();
+    let script = workspace
+        .run(&format!("show run {} --curl", worst["sample"]))
+        .exits(0)
+        .out;
+    workspace.write("again.sh", script);
+    let replies = Ran::of(workspace.command("sh").arg("again.sh").spawn().unwrap())
+        .exits(0)
+        .out;
+    let [ours, theirs] = sides.map(|side| side.generations().pop().unwrap().body);
+    assert_eq!(
+        (&ours["max_tokens"], &theirs["n_predict"], &ours["prompt"]),
+        (&json!(1), &json!(1), &theirs["prompt"])
+    );
+    assert_eq!(
+        ours["prompt"].as_array().unwrap().len() as u64,
+        1 + worst["position"].as_u64().unwrap()
+    );
+    assert!(
+        replies.contains(&format!("\"content\":{}", worst["candidate"][0][0])),
+        "{replies}"
     );
 }

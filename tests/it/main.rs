@@ -22,6 +22,7 @@ mod loads;
 mod published;
 mod real_engine;
 mod released;
+mod requests;
 mod resuming;
 mod sandbox;
 mod secrets;

@@ -11,7 +11,7 @@ use crate::analysis::verdict::Verdict;
 use crate::analysis::view::CellView;
 use crate::analysis::warning::Measure;
 use crate::stats::{Decision, SIGNIFICANCE, bet_on_drops};
-use crate::wording::some_of;
+use crate::wording::{counted, some_of};
 
 /// `checks` is how many tests share the chance of a false failure under `--stop-early`.
 pub fn evidence_of(
@@ -46,10 +46,12 @@ pub fn evidence_of(
         found.push((Measure::Score, undecided(why)));
     }
     let repeats = &comparison.context.repeats;
-    found.push((
-        Measure::Score,
-        score_check(comparison, comparison.score.as_ref(), checks),
-    ));
+    if !comparison.context.label_free {
+        found.push((
+            Measure::Score,
+            score_check(comparison, comparison.score.as_ref(), checks),
+        ));
+    }
     if repeats.score.is_some() && comparison.context.sequence.is_none() {
         found.push((
             Measure::Score,
@@ -74,6 +76,7 @@ pub fn evidence_of(
         found.push((Measure::Parity, undecided(why)));
     }
     found.push((Measure::Parity, divergence_check(comparison)));
+    found.extend(calls_check(comparison).map(|evidence| (Measure::Parity, evidence)));
     found.extend(speed_checks(comparison, across));
     found
 }
@@ -88,13 +91,19 @@ pub fn requests_check(failed: u64, missing: u64) -> Option<Evidence> {
 }
 
 pub fn floor_check(side: CellView, floor: f64) -> Evidence {
-    if side.workload().metrics.is_empty() {
+    if side.workload().metrics.is_empty() && !side.workload().label_free {
         return Evidence::Skipped("the floor on a speed workload, which has no score".into());
     }
     if side.planned().stopped_at.is_some() {
         return undecided("the cell stopped early, so its score is not held to the floor");
     }
-    let Some(score) = &side.facts.scores.score else {
+    let scores = &side.facts.scores;
+    let lowest = scores.all().min_by(|a, b| a.mean.total_cmp(&b.mean));
+    let Some(score) = (if side.workload().label_free {
+        lowest
+    } else {
+        scores.score.as_ref()
+    }) else {
         return undecided("there is no score to hold to the floor");
     };
     let (mut sent, mut failed) = (0.0, 0.0);
@@ -102,7 +111,11 @@ pub fn floor_check(side: CellView, floor: f64) -> Evidence {
         sent += 1.0;
         failed += f64::from(request.slot.failed);
     }
-    let at_best = score.mean + failed / sent;
+    let at_best = if score.partial && failed > 0.0 {
+        1.0
+    } else {
+        score.mean + failed / sent
+    };
     let reaches = |mean: f64| mean * 100.0 >= floor - 1e-9;
     let message = format!(
         "{} is {:.1}%, against a floor of {floor}%",
@@ -114,6 +127,73 @@ pub fn floor_check(side: CellView, floor: f64) -> Evidence {
         (false, false) if side.facts.missing == 0 => Evidence::Settled(Verdict::Fail, message),
         _ => undecided(format!("{message}, but requests failed or are missing")),
     }
+}
+
+/// Each metric is checked on the samples that it fits. Those may be too few to rule anything out,
+/// and then a gate on parity is not held up by a score that no sample lost.
+pub fn label_free_checks(
+    comparison: &Comparison,
+    checks: usize,
+) -> Vec<(Option<String>, Evidence)> {
+    let context = &comparison.context;
+    if !context.label_free {
+        return Vec::new();
+    }
+    if let (Some(why), true) = (&context.score_trouble, context.limits.checks_score()) {
+        return vec![(None, undecided(why))];
+    }
+    let mut found = Vec::new();
+    if comparison.scores().next().is_none() {
+        found.push((
+            None,
+            Evidence::Skipped("the score, since there are no labels".into()),
+        ));
+    }
+    for score in comparison.scores() {
+        let mut evidence = score_check(comparison, Some(score), checks);
+        let can_pass = match &evidence {
+            Evidence::Tested(test) => test.rules_out_limit,
+            Evidence::Settled(verdict, _) => *verdict != Verdict::Inconclusive,
+            Evidence::Skipped(_) => true,
+        };
+        if !can_pass && score.lost.is_empty() && context.limits.leave_scores_to_parity() {
+            evidence = Evidence::Skipped(format!(
+                "the score {}: no sample lost it, but too few have it to rule out a drop",
+                score.metric
+            ));
+        }
+        found.push((Some(score.metric.clone()), evidence));
+    }
+    found
+}
+
+/// Neither KL nor the validity of a call shows that it is another call.
+fn calls_check(comparison: &Comparison) -> Option<Evidence> {
+    let context = &comparison.context;
+    if context.scores_calls && context.limits.checks_score() {
+        return None;
+    }
+    let counts_faults = context.limits.max_diverged.is_some();
+    let mut samples = Vec::new();
+    for pair in &context.differing {
+        let matters = pair.calls_differ || pair.class == Class::Parser;
+        if matters && (pair.open || (pair.class.is_fault() && !counts_faults)) {
+            samples.push(context.sample_id(pair));
+        }
+    }
+    if samples.is_empty() {
+        return None;
+    }
+    let advice = if counts_faults {
+        "no logprobs explain that, so look at them with `paribench show`"
+    } else {
+        "give --max-diverged to judge them"
+    };
+    Some(undecided(format!(
+        "the calls or their delivery differ in {} ({}); {advice}",
+        counted(samples.len() as u64, "sample"),
+        some_of(&samples)
+    )))
 }
 
 fn score_check(comparison: &Comparison, score: Option<&ScoreChange>, checks: usize) -> Evidence {
@@ -181,7 +261,16 @@ fn score_check(comparison: &Comparison, score: Option<&ScoreChange>, checks: usi
                 format!("{}; decided at sample {count}", test.message),
             )
         };
-        match bet_on_drops(&sequence.drops, limit, SIGNIFICANCE / 2.0, checks) {
+        let is_headline = comparison
+            .score
+            .as_ref()
+            .is_some_and(|own| own.metric == score.metric);
+        let drops = if is_headline {
+            &sequence.drops[..]
+        } else {
+            &[]
+        };
+        match bet_on_drops(drops, limit, SIGNIFICANCE / 2.0, checks) {
             Some(Decision::Over(count)) => return settled(Verdict::Fail, count),
             Some(Decision::Within(count)) => return settled(Verdict::Pass, count),
             None if sequence.sent < sequence.planned => {
@@ -202,7 +291,7 @@ fn divergence_check(comparison: &Comparison) -> Evidence {
     let Some(limit) = comparison.context.limits.max_diverged else {
         return Evidence::Skipped("divergence (give --max-diverged)".into());
     };
-    if !comparison.context.is_scored {
+    if comparison.context.is_speed_workload {
         return Evidence::Skipped(
             "divergence in a speed workload, whose forced text differs by design".into(),
         );
@@ -210,7 +299,7 @@ fn divergence_check(comparison: &Comparison) -> Evidence {
     let (mut diverged, mut open) = (Vec::new(), Vec::new());
     for pair in &comparison.context.differing {
         let sample = comparison.context.sample_id(pair);
-        if pair.class == Class::Diverged {
+        if pair.class.is_fault() {
             diverged.push(sample);
         } else if pair.open {
             open.push(sample);
@@ -221,8 +310,15 @@ fn divergence_check(comparison: &Comparison) -> Evidence {
     } else {
         format!(" ({})", some_of(&diverged))
     };
+    let what = match comparison.parity {
+        Some(parity) if parity.parser > 0 && parity.diverged > 0 => {
+            "diverged or were parsed differently"
+        }
+        Some(parity) if parity.parser > 0 => "were parsed differently",
+        _ => "diverged",
+    };
     let message = format!(
-        "{} of {} samples diverged{which}, limit {limit}",
+        "{} of {} samples {what}{which}, limit {limit}",
         diverged.len(),
         comparison.pairs
     );
@@ -239,12 +335,18 @@ fn divergence_check(comparison: &Comparison) -> Evidence {
             "{message}; the cell stopped before its last sample"
         )),
         None if compared == 0 => undecided("no prompt was answered by both sides"),
-        None if (diverged.len() + open.len()) as u64 > limit => undecided(format!(
-            "{message}; {} more differ unexplained ({}), so run with --logprobs, and --token-ids \
-             for `setup` pairs",
-            open.len(),
-            some_of(&open)
-        )),
+        None if (diverged.len() + open.len()) as u64 > limit => {
+            let advice = if comparison.context.label_free {
+                "look at them with `paribench show`"
+            } else {
+                "run with --logprobs, and --token-ids for `setup` pairs"
+            };
+            undecided(format!(
+                "{message}; {} more differ unexplained ({}), so {advice}",
+                open.len(),
+                some_of(&open)
+            ))
+        }
         None => Evidence::Settled(Verdict::Pass, message),
     }
 }

@@ -9,7 +9,7 @@ use crate::backend::server::Server;
 use crate::backend::wire::expected::Stopping;
 use crate::backend::wire::format::Wire;
 use crate::backend::wire::openai;
-use crate::model::{Capabilities, Counters, Message};
+use crate::model::{Capabilities, Counters};
 
 pub trait Engine: Sync {
     /// Its name in `engine=NAME` and in reports.
@@ -70,13 +70,10 @@ pub trait Engine: Sync {
         server.ask_for_ids("tokenize", &body)
     }
 
-    fn tokenize_chat(&self, server: &Server, messages: &[Message]) -> Result<Vec<u32>> {
-        let mut body =
-            json!({"model": server.model(), "messages": messages, "add_generation_prompt": true});
-        if let Some(options) = server.extra_body.get("chat_template_kwargs") {
-            body["chat_template_kwargs"] = options.clone();
-        }
-        server.ask_for_ids("tokenize", &body)
+    /// `chat` has the model, the messages, and the fields that a template reads.
+    fn tokenize_chat(&self, server: &Server, mut chat: Fields) -> Result<Vec<u32>> {
+        chat.entry("add_generation_prompt").or_insert(true.into());
+        server.ask_for_ids("tokenize", &chat.into())
     }
 
     fn counters(&self, _: &Server) -> Option<Counters> {

@@ -8,7 +8,7 @@ use crate::backend::request::{CacheUse, Fields, Request, Sampling, add};
 use crate::backend::server::{Server, check_admitted};
 use crate::backend::wire::format::Wire;
 use crate::backend::wire::openai;
-use crate::model::{Capabilities, ColdCache, Counters, Message};
+use crate::model::{Capabilities, ColdCache, Counters};
 
 pub struct Llamacpp;
 
@@ -145,13 +145,8 @@ impl Engine for Llamacpp {
         )
     }
 
-    fn tokenize_chat(&self, server: &Server, messages: &[Message]) -> Result<Vec<u32>> {
-        let options = server
-            .extra_body
-            .get("chat_template_kwargs")
-            .cloned()
-            .unwrap_or(json!({}));
-        let reply = server.ask("apply-template", &json!({"model": server.model(), "messages": messages, "chat_template_kwargs": options}))?;
+    fn tokenize_chat(&self, server: &Server, chat: Fields) -> Result<Vec<u32>> {
+        let reply = server.ask("apply-template", &chat.into())?;
         let text = reply["prompt"]
             .as_str()
             .with_context(|| format!("backend {} applied no chat template", server.name()))?;

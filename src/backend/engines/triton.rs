@@ -10,7 +10,7 @@ use crate::backend::server::{NotReady, Server};
 use crate::backend::wire::expected::Stopping;
 use crate::backend::wire::format::Wire;
 use crate::backend::wire::triton::Layout;
-use crate::model::{Capabilities, ChatInput, ColdCache, Message};
+use crate::model::{Capabilities, ChatInput, ColdCache};
 
 pub struct Triton;
 
@@ -152,7 +152,7 @@ impl Engine for Triton {
         bail!("backend {} has no route to tokenize a text", server.name())
     }
 
-    fn tokenize_chat(&self, server: &Server, _: &[Message]) -> Result<Vec<u32>> {
+    fn tokenize_chat(&self, server: &Server, _: Fields) -> Result<Vec<u32>> {
         bail!("backend {} has no route to tokenize a chat", server.name())
     }
 }

@@ -8,7 +8,7 @@ use crate::backend::request::{Fields, Request, Sampling, add};
 use crate::backend::server::Server;
 use crate::backend::wire::expected::Stopping;
 use crate::backend::wire::openai;
-use crate::model::{Api, Capabilities, ColdCache, Counters, Message};
+use crate::model::{Api, Capabilities, ColdCache, Counters};
 
 pub struct Trtllm;
 
@@ -89,7 +89,7 @@ impl Engine for Trtllm {
         server.ask_for_ids("_internal/tokenize", &json!({"prompt": text}))
     }
 
-    fn tokenize_chat(&self, server: &Server, _: &[Message]) -> Result<Vec<u32>> {
+    fn tokenize_chat(&self, server: &Server, _: Fields) -> Result<Vec<u32>> {
         bail!("backend {} has no route to tokenize a chat", server.name())
     }
 

@@ -1,5 +1,6 @@
 //! Decides which events of a reply are tokens, and gathers their text, counts and instants.
 
+use super::calls::Calls;
 use super::expected::{Expected, Stopping};
 use super::update::Update;
 use crate::model::{
@@ -14,6 +15,8 @@ pub struct Collected {
     cumulative: bool,
     text: String,
     reasoning: String,
+    calls: Calls,
+    first_call_us: Option<u64>,
     logprobs: Vec<TokenLogprobs>,
     usage: Usage,
     finish: Option<Finish>,
@@ -50,6 +53,8 @@ impl Collected {
             cumulative,
             text: String::new(),
             reasoning: String::new(),
+            calls: Calls::default(),
+            first_call_us: None,
             logprobs: Vec::new(),
             usage: Usage::default(),
             finish: None,
@@ -61,7 +66,7 @@ impl Collected {
     }
 
     pub fn size(&self) -> usize {
-        self.text.len() + self.reasoning.len()
+        self.text.len() + self.reasoning.len() + self.calls.size()
     }
 
     pub fn last_token_us(&self) -> Option<u64> {
@@ -108,6 +113,12 @@ impl Collected {
         self.text.push_str(&update.text);
         self.reasoning.push_str(&update.reasoning);
         self.logprobs.extend(update.logprobs);
+        for piece in update.calls {
+            self.calls.add(piece)?;
+        }
+        if self.calls.size() > 0 {
+            self.first_call_us.get_or_insert(now_us);
+        }
 
         let finishing = update.finish.is_some() || self.finish.is_some();
         // A count on the finishing chunk alone is a total, and says nothing of that chunk.
@@ -125,7 +136,7 @@ impl Collected {
                 text_end: self.text.len(),
                 is_guess: !shows_output && update.output_tokens.is_none(),
             });
-        } else if update.finish == Some(Finish::Stop) {
+        } else if matches!(update.finish, Some(Finish::Stop | Finish::ToolCalls)) {
             self.bare_finish_us = Some(now_us);
         }
 
@@ -286,6 +297,7 @@ impl Collected {
         }
         if !streamed {
             self.chunks.clear();
+            self.first_call_us = None;
         }
         // A count of nothing beside generated text is no count.
         if self
@@ -313,7 +325,12 @@ impl Collected {
         };
         let timing = Timing {
             first_token_us: self.chunks.first().map(|chunk| chunk.at_us),
-            first_answer_us: first_answer.map(|chunk| chunk.at_us),
+            first_answer_us: match first_answer {
+                Some(chunk) => Some(chunk.at_us),
+                None if reasoned => self.first_call_us,
+                None => None,
+            },
+            first_call_us: self.first_call_us,
             last_token_us: self.last_token_us(),
             end_us,
             chunks: self.chunks.len() as u64,
@@ -324,6 +341,7 @@ impl Collected {
         Response {
             output,
             reasoning: self.reasoning + &self.text,
+            tool_calls: self.calls.finish(),
             failure,
             finish: self.finish,
             usage: self.usage,

@@ -2,15 +2,17 @@
 
 use anyhow::{Result, bail};
 use bytes::Bytes;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::update::Update;
 use super::{llamacpp, openai, sglang, triton};
 use crate::backend::request::Fields;
-use crate::model::{Failure, Message, Prompt};
+use crate::model::{Failure, Input, Message};
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Wire {
+    #[default]
     OpenAi,
     LlamacppNative,
     SglangNative {
@@ -27,7 +29,7 @@ pub enum Wire {
 /// A prompt under the key that its route wants.
 #[derive(Serialize)]
 #[serde(rename_all = "snake_case")]
-enum Input<'a> {
+enum Keyed<'a> {
     Prompt(&'a str),
     #[serde(rename = "prompt")]
     PromptIds(&'a [u32]),
@@ -44,19 +46,19 @@ struct RequestBody<'a> {
     #[serde(flatten)]
     fields: Fields,
     #[serde(flatten)]
-    input: Input<'a>,
+    input: Keyed<'a>,
 }
 
 impl Wire {
     /// The prompt is written straight from where it is, since it can be megabytes.
-    pub fn body(self, fields: Fields, prompt: &Prompt) -> Result<Bytes> {
-        let input = match (self, prompt) {
-            (Wire::OpenAi, Prompt::Text(text)) => Input::Prompt(text),
-            (Wire::OpenAi | Wire::LlamacppNative, Prompt::Ids(ids)) => Input::PromptIds(ids),
-            (Wire::OpenAi, Prompt::Messages(messages)) => Input::Messages(messages),
-            (Wire::SglangNative { .. }, Prompt::Text(text)) => Input::Text(text),
-            (Wire::SglangNative { .. }, Prompt::Ids(ids)) => Input::Ids(ids),
-            (Wire::Triton { .. }, Prompt::Text(text)) => Input::Tensor(text),
+    pub fn body(self, fields: Fields, input: &Input) -> Result<Bytes> {
+        let input = match (self, input) {
+            (Wire::OpenAi, Input::Text(text)) => Keyed::Prompt(text),
+            (Wire::OpenAi | Wire::LlamacppNative, Input::Ids(ids)) => Keyed::PromptIds(ids),
+            (Wire::OpenAi, Input::Messages(messages)) => Keyed::Messages(messages),
+            (Wire::SglangNative { .. }, Input::Text(text)) => Keyed::Text(text),
+            (Wire::SglangNative { .. }, Input::Ids(ids)) => Keyed::Ids(ids),
+            (Wire::Triton { .. }, Input::Text(text)) => Keyed::Tensor(text),
             _ => bail!(
                 "this route takes neither chat messages nor, on Triton, token ids; set the \
                  backend's `engine` in the suite"

@@ -1,5 +1,6 @@
 //! The wire formats, and the reading of a reply in any of them.
 
+mod calls;
 mod collected;
 pub mod expected;
 pub mod format;

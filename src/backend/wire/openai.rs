@@ -6,6 +6,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
+use super::calls::{CallPiece, FunctionPiece};
 use super::update::{Text, Update, finish_from};
 use super::{logprobs, sglang};
 use crate::backend::http::failure;
@@ -106,7 +107,10 @@ struct Delta<'a> {
     content: Option<Text<'a>>,
     reasoning: Option<Text<'a>>,
     reasoning_content: Option<Text<'a>>,
-    tool_calls: Option<Vec<&'a RawValue>>,
+    /// OpenAI puts the text here when the model declines.
+    refusal: Option<Text<'a>>,
+    tool_calls: Option<Vec<CallPiece>>,
+    function_call: Option<FunctionPiece>,
 }
 
 #[derive(Deserialize)]
@@ -173,7 +177,12 @@ pub fn parse(data: &str) -> Result<Update<'_>, Failure> {
 
 fn read_choice<'a>(choice: Choice<'a>, update: &mut Update<'a>) -> Result<(), Failure> {
     let delta = choice.delta.unwrap_or_default();
-    let text = choice.text.or(delta.content).map(|text| text.0);
+    let refusal = delta.refusal.filter(|text| !text.0.is_empty());
+    let text = refusal.or(choice.text).or(delta.content).map(|text| text.0);
+    let mut calls = delta.tool_calls.unwrap_or_default();
+    if calls.is_empty() {
+        calls.extend(delta.function_call.map(CallPiece::from));
+    }
     let reasoning = [delta.reasoning, delta.reasoning_content]
         .into_iter()
         .flatten()
@@ -185,7 +194,7 @@ fn read_choice<'a>(choice: Choice<'a>, update: &mut Update<'a>) -> Result<(), Fa
         .flatten();
     let has_output = text.as_ref().is_some_and(|text| !text.is_empty())
         || reasoning.is_some()
-        || delta.tool_calls.is_some_and(|calls| !calls.is_empty());
+        || !calls.is_empty();
     update.has_output |= has_output;
     update.has_choice = true;
     update.role_only = delta.role.is_some() && !has_output && finish.is_none();
@@ -197,6 +206,7 @@ fn read_choice<'a>(choice: Choice<'a>, update: &mut Update<'a>) -> Result<(), Fa
     if choice.index.unwrap_or(0) == 0 {
         update.text = text.unwrap_or_default();
         update.reasoning = reasoning.map_or(Cow::Borrowed(""), |text| text.0);
+        update.calls = calls;
         update.finish = finish;
         update.stop_string = choice
             .stop_reason

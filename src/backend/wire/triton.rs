@@ -6,7 +6,8 @@ use super::update::{Update, finish_from};
 use crate::backend::http::failure;
 use crate::model::Failure;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Layout {
     /// This is the layout of `ensemble` and `tensorrt_llm_bls`, which tell no finish reason.
     Classic,

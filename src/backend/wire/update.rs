@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use super::calls::CallPiece;
 use crate::model::{Drafts, Failure, FailureKind, Finish, TokenLogprobs};
 
 /// A JSON string, borrowed from the event unless it has escapes.
@@ -12,6 +13,7 @@ pub struct Text<'a>(#[serde(borrow)] pub Cow<'a, str>);
 pub struct Update<'a> {
     pub text: Cow<'a, str>,
     pub reasoning: Cow<'a, str>,
+    pub calls: Vec<CallPiece>,
     pub has_choice: bool,
     /// It carries generated text, reasoning or a tool call, for whichever choice.
     pub has_output: bool,
@@ -44,6 +46,7 @@ pub fn finish_from(reason: &str) -> Result<Option<Finish>, Failure> {
         "" | "None" | "null" => Ok(None),
         "stop" | "eos" | "eos_token" | "stop_sequence" | "end_id" => Ok(Some(Finish::Stop)),
         "length" | "max_tokens" => Ok(Some(Finish::Length)),
+        "tool_calls" | "function_call" | "tool_use" => Ok(Some(Finish::ToolCalls)),
         "abort" | "aborted" | "cancelled" | "timeout" | "server_interrupted" => {
             ended(FailureKind::Aborted)
         }

@@ -75,7 +75,7 @@ fn for_a_script_element(json: &str) -> String {
 fn row(view: &SampleView, body: SampleBody) -> Value {
     let mut answers = Vec::new();
     for (place, answer) in view.answers.iter().enumerate() {
-        let text = answer.response.full_text();
+        let text = answer.text();
         let (shared, own) = view
             .differs_at(place)
             .and_then(|at| text.split_at_checked(at))
@@ -93,6 +93,7 @@ fn row(view: &SampleView, body: SampleBody) -> Value {
         flipped,
         wrong,
     } = view.trouble;
+    let reference = body.reference.unwrap_or_default().display();
     let mut kinds = Vec::new();
     for (name, holds) in [
         ("failed", failed),
@@ -108,7 +109,7 @@ fn row(view: &SampleView, body: SampleBody) -> Value {
         "title": format!("{}, sample {}", view.conditions, view.entry().id),
         "kinds": kinds,
         "prompt": body.prompt.map(|prompt| without_middle(&prompt.display(), TEXT_BYTES)),
-        "reference": body.reference.map(|reference| without_middle(&reference.labels().join("\n"), TEXT_BYTES)),
+        "reference": (!reference.is_empty()).then(|| without_middle(&reference, TEXT_BYTES)),
         "answers": answers,
     })
 }

@@ -189,6 +189,13 @@ fn are_columns(fields: &Map<String, Value>) -> bool {
             .map(Vec::len)
             .or(value.as_object().map(Map::len))
     };
+    // One request may well have as many tools as messages.
+    let is_chat = fields
+        .get("messages")
+        .is_some_and(|turns| turns[0]["role"].is_string());
     let first = fields.values().next().and_then(length);
-    fields.len() > 1 && first > Some(1) && fields.values().all(|value| length(value) == first)
+    !is_chat
+        && fields.len() > 1
+        && first > Some(1)
+        && fields.values().all(|value| length(value) == first)
 }

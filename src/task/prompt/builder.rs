@@ -2,7 +2,9 @@
 
 use anyhow::{Context, Result};
 
-use super::fields::ColumnMap;
+use super::fields::{ColumnMap, REQUEST_FIELDS};
+use super::reader::RowReader;
+use super::remarks::{Remark, Remarks};
 use super::template::Template;
 use crate::model::{Api, Message, Prompt, Sample, SampleBody, SampleEntry};
 use crate::task::dataset::Row;
@@ -19,6 +21,8 @@ pub struct Builder<'a> {
     pub template: Option<&'a Template>,
     pub system: Option<&'a str>,
     pub fields: &'a ColumnMap,
+    pub reader: &'a RowReader,
+    pub remarks: &'a Remarks,
     pub scoring: &'a Scoring,
     pub api: Api,
     pub max_tokens: u64,
@@ -43,14 +47,14 @@ impl Builder<'_> {
 
     pub(super) fn prompt(&self, text: String) -> Prompt {
         match (self.api, self.system) {
-            (Api::Chat, Some(system)) => Prompt::Messages(vec![
+            (Api::Chat, Some(system)) => Prompt::chat(vec![
                 Message::new("system", system),
                 Message::new("user", text),
             ]),
-            (Api::Completions, Some(system)) => Prompt::Text(format!("{system}\n\n{text}")),
+            (Api::Completions, Some(system)) => Prompt::text(format!("{system}\n\n{text}")),
             (Api::Completions, None) => match self.tokenizer.and_then(Tokenizer::local) {
-                Some(local) => Prompt::Text(local.without_added_bos(&text).into()),
-                None => Prompt::Text(text),
+                Some(local) => Prompt::text(local.without_added_bos(&text).into()),
+                None => Prompt::text(text),
             },
             (Api::Chat, None) => Prompt::new(Api::Chat, text),
         }
@@ -60,7 +64,31 @@ impl Builder<'_> {
         let template = self.template.with_context(|| {
             format!("{} has no `template`; add one to its task file", self.task)
         })?;
-        Ok(self.prompt(template.render(row, self.fields, self.api)?))
+        let (mut turns, text) = template.render(row, self.fields, self.api)?;
+        let mut prompt = match text {
+            Some(text) if turns.is_empty() => self.prompt(text),
+            _ => {
+                turns.splice(
+                    ..0,
+                    self.system.map(|system| Message::new("system", system)),
+                );
+                turns.extend(text.map(|text| Message::new("user", text)));
+                Prompt::chat(turns)
+            }
+        };
+        prompt.fields = self.reader.request_fields(row, self.fields)?;
+        self.remark_on_unsent_columns(row);
+        Ok(prompt)
+    }
+
+    pub(super) fn remark_on_unsent_columns(&self, row: &Row) {
+        for name in REQUEST_FIELDS {
+            let is_read = self.fields.0.contains_key(name)
+                || self.template.is_some_and(|template| template.reads(name));
+            if !is_read && row.filled(&[name]).is_some() {
+                self.remarks.add(Remark::UnsentColumn(name), row.number, "");
+            }
+        }
     }
 
     pub(super) fn sample(&self, id: String, prompt: Prompt, prompt_tokens: Option<u64>) -> Sample {

@@ -66,6 +66,7 @@ impl Builder<'_> {
                     }
                     turns => turns?,
                 };
+                self.remark_on_unsent_columns(&row);
                 let id = renamed
                     .get(&row.number)
                     .cloned()
@@ -131,7 +132,7 @@ impl Builder<'_> {
                 _ => continue,
             };
             let input = tokenizer.count(&prompt)?;
-            let output = output_length.map_or_else(|| tokenizer.count_text(&reply.content), Ok)?;
+            let output = output_length.map_or_else(|| tokenizer.count_text(&reply.text()), Ok)?;
             let long_enough = input >= filters.min_tokens
                 && (output_length.is_some() || output >= filters.min_tokens.max(1));
             let within = |tokens, limit: Option<u64>| limit.is_none_or(|limit| tokens <= limit);
@@ -153,8 +154,8 @@ impl Builder<'_> {
 
     /// `turns` are any system turns, and the one after them.
     fn opening(&self, turns: &[Message]) -> Prompt {
-        let mut texts: Vec<&str> = turns.iter().map(|turn| turn.content.as_str()).collect();
-        let first = texts.pop().unwrap_or_default().to_owned();
+        let mut texts: Vec<String> = turns.iter().map(Message::text).collect();
+        let first = texts.pop().unwrap_or_default();
         if texts.is_empty() {
             return self.prompt(first);
         }
@@ -173,11 +174,11 @@ impl Builder<'_> {
             messages.insert(0, Message::new("system", system));
         }
         match self.api {
-            Api::Chat => Prompt::Messages(messages),
-            Api::Completions => Prompt::Text(
+            Api::Chat => Prompt::chat(messages),
+            Api::Completions => Prompt::text(
                 messages
                     .iter()
-                    .map(|turn| format!("{}: {}\n\n", turn.role, turn.content))
+                    .map(|turn| format!("{}: {}\n\n", turn.role, turn.text()))
                     .collect::<String>()
                     + "assistant:",
             ),

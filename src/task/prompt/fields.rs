@@ -13,6 +13,9 @@ use crate::task::scorer::Scoring;
 pub const REMEDY: &str = "add the field, or map another to it under [fields] in the task file";
 /// A task that maps this takes each sample's output limit from its row.
 pub const OUTPUT_TOKENS: &str = "output-tokens";
+/// The fields of a request that a task file can give, or map to a column.
+pub const REQUEST_FIELDS: [&str; 3] = ["tools", "tool-choice", "response-format"];
+
 const READ_BY_NAME: [&str; 9] = [
     OUTPUT_TOKENS,
     "id",
@@ -73,7 +76,10 @@ impl ColumnMap {
     /// A name that nothing reads, which may be a key of the task that was written below `[fields]`.
     pub fn unused(&self, template: &str) -> Option<&String> {
         self.0.keys().find(|name| {
-            !READ_BY_NAME.contains(&name.as_str()) && !template.contains(name.as_str())
+            let name = name.as_str();
+            !READ_BY_NAME.contains(&name)
+                && !REQUEST_FIELDS.contains(&name)
+                && !template.contains(name)
         })
     }
 
@@ -90,6 +96,9 @@ impl ColumnMap {
     pub fn reference(&self, row: &Row, scoring: &Scoring) -> Result<Option<Reference>> {
         if scoring.scorers.is_empty() {
             return Ok(None);
+        }
+        if scoring.label_free || !scoring.reads_labels() {
+            return Ok(Some(Reference::default()));
         }
         let text_if = |needed: bool, name| {
             needed
@@ -115,6 +124,7 @@ impl ColumnMap {
                 Some(program) if scoring.executes() && program != "" => Some(plain_text(&program)),
                 _ => None,
             },
+            ..Reference::default()
         };
         scoring
             .check(&reference)

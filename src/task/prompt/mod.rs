@@ -1,18 +1,24 @@
 //! Rows or a seed in, samples out.
 
+mod bfcl;
 mod builder;
 mod conversation;
 mod fields;
 mod fit;
 mod generator;
 mod random;
+mod reader;
+mod remarks;
+mod request_row;
 mod rows;
 mod template;
 mod words;
 
 pub use builder::{Builder, Sink};
 pub use conversation::Conversation;
-pub use fields::ColumnMap;
+pub use fields::{ColumnMap, REQUEST_FIELDS};
 pub use generator::Generator;
+pub use reader::{RowFormat, RowReader};
+pub use remarks::{Remark, Remarks};
 pub use template::Template;
 pub use words::{nonce, warm_up_text};

@@ -8,8 +8,12 @@ use rayon::prelude::*;
 use super::builder::{Builder, Sink};
 use super::fields::OUTPUT_TOKENS;
 use super::fit::fit;
-use crate::model::{Prompt, Sample, plain_text};
+use super::reader::RowReader;
+use super::remarks::Remark;
+use super::request_row;
+use crate::model::{Prompt, SAMPLING_FIELDS, Sample, plain_text};
 use crate::task::dataset::{Dataset, Row};
+use crate::task::scorer;
 use crate::task::tokenizer::Tokenizer;
 use crate::{lenient, runtime, seed};
 
@@ -128,19 +132,54 @@ impl Builder<'_> {
         Ok(notes)
     }
 
-    fn of_row(&self, row: &Row, has_needle: bool, room: Option<u64>) -> Result<Sample> {
-        let prompt = self.render(row)?;
-        let reference = self.fields.reference(row, self.scoring)?;
+    /// Returns the row's prompt, and its own output limit if it has one.
+    fn request_of(&self, row: &Row) -> Result<(Prompt, Option<u64>)> {
+        let request = match self.reader {
+            RowReader::Columns(_) => return Ok((self.render(row)?, None)),
+            RowReader::Bfcl(answers) => return Ok((answers.read(row)?.0, None)),
+            RowReader::Requests => request_row::read(row)?,
+        };
+        let remark = |remark| self.remarks.add(remark, row.number, "");
+        let samples = |name: &&str| match request.prompt.fields.get(*name) {
+            Some(value) => {
+                !value.is_null() && (*name != "temperature" || value.as_f64() != Some(0.0))
+            }
+            None => false,
+        };
+        if SAMPLING_FIELDS.iter().any(samples) {
+            remark(Remark::OwnSampling);
+        }
+        if request.max_tokens.is_some() {
+            remark(Remark::OwnLimit);
+        }
+        for key in request.beside_body {
+            remark(Remark::BesideBody(key));
+        }
+        Ok((request.prompt, request.max_tokens))
+    }
+
+    pub(super) fn of_row(&self, row: &Row, has_needle: bool, room: Option<u64>) -> Result<Sample> {
+        let (prompt, own_limit) = self.request_of(row)?;
+        let reference = self.reader.reference(row, self.fields, self.scoring)?;
+        if let Some(why) = reference.as_ref().and_then(scorer::unusable_schema) {
+            self.remarks.add(
+                Remark::UnusableSchema,
+                row.number,
+                &format!("{}: {why}", row.place),
+            );
+        }
+        let max_tokens = own_limit.unwrap_or(self.max_tokens);
+        let room = room.map(|room| (room + self.max_tokens).saturating_sub(max_tokens));
         let needle = match &reference {
             Some(reference) if has_needle => reference.labels().into_iter().next(),
             _ => None,
         };
         let mut sample = match room {
-            Some(room) => self
+            Some(room) if !prompt.has_media() => self
                 .truncated(self.fields.id(row), prompt, room)
                 .with_context(|| row.place.clone())?,
             // Without a count, lengths are left for the server to check.
-            None => {
+            _ => {
                 let tokens = self
                     .tokenizer
                     .and_then(|tokenizer| tokenizer.count(&prompt).ok());
@@ -164,6 +203,7 @@ impl Builder<'_> {
                 .is_some_and(|text| text.contains(&needle));
             sample.entry.lost_needle = sample.entry.truncated && !kept;
         }
+        sample.entry.max_tokens = max_tokens;
         if self.fields.0.contains_key(OUTPUT_TOKENS) {
             let tokens = plain_text(&self.fields.require(row, OUTPUT_TOKENS)?);
             sample.entry.max_tokens =

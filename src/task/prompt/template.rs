@@ -1,4 +1,4 @@
-//! A task's Jinja template.
+//! A task's Jinja templates: one for each of its `messages`, and its `template`.
 
 use std::collections::BTreeMap;
 
@@ -6,11 +6,11 @@ use anyhow::{Result, anyhow, ensure};
 use minijinja::syntax::SyntaxConfig;
 use minijinja::value::Serde;
 use minijinja::{Environment, Error, ErrorKind, UndefinedBehavior};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::fields::ColumnMap;
 use super::fields::REMEDY;
-use crate::model::Api;
+use crate::model::{Api, Message};
 use crate::seed;
 use crate::task::dataset::Row;
 
@@ -20,7 +20,10 @@ const FUEL: u64 = 50_000_000;
 
 pub struct Template {
     environment: Environment<'static>,
-    /// The names that it takes from a row.
+    /// The text of each is a template, named by its place.
+    turns: Vec<Message>,
+    has_last_text: bool,
+    /// The names that they take from a row.
     variables: Vec<String>,
     /// Where it came from, for messages.
     origin: String,
@@ -28,7 +31,7 @@ pub struct Template {
 }
 
 impl Template {
-    pub fn new(source: &str, origin: &str) -> Result<Template> {
+    pub fn new(turns: &[Message], source: Option<&str>, origin: &str) -> Result<Template> {
         let explain = |error: Error| {
             anyhow!(
                 "{origin}: the template is not valid Jinja ({error}); write fields as {{{{ name \
@@ -48,19 +51,29 @@ impl Template {
         environment
             .set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
         environment.add_filter("find", find);
-        environment
-            .add_template_owned(NAME, source.to_owned())
-            .map_err(explain)?;
-        let mut variables = Vec::from_iter(
+        let mut sources = Vec::from_iter(source.map(|source| (NAME.to_owned(), source)));
+        for (place, turn) in turns.iter().enumerate() {
+            if let Some(Value::String(text)) = &turn.content {
+                sources.push((place.to_string(), text));
+            }
+        }
+        let mut variables = Vec::new();
+        for (name, source) in &sources {
             environment
-                .get_template(NAME)
-                .map_err(explain)?
-                .undeclared_variables(false),
-        );
+                .add_template_owned(name.clone(), (*source).to_owned())
+                .map_err(explain)?;
+            variables.extend(
+                environment
+                    .get_template(name)
+                    .map_err(explain)?
+                    .undeclared_variables(false),
+            );
+        }
         variables.retain(|name| {
             name != "api" && environment.globals().all(|(global, _)| global != name)
         });
         variables.sort();
+        variables.dedup();
         ensure!(
             !variables.is_empty(),
             "{origin}: the template uses no field, so every prompt would be the same; write \
@@ -68,13 +81,40 @@ impl Template {
         );
         Ok(Template {
             environment,
+            turns: turns.to_vec(),
+            has_last_text: source.is_some(),
             variables,
             origin: origin.into(),
-            hash: seed::hash(source),
+            hash: seed::hash(
+                Vec::from_iter(sources.into_iter().map(|(_, source)| source)).join("\0"),
+            ),
         })
     }
 
-    pub fn render(&self, row: &Row, fields: &ColumnMap, api: Api) -> Result<String> {
+    pub fn reads(&self, name: &str) -> bool {
+        self.variables.contains(&name.replace('-', "_"))
+    }
+
+    /// Returns the messages, and the text that follows them.
+    pub fn render(
+        &self,
+        row: &Row,
+        fields: &ColumnMap,
+        api: Api,
+    ) -> Result<(Vec<Message>, Option<String>)> {
+        let mut turns = self.turns.clone();
+        for (place, turn) in turns.iter_mut().enumerate() {
+            if let Some(text) = turn.text_mut() {
+                *text = self.render_one(&place.to_string(), row, fields, api)?;
+            }
+        }
+        if !self.has_last_text {
+            return Ok((turns, None));
+        }
+        Ok((turns, Some(self.render_one(NAME, row, fields, api)?)))
+    }
+
+    fn render_one(&self, name: &str, row: &Row, fields: &ColumnMap, api: Api) -> Result<String> {
         let mut values: BTreeMap<&str, _> = self
             .variables
             .iter()
@@ -82,7 +122,7 @@ impl Template {
             .collect();
         values.insert("api", json!(api));
         self.environment
-            .get_template(NAME)?
+            .get_template(name)?
             .render(Serde(&values))
             .map_err(|error| {
                 match self

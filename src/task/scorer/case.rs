@@ -1,12 +1,13 @@
 //! What a scorer is given.
 
-use crate::model::{Mark, Reference};
+use crate::model::{Mark, Reference, ToolCall};
 
 #[derive(Clone, Copy)]
 pub struct ScorerInput<'a> {
     pub sample: &'a str,
     pub backend: &'a str,
     pub output: &'a str,
+    pub calls: &'a [ToolCall],
     pub reached_limit: bool,
     pub reference: &'a Reference,
 }

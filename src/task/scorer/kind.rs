@@ -5,12 +5,14 @@ use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Value, json};
 
-use super::case::Case;
+use super::case::{Case, ScorerInput};
 use super::extract::Pattern;
 use super::infinitebench::{Revision, Rule};
 use super::overlap::RougeVariant;
 use super::rules::Rules;
-use super::{chrf, delta_chrf, lines, matching, overlap, result};
+use super::validity::{self, Validity};
+use super::{bfcl, chrf, delta_chrf, lines, matching, overlap, reference, result};
+use crate::model::Reference;
 use crate::secret;
 
 /// In a task file: a kind's name, or a table with `kind`, its settings and optionally a `name` for
@@ -90,6 +92,11 @@ pub(super) enum Kind {
     Infinitebench {
         rule: Rule,
     },
+    Bfcl {},
+    /// By the `answer` or the last turn of a row that is a request.
+    Reference {},
+    ValidJson {},
+    ValidCalls {},
     Execution {
         /// Seconds.
         timeout: Option<u32>,
@@ -97,6 +104,12 @@ pub(super) enum Kind {
     Command {
         command: String,
     },
+}
+
+impl From<Kind> for Scorer {
+    fn from(kind: Kind) -> Scorer {
+        Scorer { name: None, kind }
+    }
 }
 
 impl Scorer {
@@ -122,6 +135,10 @@ impl Scorer {
             Kind::DeltaChrf {} => "delta_chrf",
             Kind::AddedLineF1 {} => "added_line_f1",
             Kind::Infinitebench { rule } => rule.metric(),
+            Kind::Bfcl {} => "accuracy",
+            Kind::Reference {} => "reference",
+            Kind::ValidJson {} => "valid_json",
+            Kind::ValidCalls {} => "valid_calls",
             Kind::Execution { .. } => "pass@1",
             Kind::Command { .. } => "score",
         };
@@ -138,6 +155,35 @@ impl Kind {
             Kind::Infinitebench { .. } => infinitebench.to_string(),
             _ if has_changed && rules == Rules::Second => "2".into(),
             _ => "1".into(),
+        }
+    }
+
+    pub fn reads_labels(&self) -> bool {
+        !matches!(self, Kind::ValidJson {} | Kind::ValidCalls {})
+    }
+
+    /// Whether it could judge some reply to this sample.
+    pub fn fits(&self, sample: &Reference) -> bool {
+        match self {
+            Kind::Reference {} => reference::is_given(sample),
+            Kind::ValidJson {} => validity::reply_schema(sample).is_some(),
+            Kind::ValidCalls {} => !validity::offered(sample).is_empty(),
+            _ => true,
+        }
+    }
+
+    /// `None` for a scorer that judges more than a reply's form.
+    pub fn validity(&self, answer: &ScorerInput) -> Option<Validity> {
+        let ScorerInput {
+            reference,
+            output,
+            calls,
+            ..
+        } = *answer;
+        match self {
+            Kind::ValidJson {} => Some(validity::of_json(reference, output, calls)),
+            Kind::ValidCalls {} => Some(validity::of_calls(reference, output, calls)),
+            _ => None,
         }
     }
 
@@ -274,6 +320,13 @@ impl Kind {
             Kind::AddedLineF1 {} => best(&|label| lines::added_line_f1(original, label, text)),
             Kind::Infinitebench { rule } => {
                 rule.score(text, &case.labels, revision, case.answer.backend)
+            }
+            Kind::Bfcl {} => f64::from(bfcl::is_right(case.answer.reference, case.answer.calls)),
+            Kind::Reference {} => {
+                reference::score(case.answer.reference, case.answer.output, case.answer.calls)
+            }
+            Kind::ValidJson {} | Kind::ValidCalls {} => {
+                f64::from(matches!(self.validity(case.answer), Some(Validity::Valid)))
             }
             Kind::Execution { .. } | Kind::Command { .. } => {
                 unreachable!("these score whole batches, in `Scoring::score`")

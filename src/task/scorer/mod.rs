@@ -1,5 +1,6 @@
 //! An answer and its reference in, a score from 0 to 1 out.
 
+mod bfcl;
 mod case;
 mod chrf;
 mod command;
@@ -11,11 +12,13 @@ mod kind;
 mod lines;
 mod matching;
 mod overlap;
+mod reference;
 mod result;
 mod rules;
 mod scoring;
 #[cfg(test)]
 mod tests;
+mod validity;
 #[cfg(test)]
 mod vectors;
 
@@ -26,3 +29,4 @@ pub use infinitebench::Revision;
 pub use kind::Scorer;
 pub use rules::Rules;
 pub use scoring::Scoring;
+pub use validity::unusable_schema;

@@ -1,5 +1,7 @@
 //! A task's scorers, applied to its answers.
 
+use std::mem::discriminant;
+
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -9,8 +11,9 @@ use super::extract::{self, Extract, Extracted};
 use super::infinitebench::Revision;
 use super::kind::{Kind, Scorer};
 use super::rules::Rules;
+use super::validity::Validity;
 use super::{command, execution, matching};
-use crate::model::{Mark, Metric, Reference, Score};
+use crate::model::{Mark, Metric, Reference, Score, is_default};
 use crate::process::Sandbox;
 use crate::secret;
 
@@ -22,6 +25,9 @@ pub struct Scoring {
     pub extract: Option<Extract>,
     pub revision: Revision,
     pub rules: Rules,
+    /// A sample need not fit every scorer.
+    #[serde(skip_serializing_if = "is_default")]
+    pub label_free: bool,
 }
 
 impl Scoring {
@@ -30,11 +36,60 @@ impl Scoring {
             .context("the run names a scorer that this release lacks")
     }
 
+    /// Keeps the scorers that can do without a label, and adds those for a reply's form.
+    pub fn without_labels(mut self) -> Scoring {
+        self.scorers.retain(|scorer| {
+            !scorer.kind.reads_labels()
+                || matches!(scorer.kind, Kind::Reference {} | Kind::Command { .. })
+        });
+        for kind in [Kind::ValidJson {}, Kind::ValidCalls {}] {
+            if !self
+                .scorers
+                .iter()
+                .any(|scorer| discriminant(&scorer.kind) == discriminant(&kind))
+            {
+                self.scorers.push(kind.into());
+            }
+        }
+        Scoring {
+            extract: None,
+            label_free: true,
+            ..self
+        }
+    }
+
+    /// Marks in `fitting` each scorer that fits this sample.
+    pub fn note_fitting(&self, sample: &Reference, fitting: &mut [bool]) {
+        for (scorer, fits) in self.scorers.iter().zip(fitting) {
+            *fits |= scorer.kind.fits(sample);
+        }
+    }
+
+    /// Without labels, a scorer that fits no sample is left out.
+    pub fn with_only(&self, fitting: &[bool]) -> Scoring {
+        let (mut scoring, mut fitting) = (self.clone(), fitting.iter());
+        scoring
+            .scorers
+            .retain(|_| fitting.next() == Some(&true) || !self.label_free);
+        scoring
+    }
+
+    pub fn reads_labels(&self) -> bool {
+        self.scorers.iter().any(|scorer| scorer.kind.reads_labels())
+    }
+
+    /// Whether the headline holds every reply's calls against the right ones.
+    pub fn scores_calls(&self) -> bool {
+        let headline = self.scorers.first().map(|scorer| &scorer.kind);
+        !self.label_free && matches!(headline, Some(Kind::Bfcl {} | Kind::Reference {}))
+    }
+
     pub fn metrics(&self) -> Vec<Metric> {
         self.scorers
             .iter()
             .map(|scorer| Metric {
                 name: scorer.name(),
+                partial: self.label_free || !scorer.kind.reads_labels(),
                 revision: scorer.kind.revision(
                     self.revision,
                     self.rules,
@@ -94,14 +149,27 @@ impl Scoring {
 
     /// Refuses a reference that no answer could be held against.
     pub fn check(&self, reference: &Reference) -> Result<()> {
+        if self.label_free || !self.reads_labels() {
+            return Ok(());
+        }
+        let has = |is_it: fn(&Kind) -> bool| self.scorers.iter().any(|scorer| is_it(&scorer.kind));
+        if has(|kind| matches!(kind, Kind::Bfcl {})) {
+            ensure!(
+                reference.asked.contains_key("functions"),
+                "the scorer `bfcl` needs BFCL's own rows; set rows = \"bfcl\""
+            );
+            return Ok(());
+        }
         let labels = reference.labels();
-        let may_be_empty = reference.original.is_some() || self.runs_a_command();
+        let may_be_empty =
+            reference.original.is_some() || reference.calls.is_some() || self.runs_a_command();
         ensure!(
             may_be_empty || labels.iter().any(|label| !label.trim().is_empty()),
             "the row's answer is empty; fill it in, or remove the row"
         );
         ensure!(
-            !reference.answer.is_object() || self.runs_a_command(),
+            !reference.answer.is_object()
+                || has(|kind| matches!(kind, Kind::Command { .. } | Kind::Reference {})),
             "the row's answer is an object; name its part under [fields], as in answer = \
              \"answers.text\", or if the file holds columns, write it as rows"
         );
@@ -171,6 +239,12 @@ impl Scoring {
             cases.len()
         ];
         for scorer in &self.scorers {
+            if !scorer.kind.reads_labels() {
+                for (score, answer) in scores.iter_mut().zip(answers) {
+                    add_validity(score, scorer, answer);
+                }
+                continue;
+            }
             let values = match &scorer.kind {
                 Kind::Command { command } => {
                     let command = secret::restore(command).context(
@@ -185,6 +259,9 @@ impl Scoring {
                 kind => cases.iter().map(|case| self.value(kind, case)).collect(),
             };
             for ((score, case), value) in scores.iter_mut().zip(&cases).zip(values) {
+                if !scorer.kind.fits(case.answer.reference) {
+                    continue;
+                }
                 score.values.insert(scorer.name(), value);
                 if let Some(original) = &case.original
                     && scorer.kind.rewards_copying()
@@ -198,12 +275,17 @@ impl Scoring {
         }
         let headline = self.scorers.first().map(Scorer::name).unwrap_or_default();
         for (score, case) in scores.iter_mut().zip(cases) {
-            let right = score
-                .values
-                .get(&headline)
-                .is_some_and(|value| *value >= 1.0)
-                || case.text == case.label();
-            score.marks = case.marks;
+            let right = if self.label_free {
+                score.values.values().all(|value| *value >= 1.0)
+            } else {
+                let has_text = !case.labels.is_empty() && case.answer.calls.is_empty();
+                score
+                    .values
+                    .get(&headline)
+                    .is_some_and(|value| *value >= 1.0)
+                    || (has_text && case.text == case.label())
+            };
+            score.marks.splice(..0, case.marks);
             if case.answer.reached_limit && !right {
                 score.marks.push(Mark::CutOff);
             }
@@ -215,7 +297,9 @@ impl Scoring {
         // The diff-aware measures would pay for deleting everything, and for a change of white
         // space left undone.
         let no_edit = case.has(Mark::Unchanged) && !case.has(Mark::NoOp) && !kind.rewards_copying();
-        if no_edit || case.has(Mark::Empty) || case.has(Mark::Malformed) {
+        // By BFCL's rule, saying nothing is right where no call is wanted.
+        let is_empty = case.has(Mark::Empty) && !matches!(kind, Kind::Bfcl {});
+        if no_edit || is_empty || case.has(Mark::Malformed) {
             return 0.0;
         }
         kind.value(&case.text, case, self.revision, self.rules)
@@ -244,6 +328,7 @@ impl Scoring {
         let deletes_rightly = is_edit && labels.contains(&text) && !answer.output.trim().is_empty();
         let empty = answer.output.trim().is_empty()
             || (text.trim().is_empty() && !deletes_rightly && mark != Some(Mark::Malformed));
+        let empty = empty && answer.calls.is_empty();
         let marks = [
             if empty { Some(Mark::Empty) } else { mark },
             (!empty && original.as_ref() == Some(&text)).then_some(Mark::Unchanged),
@@ -260,4 +345,16 @@ impl Scoring {
             marks: marks.into_iter().flatten().collect(),
         }
     }
+}
+
+fn add_validity(score: &mut Score, scorer: &Scorer, answer: &ScorerInput) {
+    let value = match scorer.kind.validity(answer) {
+        None | Some(Validity::NotJudged) => return,
+        Some(Validity::Valid) => 1.0,
+        Some(Validity::Invalid(mark)) => {
+            score.marks.push(mark);
+            0.0
+        }
+    };
+    score.values.insert(scorer.name(), value);
 }

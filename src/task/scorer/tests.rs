@@ -23,6 +23,7 @@ fn score(scoring: &Scoring, output: &str, answer: Value, original: Option<&str>)
             sample: "0",
             backend: "a",
             output,
+            calls: &[],
             reached_limit: false,
             reference: &reference,
         }])
@@ -232,7 +233,7 @@ proptest! {
         let [output, label, original] = &texts;
         for scoring in ALL.iter() {
             let reference = Reference { answer: json!([label, "B"]), original: scoring.needs_original().then(|| original.clone()), ..Reference::default() };
-            let answer = ScorerInput { sample: "0", backend: "a", output, reached_limit: false, reference: &reference };
+            let answer = ScorerInput { sample: "0", backend: "a", output, calls: &[], reached_limit: false, reference: &reference };
             let case = scoring.case(&answer);
             // Before the clamp, which would hide a fault.
             for value in scoring.scorers.iter().map(|scorer| scorer.kind.value(&case.text, &case, scoring.revision, scoring.rules)) {

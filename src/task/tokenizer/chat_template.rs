@@ -1,13 +1,13 @@
 //! Renders a model's chat template as `transformers` does.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use minijinja::syntax::SyntaxConfig;
 use minijinja::value::Serde;
 use minijinja::{Environment, Error, ErrorKind};
 use serde_json::{Map, Value, json};
 
 use super::python_json;
-use crate::model::Message;
+use crate::model::{Message, Prompt};
 
 pub struct ChatTemplate {
     /// A template that we cannot parse matters only to tasks that use it.
@@ -35,26 +35,82 @@ impl ChatTemplate {
         }
     }
 
-    pub fn render(&self, messages: &[Message], options: &Map<String, Value>) -> Result<String> {
+    /// `options` stand over the prompt's own `chat_template_kwargs`.
+    pub fn render(&self, prompt: &Prompt, options: &Map<String, Value>) -> Result<String> {
+        let mut own = prompt.template_fields();
+        ensure!(
+            !prompt.has_media(),
+            "only a server that answers it can count an image"
+        );
+        ensure!(
+            !own.contains_key("chat_template")
+                && own
+                    .get("continue_final_message")
+                    .is_none_or(|value| *value == false),
+            "only a server can apply a request's own template, or go on with its last message"
+        );
         let mut variables = self.special_tokens.clone();
         variables.extend([
-            ("messages".into(), json!(messages)),
+            (
+                "messages".into(),
+                prompt.messages().iter().map(as_templates_take_it).collect(),
+            ),
             ("add_generation_prompt".into(), json!(true)),
             ("tools".into(), Value::Null),
             ("documents".into(), Value::Null),
         ]);
+        if let Some(Value::Object(own_options)) = own.shift_remove("chat_template_kwargs") {
+            own.extend(own_options);
+        }
+        variables.extend(own);
         variables.extend(options.clone());
-        let render = || -> Result<String> {
+
+        let text = self.fill(&variables)?;
+        // The server then has a template of its own, or refuses the request.
+        if variables["tools"]
+            .as_array()
+            .is_some_and(|tools| !tools.is_empty())
+        {
+            variables["tools"] = Value::Null;
+            ensure!(
+                self.fill(&variables).ok().as_ref() != Some(&text),
+                "the model's chat template takes no tools"
+            );
+        }
+        Ok(text)
+    }
+
+    fn fill(&self, variables: &Map<String, Value>) -> Result<String> {
+        let fill = || -> Result<String> {
             let environment = self
                 .environment
                 .as_ref()
                 .map_err(|error| anyhow::anyhow!("{error}"))?;
-            Ok(environment
-                .get_template("chat")?
-                .render(Serde(&variables))?)
+            Ok(environment.get_template("chat")?.render(Serde(variables))?)
         };
-        render().context("cannot apply the model's chat template; try --api completions")
+        fill().context("cannot apply the model's chat template; try --api completions")
     }
+}
+
+/// Servers join a message's parts, and parse its calls' arguments, before a template sees it.
+fn as_templates_take_it(message: &Message) -> Value {
+    let mut turn = json!(message);
+    if turn["content"].is_array() {
+        turn["content"] = message.text().into();
+    }
+    for call in turn
+        .get_mut("tool_calls")
+        .and_then(Value::as_array_mut)
+        .into_iter()
+        .flatten()
+    {
+        if let Some(arguments) = call.pointer_mut("/function/arguments")
+            && let Some(Ok(parsed)) = arguments.as_str().map(serde_json::from_str)
+        {
+            *arguments = parsed;
+        }
+    }
+    turn
 }
 
 fn environment(source: String) -> Result<Environment<'static>, Error> {
@@ -94,7 +150,7 @@ mod tests {
     fn rendered(source: &str) -> String {
         let config = json!({"sep_token": {"content": "<sep>"}, "add_bos_token": true});
         ChatTemplate::new(source.into(), &config)
-            .render(&[Message::new("user", "é<")], &Map::new())
+            .render(&Prompt::chat(vec![Message::new("user", "é<")]), &Map::new())
             .unwrap()
     }
 

@@ -19,6 +19,8 @@ pub struct Tokenizer {
     source: TokenizerSource,
     /// A server that tokenizes chats for a local tokenizer that has no template.
     chats_by: Option<Arc<Backend>>,
+    /// Servers to ask about a chat that the local template cannot write, as one with tools.
+    servers: Vec<Arc<Backend>>,
     pub description: String,
     /// Text that will be put before every prompt, and so belongs in its count.
     pub prefix: Option<String>,
@@ -45,6 +47,7 @@ impl Tokenizer {
             }
             anyhow::Ok(Tokenizer {
                 chats_by,
+                servers: backends.to_vec(),
                 source: TokenizerSource::Local(Box::new(tokenizer)),
                 description,
                 prefix: None,
@@ -65,12 +68,13 @@ impl Tokenizer {
         let by_route = || {
             let backend = backends.iter().find(|backend| {
                 backend
-                    .tokenize(&Prompt::Text("a b".into()))
+                    .tokenize(&Prompt::text("a b".into()))
                     .is_ok_and(|ids| !ids.is_empty())
             })?;
             let description = format!("{}'s tokenize route", backend.name());
             Some(Tokenizer {
                 chats_by: None,
+                servers: Vec::new(),
                 source: TokenizerSource::Server(Arc::clone(backend)),
                 description,
                 prefix: None,
@@ -88,11 +92,18 @@ impl Tokenizer {
 
     /// With the chat template and special tokens.
     pub fn encode(&self, prompt: &Prompt) -> Result<Vec<u32>> {
-        if let (Prompt::Messages(_), Some(backend)) = (prompt, &self.chats_by) {
+        if let (Api::Chat, Some(backend)) = (prompt.api(), &self.chats_by) {
             return backend.tokenize(prompt);
         }
         match &self.source {
-            TokenizerSource::Local(local) => local.encode_prompt(prompt),
+            TokenizerSource::Local(local) => match local.encode_prompt(prompt) {
+                Err(why) if !prompt.template_fields().is_empty() => self
+                    .servers
+                    .iter()
+                    .find_map(|server| server.tokenize(prompt).ok())
+                    .ok_or(why),
+                ids => ids,
+            },
             TokenizerSource::Server(backend) => backend.tokenize(prompt),
         }
     }
@@ -112,7 +123,7 @@ impl Tokenizer {
             _ if text.is_empty() => 0,
             TokenizerSource::Local(local) => local.encode(text, false)?.len() as u64,
             TokenizerSource::Server(backend) => {
-                backend.tokenize(&Prompt::Text(text.into()))?.len() as u64
+                backend.tokenize(&Prompt::text(text.into()))?.len() as u64
             }
         })
     }
@@ -123,9 +134,9 @@ impl Tokenizer {
             TokenizerSource::Local(local) => local.encode(text, false).ok()?,
             TokenizerSource::Server(backend) => {
                 let added = backend
-                    .tokenize(&Prompt::Text(String::new()))
+                    .tokenize(&Prompt::text(String::new()))
                     .unwrap_or_default();
-                let ids = backend.tokenize(&Prompt::Text(text.into())).ok()?;
+                let ids = backend.tokenize(&Prompt::text(text.into())).ok()?;
                 ids.strip_prefix(added.as_slice())?.to_vec()
             }
         };
@@ -137,15 +148,14 @@ impl Tokenizer {
 
     /// A chat as the text to give a route that adds special tokens of its own.
     pub fn render(&self, prompt: &Prompt) -> Result<String> {
-        let (TokenizerSource::Local(local), Prompt::Messages(messages)) = (&self.source, prompt)
-        else {
+        let TokenizerSource::Local(local) = &self.source else {
             bail!(
                 "Triton has no chat route, so the chat template must be applied here; pass \
                  --tokenizer, or --api completions"
             );
         };
         Ok(local
-            .without_added_bos(&local.render_chat(messages)?)
+            .without_added_bos(&local.render_chat(prompt)?)
             .to_owned())
     }
 

@@ -7,7 +7,7 @@ use serde_json::{Map, Value};
 
 use super::chat_template::ChatTemplate;
 use crate::hub::Repo;
-use crate::model::{Message, Prompt};
+use crate::model::{Api, Input, Prompt};
 use crate::progress::Progress;
 
 const TOKENIZER_FILE: &str = "tokenizer.json";
@@ -15,6 +15,8 @@ const TOKENIZER_FILE: &str = "tokenizer.json";
 pub struct LocalTokenizer {
     tokenizer: tokenizers::Tokenizer,
     chat_template: Option<ChatTemplate>,
+    /// Some models have another template for chats with tools.
+    tool_template: Option<ChatTemplate>,
     /// The text of the token that encoding puts first, if it does.
     added_bos: Option<String>,
     /// Variables for the chat template, as in `chat_template_kwargs`.
@@ -39,11 +41,16 @@ pub fn may_hold_tokenizer(source: &str) -> bool {
 
 /// A configuration has one template, or a list of them by name.
 fn template_in(config: &Value) -> Option<String> {
-    let template = match config["chat_template"].as_array() {
-        Some(named) => &named.iter().find(|entry| entry["name"] == "default")?["template"],
-        None => &config["chat_template"],
-    };
-    template.as_str().map(String::from)
+    let only_one = config["chat_template"].as_str().map(String::from);
+    only_one.or_else(|| named_template(config, "default"))
+}
+
+fn named_template(config: &Value, name: &str) -> Option<String> {
+    let entry = config["chat_template"]
+        .as_array()?
+        .iter()
+        .find(|entry| entry["name"] == name)?;
+    entry["template"].as_str().map(String::from)
 }
 
 impl LocalTokenizer {
@@ -102,9 +109,12 @@ impl LocalTokenizer {
             source = template_in(&json_beside("chat_template.json")?.into());
         }
         let chat_template = source.map(|source| ChatTemplate::new(source, &config));
+        let tool_template =
+            named_template(&config, "tool_use").map(|source| ChatTemplate::new(source, &config));
         let mut local = LocalTokenizer {
             tokenizer,
             chat_template,
+            tool_template,
             added_bos: None,
             chat_options: Map::new(),
         };
@@ -125,10 +135,10 @@ impl LocalTokenizer {
     }
 
     pub fn encode_prompt(&self, prompt: &Prompt) -> Result<Vec<u32>> {
-        match prompt {
-            Prompt::Text(text) => self.encode(text, true),
-            Prompt::Messages(messages) => self.encode(&self.render_chat(messages)?, false),
-            Prompt::Ids(ids) => Ok(ids.clone()),
+        match &prompt.input {
+            Input::Text(text) => self.encode(text, true),
+            Input::Messages(_) => self.encode(&self.render_chat(prompt)?, false),
+            Input::Ids(ids) => Ok(ids.clone()),
         }
     }
 
@@ -140,14 +150,19 @@ impl LocalTokenizer {
 
     /// A template may be missing, or use what our Jinja lacks.
     pub fn can_render_chats(&self) -> bool {
-        self.render_chat(&[Message::new("user", "a")]).is_ok()
+        self.render_chat(&Prompt::new(Api::Chat, "a".into()))
+            .is_ok()
     }
 
-    pub fn render_chat(&self, messages: &[Message]) -> Result<String> {
-        let template = self.chat_template.as_ref().context(
+    pub fn render_chat(&self, prompt: &Prompt) -> Result<String> {
+        let template = match &self.tool_template {
+            Some(template) if prompt.fields.contains_key("tools") => Some(template),
+            _ => self.chat_template.as_ref(),
+        };
+        let template = template.context(
             "the tokenizer has no chat template; use --api completions, or another --tokenizer",
         )?;
-        template.render(messages, &self.chat_options)
+        template.render(prompt, &self.chat_options)
     }
 
     /// Routes for text add the beginning-of-sequence token themselves, so one in the text would be

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::draw::Draw;
-use super::{code_run, counting, key_value, math, needles, passkey, recite, variables};
+use super::{code_run, counting, key_value, math, needles, passkey, recite, structured, variables};
 use crate::model::{Prompt, Sample};
 use crate::task::dataset::Row;
 use crate::task::prompt::builder::{Builder, Sink};
@@ -33,6 +33,8 @@ pub enum Generator {
     CommonWords {},
     FrequentWords {},
     Recite {},
+    ToolCalls {},
+    JsonSchema {},
     Random {
         #[serde(default)]
         range_ratio: f64,
@@ -46,6 +48,11 @@ impl Generator {
     /// Whether it makes a speed workload, sized by `--input-len` and `--output-len`.
     pub fn is_random(&self) -> bool {
         matches!(self, Generator::Random { .. })
+    }
+
+    /// Whether its prompts grow to a length that is asked for.
+    pub fn has_size(&self) -> bool {
+        !matches!(self, Generator::ToolCalls {} | Generator::JsonSchema {})
     }
 
     pub fn shares_prefix(&self) -> bool {
@@ -74,8 +81,10 @@ impl Generator {
         )
     }
 
-    fn row(&self, draw: Draw) -> Value {
+    fn row(&self, mut draw: Draw) -> Value {
         match self {
+            Generator::ToolCalls {} => structured::tool_call(draw.index, &mut draw.rng),
+            Generator::JsonSchema {} => structured::json_schema(draw.index, &mut draw.rng),
             Generator::Passkey {} => passkey::passkey(draw),
             Generator::NumberString {} => passkey::number_string(draw),
             Generator::KvRetrieval {} => key_value::row(draw),
@@ -135,6 +144,34 @@ impl Builder<'_> {
         Ok(())
     }
 
+    /// `count` samples of a generator that has no size.
+    pub fn generate_short(&self, generator: &Generator, count: u64, sink: Sink) -> Result<()> {
+        for index in 0..count {
+            runtime::check_interrupt()?;
+            let rng = seed::rng(self.seed, &format!("{} {index}", self.task));
+            let row = self.generated_row(
+                generator,
+                Draw {
+                    rng,
+                    index,
+                    units: 0,
+                    depth: 0.0,
+                },
+            );
+            sink(self.of_row(&row, false, None)?)?;
+        }
+        Ok(())
+    }
+
+    fn generated_row(&self, generator: &Generator, draw: Draw) -> Row {
+        Row {
+            place: format!("a generated row of {}", self.task),
+            number: draw.index as usize,
+            fields: generator.row(draw).as_object().cloned().unwrap_or_default(),
+            only_text: false,
+        }
+    }
+
     fn generate_one(
         &self,
         generator: &Generator,
@@ -153,19 +190,13 @@ impl Builder<'_> {
         };
         let rng = || seed::rng(self.seed, &format!("{} {length} {index}", self.task));
         let build = |units: u64| -> Result<((Row, Prompt), u64)> {
-            let fields = generator.row(Draw {
+            let draw = Draw {
                 rng: rng(),
                 index,
                 units: units as usize,
                 depth,
-            });
-            let fields = fields.as_object().cloned().unwrap_or_default();
-            let row = Row {
-                place: format!("a generated row of {}", self.task),
-                number: index as usize,
-                fields,
-                only_text: false,
             };
+            let row = self.generated_row(generator, draw);
             let prompt = self.render(&row)?;
             let tokens = tokenizer.count(&prompt)?;
             Ok(((row, prompt), tokens))
@@ -184,7 +215,7 @@ impl Builder<'_> {
         })?;
         let mut sample = self.sample(index.to_string(), prompt, Some(tokens));
         sample.entry.depth = generator.has_depth().then_some(depth);
-        sample.body.reference = self.fields.reference(&row, self.scoring)?;
+        sample.body.reference = self.reader.reference(&row, self.fields, self.scoring)?;
         Ok((sample, units))
     }
 }

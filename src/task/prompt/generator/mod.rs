@@ -10,6 +10,7 @@ mod math;
 mod needles;
 mod passkey;
 mod recite;
+mod structured;
 mod variables;
 
 pub use kind::Generator;

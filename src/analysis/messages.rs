@@ -1,0 +1,131 @@
+//! Tells whether two different messages came from the same generated tokens, and so from a
+//! difference in the servers' parsers.
+
+use serde_json::Value;
+
+use super::alignment::{self, TokenDifference};
+use crate::model::{Response, TokenLogprobs, ToolCall, plain_text};
+
+pub enum Tokens {
+    Same,
+    Differ(Box<TokenDifference>),
+    /// They are not the tokens that the timed replies were made of.
+    NotReproduced,
+    /// They part inside a character, or were not told.
+    Unknown,
+}
+
+/// Whether the text, the reasoning and the calls are the same, however they were divided.
+pub fn have_same_content([a, b]: [&Response; 2]) -> bool {
+    a.message(false) == b.message(false)
+}
+
+/// What can be said without logprobs: as many tokens, and either the same calls amid other white
+/// space, or one side's calls standing as text in the other's.
+pub fn look_alike([a, b]: [&Response; 2]) -> bool {
+    if a.usage.output_tokens.is_none() || a.usage.output_tokens != b.usage.output_tokens {
+        return false;
+    }
+    match (a.tool_calls.is_empty(), b.tool_calls.is_empty()) {
+        (true, true) => false,
+        (false, true) => is_made_of(a, &b.full_text()),
+        (true, false) => is_made_of(b, &a.full_text()),
+        (false, false) => !calls_differ([a, b]) && a.full_text().trim() == b.full_text().trim(),
+    }
+}
+
+pub fn calls_differ(both: [&Response; 2]) -> bool {
+    let [a, b] =
+        both.map(|response| Vec::from_iter(response.tool_calls.iter().map(ToolCall::to_string)));
+    a != b
+}
+
+/// Whether a parser could have made this message of `raw`.
+fn is_made_of(response: &Response, raw: &str) -> bool {
+    // Engines spell the parts of a wide character each in its own way.
+    let holds = |text: &str| {
+        text.split(|c: char| !c.is_ascii_alphanumeric())
+            .all(|word| raw.contains(word))
+    };
+    fn leaves(value: &Value) -> Vec<String> {
+        match value {
+            Value::Array(items) => items.iter().flat_map(leaves).collect(),
+            Value::Object(fields) => fields
+                .iter()
+                .flat_map(|(key, value)| [vec![key.clone()], leaves(value)].concat())
+                .collect(),
+            scalar => vec![plain_text(scalar)],
+        }
+    }
+    holds(&response.output)
+        && holds(&response.reasoning)
+        && response
+            .tool_calls
+            .iter()
+            .all(|call| holds(&call.name) && leaves(&call.arguments).iter().all(|leaf| holds(leaf)))
+}
+
+/// `explaining` are the same sample's replies with logprobs. They were not streamed, so a server's
+/// parser may have made another message of the same tokens.
+pub fn compare_tokens(timed: [&Response; 2], explaining: [&Response; 2]) -> Tokens {
+    for (first, again) in timed.into_iter().zip(explaining) {
+        let raw: String = again
+            .logprobs
+            .iter()
+            .map(|token| token.chosen.text.as_str())
+            .collect();
+        let is_as_long = first.usage.output_tokens == again.usage.output_tokens;
+        if !(have_same_content([first, again]) || (is_as_long && is_made_of(first, &raw))) {
+            return Tokens::NotReproduced;
+        }
+    }
+
+    let [ours, theirs] = timed.map(|response| {
+        let mut wide = Vec::from_iter(response.full_text().chars());
+        for call in &response.tool_calls {
+            wide.extend(call.arguments.to_string().chars());
+        }
+        wide.retain(|c| !c.is_ascii());
+        wide.sort_unstable();
+        wide
+    });
+    first_other_token(
+        explaining.map(|again| again.logprobs.as_slice()),
+        ours == theirs,
+    )
+}
+
+/// Stretches of wide characters may be spelled differently only if `same_wide_characters`.
+fn first_other_token(
+    [mut ours, mut theirs]: [&[TokenLogprobs]; 2],
+    same_wide_characters: bool,
+) -> Tokens {
+    let is_wide =
+        |token: &TokenLogprobs| token.chosen.text.is_empty() || !token.chosen.text.is_ascii();
+    loop {
+        let (a, b) = (ours.first(), theirs.first());
+        // Not every engine lists the end-of-sequence token.
+        let [ours_ended, theirs_ended] = [ours, theirs].map(|rest| match rest {
+            [] => true,
+            [last] => alignment::is_end(&last.chosen),
+            _ => false,
+        });
+        match (a, b) {
+            (Some(a), Some(b)) if a.chosen.text == b.chosen.text => {
+                (ours, theirs) = (&ours[1..], &theirs[1..])
+            }
+            _ if ours_ended && theirs_ended => return Tokens::Same,
+            (Some(a), Some(b)) if is_wide(a) && is_wide(b) && same_wide_characters => {
+                ours = &ours[ours.iter().take_while(|token| is_wide(token)).count()..];
+                theirs = &theirs[theirs.iter().take_while(|token| is_wide(token)).count()..];
+            }
+            _ => {
+                let is_unsure = a.into_iter().chain(b).any(is_wide);
+                return match alignment::judge([a, b], None) {
+                    Some(token) if token.exact || !is_unsure => Tokens::Differ(Box::new(token)),
+                    _ => Tokens::Unknown,
+                };
+            }
+        }
+    }
+}

@@ -1,0 +1,165 @@
+//! What a request asks a model, apart from how it is to be sampled and sent.
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use super::message::Message;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Api {
+    Completions,
+    #[default]
+    Chat,
+}
+
+/// The two names of a request's output limit. The first wins.
+pub const LIMIT_FIELDS: [&str; 2] = ["max_completion_tokens", "max_tokens"];
+
+/// The fields that greedy decoding replaces, in any engine's spelling.
+pub const SAMPLING_FIELDS: [&str; 14] = [
+    "temperature",
+    "top_p",
+    "top_k",
+    "min_p",
+    "typical_p",
+    "presence_penalty",
+    "frequency_penalty",
+    "repetition_penalty",
+    "repeat_penalty",
+    "dry_multiplier",
+    "xtc_probability",
+    "mirostat",
+    "n",
+    "best_of",
+];
+
+/// The fields that a chat template may write into the prompt.
+const TEMPLATE_FIELDS: [&str; 9] = [
+    "tools",
+    "tool_choice",
+    "functions",
+    "documents",
+    "reasoning_effort",
+    "chat_template",
+    "chat_template_kwargs",
+    "add_generation_prompt",
+    "continue_final_message",
+];
+
+/// A sample's hash is that of this form, so a key that is empty must be left out.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Prompt {
+    #[serde(flatten)]
+    pub input: Input,
+    /// The request's other fields, such as `tools`, as they were written.
+    #[serde(default, skip_serializing_if = "Map::is_empty")]
+    pub fields: Map<String, Value>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Input {
+    Text(String),
+    Messages(Vec<Message>),
+    Ids(Vec<u32>),
+}
+
+impl From<Input> for Prompt {
+    fn from(input: Input) -> Prompt {
+        Prompt {
+            input,
+            fields: Map::new(),
+        }
+    }
+}
+
+impl Prompt {
+    pub fn new(api: Api, text: String) -> Prompt {
+        match api {
+            Api::Completions => Prompt::text(text),
+            Api::Chat => Prompt::chat(vec![Message::new("user", text)]),
+        }
+    }
+
+    pub fn text(text: String) -> Prompt {
+        Input::Text(text).into()
+    }
+
+    pub fn chat(messages: Vec<Message>) -> Prompt {
+        Input::Messages(messages).into()
+    }
+
+    pub fn ids(ids: Vec<u32>) -> Prompt {
+        Input::Ids(ids).into()
+    }
+
+    pub fn api(&self) -> Api {
+        match self.input {
+            Input::Messages(_) => Api::Chat,
+            Input::Text(_) | Input::Ids(_) => Api::Completions,
+        }
+    }
+
+    pub fn messages(&self) -> &[Message] {
+        match &self.input {
+            Input::Messages(messages) => messages,
+            Input::Text(_) | Input::Ids(_) => &[],
+        }
+    }
+
+    pub fn has_media(&self) -> bool {
+        self.messages().iter().any(Message::has_media)
+    }
+
+    /// Its own stop strings.
+    pub fn stop(&self) -> Vec<String> {
+        match self.fields.get("stop") {
+            Some(Value::String(stop)) => vec![stop.clone()],
+            Some(list) => Vec::deserialize(list).unwrap_or_default(),
+            None => Vec::new(),
+        }
+    }
+
+    pub fn template_fields(&self) -> Map<String, Value> {
+        let mut fields = self.fields.clone();
+        fields.retain(|name, value| TEMPLATE_FIELDS.contains(&name.as_str()) && !value.is_null());
+        fields
+    }
+
+    pub fn prepend(&mut self, prefix: &str) {
+        match &mut self.input {
+            Input::Text(text) => text.insert_str(0, prefix),
+            Input::Messages(messages) => {
+                if let Some(first) = messages.first_mut() {
+                    first.prepend(prefix);
+                }
+            }
+            Input::Ids(_) => {}
+        }
+    }
+
+    /// The text, or the last message's.
+    pub fn last_text(&mut self) -> Option<&mut String> {
+        match &mut self.input {
+            Input::Text(text) => Some(text),
+            Input::Messages(messages) => messages.last_mut()?.text_mut(),
+            Input::Ids(_) => None,
+        }
+    }
+
+    /// For people to read.
+    pub fn display(&self) -> String {
+        let mut text = match &self.input {
+            Input::Text(text) => text.clone(),
+            Input::Messages(messages) => {
+                Vec::from_iter(messages.iter().map(Message::display)).join("\n")
+            }
+            Input::Ids(ids) => format!("{ids:?}"),
+        };
+        for (name, value) in &self.fields {
+            text += &format!("\n⟦{name}⟧ {value}");
+        }
+        text
+    }
+}

@@ -1,0 +1,99 @@
+//! The requests that a run sent, made again from its folder as `curl` commands.
+
+use anyhow::{Context, Result};
+
+use super::pass::{Step, TOP_LOGPROBS};
+use super::requests::RequestMaker;
+use crate::backend::{self, Backend, CacheUse, Request};
+use crate::config::{self, Settings};
+use crate::model::{Prompt, SampleBody, TraceKind};
+use crate::store::{RunCell, Slot};
+
+pub struct Replay<'a> {
+    cell: RunCell<'a>,
+    backend: Backend,
+    settings: Settings,
+}
+
+impl<'a> Replay<'a> {
+    pub fn of(cell: RunCell<'a>) -> Result<Replay<'a>> {
+        let flags = config::stored_flags(cell.run)?;
+        let settings = Settings::of(&flags);
+        let spec = flags
+            .backend
+            .iter()
+            .find(|spec| spec.name == cell.cell().backend);
+        let (spec, info) = spec
+            .zip(cell.backend())
+            .context("its answers were imported")?;
+        Ok(Replay {
+            cell,
+            backend: backend::restore(spec, info, &settings.sampling)?,
+            settings,
+        })
+    }
+
+    /// The request that got the answer in `slot`.
+    pub fn answer(&self, slot: Slot, body: SampleBody) -> Result<String> {
+        let (cell, record) = (self.cell, self.cell.run.record(slot)?);
+        // The KL pass leaves no salt in a record.
+        if cell.is_one_pass() && record.salt.is_none() && self.went_as_ids(slot.index)? {
+            let limit = cell.sample_of(record.index).max_tokens;
+            return self.by_ids(body, &[], limit, &cell.workload().stop);
+        }
+        let step = Step {
+            cell: cell.index,
+            pass: record.pass,
+            round: record.round,
+        };
+        let maker = RequestMaker::new(cell.run, step, &self.backend, &self.settings);
+        let salt = record.salt.unwrap_or_else(|| maker.salt_of(record.index));
+        let (_, request) = maker.request(body, record.index, salt)?;
+        Ok(self.backend.curl(&request))
+    }
+
+    /// A request for the one token at `position` of the text that the KL pass followed.
+    pub fn one_token(&self, index: u32, position: usize, body: SampleBody) -> Result<String> {
+        let trace = self.cell.trace(TraceKind::Main, index)?.unwrap_or_default();
+        let before: Option<Vec<u32>> = trace
+            .tokens
+            .iter()
+            .take(position)
+            .map(|own| own.token.id)
+            .collect();
+        match before {
+            Some(before) if trace.ids_hash.is_some() => self.by_ids(body, &before, 1, &[]),
+            _ => anyhow::bail!("the server takes no token ids, so it cannot be put on that token"),
+        }
+    }
+
+    fn went_as_ids(&self, index: u32) -> Result<bool> {
+        let trace = self.cell.trace(TraceKind::Main, index)?;
+        Ok(trace.is_some_and(|trace| trace.ids_hash.is_some()))
+    }
+
+    fn by_ids(
+        &self,
+        body: SampleBody,
+        reply_so_far: &[u32],
+        limit: u64,
+        stop: &[String],
+    ) -> Result<String> {
+        let workload = self.cell.workload();
+        let api = body.prompt.as_ref().map_or(workload.api, Prompt::api);
+        let mut ids = body.ids.context("the run has no ids of the prompt")?;
+        ids.extend(reply_so_far);
+        let prompt = Prompt::ids(ids);
+        let request = Request {
+            stop,
+            stop_after_reasoning: workload.stop_after_reasoning,
+            keep_tokens: &workload.keep_tokens,
+            cache: CacheUse::Never(crate::seed::hash(crate::runtime::unix_micros().to_string())),
+            logprobs: Some(TOP_LOGPROBS),
+            ..Request::greedy(&prompt, limit)
+        };
+        Ok(self
+            .backend
+            .curl(&self.backend.prepare_by_ids(&request, api, false)?))
+    }
+}

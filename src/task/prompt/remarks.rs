@@ -1,0 +1,66 @@
+//! What the user must be told of rows that were not sent or scored quite as written.
+
+use std::collections::BTreeMap;
+use std::sync::{Mutex, PoisonError};
+
+use crate::wording::counted;
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Remark {
+    OwnSampling,
+    OwnLimit,
+    /// It names a key beside the body of a batch line.
+    BesideBody(String),
+    /// It names a column that looks like a field of a request.
+    UnsentColumn(&'static str),
+    UnusableSchema,
+}
+
+#[derive(Default)]
+pub struct Remarks(Mutex<BTreeMap<Remark, RemarkedRows>>);
+
+#[derive(Default)]
+struct RemarkedRows {
+    count: u64,
+    /// The first of them, and what was said of it.
+    first: usize,
+    detail: String,
+}
+
+impl Remarks {
+    pub(super) fn add(&self, remark: Remark, row: usize, detail: &str) {
+        let mut remarks = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let rows = remarks.entry(remark).or_default();
+        if rows.count == 0 || row < rows.first {
+            (rows.first, rows.detail) = (row, detail.into());
+        }
+        rows.count += 1;
+    }
+
+    pub fn into_sentences(self) -> Vec<(Remark, String)> {
+        let mut sentences = Vec::new();
+        for (remark, RemarkedRows { count, detail, .. }) in
+            self.0.into_inner().unwrap_or_else(PoisonError::into_inner)
+        {
+            let rows = counted(count, "row");
+            let sentence = match &remark {
+                Remark::OwnSampling => format!(
+                    "the temperature, penalties or `n` of {rows} give way to our own sampling; --row-sampling keeps them"
+                ),
+                Remark::OwnLimit => format!("the output limit of {rows} stands over --max-tokens"),
+                Remark::BesideBody(key) => {
+                    format!("`{key:.40}` stands beside the `body` in {rows}, and is not sent")
+                }
+                Remark::UnsentColumn(name) => format!(
+                    "the `{}` of {rows} is not sent; use --task requests, or map `{name}` under [fields]",
+                    name.replace('-', "_")
+                ),
+                Remark::UnusableSchema => format!(
+                    "a schema of {rows} cannot be used, so replies to it are not scored ({detail})"
+                ),
+            };
+            sentences.push((remark, sentence));
+        }
+        sentences
+    }
+}

@@ -1,0 +1,185 @@
+//! A row that is an OpenAI request: a body, a line of a batch file, or a fine-tuning example.
+
+use anyhow::{Context, Result, bail, ensure};
+use serde_json::{Map, Value};
+
+use crate::model::{Input, LIMIT_FIELDS, Message, Prompt, Reference};
+use crate::task::dataset::Row;
+
+/// These say where a request goes and how its reply comes, or are no part of it.
+const NOT_SENT: [&str; 7] = [
+    "id",
+    "custom_id",
+    "answer",
+    "completion",
+    "model",
+    "stream",
+    "stream_options",
+];
+const BATCH_KEYS: [&str; 6] = ["id", "custom_id", "answer", "method", "url", "body"];
+const ALWAYS_TEXT: [&str; 6] = ["id", "custom_id", "answer", "prompt", "completion", "user"];
+
+pub struct RequestRow {
+    pub prompt: Prompt,
+    pub reference: Reference,
+    pub max_tokens: Option<u64>,
+    /// The keys of a batch line that are no part of its request.
+    pub beside_body: Vec<String>,
+}
+
+pub fn read(row: &Row) -> Result<RequestRow> {
+    read_fields(row).with_context(|| row.place.clone())
+}
+
+fn read_fields(row: &Row) -> Result<RequestRow> {
+    let mut body = if row.only_text {
+        from_cells(&row.fields)
+    } else {
+        row.fields.clone()
+    };
+    let mut beside_body = Vec::new();
+    if body.get("body").is_some_and(Value::is_object) {
+        beside_body.extend(
+            body.keys()
+                .filter(|key| !BATCH_KEYS.contains(&key.as_str()))
+                .cloned(),
+        );
+        body = of_batch_line(body)?;
+    }
+    let mut reference = Reference {
+        answer: body.get("answer").cloned().unwrap_or_default(),
+        ..Reference::default()
+    };
+
+    let mut take = |name: &str| body.shift_remove(name).filter(|value| !value.is_null());
+    let (messages, text, completion) = (take("messages"), take("prompt"), take("completion"));
+    let (input, last_turn) = match (messages, text) {
+        (Some(_), Some(_)) => bail!("the row has both `messages` and `prompt`; keep one"),
+        (Some(messages), None) => {
+            let mut messages = read_messages(messages)?;
+            let last_turn = take_last_turn(&mut messages, &body);
+            ensure!(
+                !messages.is_empty(),
+                "the row's `messages` have nothing to answer; add a user's turn"
+            );
+            (Input::Messages(messages), last_turn)
+        }
+        (None, Some(text)) => (read_prompt(text)?, None),
+        (None, None) => bail!(
+            "the row has no `messages` or `prompt` (it has: {}); write it as the body of an OpenAI request",
+            crate::wording::some_of(&Vec::from_iter(row.fields.keys()))
+        ),
+    };
+    let completion = completion
+        .as_ref()
+        .and_then(Value::as_str)
+        .map(|text| Message::new("assistant", text));
+    if let Some(turn) = last_turn.or(completion)
+        && reference.answer.is_null()
+    {
+        reference.answer = turn.text().into();
+        reference.calls = Some(turn.calls());
+    }
+
+    body.retain(|name, value| {
+        let is_unset_limit = value.is_null() && LIMIT_FIELDS.contains(&name.as_str());
+        !NOT_SENT.contains(&name.as_str()) && !is_unset_limit
+    });
+    Ok(RequestRow {
+        max_tokens: output_limit(&body)?,
+        prompt: Prompt {
+            input,
+            fields: body,
+        },
+        reference,
+        beside_body,
+    })
+}
+
+/// A spreadsheet holds lists, objects and numbers as text, and has a cell for every column.
+fn from_cells(cells: &Map<String, Value>) -> Map<String, Value> {
+    let mut fields = Map::new();
+    for (name, cell) in cells {
+        let value = match cell.as_str() {
+            Some("") => continue,
+            Some(text) if !ALWAYS_TEXT.contains(&name.as_str()) => {
+                serde_json::from_str(text).unwrap_or(cell.clone())
+            }
+            _ => cell.clone(),
+        };
+        fields.insert(name.clone(), value);
+    }
+    fields
+}
+
+fn of_batch_line(mut line: Map<String, Value>) -> Result<Map<String, Value>> {
+    if let Some(url) = line.get("url").and_then(Value::as_str) {
+        ensure!(
+            url.trim_end_matches('/').ends_with("completions"),
+            "the row is for {url:.80}, and only chat and completions can be sent; remove it, or pass --skip-bad-rows"
+        );
+    }
+    let mut body: Map<String, Value> = serde_json::from_value(line["body"].take())?;
+    if let Some(answer) = line.remove("answer") {
+        body.insert("answer".into(), answer);
+    }
+    Ok(body)
+}
+
+pub fn read_messages(messages: Value) -> Result<Vec<Message>> {
+    let Value::Array(turns) = messages else {
+        bail!("`messages` is no list; give a list of turns, each with a `role`");
+    };
+    let mut read = Vec::new();
+    for (number, turn) in (1..).zip(turns) {
+        let message = serde_json::from_value(turn).ok();
+        read.push(message.with_context(|| {
+            format!("message {number} has no `role`; give it one, such as \"user\"")
+        })?);
+    }
+    Ok(read)
+}
+
+/// A last turn by the assistant is the right reply, unless the model is asked to go on with it.
+fn take_last_turn(messages: &mut Vec<Message>, body: &Map<String, Value>) -> Option<Message> {
+    let is_set =
+        |fields: &Map<String, Value>, name: &str| fields.get(name) == Some(&Value::Bool(true));
+    messages.pop_if(|last| {
+        let goes_on = is_set(body, "continue_final_message")
+            || is_set(&last.rest, "prefix")
+            || is_set(&last.rest, "partial");
+        last.role == "assistant" && !goes_on
+    })
+}
+
+fn read_prompt(prompt: Value) -> Result<Input> {
+    match prompt {
+        Value::String(text) => Ok(Input::Text(text)),
+        Value::Array(mut items) if items.len() == 1 && !items[0].is_number() => {
+            read_prompt(items.remove(0))
+        }
+        ids => match serde_json::from_value(ids) {
+            Ok(ids) => Ok(Input::Ids(ids)),
+            Err(_) => bail!(
+                "the row's `prompt` is not one text or one list of token ids; give each prompt a row"
+            ),
+        },
+    }
+}
+
+fn output_limit(body: &Map<String, Value>) -> Result<Option<u64>> {
+    let Some((name, value)) = LIMIT_FIELDS
+        .iter()
+        .find_map(|name| body.get_key_value(*name))
+    else {
+        return Ok(None);
+    };
+    // A data frame writes 64 as 64.0 once its column has a gap.
+    match value.as_f64() {
+        Some(limit @ 1.0..=1e9) if limit.fract() == 0.0 => Ok(Some(limit as u64)),
+        _ => bail!(
+            "the row's `{name}` is {:.40}; give a whole number from 1 up, or leave it out",
+            value.to_string()
+        ),
+    }
+}

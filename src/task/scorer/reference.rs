@@ -1,0 +1,100 @@
+//! How near a reply is to the `answer` or the last turn that its request row gives.
+
+use serde_json::Value;
+
+use super::overlap;
+use crate::model::{Reference, ToolCall};
+
+pub fn is_given(reference: &Reference) -> bool {
+    reference.calls.is_some()
+        || reference
+            .labels()
+            .iter()
+            .any(|label| !label.trim().is_empty())
+}
+
+pub fn score(reference: &Reference, text: &str, calls: &[ToolCall]) -> f64 {
+    let Some(wanted) = &reference.calls else {
+        return f64::from(gives_answer(reference, text, calls));
+    };
+    if !wanted.is_empty() || !calls.is_empty() {
+        return f64::from(are_same_calls(wanted, calls));
+    }
+    let turn = reference.answer.as_str().unwrap_or_default();
+    match serde_json::from_str(turn) {
+        Ok(json @ (Value::Object(_) | Value::Array(_))) => f64::from(is_json(text, &json)),
+        _ if text.trim() == turn.trim() => 1.0,
+        _ => overlap::word_f1(text, turn),
+    }
+}
+
+/// Parallel calls have no order.
+fn are_same_calls(wanted: &[ToolCall], given: &[ToolCall]) -> bool {
+    let [wanted, given] = [wanted, given].map(|calls| {
+        let mut lines = Vec::from_iter(calls.iter().map(ToolCall::to_string));
+        lines.sort();
+        lines
+    });
+    wanted == given
+}
+
+fn is_json(text: &str, wanted: &Value) -> bool {
+    serde_json::from_str(text).is_ok_and(|given: Value| given == *wanted)
+}
+
+fn gives_answer(reference: &Reference, text: &str, calls: &[ToolCall]) -> bool {
+    let answer = &reference.answer;
+    if !calls.is_empty() {
+        let mut wanted = ToolCall::list(answer);
+        wanted.extend(ToolCall::read(answer));
+        return are_same_calls(&wanted, calls);
+    }
+    is_json(text, answer)
+        || reference
+            .labels()
+            .iter()
+            .any(|label| holds_whole(text, label))
+}
+
+/// So `4` is in `It is 4.`, but not in `14` or `4.5`.
+fn holds_whole(text: &str, label: &str) -> bool {
+    let (text, label) = (text.to_lowercase(), label.trim().to_lowercase());
+    let runs_on =
+        |beside: &mut dyn Iterator<Item = char>, edge: Option<char>| match (beside.next(), edge) {
+            (Some('.' | ','), Some(edge)) => {
+                edge.is_ascii_digit() && beside.next().is_some_and(|c| c.is_ascii_digit())
+            }
+            (Some(next), Some(edge)) => {
+                next.is_ascii_alphanumeric() && edge.is_ascii_alphanumeric()
+            }
+            _ => false,
+        };
+    !label.is_empty()
+        && text.match_indices(&label).any(|(start, _)| {
+            !runs_on(&mut text[..start].chars().rev(), label.chars().next())
+                && !runs_on(
+                    &mut text[start + label.len()..].chars(),
+                    label.chars().last(),
+                )
+        })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_answer_counts_only_as_a_whole() {
+        for (text, label, holds) in [
+            ("It is 4.", "4", true),
+            ("14", "4", false),
+            ("4.5", "4", false),
+            ("0.4", "4", false),
+            ("PARIS, I think", "Paris", true),
+            ("Parisian", "Paris", false),
+            ("是北京。", "北京", true),
+        ] {
+            assert_eq!(holds_whole(text, label), holds, "{text}");
+        }
+    }
+}
