@@ -17,6 +17,7 @@
 mod analysis;
 mod api;
 mod backend;
+mod check;
 mod cli;
 mod compat;
 mod config;

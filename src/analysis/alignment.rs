@@ -15,9 +15,6 @@ struct Span<'a> {
     token: Option<&'a TokenLogprobs>,
 }
 
-/// Servers floor logprobs at -9999; such a value is no measurement.
-const FLOOR: f64 = -9000.0;
-
 fn looks_special(text: &str) -> bool {
     text.starts_with('<') && text.ends_with('>') && text.len() > 3
 }
@@ -197,7 +194,7 @@ fn margin(own: &TokenLogprobs, other: Option<&Candidate>) -> Option<(f64, bool)>
     let rivals = || {
         own.top
             .iter()
-            .filter(|rival| rival.text != own.chosen.text && rival.logprob > FLOOR)
+            .filter(|rival| rival.text != own.chosen.text && rival.is_possible())
     };
     let is_other = |rival: &&Candidate| match other {
         Some(other) if rival.id.is_some() && other.id.is_some() => rival.id == other.id,

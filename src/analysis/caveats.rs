@@ -13,7 +13,7 @@ use super::view::{CellView, RunFacts};
 use super::warning::Measure::{E2e, Kl, Parity, Requests, Score, Throughput, Tpot, Ttft};
 use super::warning::{Caveats, Warning, WarningKind};
 use crate::backend;
-use crate::model::{Cache, Extent, Manifest, Mark, Origin};
+use crate::model::{Api, Cache, Extent, Manifest, Mark, Origin};
 use crate::stats::{PairedScores, SIGNIFICANCE};
 use crate::wording::{counted, some_of};
 
@@ -290,6 +290,8 @@ fn tokens(view: CellView, result: &CellResult, found: &mut Caveats) {
     {
         let cause = if *theirs == ours + 1 {
             "a second BOS token, perhaps"
+        } else if *theirs * 10 < ours * 9 && view.workload().api == Api::Chat {
+            "the server may have cut the prompt, or has another template, which --chat-template names"
         } else if *theirs * 10 < ours * 9 {
             "the server may have cut the prompt"
         } else {

@@ -229,7 +229,7 @@ pub fn open_connections(http: &Http, url: &Url, count: usize) -> anyhow::Result<
     Ok(())
 }
 
-async fn refusal(mut response: Incoming<'_>) -> Failure {
+pub(super) async fn refusal(mut response: Incoming<'_>) -> Failure {
     let mut body = Vec::new();
     while body.len() < MAX_ERROR_BODY
         && response.read(|bytes| body.extend_from_slice(bytes)).await == Ok(true)

@@ -9,10 +9,12 @@ use super::curl;
 use super::engines::{Engine, Outline};
 use super::exchange::{self, ReadyRequest, Timeouts};
 use super::http::clock::Clock;
-use super::request::{Request, Sampling, add, object, with_extra};
+use super::inquiry::{self, HangUp};
+use super::request::{Fields, Request, Sampling, add, object, with_extra};
 use super::server::Server;
 use super::wire::expected::{Expected, Stopping};
 use super::wire::format::Wire;
+use super::wire::transcript::Transcript;
 use crate::model::{Api, BackendInfo, Capabilities, Counters, Input, Prompt, Response};
 use crate::{runtime, secret};
 
@@ -137,6 +139,43 @@ impl Backend {
             expected,
             close_connection: !engine.keeps_connections_open(),
         })
+    }
+
+    /// Prepares a request with `changes` laid over all its fields. Null removes one.
+    pub fn prepare_changed(&self, request: &Request, changes: &Fields) -> Result<ReadyRequest> {
+        let mut ready = self.prepare(request)?;
+        let fields = with_extra(serde_json::from_slice(&ready.body)?, changes);
+        ready.body = serde_json::to_vec(&fields)?.into();
+        Ok(ready)
+    }
+
+    pub fn has_openai_routes(&self) -> bool {
+        self.server.wire == Wire::OpenAi
+    }
+
+    /// Whether its engine has this field for sampling. OpenAI's own are common to all.
+    pub fn samples_by(&self, field: &str) -> bool {
+        self.server.info.sampling.get(field).is_some()
+    }
+
+    /// The fields that make a chat's reply match `pattern`, and still go through the tool parser.
+    pub fn forcing_fields(&self, pattern: &str) -> Option<Value> {
+        self.engine.forcing_fields(pattern)
+    }
+
+    /// The fields that make an unstreamed reply tell the ids of its prompt and its text.
+    pub fn id_fields(&self) -> Value {
+        self.engine.id_fields()
+    }
+
+    /// `None` if we hung up.
+    pub async fn transcribe(
+        &self,
+        request: &ReadyRequest,
+        limit: Duration,
+        hang_up: Option<HangUp>,
+    ) -> Option<Transcript> {
+        inquiry::transcribe(&self.server.http, request, limit, hang_up).await
     }
 
     /// The request as a command for a shell.

@@ -7,8 +7,8 @@ use clap::{CommandFactory, Parser, Subcommand};
 
 use super::exit::Exit;
 use super::{
-    baseline, bench, compare, console, demo, merge, probe, report, resume, run, score, search,
-    show, tasks,
+    baseline, bench, check, compare, console, demo, merge, probe, report, resume, run, score,
+    search, show, tasks,
 };
 use crate::runtime;
 
@@ -34,6 +34,8 @@ enum Command {
     Demo(demo::Demo),
     /// Run tasks against servers, write the run folder and print the table
     Run(Box<run::RunArgs>),
+    /// Find a server's bugs by rules that hold for any model; no data or second server is needed
+    Check(Box<check::Check>),
     /// Send what an interrupted run has left
     Resume(resume::Resume),
     /// Render a run again, in any format
@@ -114,6 +116,7 @@ fn execute(command: Command) -> Result<Exit> {
         command,
         Command::Demo(_)
             | Command::Run(_)
+            | Command::Check(_)
             | Command::Resume(_)
             | Command::Score(_)
             | Command::Search(_)
@@ -124,6 +127,7 @@ fn execute(command: Command) -> Result<Exit> {
     match command {
         Command::Demo(demo) => demo.execute(),
         Command::Run(run) => run.execute(),
+        Command::Check(check) => check.execute(),
         Command::Resume(resume) => resume.execute(),
         Command::Report(report) => report.execute(),
         Command::Score(score) => score.execute(),

@@ -2,6 +2,7 @@
 
 mod baseline;
 mod bench;
+mod check;
 mod commands;
 mod compare;
 mod console;

@@ -48,9 +48,12 @@ impl Output {
     }
 
     pub fn add_to_summary(&self, findings: &Findings) -> Result<()> {
+        self.append_to_summary(|| report::render(findings, Format::Markdown))
+    }
+
+    pub fn append_to_summary(&self, markdown: impl FnOnce() -> Result<String>) -> Result<()> {
         if let Some(mut file) = self.summary_file()? {
-            writeln!(file, "{}", report::render(findings, Format::Markdown)?)
-                .context("cannot write the step summary")?;
+            writeln!(file, "{}", markdown()?).context("cannot write the step summary")?;
         }
         Ok(())
     }

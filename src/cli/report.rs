@@ -17,6 +17,10 @@ pub struct ReportArgs {
 
 impl ReportArgs {
     pub fn execute(self) -> Result<Exit> {
+        if let Some(matrix) = super::check::stored(&self.run)? {
+            super::check::print(&matrix, self.output)?;
+            return Ok(Exit::Done);
+        }
         let analysis = Analysis::open(&self.run)?;
         self.output.print(&Findings::of_run(&analysis)?)?;
         Ok(if analysis.summary.is_complete() {

@@ -57,6 +57,10 @@ pub struct Flags {
     #[arg(long, value_name = "DIR|REPO", help_heading = "Servers")]
     pub tokenizer: Option<String>,
 
+    /// The chat template that the servers were given in place of the model's
+    #[arg(long, value_name = "FILE", help_heading = "Servers")]
+    pub chat_template: Option<PathBuf>,
+
     /// A built-in task or a task file; repeatable. `paribench tasks` lists them
     #[arg(
         long,
@@ -306,6 +310,7 @@ impl Flags {
             options: self.options,
             seed: self.seed,
             tokenizer: self.tokenizer,
+            chat_template: self.chat_template,
             truncate: self.truncate,
             skip_bad_rows: self.skip_bad_rows,
             rounds: self.rounds,

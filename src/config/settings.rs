@@ -12,6 +12,7 @@ use crate::model::{Cache, LatencyLimits, Shard};
 #[derive(Clone, Debug)]
 pub struct Settings {
     pub tokenizer: Option<String>,
+    pub chat_template: Option<PathBuf>,
     pub seed: u64,
     pub truncate: bool,
     pub skip_bad_rows: bool,
@@ -56,6 +57,7 @@ impl Settings {
     pub fn of(flags: &Flags) -> Settings {
         Settings {
             tokenizer: flags.tokenizer.clone(),
+            chat_template: flags.chat_template.clone(),
             seed: flags.seed.unwrap_or(defaults::SEED),
             truncate: flags.truncate,
             skip_bad_rows: flags.skip_bad_rows,

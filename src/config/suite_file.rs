@@ -203,6 +203,7 @@ fn anchor_paths(flags: &mut Flags, folder: &Path) {
         anchor(&mut backend.ca_file, folder);
     }
     anchor(&mut flags.baseline, folder);
+    anchor(&mut flags.chat_template, folder);
     flags.tokenizer = flags
         .tokenizer
         .as_deref()

@@ -20,6 +20,9 @@ pub struct Capabilities {
     /// It decodes each token alone, so that a character of several tokens comes out as U+FFFD.
     #[serde(skip_serializing_if = "is_default")]
     pub garbles_split_characters: bool,
+    /// A request with a seed has been seen to crash a server like it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub seed_may_crash: bool,
 }
 
 impl Default for Capabilities {
@@ -32,6 +35,7 @@ impl Default for Capabilities {
             cache_reset: false,
             speculation: false,
             garbles_split_characters: false,
+            seed_may_crash: false,
         }
     }
 }

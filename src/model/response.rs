@@ -325,3 +325,10 @@ pub struct Candidate {
     pub id: Option<u32>,
     pub logprob: f64,
 }
+
+impl Candidate {
+    /// Servers write -9999 or less for a token that a grammar rules out, which is no measurement.
+    pub fn is_possible(&self) -> bool {
+        self.logprob > -9000.0
+    }
+}

@@ -8,6 +8,7 @@ use super::text::visible;
 use crate::analysis::{
     CellResult, Comparison, Comparisons, Distribution, Ratio, Speed, Summary, Verdict, Warning,
 };
+use crate::check::{Matrix, RuleResult};
 use crate::model::{Cell, Pass, Record, plain_text};
 use crate::store::Run;
 
@@ -206,6 +207,23 @@ fn request_fields(record: &Record, score: Option<f64>) -> CsvLine {
     let calls = &response.tool_calls;
     fields.add("tool_calls", (!calls.is_empty()).then_some(calls));
     fields
+}
+
+pub fn of_check(matrix: &Matrix) -> Result<String> {
+    let fields = |result: Option<&RuleResult>| {
+        let mut fields = CsvLine::default();
+        fields.add("id", result.map(|own| &own.id));
+        fields.add("backend", result.map(|own| &own.backend));
+        fields.add("verdict", result.map(|own| own.verdict));
+        fields.add("message", result.map(|own| &own.message));
+        fields.add("reproduce", result.map(|own| &own.reproduce));
+        fields
+    };
+    let mut sheet = Sheet::new(fields(None))?;
+    for result in &matrix.checks {
+        sheet.add(fields(Some(result)))?;
+    }
+    sheet.finish()
 }
 
 /// The kinds of warning on each line. One that is about no line in particular is about all.

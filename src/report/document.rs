@@ -35,6 +35,26 @@ pub enum Content {
     Table(Table),
     List(Vec<String>),
     Diffs(Diffs),
+    Reproductions(Vec<Reproduction>),
+}
+
+/// A finding, and the shell commands that show it.
+#[derive(Serialize)]
+pub struct Reproduction {
+    pub finding: String,
+    pub commands: String,
+}
+
+impl Reproduction {
+    /// The commands, unless they would bury the report.
+    pub fn short_commands(&self) -> &str {
+        const MOST_BYTES: usize = 6000;
+        if self.commands.len() > MOST_BYTES {
+            "# The commands are long; --format json has them."
+        } else {
+            &self.commands
+        }
+    }
 }
 
 impl Content {
@@ -43,6 +63,7 @@ impl Content {
             Content::Table(table) => table.rows.len(),
             Content::List(items) => items.len(),
             Content::Diffs(diffs) => diffs.total,
+            Content::Reproductions(items) => items.len(),
         }
     }
 }

@@ -6,6 +6,7 @@ use quick_junit::{NonSuccessKind, TestCase, TestCaseStatus, TestSuite};
 
 use super::text::visible;
 use crate::analysis::{Findings, Verdict};
+use crate::check::{Matrix, Outcome};
 
 fn case(name: &str, mut status: TestCaseStatus, message: &str) -> TestCase {
     // These two are no XML characters, escaped or not.
@@ -65,4 +66,37 @@ pub fn render(findings: &Findings) -> Result<String> {
     Ok(quick_junit::Report::new("paribench")
         .add_test_suite(suite)
         .to_string()?)
+}
+
+/// A suite for each backend.
+pub fn of_check(matrix: &Matrix) -> Result<String> {
+    let mut report = quick_junit::Report::new("paribench");
+    for backend in &matrix.backends {
+        let name = &backend.info.name;
+        let mut suite = TestSuite::new(format!("check of {}", visible(name)));
+        for result in matrix
+            .checks
+            .iter()
+            .filter(|result| result.backend == *name)
+        {
+            let status = match result.verdict {
+                Outcome::Pass => TestCaseStatus::success(),
+                Outcome::Fail => TestCaseStatus::non_success(NonSuccessKind::Failure),
+                _ if matrix.verdict == Outcome::Inconclusive => {
+                    TestCaseStatus::non_success(NonSuccessKind::Error)
+                }
+                _ => TestCaseStatus::skipped(),
+            };
+            let message = Vec::from_iter(
+                [&result.message]
+                    .into_iter()
+                    .chain(&result.reproduce)
+                    .map(String::as_str),
+            )
+            .join("\n");
+            suite.add_test_case(case(&format!("{} on {name}", result.id), status, &message));
+        }
+        report.add_test_suite(suite);
+    }
+    Ok(report.to_string()?)
 }

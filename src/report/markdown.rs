@@ -106,6 +106,18 @@ fn content(content: &Content, most: usize) -> String {
             most,
             "lines",
         ),
+        Content::Reproductions(items) => {
+            let mut text = String::new();
+            for item in items.iter().take(most) {
+                let commands = fenced("sh", &(visible(item.short_commands()) + "\n"));
+                text += &format!(
+                    "{}\n{}\n",
+                    escape(&item.finding),
+                    fold("To see it", &commands)
+                );
+            }
+            (text, most, "failures")
+        }
         Content::Diffs(diffs) => {
             let shown: Vec<String> = diffs.shown.iter().take(most).map(diff).collect();
             (shown.join("\n"), shown.len(), "samples")

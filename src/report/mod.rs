@@ -1,6 +1,7 @@
 //! Lays out what `analysis` found. Formats for people share one model, `Document`.
 
 mod benchmark_action;
+mod check;
 mod columns;
 mod comparison_document;
 mod csv;
@@ -23,6 +24,7 @@ mod search;
 mod terminal;
 mod text;
 
+pub use check::{matrix, rules};
 pub use curl::curl_commands;
 pub use demo::demo;
 pub use dry_run::dry_run;

@@ -6,7 +6,7 @@ use super::columns::{self, TableColumn};
 use super::document::{Column, Content, Document, Entry, Table, grouped};
 use super::{headline, numbers};
 use crate::analysis::{CellResult, Comparison, Findings, Summary, WarningsByPlace};
-use crate::model::{Cell, Origin};
+use crate::model::{BackendInfo, Cell, Origin};
 use crate::wording::counted;
 
 pub fn of(findings: &Findings) -> Document {
@@ -27,7 +27,10 @@ pub fn of(findings: &Findings) -> Document {
     {
         document.legend += " Latencies are medians; tok/s counts output tokens.";
     }
-    document.add_folded("Backends", Content::List(backends(summary)));
+    document.add_folded(
+        "Backends",
+        Content::List(summary.backends.iter().filter_map(backend).collect()),
+    );
 
     let result_warnings = WarningsByPlace::of(&summary.warnings);
     let comparison_warnings = WarningsByPlace::of(&findings.compared.warnings);
@@ -128,29 +131,24 @@ fn legend_of_scores(summary: &Summary) -> String {
     .into()
 }
 
-fn backends(summary: &Summary) -> Vec<String> {
-    let mut lines = Vec::new();
-    for info in &summary.backends {
-        let engine: Vec<&str> = info
-            .engine
-            .iter()
-            .chain(&info.version)
-            .map(String::as_str)
-            .collect();
-        let mut facts = vec![engine.join(" ")];
-        facts.extend(info.model.clone());
-        if let Some(tokens) = info.context {
-            facts.push(format!("window {tokens}"));
-        }
-        for (name, value) in &info.settings {
-            facts.push(format!("{name} {value}"));
-        }
-        facts.retain(|fact| !fact.is_empty());
-        if !facts.is_empty() {
-            lines.push(format!("{}: {}", info.name, facts.join(", ")));
-        }
+/// What is known of a backend, in one line.
+pub fn backend(info: &BackendInfo) -> Option<String> {
+    let engine: Vec<&str> = info
+        .engine
+        .iter()
+        .chain(&info.version)
+        .map(String::as_str)
+        .collect();
+    let mut facts = vec![engine.join(" ")];
+    facts.extend(info.model.clone());
+    if let Some(tokens) = info.context {
+        facts.push(format!("window {tokens}"));
     }
-    lines
+    for (name, value) in &info.settings {
+        facts.push(format!("{name} {value}"));
+    }
+    facts.retain(|fact| !fact.is_empty());
+    (!facts.is_empty()).then(|| format!("{}: {}", info.name, facts.join(", ")))
 }
 
 fn title(results: &[&CellResult], with_load: bool) -> String {

@@ -129,6 +129,7 @@ fn choice_among_candidates(token: &TokenLogprobs) -> String {
     let top: Vec<String> = token
         .top
         .iter()
+        .filter(|own| own.is_possible())
         .take(5)
         .map(|own| format!("{:?} {:.3}", own.text, own.logprob))
         .collect();

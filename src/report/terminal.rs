@@ -3,7 +3,7 @@
 use comfy_table::{CellAlignment, ContentArrangement, presets};
 
 use super::document::{Content, Diffs, Document, Table};
-use super::text::{one_line, without_commands};
+use super::text::{one_line, visible, without_commands};
 
 const WIDTH: u16 = 100;
 const MOST_DIFFS: usize = 5;
@@ -28,6 +28,17 @@ pub fn render(document: &Document) -> String {
             Content::Table(content) => table(content),
             Content::List(items) => items.iter().map(|item| paragraph("  - ", item)).collect(),
             Content::Diffs(content) => diffs(content),
+            // Commands are not wrapped, so that they can be copied.
+            Content::Reproductions(items) => items
+                .iter()
+                .map(|item| {
+                    format!(
+                        "{}{}\n",
+                        paragraph("  - ", &item.finding),
+                        textwrap::indent(&visible(item.short_commands()), "    ")
+                    )
+                })
+                .collect(),
         };
         parts.push(paragraph("", &block.title) + &body);
     }

@@ -12,8 +12,8 @@ use crate::backend::{self, Backend, BackendSpec, Launch};
 use crate::config::Settings;
 use crate::model::{BackendInfo, Cache};
 use crate::progress::Progress;
-use crate::runtime;
 use crate::task::tokenizer::Tokenizer;
+use crate::{runtime, text_file};
 
 pub struct Servers {
     specs: Vec<BackendSpec>,
@@ -220,6 +220,10 @@ impl Servers {
     }
 
     pub fn find_tokenizer(&self) -> Result<Option<Tokenizer>> {
+        self.tokenizer_of(&self.running())
+    }
+
+    pub fn tokenizer_of(&self, backends: &[Arc<Backend>]) -> Result<Option<Tokenizer>> {
         let extra_body = match self.specs.first() {
             Some(spec) => &spec.extra_body,
             None => &self.settings.extra_body,
@@ -227,11 +231,22 @@ impl Servers {
         let chat_options = extra_body
             .get("chat_template_kwargs")
             .and_then(|options| options.as_object().cloned());
-        Tokenizer::find(
-            self.settings.tokenizer.as_deref(),
-            &self.running(),
+        let template = self
+            .settings
+            .chat_template
+            .as_deref()
+            .map(text_file::read)
+            .transpose()?;
+        let named = self.settings.tokenizer.as_deref();
+        let mut tokenizer = Tokenizer::find(
+            named,
+            backends,
             &chat_options.unwrap_or_default(),
             &self.progress,
-        )
+        )?;
+        if let (Some(tokenizer), Some(source)) = (&mut tokenizer, template) {
+            tokenizer.use_chat_template(&source);
+        }
+        Ok(tokenizer)
     }
 }

@@ -55,6 +55,16 @@ pub trait Engine: Sync {
     /// more than its text.
     fn ask_for_ids(&self, _: &Server, _: &Request, _leads: bool, _: &mut Outline) {}
 
+    /// The fields that make a chat's reply match a regular expression, beside `tools`.
+    fn forcing_fields(&self, _pattern: &str) -> Option<Value> {
+        None
+    }
+
+    /// The fields that make an unstreamed reply tell the ids of its prompt and its text.
+    fn id_fields(&self) -> Value {
+        json!({})
+    }
+
     /// A route that answers at once and starts no work.
     fn cheap_route(&self, server: &Server) -> Url {
         server.http.address.api("models")

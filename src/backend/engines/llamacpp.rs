@@ -132,6 +132,11 @@ impl Engine for Llamacpp {
         );
     }
 
+    /// This tells no ids, but shows a person the prompt as the model saw it.
+    fn id_fields(&self) -> Value {
+        json!({"verbose": true})
+    }
+
     /// It closes a connection after each stream without saying so, and reusing it would race with
     /// that.
     fn keeps_connections_open(&self) -> bool {

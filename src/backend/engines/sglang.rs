@@ -22,6 +22,8 @@ pub fn read_server_info(server: &mut Server) -> Value {
     server.info.version = info["version"].as_str().map(String::from);
     server.info.context = info["max_req_len"].as_u64().or(server.info.context);
     server.note_if_salt_is_unknown();
+    // Seeded sampling takes a compiled kernel, which a plain PyTorch installation lacks.
+    server.capabilities.seed_may_crash = info["device"] == "cpu";
     server.info.max_prompt = info["max_req_input_len"].as_u64();
     if let Some(path) = info["tokenizer_path"].as_str() {
         server.model_sources.push(path.into());
@@ -94,6 +96,14 @@ impl Engine for Sglang {
                 &object(json!({"sampling_params": sampling, "stream": false})),
             ),
         };
+    }
+
+    fn forcing_fields(&self, pattern: &str) -> Option<Value> {
+        Some(json!({"regex": pattern}))
+    }
+
+    fn id_fields(&self) -> Value {
+        json!({"return_token_ids": true})
     }
 
     fn counters(&self, server: &Server) -> Option<Counters> {

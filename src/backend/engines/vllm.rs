@@ -87,6 +87,14 @@ impl Engine for Vllm {
         );
     }
 
+    fn forcing_fields(&self, pattern: &str) -> Option<Value> {
+        Some(json!({"structured_outputs": {"regex": pattern}}))
+    }
+
+    fn id_fields(&self) -> Value {
+        json!({"return_token_ids": true})
+    }
+
     fn counters(&self, server: &Server) -> Option<Counters> {
         let metrics = server.scrape("metrics")?;
         Some(Counters {

@@ -10,5 +10,6 @@ pub mod openai;
 pub mod reply;
 pub mod sglang;
 mod sse;
+pub mod transcript;
 pub mod triton;
 mod update;

@@ -228,9 +228,20 @@ fn read_choice<'a>(choice: Choice<'a>, update: &mut Update<'a>) -> Result<(), Fa
     Ok(())
 }
 
+/// Reads an event with any of the rare spellings that `parse`, which must be fast, does not take.
+pub fn as_plain_json(data: &str) -> Option<Value> {
+    // Python writes these words where other servers write null.
+    let without_words = || data.replace("NaN", "null").replace("-Infinity", "null");
+    let mut event = serde_json::from_str(data)
+        .or_else(|_| serde_json::from_str(&without_words()))
+        .ok()?;
+    join_parts(&mut event);
+    Some(event)
+}
+
 /// Rewrites each `content` that is a list of parts, as some gateways send it, as text and
 /// reasoning.
-pub fn join_parts(event: &mut Value) {
+fn join_parts(event: &mut Value) {
     for choice in event
         .get_mut("choices")
         .and_then(Value::as_array_mut)

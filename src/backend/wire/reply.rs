@@ -1,17 +1,6 @@
 //! Builds a response from the bytes of a reply and the instants at which they came. No clock is
 //! read here.
 
-/// Rewrites the rare spellings that the parsers, which must be fast, do not take.
-fn mended(data: &str) -> Option<String> {
-    // Python writes these words where other servers write null.
-    let without_words = || data.replace("NaN", "null").replace("-Infinity", "null");
-    let mut event = serde_json::from_str(data)
-        .or_else(|_| serde_json::from_str(&without_words()))
-        .ok()?;
-    openai::join_parts(&mut event);
-    Some(event.to_string())
-}
-
 #[cfg(test)]
 mod tests;
 
@@ -145,7 +134,8 @@ impl ReplyReader {
         }
         match self.wire.parse(data) {
             Err(failure) if failure.kind == FailureKind::Malformed => {
-                let Some(mended) = mended(data) else {
+                let Some(mended) = openai::as_plain_json(data).map(|event| event.to_string())
+                else {
                     return Err(failure);
                 };
                 self.collected

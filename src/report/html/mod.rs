@@ -9,4 +9,4 @@ mod page;
 mod plot;
 mod samples;
 
-pub use page::render;
+pub use page::{render, render_alone};

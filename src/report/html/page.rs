@@ -22,7 +22,7 @@ struct Page<'a> {
     created: &'a str,
     heat_maps: Vec<HeatMap>,
     galleries: Vec<Gallery>,
-    browser: Browser,
+    browser: Option<Browser>,
     style: &'a str,
     script: &'a str,
 }
@@ -30,21 +30,41 @@ struct Page<'a> {
 pub fn render(findings: &Findings, document: &Document) -> Result<String> {
     let (results, manifest) = (labelled(findings), &findings.subject.run().manifest);
     let page = Page {
-        document,
-        version: &manifest.version,
-        created: &manifest.created,
         heat_maps: heat_maps::all(&results),
         galleries: kl_charts::all(&findings.compared)
             .into_iter()
             .chain(charts::all(&results))
             .collect(),
-        browser: samples::browser(findings)?,
-        style: include_str!("page.css"),
-        script: include_str!("page.js"),
+        browser: Some(samples::browser(findings)?),
+        ..Page::of(document, &manifest.version, &manifest.created)
     };
-    Ok(templates()?
-        .get_template("page.html")?
-        .render(Serde(&page))?)
+    page.render()
+}
+
+/// A page with no charts and no samples.
+pub fn render_alone(document: &Document, version: &str, created: &str) -> Result<String> {
+    Page::of(document, version, created).render()
+}
+
+impl<'a> Page<'a> {
+    fn of(document: &'a Document, version: &'a str, created: &'a str) -> Page<'a> {
+        Page {
+            document,
+            version,
+            created,
+            heat_maps: Vec::new(),
+            galleries: Vec::new(),
+            browser: None,
+            style: include_str!("page.css"),
+            script: include_str!("page.js"),
+        }
+    }
+
+    fn render(&self) -> Result<String> {
+        Ok(templates()?
+            .get_template("page.html")?
+            .render(Serde(self))?)
+    }
 }
 
 fn templates() -> Result<Environment<'static>> {

@@ -83,6 +83,14 @@ impl Tokenizer {
         Ok(served.or_else(by_route))
     }
 
+    /// Only a local tokenizer applies a template itself.
+    pub fn use_chat_template(&mut self, source: &str) {
+        if let TokenizerSource::Local(local) = &mut self.source {
+            local.use_chat_template(source);
+            self.chats_by = None;
+        }
+    }
+
     pub fn local(&self) -> Option<&LocalTokenizer> {
         match &self.source {
             TokenizerSource::Local(local) => Some(local),

@@ -17,6 +17,8 @@ pub struct LocalTokenizer {
     chat_template: Option<ChatTemplate>,
     /// Some models have another template for chats with tools.
     tool_template: Option<ChatTemplate>,
+    /// Templates take the special tokens from it.
+    config: Value,
     /// The text of the token that encoding puts first, if it does.
     added_bos: Option<String>,
     /// Variables for the chat template, as in `chat_template_kwargs`.
@@ -115,6 +117,7 @@ impl LocalTokenizer {
             tokenizer,
             chat_template,
             tool_template,
+            config,
             added_bos: None,
             chat_options: Map::new(),
         };
@@ -146,6 +149,11 @@ impl LocalTokenizer {
         self.tokenizer
             .decode(ids, skip_special_tokens)
             .map_err(|error| anyhow!("cannot decode: {error}"))
+    }
+
+    pub fn use_chat_template(&mut self, source: &str) {
+        self.chat_template = Some(ChatTemplate::new(source.into(), &self.config));
+        self.tool_template = None;
     }
 
     /// A template may be missing, or use what our Jinja lacks.

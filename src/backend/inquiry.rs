@@ -1,0 +1,83 @@
+//! Untimed requests whose replies are to be examined, and not only read.
+
+use std::time::Duration;
+
+use super::exchange::{ReadyRequest, refusal};
+use super::http::client::Http;
+use super::http::clock::Clock;
+use super::http::transport::{Outgoing, Stamp};
+use super::wire::transcript::Transcript;
+use crate::model::{Failure, FailureKind};
+
+const MAX_REPLY_BYTES: usize = 16 << 20;
+
+/// When to close the connection on a reply that has not ended, as an impatient client would.
+#[derive(Clone, Copy)]
+pub enum HangUp {
+    After(Duration),
+    AtChunk(usize),
+}
+
+/// `None` if we hung up.
+pub async fn transcribe(
+    http: &Http,
+    request: &ReadyRequest,
+    limit: Duration,
+    hang_up: Option<HangUp>,
+) -> Option<Transcript> {
+    let (wait, most_chunks) = match hang_up {
+        Some(HangUp::After(wait)) => (wait, usize::MAX),
+        Some(HangUp::AtChunk(chunks)) => (limit, chunks),
+        None => (limit, usize::MAX),
+    };
+    match tokio::time::timeout(wait, read(http, request, most_chunks)).await {
+        Ok(Ok(body)) => Some(Transcript::read(&body?)),
+        Ok(Err(failure)) => Some(Transcript::of_failure(failure)),
+        Err(_) if wait < limit => None,
+        Err(_) => {
+            let message = format!("no whole reply came in {} s", limit.as_secs());
+            Some(Transcript::of_failure(Failure::new(
+                FailureKind::Timeout,
+                message,
+            )))
+        }
+    }
+}
+
+async fn read(
+    http: &Http,
+    request: &ReadyRequest,
+    most_chunks: usize,
+) -> Result<Option<Vec<u8>>, Failure> {
+    let outgoing = Outgoing {
+        url: &request.url,
+        body: Some(request.body.clone()),
+        fresh: true,
+        close: true,
+    };
+    let stamp = Stamp::new(Clock::start());
+    let mut response = http
+        .send(outgoing, &stamp)
+        .await
+        .map_err(|unanswered| unanswered.failure)?;
+    if response.status() != 200 {
+        return Err(refusal(response).await);
+    }
+    let (mut body, mut chunks) = (Vec::new(), 0);
+    // A gateway may keep a stream open after its end.
+    while !body.trim_ascii_end().ends_with(b"data: [DONE]")
+        && response.read(|bytes| body.extend_from_slice(bytes)).await?
+    {
+        chunks += 1;
+        if chunks >= most_chunks {
+            return Ok(None);
+        }
+        if body.len() > MAX_REPLY_BYTES {
+            return Err(Failure::new(
+                FailureKind::TooLarge,
+                "the reply is over 16 MiB",
+            ));
+        }
+    }
+    Ok(Some(body))
+}

@@ -1,0 +1,166 @@
+//! A reply on an OpenAI route as any client would read it: with every choice, and nothing mended.
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::calls::{CallPiece, Calls};
+use super::sse::{EventName, Splitter, SseEvent};
+use super::{logprobs, openai};
+use crate::backend::http::failure;
+use crate::model::{Failure, FailureKind, TokenLogprobs, ToolCall};
+
+const MOST_CHOICES: u64 = 128;
+
+#[derive(Clone, Default)]
+pub struct Choice {
+    pub text: String,
+    pub reasoning: String,
+    pub calls: Vec<ToolCall>,
+    /// In the server's own word.
+    pub finish: String,
+    pub logprobs: Vec<TokenLogprobs>,
+    pub ids: Vec<u32>,
+}
+
+#[derive(Clone, Default)]
+pub struct Transcript {
+    /// By their index.
+    pub choices: Vec<Choice>,
+    pub prompt_tokens: Option<u64>,
+    pub output_tokens: Option<u64>,
+    pub total_tokens: Option<u64>,
+    pub cached_tokens: Option<u64>,
+    pub prompt_ids: Option<Vec<u32>>,
+    pub was_streamed: bool,
+    pub failure: Option<Failure>,
+}
+
+impl Transcript {
+    pub fn of_failure(failure: Failure) -> Transcript {
+        Transcript {
+            failure: Some(failure),
+            ..Transcript::default()
+        }
+    }
+
+    pub fn read(body: &[u8]) -> Transcript {
+        let mut reader = Reader::default();
+        reader.transcript.was_streamed = !body.trim_ascii_start().starts_with(b"{");
+        let read = if reader.transcript.was_streamed {
+            let mut splitter = Splitter::default();
+            let mut on_event = |event: SseEvent| match event.name {
+                EventName::Error => Err(failure::from_event(&String::from_utf8_lossy(event.data))),
+                EventName::Message if event.data != b"[DONE]" => reader.add(event.data),
+                _ => Ok(()),
+            };
+            splitter
+                .feed(body, &mut on_event)
+                .and_then(|()| splitter.finish(&mut on_event))
+        } else {
+            reader.add(body)
+        };
+
+        let Reader {
+            mut transcript,
+            calls,
+        } = reader;
+        for (choice, calls) in transcript.choices.iter_mut().zip(calls) {
+            choice.calls = calls.finish();
+        }
+        transcript.failure = read.err();
+        if transcript.choices.is_empty()
+            || transcript
+                .choices
+                .iter()
+                .any(|choice| choice.finish.is_empty())
+        {
+            let cut = Failure::new(
+                FailureKind::StreamCut,
+                "the reply ended without a finish reason",
+            );
+            transcript.failure.get_or_insert(cut);
+        }
+        transcript
+    }
+}
+
+#[derive(Default)]
+struct Reader {
+    transcript: Transcript,
+    calls: Vec<Calls>,
+}
+
+impl Reader {
+    fn add(&mut self, data: &[u8]) -> Result<(), Failure> {
+        let data = str::from_utf8(data)
+            .map_err(|error| failure::malformed(error, &String::from_utf8_lossy(data)))?;
+        let event =
+            openai::as_plain_json(data).ok_or_else(|| failure::malformed("it is no JSON", data))?;
+        if !event["error"].is_null() || event["object"] == "error" {
+            return Err(failure::from_event(data));
+        }
+        let (own, usage) = (&mut self.transcript, &event["usage"]);
+        own.prompt_tokens = usage["prompt_tokens"].as_u64().or(own.prompt_tokens);
+        own.output_tokens = usage["completion_tokens"].as_u64().or(own.output_tokens);
+        own.total_tokens = usage["total_tokens"].as_u64().or(own.total_tokens);
+        let cached = usage["prompt_tokens_details"]["cached_tokens"].as_u64();
+        own.cached_tokens = cached
+            .or(event["timings"]["cache_n"].as_u64())
+            .or(own.cached_tokens);
+        for place in [&event, &event["choices"][0]] {
+            if let Ok(ids) = Vec::deserialize(&place["prompt_token_ids"]) {
+                own.prompt_ids = Some(ids);
+            }
+        }
+        for choice in event["choices"].as_array().into_iter().flatten() {
+            self.add_choice(choice)
+                .map_err(|why| failure::malformed(why, data))?;
+        }
+        Ok(())
+    }
+
+    fn add_choice(&mut self, piece: &Value) -> Result<(), String> {
+        let index = piece["index"].as_u64().unwrap_or(0);
+        if index >= MOST_CHOICES {
+            return Err(format!("it has a choice {index}"));
+        }
+        let index = index as usize;
+        while self.calls.len() <= index {
+            self.calls.push(Calls::default());
+            self.transcript.choices.push(Choice::default());
+        }
+        let choice = &mut self.transcript.choices[index];
+        let message = piece.get("delta").unwrap_or(&piece["message"]);
+        let first_text = |places: [&Value; 2]| {
+            places
+                .into_iter()
+                .filter_map(Value::as_str)
+                .find(|text| !text.is_empty())
+                .unwrap_or_default()
+                .to_owned()
+        };
+        choice.text += &first_text([&piece["text"], &message["content"]]);
+        choice.reasoning += &first_text([&message["reasoning"], &message["reasoning_content"]]);
+        if let Some(reason) = piece["finish_reason"]
+            .as_str()
+            .filter(|reason| !reason.is_empty())
+        {
+            choice.finish = reason.into();
+        }
+        choice
+            .logprobs
+            .extend(logprobs::from_openai(&piece["logprobs"]));
+        for name in ["token_ids", "response_token_ids"] {
+            choice
+                .ids
+                .extend(Vec::<u32>::deserialize(&piece[name]).unwrap_or_default());
+        }
+        for call in message["tool_calls"].as_array().into_iter().flatten() {
+            let call = CallPiece::deserialize(call).map_err(|error| error.to_string())?;
+            self.calls[index]
+                .add(call)
+                .map_err(|failure| failure.message)?;
+        }
+        Ok(())
+    }
+}

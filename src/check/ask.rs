@@ -1,0 +1,178 @@
+//! A rule's request, its answer, and the reasons for which a rule stops.
+
+use std::ops::Deref;
+
+use serde_json::{Value, json};
+
+use crate::backend::{Choice, Fields, HangUp, Transcript, add};
+use crate::model::{Prompt, with_calls};
+
+/// A greedy, unstreamed request that shares no cache entry, until it is changed.
+#[derive(Clone)]
+pub struct Ask {
+    pub prompt: Prompt,
+    pub max_tokens: u64,
+    pub streamed: bool,
+    pub logprobs: bool,
+    pub temperature: f64,
+    pub seed: u32,
+    /// Requests with the same name may hit each other's cache entries.
+    pub cache: Option<String>,
+    pub changes: Fields,
+    pub hang_up: Option<HangUp>,
+}
+
+impl Ask {
+    pub fn new(prompt: Prompt, max_tokens: u64) -> Ask {
+        Ask {
+            prompt,
+            max_tokens,
+            streamed: false,
+            logprobs: false,
+            temperature: 0.0,
+            seed: 0,
+            cache: None,
+            changes: Fields::new(),
+            hang_up: None,
+        }
+    }
+
+    pub fn streamed(&self, streamed: bool) -> Ask {
+        Ask {
+            streamed,
+            ..self.clone()
+        }
+    }
+
+    pub fn limited_to(&self, max_tokens: u64) -> Ask {
+        Ask {
+            max_tokens,
+            ..self.clone()
+        }
+    }
+
+    pub fn with_logprobs(&self) -> Ask {
+        Ask {
+            logprobs: true,
+            ..self.clone()
+        }
+    }
+
+    pub fn sampled(&self, temperature: f64, seed: u32) -> Ask {
+        Ask {
+            temperature,
+            seed,
+            ..self.clone()
+        }
+    }
+
+    pub fn sharing(&self, cache: &str) -> Ask {
+        Ask {
+            cache: Some(cache.into()),
+            ..self.clone()
+        }
+    }
+
+    /// With the entries of the object `fields`.
+    pub fn with(&self, fields: Value) -> Ask {
+        let mut ask = self.clone();
+        add(&mut ask.changes, fields);
+        ask
+    }
+
+    /// How it is sent, for messages.
+    pub fn mode(&self) -> &'static str {
+        if self.streamed {
+            "streamed"
+        } else {
+            "unstreamed"
+        }
+    }
+
+    pub fn all_changes(&self) -> Fields {
+        let mut changes = self.changes.clone();
+        if !self.streamed {
+            add(
+                &mut changes,
+                json!({"stream": false, "stream_options": null}),
+            );
+        }
+        changes
+    }
+}
+
+/// It reads as its first choice.
+#[derive(Clone)]
+pub struct Answer {
+    pub reply: Transcript,
+    pub first: Choice,
+    pub curl: String,
+}
+
+impl Deref for Answer {
+    type Target = Choice;
+
+    fn deref(&self) -> &Choice {
+        &self.first
+    }
+}
+
+impl Answer {
+    /// All that was generated, as text.
+    pub fn said(&self) -> String {
+        with_calls(format!("{}{}", self.reasoning, self.text), &self.calls)
+    }
+
+    pub fn was_cut(&self) -> bool {
+        self.finish == "length"
+    }
+
+    /// `message` says what was expected, and what came.
+    pub fn fails<T>(&self, message: String) -> Result<T, Stop> {
+        Err(Stop::Fail {
+            message,
+            reproduce: self.curl.clone(),
+        })
+    }
+
+    /// The failure shows only beside `earlier`.
+    pub fn fails_beside<T>(&self, earlier: &Answer, message: String) -> Result<T, Stop> {
+        Err(Stop::Fail {
+            message,
+            reproduce: format!("{}\n{}", earlier.curl, self.curl),
+        })
+    }
+}
+
+#[derive(Clone)]
+pub enum Stop {
+    /// The server or the model gives the rule nothing to judge.
+    Skip(String),
+    Fail {
+        message: String,
+        reproduce: String,
+    },
+    Interrupted,
+}
+
+pub fn skip<T>(why: impl Into<String>) -> Result<T, Stop> {
+    Err(Stop::Skip(why.into()))
+}
+
+/// Turns a skip into `None`, for a rule that can do without this part.
+pub fn if_possible<T>(result: Result<T, Stop>) -> Result<Option<T>, Stop> {
+    match result {
+        Ok(value) => Ok(Some(value)),
+        Err(Stop::Skip(_)) => Ok(None),
+        Err(other) => Err(other),
+    }
+}
+
+/// A text in quotes, short enough for a message.
+pub fn quoted(text: &str) -> String {
+    const MOST_CHARS: usize = 160;
+    match text.char_indices().nth(MOST_CHARS) {
+        Some((end, _)) => format!("{:?}…", &text[..end]),
+        None => format!("{text:?}"),
+    }
+}

@@ -1,0 +1,436 @@
+//! What the routes promise: streams, limits, stop strings, counts and logprobs.
+
+use serde_json::json;
+
+use crate::check::ask::{Answer, Ask, Stop, if_possible, quoted, skip};
+use crate::check::filler::Filler;
+use crate::check::rule::{Rule, Tried};
+use crate::check::subject::Subject;
+use crate::check::ties::{parts_at_a_tie, skeleton, spelled};
+use crate::model::{Api, FailureKind, Prompt};
+use crate::task::tokenizer::Tokenizer;
+
+pub const RULES: &[Rule] = &[
+    Rule::new(
+        "api.stream",
+        stream,
+        "A streamed reply equals the unstreamed one, on both routes",
+    ),
+    Rule::new(
+        "api.limit",
+        limit,
+        "A lower output limit is kept, gives a prefix, and ends with `length`",
+    ),
+    Rule::new(
+        "api.stop-string",
+        stop_string,
+        "A stop string cuts exactly, also across tokens and at the limit",
+    ),
+    Rule::new(
+        "api.usage",
+        usage,
+        "The counts of tokens are right, add up, and are the same in a stream",
+    ),
+    Rule::new(
+        "api.token-ids",
+        token_ids,
+        "A reply's token ids spell its text",
+    ),
+    Rule::new(
+        "api.logprobs",
+        logprobs,
+        "Logprobs cover the whole text, and are probabilities",
+    ),
+    Rule::new(
+        "api.split-characters",
+        split_characters,
+        "Characters of several tokens survive",
+    ),
+    Rule::new(
+        "api.ignore-eos",
+        ignore_eos,
+        "`ignore_eos` makes a reply reach its limit",
+    ),
+    Rule::new(
+        "api.long-prompt",
+        long_prompt,
+        "A prompt over the window is refused, and not cut in silence",
+    ),
+];
+
+/// Any model goes on with a repeated line, far from ties, and n-gram speculation drafts it.
+const LINE: &str = "She said, \"Six boats came back,\" and it's true.\n";
+const TOKENS: u64 = 20;
+
+fn repeating(subject: &Subject) -> Result<Ask, Stop> {
+    subject.continuing(&format!("{}She", LINE.repeat(3)), TOKENS)
+}
+
+/// An engine may end a reply that is cut inside a character with U+FFFD.
+fn whole_characters(answer: &Answer) -> String {
+    answer
+        .said()
+        .trim_end_matches(char::REPLACEMENT_CHARACTER)
+        .into()
+}
+
+fn compare_with_stream(subject: &Subject, ask: &Ask) -> Result<Answer, Stop> {
+    let (whole, streamed) = (subject.ask(ask)?, subject.ask(&ask.streamed(true))?);
+    if !streamed.reply.was_streamed {
+        return streamed.fails("expected a stream, but the reply came as one document".into());
+    }
+    let [wanted, given] = [&whole, &streamed].map(whole_characters);
+    if wanted.trim() != given.trim() {
+        if !parts_at_a_tie(subject, ask, &whole, &given)? {
+            return streamed.fails_beside(
+                &whole,
+                format!(
+                    "expected the stream to say {}, as the unstreamed reply does, but it says {}",
+                    quoted(&wanted),
+                    quoted(&given)
+                ),
+            );
+        }
+    } else if whole.text.trim().is_empty() != streamed.text.trim().is_empty() {
+        return streamed.fails_beside(&whole, format!("expected {} in the same field both ways, but it is reasoning in one and content in the other", quoted(&wanted)));
+    } else if whole.finish != streamed.finish {
+        return streamed.fails_beside(&whole, format!("expected the stream to end with `{}`, as the unstreamed reply does, but it ends with `{}`", whole.finish, streamed.finish));
+    }
+    Ok(whole)
+}
+
+fn stream(subject: &Subject) -> Tried {
+    let ask = repeating(subject)?;
+    compare_with_stream(subject, &ask)?;
+    if ask.prompt.api() == Api::Completions
+        && let Some(chat) = if_possible(subject.continuing_in_chat(&LINE.repeat(2), TOKENS))?
+    {
+        compare_with_stream(subject, &chat)?;
+        return Ok("alike on both routes".into());
+    }
+    Ok("alike on the one route that it has".into())
+}
+
+fn limit(subject: &Subject) -> Tried {
+    let ask = repeating(subject)?;
+    let full = subject.ask(&ask)?;
+    let mut tried = 0;
+    for (limit, streamed) in [(1, false), (2, true), (5, false), (7, true)] {
+        // The reply may end by itself, and its last token may be the end-of-sequence.
+        if !full.was_cut()
+            && full
+                .reply
+                .output_tokens
+                .is_none_or(|tokens| tokens <= limit + 1)
+        {
+            continue;
+        }
+        let short = subject.ask(&ask.limited_to(limit).streamed(streamed))?;
+        let said = whole_characters(&short);
+        if short.reply.output_tokens > Some(limit)
+            || (said.len() > 40 * limit as usize)
+            || (full.was_cut() && !said.is_empty() && said == whole_characters(&full))
+        {
+            let count = short
+                .reply
+                .output_tokens
+                .map_or(String::new(), |tokens| format!(", counted as {tokens}"));
+            return short.fails(format!(
+                "expected at most {limit} tokens, but got {}{count}",
+                quoted(&said)
+            ));
+        }
+        if !full.said().trim_start().starts_with(said.trim()) {
+            if !parts_at_a_tie(subject, &ask, &full, &said)? {
+                return short.fails_beside(
+                    &full,
+                    format!(
+                        "expected a limit of {limit} to give the start of {}, but got {}",
+                        quoted(&full.said()),
+                        quoted(&said)
+                    ),
+                );
+            }
+        } else if !short.was_cut() {
+            return short.fails(format!("expected a reply that is cut at {limit} tokens to end with `length`, but it ends with `{}`", short.finish));
+        }
+        tried += 1;
+    }
+    if tried == 0 {
+        return skip("the model ends its reply at once");
+    }
+    Ok(format!("{tried} limits were kept"))
+}
+
+fn stop_string(subject: &Subject) -> Tried {
+    let ask = repeating(subject)?;
+    let full = subject.ask(&ask)?;
+    let letters: Vec<char> = full.text.chars().collect();
+    if letters.len() < 16 || !full.reasoning.is_empty() {
+        return skip("the model's reply has too little plain text to stop in");
+    }
+    // One lies inside a word, one spans a space, and one spans several tokens.
+    let space = (8..12).find(|place| letters[*place] == ' ').unwrap_or(9);
+    for span in [space + 2..space + 4, space - 1..space + 2, 4..15] {
+        let stop = String::from_iter(&letters[span]);
+        let wanted = &full.text[..full.text.find(&stop).unwrap_or(0)];
+        let mut limits = vec![(TOKENS, false), (TOKENS, true)];
+        // Under speculation, the stop string and the limit then fall into one step.
+        if let Some(tokens) = subject
+            .ask(&ask.with(json!({"stop": [stop]})))?
+            .reply
+            .output_tokens
+            && (1..TOKENS - 1).contains(&tokens)
+        {
+            limits[0].0 = tokens + 1;
+        }
+        for (limit, streamed) in limits {
+            let ask_to_stop = ask
+                .limited_to(limit)
+                .streamed(streamed)
+                .with(json!({"stop": [stop]}));
+            let cut = subject.ask(&ask_to_stop)?;
+            let is_same_text = full.text.starts_with(&cut.text);
+            if (cut.text == wanted && cut.finish != "length")
+                || (!is_same_text
+                    && !cut.text.contains(&stop)
+                    && parts_at_a_tie(subject, &ask, &full, &cut.text)?)
+            {
+                continue;
+            }
+            return cut.fails(format!(
+                "expected the {} reply to be {} and end with `stop` at {}, but it is {} and ends with `{}`",
+                ask_to_stop.mode(), quoted(wanted), quoted(&stop), quoted(&cut.text), cut.finish
+            ));
+        }
+    }
+    Ok("3 stop strings cut exactly, streamed and not".into())
+}
+
+fn usage(subject: &Subject) -> Tried {
+    let ask = repeating(subject)?.limited_to(9);
+    let (whole, streamed) = (subject.ask(&ask)?, subject.ask(&ask.streamed(true))?);
+    let (Some(prompt), Some(output)) = (whole.reply.prompt_tokens, whole.reply.output_tokens)
+    else {
+        return skip("the server counts no tokens");
+    };
+    if let Ok(ids) = subject.backend.tokenize(&ask.prompt)
+        && ids.len() as u64 != prompt
+    {
+        return whole.fails(format!(
+            "expected {} prompt tokens, as its own tokenize route gives, but it counts {prompt}",
+            ids.len()
+        ));
+    }
+    if whole.was_cut() && output != ask.max_tokens {
+        return whole.fails(format!(
+            "expected a reply that is cut at {} tokens to count as many, but it counts {output}",
+            ask.max_tokens
+        ));
+    }
+    if let Some(total) = whole.reply.total_tokens
+        && total != prompt.saturating_add(output)
+    {
+        return whole.fails(format!(
+            "expected a total of {prompt} + {output} tokens, but it is {total}"
+        ));
+    }
+    let given = match (streamed.reply.prompt_tokens, streamed.reply.output_tokens) {
+        (Some(own_prompt), Some(own_output))
+            if own_prompt == prompt
+                && (own_output == output || streamed.said() != whole.said()) =>
+        {
+            return Ok(format!("{prompt} and {output} tokens, streamed and not"));
+        }
+        (Some(own_prompt), Some(own_output)) => format!("{own_prompt} and {own_output}"),
+        _ => "none, though `include_usage` asks for them".into(),
+    };
+    streamed.fails_beside(&whole, format!("expected the stream to count {prompt} and {output} tokens, as the unstreamed reply does, but it counts {given}"))
+}
+
+/// The reply to `ask`, with the text that its ids spell.
+fn with_spelled_ids(subject: &Subject, ask: &Ask) -> Result<(Answer, String), Stop> {
+    let mut answer = subject.ask(&ask.with(subject.backend.id_fields()))?;
+    if answer.ids.is_empty() {
+        answer = if_possible(subject.ask_for_logprobs(ask))?.unwrap_or(answer);
+        answer.first.ids = answer
+            .logprobs
+            .iter()
+            .filter_map(|token| token.chosen.id)
+            .collect();
+        if answer.ids.is_empty() || answer.reply.output_tokens != Some(answer.ids.len() as u64) {
+            return skip("the server does not tell the id of every token");
+        }
+    }
+    let by_server = subject.backend.detokenize(&answer.ids);
+    let by_tokenizer = || {
+        subject
+            .tokenizer
+            .and_then(Tokenizer::local)?
+            .decode(&answer.ids, false)
+            .ok()
+    };
+    match by_server.or_else(by_tokenizer) {
+        Some(text) => Ok((answer, text)),
+        None => skip("nothing can spell the ids; pass --tokenizer"),
+    }
+}
+
+fn token_ids(subject: &Subject) -> Tried {
+    let (answer, text) = with_spelled_ids(subject, &repeating(subject)?.limited_to(12))?;
+    // The ids may also hold special tokens.
+    if !skeleton(&text).contains(&skeleton(&answer.text)) {
+        return answer.fails(format!(
+            "expected the ids to spell {}, but they spell {}",
+            quoted(&answer.text),
+            quoted(&text)
+        ));
+    }
+    if let Some(tokens) = answer.reply.output_tokens
+        && tokens.abs_diff(answer.ids.len() as u64) > u64::from(!answer.was_cut())
+    {
+        return answer.fails(format!(
+            "expected {tokens} ids, as the usage counts, but got {}",
+            answer.ids.len()
+        ));
+    }
+    Ok(format!("{} ids spell the text", answer.ids.len()))
+}
+
+fn logprobs(subject: &Subject) -> Tried {
+    for streamed in [false, true] {
+        let ask = repeating(subject)?
+            .limited_to(12)
+            .streamed(streamed)
+            .with_logprobs();
+        let answer = subject.ask(&ask)?;
+        let (mode, tokens) = (ask.mode(), spelled(&answer.logprobs));
+        let text = skeleton(&answer.text);
+        let is_covered = if answer.was_cut() && ask.prompt.api() == Api::Completions {
+            tokens == text
+        } else {
+            tokens.contains(&text)
+        };
+        if !is_covered && answer.text.is_ascii() {
+            return answer.fails(format!(
+                "expected the {mode} logprobs to cover {}, but their {} entries spell {}",
+                quoted(&answer.text),
+                answer.logprobs.len(),
+                quoted(&tokens)
+            ));
+        }
+        for (place, token) in answer.logprobs.iter().enumerate() {
+            let (chosen, mass) = (
+                &token.chosen,
+                token.top.iter().map(|own| own.logprob.exp()).sum::<f64>(),
+            );
+            let listed = token
+                .top
+                .iter()
+                .find(|own| own.text == chosen.text && own.id == chosen.id);
+            let fault = if chosen.logprob.is_nan() || chosen.logprob > 1e-3 {
+                format!("its logprob is {}", chosen.logprob)
+            } else if token.top.is_empty() {
+                "it has no candidates".into()
+            } else if mass > 1.05 {
+                format!("its candidates add up to {mass:.2}")
+            } else if let Some(listed) =
+                listed.filter(|listed| listed.logprob > chosen.logprob + 0.01)
+            {
+                format!(
+                    "it has the logprob {:.3}, and {:.3} among its candidates",
+                    chosen.logprob, listed.logprob
+                )
+            } else {
+                continue;
+            };
+            return answer.fails(format!(
+                "expected probabilities for token {place} of the {mode} reply, {}, but {fault}",
+                quoted(&chosen.text)
+            ));
+        }
+    }
+    Ok("they cover the text, streamed and not".into())
+}
+
+fn split_characters(subject: &Subject) -> Tried {
+    let ask = subject.continuing(&format!("{}a", "a 🦩 鬱 ∰\n".repeat(4)), TOKENS)?;
+    let whole = compare_with_stream(subject, &ask)?;
+    let text = whole_characters(&whole);
+    let is_garbled = text.contains(char::REPLACEMENT_CHARACTER);
+    if !is_garbled && !text.is_ascii() {
+        return Ok("they come whole, streamed and not".into());
+    }
+    // Only the ids tell whether the model itself wrote broken bytes.
+    if let Some((answer, spelled)) = if_possible(with_spelled_ids(subject, &ask))? {
+        let spelled = spelled.trim_end_matches(char::REPLACEMENT_CHARACTER);
+        let is_sound = !spelled.is_ascii() && !spelled.contains(char::REPLACEMENT_CHARACTER);
+        if is_sound && whole_characters(&answer) == text {
+            return answer.fails(format!(
+                "expected {}, which its ids spell, but got {}",
+                quoted(spelled),
+                quoted(&text)
+            ));
+        }
+    }
+    skip("the model wrote no whole character of several tokens")
+}
+
+fn ignore_eos(subject: &Subject) -> Tried {
+    if !subject.backend.capabilities().forced_length {
+        return skip("its engine is not known to take `ignore_eos`");
+    }
+    subject.require(Api::Chat)?;
+    let ask = Ask::new(
+        Prompt::new(Api::Chat, "What is 1 + 1? Give only the number.".into()),
+        24,
+    );
+    let natural = subject.ask(&ask)?;
+    let Some(tokens) = natural
+        .reply
+        .output_tokens
+        .filter(|tokens| !natural.was_cut() && *tokens <= ask.max_tokens)
+    else {
+        return skip("the model did not end a short reply by itself");
+    };
+    let forced = subject.ask(&ask.limited_to(tokens + 4).with(json!({"ignore_eos": true})))?;
+    if !forced.was_cut() {
+        return forced.fails(format!(
+            "expected {} tokens and `length`, but the reply ends with `{}` after {}",
+            tokens + 4,
+            forced.finish,
+            forced.reply.output_tokens.unwrap_or(0)
+        ));
+    }
+    Ok("the reply went past its natural end".into())
+}
+
+fn long_prompt(subject: &Subject) -> Tried {
+    const LARGEST_WINDOW: u64 = 4 << 20;
+    let Some(window @ ..=LARGEST_WINDOW) = subject.backend.info().context else {
+        return skip("the server tells no window; add context=N to its URL");
+    };
+    let words = window + window / 50 + 64;
+    let ask = subject.continuing(&Filler::Words.text(words), 1)?;
+    let Some(answer) = subject.send(&[ask])?.remove(0) else {
+        return Err(Stop::Interrupted);
+    };
+    match (&answer.reply.failure, answer.reply.prompt_tokens) {
+        (None, Some(tokens)) if tokens >= words => skip(format!(
+            "the server takes more than the {window} tokens that it was said to"
+        )),
+        (None, tokens) => {
+            let counted = tokens.map_or(String::new(), |tokens| {
+                format!(", and counted as {tokens} tokens")
+            });
+            answer.fails(format!("expected a prompt of {words} words to be refused by a window of {window} tokens, but it was answered{counted}"))
+        }
+        (Some(failure), _) if failure.kind == FailureKind::Timeout || !subject.is_responsive() => {
+            answer.fails(format!(
+                "expected a refusal of a prompt over the window, but the request failed ({:.300})",
+                failure.message
+            ))
+        }
+        (Some(_), _) => Ok(format!("{words} words were refused")),
+    }
+}

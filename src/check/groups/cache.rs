@@ -1,0 +1,170 @@
+//! What a server has kept of a text gives the same distributions as computing it afresh.
+
+use crate::check::ask::{Answer, Ask, Stop, quoted, skip};
+use crate::check::distance::largest_kl;
+use crate::check::filler::{self, Filler};
+use crate::check::rule::{Rule, Tried};
+use crate::check::subject::Subject;
+use crate::model::{Api, ColdCache};
+use crate::runtime;
+use crate::wording::nats;
+
+pub const RULES: &[Rule] = &[
+    Rule::new(
+        "cache.warm",
+        warm,
+        "A warm prefix cache gives what a cold one does, for prefixes that end on and beside block edges",
+    ),
+    Rule::new(
+        "cache.decode",
+        decode,
+        "A token that was decoded has the candidates that it has when the text is prefilled",
+    ),
+];
+
+/// At a single token, bfloat16 and 8-bit caches stay well below this.
+const MOST_KL: f64 = 0.1;
+/// A server that is noisy by itself is allowed this many times its noise.
+const NOISE_FACTOR: f64 = 10.0;
+const BLOCK_EDGES: [u64; 5] = [16, 32, 64, 128, 256];
+
+/// Whether `kl` is beyond what a second try of `ask` differs from `answer`.
+fn is_beyond_noise(subject: &Subject, ask: &Ask, answer: &Answer, kl: f64) -> Result<bool, Stop> {
+    if kl <= MOST_KL {
+        return Ok(false);
+    }
+    // Without a way around the cache, a second try would be the warm one.
+    if !can_be_cold(subject) {
+        return Ok(true);
+    }
+    let noise = largest_kl(&answer.logprobs, &subject.ask_for_logprobs(ask)?.logprobs);
+    Ok(kl > NOISE_FACTOR * noise.unwrap_or(0.0))
+}
+
+fn can_be_cold(subject: &Subject) -> bool {
+    matches!(
+        subject.backend.capabilities().cold_cache,
+        ColdCache::Salt | ColdCache::Switch
+    )
+}
+
+fn opening(subject: &Subject, purpose: &str) -> String {
+    let number = if can_be_cold(subject) {
+        subject.number(purpose)
+    } else {
+        runtime::unix_micros()
+    };
+    format!("Code {}.", 1000 + number % 9000)
+}
+
+fn warm(subject: &Subject) -> Tried {
+    let filler = Filler::of(subject)?;
+    let (mut largest, mut compared, mut hits) = (0.0_f64, 0, Vec::new());
+    for edge in BLOCK_EDGES
+        .into_iter()
+        .filter(|edge| *edge <= filler::longest(subject))
+    {
+        let opening = opening(subject, &format!("edge {edge}"));
+        let Some(room) = (edge - 1).checked_sub(filler::count(subject, &opening)?) else {
+            continue;
+        };
+        let asking = |more: u64| {
+            subject.continuing(&format!("{opening}{}\nCode", filler.text(room + more)), 3)
+        };
+        let mut cold = Vec::new();
+        for more in 0..3 {
+            cold.push(subject.ask_for_logprobs(&asking(more)?)?);
+        }
+        let cache = format!("edge-{edge}");
+        let primer = subject.ask(
+            &subject
+                .continuing(&format!("{opening}{}", filler.text(room + 6)), 1)?
+                .sharing(&cache),
+        )?;
+        // The longest goes first, since some servers keep only the last prompt of a slot.
+        for more in [2, 1, 0] {
+            let (ask, cold) = (asking(more)?, &cold[more as usize]);
+            let warm = subject.ask_for_logprobs(&ask.sharing(&cache))?;
+            let kl = largest_kl(&cold.logprobs, &warm.logprobs).unwrap_or(0.0);
+            if is_beyond_noise(subject, &ask, cold, kl)? {
+                return Err(Stop::Fail {
+                    message: format!(
+                        "expected the same candidates after a shared prefix of {} tokens, but the warm reply {} has a KL of {} from the cold one, {}",
+                        edge - 1 + more,
+                        quoted(&warm.said()),
+                        nats(kl),
+                        quoted(&cold.said())
+                    ),
+                    reproduce: [&cold.curl, &primer.curl, &warm.curl]
+                        .map(String::as_str)
+                        .join("\n"),
+                });
+            }
+            largest = largest.max(kl);
+            compared += 1;
+            hits.extend(warm.reply.cached_tokens);
+        }
+    }
+    match hits.iter().max() {
+        _ if compared == 0 => skip("no prefix fits; raise --longest"),
+        Some(0) => skip("the server reports no cache hits"),
+        Some(_) => Ok(format!(
+            "the largest KL over {compared} prefixes is {}",
+            nats(largest)
+        )),
+        None => Ok(format!(
+            "the largest KL over {compared} prefixes is {}; the server does not tell its cache hits",
+            nats(largest)
+        )),
+    }
+}
+
+fn decode(subject: &Subject) -> Tried {
+    subject.require(Api::Completions)?;
+    // The reply crosses a block edge, and the words before it leave the model unsure.
+    let text = format!(
+        "{}{}. One day a",
+        opening(subject, "decode"),
+        Filler::of(subject)?.text(filler::longest(subject).min(128).saturating_sub(24))
+    );
+    let decoded = subject.ask_for_logprobs(&subject.continuing(&text, 24)?)?;
+    let (mut largest, mut compared) = (0.0_f64, 0);
+    for place in [1, 7, 15, 23] {
+        let Some(token) = decoded
+            .logprobs
+            .get(place)
+            .filter(|token| !token.top.is_empty())
+        else {
+            continue;
+        };
+        let before = String::from_iter(
+            decoded.logprobs[..place]
+                .iter()
+                .map(|token| token.chosen.text.as_str()),
+        );
+        let ask = subject.continuing(&format!("{text}{before}"), 1)?;
+        let prefilled = subject.ask_for_logprobs(&ask)?;
+        // As text, the reply may be split into other tokens than those that were generated.
+        let has_same_tokens = decoded
+            .reply
+            .prompt_tokens
+            .map(|tokens| tokens + place as u64)
+            == prefilled.reply.prompt_tokens;
+        let kl = largest_kl(&prefilled.logprobs, std::slice::from_ref(token));
+        let (Some(kl), true) = (kl, has_same_tokens && decoded.text.starts_with(&before)) else {
+            continue;
+        };
+        if is_beyond_noise(subject, &ask, &prefilled, kl)? {
+            return prefilled.fails_beside(&decoded, format!("expected token {place} of a reply to have the same candidates decoded and prefilled, but their KL is {}", nats(kl)));
+        }
+        largest = largest.max(kl);
+        compared += 1;
+    }
+    if compared == 0 {
+        return skip("no decoded token could be asked for again by its text");
+    }
+    Ok(format!(
+        "the largest KL over {compared} tokens is {}",
+        nats(largest)
+    ))
+}

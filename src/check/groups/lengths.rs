@@ -1,0 +1,164 @@
+//! One more word of filler before a retrieval prompt changes next to nothing, so a length that stands
+//! out from its neighbour is the server's doing.
+
+use std::ops::RangeInclusive;
+
+use crate::check::ask::{Answer, Stop, if_possible, quoted, skip};
+use crate::check::distance::largest_kl;
+use crate::check::filler::{self, Filler};
+use crate::check::rule::{Rule, Tried};
+use crate::check::subject::Subject;
+use crate::wording::nats;
+
+pub const RULES: &[Rule] = &[
+    Rule::new(
+        "lengths.consecutive",
+        consecutive,
+        "Of 32 consecutive prompt lengths, none stands out from its neighbours",
+    ),
+    Rule::new(
+        "lengths.powers-of-two",
+        powers_of_two,
+        "Nor does one on or beside a power of two, from 128 up to `--longest`",
+    ),
+];
+
+/// Another word of filler moves a healthy model by a few hundredths of this.
+const MOST_KL: f64 = 1.0;
+
+struct Retrieval {
+    code: String,
+    filler: Filler,
+    /// The length of the prompt without any filler.
+    bare: u64,
+    has_logprobs: bool,
+}
+
+impl Retrieval {
+    fn new(subject: &Subject, variant: u32) -> Result<Retrieval, Stop> {
+        let mut retrieval = Retrieval {
+            code: (1000 + subject.number(&format!("code {variant}")) % 9000).to_string(),
+            filler: Filler::of(subject)?,
+            bare: 0,
+            has_logprobs: false,
+        };
+        let text = retrieval.text(1, 1);
+        retrieval.bare = filler::count(subject, &text)?.saturating_sub(2);
+        retrieval.has_logprobs =
+            if_possible(subject.ask_for_logprobs(&subject.continuing(&text, 1)?))?.is_some();
+        Ok(retrieval)
+    }
+
+    fn text(&self, before: u64, after: u64) -> String {
+        let [before, after] = [before, after].map(|tokens| self.filler.text(tokens));
+        format!(
+            "So{before}\nThe code is {}. So{after}\nThe code is",
+            self.code
+        )
+    }
+
+    /// Over one range of lengths, the code stays as far from the question.
+    fn at(
+        &self,
+        subject: &Subject,
+        length: u64,
+        range: &RangeInclusive<u64>,
+    ) -> Result<Answer, Stop> {
+        let after = range.start().saturating_sub(self.bare) / 2;
+        let mut ask = subject.continuing(
+            &self.text(length.saturating_sub(self.bare + after), after),
+            5,
+        )?;
+        ask.logprobs = self.has_logprobs;
+        subject.ask(&ask)
+    }
+
+    fn is_right(&self, answer: &Answer) -> bool {
+        answer.said().contains(&self.code)
+    }
+
+    /// Says how two neighbours differ, if by more than a healthy model's would.
+    fn jump(&self, [a, b]: [&Answer; 2]) -> Option<String> {
+        if !self.has_logprobs {
+            return (self.is_right(a) != self.is_right(b)).then(String::new);
+        }
+        let kl = largest_kl(&a.logprobs, &b.logprobs)?.max(largest_kl(&b.logprobs, &a.logprobs)?);
+        (kl > MOST_KL).then(|| format!(", with a KL of {}", nats(kl)))
+    }
+}
+
+/// A model's own quirk does not come at the same length for other codes.
+fn jumps_for_other_codes(
+    subject: &Subject,
+    length: u64,
+    range: &RangeInclusive<u64>,
+) -> Result<bool, Stop> {
+    for variant in [1, 2] {
+        let other = Retrieval::new(subject, variant)?;
+        if other
+            .jump([
+                &other.at(subject, length - 1, range)?,
+                &other.at(subject, length, range)?,
+            ])
+            .is_none()
+        {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
+
+fn check(subject: &Subject, ranges: &[RangeInclusive<u64>]) -> Tried {
+    if ranges.is_empty() {
+        return skip("no such length fits the window and --longest");
+    }
+    let retrieval = Retrieval::new(subject, 0)?;
+    let (mut asked, mut right) = (0, 0);
+    for range in ranges {
+        let mut previous: Option<Answer> = None;
+        for length in range.clone() {
+            let answer = retrieval.at(subject, length, range)?;
+            if let Some(before) = &previous
+                && let Some(how) = retrieval.jump([before, &answer])
+                && jumps_for_other_codes(subject, length, range)?
+            {
+                let [first, second] = [before, &answer].map(|own| {
+                    format!(
+                        "{} at {} tokens",
+                        quoted(&own.said()),
+                        own.reply.prompt_tokens.unwrap_or(0)
+                    )
+                });
+                return answer.fails_beside(before, format!("expected the code {} alike at both lengths, but got {first} and {second}{how}; two other codes jump there too", retrieval.code));
+            }
+            asked += 1;
+            right += u64::from(retrieval.is_right(&answer));
+            previous = Some(answer);
+        }
+    }
+    if right == 0 && !retrieval.has_logprobs {
+        return skip("the model finds the code at no length, and the server gives no logprobs");
+    }
+    Ok(format!(
+        "none of {asked} lengths stands out, and the code was found at {right}"
+    ))
+}
+
+fn consecutive(subject: &Subject) -> Tried {
+    let longest = filler::longest(subject);
+    let start = (longest / 32).max(48);
+    check(
+        subject,
+        &Vec::from_iter((start + 31 <= longest).then_some(start..=start + 31)),
+    )
+}
+
+fn powers_of_two(subject: &Subject) -> Tried {
+    let powers = (7..24)
+        .map(|exponent| 1 << exponent)
+        .filter(|power| *power <= filler::longest(subject));
+    check(
+        subject,
+        &Vec::from_iter(powers.map(|power: u64| power - 1..=power + 1)),
+    )
+}

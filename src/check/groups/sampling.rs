@@ -1,0 +1,499 @@
+//! Each sampling setting has the effect that the server's own raw logprobs predict.
+
+use std::collections::BTreeSet;
+
+use serde_json::{Value, json};
+use statrs::distribution::{Binomial, DiscreteCDF};
+
+use crate::check::ask::{Answer, Ask, Stop, quoted, skip};
+use crate::check::rule::{Rule, Tried};
+use crate::check::subject::Subject;
+use crate::check::ties::{NEAR_TIE, ranked, skeleton, spelled};
+
+pub const RULES: &[Rule] = &[
+    Rule::new(
+        "sampling.greedy",
+        greedy,
+        "At temperature 0, each token is the likeliest",
+    ),
+    Rule::new(
+        "sampling.seed",
+        seed,
+        "A seed repeats its reply, and other seeds give others",
+    ),
+    Rule::new(
+        "sampling.temperature",
+        temperature,
+        "The likeliest token is drawn as often as its logprob and the temperature predict",
+    ),
+    Rule::new(
+        "sampling.top-k",
+        top_k,
+        "`top_k` draws from just that many tokens",
+    ),
+    Rule::new(
+        "sampling.top-p",
+        top_p,
+        "`top_p` draws from just the tokens that reach it",
+    ),
+    Rule::new(
+        "sampling.min-p",
+        min_p,
+        "`min_p` draws from just the tokens above it",
+    ),
+    Rule::new(
+        "sampling.logit-bias",
+        logit_bias,
+        "A bias that closes the gap to the second token makes it win, and a smaller one does not",
+    ),
+    Rule::new(
+        "sampling.presence-penalty",
+        presence_penalty,
+        "It changes a reply in which a repeated token won narrowly",
+    ),
+    Rule::new(
+        "sampling.frequency-penalty",
+        frequency_penalty,
+        "The same, by how often the token has come",
+    ),
+    Rule::new(
+        "sampling.repetition-penalty",
+        repetition_penalty,
+        "The same, under the engine's own name for it",
+    ),
+    Rule::new(
+        "sampling.choices",
+        choices,
+        "`n` gives that many choices, each drawn by itself",
+    ),
+];
+
+const OPENINGS: [&str; 6] = [
+    "My favourite animal is the",
+    "The door was painted",
+    "For breakfast she had",
+    "He looked up and saw",
+    "The answer is",
+    "One day a",
+];
+/// How far rounding may move a logprob from one request to the next.
+const ROUNDING: f64 = 0.15;
+/// A healthy server's draws are this unlikely once in 10,000 tries, and a failure takes two.
+const UNLIKELY: f64 = 1e-4;
+const COLD: f64 = 0.15;
+
+/// A prompt with several likely next tokens.
+#[derive(Clone)]
+struct Fork {
+    ask: Ask,
+    /// The request that shows the logprobs.
+    answer: Answer,
+    /// Each token's text and logprob, the likeliest first.
+    top: Vec<(String, f64)>,
+}
+
+impl Fork {
+    /// Takes the opening at which a low temperature makes the most difference.
+    fn of(subject: &Subject) -> Result<Fork, Stop> {
+        subject.once("fork", || {
+            let mut forks = Vec::new();
+            for opening in OPENINGS {
+                let ask = subject.continuing(opening, 1)?;
+                let answer = subject.ask_for_logprobs(&ask)?;
+                let top = Vec::from_iter(
+                    ranked(&answer.logprobs[0])
+                        .into_iter()
+                        .map(|(text, logprob)| (text.to_owned(), logprob)),
+                );
+                let fork = Fork { ask, answer, top };
+                if fork.is_usable() {
+                    forks.push(fork);
+                }
+            }
+            let gain = |fork: &Fork| fork.share_of_first(COLD).0 - fork.probability(0);
+            match forks.into_iter().max_by(|a, b| gain(a).total_cmp(&gain(b))) {
+                Some(fork) => Ok(fork),
+                None => skip("the model is too sure of its next token to show sampling"),
+            }
+        })
+    }
+
+    /// A draw is known only by its text, so the first tokens must be plain and distinct.
+    fn is_usable(&self) -> bool {
+        let is_plain = |(text, _): &(String, f64)| {
+            let alike = self
+                .top
+                .iter()
+                .filter(|(other, _)| other.trim() == text.trim());
+            !skeleton(text).is_empty() && !text.starts_with('<') && alike.count() == 1
+        };
+        self.top.len() >= 3
+            && self.top[..2].iter().all(is_plain)
+            && self.probability(0) < 0.85
+            && self.probability(1) > 0.02
+    }
+
+    fn probability(&self, place: usize) -> f64 {
+        self.top[place].1.exp()
+    }
+
+    /// The least and the most that the first token's share can be, at a temperature up to 1.
+    fn share_of_first(&self, temperature: f64) -> (f64, f64) {
+        let weight = |logprob: f64| ((logprob - self.top[0].1) / temperature).exp();
+        let listed: f64 = self.top[1..]
+            .iter()
+            .map(|(_, logprob)| weight(*logprob))
+            .sum();
+        let unlisted_mass = (1.0
+            - self
+                .top
+                .iter()
+                .map(|(_, logprob)| logprob.exp())
+                .sum::<f64>())
+        .max(0.0);
+        let last = self.top[self.top.len() - 1].1;
+        let unlisted = unlisted_mass / last.exp().max(1e-300) * weight(last);
+        let least_rest = if temperature == 1.0 {
+            listed + unlisted
+        } else {
+            listed
+        };
+        (
+            1.0 / (1.0 + (listed + unlisted) / weight(self.top[0].1 - ROUNDING)),
+            1.0 / (1.0 + least_rest / weight(self.top[0].1 + ROUNDING)),
+        )
+    }
+
+    fn draw(
+        &self,
+        subject: &Subject,
+        temperature: f64,
+        fields: &Value,
+        count: usize,
+    ) -> Result<Vec<Answer>, Stop> {
+        let ask = self.ask.with(fields.clone());
+        let asks = Vec::from_iter(
+            (0..count).map(|draw| ask.sampled(temperature, subject.sampling_seed(draw))),
+        );
+        let mut answers = Vec::new();
+        for wave in asks.chunks(4) {
+            answers.extend(subject.ask_together(wave)?);
+        }
+        Ok(answers)
+    }
+
+    /// Fails if the first token was drawn much more or less often than `shares` allow.
+    fn check_count(&self, draws: &[Answer], shares: (f64, f64), setting: &str) -> Result<(), Stop> {
+        let first = self.top[0].0.trim();
+        let (all, count) = (
+            draws.len() as u64,
+            draws
+                .iter()
+                .filter(|draw| draw.said().trim() == first)
+                .count() as u64,
+        );
+        let at_most = |share: f64, count| {
+            Binomial::new(share.clamp(0.0, 1.0), all).map_or(0.5, |draws| draws.cdf(count))
+        };
+        let is_too_rare = at_most(shares.0, count) < UNLIKELY;
+        let is_too_common = count > 0 && 1.0 - at_most(shares.1, count - 1) < UNLIKELY;
+        if !is_too_rare && !is_too_common {
+            return Ok(());
+        }
+        let shown = draws
+            .iter()
+            .find(|draw| (draw.said().trim() == first) == is_too_common)
+            .unwrap_or(&draws[0]);
+        shown.fails_beside(
+            &self.answer,
+            format!("expected {} in {:.0}% to {:.0}% of draws with {setting}, by its logprob, but it came in {count} of {all}", quoted(first), shares.0 * 100.0, shares.1 * 100.0),
+        )
+    }
+
+    /// `field` is set so that only the first two tokens are left.
+    fn check_two_are_left(&self, subject: &Subject, field: &str, value: Value) -> Tried {
+        if !subject.backend.samples_by(field) {
+            return skip(format!("its engine is not known to take `{field}`"));
+        }
+        let near: Vec<&(String, f64)> = self
+            .top
+            .iter()
+            .filter(|(_, logprob)| *logprob > self.top[1].1 - 2.0 * ROUNDING)
+            .collect();
+        if near.len() == self.top.len() {
+            return skip("too many of the model's next tokens are equally likely");
+        }
+        let (setting, draws) = (
+            format!("{field} {value}"),
+            self.draw(subject, 1.0, &json!({field: value}), 24)?,
+        );
+        for draw in &draws {
+            if !draw.said().trim().is_empty()
+                && !near
+                    .iter()
+                    .any(|(text, _)| text.trim() == draw.said().trim())
+            {
+                let [first, second] = [0, 1].map(|place| quoted(&self.top[place].0));
+                return draw.fails_beside(
+                    &self.answer,
+                    format!(
+                        "expected {setting} to leave only {first} and {second}, but {} was drawn",
+                        quoted(&draw.said())
+                    ),
+                );
+            }
+        }
+        let (own, slack) = (self.probability(0), ROUNDING.exp());
+        let others: f64 = near[1..].iter().map(|(_, logprob)| logprob.exp()).sum();
+        self.check_count(
+            &draws,
+            (
+                own / (own + others * slack),
+                own / (own + self.probability(1) / slack),
+            ),
+            &setting,
+        )?;
+        Ok(format!("{} draws with {setting}", draws.len()))
+    }
+}
+
+fn greedy(subject: &Subject) -> Tried {
+    let mut tokens = 0;
+    for opening in &OPENINGS[..2] {
+        let ask = subject.continuing(opening, 8)?;
+        let answer = subject.ask_for_logprobs(&ask)?;
+        for (place, token) in answer.logprobs.iter().enumerate() {
+            if let Some((best, logprob)) = ranked(token).first()
+                && logprob - token.chosen.logprob > ROUNDING
+            {
+                return answer.fails(format!(
+                    "expected token {place} to be {}, at {logprob:.2}, but it is {}, at {:.2}",
+                    quoted(best),
+                    quoted(&token.chosen.text),
+                    token.chosen.logprob
+                ));
+            }
+            tokens += 1;
+        }
+    }
+    Ok(format!("{tokens} tokens were the likeliest"))
+}
+
+fn seed(subject: &Subject) -> Tried {
+    if subject.backend.capabilities().seed_may_crash {
+        return skip("a seed can crash this engine on a CPU, so none is sent");
+    }
+    const SEEDS: usize = 6;
+    // Rounding can change a draw too, so the replies are short, and nearly all must differ.
+    let ask = subject.continuing(OPENINGS[5], 2)?;
+    let (mut texts, mut unrepeated) = (BTreeSet::new(), Vec::new());
+    for draw in 0..SEEDS {
+        let ask = ask.sampled(1.0, subject.sampling_seed(draw));
+        let (first, second) = (subject.ask(&ask)?, subject.ask(&ask)?);
+        texts.insert(first.said());
+        if first.said() != second.said() {
+            unrepeated.push((first, second));
+        }
+    }
+    if unrepeated.len() >= SEEDS - 1 {
+        let (first, second) = &unrepeated[0];
+        return second.fails_beside(
+            first,
+            format!(
+                "expected one seed to give one reply, but got {} and then {}",
+                quoted(&first.said()),
+                quoted(&second.said())
+            ),
+        );
+    }
+    if texts.len() == 1 && unrepeated.is_empty() {
+        return skip("every seed gives the same reply, which `sampling.temperature` judges");
+    }
+    Ok(format!(
+        "{} of {SEEDS} seeds repeated",
+        SEEDS - unrepeated.len()
+    ))
+}
+
+fn temperature(subject: &Subject) -> Tried {
+    let fork = Fork::of(subject)?;
+    for temperature in [1.0, COLD] {
+        let draws = fork.draw(subject, temperature, &json!({}), 40)?;
+        fork.check_count(
+            &draws,
+            fork.share_of_first(temperature),
+            &format!("temperature {temperature}"),
+        )?;
+    }
+    Ok(format!("40 draws each at 1 and at {COLD}"))
+}
+
+fn top_k(subject: &Subject) -> Tried {
+    Fork::of(subject)?.check_two_are_left(subject, "top_k", json!(2))
+}
+
+fn rounded(share: f64) -> Value {
+    json!((share * 1e4).round() / 1e4)
+}
+
+fn top_p(subject: &Subject) -> Tried {
+    let fork = Fork::of(subject)?;
+    fork.check_two_are_left(
+        subject,
+        "top_p",
+        rounded(fork.probability(0) + fork.probability(1) * 0.6),
+    )
+}
+
+fn min_p(subject: &Subject) -> Tried {
+    let fork = Fork::of(subject)?;
+    fork.check_two_are_left(
+        subject,
+        "min_p",
+        rounded((fork.top[1].1 - fork.top[0].1 - ROUNDING).exp()),
+    )
+}
+
+fn logit_bias(subject: &Subject) -> Tried {
+    let fork = Fork::of(subject)?;
+    let ((first, best), (second, logprob)) = (&fork.top[0], &fork.top[1]);
+    let listed = fork.answer.logprobs[0]
+        .top
+        .iter()
+        .find(|own| own.text == *second);
+    // A SentencePiece token is spelled without its space, and its text then names another token.
+    let by_text = || {
+        subject
+            .tokenizer
+            .filter(|_| second.starts_with(' ') || second.len() == 1)?
+            .id_of(second)
+    };
+    let Some(id) = listed.and_then(|own| own.id).or_else(by_text) else {
+        return skip("no token's id is known; pass --tokenizer");
+    };
+    let gap = best - logprob;
+    for (bias, wanted) in [
+        (gap + 2.0 * NEAR_TIE, second),
+        (gap - 2.0 * NEAR_TIE, first),
+    ] {
+        let biased = subject.ask(
+            &fork
+                .ask
+                .with(json!({"logit_bias": {id.to_string(): rounded(bias)}})),
+        )?;
+        let is_near_first = fork.top.iter().any(|(text, own)| {
+            text != second && text.trim() == biased.said().trim() && best - own < NEAR_TIE
+        });
+        if biased.said().trim() != wanted.trim() && !(wanted == first && is_near_first) {
+            return biased.fails_beside(&fork.answer, format!("expected {} with a bias of {bias:.2} on {}, which is {gap:.2} behind, but got {}", quoted(wanted), quoted(second), quoted(&biased.said())));
+        }
+    }
+    Ok("two biases had their effect".into())
+}
+
+/// `cost` is the least that the penalty takes from a token that has come this many times. Engines
+/// differ in whether the prompt's tokens count, so nothing here depends on that.
+fn penalty(subject: &Subject, field: &str, value: f64, cost: fn(usize) -> f64) -> Tried {
+    for (name, opening) in [
+        ("story", "One day a"),
+        ("list", "They saw a cat, a"),
+        ("rain", "It rained and"),
+    ] {
+        let ask = subject.continuing(opening, 28)?;
+        let plain = subject.once(name, || subject.ask_for_logprobs(&ask))?;
+        let mut seen = ask.prompt.display().to_lowercase();
+        for (place, token) in plain.logprobs.iter().enumerate() {
+            let times = plain.logprobs[..place]
+                .iter()
+                .filter(|earlier| earlier.chosen.text == token.chosen.text)
+                .count();
+            let is_new = |text: &str| {
+                !skeleton(text).is_empty() && !seen.contains(&text.trim().to_lowercase())
+            };
+            let rival = ranked(token).into_iter().find(|(text, _)| is_new(text));
+            let text = spelled(&plain.logprobs[..=place]);
+            if let Some((rival, logprob)) = rival
+                && times > 0
+                && !skeleton(&token.chosen.text).is_empty()
+                && token.chosen.logprob - logprob + NEAR_TIE < cost(times)
+                && skeleton(&plain.said()).starts_with(&text)
+            {
+                let penalised =
+                    subject.ask(&ask.limited_to(place as u64 + 1).with(json!({field: value})))?;
+                if skeleton(&penalised.said()) != text {
+                    return Ok(format!("{field} {value} changed the reply"));
+                }
+                return penalised.fails_beside(&plain, format!(
+                    "expected {field} {value} to change the reply, since the repeated {} leads {} by only {:.2}, but it is still {}",
+                    quoted(&token.chosen.text), quoted(rival), token.chosen.logprob - logprob, quoted(&penalised.said())
+                ));
+            }
+            seen += &token.chosen.text.to_lowercase();
+        }
+    }
+    skip("the model repeated no token by a narrow lead")
+}
+
+fn presence_penalty(subject: &Subject) -> Tried {
+    penalty(subject, "presence_penalty", 2.0, |_| 2.0)
+}
+
+fn frequency_penalty(subject: &Subject) -> Tried {
+    penalty(subject, "frequency_penalty", 2.0, |times| {
+        2.0 * times as f64
+    })
+}
+
+/// It halves a logit, whose size logprobs do not tell; a winning one is well over 5.
+fn repetition_penalty(subject: &Subject) -> Tried {
+    match ["repetition_penalty", "repeat_penalty"]
+        .into_iter()
+        .find(|field| subject.backend.samples_by(field))
+    {
+        Some(field) => penalty(subject, field, 2.0, |_| 2.0),
+        None => skip("its engine is not known to have a repetition penalty"),
+    }
+}
+
+fn choices(subject: &Subject) -> Tried {
+    const CHOICES: usize = 3;
+    let ask = subject.continuing(OPENINGS[5], 8)?;
+    for streamed in [false, true] {
+        let ask = ask
+            .sampled(1.0, subject.sampling_seed(0))
+            .streamed(streamed)
+            .with(json!({"n": CHOICES}));
+        let answer = subject.ask(&ask)?;
+        let texts = Vec::from_iter(
+            answer
+                .reply
+                .choices
+                .iter()
+                .map(|choice| format!("{}{}", choice.reasoning, choice.text)),
+        );
+        if texts.len() != CHOICES {
+            return answer.fails(format!(
+                "expected {CHOICES} choices in the {} reply, but got {}",
+                ask.mode(),
+                texts.len()
+            ));
+        }
+        if texts.iter().any(|text| *text != texts[0]) {
+            continue;
+        }
+        // They may be alike because the model is sure, which single draws would show too.
+        let alone = Vec::from_iter((1..=6).map(|draw| {
+            ask.sampled(1.0, subject.sampling_seed(draw))
+                .with(json!({"n": 1}))
+        }));
+        let others = BTreeSet::from_iter(subject.ask_together(&alone)?.iter().map(Answer::said));
+        if others.len() < alone.len() {
+            return skip("the model is too sure of its reply to show that choices differ");
+        }
+        return answer.fails(format!(
+            "expected {CHOICES} different choices, since 6 single draws all differ, but each is {}",
+            quoted(&texts[0])
+        ));
+    }
+    Ok(format!("{CHOICES} choices differ, streamed and not"))
+}

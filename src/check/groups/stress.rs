@@ -1,0 +1,169 @@
+//! Under a mixed load, each request still gets its own, sound reply. The mix is sent once, and its
+//! suspects are replayed alone.
+
+use super::mix::{Mix, Suspect, is_loop};
+use crate::check::ask::{Answer, Ask, Stop, quoted, skip};
+use crate::check::rule::{Rule, Tried};
+use crate::check::subject::Subject;
+use crate::check::ties::parts_at_a_tie;
+
+pub const RULES: &[Rule] = &[
+    Rule::new(
+        "stress.foreign-marker",
+        foreign_marker,
+        "No reply holds another request's marker",
+    ),
+    Rule::new("stress.nan", not_a_number, "No logprob is NaN"),
+    Rule::new(
+        "stress.hang",
+        hang,
+        "No request hangs, breaks off or gets a server error",
+    ),
+    Rule::new(
+        "stress.loop",
+        endless_loop,
+        "No reply loops that does not loop alone",
+    ),
+    Rule::new(
+        "stress.afterwards",
+        afterwards,
+        "Afterwards, the shared prefixes give the replies that they gave before",
+    ),
+];
+
+fn alone(suspect: &Suspect) -> Ask {
+    Ask {
+        cache: None,
+        hang_up: None,
+        ..suspect.ask.clone()
+    }
+}
+
+/// `shows_fault` judges the reply that the suspect gets alone.
+fn fail(
+    subject: &Subject,
+    suspect: &Suspect,
+    message: String,
+    shows_fault: impl Fn(&Answer) -> bool,
+) -> Tried {
+    let again = match subject.ask(&alone(suspect)) {
+        Ok(answer) if !shows_fault(&answer) => "alone it does not",
+        Err(Stop::Interrupted) => return Err(Stop::Interrupted),
+        _ => "it does so alone too",
+    };
+    let seed = subject.options.seed;
+    suspect.answer.fails(format!(
+        "{message} in wave {}; {again}, and --seed {seed} replays the whole mix",
+        suspect.wave
+    ))
+}
+
+fn held(mix: &Mix) -> Tried {
+    match mix.answered {
+        0 => skip("no request of the mix was answered"),
+        answered => Ok(format!(
+            "over {answered} replies and {} cancels",
+            mix.cancelled
+        )),
+    }
+}
+
+fn foreign_marker(subject: &Subject) -> Tried {
+    let mix = Mix::of(subject)?;
+    let Some((suspect, marker)) = mix.leaking.first() else {
+        return held(&mix);
+    };
+    let message = format!(
+        "expected only the request's own marker, but {} holds {marker}, which is another's,",
+        quoted(&suspect.answer.said())
+    );
+    fail(subject, suspect, message, |answer| {
+        mix.foreign_marker(&suspect.ask, answer).is_some()
+    })
+}
+
+fn not_a_number(subject: &Subject) -> Tried {
+    let mix = Mix::of(subject)?;
+    match mix.not_numbers.first() {
+        Some(suspect) => fail(
+            subject,
+            suspect,
+            "expected numbers, but a logprob was NaN".into(),
+            |answer| {
+                answer
+                    .logprobs
+                    .iter()
+                    .any(|token| token.chosen.logprob.is_nan())
+            },
+        ),
+        None if !mix.has_logprobs => skip("the server gives no logprobs"),
+        None => held(&mix),
+    }
+}
+
+fn hang(subject: &Subject) -> Tried {
+    let mix = Mix::of(subject)?;
+    for suspect in &mix.failed {
+        if let Some(failure) = &suspect.answer.reply.failure {
+            return fail(
+                subject,
+                suspect,
+                format!(
+                    "expected a reply, but a request failed ({:.200})",
+                    failure.message
+                ),
+                |_| false,
+            );
+        }
+    }
+    held(&mix)
+}
+
+fn endless_loop(subject: &Subject) -> Tried {
+    let mix = Mix::of(subject)?;
+    for suspect in &mix.looping {
+        let (ask, said) = (alone(suspect), suspect.answer.said());
+        let calm = subject.ask(&ask)?;
+        if !is_loop(&calm.said()) && !parts_at_a_tie(subject, &ask, &calm, &said)? {
+            return fail(
+                subject,
+                suspect,
+                format!(
+                    "expected {}, but got the loop {}",
+                    quoted(&calm.said()),
+                    quoted(&said)
+                ),
+                |answer| is_loop(&answer.said()),
+            );
+        }
+    }
+    held(&mix)
+}
+
+fn afterwards(subject: &Subject) -> Tried {
+    let mix = Mix::of(subject)?;
+    for (ask, before) in &mix.canaries {
+        // The marker is far from any tie, which the text after it may not be.
+        let start = |answer: &Answer| String::from_iter(answer.said().chars().take(9));
+        let after = subject.ask(ask)?;
+        if start(&after) == start(before) || start(&subject.ask(ask)?) == start(before) {
+            continue;
+        }
+        let cold = Ask {
+            cache: None,
+            ..ask.clone()
+        };
+        if !ask.prompt.display().contains(start(before).trim())
+            && parts_at_a_tie(subject, &cold, before, &after.said())?
+        {
+            continue;
+        }
+        let seed = subject.options.seed;
+        return after.fails(format!(
+            "expected {}, as before the mix, but got {} twice; --seed {seed} replays the whole mix",
+            quoted(&before.said()),
+            quoted(&after.said())
+        ));
+    }
+    held(&mix)
+}

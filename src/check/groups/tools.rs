@@ -1,0 +1,332 @@
+//! Calls come back exactly as the model wrote them, streamed and not.
+
+use serde_json::{Value, json};
+
+use super::forcing::{self, chat, note_tool};
+use crate::check::ask::{Answer, Ask, Stop, if_possible, quoted, skip};
+use crate::check::rule::{Rule, Tried};
+use crate::check::subject::Subject;
+use crate::check::ties::{skeleton, spelled};
+use crate::model::{Api, Prompt, ToolCall, answer_in, with_calls};
+
+pub const RULES: &[Rule] = &[
+    Rule::new(
+        "tools.call",
+        plain_call,
+        "A plain call comes back, with the finish reason `tool_calls`",
+    ),
+    Rule::new(
+        "tools.outer-spaces",
+        outer_spaces,
+        "An argument keeps its outer spaces and its lines",
+    ),
+    Rule::new(
+        "tools.quotes",
+        quotes,
+        "An argument keeps its quotes, backslashes and wide characters",
+    ),
+    Rule::new(
+        "tools.number-like",
+        number_like,
+        "A string that looks like a number stays a string",
+    ),
+    Rule::new(
+        "tools.markup",
+        markup,
+        "An argument may hold the marker that ends a call",
+    ),
+    Rule::new(
+        "tools.no-arguments",
+        no_arguments,
+        "A call with no arguments has `{}`",
+    ),
+    Rule::new(
+        "tools.several",
+        several,
+        "Several calls stay apart, and in order",
+    ),
+    Rule::new(
+        "tools.text-before",
+        text_before,
+        "Text before a call is the content",
+    ),
+    Rule::new(
+        "tools.reasoning-before",
+        reasoning_before,
+        "Reasoning before a call is not, and leaves the call whole",
+    ),
+    Rule::new(
+        "tools.after-result",
+        after_result,
+        "A call may follow another's result",
+    ),
+    Rule::new(
+        "tools.named",
+        named,
+        "`tool_choice` with a name gives a call of that tool",
+    ),
+];
+
+/// A turn that the model is to write.
+#[derive(Default)]
+struct Turn {
+    /// The turns between the first question and this one.
+    history: Vec<Value>,
+    reasoning: &'static str,
+    text: &'static str,
+    calls: Vec<ToolCall>,
+}
+
+fn note(text: &str) -> ToolCall {
+    ToolCall {
+        name: "save_note".into(),
+        arguments: json!({"text": text}),
+    }
+}
+
+fn question() -> Value {
+    json!({"role": "user", "content": "Save a note."})
+}
+
+impl Turn {
+    fn of(calls: impl Into<Vec<ToolCall>>) -> Turn {
+        Turn {
+            calls: calls.into(),
+            ..Turn::default()
+        }
+    }
+
+    fn prompt(&self) -> Prompt {
+        let list = json!({"type": "function", "function": {"name": "list_notes", "parameters": {"type": "object", "properties": {}}}});
+        let turns = [vec![question()], self.history.clone()].concat();
+        chat(
+            &turns,
+            Some(json!([note_tool(&json!({"type": "string"})), list])),
+        )
+    }
+
+    fn message(&self) -> Value {
+        let mut calls = Vec::new();
+        for (place, call) in self.calls.iter().enumerate() {
+            let function = json!({"name": call.name, "arguments": call.arguments.to_string()});
+            calls.push(
+                json!({"id": format!("call0000{place}"), "type": "function", "function": function}),
+            );
+        }
+        let mut message = json!({"role": "assistant", "content": self.text, "tool_calls": calls});
+        if !self.reasoning.is_empty() {
+            message["reasoning"] = self.reasoning.into();
+            message["reasoning_content"] = self.reasoning.into();
+        }
+        message
+    }
+
+    /// The text that the model would generate for it, if the server can be forced to.
+    fn as_text(&self, subject: &Subject) -> Result<String, Stop> {
+        forcing::require_forcing(subject, &self.prompt())?;
+        let text = forcing::text_of_turn(subject, &self.prompt(), &self.message())?;
+        if !text.contains(self.reasoning) || !text.contains(self.text) {
+            return skip("the chat template writes no such text beside a call");
+        }
+        Ok(text)
+    }
+
+    fn is_given_by(&self, answer: &Answer) -> bool {
+        // Without a reasoning parser, a server rightly leaves the reasoning in the content.
+        let content = &answer.text[answer_in(&answer.text, Api::Chat)];
+        let shown = |calls: &[ToolCall]| with_calls(String::new(), calls);
+        shown(&answer.calls) == shown(&self.calls)
+            && content.trim() == self.text
+            && answer.said().contains(self.reasoning)
+    }
+
+    fn check_forced(&self, subject: &Subject) -> Tried {
+        let text = self.as_text(subject)?;
+        for streamed in [false, true] {
+            let ask = forcing::forced(subject, &self.prompt(), &text)?.streamed(streamed);
+            let answer = subject.ask(&ask)?;
+            if answer.was_cut() {
+                return skip("the model did not end the forced call");
+            }
+            if !self.is_given_by(&answer) {
+                forcing::require_was_written(subject, &ask, &text)?;
+                let wanted = with_calls(self.text.into(), &self.calls);
+                let given = with_calls(answer.text.clone(), &answer.calls);
+                return answer.fails(format!(
+                    "expected the {} reply to be `{wanted}`, but it is `{given:.300}`",
+                    ask.mode()
+                ));
+            }
+            if answer.finish != "tool_calls" {
+                return answer.fails(format!(
+                    "expected the {} call to end with `tool_calls`, but it ends with `{}`",
+                    ask.mode(),
+                    answer.finish
+                ));
+            }
+        }
+        Ok("the forced call came back exactly, streamed and not".into())
+    }
+}
+
+/// A request for the named tool, whose schema leaves the model only `value`.
+fn asking_by_name(subject: &Subject, value: &str) -> Result<Ask, Stop> {
+    subject.require(Api::Chat)?;
+    let question = json!({"role": "user", "content": format!("Save the note {}.", json!(value))});
+    let mut tool = note_tool(&json!({"type": "string", "enum": [value]}));
+    tool["function"]["strict"] = true.into();
+    tool["function"]["parameters"]["additionalProperties"] = false.into();
+    let mut prompt = chat(&[question], Some(json!([tool])));
+    prompt.fields.insert(
+        "tool_choice".into(),
+        json!({"type": "function", "function": {"name": "save_note"}}),
+    );
+    Ok(Ask::new(prompt, 64 + value.len() as u64).sharing("tools"))
+}
+
+/// Skips the rule if the model is still writing when even a long limit ends.
+fn to_the_end(subject: &Subject, ask: &Ask) -> Result<Answer, Stop> {
+    let mut answer = subject.ask(ask)?;
+    if answer.was_cut() && !answer.reasoning.is_empty() {
+        answer = subject.ask(&ask.limited_to(2048))?;
+    }
+    if answer.was_cut() {
+        return skip("the model did not finish a call");
+    }
+    Ok(answer)
+}
+
+/// Where no call can be forced, judges only what takes no cleverness.
+fn check_by_name(subject: &Subject, value: &str) -> Tried {
+    let ask = asking_by_name(subject, value)?;
+    let makes_calls = subject.once("calls by name", || {
+        Ok(!to_the_end(subject, &asking_by_name(subject, "hello")?)?
+            .calls
+            .is_empty())
+    })?;
+    if !makes_calls {
+        return skip("the server can be neither forced nor told to make a call");
+    }
+    let (whole, streamed) = (
+        to_the_end(subject, &ask)?,
+        to_the_end(subject, &ask.streamed(true))?,
+    );
+    let wanted = [note(value)];
+    let (wrong, mode) = match (whole.calls == wanted, streamed.calls == wanted) {
+        (true, true) => return Ok("the named call came back exactly, streamed and not".into()),
+        (true, false) => (&streamed, "streamed"),
+        (false, _) => (&whole, "unstreamed"),
+    };
+    // The model may have written something else, if the server keeps it to no schema.
+    let was_written = match if_possible(subject.ask_for_logprobs(&ask))? {
+        Some(answer) => {
+            let tokens = String::from_iter(
+                answer
+                    .logprobs
+                    .iter()
+                    .map(|token| token.chosen.text.as_str()),
+            );
+            tokens.contains(&json!(value).to_string())
+                || (!value.is_ascii()
+                    && spelled(&answer.logprobs).contains(&skeleton(&json!(value).to_string())))
+        }
+        None => false,
+    };
+    if !was_written && whole.calls != wanted && streamed.calls != wanted {
+        return skip("the model did not write the argument that it was asked for");
+    }
+    wrong.fails(format!(
+        "expected the {mode} reply to be `{}`, but it is `{:.300}`",
+        with_calls(String::new(), &wanted),
+        wrong.said()
+    ))
+}
+
+fn check_argument(subject: &Subject, value: &str) -> Tried {
+    let turn = Turn::of([note(value)]);
+    match if_possible(turn.as_text(subject))? {
+        Some(_) => turn.check_forced(subject),
+        None => check_by_name(subject, value),
+    }
+}
+
+fn plain_call(subject: &Subject) -> Tried {
+    check_argument(subject, "hello")
+}
+
+fn outer_spaces(subject: &Subject) -> Tried {
+    check_argument(subject, "  if a:\n    b ")
+}
+
+fn quotes(subject: &Subject) -> Tried {
+    check_argument(subject, "it's \"a\\b\" ü}")
+}
+
+fn number_like(subject: &Subject) -> Tried {
+    check_argument(subject, "1.50")
+}
+
+fn markup(subject: &Subject) -> Tried {
+    let plain = if_possible(Turn::of([note("hello")]).as_text(subject))?.unwrap_or_default();
+    check_argument(
+        subject,
+        &format!(
+            "a {} b",
+            forcing::last_marker(&plain).unwrap_or("</tool_call>")
+        ),
+    )
+}
+
+fn no_arguments(subject: &Subject) -> Tried {
+    Turn::of([ToolCall::new("list_notes", "{}")]).check_forced(subject)
+}
+
+fn several(subject: &Subject) -> Tried {
+    Turn::of([note("one"), note("two")]).check_forced(subject)
+}
+
+fn text_before(subject: &Subject) -> Tried {
+    Turn {
+        text: "I will save it.",
+        ..Turn::of([note("hello")])
+    }
+    .check_forced(subject)
+}
+
+fn reasoning_before(subject: &Subject) -> Tried {
+    Turn {
+        reasoning: "That takes a tool.",
+        ..Turn::of([note("hello")])
+    }
+    .check_forced(subject)
+}
+
+fn after_result(subject: &Subject) -> Tried {
+    let result = json!({"role": "tool", "tool_call_id": "call00000", "content": "saved"});
+    let history = vec![Turn::of([note("one")]).message(), result];
+    Turn {
+        history,
+        ..Turn::of([note("two")])
+    }
+    .check_forced(subject)
+}
+
+fn named(subject: &Subject) -> Tried {
+    for streamed in [false, true] {
+        let ask = asking_by_name(subject, "hello")?.streamed(streamed);
+        let answer = to_the_end(subject, &ask)?;
+        if answer.calls.is_empty()
+            || answer
+                .calls
+                .iter()
+                .any(|call| call.name != "save_note" || !call.arguments.is_object())
+        {
+            return answer.fails(format!(
+                "expected the {} reply to call save_note, as `tool_choice` demands, but it is {}",
+                ask.mode(),
+                quoted(&answer.said())
+            ));
+        }
+    }
+    Ok("the named tool was called, streamed and not".into())
+}

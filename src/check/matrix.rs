@@ -1,0 +1,83 @@
+//! Each rule's verdict on each backend, as `check.json` holds it.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::{BackendInfo, Spent};
+
+pub const FILE: &str = "check.json";
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    Pass,
+    Fail,
+    Skipped,
+    /// It failed, and is listed as known.
+    Allowed,
+    /// Only the whole can be this.
+    #[default]
+    #[serde(other)]
+    Inconclusive,
+}
+
+impl fmt::Display for Outcome {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct RuleResult {
+    pub id: String,
+    pub backend: String,
+    pub verdict: Outcome,
+    pub message: String,
+    /// For a failure, the commands that show it.
+    pub reproduce: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Checked {
+    #[serde(flatten)]
+    pub info: BackendInfo,
+    pub spent: Spent,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Matrix {
+    pub format: u32,
+    pub verdict: Outcome,
+    pub version: String,
+    pub created: String,
+    pub command: Option<String>,
+    pub backends: Vec<Checked>,
+    pub checks: Vec<RuleResult>,
+    pub warnings: Vec<String>,
+}
+
+impl Matrix {
+    pub fn with(&self, verdict: Outcome) -> impl Iterator<Item = &RuleResult> {
+        self.checks
+            .iter()
+            .filter(move |result| result.verdict == verdict)
+    }
+
+    /// A backend that was lost on the way leaves rules untried, which is no pass.
+    pub(super) fn judged(self) -> Matrix {
+        let is_whole = self
+            .backends
+            .iter()
+            .all(|backend| backend.info.gave_up.is_none());
+        let verdict = if self.with(Outcome::Fail).next().is_some() {
+            Outcome::Fail
+        } else if is_whole && self.with(Outcome::Skipped).count() < self.checks.len() {
+            Outcome::Pass
+        } else {
+            Outcome::Inconclusive
+        };
+        Matrix { verdict, ..self }
+    }
+}

@@ -1,0 +1,18 @@
+//! Rules that hold for any model, tried on a server with a few small requests each.
+
+mod allowed;
+mod ask;
+mod distance;
+mod filler;
+mod groups;
+mod matrix;
+mod rule;
+mod runner;
+mod subject;
+mod ties;
+
+pub use allowed::Allowed;
+pub use groups::{RULES, chosen};
+pub use matrix::{FILE, Matrix, Outcome, RuleResult};
+pub use runner::{Plan, run};
+pub use subject::Options;

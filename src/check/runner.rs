@@ -1,0 +1,152 @@
+//! Tries each rule on each backend, and repeats a failure before it counts.
+
+use std::path::Path;
+
+use anyhow::{Result, bail};
+
+use super::allowed::Allowed;
+use super::ask::Stop;
+use super::matrix::{Checked, Matrix, Outcome, RuleResult};
+use super::rule::{Rule, Tried};
+use super::subject::{Options, Subject};
+use crate::backend::BackendSpec;
+use crate::config::Settings;
+use crate::model::{Manifest, Origin, Spent};
+use crate::progress::Progress;
+use crate::servers::Servers;
+
+use crate::{runtime, secret};
+
+pub struct Plan {
+    pub backends: Vec<BackendSpec>,
+    pub settings: Settings,
+
+    pub rules: Vec<&'static Rule>,
+    pub options: Options,
+    pub allowed: Allowed,
+}
+
+/// Launched servers write their logs under `folder`.
+pub fn run(plan: &Plan, folder: &Path, progress: &Progress) -> Result<Matrix> {
+    let Manifest {
+        format,
+        version,
+        created,
+        ..
+    } = Manifest::new(Origin::Measured);
+    let mut matrix = Matrix {
+        format,
+        version,
+        created,
+        warnings: plan.allowed.remarks.clone(),
+        ..Matrix::default()
+    };
+    let mut servers = Servers::new(&plan.settings, progress);
+    servers.connect(&plan.backends)?;
+    for (place, spec) in plan.backends.iter().enumerate() {
+        if servers.needs_start(&spec.name, 0)
+            && let Err(error) = servers.start(&spec.name, 0, folder)
+        {
+            if runtime::interrupted() || plan.backends.len() == 1 {
+                return Err(error);
+            }
+            servers.give_up(&spec.name, &error);
+        }
+        let mut checked = Checked {
+            info: servers.infos().remove(place),
+            spent: Spent::default(),
+        };
+        let endings = match servers.get(&spec.name) {
+            Some(backend) => {
+                let tokenizer = servers.tokenizer_of(std::slice::from_ref(&backend))?;
+                let subject = Subject::new(&backend, tokenizer.as_ref(), plan.options);
+                try_all(&plan.rules, &subject, &mut checked, progress)?
+            }
+            None => vec![Err(Stop::Skip("the server did not start".into())); plan.rules.len()],
+        };
+        for (rule, ending) in plan.rules.iter().zip(endings) {
+            matrix
+                .checks
+                .push(result_of(rule, &spec.name, ending, &plan.allowed)?);
+        }
+        matrix.backends.push(checked);
+        servers.stop_launched();
+    }
+    Ok(matrix.judged())
+}
+
+fn try_all(
+    rules: &[&Rule],
+    subject: &Subject,
+    checked: &mut Checked,
+    progress: &Progress,
+) -> Result<Vec<Tried>> {
+    let mut stage = progress.stage(
+        format!("checking {}", checked.info.name),
+        Some(rules.len() as u64),
+    );
+    let mut endings = Vec::new();
+    for rule in rules {
+        runtime::check_interrupt()?;
+        if let Some(why) = &checked.info.gave_up {
+            endings.push(Err(Stop::Skip(why.clone())));
+            continue;
+        }
+        let mut ending = try_until_sure(rule, subject);
+        // The stress rules judge one mix, so that it takes them all to tell what went wrong.
+        if let Err(Stop::Fail { message, .. }) = &mut ending
+            && rule.group() != "stress"
+            && !subject.is_responsive()
+        {
+            *message += "; the server has answered nothing since";
+            checked.info.gave_up = Some(format!("the server stopped answering in {}", rule.id));
+        }
+        endings.push(ending);
+        stage.advance();
+    }
+    checked.spent = subject.spent.get();
+    Ok(endings)
+}
+
+/// A rule fails if two of three tries do. Stress replays its own suspects.
+fn try_until_sure(rule: &Rule, subject: &Subject) -> Tried {
+    subject.attempt.set(0);
+    let first = (rule.test)(subject);
+    let Err(Stop::Fail { message, .. }) = &first else {
+        return first;
+    };
+    if rule.group() == "stress" || !subject.is_responsive() {
+        return first;
+    }
+    let mut ending = Err(Stop::Interrupted);
+    for attempt in [1, 2] {
+        subject.attempt.set(attempt);
+        ending = (rule.test)(subject);
+        if matches!(ending, Err(Stop::Fail { .. } | Stop::Interrupted)) {
+            return ending;
+        }
+    }
+    Ok(format!(
+        "{}; one of three tries failed, and did not repeat ({message})",
+        ending?
+    ))
+}
+
+fn result_of(rule: &Rule, backend: &str, ending: Tried, allowed: &Allowed) -> Result<RuleResult> {
+    let (verdict, message, reproduce) = match ending {
+        Ok(message) => (Outcome::Pass, message, None),
+        Err(Stop::Skip(why)) => (Outcome::Skipped, why, None),
+        Err(Stop::Fail { message, reproduce }) if allowed.allows(rule.id, backend) => {
+            (Outcome::Allowed, message, Some(reproduce))
+        }
+        Err(Stop::Fail { message, reproduce }) => (Outcome::Fail, message, Some(reproduce)),
+        Err(Stop::Interrupted) => bail!("interrupted"),
+    };
+    Ok(RuleResult {
+        id: rule.id.into(),
+        backend: backend.into(),
+        verdict,
+        message: secret::scrub(&message),
+        reproduce,
+    })
+}

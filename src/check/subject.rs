@@ -1,0 +1,300 @@
+//! The server under check: sends a rule's requests, and tells a refusal from a fault.
+
+use std::any::Any;
+use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
+use std::sync::LazyLock;
+use std::time::{Duration, Instant};
+
+use regex::Regex;
+
+use super::ask::{Answer, Ask, Stop, if_possible, skip};
+use crate::backend::{self, Authorship, Backend, CacheUse, ReadyRequest, Request, Sampling};
+use crate::model::{Api, Failure, FailureKind, Prompt, Spent};
+use crate::task::tokenizer::Tokenizer;
+use crate::{runtime, seed};
+
+const TOP_LOGPROBS: u32 = 10;
+const FIRST_WAIT: Duration = Duration::from_secs(60);
+const LEAST_WAIT: Duration = Duration::from_secs(30);
+const LONGEST_WAIT: Duration = Duration::from_secs(900);
+
+#[derive(Clone, Copy)]
+pub struct Options {
+    pub seed: u64,
+    /// The longest prompt that is meant to be answered, in tokens.
+    pub longest: u64,
+    pub stress: Option<Duration>,
+    /// Without one, the wait follows from how fast the server has been.
+    pub timeout: Option<Duration>,
+}
+
+pub struct Subject<'a> {
+    pub backend: &'a Backend,
+    pub tokenizer: Option<&'a Tokenizer>,
+    pub options: Options,
+    /// How often the rule at hand has been tried before. Each try draws other seeds and texts.
+    pub attempt: Cell<u32>,
+    pub spent: Cell<Spent>,
+    /// This makes cache salts unlike those of any other check.
+    salt: String,
+    slowest_token: Cell<Option<Duration>>,
+    last_answered: RefCell<String>,
+    known: RefCell<HashMap<&'static str, Box<dyn Any>>>,
+}
+
+impl<'a> Subject<'a> {
+    pub fn new(
+        backend: &'a Backend,
+        tokenizer: Option<&'a Tokenizer>,
+        options: Options,
+    ) -> Subject<'a> {
+        Subject {
+            backend,
+            tokenizer,
+            options,
+            attempt: Cell::new(0),
+            spent: Cell::default(),
+            salt: seed::hash(format!("{} {}", runtime::unix_micros(), std::process::id())),
+            slowest_token: Cell::new(None),
+            last_answered: RefCell::default(),
+            known: RefCell::default(),
+        }
+    }
+
+    /// Finds out something that several rules need, unless that has been done.
+    pub fn once<T: Clone + 'static>(
+        &self,
+        name: &'static str,
+        find: impl FnOnce() -> Result<T, Stop>,
+    ) -> Result<T, Stop> {
+        let known = self
+            .known
+            .borrow()
+            .get(name)
+            .and_then(|known| known.downcast_ref::<Result<T, Stop>>())
+            .cloned();
+        if let Some(known) = known {
+            return known;
+        }
+        let found = find();
+        // A failure must be seen again before it counts.
+        if matches!(found, Ok(_) | Err(Stop::Skip(_))) {
+            self.known
+                .borrow_mut()
+                .insert(name, Box::new(found.clone()));
+        }
+        found
+    }
+
+    pub fn number(&self, purpose: &str) -> u64 {
+        seed::number(
+            self.options.seed,
+            &format!("{purpose} {}", self.attempt.get()),
+        )
+    }
+
+    pub fn sampling_seed(&self, draw: usize) -> u32 {
+        (self.number(&format!("draw {draw}")) >> 33) as u32
+    }
+
+    /// Skips the rule unless the server has this route.
+    pub fn require(&self, api: Api) -> Result<(), Stop> {
+        if !self.backend.has_openai_routes() {
+            return skip("the rules need the OpenAI routes");
+        }
+        let name = if api == Api::Chat {
+            "chat route"
+        } else {
+            "completions route"
+        };
+        self.once(name, || {
+            self.ask(&Ask::new(Prompt::new(api, "Hello".into()), 1))
+                .map(drop)
+        })
+    }
+
+    /// A request to go on with `text`, on whichever route the server has.
+    pub fn continuing(&self, text: &str, max_tokens: u64) -> Result<Ask, Stop> {
+        if if_possible(self.require(Api::Completions))?.is_some() {
+            return Ok(Ask::new(Prompt::text(text.into()), max_tokens));
+        }
+        self.continuing_in_chat(text, max_tokens)
+    }
+
+    pub fn continuing_in_chat(&self, text: &str, max_tokens: u64) -> Result<Ask, Stop> {
+        self.require(Api::Chat)?;
+        Ok(Ask::new(
+            Prompt::new(Api::Chat, format!("Go on with this text.\n\n{text}")),
+            max_tokens,
+        ))
+    }
+
+    /// Whether it still generates anything.
+    pub fn is_responsive(&self) -> bool {
+        for api in [Api::Completions, Api::Chat] {
+            match self.ask(&Ask::new(Prompt::new(api, "Hello".into()), 1)) {
+                Err(Stop::Skip(_)) => {}
+                answer => return answer.is_ok(),
+            }
+        }
+        false
+    }
+
+    /// A refusal skips the rule, and any other failure fails it.
+    pub fn ask(&self, ask: &Ask) -> Result<Answer, Stop> {
+        Ok(self.ask_together(std::slice::from_ref(ask))?.remove(0))
+    }
+
+    pub fn ask_together(&self, asks: &[Ask]) -> Result<Vec<Answer>, Stop> {
+        let mut answers = Vec::new();
+        for answer in self.send(asks)?.into_iter().flatten() {
+            answers.push(self.without_failure(answer)?);
+        }
+        Ok(answers)
+    }
+
+    /// The same as `ask`, for a rule that has nothing to judge without logprobs.
+    pub fn ask_for_logprobs(&self, ask: &Ask) -> Result<Answer, Stop> {
+        let answer = self.ask(&ask.with_logprobs())?;
+        if answer.logprobs.iter().all(|token| token.top.is_empty()) {
+            return skip("the server gives no logprobs");
+        }
+        Ok(answer)
+    }
+
+    fn without_failure(&self, answer: Answer) -> Result<Answer, Stop> {
+        let Some(failure) = &answer.reply.failure else {
+            return Ok(answer);
+        };
+        if is_refusal(failure) {
+            return skip(format!("the server refuses it ({:.200})", failure.message));
+        }
+        let before = self.last_answered.borrow();
+        if failure.kind == FailureKind::Connect && !before.is_empty() {
+            return Err(Stop::Fail {
+                message: format!(
+                    "expected a reply, but the server was gone after this request ({})",
+                    failure.message
+                ),
+                reproduce: before.clone(),
+            });
+        }
+        answer.fails(format!(
+            "expected a reply, but the request failed ({:.300})",
+            failure.message
+        ))
+    }
+
+    /// Sends them side by side. Failures are left in the answers, and a request on which we hung up
+    /// has none.
+    pub fn send(&self, asks: &[Ask]) -> Result<Vec<Option<Answer>>, Stop> {
+        let mut requests = Vec::new();
+        for ask in asks {
+            requests.push(self.prepare(ask).or_else(|why| skip(format!("{why:#}")))?);
+        }
+        let tokens: u64 = asks
+            .iter()
+            .map(|ask| ask.prompt.display().len() as u64 / 3 + ask.max_tokens)
+            .sum();
+        let (limit, start) = (self.wait_for(tokens), Instant::now());
+        let replies = requests
+            .iter()
+            .zip(asks)
+            .map(|(request, ask)| self.backend.transcribe(request, limit, ask.hang_up));
+        let replies =
+            runtime::wait(futures_util::future::join_all(replies)).or(Err(Stop::Interrupted))?;
+        if replies
+            .iter()
+            .flatten()
+            .all(|reply| reply.failure.is_none())
+        {
+            let per_token = start.elapsed().div_f64(tokens.max(1) as f64);
+            self.slowest_token
+                .set(self.slowest_token.get().max(Some(per_token)));
+        }
+
+        let mut answers = Vec::new();
+        for (request, reply) in requests.iter().zip(replies) {
+            let answer = reply.map(|reply| Answer {
+                first: reply.choices.first().cloned().unwrap_or_default(),
+                reply,
+                curl: self.backend.curl(request),
+            });
+            if let Some(answer) = &answer {
+                self.count(answer);
+            }
+            answers.push(answer);
+        }
+        Ok(answers)
+    }
+
+    fn count(&self, answer: &Answer) {
+        let mut spent = self.spent.get();
+        spent.add(Spent {
+            requests: 1,
+            prompt_tokens: answer.reply.prompt_tokens.unwrap_or(0).min(u32::MAX.into()),
+            cached_tokens: answer
+                .reply
+                .cached_tokens
+                .map(|tokens| tokens.min(u32::MAX.into())),
+            output_tokens: answer.reply.output_tokens.unwrap_or(0).min(u32::MAX.into()),
+        });
+        self.spent.set(spent);
+        if answer.reply.failure.is_none() {
+            self.last_answered.replace(answer.curl.clone());
+        }
+    }
+
+    fn wait_for(&self, tokens: u64) -> Duration {
+        let expected = match (self.options.timeout, self.slowest_token.get()) {
+            (Some(timeout), _) => return timeout,
+            (None, Some(per_token)) => LEAST_WAIT + per_token.mul_f64(4.0 * tokens as f64),
+            (None, None) => FIRST_WAIT,
+        };
+        expected.min(LONGEST_WAIT)
+    }
+
+    fn prepare(&self, ask: &Ask) -> anyhow::Result<ReadyRequest> {
+        let cache = match &ask.cache {
+            Some(name) => CacheUse::Within(format!("{}-{name}-{}", self.salt, self.attempt.get())),
+            None => CacheUse::Never(seed::hash(format!("{} {:?}", self.salt, Instant::now()))),
+        };
+        let request = Request {
+            sampling: Sampling {
+                temperature: ask.temperature,
+                top_p: 1.0,
+            },
+            seed: ask.seed,
+            cache,
+            logprobs: ask.logprobs.then_some(TOP_LOGPROBS),
+            authorship: if ask.prompt.fields.is_empty() {
+                Authorship::Ours
+            } else {
+                Authorship::TheirFields
+            },
+            ..Request::greedy(&ask.prompt, ask.max_tokens)
+        };
+        let mut changes = ask.all_changes();
+        if self.backend.capabilities().seed_may_crash {
+            changes.insert("seed".into(), serde_json::Value::Null);
+        }
+        self.backend.prepare_changed(&request, &changes)
+    }
+}
+
+/// Some servers say with a 500, or inside a stream, that they lack a feature.
+pub fn is_refusal(failure: &Failure) -> bool {
+    static LACKING: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"(?i)not (?:yet |currently )?(?:supported|implemented|enabled)|n[o']t support|unsupported|requires --|is allowed").expect("the pattern is valid")
+    });
+    let is_clients_fault = failure
+        .status
+        .is_some_and(|status| (400..500).contains(&status) || status == 501);
+    let is_for_room = matches!(
+        failure.kind,
+        FailureKind::Overloaded | FailureKind::OverWindow | FailureKind::Client
+    );
+    !backend::is_about_nan(failure)
+        && (is_clients_fault || is_for_room || LACKING.is_match(&failure.message))
+}
