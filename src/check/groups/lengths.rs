@@ -52,7 +52,7 @@ impl Retrieval {
     fn text(&self, before: u64, after: u64) -> String {
         let [before, after] = [before, after].map(|tokens| self.filler.text(tokens));
         format!(
-            "So{before}\nThe code is {}. So{after}\nThe code is",
+            "So{before}.\nRemember: the secret code is {}.\nSo{after}.\nAgain: the secret code is",
             self.code
         )
     }
@@ -108,11 +108,11 @@ fn jumps_for_other_codes(
     Ok(true)
 }
 
-fn check(subject: &Subject, ranges: &[RangeInclusive<u64>]) -> Tried {
+fn check(subject: &Subject, retrieval: &Retrieval, ranges: &[RangeInclusive<u64>]) -> Tried {
     if ranges.is_empty() {
         return skip("no such length fits the window and --longest");
     }
-    let retrieval = Retrieval::new(subject, 0)?;
+
     let (mut asked, mut right) = (0, 0);
     for range in ranges {
         let mut previous: Option<Answer> = None;
@@ -145,12 +145,10 @@ fn check(subject: &Subject, ranges: &[RangeInclusive<u64>]) -> Tried {
 }
 
 fn consecutive(subject: &Subject) -> Tried {
-    let longest = filler::longest(subject);
-    let start = (longest / 32).max(48);
-    check(
-        subject,
-        &Vec::from_iter((start + 31 <= longest).then_some(start..=start + 31)),
-    )
+    let (retrieval, longest) = (Retrieval::new(subject, 0)?, filler::longest(subject));
+    let start = (longest / 32).max(retrieval.bare + 8);
+    let range = (start + 31 <= longest).then_some(start..=start + 31);
+    check(subject, &retrieval, range.as_slice())
 }
 
 fn powers_of_two(subject: &Subject) -> Tried {
@@ -159,6 +157,7 @@ fn powers_of_two(subject: &Subject) -> Tried {
         .filter(|power| *power <= filler::longest(subject));
     check(
         subject,
+        &Retrieval::new(subject, 0)?,
         &Vec::from_iter(powers.map(|power: u64| power - 1..=power + 1)),
     )
 }
