@@ -18,17 +18,23 @@ static WITHHELD: LazyLock<RwLock<HashMap<String, String>>> = LazyLock::new(RwLoc
 static CAMEL_HUMP: LazyLock<Regex> = LazyLock::new(|| pattern("([a-z0-9])([A-Z])"));
 static VARIABLE: LazyLock<Regex> = LazyLock::new(|| pattern(r#"^\\?['"]?(?:Bearer )?\$\{?(\w+)"#));
 
-const SECRET_NAME: &str = r"(?:[\w.-]*[_.-])?(?:(?:api|access|auth|secret|private|hf)?(?:keys?|token)|secrets?|password|passwd|passphrase|pwd|credentials?|auth|authorization|bearer|cookie|signature)";
+const SECRET_NAME: &str = r"(?:(?:[\w.-]*[_.-])?(?:(?:api|access|auth|secret|private|hf|session|refresh|id)?(?:keys?|token)|[a-z]*(?:secrets?|password|passwd)|passphrase|pwd|credentials?|auth|authorization|bearer|cookie|signature|jwt|pat|secret[_-]value|(?:db|user|admin)[_-]?pass)(?:[_-]?[0-9]+)?)";
 static IS_SECRET_NAME: LazyLock<Regex> = LazyLock::new(|| pattern(&format!("(?i)^{SECRET_NAME}$")));
-static IS_HARMLESS_NAME: LazyLock<Regex> =
-    LazyLock::new(|| pattern(r"(?i)(?:^|[_-])(?:cache[_-]key|(?:bos|eos|pad|unk|stop)[_-]token)$"));
+static IS_HARMLESS_NAME: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(
+        r"(?i)(?:^|[_-])(?:(?:cache|sort|input|output|answer|prompt|text)[_-]key|(?:bos|eos|pad|unk|stop)[_-]token)$",
+    )
+});
 /// `--api-key VALUE`, `HF_TOKEN=VALUE` and `"token": "VALUE"`.
 static SETTING: LazyLock<Regex> = LazyLock::new(|| {
     pattern(
-        r#"(?:^|[\s,'"{(?&])(?:--([\w-]+)[= ]+|([\w-]+)=|([\w-]+)\\?['"]\s*:\s*\[?\\?['"]|((?i:authorization|x-[\w-]+)): *(?:(?i:bearer|basic) +)?)"#,
+        r#"(?:^|[\s,;'"{(?&])(?:--?([\w.-]+)[= ]+|([\w.-]+)=|([\w-]+)\\?['"]\s*:\s*\[?\\?['"]|((?i:authorization|cookie|[\w-]*api[_-]key|x-[\w-]+)): *(?:(?i:bearer|basic|token|key) +)?)"#,
     )
 });
 static VALUE: LazyLock<Regex> = LazyLock::new(|| pattern(r#"^\[?['"]?([^\s'"$\\\[-][^\s'"\\]*)"#));
+/// curl's user and password.
+static USER: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r#" (?:-u|--user) +['"]?[\w.@-]*:([^\s'"$]+)"#));
 /// vLLM takes several keys after one flag.
 static SEVERAL_KEYS: LazyLock<Regex> =
     LazyLock::new(|| pattern(r#"--api[_-]key((?: +['"]?\w[\w.+/=-]*['"]?){2,})"#));
@@ -81,6 +87,9 @@ fn values_in(text: &str) -> Vec<&str> {
             values.push(value.as_str());
             values.extend(value.as_str().split(','));
         }
+    }
+    for found in USER.captures_iter(text) {
+        values.extend(found.get(1).map(|password| password.as_str()));
     }
     for found in SEVERAL_KEYS.captures_iter(text) {
         values.extend(
@@ -163,19 +172,32 @@ pub fn remember_in_json(value: &Value) {
 /// All that is inside a key with such a name counts, however deep.
 fn for_each_secret(value: &mut Value, is_secret: bool, visit: &impl Fn(&mut String)) {
     match value {
-        Value::String(text) if is_secret => visit(text),
+        Value::String(text) if is_secret || is_url_with_credentials(text) => visit(text),
         Value::Array(items) => {
             for item in items {
                 for_each_secret(item, is_secret, visit);
             }
         }
         Value::Object(fields) => {
+            // Headers are often listed as pairs of a name and a value.
+            let names_a_secret = fields
+                .get("name")
+                .and_then(Value::as_str)
+                .is_some_and(is_secret_name);
             for (name, value) in fields {
-                for_each_secret(value, is_secret || is_secret_name(name), visit);
+                let is_secret =
+                    is_secret || is_secret_name(name) || (names_a_secret && name == "value");
+                for_each_secret(value, is_secret, visit);
             }
         }
         _ => {}
     }
+}
+
+fn is_url_with_credentials(text: &str) -> bool {
+    let is_url =
+        text.contains("://") && !text.contains(char::is_whitespace) && !text.contains(HIDDEN);
+    is_url && (URL_CREDENTIALS.is_match(text) || !values_in(text).is_empty())
 }
 
 /// Without the user and password of any URL.
@@ -243,5 +265,48 @@ mod tests {
             scrub("see https://me:p@ss@host/v1 now"),
             "see https://[hidden]@host/v1 now"
         );
+    }
+
+    #[test]
+    fn credentials_are_found_under_their_rarer_names_and_forms() {
+        for name in [
+            "api_key_2",
+            "clientsecret",
+            "db_pass",
+            "github_pat",
+            "jwt",
+            "SESSIONTOKEN",
+            "secret_value",
+            "PGPASSWORD",
+        ] {
+            assert!(is_secret_name(name), "{name}");
+        }
+        for name in [
+            "one-pass",
+            "max_tokens",
+            "sort-key",
+            "compat",
+            "stop_token_ids",
+        ] {
+            assert!(!is_secret_name(name), "{name}");
+        }
+        for command in [
+            r#"c -H "Authorization: Token K123""#,
+            r#"c -H "api-key: K123""#,
+            r#"c -H "Cookie: sid=K123""#,
+            "c --judge.api_key=K123",
+            "true;API_KEY=K123 c",
+            "c -api-key K123",
+            "c -u me:K123",
+            "api_key: K123",
+        ] {
+            assert!(!scrub_settings(command).contains("K123"), "{command}");
+        }
+        let mut fields = serde_json::json!({
+            "a": "https://u:K123@h/x", "b": "https://h/x?api_key=K123", "c": "https://h/x?page=2",
+            "headers": [{"name": "Authorization", "value": "Bearer K123"}],
+        });
+        hide_in_json(&mut fields);
+        assert!(!fields.to_string().contains("K123") && fields["c"] == "https://h/x?page=2");
     }
 }

@@ -207,8 +207,11 @@ fn completeness(view: CellView, found: &mut Caveats) {
         found.add(WarningKind::Resent, &[Requests], text);
     }
     if facts.rounds.iter().any(|round| round.resumed) {
-        let text = "a round was resumed; throughput leaves out the pause, but any load had to \
-                    build up twice";
+        let text = if view.run.manifest.stop_early {
+            "--stop-early sends a few requests at a time, so any load had to build up again and again"
+        } else {
+            "a round was resumed; throughput leaves out the pause, but any load had to build up twice"
+        };
         found.add(WarningKind::Resumed, &[Throughput], text);
     }
 }

@@ -326,6 +326,13 @@ fn inequalities(
             found.add(WarningKind::OutputLengthsDiffer, &[Throughput, E2e], text);
         }
     }
+    if sides[1].cell().load != Load::Concurrent(1)
+        && found.on(Throughput).is_none()
+        && spread_differs(rounds)
+    {
+        let text = "the replies are as long on average, but one side's vary more, so throughput and E2E are not compared; TPOT is";
+        found.add(WarningKind::OutputLengthsDiffer, &[Throughput, E2e], text);
+    }
     found
 }
 
@@ -392,6 +399,16 @@ fn held_back(sides: [CellView; 2], rounds: &[Vec<&Round>; 2]) -> Option<String> 
         }
     }
     None
+}
+
+/// Under load, a few long replies leave slots idle at the end that even ones would have filled.
+fn spread_differs(rounds: &[Vec<&Round>; 2]) -> bool {
+    let [a, b] = rounds.each_ref().map(|rounds| {
+        let answered: u64 = rounds.iter().map(|round| round.ok).sum();
+        (rounds.iter().map(|round| round.output_squares).sum::<f64>() / answered.max(1) as f64)
+            .sqrt()
+    });
+    mean_outputs(rounds).is_some() && (a - b).abs() > 1.5 * NEARLY_EQUAL_OUTPUT * a.max(b)
 }
 
 /// The mean lengths of the two sides' replies.

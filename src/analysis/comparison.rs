@@ -6,6 +6,7 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 use serde::Serialize;
 
+use super::calls::{self, CallDoubts};
 use super::comparability::{Comparability, settings_that_differ};
 use super::kl::{self, Kl, KlDoubts};
 use super::pairing::{self, Across};
@@ -130,6 +131,9 @@ pub struct ComparisonContext {
     pub parity_trouble: Option<String>,
     pub repeats: Repeats,
     pub kl_doubts: KlDoubts,
+    pub call_doubts: CallDoubts,
+    /// Whether each side's run has the logprobs pass.
+    pub has_logprobs: [bool; 2],
     /// The candidate tokenizes prompts unlike the baseline, and no answer of its own shows the
     /// effect.
     pub untried_tokenizer: Option<String>,
@@ -293,11 +297,16 @@ fn compare_cells(
     if let (Some(metric), None) = (headline, &comparable.score_trouble) {
         score = ScoreChange::of(&metric.name, comparable.samples.scores());
         repeats = repeats::compare(sides, &comparable.samples, &metric.name);
-        for metric in &before.workload().metrics[1..] {
+    }
+    if before.workload().label_free && comparable.score_trouble.is_none() {
+        for metric in before.workload().metrics.iter().skip(1) {
             other_scores.extend(ScoreChange::of(
                 &metric.name,
                 comparable.samples.other_scores(&metric.name),
             ));
+        }
+        if !comparable.texts_should_match {
+            other_scores.extend(calls::share_made(&comparable.samples));
         }
     }
 
@@ -323,6 +332,7 @@ fn compare_cells(
     } else {
         (kl, kl_doubts) = kl::compare(sides, &comparable.samples, limits.tie_tolerance())?;
     }
+    let call_doubts = calls::doubts(sides, &comparable.samples);
     let other_ids = tokenization::between(sides, &comparable.samples);
     let sequence = after.run.manifest.stop_early.then(|| Sequence {
         planned: after.planned().samples,
@@ -405,6 +415,8 @@ fn compare_cells(
             parity_trouble: comparable.parity_trouble,
             repeats,
             kl_doubts,
+            call_doubts,
+            has_logprobs: sides.map(|side| side.run.manifest.logprobs),
             untried_tokenizer: match other_ids {
                 Some(ids) if after.is_one_pass() && !ids.candidate_is_right => Some(ids.text),
                 _ => None,

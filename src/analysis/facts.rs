@@ -3,6 +3,7 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::hash::{DefaultHasher, Hasher};
+use std::num::NonZeroU32;
 
 use anyhow::Result;
 
@@ -11,7 +12,7 @@ use super::scores::{ScoreTally, Scores};
 use super::untimed::Untimed;
 use crate::model::{
     Cache, ClientHealth, CountSource, Drafts, Extent, FailureKind, Finish, LatencyLimits, Origin,
-    Pass, PassLog, Record, Response, Score,
+    Pass, PassLog, Record, Response, Score, with_calls,
 };
 use crate::seed::Fingerprint;
 use crate::store::{RunCell, Slot};
@@ -28,6 +29,8 @@ pub struct RequestFacts {
     pub prompt_tokens: Option<u32>,
     /// This is equal for equal messages, reasoning and calls included.
     pub text_hash: u64,
+    /// This is equal for equal tool calls.
+    pub calls_hash: Option<NonZeroU32>,
     /// By the headline scorer.
     pub score: Option<f64>,
 }
@@ -80,7 +83,7 @@ pub struct CellFacts {
     pub requests: Vec<RequestFacts>,
     /// The headline scores that revision 1 would have given otherwise, by the line of their record.
     pub by_first_revision: HashMap<u32, f64>,
-    /// For a label-free cell, each further metric's values, by the line of their record.
+    /// The values of each further metric that fits only some replies, by the line of their record.
     pub other_scores: HashMap<String, HashMap<u32, f64>>,
     /// Answers that reached their output limit.
     pub reached_limit: u64,
@@ -283,10 +286,13 @@ impl<'a> Scan<'a> {
             self.facts.by_first_revision.insert(slot.line, value);
         }
         let workload = self.cell.workload();
-        if let Some(score) = score
-            && workload.label_free
-        {
-            for metric in workload.metrics.iter().skip(1) {
+        if let Some(score) = score {
+            for metric in workload
+                .metrics
+                .iter()
+                .skip(1)
+                .filter(|metric| metric.partial)
+            {
                 let values = self
                     .facts
                     .other_scores
@@ -313,6 +319,7 @@ impl<'a> Scan<'a> {
                 .prompt_tokens
                 .and_then(|count| count.try_into().ok()),
             text_hash: text_hash(&response.message(workload.whole_messages)),
+            calls_hash: calls_hash(response),
             score,
         });
         if response.is_ok() {
@@ -431,6 +438,13 @@ fn text_hash(text: &str) -> u64 {
     let mut hasher = DefaultHasher::new();
     hasher.write(text.as_bytes());
     hasher.finish()
+}
+
+fn calls_hash(response: &Response) -> Option<NonZeroU32> {
+    if response.tool_calls.is_empty() {
+        return None;
+    }
+    NonZeroU32::new(text_hash(&with_calls(String::new(), &response.tool_calls)) as u32 | 1)
 }
 
 fn is_good(record: &Record, limits: LatencyLimits) -> bool {

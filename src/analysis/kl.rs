@@ -6,7 +6,7 @@ use serde::Serialize;
 use super::pairing::SamplePairs;
 use super::view::CellView;
 use super::worst_tokens::{WorstToken, worst_tokens};
-use crate::model::{Trace, TraceKind};
+use crate::model::{Trace, TraceKind, TracedToken};
 use crate::stats::{SIGNIFICANCE, SkewedMean, mean, quantile};
 use crate::traces::{self, ComparedTraces};
 use crate::wording::{counted, some_of};
@@ -14,6 +14,9 @@ use crate::wording::{counted, some_of};
 /// A side may leave out the logprobs of this share of the tokens, as llama.cpp does for parts of
 /// characters.
 const MOST_UNTOLD: f64 = 0.1;
+
+/// A prompt's first token or two say little of how a server decodes.
+const FEWEST_TOKENS: u64 = 4;
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Kl {
@@ -71,7 +74,10 @@ struct Tally {
     by_token: Vec<f64>,
     by_position: Vec<(f64, u64)>,
     same_picks: u64,
-    untold: u64,
+    /// For each side, the tokens at which it told too little to compare.
+    untold: [u64; 2],
+    /// How many tokens a comparison over the shared prefix should reach at least.
+    enough: u64,
     cut_short: bool,
     worst: Option<WorstToken>,
     floors: Vec<f64>,
@@ -134,7 +140,23 @@ impl Tally {
             return Ok(());
         }
         let compared = traces::compare(ours, theirs);
-        self.untold += compared.untold;
+        self.untold[1] += compared.untold;
+        for (side, trace) in both.into_iter().enumerate() {
+            self.untold[side] += trace.unlisted
+                + trace
+                    .tokens
+                    .iter()
+                    .filter(|token| lists_too_few(token))
+                    .count() as u64;
+        }
+        self.untold[0] += ours
+            .tokens
+            .iter()
+            .rev()
+            .skip(1)
+            .filter(|token| token.top.is_empty())
+            .count() as u64;
+        self.enough += (ours.tokens.len() as u64 / 2).min(FEWEST_TOKENS);
         let Some(mean) = compared.mean() else {
             return Ok(());
         };
@@ -196,15 +218,25 @@ impl Tally {
                 some_of(&self.other_prompts)
             ));
         }
-        let all = self.untold + self.by_token.len() as u64;
-        if self.untold as f64 > MOST_UNTOLD * all as f64 {
-            return Some(format!(
-                "{} gave no logprobs for {} of {all} tokens",
-                sides[1].cell().backend,
-                self.untold
-            ));
+        let compared = self.by_token.len() as u64;
+        for side in [1, 0] {
+            if self.untold[side] as f64 > MOST_UNTOLD * (self.untold[side] + compared) as f64 {
+                return Some(format!(
+                    "{} gave no logprobs, or only one candidate, for {}",
+                    sides[side].cell().backend,
+                    counted(self.untold[side], "token")
+                ));
+            }
         }
-        (all == 0).then(|| "no token was compared".into())
+        if compared == 0 {
+            return Some("no token was compared".into());
+        }
+        (compared < self.enough).then(|| {
+            format!(
+                "the texts part or end so early that only {} could be compared",
+                counted(compared, "token")
+            )
+        })
     }
 
     fn finish(mut self) -> Option<Kl> {
@@ -258,4 +290,9 @@ fn fault(trace: &Trace, tolerance: f64) -> Option<String> {
         }
     }
     None
+}
+
+/// One candidate leaves unseen how the rest of the probability is spread.
+fn lists_too_few(token: &TracedToken) -> bool {
+    matches!(&token.top[..], [only] if only.probability() < 0.9)
 }

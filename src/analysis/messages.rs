@@ -4,7 +4,7 @@
 use serde_json::Value;
 
 use super::alignment::{self, TokenDifference};
-use crate::model::{Response, TokenLogprobs, ToolCall, plain_text};
+use crate::model::{Finish, Response, TokenLogprobs, ToolCall, has_call_markup, plain_text};
 
 pub enum Tokens {
     Same,
@@ -21,13 +21,20 @@ pub fn have_same_content([a, b]: [&Response; 2]) -> bool {
 }
 
 /// What can be said without logprobs: as many tokens, and either the same calls amid other white
-/// space, or one side's calls standing as text in the other's.
+/// space, one side's calls standing as text in the other's, or one text lacking the other's end.
 pub fn look_alike([a, b]: [&Response; 2]) -> bool {
     if a.usage.output_tokens.is_none() || a.usage.output_tokens != b.usage.output_tokens {
         return false;
     }
     match (a.tool_calls.is_empty(), b.tool_calls.is_empty()) {
-        (true, true) => false,
+        (true, true) => {
+            let [a_text, b_text] = [a, b].map(Response::full_text);
+            // A single last token may be another that begins alike.
+            let lost = a_text
+                .strip_prefix(&b_text)
+                .or(b_text.strip_prefix(&a_text));
+            a.finish == b.finish && lost.is_some_and(|lost| lost.split_whitespace().count() > 1)
+        }
         (false, true) => is_made_of(a, &b.full_text()),
         (true, false) => is_made_of(b, &a.full_text()),
         (false, false) => !calls_differ([a, b]) && a.full_text().trim() == b.full_text().trim(),
@@ -38,6 +45,25 @@ pub fn calls_differ(both: [&Response; 2]) -> bool {
     let [a, b] =
         both.map(|response| Vec::from_iter(response.tool_calls.iter().map(ToolCall::to_string)));
     a != b
+}
+
+/// Whether the tokens of `again` hold a call of which the same reply, when timed, has no trace.
+pub fn swallows_a_call(timed: &Response, again: &Response) -> bool {
+    let is_same_reply = timed.usage.output_tokens == again.usage.output_tokens
+        && is_made_of(timed, &generated(again));
+    is_same_reply
+        && timed.finish != Some(Finish::Length)
+        && timed.tool_calls.is_empty()
+        && !has_call_markup(&timed.full_text())
+        && has_call_markup(&generated(again))
+}
+
+fn generated(response: &Response) -> String {
+    response
+        .logprobs
+        .iter()
+        .map(|token| token.chosen.text.as_str())
+        .collect()
 }
 
 /// Whether a parser could have made this message of `raw`.
@@ -69,13 +95,10 @@ fn is_made_of(response: &Response, raw: &str) -> bool {
 /// parser may have made another message of the same tokens.
 pub fn compare_tokens(timed: [&Response; 2], explaining: [&Response; 2]) -> Tokens {
     for (first, again) in timed.into_iter().zip(explaining) {
-        let raw: String = again
-            .logprobs
-            .iter()
-            .map(|token| token.chosen.text.as_str())
-            .collect();
         let is_as_long = first.usage.output_tokens == again.usage.output_tokens;
-        if !(have_same_content([first, again]) || (is_as_long && is_made_of(first, &raw))) {
+        if !(have_same_content([first, again])
+            || (is_as_long && is_made_of(first, &generated(again))))
+        {
             return Tokens::NotReproduced;
         }
     }

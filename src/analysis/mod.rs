@@ -2,6 +2,7 @@
 
 mod alignment;
 mod cache_use;
+mod calls;
 mod carried;
 mod caveats;
 mod client_limit;

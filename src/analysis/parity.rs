@@ -102,6 +102,8 @@ pub enum Note {
     SameContent,
     SameTokens,
     SameTokenCount,
+    SwallowedCall,
+    NotAsUnstreamed,
 }
 
 impl fmt::Display for Note {
@@ -115,7 +117,9 @@ impl fmt::Display for Note {
                 f.write_str("only the finish reason or the place of the reasoning differs")
             }
             Note::SameTokens => f.write_str("both servers generated the same tokens"),
-            Note::SameTokenCount => f.write_str("both hold the same call, in as many tokens"),
+            Note::SameTokenCount => f.write_str("both have as many tokens, and one holds what the other does"),
+            Note::SwallowedCall => f.write_str("one server generated a call, and delivered none"),
+            Note::NotAsUnstreamed => f.write_str("one server's stream differs from its unstreamed reply, by its parser or by the batch"),
             Note::NotReproduced => {
                 f.write_str("the logprobs pass did not reproduce this difference")
             }
@@ -334,8 +338,17 @@ fn classify_messages(
         ),
         _ => (Tokens::Unknown, None),
     };
+    let swallows_a_call = |side: usize| {
+        explaining[side].is_some_and(|again| messages::swallows_a_call(timed[side], again))
+    };
     match tokens {
         Tokens::Same => with(Class::Parser, Some(Note::SameTokens)),
+        Tokens::Differ(_) if [0, 1].into_iter().any(swallows_a_call) => {
+            with(Class::Parser, Some(Note::SwallowedCall))
+        }
+        Tokens::Unknown if messages::look_alike(timed) => {
+            with(Class::Parser, Some(Note::SameTokenCount))
+        }
         _ if !has_calls => FirstDifference {
             at: shown.at,
             before: shown.before,
@@ -345,7 +358,7 @@ fn classify_messages(
         },
         Tokens::Differ(token) => judged(with(Class::Unexplained, None), *token, tolerance),
         _ if messages::look_alike(timed) => with(Class::Parser, Some(Note::SameTokenCount)),
-        Tokens::NotReproduced => with(Class::Unexplained, Some(Note::NotReproduced)),
+        Tokens::NotReproduced => with(Class::Unexplained, Some(Note::NotAsUnstreamed)),
         Tokens::Unknown => with(Class::Unexplained, note),
     }
 }

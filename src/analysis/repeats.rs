@@ -41,8 +41,7 @@ impl SideRepeats {
             // A repeat has a score of its own only if its answer is another.
             let scored = match (request.score, first) {
                 (None, Some(first)) if first.text_hash == request.text_hash => first,
-                // The headline does not fit every reply.
-                (None, _) if side.workload().label_free => continue,
+
                 (None, _) => {
                     repeats.unscored += 1;
                     continue;

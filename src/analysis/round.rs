@@ -42,6 +42,8 @@ pub struct Round {
     /// These two are known only if they are for every answered request.
     pub prompt_tokens: Option<u64>,
     pub output_tokens: Option<u64>,
+    /// The sum of the squares of the replies' lengths.
+    pub output_squares: f64,
     pub cached_tokens: Option<u64>,
     /// We counted some prompt, since the server did not.
     pub prompt_estimated: bool,
@@ -118,6 +120,7 @@ impl Round {
             usage.prompt_tokens.or(our_prompt_tokens),
         );
         self.output_tokens = sum_if_both(self.output_tokens, usage.output_tokens);
+        self.output_squares += (usage.output_tokens.unwrap_or(0) as f64).powi(2);
         self.cached_tokens = total([self.cached_tokens, usage.cached_tokens]);
         self.prompt_estimated |= usage.prompt_tokens.is_none();
         self.output_by_tokenizer |= usage.output_source == CountSource::Tokenizer;

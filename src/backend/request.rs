@@ -117,13 +117,19 @@ impl<'a> Request<'a> {
         if LIMIT_FIELDS.iter().any(|name| theirs.contains_key(*name)) {
             ours.retain(|name, _| !LIMIT_FIELDS.contains(&name.as_str()));
         }
+        let own_limit = LIMIT_FIELDS
+            .iter()
+            .find_map(|name| theirs.get(*name)?.as_u64());
         for (name, value) in theirs {
             let value = match name.as_str() {
                 "stop" | "ignore_eos" | "min_tokens" if self.forced => continue,
                 "logprobs" | "top_logprobs" if self.logprobs.is_some() => continue,
                 name if SAMPLING_FIELDS.contains(&name) && !keeps_sampling => continue,
-                // This is the prompt's own limit, unless the pass has another.
-                name if LIMIT_FIELDS.contains(&name) => self.max_tokens.into(),
+                // A table has a null for every field that a row lacks.
+                name if value.is_null() && ours.contains_key(name) => continue,
+                name if LIMIT_FIELDS.contains(&name) && own_limit != Some(self.max_tokens) => {
+                    self.max_tokens.into()
+                }
                 _ => value.clone(),
             };
             ours.insert(name.clone(), value);

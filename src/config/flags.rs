@@ -364,7 +364,7 @@ impl FromStr for Rate {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        if text.trim() == "inf" {
+        if text.trim().parse() == Ok(f64::INFINITY) {
             Ok(Rate::AllAtOnce)
         } else {
             parse::rate(text).map(Rate::PerSecond)

@@ -118,9 +118,9 @@ impl ToolCall {
 
     /// Reads our own form, or OpenAI's.
     pub fn read(call: &Value) -> Option<ToolCall> {
-        let call = call.get("function").unwrap_or(call);
+        let call = call.get("function").or(call.get("custom")).unwrap_or(call);
         let name = call["name"].as_str()?;
-        Some(match &call["arguments"] {
+        Some(match call.get("input").unwrap_or(&call["arguments"]) {
             Value::String(text) => ToolCall::new(name, text),
             Value::Null => ToolCall::new(name, "{}"),
             arguments => ToolCall {
@@ -150,6 +150,20 @@ impl fmt::Display for ToolCall {
         arguments.sort_all_objects();
         write!(f, "{} {arguments}", self.name)
     }
+}
+
+/// Whether `text` holds what models write to begin a call.
+pub fn has_call_markup(text: &str) -> bool {
+    const OPENINGS: [&str; 7] = [
+        "<tool_call>",
+        "[TOOL_CALLS]",
+        "<|python_tag|>",
+        "<function=",
+        "<|tool_call",
+        "<｜tool▁call",
+        "<minimax:tool_call>",
+    ];
+    OPENINGS.iter().any(|opening| text.contains(opening))
 }
 
 /// `text`, and then a line for each call.

@@ -24,7 +24,7 @@ pub use manifest::{
     BackendInfo, Extent, FORMAT, InputFile, Manifest, Metric, Origin, PlannedCell, PromptMismatch,
     Shard, Workload,
 };
-pub use message::{Message, ToolCall, with_calls};
+pub use message::{Message, ToolCall, has_call_markup, with_calls};
 pub use prompt::{Api, Input, LIMIT_FIELDS, Prompt, SAMPLING_FIELDS};
 pub use reasoning::answer_in;
 pub use record::{ClientHealth, Counters, Mark, Pass, PassLog, Record, Score};

@@ -20,15 +20,22 @@ const fn tags(open: &'static str, close: &'static str) -> Markers {
     }
 }
 
-const FAMILIES: [Markers; 13] = [
+const FAMILIES: [Markers; 17] = [
     // DeepSeek, Qwen, GLM, Kimi K2, MiniMax, Nemotron and most others.
     tags("<think>", "</think>"),
-    // gpt-oss, with its special tokens and without.
+    // gpt-oss before JSON, with its special tokens, and without them.
+    tags(
+        "<|channel|>analysis<|message|>",
+        "<|channel|>final <|constrain|>json<|message|>",
+    ),
     tags(
         "<|channel|>analysis<|message|>",
         "<|channel|>final<|message|>",
     ),
     tags("analysis", "assistantfinal"),
+    // MiniMax M3; OpenThoughts.
+    tags("<mm:think>", "</mm:think>"),
+    tags("<|begin_of_thought|>", "<|end_of_thought|>"),
     // Mistral; Gemma; Seed; Kimi VL; Command; EXAONE; Apertus.
     tags("[THINK]", "[/THINK]"),
     tags("<|channel>thought", "<channel|>"),
@@ -50,10 +57,15 @@ const FAMILIES: [Markers; 13] = [
         close_is_enough: false,
         ..tags("Here is my thought process:", "Here is my response:")
     },
+    Markers {
+        close_is_enough: false,
+        ..tags("Here's my thought process:", "Here's my response:")
+    },
 ];
 
 /// What some families put around the answer that follows their reasoning.
-const AROUND_ANSWER: [(&str, &str); 4] = [
+const AROUND_ANSWER: [(&str, &str); 5] = [
+    ("<|begin_of_solution|>", "<|end_of_solution|>"),
     ("", "<|return|>"),
     ("<|START_RESPONSE|>", "<|END_RESPONSE|>"),
     ("<answer>", "</answer>"),
@@ -91,9 +103,15 @@ impl Markers {
 
 /// The bytes of `text` that are the answer. All before them is reasoning.
 pub fn answer_in(text: &str, api: Api) -> Range<usize> {
-    let Some(end) = FAMILIES
-        .iter()
-        .find_map(|markers| markers.end_in(text, api))
+    // Two families may open alike, and then the one that also closes is meant.
+    let ends = || {
+        FAMILIES
+            .iter()
+            .filter_map(|markers| markers.end_in(text, api))
+    };
+    let Some(end) = ends()
+        .find(|end| *end < text.len())
+        .or_else(|| ends().next())
     else {
         return 0..text.len();
     };
@@ -120,7 +138,11 @@ pub fn without_markers(reasoning: &str) -> &str {
         text = text.strip_suffix(open).unwrap_or(text).trim_end();
     }
     for markers in &FAMILIES {
-        if markers.opens(text) {
+        let closes_otherwise = !text.ends_with(markers.close)
+            && FAMILIES
+                .iter()
+                .any(|other| other.open == markers.open && text.ends_with(other.close));
+        if markers.opens(text) && !closes_otherwise {
             text = &text[markers.open.len()..];
         } else if !text.ends_with(markers.close) {
             continue;

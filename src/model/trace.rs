@@ -24,6 +24,9 @@ pub struct Trace {
     /// The server refused a request, since a logprob in its reply was not a number.
     #[serde(skip_serializing_if = "is_default")]
     pub not_a_number: bool,
+    /// How many tokens the server wrote beyond those that it listed.
+    #[serde(skip_serializing_if = "is_default")]
+    pub unlisted: u64,
     pub spent: Spent,
     pub tokens: Vec<TracedToken>,
 }

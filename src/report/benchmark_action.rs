@@ -16,7 +16,13 @@ struct Reading {
 pub fn bigger_is_better(summary: &Summary) -> Result<String> {
     file(summary, |result| {
         let mut readings = Vec::new();
-        if let Some(score) = &result.scores.score {
+        // A score that fits only some replies says nothing of the others, so each such is given.
+        let others = result
+            .scores
+            .other_scores
+            .iter()
+            .filter(|score| score.partial);
+        for score in result.scores.score.iter().chain(others) {
             readings.push(Reading {
                 name: score.metric.clone(),
                 unit: "%",

@@ -337,6 +337,9 @@ fn diff(
     if comparison.parity.is_some() {
         facts.push(numbers::class_of(&difference));
     }
+    if difference.baseline == difference.candidate {
+        facts.push("with the same answer".into());
+    }
     let cut = if difference.before.len() < difference.at {
         "…"
     } else {

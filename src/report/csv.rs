@@ -77,6 +77,11 @@ fn cell_fields(result: &CellResult, warnings: &str) -> CsvLine {
         result.speculation.as_ref().map(|own| own.acceptance_rate),
     );
     fields.add("warnings", warnings);
+    let others = result.scores.other_scores.iter();
+    fields.add(
+        "other_scores",
+        Vec::from_iter(others.map(|score| format!("{}={}", score.metric, score.mean))).join(" "),
+    );
     fields
 }
 
@@ -160,6 +165,11 @@ fn comparison_fields(
     fields.add("kl_floor", kl.map(|kl| kl.floor));
     fields.add("kl_coverage", kl.map(|kl| kl.coverage));
     fields.add("parity_parser", parity.is_some().then_some(parser));
+    let others = comparison.iter().flat_map(|own| &own.other_scores);
+    fields.add(
+        "other_score_changes",
+        Vec::from_iter(others.map(|score| format!("{}={}", score.metric, score.change))).join(" "),
+    );
     fields
 }
 

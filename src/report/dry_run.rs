@@ -145,7 +145,9 @@ fn as_text(planned: &Planned) -> String {
         .rows
         .push(row("all passes".into(), planned.all_passes()));
     let mut ending = "Nothing was sent.".to_owned();
-    if planned.is_estimate {
+    if planned.first.is_empty() {
+        ending += " The counts are the lengths asked for; --tokenizer shows the prompts too.";
+    } else if planned.is_estimate {
         ending += " The counts are estimated from the first few prompts.";
     }
     if planned.run.manifest.kl {

@@ -168,6 +168,9 @@ fn table(table: &Table, most_rows: usize) -> String {
 }
 
 fn diff(diff: &Diff) -> String {
+    if diff.baseline == diff.candidate {
+        return escape(&diff.title) + "\n";
+    }
     let mut body = String::new();
     let mut add = |sign: char, text: &str| {
         for line in visible(text).split('\n') {

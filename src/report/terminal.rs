@@ -85,6 +85,9 @@ fn diffs(diffs: &Diffs) -> String {
     let mut text = String::new();
     for diff in diffs.shown.iter().take(MOST_DIFFS) {
         text += &paragraph("  ", &diff.title);
+        if diff.baseline == diff.candidate {
+            continue;
+        }
         text += &paragraph("    - ", &format!("{}{}", diff.shared, diff.baseline));
         text += &paragraph("    + ", &format!("{}{}", diff.shared, diff.candidate));
     }

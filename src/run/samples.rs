@@ -13,7 +13,7 @@ use crate::progress::Progress;
 use crate::seed::{self, Fingerprint};
 use crate::store::NewFolder;
 use crate::task::dataset::Dataset;
-use crate::task::prompt::{Builder, Remark, Remarks, Sink};
+use crate::task::prompt::{Builder, Remark, Remarks, RowFormat, Sink};
 use crate::task::scorer::Scoring;
 use crate::task::tokenizer::Tokenizer;
 use crate::task::{Rows, TaskKind, scorer};
@@ -83,12 +83,33 @@ impl<'a> SampleMaker<'a> {
             work.label
         );
 
+        if let (Making::EnoughForADryRun, None, TaskKind::Generated(_, length)) =
+            (self.making, self.tokenizer, &work.kind)
+        {
+            return Ok((
+                of_nominal_length(work, *length, workload),
+                work.scoring.clone(),
+            ));
+        }
         let mut stage = self
             .progress
             .stage(format!("preparing {}", work.label), work.sample_count);
         let (mut entries, mut tested) = (Vec::new(), Vec::new());
         let (remarks, mut fitting) = (Remarks::default(), vec![false; work.scoring.scorers.len()]);
-        let skipped = self.build(work, most_rows, &remarks, &mut |mut sample| {
+        let mut too_long = Vec::new();
+        let mut skipped = self.build(work, most_rows, &remarks, &mut |mut sample| {
+            // A row's own output limit is no flag's to lower.
+            if let Some(window) = self.smallest_window
+                && self.settings.skip_bad_rows
+                && work.task.rows == RowFormat::Requests
+                && sample.entry.most_tokens() > window
+            {
+                too_long.push(format!(
+                    "sample {} is over the window of {window} tokens; the row was skipped",
+                    sample.entry.id
+                ));
+                return Ok(());
+            }
             self.complete(&mut sample, workload)?;
             if let Some(reference) = &sample.body.reference {
                 work.scoring.note_fitting(reference, &mut fitting);
@@ -101,6 +122,12 @@ impl<'a> SampleMaker<'a> {
             Ok(())
         })?;
         drop(stage);
+        ensure!(
+            !entries.is_empty() || too_long.is_empty(),
+            "{}: every row is over the window; lower their output limits",
+            work.label
+        );
+        skipped.extend(too_long);
         if let (TaskKind::Generated(..), Some(count)) = (&work.kind, work.sample_count) {
             let made = entries.len();
             for index in made..count as usize {
@@ -142,7 +169,9 @@ impl<'a> SampleMaker<'a> {
                 Remark::OwnSampling if self.settings.row_sampling => continue,
                 Remark::OwnLimit if !work.max_tokens_was_given => continue,
                 Remark::OwnSampling | Remark::OwnLimit | Remark::BesideBody(_) => {}
-                Remark::UnsentColumn(_) | Remark::UnusableSchema => lasting.push(sentence.clone()),
+                Remark::OwnSalt | Remark::UnsentColumn(_) | Remark::UnusableSchema => {
+                    lasting.push(sentence.clone())
+                }
             }
             self.progress.note(sentence);
         }
@@ -313,6 +342,26 @@ impl<'a> SampleMaker<'a> {
             .map(|reference| reference.fingerprint());
         Ok(())
     }
+}
+
+/// Without a tokenizer no prompt can be sized, but its cost is known from its length.
+fn of_nominal_length(work: &Work, length: u64, workload: usize) -> Vec<SampleEntry> {
+    let prompt_tokens = if work.task.is_random() {
+        length
+    } else {
+        length.saturating_sub(work.max_tokens)
+    };
+    let mut entries = Vec::new();
+    for index in 0..work.sample_count.unwrap_or(1) {
+        entries.push(SampleEntry {
+            workload,
+            id: index.to_string().into(),
+            prompt_tokens: Some(prompt_tokens),
+            max_tokens: work.max_tokens,
+            ..SampleEntry::default()
+        });
+    }
+    entries
 }
 
 /// Orders samples so that any first part of them is spread over all rows and depths.

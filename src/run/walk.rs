@@ -10,6 +10,9 @@ const FIRST_STEP: usize = 8;
 /// The floor prefills the text up to this many points.
 const FLOOR_POINTS: usize = 8;
 
+/// Servers may list neither the end-of-sequence token nor those of a stop string.
+const ENDING_TOKENS: u64 = 4;
+
 /// A request: the prompt and this many tokens of the text, and an output limit.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Leg {
@@ -155,6 +158,8 @@ impl Walk {
                 .all(|token| token.top.is_empty() && !is_nan(token));
             self.ended = tells_nothing && (self.leads || !response.full_text().is_empty());
             if self.leads {
+                let listed = response.logprobs.len() as u64 + ENDING_TOKENS;
+                self.trace.unlisted = usage.output_tokens.unwrap_or(0).saturating_sub(listed);
                 self.path = response.logprobs.iter().map(chosen).collect();
                 self.positions = vec![Position::default(); self.path.len()];
             }

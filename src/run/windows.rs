@@ -33,16 +33,17 @@ pub fn check(run: &Run, backend: &BackendInfo) -> Result<()> {
             "--max-tokens"
         };
         ensure!(
-            limit < window,
+            limit < window || workload.whole_messages,
             "{work}: the output limit of {limit} tokens leaves no room for a prompt in {name}'s \
              window of {window}; lower {limit_flag}"
         );
 
         let is_over = |sample: &&SampleEntry| {
-            sample.prompt_tokens.is_some_and(|tokens| {
-                tokens + sample.max_tokens > window
-                    || backend.max_prompt.is_some_and(|most| tokens >= most)
-            })
+            sample.max_tokens >= window
+                || sample.prompt_tokens.is_some_and(|tokens| {
+                    tokens + sample.max_tokens > window
+                        || backend.max_prompt.is_some_and(|most| tokens >= most)
+                })
         };
         let Some(longest) = samples
             .iter()
@@ -54,6 +55,9 @@ pub fn check(run: &Run, backend: &BackendInfo) -> Result<()> {
         let remedy = match (workload.length, workload.forced) {
             (Some(_), true) => "lower --input-len or --output-len".into(),
             (Some(_), false) => "lower --lengths".into(),
+            (None, _) if workload.label_free => format!(
+                "lower the row's own limit or else {limit_flag}, or pass --skip-bad-rows to leave such requests out"
+            ),
             (None, _) => format!("lower {limit_flag}, or pass --truncate to cut their middle"),
         };
         bail!(

@@ -470,3 +470,43 @@ fn a_printed_curl_asks_for_the_one_token_at_which_kl_is_worst() {
         "{replies}"
     );
 }
+
+#[test]
+fn too_few_logprobs_on_either_side_are_never_a_pass() {
+    let only_the_first = |dialect| {
+        Server::start(move |request| {
+            let mut reply = respond(dialect, request, &|_, context| next_token(context, 0.0));
+            if let Some((first, rest)) = reply.body.split_once("\n\n") {
+                reply.body = format!("{first}\n\n{}", rest.replace("\"logprobs\"", "\"lost\""));
+            }
+            reply
+        })
+    };
+    let one_candidate = Server::start(|request| {
+        let mut request = request.clone();
+        request.body["logprobs"] = json!(1);
+        respond(Dialect::Vllm, &request, &|_, context| {
+            next_token(context, 0.0)
+        })
+    });
+    let healthy = model(Dialect::Vllm, 0.0);
+    for sides in [
+        [&only_the_first(Dialect::Vllm), &healthy],
+        [&healthy, &only_the_first(Dialect::Plain)],
+        [&healthy, &one_candidate],
+    ] {
+        gate(&workspace(), sides, "--max-kl 0.003")
+            .exits(4)
+            .says(&["gave no logprobs, or only one candidate"]);
+    }
+}
+
+#[test]
+fn a_dry_run_needs_no_tokenizer_to_tell_the_cost() {
+    let ran = Workspace::new()
+        .run("run quick-long-context --dry-run --format json")
+        .exits(0);
+    assert!(
+        (2_600_000..3_000_000).contains(&ran.json()["totals"]["input_tokens"].as_u64().unwrap())
+    );
+}

@@ -768,3 +768,130 @@ fn every_verdict_of_bfcls_own_checker_is_reproduced() {
     }
     assert_eq!(checked, 8537);
 }
+
+#[test]
+fn calls_that_parity_cannot_see_hold_up_the_gate_too() {
+    let (workspace, right) = (with_tool_rows(40), always(PARIS, Parser::Right));
+    let changing = generating(|request| {
+        if request.body["stream"] == true && request.number >= 4 {
+            DELETE.into()
+        } else {
+            PARIS.into()
+        }
+    });
+    gate(
+        &workspace,
+        [&right, &changing],
+        "--samples 4 --requests 8 --max-diverged 0",
+    )
+    .exits(4)
+    .says(&["a repeat made other calls"]);
+
+    let declining = generating(|request| {
+        if request.number.is_multiple_of(2) {
+            "no".into()
+        } else {
+            PARIS.into()
+        }
+    });
+    gate(
+        &workspace,
+        [&right, &declining],
+        "--row-sampling --max-score-drop 30",
+    )
+    .exits(1)
+    .says(&["calls_made 100.0 to 50.0", "since they were sampled"]);
+
+    let with_call = |opening: &str| format!("{opening} {PARIS}");
+    let sure =
+        Server::vllm(move |request| reply(request, &with_call("Sure"), Parser::Right, "Well "));
+    let swallowing = Server::vllm(move |request| {
+        let mut reply = reply(request, &with_call("Well"), Parser::Right, "Sure ");
+        reply.body = reply.body.replace("\"tool_calls\":", "\"lost\":");
+        reply
+    });
+    assert_eq!(
+        class(
+            &gate(
+                &workspace,
+                [&sure, &swallowing],
+                "--samples 2 --max-diverged 0"
+            )
+            .exits(1)
+        ),
+        "parser"
+    );
+}
+
+#[test]
+fn rows_from_a_spreadsheet_or_a_client_library_are_sent_as_the_clean_ones() {
+    let (workspace, server) = (Workspace::new(), always("Paris", Parser::Right));
+    workspace.write(
+        "rows.csv",
+        "ID,Prompt,Answer,Max Tokens,Stop,Echo\r\na,Capital?,Paris,9,1,FALSE\r\n",
+    );
+    let exported = json!({"prompt": "Capital?", "completion": [{"role": "assistant", "content": "Paris"}], "answer": "", "body": null, "cache_salt": null, "max_tokens": 9.0, "extra_body": {"stop": "1", "echo": false}});
+    workspace.write_rows("rows.jsonl", [exported]);
+    for file in ["rows.csv", "rows.jsonl"] {
+        assert_eq!(
+            workspace
+                .run_on(
+                    &server,
+                    &format!("--task requests --data {file} --warmup 0")
+                )
+                .exits(0)
+                .result()["score"]["mean"],
+            1.0
+        );
+        let body = server.generations().pop().unwrap().body;
+        assert_eq!(
+            [&body["max_tokens"], &body["stop"], &body["echo"]],
+            [&json!(9), &json!("1"), &json!(false)]
+        );
+        assert!(
+            body["cache_salt"].is_string()
+                && ["Answer", "body", "extra_body"]
+                    .iter()
+                    .all(|name| body.get(name).is_none())
+        );
+    }
+
+    workspace.write_rows(
+        "rows.jsonl",
+        [
+            json!({"prompt": "a"}),
+            json!({"id": "huge", "prompt": "b", "max_tokens": 900_000}),
+        ],
+    );
+    workspace
+        .run_on(&server, WORK)
+        .refuses(&["sample huge", "--skip-bad-rows"]);
+    workspace
+        .run_on(&server, &format!("{WORK} --skip-bad-rows"))
+        .exits(0)
+        .says(&["sample huge"]);
+}
+
+#[test]
+fn a_call_that_the_request_forbade_is_invalid() {
+    let weather = json!({"type": "function", "function": {"name": "get_weather"}});
+    let forbidding = [
+        ("tool_choice", json!("none")),
+        ("tool_choice", weather.clone()),
+        (
+            "tool_choice",
+            json!({"type": "allowed_tools", "allowed_tools": {"mode": "auto", "tools": [weather]}}),
+        ),
+        ("function_call", json!({"name": "get_weather"})),
+        ("parallel_tool_calls", json!(false)),
+        ("tool_choice", json!("required")),
+    ];
+    let workspace = with_rows(
+        forbidding
+            .map(|(name, value)| json!({"messages": asking("hi"), "tools": tools(), name: value})),
+    );
+    let ran = workspace
+        .run_on(&generating(|_| DELETE.repeat(2)), WORK)
+        .exits(0);
+    assert_eq!(ran.result()["shares"], json!({"unknown_tool": 5.0 / 6.0}));
+}

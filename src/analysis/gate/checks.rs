@@ -144,10 +144,12 @@ pub fn label_free_checks(
     }
     let mut found = Vec::new();
     if comparison.scores().next().is_none() {
-        found.push((
-            None,
-            Evidence::Skipped("the score, since there are no labels".into()),
-        ));
+        let why = if context.is_scored {
+            "there are no labels, and no reply has another score on both sides"
+        } else {
+            "there are no labels"
+        };
+        found.push((None, Evidence::Skipped(format!("the score, since {why}"))));
     }
     for score in comparison.scores() {
         let mut evidence = score_check(comparison, Some(score), checks);
@@ -170,8 +172,26 @@ pub fn label_free_checks(
 /// Neither KL nor the validity of a call shows that it is another call.
 fn calls_check(comparison: &Comparison) -> Option<Evidence> {
     let context = &comparison.context;
+    let doubted = |what: &str, samples: &[String]| {
+        (!samples.is_empty()).then(|| {
+            undecided(format!(
+                "in {} ({}), {what}; `report --format csv-requests` has the calls",
+                counted(samples.len() as u64, "sample"),
+                some_of(samples)
+            ))
+        })
+    };
+    let doubts = &context.call_doubts;
     if context.scores_calls && context.limits.checks_score() {
-        return None;
+        return doubted(
+            "the score takes a reply for right whose call is invalid",
+            &doubts.invalid_but_right,
+        );
+    }
+    if comparison.parity.is_none() {
+        return context.label_free.then(|| {
+            Evidence::Skipped("the texts and calls themselves, since they were sampled".into())
+        });
     }
     let counts_faults = context.limits.max_diverged.is_some();
     let mut samples = Vec::new();
@@ -182,10 +202,13 @@ fn calls_check(comparison: &Comparison) -> Option<Evidence> {
         }
     }
     if samples.is_empty() {
-        return None;
+        return doubted(
+            "a repeat made other calls than the first answers",
+            &doubts.other_in_repeats,
+        );
     }
     let advice = if counts_faults {
-        "no logprobs explain that, so look at them with `paribench show`"
+        how_to_explain(comparison)
     } else {
         "give --max-diverged to judge them"
     };
@@ -287,6 +310,15 @@ fn score_check(comparison: &Comparison, score: Option<&ScoreChange>, checks: usi
     Evidence::Tested(test)
 }
 
+fn how_to_explain(comparison: &Comparison) -> &'static str {
+    match comparison.context.has_logprobs {
+        [false, true] => "record the baseline with --logprobs, and export it with --logprobs too",
+        [true, true] if comparison.context.label_free => "look at them with `paribench show`",
+        _ if comparison.context.label_free => "run with --logprobs",
+        _ => "run with --logprobs, and --token-ids for `setup` pairs",
+    }
+}
+
 fn divergence_check(comparison: &Comparison) -> Evidence {
     let Some(limit) = comparison.context.limits.max_diverged else {
         return Evidence::Skipped("divergence (give --max-diverged)".into());
@@ -336,13 +368,17 @@ fn divergence_check(comparison: &Comparison) -> Evidence {
         )),
         None if compared == 0 => undecided("no prompt was answered by both sides"),
         None if (diverged.len() + open.len()) as u64 > limit => {
-            let advice = if comparison.context.label_free {
-                "look at them with `paribench show`"
+            let (advice, setups) = (
+                how_to_explain(comparison),
+                comparison.parity.unwrap_or_default().setup,
+            );
+            let how = if setups == open.len() as u64 {
+                "were given different prompts"
             } else {
-                "run with --logprobs, and --token-ids for `setup` pairs"
+                "differ unexplained"
             };
             undecided(format!(
-                "{message}; {} more differ unexplained ({}), so {advice}",
+                "{message}; {} more {how} ({}), so {advice}",
                 open.len(),
                 some_of(&open)
             ))

@@ -41,7 +41,7 @@ fn without_a_ratio(name: &str, ratio: &Ratio) -> Evidence {
         (Some(NotCompared::UnequalWork(WarningKind::OutputLengthsDiffer)), _) => {
             undecided(format!(
                 "{name} is not compared, since the replies differ in length by over 10%; \
-                 --equal-work times both sides on the same lengths"
+                 --equal-work times both sides on the same lengths, if their servers let those be forced"
             ))
         }
         (Some(NotCompared::UnequalWork(why)), _) => undecided(format!(

@@ -11,6 +11,7 @@ const MOST_CALLS: usize = 4096;
 pub struct CallPiece {
     index: Option<i64>,
     id: Option<Value>,
+    #[serde(alias = "custom")]
     function: Option<FunctionPiece>,
 }
 
@@ -18,6 +19,7 @@ pub struct CallPiece {
 pub struct FunctionPiece {
     name: Option<String>,
     /// Some servers send an object here, and not its text.
+    #[serde(alias = "input")]
     arguments: Option<Value>,
 }
 
@@ -32,12 +34,39 @@ impl From<FunctionPiece> for CallPiece {
     }
 }
 
-#[derive(Default)]
 struct Call {
     index: i64,
     id: Option<Value>,
     name: String,
     arguments: String,
+}
+
+impl Call {
+    /// Whether a piece with a name begins another call. Some servers give every call one index, or
+    /// none, and others repeat the name or change the id in every piece.
+    fn is_followed_by(&self, piece: &Call) -> bool {
+        let has_other_id = piece.id.is_some() && self.id.is_some() && piece.id != self.id;
+        let is_whole = serde_json::from_str::<serde::de::IgnoredAny>(&self.arguments).is_ok();
+        match (self.name.is_empty(), piece.name == self.name) {
+            (true, _) => false,
+            (false, true) => {
+                (is_whole && !piece.arguments.is_empty())
+                    || (has_other_id
+                        && (is_whole || (self.arguments.is_empty() && piece.arguments.is_empty())))
+            }
+            (false, false) => is_whole || has_other_id,
+        }
+    }
+
+    fn extend(&mut self, piece: Call) {
+        let is_only_a_name =
+            piece.id.is_none() && self.arguments.is_empty() && piece.arguments.is_empty();
+        if piece.name != self.name || is_only_a_name {
+            self.name += &piece.name;
+        }
+        self.arguments += &piece.arguments;
+        self.id = self.id.take().or(piece.id);
+    }
 }
 
 #[derive(Default)]
@@ -51,42 +80,41 @@ impl Calls {
         self.bytes
     }
 
-    pub fn add(&mut self, piece: CallPiece) -> Result<(), Failure> {
-        let FunctionPiece { name, arguments } = piece.function.unwrap_or_default();
-        let name = name.unwrap_or_default();
-        let arguments = arguments.as_ref().map(plain_text).unwrap_or_default();
-        let id = piece.id.filter(|id| id != "");
-        let index = piece
-            .index
-            .or(self.calls.last().map(|call| call.index))
-            .unwrap_or(0);
-
-        // Whole replies give no index, and some gateways give every call the same one.
-        let begins_another = |call: &Call| match (&id, &call.id) {
-            _ if name.is_empty() || call.name.is_empty() => false,
-            (Some(new), Some(known)) if new != known => true,
-            _ => piece.index.is_none() && !call.arguments.is_empty(),
-        };
-        let place = match self.calls.iter().rposition(|call| call.index == index) {
-            Some(place) if !begins_another(&self.calls[place]) => place,
-            _ if name.is_empty() && arguments.is_empty() && id.is_none() => return Ok(()),
-            _ => {
-                self.calls.push(Call {
-                    index,
-                    ..Call::default()
-                });
-                self.calls.len() - 1
-            }
-        };
-
-        let call = &mut self.calls[place];
-        let repeats_name = name == call.name && (id.is_some() || !call.arguments.is_empty());
-        if !repeats_name {
-            call.name += &name;
+    /// Adds the pieces of one event, or all the calls of a whole reply.
+    pub fn add_all(&mut self, pieces: Vec<CallPiece>) -> Result<(), Failure> {
+        for (place, piece) in pieces.into_iter().enumerate() {
+            let is_listed_apart = place > 0 && piece.index.is_none();
+            self.add(piece, is_listed_apart)?;
         }
-        call.arguments += &arguments;
-        call.id = call.id.take().or(id);
-        self.bytes += name.len() + arguments.len();
+        Ok(())
+    }
+
+    fn add(&mut self, piece: CallPiece, is_listed_apart: bool) -> Result<(), Failure> {
+        let FunctionPiece { name, arguments } = piece.function.unwrap_or_default();
+        let new = Call {
+            index: piece
+                .index
+                .or(self.calls.last().map(|call| call.index))
+                .unwrap_or(0),
+            id: piece.id.filter(|id| id != ""),
+            name: name.unwrap_or_default(),
+            arguments: arguments.as_ref().map(plain_text).unwrap_or_default(),
+        };
+        self.bytes += new.name.len() + new.arguments.len();
+        let by_id = self
+            .calls
+            .iter()
+            .rposition(|call| piece.index.is_none() && new.id.is_some() && call.id == new.id);
+        let place = by_id.or_else(|| self.calls.iter().rposition(|call| call.index == new.index));
+        match place.map(|place| &mut self.calls[place]) {
+            Some(call)
+                if new.name.is_empty() || !(is_listed_apart || call.is_followed_by(&new)) =>
+            {
+                call.extend(new)
+            }
+            _ if new.name.is_empty() && new.arguments.is_empty() && new.id.is_none() => {}
+            _ => self.calls.push(new),
+        }
         if self.calls.len() > MOST_CALLS {
             return Err(Failure::new(
                 FailureKind::TooLarge,
@@ -119,7 +147,7 @@ mod tests {
         let mut calls = Calls::default();
         for piece in pieces {
             calls
-                .add(serde_json::from_value(piece.clone()).unwrap())
+                .add_all(vec![serde_json::from_value(piece.clone()).unwrap()])
                 .unwrap();
         }
         calls.finish().iter().map(ToolCall::to_string).collect()
@@ -131,7 +159,24 @@ mod tests {
             json!({"name": "f", "arguments": "{}"}),
             json!({"name": "g", "arguments": {"a": 1}}),
         );
+        let piece = |id: &str, name: &str, arguments: &str| json!({"id": id, "function": {"name": name, "arguments": arguments}});
         for pieces in [
+            vec![
+                piece("x", "f", "{"),
+                piece("x", "f", "}"),
+                piece("y", "g", "{\"a\""),
+                piece("z", "g", ":1}"),
+            ],
+            vec![
+                piece("x", "f", ""),
+                piece("y", "g", "{\"a\""),
+                piece("x", "", "{}"),
+                piece("y", "", ":1}"),
+            ],
+            vec![
+                json!({"index": 0, "function": f}),
+                json!({"index": 0, "custom": {"name": "g", "input": "{\"a\":1}"}}),
+            ],
             vec![json!({"function": f}), json!({"function": g})],
             vec![
                 json!({"index": 1, "function": g}),

@@ -113,9 +113,7 @@ impl Collected {
         self.text.push_str(&update.text);
         self.reasoning.push_str(&update.reasoning);
         self.logprobs.extend(update.logprobs);
-        for piece in update.calls {
-            self.calls.add(piece)?;
-        }
+        self.calls.add_all(update.calls)?;
         if self.calls.size() > 0 {
             self.first_call_us.get_or_insert(now_us);
         }

@@ -155,12 +155,10 @@ impl Reader {
                 .ids
                 .extend(Vec::<u32>::deserialize(&piece[name]).unwrap_or_default());
         }
-        for call in message["tool_calls"].as_array().into_iter().flatten() {
-            let call = CallPiece::deserialize(call).map_err(|error| error.to_string())?;
-            self.calls[index]
-                .add(call)
-                .map_err(|failure| failure.message)?;
-        }
-        Ok(())
+        let calls = Option::<Vec<CallPiece>>::deserialize(&message["tool_calls"])
+            .map_err(|error| error.to_string())?;
+        self.calls[index]
+            .add_all(calls.unwrap_or_default())
+            .map_err(|failure| failure.message)
     }
 }

@@ -42,18 +42,41 @@ pub fn finish_from(reason: &str) -> Result<Option<Finish>, Failure> {
             format!("the server ended the reply with the finish reason `{reason}`"),
         ))
     };
-    match reason {
-        "" | "None" | "null" => Ok(None),
+    match reason.to_ascii_lowercase().as_str() {
+        "" | "none" | "null" => Ok(None),
         "stop" | "eos" | "eos_token" | "stop_sequence" | "end_id" => Ok(Some(Finish::Stop)),
         "length" | "max_tokens" => Ok(Some(Finish::Length)),
         "tool_calls" | "function_call" | "tool_use" => Ok(Some(Finish::ToolCalls)),
-        "abort" | "aborted" | "cancelled" | "timeout" | "server_interrupted" => {
-            ended(FailureKind::Aborted)
-        }
+        "abort"
+        | "aborted"
+        | "cancelled"
+        | "timeout"
+        | "server_interrupted"
+        | "insufficient_system_resource" => ended(FailureKind::Aborted),
         "error" => ended(FailureKind::ServerError),
-        "content_filter" | "safety" | "recitation" | "guardrail_intervened" => {
-            ended(FailureKind::ContentFilter)
-        }
+        "content_filter"
+        | "safety"
+        | "recitation"
+        | "guardrail_intervened"
+        | "prohibited_content"
+        | "blocklist"
+        | "sensitive" => ended(FailureKind::ContentFilter),
         _ => Ok(Some(Finish::Other)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_failing_finish_reason_is_known_in_any_case() {
+        assert_eq!(finish_from("STOP"), Ok(Some(Finish::Stop)));
+        for (reason, kind) in [
+            ("SAFETY", FailureKind::ContentFilter),
+            ("insufficient_system_resource", FailureKind::Aborted),
+        ] {
+            assert_eq!(finish_from(reason).unwrap_err().kind, kind);
+        }
     }
 }

@@ -1,6 +1,8 @@
 //! Under a mixed load, each request still gets its own, sound reply. The mix is sent once, and its
 //! suspects are replayed alone.
 
+use std::rc::Rc;
+
 use super::mix::{Mix, Suspect, is_loop};
 use crate::check::ask::{Answer, Ask, Stop, quoted, skip};
 use crate::check::rule::{Rule, Tried};
@@ -30,6 +32,14 @@ pub const RULES: &[Rule] = &[
         "Afterwards, the shared prefixes give the replies that they gave before",
     ),
 ];
+
+/// A server that fails before the mix has begun breaks only the rule on hangs and errors.
+fn sent(subject: &Subject) -> Result<Rc<Mix>, Stop> {
+    match Mix::of(subject) {
+        Err(Stop::Fail { message, .. }) => skip(format!("the mix could not begin: {message}")),
+        mix => mix,
+    }
+}
 
 fn alone(suspect: &Suspect) -> Ask {
     Ask {
@@ -69,7 +79,7 @@ fn held(mix: &Mix) -> Tried {
 }
 
 fn foreign_marker(subject: &Subject) -> Tried {
-    let mix = Mix::of(subject)?;
+    let mix = sent(subject)?;
     let Some((suspect, marker)) = mix.leaking.first() else {
         return held(&mix);
     };
@@ -83,7 +93,7 @@ fn foreign_marker(subject: &Subject) -> Tried {
 }
 
 fn not_a_number(subject: &Subject) -> Tried {
-    let mix = Mix::of(subject)?;
+    let mix = sent(subject)?;
     match mix.not_numbers.first() {
         Some(suspect) => fail(
             subject,
@@ -120,7 +130,7 @@ fn hang(subject: &Subject) -> Tried {
 }
 
 fn endless_loop(subject: &Subject) -> Tried {
-    let mix = Mix::of(subject)?;
+    let mix = sent(subject)?;
     for suspect in &mix.looping {
         let (ask, said) = (alone(suspect), suspect.answer.said());
         let calm = subject.ask(&ask)?;
@@ -141,7 +151,7 @@ fn endless_loop(subject: &Subject) -> Tried {
 }
 
 fn afterwards(subject: &Subject) -> Tried {
-    let mix = Mix::of(subject)?;
+    let mix = sent(subject)?;
     for (ask, before) in &mix.canaries {
         // The marker is far from any tie, which the text after it may not be.
         let start = |answer: &Answer| String::from_iter(answer.said().chars().take(9));

@@ -93,7 +93,14 @@ impl RowReader {
                 (reference, prompt.fields)
             }
         };
-        for name in ["tools", "tool_choice", "functions", "response_format"] {
+        for name in [
+            "tools",
+            "tool_choice",
+            "parallel_tool_calls",
+            "functions",
+            "function_call",
+            "response_format",
+        ] {
             if let Some(value) = fields.get(name).filter(|value| !value.is_null()) {
                 reference.asked.insert(name.into(), value.clone());
             }

@@ -9,6 +9,7 @@ use crate::wording::counted;
 pub enum Remark {
     OwnSampling,
     OwnLimit,
+    OwnSalt,
     /// It names a key beside the body of a batch line.
     BesideBody(String),
     /// It names a column that looks like a field of a request.
@@ -48,6 +49,9 @@ impl Remarks {
                     "the temperature, penalties or `n` of {rows} give way to our own sampling; --row-sampling keeps them"
                 ),
                 Remark::OwnLimit => format!("the output limit of {rows} stands over --max-tokens"),
+                Remark::OwnSalt => format!(
+                    "the `cache_salt` of {rows} stands over ours, so those may hit the cache even in a cold run"
+                ),
                 Remark::BesideBody(key) => {
                     format!("`{key:.40}` stands beside the `body` in {rows}, and is not sent")
                 }

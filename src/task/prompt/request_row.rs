@@ -46,8 +46,13 @@ fn read_fields(row: &Row) -> Result<RequestRow> {
         );
         body = of_batch_line(body)?;
     }
+    tidy(&mut body)?;
     let mut reference = Reference {
-        answer: body.get("answer").cloned().unwrap_or_default(),
+        answer: body
+            .get("answer")
+            .filter(|answer| *answer != "")
+            .cloned()
+            .unwrap_or_default(),
         ..Reference::default()
     };
 
@@ -70,12 +75,17 @@ fn read_fields(row: &Row) -> Result<RequestRow> {
             crate::wording::some_of(&Vec::from_iter(row.fields.keys()))
         ),
     };
-    let completion = completion
-        .as_ref()
-        .and_then(Value::as_str)
-        .map(|text| Message::new("assistant", text));
+    let completion = match completion {
+        None => None,
+        Some(Value::String(text)) => Some(Message::new("assistant", text)),
+        Some(turn @ Value::Object(_)) => read_messages(vec![turn].into())?.pop(),
+        Some(turns) => read_messages(turns)
+            .context("the row's `completion` is neither text nor a turn")?
+            .pop(),
+    };
     if let Some(turn) = last_turn.or(completion)
         && reference.answer.is_null()
+        && !(turn.text().is_empty() && turn.calls().is_empty())
     {
         reference.answer = turn.text().into();
         reference.calls = Some(turn.calls());
@@ -96,18 +106,41 @@ fn read_fields(row: &Row) -> Result<RequestRow> {
     })
 }
 
+/// Undoes what exports and client libraries do to a body.
+fn tidy(body: &mut Map<String, Value>) -> Result<()> {
+    body.retain(|name, value| !(value.is_null() && BATCH_KEYS.contains(&name.as_str())));
+    // OpenAI's client takes an engine's own fields under this name, and sends them beside the rest.
+    if let Some(Value::Object(extra)) = body.shift_remove("extra_body") {
+        body.extend(extra);
+    }
+    for name in ["messages", "tools", "response_format"] {
+        if let Some(value) = body.get_mut(name)
+            && let Some(text) = value.as_str().filter(|text| text.starts_with(['[', '{']))
+        {
+            *value = serde_json::from_str(text).with_context(|| {
+                format!("the row's `{name}` is text, and no JSON; export it as JSON")
+            })?;
+        }
+    }
+    Ok(())
+}
+
 /// A spreadsheet holds lists, objects and numbers as text, and has a cell for every column.
 fn from_cells(cells: &Map<String, Value>) -> Map<String, Value> {
     let mut fields = Map::new();
-    for (name, cell) in cells {
-        let value = match cell.as_str() {
-            Some("") => continue,
-            Some(text) if !ALWAYS_TEXT.contains(&name.as_str()) => {
-                serde_json::from_str(text).unwrap_or(cell.clone())
-            }
-            _ => cell.clone(),
+    for (heading, cell) in cells {
+        let name = heading.trim().to_lowercase().replace([' ', '-'], "_");
+        let text = cell.as_str().unwrap_or_default();
+        let is_text =
+            ALWAYS_TEXT.contains(&name.as_str()) || (name == "stop" && !text.starts_with('['));
+        let value = match text.to_lowercase().as_str() {
+            "" => continue,
+            _ if is_text => cell.clone(),
+            "true" => true.into(),
+            "false" => false.into(),
+            _ => serde_json::from_str(text).unwrap_or(cell.clone()),
         };
-        fields.insert(name.clone(), value);
+        fields.insert(name, value);
     }
     fields
 }

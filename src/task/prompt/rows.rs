@@ -152,6 +152,14 @@ impl Builder<'_> {
         if request.max_tokens.is_some() {
             remark(Remark::OwnLimit);
         }
+        if request
+            .prompt
+            .fields
+            .get("cache_salt")
+            .is_some_and(|salt| !salt.is_null())
+        {
+            remark(Remark::OwnSalt);
+        }
         for key in request.beside_body {
             remark(Remark::BesideBody(key));
         }

@@ -31,15 +31,40 @@ pub fn score(reference: &Reference, text: &str, calls: &[ToolCall]) -> f64 {
 /// Parallel calls have no order.
 fn are_same_calls(wanted: &[ToolCall], given: &[ToolCall]) -> bool {
     let [wanted, given] = [wanted, given].map(|calls| {
-        let mut lines = Vec::from_iter(calls.iter().map(ToolCall::to_string));
+        let mut lines = Vec::new();
+        for call in calls {
+            lines.push(
+                ToolCall {
+                    name: call.name.clone(),
+                    arguments: with_plain_numbers(&call.arguments),
+                }
+                .to_string(),
+            );
+        }
         lines.sort();
         lines
     });
     wanted == given
 }
 
+/// In JSON, 1.0 is 1.
+fn with_plain_numbers(value: &Value) -> Value {
+    match (value, value.as_f64()) {
+        (_, Some(number)) if value.is_f64() && number.fract() == 0.0 && number.abs() < 1e15 => {
+            (number as i64).into()
+        }
+        (Value::Array(items), _) => items.iter().map(with_plain_numbers).collect(),
+        (Value::Object(fields), _) => fields
+            .iter()
+            .map(|(key, value)| (key, with_plain_numbers(value)))
+            .collect(),
+        _ => value.clone(),
+    }
+}
+
 fn is_json(text: &str, wanted: &Value) -> bool {
-    serde_json::from_str(text).is_ok_and(|given: Value| given == *wanted)
+    serde_json::from_str(text)
+        .is_ok_and(|given: Value| with_plain_numbers(&given) == with_plain_numbers(wanted))
 }
 
 fn gives_answer(reference: &Reference, text: &str, calls: &[ToolCall]) -> bool {

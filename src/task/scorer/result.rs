@@ -2,13 +2,13 @@
 
 use std::sync::LazyLock;
 
-use regex::Regex;
+use regex::{Captures, Regex};
 
 use super::matching::{self, pattern};
 
 static CUE: LazyLock<Regex> = LazyLock::new(|| {
     pattern(
-        r"(?i)\\(?:boxed|fbox)\s*\{|####|\b(?:answer|result)\b\**(?: is\b|\s*[:=]| (?:should|would|must) be\b)",
+        r#"(?im)\\(?:boxed|fbox)\s*\{|####|<answer>|^[#* ]*(?:final )?answer\**$|\b(?:answer|result|correct (?:option|choice))\b["*]*(?: is\b|\s*[:=]| (?:should|would|must) be\b)"#,
     )
 });
 
@@ -26,9 +26,20 @@ fn marked(text: &str) -> Vec<&str> {
                 .trim_end()
                 .to_lowercase()
                 .ends_with("final");
+        let sentence = SENTENCE_END
+            .split(&text[..cue.start()])
+            .last()
+            .unwrap_or_default();
+        let is_supposed = cue.as_str().contains("would")
+            && sentence.trim_start().to_lowercase().starts_with("if ");
+        let is_remark = ["verified", "correct", "right", "confirmed", "consistent"]
+            .iter()
+            .any(|word| rest.starts_with(word));
         if cue.as_str().ends_with('{') {
             parts.push(&rest[..closing_brace(rest)]);
-        } else if !is_heading && !is_passing {
+        } else if cue.as_str().ends_with('>') {
+            parts.extend(rest.split("</").next());
+        } else if !is_heading && !is_passing && !is_supposed && !is_remark {
             parts.push(
                 &rest[..SENTENCE_END
                     .find(rest)
@@ -60,9 +71,17 @@ fn plain(text: &str) -> String {
     });
     static FRACTION: LazyLock<Regex> =
         LazyLock::new(|| pattern(r"\\[dt]?frac\s*\{(-?[0-9.,]+)\}\s*\{([0-9.,]+)\}"));
-    FRACTION
-        .replace_all(&DRESSING.replace_all(text, "$1$2$3"), "$1/$2")
-        .into_owned()
+    static SHORT_FRACTION: LazyLock<Regex> =
+        LazyLock::new(|| pattern(r"(\\[dt]?frac)([0-9])([0-9])"));
+    static MIXED_NUMBER: LazyLock<Regex> =
+        LazyLock::new(|| pattern(r"\b([0-9]{1,9}) ?\\[dt]?frac\{([0-9]{1,9})\}\{([0-9]{1,9})\}"));
+    let text = DRESSING.replace_all(text, "$1$2$3");
+    let text = SHORT_FRACTION.replace_all(&text, "$1{$2}{$3}");
+    let text = MIXED_NUMBER.replace_all(&text, |found: &Captures| {
+        let [whole, above, below] = [1, 2, 3].map(|place| found[place].parse::<u64>().unwrap_or(0));
+        format!("{}/{below}", whole * below + above)
+    });
+    FRACTION.replace_all(&text, "$1/$2").into_owned()
 }
 
 /// Each number in `text`, with a fraction as one.
@@ -81,11 +100,27 @@ fn numbers(text: &str) -> Vec<f64> {
 
 /// The number that is marked as the result, or else the last.
 pub fn number(text: &str) -> Option<f64> {
+    static ASIDE: LazyLock<Regex> = LazyLock::new(|| pattern(r"^([^(=]*[0-9][^(=]*)\([a-z].*"));
+    static POWER_OR_ROOT: LazyLock<Regex> =
+        LazyLock::new(|| pattern(r"^[\s$]*-?[0-9.]*\s*(?:\\sqrt|\\pi\b|\^\s*\{?-?[0-9])"));
+    static OPENS_WITH_PROSE: LazyLock<Regex> =
+        LazyLock::new(|| pattern(r"(?i)^\s*(?:not|after|in|on|over|with|since)\b"));
     let text = plain(text);
     for part in marked(&text) {
-        let after_working = part.rsplit('=').next().unwrap_or(part);
-        if let Some(first) = numbers(after_working).first() {
-            return Some(*first);
+        let part = ASIDE.replace(part, "$1");
+        let result = part.rsplit('=').next().unwrap_or_default();
+        let values = numbers(result);
+        if POWER_OR_ROOT.is_match(result) {
+            return None;
+        }
+        // A result that is a whole sentence comes to its point last.
+        let value = if OPENS_WITH_PROSE.is_match(result) {
+            values.last()
+        } else {
+            values.first()
+        };
+        if let Some(value) = value {
+            return Some(*value);
         }
     }
     numbers(&text).pop()
@@ -111,11 +146,21 @@ pub fn is_plain_number(label: &str) -> bool {
 pub fn choice(text: &str, labels: &[String]) -> Option<String> {
     static OPTION: LazyLock<Regex> = LazyLock::new(|| {
         pattern(
-            r"^[\s*($]*(?:(?i:option|choice)\s*\(?)?(?:([B-HJ])\b|([AI])(?:[.):,*$]|$| (?:because|since|is)\b))",
+            r"^[\s*($]*(?:(?i:option|choice)\s*\(?)?(?:([B-HJ])\b|([AI])(?:[.):,*$]|$| -| (?:because|since|is)\b))",
         )
     });
     let text = plain(text);
+    static REJECTED: LazyLock<Regex> =
+        LazyLock::new(|| pattern(r"^not \(?[A-J]\)?,? (?:but|it is) "));
+    static HEDGE: LazyLock<Regex> = LazyLock::new(|| pattern(r"^\(?[A-J]\)? or \(?[A-J]\b"));
     for part in marked(&text) {
+        let part = &*REJECTED.replace(part, "");
+        if HEDGE.is_match(part) {
+            return Some(String::new());
+        }
+        if let [letter @ b'a'..=b'j'] = part.trim().as_bytes() {
+            return Some(char::from(letter.to_ascii_uppercase()).into());
+        }
         if let Some(letter) = OPTION
             .captures(part)
             .and_then(|found| found.get(1).or(found.get(2)))
@@ -201,5 +246,47 @@ mod tests {
         );
         assert_eq!(chosen(r"Option A is out. \boxed{\text{C}}").unwrap(), "C");
         assert_eq!(chosen("The answer is A bit unclear"), None);
+    }
+
+    #[test]
+    fn the_result_is_told_from_what_stands_around_it() {
+        for (reply, wanted) in [
+            (r"\boxed{2\sqrt{3}}", None),
+            (r"\boxed{2^{10}}", None),
+            (r"\boxed{\frac12}", Some(0.5)),
+            (r"\boxed{1\frac{1}{2}}", Some(1.5)),
+            ("Answer: 18 (since 9 * 2 = 18, and 18 / 3 = 6)", Some(18.0)),
+            ("Answer: After 3 days she has 18 eggs", Some(18.0)),
+            ("The answer is not 16, it is 18.", Some(18.0)),
+            (
+                "\\boxed{18}\n\nThe answer is verified in 2 ways.",
+                Some(18.0),
+            ),
+            (
+                "The answer is 18. If she had 5 more, the answer would be 23.",
+                Some(18.0),
+            ),
+            ("### Final Answer\n18\n\nTook 3 steps", Some(18.0)),
+            ("<answer>18</answer> I checked it 2 times", Some(18.0)),
+            (r#"{"answer": 18, "confidence": 0.9}"#, Some(18.0)),
+        ] {
+            assert_eq!(number(reply), wanted, "{reply}");
+        }
+        for (reply, wanted) in [
+            ("The answer is B or C", ""),
+            (
+                "The answer is B. Wait, that is wrong. The correct option is C.",
+                "C",
+            ),
+            ("The answer is B. No wait. Answer: A - Paris", "A"),
+            ("The answer is not B but C.", "C"),
+            ("Answer: c", "C"),
+            (
+                "Answer: C\n\nIf it asked for Spain, the answer would be B.",
+                "C",
+            ),
+        ] {
+            assert_eq!(choice(reply, &[]).as_deref(), Some(wanted), "{reply}");
+        }
     }
 }

@@ -3,18 +3,7 @@
 use jsonschema::Validator;
 use serde_json::Value;
 
-use crate::model::{Mark, Reference, ToolCall};
-
-/// What models write to begin a call. In a reply's text, it is a call that no parser took out.
-const CALL_MARKUP: [&str; 7] = [
-    "<tool_call>",
-    "[TOOL_CALLS]",
-    "<|python_tag|>",
-    "<function=",
-    "<|tool_call",
-    "<｜tool▁call",
-    "<minimax:tool_call>",
-];
+use crate::model::{Mark, Reference, ToolCall, has_call_markup};
 
 /// What is wrong with a reply, if it can be judged at all.
 pub enum Validity {
@@ -47,7 +36,7 @@ pub fn offered(reference: &Reference) -> Vec<&Value> {
     match asked(reference, "tools").as_array() {
         Some(tools) => tools
             .iter()
-            .filter_map(|tool| tool.get("function"))
+            .filter_map(|tool| tool.get("function").or(tool.get("custom")))
             .collect(),
         None => asked(reference, "functions")
             .as_array()
@@ -94,32 +83,74 @@ pub fn of_json(reference: &Reference, text: &str, calls: &[ToolCall]) -> Validit
     }
 }
 
+/// What `tool_choice`, or the older `function_call`, leaves to the model.
+struct Choice<'a> {
+    must_call: bool,
+    /// `None` for any that is offered.
+    names: Option<Vec<&'a str>>,
+}
+
+impl Choice<'_> {
+    fn of(reference: &Reference) -> Choice<'_> {
+        let choice = reference
+            .asked
+            .get("tool_choice")
+            .unwrap_or(asked(reference, "function_call"));
+
+        let allowed = choice.get("allowed_tools").unwrap_or(choice);
+        let names = match allowed["tools"].as_array() {
+            Some(tools) => Some(tools.iter().filter_map(name_of).collect()),
+            None if choice == "none" => Some(Vec::new()),
+            None => name_of(choice).map(|name| vec![name]),
+        };
+        Choice {
+            must_call: choice == "required"
+                || allowed["mode"] == "required"
+                || name_of(choice).is_some(),
+            names,
+        }
+    }
+}
+
+fn name_of(tool: &Value) -> Option<&str> {
+    tool.get("function").or(tool.get("custom")).unwrap_or(tool)["name"].as_str()
+}
+
 /// A reply that was free to make no call, and made none, is not judged.
 pub fn of_calls(reference: &Reference, text: &str, calls: &[ToolCall]) -> Validity {
-    let (functions, choice) = (offered(reference), asked(reference, "tool_choice"));
-    let named = choice["function"]["name"].as_str();
+    let (functions, choice) = (offered(reference), Choice::of(reference));
     if calls.is_empty() {
-        let is_unparsed =
-            choice != "none" && CALL_MARKUP.iter().any(|markup| text.contains(markup));
-        if !functions.is_empty() && (choice == "required" || named.is_some() || is_unparsed) {
+        let is_unparsed = choice.names != Some(Vec::new()) && has_call_markup(text);
+        if !functions.is_empty() && (choice.must_call || is_unparsed) {
             return Validity::Invalid(Mark::MissingCall);
         }
         return Validity::NotJudged;
     }
 
     let mut validity = Validity::Valid;
-    for call in calls {
-        let may_be_called = choice != "none" && named.is_none_or(|name| name == call.name);
-        let function = functions
+    for (place, call) in calls.iter().enumerate() {
+        let is_one_too_many = place > 0 && asked(reference, "parallel_tool_calls") == false;
+        let may_be_called = !is_one_too_many
+            && choice
+                .names
+                .as_ref()
+                .is_none_or(|names| names.contains(&call.name.as_str()));
+        let Some(function) = functions
             .iter()
-            .find(|function| function["name"] == call.name);
-        let own = match (function, &call.arguments) {
-            (Some(_), Value::String(_)) if may_be_called => Validity::Invalid(Mark::BadJson),
-            (Some(function), Value::Object(_)) if may_be_called => {
-                against(&function["parameters"], &call.arguments)
-            }
-            (Some(_), _) if may_be_called => Validity::Invalid(Mark::SchemaMismatch),
-            _ => Validity::Invalid(Mark::UnknownTool),
+            .find(|function| may_be_called && function["name"] == call.name)
+        else {
+            return Validity::Invalid(Mark::UnknownTool);
+        };
+        let takes_text = asked(reference, "tools")
+            .as_array()
+            .into_iter()
+            .flatten()
+            .any(|tool| tool["custom"]["name"] == call.name);
+        let own = match &call.arguments {
+            _ if takes_text => Validity::Valid,
+            Value::String(_) => Validity::Invalid(Mark::BadJson),
+            Value::Object(_) => against(&function["parameters"], &call.arguments),
+            _ => Validity::Invalid(Mark::SchemaMismatch),
         };
         match own {
             Validity::Valid => {}
