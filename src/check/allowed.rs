@@ -5,6 +5,7 @@ use std::path::Path;
 use anyhow::Result;
 
 use super::groups::RULES;
+use super::matrix::{Outcome, RuleResult};
 use crate::{lenient, text_file};
 
 #[derive(Default)]
@@ -31,26 +32,49 @@ impl Allowed {
                 .split(['\n', '\r']),
         ) {
             let line = line.split('#').next().unwrap_or_default().trim();
-            let (name, backend) = line
-                .split_once([' ', '\t', ',', '\u{a0}'])
-                .unwrap_or((line, ""));
-            let (name, backend) = (name.trim_end_matches(".*").to_lowercase(), backend.trim());
             let place = format!("{}:{number}", path.display());
-            if name.is_empty() {
+            let mut words = line
+                .split(|c: char| c.is_whitespace() || ",:`".contains(c))
+                .filter(|word| !["", "-", "*", "on"].contains(word));
+            let Some(first) = words.next() else {
                 continue;
-            } else if !names().any(|known| known == name) {
-                let hint = lenient::did_you_mean(&name, names());
-                allowed.remarks.push(format!(
-                    "{place}: `{name:.60}` is no rule or group{hint}, so it allows nothing"
-                ));
-            } else if !backend.is_empty() && !backends.contains(&backend) {
-                allowed.remarks.push(format!("{place}: `{backend:.60}` is no backend of this check, so the line allows nothing; a comment begins with #"));
+            };
+            let (mut ids, mut backend) = (Vec::new(), None);
+            for word in [first].into_iter().chain(words) {
+                let name = word.trim_end_matches(".*").to_lowercase();
+                if backends.contains(&word) && !ids.is_empty() {
+                    backend = Some(word.to_owned());
+                } else if names().any(|known| known == name) {
+                    ids.push(name);
+                } else {
+                    let hint = lenient::did_you_mean(word, names().chain(backends.iter().copied()));
+                    allowed.remarks.push(format!("{place}: `{word:.60}` is no rule, group or backend{hint}, so the line allows nothing; a comment begins with #"));
+                    ids.clear();
+                    break;
+                }
             }
             allowed
                 .entries
-                .push((name, (!backend.is_empty()).then(|| backend.into())));
+                .extend(ids.into_iter().map(|id| (id, backend.clone())));
         }
         Ok(allowed)
+    }
+
+    /// An entry that outlives its failure would hide the next one.
+    pub(super) fn stale(&self, results: &[RuleResult]) -> Vec<String> {
+        let mut remarks = Vec::new();
+        for (id, backend) in &self.entries {
+            let own = results.iter().filter(|result| {
+                result.id == *id && backend.as_ref().is_none_or(|name| *name == result.backend)
+            });
+            let verdicts = Vec::from_iter(own.map(|result| result.verdict));
+            if verdicts.contains(&Outcome::Pass) && !verdicts.contains(&Outcome::Allowed) {
+                remarks.push(format!(
+                    "{id} is allowed to fail, but passes; take it off the list"
+                ));
+            }
+        }
+        remarks
     }
 
     pub fn allows(&self, id: &str, backend: &str) -> bool {

@@ -72,6 +72,7 @@ pub fn run(plan: &Plan, folder: &Path, progress: &Progress) -> Result<Matrix> {
         matrix.backends.push(checked);
         servers.stop_launched();
     }
+    matrix.warnings.extend(plan.allowed.stale(&matrix.checks));
     Ok(matrix.judged())
 }
 
@@ -93,12 +94,14 @@ fn try_all(
             continue;
         }
         let mut ending = try_until_sure(rule, subject);
-        // The stress rules judge one mix, so that it takes them all to tell what went wrong.
-        if let Err(Stop::Fail { message, .. }) = &mut ending
-            && rule.group() != "stress"
-            && !subject.is_responsive()
-        {
-            *message += "; the server has answered nothing since";
+        // The stress rules judge one mix, so it takes them all to tell what went wrong.
+        let is_amid_stress = rule.group() == "stress" && endings.len() + 1 < rules.len();
+        let has_failed = matches!(ending, Err(Stop::Fail { .. }));
+        let is_in_doubt = has_failed || (subject.has_refused.get() && subject.has_ever_answered());
+        if is_in_doubt && !is_amid_stress && !subject.is_responsive() {
+            if let Err(Stop::Fail { message, .. }) = &mut ending {
+                *message += "; the server has answered nothing since";
+            }
             checked.info.gave_up = Some(format!("the server stopped answering in {}", rule.id));
         }
         endings.push(ending);
@@ -108,7 +111,7 @@ fn try_all(
     Ok(endings)
 }
 
-/// A rule fails if two of three tries do. Stress replays its own suspects.
+/// A rule fails if it does so again in one of four more tries, since some faults come and go. Stress replays its own suspects.
 fn try_until_sure(rule: &Rule, subject: &Subject) -> Tried {
     subject.attempt.set(0);
     let first = (rule.test)(subject);
@@ -119,7 +122,7 @@ fn try_until_sure(rule: &Rule, subject: &Subject) -> Tried {
         return first;
     }
     let mut ending = Err(Stop::Interrupted);
-    for attempt in [1, 2] {
+    for attempt in 1..=4 {
         subject.attempt.set(attempt);
         ending = (rule.test)(subject);
         if matches!(ending, Err(Stop::Fail { .. } | Stop::Interrupted)) {
@@ -127,7 +130,7 @@ fn try_until_sure(rule: &Rule, subject: &Subject) -> Tried {
         }
     }
     Ok(format!(
-        "{}; one of three tries failed, and did not repeat ({message})",
+        "{}; one of five tries failed, and did not repeat ({message})",
         ending?
     ))
 }

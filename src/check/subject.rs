@@ -36,6 +36,10 @@ pub struct Subject<'a> {
     /// How often the rule at hand has been tried before. Each try draws other seeds and texts.
     pub attempt: Cell<u32>,
     pub spent: Cell<Spent>,
+    /// One greedy request has been seen to give two replies.
+    pub greedy_varies: Cell<bool>,
+    /// The server has turned down a request since it was last asked whether it still answers.
+    pub has_refused: Cell<bool>,
     /// This makes cache salts unlike those of any other check.
     salt: String,
     slowest_token: Cell<Option<Duration>>,
@@ -55,6 +59,8 @@ impl<'a> Subject<'a> {
             options,
             attempt: Cell::new(0),
             spent: Cell::default(),
+            greedy_varies: Cell::new(false),
+            has_refused: Cell::new(false),
             salt: seed::hash(format!("{} {}", runtime::unix_micros(), std::process::id())),
             slowest_token: Cell::new(None),
             last_answered: RefCell::default(),
@@ -130,15 +136,28 @@ impl<'a> Subject<'a> {
         ))
     }
 
+    /// A request to go on with `text` on each route that the server has.
+    pub fn on_each_route(&self, text: &str, max_tokens: u64) -> Result<Vec<Ask>, Stop> {
+        let mut asks = vec![self.continuing(text, max_tokens)?];
+        if asks[0].prompt.api() == Api::Completions {
+            asks.extend(if_possible(self.continuing_in_chat(text, max_tokens))?);
+        }
+        Ok(asks)
+    }
+
     /// Whether it still generates anything.
     pub fn is_responsive(&self) -> bool {
-        for api in [Api::Completions, Api::Chat] {
-            match self.ask(&Ask::new(Prompt::new(api, "Hello".into()), 1)) {
-                Err(Stop::Skip(_)) => {}
-                answer => return answer.is_ok(),
-            }
-        }
-        false
+        let answers = |api| {
+            self.ask(&Ask::new(Prompt::new(api, "Hello".into()), 1))
+                .is_ok()
+        };
+        let is_responsive = answers(Api::Completions) || answers(Api::Chat);
+        self.has_refused.set(false);
+        is_responsive
+    }
+
+    pub fn has_ever_answered(&self) -> bool {
+        !self.last_answered.borrow().is_empty()
     }
 
     /// A refusal skips the rule, and any other failure fails it.
@@ -157,6 +176,15 @@ impl<'a> Subject<'a> {
     /// The same as `ask`, for a rule that has nothing to judge without logprobs.
     pub fn ask_for_logprobs(&self, ask: &Ask) -> Result<Answer, Stop> {
         let answer = self.ask(&ask.with_logprobs())?;
+        if let Some(place) = answer
+            .logprobs
+            .iter()
+            .position(|token| token.chosen.logprob.is_nan())
+        {
+            return answer.fails(format!(
+                "expected a number as the logprob of token {place}, but it is NaN"
+            ));
+        }
         if answer.logprobs.iter().all(|token| token.top.is_empty()) {
             return skip("the server gives no logprobs");
         }
@@ -243,6 +271,8 @@ impl<'a> Subject<'a> {
         self.spent.set(spent);
         if answer.reply.failure.is_none() {
             self.last_answered.replace(answer.curl.clone());
+        } else {
+            self.has_refused.set(true);
         }
     }
 
@@ -286,7 +316,15 @@ impl<'a> Subject<'a> {
 /// Some servers say with a 500, or inside a stream, that they lack a feature.
 pub fn is_refusal(failure: &Failure) -> bool {
     static LACKING: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r"(?i)not (?:yet |currently )?(?:supported|implemented|enabled)|n[o']t support|unsupported|requires --|is allowed").expect("the pattern is valid")
+        pattern(
+            r"not (?:yet |currently )?(?:supported|implemented|enabled|available)|n[o']t support|unsupported|requires --|no chat template|only .* (?:allowed|available|supported)",
+        )
+    });
+    // These are crashes, and a parser's failure on what the model wrote, whatever their status.
+    static FAULT: LazyLock<Regex> = LazyLock::new(|| {
+        pattern(
+            r"cuda error|traceback|unsupported operand|pars\w* (?:the )?(?:tool|function)[ _]call",
+        )
     });
     let is_clients_fault = failure
         .status
@@ -295,6 +333,10 @@ pub fn is_refusal(failure: &Failure) -> bool {
         failure.kind,
         FailureKind::Overloaded | FailureKind::OverWindow | FailureKind::Client
     );
-    !backend::is_about_nan(failure)
-        && (is_clients_fault || is_for_room || LACKING.is_match(&failure.message))
+    let is_fault = backend::is_about_nan(failure) || FAULT.is_match(&failure.message);
+    !is_fault && (is_clients_fault || is_for_room || LACKING.is_match(&failure.message))
+}
+
+fn pattern(source: &str) -> Regex {
+    Regex::new(&format!("(?i){source}")).expect("the pattern is valid")
 }

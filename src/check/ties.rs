@@ -7,6 +7,9 @@ use crate::model::{Input, TokenLogprobs};
 /// Rounding in bfloat16, or in an 8-bit cache, can flip two tokens that are this near, in nats.
 pub const NEAR_TIE: f64 = 0.5;
 
+/// A reply that repeats this often is taken to be far from ties.
+const TRIES_WITHOUT_LOGPROBS: usize = 5;
+
 /// Engines spell spaces and wide characters in tokens each in its own way, but agree on these.
 pub fn skeleton(text: &str) -> String {
     text.chars().filter(char::is_ascii_graphic).collect()
@@ -47,9 +50,19 @@ pub fn parts_at_a_tie(
     let is_covered = spelled(&again.logprobs).contains(&skeleton(&shared))
         && again.logprobs.iter().all(|token| !token.top.is_empty());
     if is_covered && !again.logprobs.is_empty() && again.said().starts_with(&shared) {
-        return Ok(has_tie_for(&again.logprobs, &shared, other));
+        return Ok(has_tie_for(&again.logprobs, &shared, [&said, other]));
     }
     if again.said() != said {
+        subject.greedy_varies.set(true);
+    }
+    if again.logprobs.is_empty() {
+        for _ in 0..TRIES_WITHOUT_LOGPROBS {
+            if !subject.greedy_varies.get() && subject.ask(&plain)?.said() != said {
+                subject.greedy_varies.set(true);
+            }
+        }
+    }
+    if subject.greedy_varies.get() {
         return skip(
             "the server's greedy replies vary, and no logprobs tell whether that is rounding",
         );
@@ -64,27 +77,34 @@ pub fn parts_at_a_tie(
     Ok(has_tie_for(
         &subject.ask(&step)?.logprobs,
         "",
-        &other[shared.len()..],
+        [&said[shared.len()..], &other[shared.len()..]],
     ))
 }
 
-/// Whether a token that reaches the end of `shared` has a near rival with which `other` goes on.
-fn has_tie_for(tokens: &[TokenLogprobs], shared: &str, other: &str) -> bool {
-    let (shared, other) = (skeleton(shared), skeleton(other));
+/// Whether, at a token that reaches the end of `shared`, the two `texts` go on with two different
+/// candidates that are both nearly the likeliest.
+fn has_tie_for(tokens: &[TokenLogprobs], shared: &str, texts: [&str; 2]) -> bool {
+    let (shared, texts) = (skeleton(shared), texts.map(skeleton));
     let mut start = 0;
     for token in tokens {
         let end = start + skeleton(&token.chosen.text).len();
         if (start..=end).contains(&shared.len()) {
-            for (text, logprob) in ranked(token) {
-                let (rival, rest) = (skeleton(text), &other[start..]);
-                let is_followed =
-                    rest.starts_with(&rival) || (rest.is_empty() && text.starts_with('<'));
-                if text != token.chosen.text
-                    && token.chosen.logprob - logprob < NEAR_TIE
-                    && is_followed
-                {
-                    return true;
-                }
+            let mut near = ranked(token);
+            let best = near.first().map_or(0.0, |(_, logprob)| *logprob);
+            near.retain(|(_, logprob)| best - logprob < NEAR_TIE);
+            let [ours, theirs] = texts.each_ref().map(|text| {
+                let rest = &text[start..];
+                let is_followed = |token: &str| {
+                    rest.starts_with(&skeleton(token))
+                        || (rest.is_empty() && token.starts_with('<'))
+                };
+                Vec::from_iter((0..near.len()).filter(|place| is_followed(near[*place].0)))
+            });
+            if ours
+                .iter()
+                .any(|own| theirs.iter().any(|other| own != other))
+            {
+                return true;
             }
         }
         start = end;

@@ -19,8 +19,11 @@ pub fn matrix(matrix: &Matrix, format: Format) -> Result<String> {
             html::render_alone(&document(matrix, true), &matrix.version, &matrix.created)
         }
         Format::Junit => junit::of_check(matrix),
-        Format::Csv | Format::CsvRequests => csv::of_check(matrix),
-        Format::Predictions | Format::BenchmarkBigger | Format::BenchmarkSmaller => {
+        Format::Csv => csv::of_check(matrix),
+        Format::CsvRequests
+        | Format::Predictions
+        | Format::BenchmarkBigger
+        | Format::BenchmarkSmaller => {
             bail!(
                 "a check has no scores or speeds; use --format table, json, markdown, html, junit or csv"
             )

@@ -68,7 +68,7 @@ fn first_samples(run: &Run) -> Result<Vec<FirstSample<'_>>> {
             .entry(planned.workload)
             .or_insert_with(|| planned.cell.work_label());
     }
-    let prompts = Prompts::open(&run.folder)?;
+
     let mut first = Vec::new();
     for (workload, samples) in run.samples.iter().enumerate() {
         for entry in samples
@@ -80,7 +80,7 @@ fn first_samples(run: &Run) -> Result<Vec<FirstSample<'_>>> {
             first.push(FirstSample {
                 work,
                 id: &entry.id,
-                body: prompts.read(entry)?,
+                body: Prompts::open(&run.folder)?.read(entry)?,
             });
         }
     }

@@ -111,6 +111,32 @@ fn rounding_breaks_no_rule() {
 }
 
 #[test]
+fn a_near_tie_that_always_flips_breaks_no_rule() {
+    check(&toy_engine("ties"), "--only api").exits(0);
+}
+
+#[test]
+fn a_crash_is_no_refusal_and_a_lost_server_is_no_pass() {
+    let ran = check(&toy_engine("crashes"), "--only api").exits(1);
+    assert_eq!(
+        ids(&with_verdict(&ran, "fail")),
+        ["api.stop-string", "api.long-prompt"]
+    );
+    check(&toy_engine("is lost"), "--only api")
+        .exits(4)
+        .says(&["stopped answering"]);
+}
+
+#[test]
+fn a_penalty_of_the_wrong_sign_fails() {
+    check(
+        &toy_engine("rewards repeats"),
+        "--only sampling.frequency-penalty",
+    )
+    .exits(1);
+}
+
+#[test]
 fn a_failure_that_does_not_repeat_is_told_but_passes() {
     check(&toy_engine("flakes once"), "--only api.stream")
         .exits(0)
@@ -215,6 +241,11 @@ fn known_failures_are_allowed_by_rule_and_backend() {
             verdicts
         );
     }
+    workspace.write("known", "- api.usage on a\napi.stream, api.usage: b");
+    workspace
+        .run(&line)
+        .exits(0)
+        .says(&["api.stream is allowed to fail, but passes"]);
     workspace.write("known", "\napi.usge");
     workspace
         .run(&line)
@@ -243,7 +274,7 @@ fn several_backends_make_one_matrix_in_every_format() {
             .as_array()
             .unwrap()
             .len(),
-        22
+        24
     );
     assert!(
         !(workspace.read("result/check.json") + &workspace.read("result/report.html"))

@@ -143,6 +143,12 @@ impl Engine {
             {
                 Reply::error(400, "not here")
             }
+            _ if self.has("is lost") && request.number > 8 => Reply::error(401, "bad key"),
+            _ if self.has("crashes")
+                && (body["stop"].is_array() || request.prompt().len() > WINDOW) =>
+            {
+                Reply::error(500, "TypeError: unsupported operand")
+            }
             _ if self.has("dies") && body["stop"].is_array() => {
                 self.has_died.store(true, Ordering::SeqCst);
                 Reply::ending(Ending::NoReply)
@@ -282,6 +288,11 @@ impl Engine {
         for (byte, logit) in &mut logits {
             let times = written.iter().filter(|step| step.byte == *byte).count() as f64;
             if times > 0.0 {
+                let times = if self.has("rewards repeats") {
+                    -times
+                } else {
+                    times
+                };
                 *logit = *logit / setting("repetition_penalty", 1.0)
                     - setting("presence_penalty", 0.0)
                     - times * setting("frequency_penalty", 0.0);
@@ -290,7 +301,9 @@ impl Engine {
                 *logit += body["logit_bias"][byte.to_string()].as_f64().unwrap_or(0.0);
             }
         }
-        if body["temperature"] == 0.0 {
+        if body["temperature"] == 0.0
+            || (self.has("sampling.varies") && body["messages"].is_array())
+        {
             return normalised(logits)
                 [usize::from(self.has("sampling.greedy") && written.len() % 2 == 1)]
             .0;
@@ -372,6 +385,18 @@ impl Engine {
             // Rounding moves each logit a little, and differently in each request.
             for (byte, logit) in logits.iter_mut().filter(|_| self.has("rounding")) {
                 *logit += 0.12 * chance((request.number, steps.len(), *byte));
+            }
+            // A second token is always all but tied, and wins in a stream and with logprobs.
+            if self.has("ties") && fixed.is_none() && steps.len() == 6 {
+                let lead = if body["stream"] == true || !body["logprobs"].is_null() {
+                    0.01
+                } else {
+                    -0.01
+                };
+                logits.push((
+                    b'#',
+                    logits.iter().map(|(_, logit)| *logit).fold(0.0, f64::max) + lead,
+                ));
             }
             let seed = if self.has("sampling.seed") {
                 request.number as u64
@@ -518,7 +543,14 @@ impl Engine {
             let text = self.text(body, &steps);
             let mut choice = json!({"index": index, "text": text, "finish_reason": finish});
             if body["messages"].is_array() {
-                let message = self.message(request, &text);
+                let message = self.message(
+                    request,
+                    if self.has("tools.choices") && index > 0 {
+                        ""
+                    } else {
+                        &text
+                    },
+                );
                 let finish = if items(&message["tool_calls"]).is_empty() {
                     finish
                 } else {
@@ -537,8 +569,10 @@ impl Engine {
                     .map(|step| step.byte)
                     .collect();
             }
-            output_tokens +=
-                steps.len() + usize::from(self.has("api.usage") && body["stream"] == true);
+            output_tokens += steps.len()
+                + usize::from(
+                    self.has("api.usage") && body["stream"] == true && body["messages"].is_array(),
+                );
             choices.push(choice);
         }
         *self.last_prompt.lock().unwrap() = request.prompt();

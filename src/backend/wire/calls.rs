@@ -124,6 +124,13 @@ impl Calls {
         Ok(())
     }
 
+    /// A client that assembles a stream by index would run such calls together.
+    pub fn share_an_index(&self) -> bool {
+        let indices =
+            std::collections::HashSet::<i64>::from_iter(self.calls.iter().map(|call| call.index));
+        indices.len() < self.calls.len()
+    }
+
     pub fn finish(mut self) -> Vec<ToolCall> {
         self.calls.sort_by_key(|call| call.index);
         self.calls

@@ -16,6 +16,7 @@ pub struct Choice {
     pub text: String,
     pub reasoning: String,
     pub calls: Vec<ToolCall>,
+    pub calls_share_an_index: bool,
     /// In the server's own word.
     pub finish: String,
     pub logprobs: Vec<TokenLogprobs>,
@@ -65,6 +66,7 @@ impl Transcript {
             calls,
         } = reader;
         for (choice, calls) in transcript.choices.iter_mut().zip(calls) {
+            choice.calls_share_an_index = transcript.was_streamed && calls.share_an_index();
             choice.calls = calls.finish();
         }
         transcript.failure = read.err();

@@ -1,11 +1,12 @@
-//! What the routes promise: streams, limits, stop strings, counts and logprobs.
+//! What the routes promise: streams, limits, stop strings, counts and logprobs. Engines have other
+//! code behind each route, so most rules are tried on both.
 
 use serde_json::json;
 
 use crate::check::ask::{Answer, Ask, Stop, if_possible, quoted, skip};
 use crate::check::filler::Filler;
 use crate::check::rule::{Rule, Tried};
-use crate::check::subject::Subject;
+use crate::check::subject::{Subject, is_refusal};
 use crate::check::ties::{parts_at_a_tie, skeleton, spelled};
 use crate::model::{Api, FailureKind, Prompt};
 use crate::task::tokenizer::Tokenizer;
@@ -13,32 +14,32 @@ use crate::task::tokenizer::Tokenizer;
 pub const RULES: &[Rule] = &[
     Rule::new(
         "api.stream",
-        stream,
-        "A streamed reply equals the unstreamed one, on both routes",
+        |subject| repeating(subject, stream),
+        "A streamed reply equals the unstreamed one",
     ),
     Rule::new(
         "api.limit",
-        limit,
+        |subject| repeating(subject, limit),
         "A lower output limit is kept, gives a prefix, and ends with `length`",
     ),
     Rule::new(
         "api.stop-string",
-        stop_string,
+        |subject| repeating(subject, stop_string),
         "A stop string cuts exactly, also across tokens and at the limit",
     ),
     Rule::new(
         "api.usage",
-        usage,
+        |subject| repeating(subject, usage),
         "The counts of tokens are right, add up, and are the same in a stream",
     ),
     Rule::new(
         "api.token-ids",
-        token_ids,
+        |subject| repeating(subject, token_ids),
         "A reply's token ids spell its text",
     ),
     Rule::new(
         "api.logprobs",
-        logprobs,
+        |subject| repeating(subject, logprobs),
         "Logprobs cover the whole text, and are probabilities",
     ),
     Rule::new(
@@ -58,12 +59,42 @@ pub const RULES: &[Rule] = &[
     ),
 ];
 
-/// Any model goes on with a repeated line, far from ties, and n-gram speculation drafts it.
-const LINE: &str = "She said, \"Six boats came back,\" and it's true.\n";
 const TOKENS: u64 = 20;
 
-fn repeating(subject: &Subject) -> Result<Ask, Stop> {
-    subject.continuing(&format!("{}She", LINE.repeat(3)), TOKENS)
+/// Tries `test` on each route. It holds if it does on one, and fails on neither.
+fn on_each_route(subject: &Subject, text: &str, test: fn(&Subject, &Ask) -> Tried) -> Tried {
+    let mut results = Vec::new();
+    for ask in subject.on_each_route(text, TOKENS)? {
+        let route = if ask.prompt.api() == Api::Chat {
+            "chat"
+        } else {
+            "completions"
+        };
+        match test(subject, &ask) {
+            Err(Stop::Fail { message, reproduce }) => {
+                return Err(Stop::Fail {
+                    message: format!("{message} (on {route})"),
+                    reproduce,
+                });
+            }
+            result => results.push(result.map(|tried| format!("on {route}, {tried}"))),
+        }
+    }
+    let held = Vec::from_iter(results.iter().flatten().map(String::as_str));
+    if held.is_empty() {
+        results.remove(0)
+    } else {
+        Ok(held.join("; "))
+    }
+}
+
+/// Any model goes on with a repeated line, far from ties, and n-gram speculation drafts it. Each try
+/// has another line, in case one has a tie after all.
+fn repeating(subject: &Subject, test: fn(&Subject, &Ask) -> Tried) -> Tried {
+    let things = ["boats", "geese", "trains", "horses", "letters"];
+    let thing = things[subject.attempt.get() as usize % things.len()];
+    let line = format!("She said, \"Six {thing} came back,\" and it's true.\n");
+    on_each_route(subject, &format!("{}She", line.repeat(3)), test)
 }
 
 /// An engine may end a reply that is cut inside a character with U+FFFD.
@@ -91,6 +122,15 @@ fn compare_with_stream(subject: &Subject, ask: &Ask) -> Result<Answer, Stop> {
                 ),
             );
         }
+    } else if ask.prompt.api() == Api::Completions && wanted.trim_end() != given.trim_end() {
+        return streamed.fails_beside(
+            &whole,
+            format!(
+                "expected the stream to begin as {} does, but it says {}",
+                quoted(&wanted),
+                quoted(&given)
+            ),
+        );
     } else if whole.text.trim().is_empty() != streamed.text.trim().is_empty() {
         return streamed.fails_beside(&whole, format!("expected {} in the same field both ways, but it is reasoning in one and content in the other", quoted(&wanted)));
     } else if whole.finish != streamed.finish {
@@ -99,21 +139,13 @@ fn compare_with_stream(subject: &Subject, ask: &Ask) -> Result<Answer, Stop> {
     Ok(whole)
 }
 
-fn stream(subject: &Subject) -> Tried {
-    let ask = repeating(subject)?;
-    compare_with_stream(subject, &ask)?;
-    if ask.prompt.api() == Api::Completions
-        && let Some(chat) = if_possible(subject.continuing_in_chat(&LINE.repeat(2), TOKENS))?
-    {
-        compare_with_stream(subject, &chat)?;
-        return Ok("alike on both routes".into());
-    }
-    Ok("alike on the one route that it has".into())
+fn stream(subject: &Subject, ask: &Ask) -> Tried {
+    compare_with_stream(subject, ask)?;
+    Ok("they are alike".into())
 }
 
-fn limit(subject: &Subject) -> Tried {
-    let ask = repeating(subject)?;
-    let full = subject.ask(&ask)?;
+fn limit(subject: &Subject, ask: &Ask) -> Tried {
+    let full = subject.ask(ask)?;
     let mut tried = 0;
     for (limit, streamed) in [(1, false), (2, true), (5, false), (7, true)] {
         // The reply may end by itself, and its last token may be the end-of-sequence.
@@ -141,7 +173,7 @@ fn limit(subject: &Subject) -> Tried {
             ));
         }
         if !full.said().trim_start().starts_with(said.trim()) {
-            if !parts_at_a_tie(subject, &ask, &full, &said)? {
+            if !parts_at_a_tie(subject, ask, &full, &said)? {
                 return short.fails_beside(
                     &full,
                     format!(
@@ -162,9 +194,8 @@ fn limit(subject: &Subject) -> Tried {
     Ok(format!("{tried} limits were kept"))
 }
 
-fn stop_string(subject: &Subject) -> Tried {
-    let ask = repeating(subject)?;
-    let full = subject.ask(&ask)?;
+fn stop_string(subject: &Subject, ask: &Ask) -> Tried {
+    let full = subject.ask(ask)?;
     let letters: Vec<char> = full.text.chars().collect();
     if letters.len() < 16 || !full.reasoning.is_empty() {
         return skip("the model's reply has too little plain text to stop in");
@@ -174,41 +205,36 @@ fn stop_string(subject: &Subject) -> Tried {
     for span in [space + 2..space + 4, space - 1..space + 2, 4..15] {
         let stop = String::from_iter(&letters[span]);
         let wanted = &full.text[..full.text.find(&stop).unwrap_or(0)];
-        let mut limits = vec![(TOKENS, false), (TOKENS, true)];
-        // Under speculation, the stop string and the limit then fall into one step.
-        if let Some(tokens) = subject
-            .ask(&ask.with(json!({"stop": [stop]})))?
-            .reply
-            .output_tokens
-            && (1..TOKENS - 1).contains(&tokens)
-        {
-            limits[0].0 = tokens + 1;
-        }
-        for (limit, streamed) in limits {
-            let ask_to_stop = ask
-                .limited_to(limit)
-                .streamed(streamed)
-                .with(json!({"stop": [stop]}));
-            let cut = subject.ask(&ask_to_stop)?;
-            let is_same_text = full.text.starts_with(&cut.text);
-            if (cut.text == wanted && cut.finish != "length")
-                || (!is_same_text
-                    && !cut.text.contains(&stop)
-                    && parts_at_a_tie(subject, &ask, &full, &cut.text)?)
-            {
-                continue;
+        for streamed in [false, true] {
+            let stopping = ask.streamed(streamed).with(json!({"stop": [stop]}));
+            let cut = subject.ask(&stopping)?;
+            // A chat's parser may trim the content.
+            let is_cut_there = cut.text == wanted
+                || (ask.prompt.api() == Api::Chat && cut.text.trim() == wanted.trim());
+            let has_parted = !full.text.starts_with(&cut.text) && !cut.text.contains(&stop);
+            let is_right = is_cut_there && !cut.was_cut();
+            if !is_right && !(has_parted && parts_at_a_tie(subject, ask, &full, &cut.text)?) {
+                return cut.fails(format!(
+                    "expected the {} reply to be {} and end with `stop` at {}, but it is {} and ends with `{}`",
+                    stopping.mode(), quoted(wanted), quoted(&stop), quoted(&cut.text), cut.finish
+                ));
             }
-            return cut.fails(format!(
-                "expected the {} reply to be {} and end with `stop` at {}, but it is {} and ends with `{}`",
-                ask_to_stop.mode(), quoted(wanted), quoted(&stop), quoted(&cut.text), cut.finish
-            ));
+            // Under speculation, the stop string and this limit then fall into one step.
+            if let (true, Some(tokens @ 1..TOKENS)) =
+                (is_right && stop.len() > 3, cut.reply.output_tokens)
+            {
+                let tight = subject.ask(&stopping.limited_to(tokens + 1))?;
+                if tight.text.contains(&stop) || (tight.text == cut.text && tight.was_cut()) {
+                    return tight.fails(format!("expected {} and `stop` with a limit of one token more than that takes, but got {} and `{}`", quoted(wanted), quoted(&tight.text), tight.finish));
+                }
+            }
         }
     }
     Ok("3 stop strings cut exactly, streamed and not".into())
 }
 
-fn usage(subject: &Subject) -> Tried {
-    let ask = repeating(subject)?.limited_to(9);
+fn usage(subject: &Subject, ask: &Ask) -> Tried {
+    let ask = ask.limited_to(6);
     let (whole, streamed) = (subject.ask(&ask)?, subject.ask(&ask.streamed(true))?);
     let (Some(prompt), Some(output)) = (whole.reply.prompt_tokens, whole.reply.output_tokens)
     else {
@@ -276,8 +302,8 @@ fn with_spelled_ids(subject: &Subject, ask: &Ask) -> Result<(Answer, String), St
     }
 }
 
-fn token_ids(subject: &Subject) -> Tried {
-    let (answer, text) = with_spelled_ids(subject, &repeating(subject)?.limited_to(12))?;
+fn token_ids(subject: &Subject, ask: &Ask) -> Tried {
+    let (answer, text) = with_spelled_ids(subject, &ask.limited_to(8))?;
     // The ids may also hold special tokens.
     if !skeleton(&text).contains(&skeleton(&answer.text)) {
         return answer.fails(format!(
@@ -297,12 +323,9 @@ fn token_ids(subject: &Subject) -> Tried {
     Ok(format!("{} ids spell the text", answer.ids.len()))
 }
 
-fn logprobs(subject: &Subject) -> Tried {
+fn logprobs(subject: &Subject, ask: &Ask) -> Tried {
     for streamed in [false, true] {
-        let ask = repeating(subject)?
-            .limited_to(12)
-            .streamed(streamed)
-            .with_logprobs();
+        let ask = ask.limited_to(10).streamed(streamed).with_logprobs();
         let answer = subject.ask(&ask)?;
         let (mode, tokens) = (ask.mode(), spelled(&answer.logprobs));
         let text = skeleton(&answer.text);
@@ -410,27 +433,58 @@ fn long_prompt(subject: &Subject) -> Tried {
     let Some(window @ ..=LARGEST_WINDOW) = subject.backend.info().context else {
         return skip("the server tells no window; add context=N to its URL");
     };
-    let words = window + window / 50 + 64;
-    let ask = subject.continuing(&Filler::Words.text(words), 1)?;
-    let Some(answer) = subject.send(&[ask])?.remove(0) else {
+    on_each_route(
+        subject,
+        &Filler::Words.text(words_over(window)),
+        refuses_long_prompt,
+    )
+}
+
+fn words_over(window: u64) -> u64 {
+    window + window / 50 + 64
+}
+
+fn refuses_long_prompt(subject: &Subject, ask: &Ask) -> Tried {
+    /// A proxy may hang up on a body of this many words.
+    const LARGE_BODY: u64 = 200_000;
+    let window = subject.backend.info().context.unwrap_or(0);
+    let words = words_over(window);
+    let Some(answer) = subject.send(&[ask.limited_to(1)])?.remove(0) else {
         return Err(Stop::Interrupted);
     };
-    match (&answer.reply.failure, answer.reply.prompt_tokens) {
-        (None, Some(tokens)) if tokens >= words => skip(format!(
-            "the server takes more than the {window} tokens that it was said to"
-        )),
-        (None, tokens) => {
-            let counted = tokens.map_or(String::new(), |tokens| {
-                format!(", and counted as {tokens} tokens")
-            });
-            answer.fails(format!("expected a prompt of {words} words to be refused by a window of {window} tokens, but it was answered{counted}"))
+    let Some(failure) = &answer.reply.failure else {
+        let counted = match answer.reply.prompt_tokens {
+            Some(tokens) if tokens >= words => {
+                return skip(format!(
+                    "the server takes more than the {window} tokens that it was said to"
+                ));
+            }
+            Some(tokens) => format!(", and counted as {tokens} tokens"),
+            None => String::new(),
+        };
+        return answer.fails(format!("expected a prompt of {words} words to be refused by a window of {window} tokens, but it was answered{counted}"));
+    };
+    let names_the_length = ["context", "length", "too long", "exceed"]
+        .iter()
+        .any(|word| failure.message.to_lowercase().contains(word));
+    match (failure.kind, failure.status) {
+        (FailureKind::OverWindow, _) | (_, Some(400 | 413 | 422)) => {
+            Ok(format!("{words} words were refused"))
         }
-        (Some(failure), _) if failure.kind == FailureKind::Timeout || !subject.is_responsive() => {
-            answer.fails(format!(
-                "expected a refusal of a prompt over the window, but the request failed ({:.300})",
+        (FailureKind::Http | FailureKind::ServerError, _) if names_the_length => {
+            Ok(format!("{words} words were refused"))
+        }
+        (kind, _)
+            if is_refusal(failure) || (kind == FailureKind::StreamCut && words > LARGE_BODY) =>
+        {
+            skip(format!(
+                "it was turned down for another reason ({:.200})",
                 failure.message
             ))
         }
-        (Some(_), _) => Ok(format!("{words} words were refused")),
+        _ => answer.fails(format!(
+            "expected a refusal of a prompt over the window, but the request failed ({:.300})",
+            failure.message
+        )),
     }
 }

@@ -127,9 +127,14 @@ fn decode(subject: &Subject) -> Tried {
         opening(subject, "decode"),
         Filler::of(subject)?.text(filler::longest(subject).min(128).saturating_sub(24))
     );
-    let decoded = subject.ask_for_logprobs(&subject.continuing(&text, 24)?)?;
+    let tokens = (filler::longest(subject) / 16).clamp(24, 128) as usize;
+    let mut ask = subject.continuing(&text, tokens as u64)?;
+    if subject.backend.capabilities().forced_length {
+        ask = ask.with(serde_json::json!({"ignore_eos": true}));
+    }
+    let decoded = subject.ask_for_logprobs(&ask)?;
     let (mut largest, mut compared) = (0.0_f64, 0);
-    for place in [1, 7, 15, 23] {
+    for place in [1, 12, tokens * 2 / 3, tokens - 1] {
         let Some(token) = decoded
             .logprobs
             .get(place)

@@ -5,16 +5,23 @@ use std::collections::BTreeSet;
 use serde_json::{Value, json};
 use statrs::distribution::{Binomial, DiscreteCDF};
 
-use crate::check::ask::{Answer, Ask, Stop, quoted, skip};
+use crate::check::ask::{Answer, Ask, Stop, if_possible, quoted, skip};
 use crate::check::rule::{Rule, Tried};
 use crate::check::subject::Subject;
-use crate::check::ties::{NEAR_TIE, ranked, skeleton, spelled};
+use crate::check::ties::{NEAR_TIE, parts_at_a_tie, ranked, skeleton, spelled};
+use crate::model::Api;
+use crate::wording::counted;
 
 pub const RULES: &[Rule] = &[
     Rule::new(
         "sampling.greedy",
         greedy,
         "At temperature 0, each token is the likeliest",
+    ),
+    Rule::new(
+        "sampling.varies",
+        varies,
+        "Above temperature 0, replies vary, on both routes",
     ),
     Rule::new(
         "sampling.seed",
@@ -93,7 +100,8 @@ struct Fork {
 }
 
 impl Fork {
-    /// Takes the opening at which a low temperature makes the most difference.
+    /// Takes the opening at which a low temperature makes the most difference, and whose second
+    /// token is clear of the third.
     fn of(subject: &Subject) -> Result<Fork, Stop> {
         subject.once("fork", || {
             let mut forks = Vec::new();
@@ -110,7 +118,10 @@ impl Fork {
                     forks.push(fork);
                 }
             }
-            let gain = |fork: &Fork| fork.share_of_first(COLD).0 - fork.probability(0);
+            let gain = |fork: &Fork| {
+                fork.share_of_first(COLD).0 - fork.probability(0)
+                    + (fork.top[1].1 - fork.top[2].1).min(0.4)
+            };
             match forks.into_iter().max_by(|a, b| gain(a).total_cmp(&gain(b))) {
                 Some(fork) => Ok(fork),
                 None => skip("the model is too sure of its next token to show sampling"),
@@ -225,7 +236,7 @@ impl Fork {
         }
         let (setting, draws) = (
             format!("{field} {value}"),
-            self.draw(subject, 1.0, &json!({field: value}), 24)?,
+            self.draw(subject, 1.0, &json!({field: value}), 32)?,
         );
         for draw in &draws {
             if !draw.said().trim().is_empty()
@@ -263,8 +274,15 @@ fn greedy(subject: &Subject) -> Tried {
         let ask = subject.continuing(opening, 8)?;
         let answer = subject.ask_for_logprobs(&ask)?;
         for (place, token) in answer.logprobs.iter().enumerate() {
+            // We cannot turn off a default penalty whose name we do not know.
+            let may_be_penalised = |text: &str| {
+                repetition_field(subject).is_none()
+                    && (ask.prompt.display() + &spelled(&answer.logprobs[..place]))
+                        .contains(text.trim())
+            };
             if let Some((best, logprob)) = ranked(token).first()
                 && logprob - token.chosen.logprob > ROUNDING
+                && !may_be_penalised(best)
             {
                 return answer.fails(format!(
                     "expected token {place} to be {}, at {logprob:.2}, but it is {}, at {:.2}",
@@ -277,6 +295,46 @@ fn greedy(subject: &Subject) -> Tried {
         }
     }
     Ok(format!("{tokens} tokens were the likeliest"))
+}
+
+fn varies(subject: &Subject) -> Tried {
+    const DRAWS: usize = 8;
+    let mut routes = 0;
+    for ask in subject.on_each_route(OPENINGS[5], 6)? {
+        let mut texts = BTreeSet::new();
+        for draw in 0..DRAWS {
+            let answer = subject.ask(&ask.sampled(1.5, subject.sampling_seed(draw)))?;
+            texts.insert(answer.said());
+            if texts.len() > 1 {
+                routes += 1;
+                break;
+            } else if draw + 1 < DRAWS {
+                continue;
+            }
+            // Only logprobs tell that the model is not simply sure. It is never so of a story.
+            let is_unsure = match if_possible(subject.ask_for_logprobs(&ask))? {
+                Some(greedy) => {
+                    greedy
+                        .logprobs
+                        .iter()
+                        .map(|token| token.chosen.logprob)
+                        .sum::<f64>()
+                        < -1.5
+                }
+                None => ask.prompt.api() == Api::Completions,
+            };
+            if is_unsure {
+                return answer.fails(format!(
+                    "expected {DRAWS} draws at temperature 1.5 to vary, but each is {}",
+                    quoted(&answer.said())
+                ));
+            }
+        }
+    }
+    match routes {
+        0 => skip("the model is too sure of its reply to show sampling"),
+        _ => Ok(format!("they vary on {}", counted(routes, "route"))),
+    }
 }
 
 fn seed(subject: &Subject) -> Tried {
@@ -307,7 +365,7 @@ fn seed(subject: &Subject) -> Tried {
         );
     }
     if texts.len() == 1 && unrepeated.is_empty() {
-        return skip("every seed gives the same reply, which `sampling.temperature` judges");
+        return skip("every seed gives the same reply, which `sampling.varies` judges");
     }
     Ok(format!(
         "{} of {SEEDS} seeds repeated",
@@ -421,6 +479,7 @@ fn penalty(subject: &Subject, field: &str, value: f64, cost: fn(usize) -> f64) -
                 let penalised =
                     subject.ask(&ask.limited_to(place as u64 + 1).with(json!({field: value})))?;
                 if skeleton(&penalised.said()) != text {
+                    check_spares_new_tokens(subject, &ask, &plain, &penalised)?;
                     return Ok(format!("{field} {value} changed the reply"));
                 }
                 return penalised.fails_beside(&plain, format!(
@@ -432,6 +491,46 @@ fn penalty(subject: &Subject, field: &str, value: f64, cost: fn(usize) -> f64) -
         }
     }
     skip("the model repeated no token by a narrow lead")
+}
+
+/// A penalty takes only from tokens that have come before, so the first to lose must be one.
+fn check_spares_new_tokens(
+    subject: &Subject,
+    ask: &Ask,
+    plain: &Answer,
+    penalised: &Answer,
+) -> Result<(), Stop> {
+    let (given, tokens) = (skeleton(&penalised.said()), &plain.logprobs);
+    let Some(place) =
+        (0..tokens.len()).find(|place| !given.starts_with(&spelled(&tokens[..=*place])))
+    else {
+        return Ok(());
+    };
+    // A token of white space may have lost before this one.
+    let is_plain = |place: usize| !skeleton(&tokens[place].chosen.text).is_empty();
+    let lost = &tokens[place].chosen.text;
+    let has_come = (ask.prompt.display() + &spelled(&tokens[..place])).contains(lost.trim());
+    if has_come
+        || !(0..=place).all(is_plain)
+        || parts_at_a_tie(subject, ask, plain, &penalised.said())?
+    {
+        return Ok(());
+    }
+    penalised.fails_beside(
+        plain,
+        format!(
+            "expected a penalty to spare {}, which had not come before, but {} became {}",
+            quoted(lost),
+            quoted(&plain.said()),
+            quoted(&penalised.said())
+        ),
+    )
+}
+
+fn repetition_field(subject: &Subject) -> Option<&'static str> {
+    ["repetition_penalty", "repeat_penalty"]
+        .into_iter()
+        .find(|field| subject.backend.samples_by(field))
 }
 
 fn presence_penalty(subject: &Subject) -> Tried {
@@ -446,10 +545,7 @@ fn frequency_penalty(subject: &Subject) -> Tried {
 
 /// It halves a logit, whose size logprobs do not tell; a winning one is well over 5.
 fn repetition_penalty(subject: &Subject) -> Tried {
-    match ["repetition_penalty", "repeat_penalty"]
-        .into_iter()
-        .find(|field| subject.backend.samples_by(field))
-    {
+    match repetition_field(subject) {
         Some(field) => penalty(subject, field, 2.0, |_| 2.0),
         None => skip("its engine is not known to have a repetition penalty"),
     }

@@ -58,7 +58,12 @@ pub const RULES: &[Rule] = &[
     Rule::new(
         "tools.after-result",
         after_result,
-        "A call may follow another's result",
+        "A call, and any reasoning, may follow another's result",
+    ),
+    Rule::new(
+        "tools.choices",
+        choices,
+        "With `n` above 1, each choice of a stream has its own whole call",
     ),
     Rule::new(
         "tools.named",
@@ -142,6 +147,7 @@ impl Turn {
 
     fn check_forced(&self, subject: &Subject) -> Tried {
         let text = self.as_text(subject)?;
+        let mut has_reasoning_parser = false;
         for streamed in [false, true] {
             let ask = forcing::forced(subject, &self.prompt(), &text)?.streamed(streamed);
             let answer = subject.ask(&ask)?;
@@ -156,6 +162,16 @@ impl Turn {
                     "expected the {} reply to be `{wanted}`, but it is `{given:.300}`",
                     ask.mode()
                 ));
+            }
+            if has_reasoning_parser && answer.reasoning.is_empty() {
+                return answer.fails(format!("expected the stream to tell the reasoning apart, as the unstreamed reply does, but its content is {}", quoted(&answer.text)));
+            }
+            has_reasoning_parser = !answer.reasoning.trim().is_empty();
+            if answer.calls_share_an_index {
+                return answer.fails(
+                    "expected each streamed call to have its own `index`, but they share one"
+                        .into(),
+                );
             }
             if answer.finish != "tool_calls" {
                 return answer.fails(format!(
@@ -304,11 +320,43 @@ fn reasoning_before(subject: &Subject) -> Tried {
 fn after_result(subject: &Subject) -> Tried {
     let result = json!({"role": "tool", "tool_call_id": "call00000", "content": "saved"});
     let history = vec![Turn::of([note("one")]).message(), result];
-    Turn {
+    let mut turn = Turn {
         history,
+        reasoning: "One more.",
         ..Turn::of([note("two")])
+    };
+    if if_possible(turn.as_text(subject))?.is_none() {
+        turn.reasoning = "";
     }
-    .check_forced(subject)
+    turn.check_forced(subject)
+}
+
+fn choices(subject: &Subject) -> Tried {
+    let turn = Turn::of([note("hello")]);
+    let ask = forcing::forced(subject, &turn.prompt(), &turn.as_text(subject)?)?.streamed(true);
+    // Engines refuse several choices under greedy decoding.
+    let ask = ask.sampled(0.01, subject.sampling_seed(0));
+    let answer = subject.ask(&ask.with(json!({"n": 2})))?;
+    let Some(wrong) = answer
+        .reply
+        .choices
+        .iter()
+        .position(|choice| choice.calls != turn.calls)
+    else {
+        return match answer.reply.choices.len() {
+            2 => Ok("both choices had the call".into()),
+            _ => skip("the server gives one choice, which `sampling.choices` judges"),
+        };
+    };
+    if subject.ask(&ask)?.calls != turn.calls {
+        return skip("even a single choice lacks the call, which `tools.call` judges");
+    }
+    let choice = &answer.reply.choices[wrong];
+    answer.fails(format!(
+        "expected choice {wrong} to be `{}`, but it is `{:.300}`",
+        with_calls(String::new(), &turn.calls),
+        with_calls(choice.text.clone(), &choice.calls)
+    ))
 }
 
 fn named(subject: &Subject) -> Tried {
