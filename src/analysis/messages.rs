@@ -95,27 +95,32 @@ fn is_made_of(response: &Response, raw: &str) -> bool {
 /// parser may have made another message of the same tokens.
 pub fn compare_tokens(timed: [&Response; 2], explaining: [&Response; 2]) -> Tokens {
     for (first, again) in timed.into_iter().zip(explaining) {
-        let is_as_long = first.usage.output_tokens == again.usage.output_tokens;
-        if !(have_same_content([first, again])
-            || (is_as_long && is_made_of(first, &generated(again))))
-        {
+        let is_as_long = first.usage.output_tokens.is_some()
+            && first.usage.output_tokens == again.usage.output_tokens;
+        let is_parsed_otherwise = is_as_long
+            && is_made_of(first, &generated(again))
+            && wide_characters(first) == wide_characters(again);
+        if !have_same_content([first, again]) && !is_parsed_otherwise {
             return Tokens::NotReproduced;
         }
     }
 
-    let [ours, theirs] = timed.map(|response| {
-        let mut wide = Vec::from_iter(response.full_text().chars());
-        for call in &response.tool_calls {
-            wide.extend(call.arguments.to_string().chars());
-        }
-        wide.retain(|c| !c.is_ascii());
-        wide.sort_unstable();
-        wide
-    });
+    let [ours, theirs] = timed.map(wide_characters);
     first_other_token(
         explaining.map(|again| again.logprobs.as_slice()),
         ours == theirs,
     )
+}
+
+/// They are sorted, since a parser may move them.
+fn wide_characters(response: &Response) -> Vec<char> {
+    let mut wide = Vec::from_iter(response.full_text().chars());
+    for call in &response.tool_calls {
+        wide.extend(call.arguments.to_string().chars());
+    }
+    wide.retain(|c| !c.is_ascii());
+    wide.sort_unstable();
+    wide
 }
 
 /// Stretches of wide characters may be spelled differently only if `same_wide_characters`.
@@ -150,5 +155,27 @@ fn first_other_token(
                 };
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn replies_of_other_wide_characters_were_not_reproduced() {
+        let reply = |text: &str| {
+            let mut response = Response {
+                output: text.into(),
+                ..Response::default()
+            };
+            response.usage.output_tokens = Some(2);
+            response
+        };
+        let (one, other) = (reply("你好"), reply("您好"));
+        assert!(matches!(
+            compare_tokens([&one, &other], [&one, &one]),
+            Tokens::NotReproduced
+        ));
     }
 }

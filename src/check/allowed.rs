@@ -17,7 +17,7 @@ pub struct Allowed {
 }
 
 impl Allowed {
-    /// Each line is a rule's id or a group, and optionally a backend's name. `#` begins a comment.
+    /// Each line is a rule's id or a group, and optionally the names of backends. `#` begins a comment.
     pub fn read(path: &Path, backends: &[&str]) -> Result<Allowed> {
         let names = || {
             RULES
@@ -39,12 +39,13 @@ impl Allowed {
             let Some(first) = words.next() else {
                 continue;
             };
-            let (mut ids, mut backend) = (Vec::new(), None);
+            let (mut ids, mut named) = (Vec::new(), Vec::new());
             for word in [first].into_iter().chain(words) {
                 let name = word.trim_end_matches(".*").to_lowercase();
-                if backends.contains(&word) && !ids.is_empty() {
-                    backend = Some(word.to_owned());
-                } else if names().any(|known| known == name) {
+                let is_known = names().any(|known| known == name);
+                if backends.contains(&word) && !(is_known && ids.is_empty()) {
+                    named.push(Some(word.to_owned()));
+                } else if is_known {
                     ids.push(name);
                 } else {
                     let hint = lenient::did_you_mean(word, names().chain(backends.iter().copied()));
@@ -53,9 +54,14 @@ impl Allowed {
                     break;
                 }
             }
-            allowed
-                .entries
-                .extend(ids.into_iter().map(|id| (id, backend.clone())));
+            if named.is_empty() {
+                named.push(None);
+            }
+            for id in ids {
+                allowed
+                    .entries
+                    .extend(named.iter().map(|backend| (id.clone(), backend.clone())));
+            }
         }
         Ok(allowed)
     }
@@ -82,5 +88,26 @@ impl Allowed {
         self.entries.iter().any(|(name, own)| {
             (name == id || name == group) && own.as_ref().is_none_or(|own| own == backend)
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_line_may_name_several_backends_in_any_place() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, "tools.markup a b\nc prompt\n").unwrap();
+        let allowed = Allowed::read(file.path(), &["a", "b", "c"]).unwrap();
+        assert!(allowed.remarks.is_empty());
+        assert_eq!(
+            ["a", "b", "c"].map(|name| allowed.allows("tools.markup", name)),
+            [true, true, false]
+        );
+        assert_eq!(
+            ["a", "c"].map(|name| allowed.allows("prompt.chat", name)),
+            [false, true]
+        );
     }
 }

@@ -65,15 +65,18 @@ impl Matrix {
             .filter(move |result| result.verdict == verdict)
     }
 
-    /// A backend that was lost on the way leaves rules untried, which is no pass.
+    /// A backend that was lost on the way, or on which nothing could be checked, is no pass.
     pub(super) fn judged(self) -> Matrix {
-        let is_whole = self
-            .backends
-            .iter()
-            .all(|backend| backend.info.gave_up.is_none());
+        let was_checked = |backend: &Checked| {
+            let mut own = self
+                .checks
+                .iter()
+                .filter(|result| result.backend == backend.info.name);
+            backend.info.gave_up.is_none() && own.any(|result| result.verdict != Outcome::Skipped)
+        };
         let verdict = if self.with(Outcome::Fail).next().is_some() {
             Outcome::Fail
-        } else if is_whole && self.with(Outcome::Skipped).count() < self.checks.len() {
+        } else if self.backends.iter().all(was_checked) {
             Outcome::Pass
         } else {
             Outcome::Inconclusive

@@ -58,9 +58,26 @@ pub fn run(plan: &Plan, folder: &Path, progress: &Progress) -> Result<Matrix> {
         };
         let endings = match servers.get(&spec.name) {
             Some(backend) => {
-                let tokenizer = servers.tokenizer_of(std::slice::from_ref(&backend))?;
+                let tokenizer = match servers.tokenizer_of(std::slice::from_ref(&backend)) {
+                    Ok(tokenizer) => tokenizer,
+                    Err(error) if place == 0 => return Err(error),
+                    Err(error) => {
+                        matrix.warnings.push(secret::scrub(&format!(
+                            "{} was checked without a tokenizer: {error:#}",
+                            spec.name
+                        )));
+                        None
+                    }
+                };
                 let subject = Subject::new(&backend, tokenizer.as_ref(), plan.options);
-                try_all(&plan.rules, &subject, &mut checked, progress)?
+                let endings = try_all(&plan.rules, &subject, &mut checked, progress)?;
+                for (id, message) in subject.passing_failures.take() {
+                    matrix.warnings.push(secret::scrub(&format!(
+                        "{id} failed once on {}, and not again in four more tries: {message}",
+                        spec.name
+                    )));
+                }
+                endings
             }
             None => vec![Err(Stop::Skip("the server did not start".into())); plan.rules.len()],
         };
@@ -95,10 +112,15 @@ fn try_all(
         }
         let mut ending = try_until_sure(rule, subject);
         // The stress rules judge one mix, so it takes them all to tell what went wrong.
-        let is_amid_stress = rule.group() == "stress" && endings.len() + 1 < rules.len();
+        let is_last_rule = endings.len() + 1 == rules.len();
+        let may_give_up = rule.group() != "stress" || is_last_rule;
         let has_failed = matches!(ending, Err(Stop::Fail { .. }));
-        let is_in_doubt = has_failed || (subject.has_refused.get() && subject.has_ever_answered());
-        if is_in_doubt && !is_amid_stress && !subject.is_responsive() {
+        let was_refused = subject.has_refused.get() && subject.has_ever_answered();
+        let is_lost = may_give_up && (has_failed || was_refused) && !subject.is_responsive();
+        if may_give_up {
+            subject.has_refused.set(false);
+        }
+        if is_lost {
             if let Err(Stop::Fail { message, .. }) = &mut ending {
                 *message += "; the server has answered nothing since";
             }
@@ -121,18 +143,22 @@ fn try_until_sure(rule: &Rule, subject: &Subject) -> Tried {
     if rule.group() == "stress" || !subject.is_responsive() {
         return first;
     }
-    let mut ending = Err(Stop::Interrupted);
+    let mut outcome = Err(Stop::Skip(format!(
+        "it failed once, and could not be tried again ({message})"
+    )));
     for attempt in 1..=4 {
         subject.attempt.set(attempt);
-        ending = (rule.test)(subject);
-        if matches!(ending, Err(Stop::Fail { .. } | Stop::Interrupted)) {
-            return ending;
+        match (rule.test)(subject) {
+            Ok(held) => outcome = Ok(held),
+            Err(Stop::Skip(_)) => {}
+            stopped => return stopped,
         }
     }
-    Ok(format!(
-        "{}; one of five tries failed, and did not repeat ({message})",
-        ending?
-    ))
+    subject
+        .passing_failures
+        .borrow_mut()
+        .push((rule.id, message.clone()));
+    outcome
 }
 
 fn result_of(rule: &Rule, backend: &str, ending: Tried, allowed: &Allowed) -> Result<RuleResult> {

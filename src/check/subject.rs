@@ -40,6 +40,10 @@ pub struct Subject<'a> {
     pub greedy_varies: Cell<bool>,
     /// The server has turned down a request since it was last asked whether it still answers.
     pub has_refused: Cell<bool>,
+    /// The rules that failed once and never again, each with its message.
+    pub passing_failures: RefCell<Vec<(&'static str, String)>>,
+    /// How many requests were turned down for load, which says nothing lasting of the server.
+    overloads: Cell<u64>,
     /// This makes cache salts unlike those of any other check.
     salt: String,
     slowest_token: Cell<Option<Duration>>,
@@ -61,6 +65,8 @@ impl<'a> Subject<'a> {
             spent: Cell::default(),
             greedy_varies: Cell::new(false),
             has_refused: Cell::new(false),
+            passing_failures: RefCell::default(),
+            overloads: Cell::new(0),
             salt: seed::hash(format!("{} {}", runtime::unix_micros(), std::process::id())),
             slowest_token: Cell::new(None),
             last_answered: RefCell::default(),
@@ -83,9 +89,10 @@ impl<'a> Subject<'a> {
         if let Some(known) = known {
             return known;
         }
+        let overloads = self.overloads.get();
         let found = find();
         // A failure must be seen again before it counts.
-        if matches!(found, Ok(_) | Err(Stop::Skip(_))) {
+        if matches!(found, Ok(_) | Err(Stop::Skip(_))) && self.overloads.get() == overloads {
             self.known
                 .borrow_mut()
                 .insert(name, Box::new(found.clone()));
@@ -145,15 +152,21 @@ impl<'a> Subject<'a> {
         Ok(asks)
     }
 
-    /// Whether it still generates anything.
+    /// Whether it still generates anything, or is only asking us to slow down.
     pub fn is_responsive(&self) -> bool {
-        let answers = |api| {
-            self.ask(&Ask::new(Prompt::new(api, "Hello".into()), 1))
-                .is_ok()
-        };
-        let is_responsive = answers(Api::Completions) || answers(Api::Chat);
-        self.has_refused.set(false);
-        is_responsive
+        for api in [Api::Completions, Api::Chat] {
+            let replies = self.send(&[Ask::new(Prompt::new(api, "Hello".into()), 1)]);
+            for answer in replies.unwrap_or_default().into_iter().flatten() {
+                if answer
+                    .reply
+                    .failure
+                    .is_none_or(|failure| failure.status == Some(429))
+                {
+                    return true;
+                }
+            }
+        }
+        false
     }
 
     pub fn has_ever_answered(&self) -> bool {
@@ -269,20 +282,24 @@ impl<'a> Subject<'a> {
             output_tokens: answer.reply.output_tokens.unwrap_or(0).min(u32::MAX.into()),
         });
         self.spent.set(spent);
-        if answer.reply.failure.is_none() {
+        let Some(failure) = &answer.reply.failure else {
             self.last_answered.replace(answer.curl.clone());
-        } else {
-            self.has_refused.set(true);
+            return;
+        };
+        self.has_refused.set(true);
+        if failure.kind == FailureKind::Overloaded {
+            self.overloads.set(self.overloads.get() + 1);
         }
     }
 
     fn wait_for(&self, tokens: u64) -> Duration {
-        let expected = match (self.options.timeout, self.slowest_token.get()) {
-            (Some(timeout), _) => return timeout,
-            (None, Some(per_token)) => LEAST_WAIT + per_token.mul_f64(4.0 * tokens as f64),
+        match (self.options.timeout, self.slowest_token.get()) {
+            (Some(timeout), _) => timeout,
+            (None, Some(per_token)) => {
+                LEAST_WAIT + per_token.mul_f64(4.0 * tokens as f64).min(LONGEST_WAIT)
+            }
             (None, None) => FIRST_WAIT,
-        };
-        expected.min(LONGEST_WAIT)
+        }
     }
 
     fn prepare(&self, ask: &Ask) -> anyhow::Result<ReadyRequest> {

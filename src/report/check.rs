@@ -50,7 +50,7 @@ fn document(matrix: &Matrix, folds: bool) -> Document {
         }),
         headline: headline(matrix),
         commands: matrix.command.iter().cloned().collect(),
-        legend: "A rule fails only if its failure repeats. One that is skipped was not judged."
+        legend: "Outside `stress`, a rule fails only if its failure repeats or the server is lost. One that is skipped was not judged."
             .into(),
         ..Document::default()
     };

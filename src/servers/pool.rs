@@ -224,7 +224,12 @@ impl Servers {
     }
 
     pub fn tokenizer_of(&self, backends: &[Arc<Backend>]) -> Result<Option<Tokenizer>> {
-        let extra_body = match self.specs.first() {
+        let own = self.specs.iter().find(|spec| {
+            backends
+                .first()
+                .is_some_and(|first| first.info().name == spec.name)
+        });
+        let extra_body = match own.or(self.specs.first()) {
             Some(spec) => &spec.extra_body,
             None => &self.settings.extra_body,
         };

@@ -140,7 +140,7 @@ fn a_penalty_of_the_wrong_sign_fails() {
 fn a_failure_that_does_not_repeat_is_told_but_passes() {
     check(&toy_engine("flakes once"), "--only api.stream")
         .exits(0)
-        .says(&["did not repeat"]);
+        .says(&["not again in four more tries"]);
 }
 
 #[test]

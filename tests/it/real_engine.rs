@@ -186,6 +186,20 @@ fn equal_work_makes_throughput_comparable_with_four_bit_weights() {
     assert!(ratios[0].is_f64());
 }
 
+#[test]
+#[ignore = "needs PARIBENCH_LLAMACPP and PARIBENCH_TOKENIZER"]
+fn check_passes_llama_cpp_and_fails_it_for_another_chat_template() {
+    let (port, model) = (free_port(), std::env::var("PARIBENCH_TOKENIZER").unwrap());
+    let rules = "api.usage,sampling.top-k,prompt.spaces,prompt.chat,cache.warm --longest 32";
+    let ran = Workspace::new()
+        .run(&format!("check localhost:{port} --launch '{} --chat-template zephyr' --tokenizer {model} --only {rules} --format json", serve_command(port)))
+        .exits(1);
+    assert_eq!(
+        ran.each("checks", "/verdict"),
+        ["pass", "pass", "pass", "fail", "pass"]
+    );
+}
+
 #[cfg(feature = "engine")]
 #[test]
 #[ignore = "needs PARIBENCH_LLAMACPP and the hub"]

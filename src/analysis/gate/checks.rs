@@ -182,6 +182,15 @@ fn calls_check(comparison: &Comparison) -> Option<Evidence> {
         })
     };
     let doubts = &context.call_doubts;
+    let has_stopped = context
+        .sequence
+        .as_ref()
+        .is_some_and(|own| own.sent < own.planned);
+    if context.label_free && has_stopped {
+        return Some(undecided(
+            "the cell stopped before its last request, whose calls may differ",
+        ));
+    }
     if context.scores_calls && context.limits.checks_score() {
         return doubted(
             "the score takes a reply for right whose call is invalid",

@@ -9,7 +9,8 @@ const MOST_CALLS: usize = 4096;
 
 #[derive(Default, Deserialize)]
 pub struct CallPiece {
-    index: Option<i64>,
+    /// Some gateways write it as text.
+    index: Option<Value>,
     id: Option<Value>,
     #[serde(alias = "custom")]
     function: Option<FunctionPiece>,
@@ -27,7 +28,7 @@ pub struct FunctionPiece {
 impl From<FunctionPiece> for CallPiece {
     fn from(function: FunctionPiece) -> CallPiece {
         CallPiece {
-            index: Some(0),
+            index: Some(0.into()),
             id: None,
             function: Some(function),
         }
@@ -47,15 +48,18 @@ impl Call {
     fn is_followed_by(&self, piece: &Call) -> bool {
         let has_other_id = piece.id.is_some() && self.id.is_some() && piece.id != self.id;
         let is_whole = serde_json::from_str::<serde::de::IgnoredAny>(&self.arguments).is_ok();
-        match (self.name.is_empty(), piece.name == self.name) {
-            (true, _) => false,
-            (false, true) => {
-                (is_whole && !piece.arguments.is_empty())
-                    || (has_other_id
-                        && (is_whole || (self.arguments.is_empty() && piece.arguments.is_empty())))
-            }
-            (false, false) => is_whole || has_other_id,
+        if self.name.is_empty() {
+            return false;
         }
+        if piece.name != self.name {
+            // Otherwise the name itself is coming in pieces.
+            return is_whole || has_other_id;
+        }
+        if is_whole {
+            return has_other_id || !piece.arguments.is_empty();
+        }
+        // These are two calls of one tool that takes no arguments.
+        has_other_id && self.arguments.is_empty() && piece.arguments.is_empty()
     }
 
     fn extend(&mut self, piece: Call) {
@@ -94,6 +98,8 @@ impl Calls {
         let new = Call {
             index: piece
                 .index
+                .as_ref()
+                .and_then(|index| plain_text(index).parse().ok())
                 .or(self.calls.last().map(|call| call.index))
                 .unwrap_or(0),
             id: piece.id.filter(|id| id != ""),

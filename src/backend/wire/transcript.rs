@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::calls::{CallPiece, Calls};
 use super::sse::{EventName, Splitter, SseEvent};
-use super::{logprobs, openai};
+use super::{logprobs, openai, update};
 use crate::backend::http::failure;
 use crate::model::{Failure, FailureKind, TokenLogprobs, ToolCall};
 
@@ -64,12 +64,13 @@ impl Transcript {
         let Reader {
             mut transcript,
             calls,
+            ended_badly,
         } = reader;
         for (choice, calls) in transcript.choices.iter_mut().zip(calls) {
             choice.calls_share_an_index = transcript.was_streamed && calls.share_an_index();
             choice.calls = calls.finish();
         }
-        transcript.failure = read.err();
+        transcript.failure = read.err().or(ended_badly);
         if transcript.choices.is_empty()
             || transcript
                 .choices
@@ -90,6 +91,8 @@ impl Transcript {
 struct Reader {
     transcript: Transcript,
     calls: Vec<Calls>,
+    /// A finish reason such as `abort` has come.
+    ended_badly: Option<Failure>,
 }
 
 impl Reader {
@@ -148,6 +151,9 @@ impl Reader {
             .filter(|reason| !reason.is_empty())
         {
             choice.finish = reason.into();
+            if let Err(failure) = update::finish_from(reason) {
+                self.ended_badly = Some(failure);
+            }
         }
         choice
             .logprobs
@@ -162,5 +168,20 @@ impl Reader {
         self.calls[index]
             .add_all(calls.unwrap_or_default())
             .map_err(|failure| failure.message)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_aborted_reply_has_failed() {
+        let ending_with = |reason| {
+            let body = serde_json::json!({"choices": [{"text": "a", "finish_reason": reason}]});
+            Transcript::read(body.to_string().as_bytes()).failure
+        };
+        assert!(ending_with("abort").is_some());
+        assert!(ending_with("stop").is_none());
     }
 }

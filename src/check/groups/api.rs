@@ -213,7 +213,8 @@ fn stop_string(subject: &Subject, ask: &Ask) -> Tried {
                 || (ask.prompt.api() == Api::Chat && cut.text.trim() == wanted.trim());
             let has_parted = !full.text.starts_with(&cut.text) && !cut.text.contains(&stop);
             let is_right = is_cut_there && !cut.was_cut();
-            if !is_right && !(has_parted && parts_at_a_tie(subject, ask, &full, &cut.text)?) {
+            let is_tie = has_parted && !is_right && parts_at_a_tie(subject, ask, &full, &cut.text)?;
+            if !is_right && !is_tie {
                 return cut.fails(format!(
                     "expected the {} reply to be {} and end with `stop` at {}, but it is {} and ends with `{}`",
                     stopping.mode(), quoted(wanted), quoted(&stop), quoted(&cut.text), cut.finish

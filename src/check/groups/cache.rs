@@ -85,7 +85,9 @@ fn warm(subject: &Subject) -> Tried {
         for more in [2, 1, 0] {
             let (ask, cold) = (asking(more)?, &cold[more as usize]);
             let warm = subject.ask_for_logprobs(&ask.sharing(&cache))?;
-            let kl = largest_kl(&cold.logprobs, &warm.logprobs).unwrap_or(0.0);
+            let Some(kl) = largest_kl(&cold.logprobs, &warm.logprobs) else {
+                continue;
+            };
             if is_beyond_noise(subject, &ask, cold, kl)? {
                 return Err(Stop::Fail {
                     message: format!(
@@ -106,7 +108,7 @@ fn warm(subject: &Subject) -> Tried {
         }
     }
     match hits.iter().max() {
-        _ if compared == 0 => skip("no prefix fits; raise --longest"),
+        _ if compared == 0 => skip("no prefix fits --longest, or none had logprobs to compare"),
         Some(0) => skip("the server reports no cache hits"),
         Some(_) => Ok(format!(
             "the largest KL over {compared} prefixes is {}",
@@ -153,7 +155,7 @@ fn decode(subject: &Subject) -> Tried {
         let has_same_tokens = decoded
             .reply
             .prompt_tokens
-            .map(|tokens| tokens + place as u64)
+            .map(|tokens| tokens.saturating_add(place as u64))
             == prefilled.reply.prompt_tokens;
         let kl = largest_kl(&prefilled.logprobs, std::slice::from_ref(token));
         let (Some(kl), true) = (kl, has_same_tokens && decoded.text.starts_with(&before)) else {

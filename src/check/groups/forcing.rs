@@ -138,14 +138,26 @@ pub fn require_was_written(subject: &Subject, ask: &Ask, text: &str) -> Result<(
     let Some(answer) = if_possible(subject.ask_for_logprobs(&ask.streamed(false)))? else {
         return Ok(());
     };
-    if text.is_ascii() && !spelled(&answer.logprobs).contains(&skeleton(text)) {
+    // Engines spell the parts of a wide character each in its own way.
+    let written = spelled(&answer.logprobs);
+    if !text
+        .split(|c: char| !c.is_ascii())
+        .all(|part| written.contains(&skeleton(part)))
+    {
         return skip("the server did not make the model write the call");
     }
     // A grammar can only spell a special token out, and a parser may look for its id.
     for marker in MARKER.find_iter(text).map(|marker| marker.as_str()) {
-        let is_one_token = subject
-            .tokenizer
-            .is_some_and(|tokenizer| tokenizer.id_of(marker).is_some());
+        let is_one_token = match subject.tokenizer.and_then(Tokenizer::local) {
+            Some(_) => subject
+                .tokenizer
+                .is_some_and(|tokenizer| tokenizer.id_of(marker).is_some()),
+            // A server may put a BOS token before it.
+            None => subject
+                .backend
+                .tokenize(&Prompt::text(marker.into()))
+                .is_ok_and(|ids| ids.len() <= 2),
+        };
         if is_one_token
             && !answer
                 .logprobs

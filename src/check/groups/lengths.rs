@@ -79,10 +79,12 @@ impl Retrieval {
 
     /// Says how two neighbours differ, if by more than a healthy model's would.
     fn jump(&self, [a, b]: [&Answer; 2]) -> Option<String> {
-        if !self.has_logprobs {
+        let both_ways =
+            largest_kl(&a.logprobs, &b.logprobs).zip(largest_kl(&b.logprobs, &a.logprobs));
+        let Some((there, back)) = both_ways else {
             return (self.is_right(a) != self.is_right(b)).then(String::new);
-        }
-        let kl = largest_kl(&a.logprobs, &b.logprobs)?.max(largest_kl(&b.logprobs, &a.logprobs)?);
+        };
+        let kl = there.max(back);
         (kl > MOST_KL).then(|| format!(", with a KL of {}", nats(kl)))
     }
 }
@@ -113,7 +115,7 @@ fn check(subject: &Subject, retrieval: &Retrieval, ranges: &[RangeInclusive<u64>
         return skip("no such length fits the window and --longest");
     }
 
-    let (mut asked, mut right) = (0, 0);
+    let (mut asked, mut right, mut has_candidates) = (0, 0, false);
     for range in ranges {
         let mut previous: Option<Answer> = None;
         for length in range.clone() {
@@ -132,11 +134,12 @@ fn check(subject: &Subject, retrieval: &Retrieval, ranges: &[RangeInclusive<u64>
                 return answer.fails_beside(before, format!("expected the code {} alike at both lengths, but got {first} and {second}{how}; two other codes jump there too", retrieval.code));
             }
             asked += 1;
+            has_candidates |= answer.logprobs.iter().any(|token| !token.top.is_empty());
             right += u64::from(retrieval.is_right(&answer));
             previous = Some(answer);
         }
     }
-    if right == 0 && !retrieval.has_logprobs {
+    if right == 0 && !has_candidates {
         return skip("the model finds the code at no length, and the server gives no logprobs");
     }
     Ok(format!(

@@ -26,7 +26,7 @@ pub const RULES: &[Rule] = &[
     Rule::new(
         "sampling.seed",
         seed,
-        "A seed repeats its reply, and other seeds give others",
+        "A seed repeats its reply. Rounding can change a draw, so it fails only if five of six do not",
     ),
     Rule::new(
         "sampling.temperature",
@@ -89,6 +89,12 @@ const ROUNDING: f64 = 0.15;
 const UNLIKELY: f64 = 1e-4;
 const COLD: f64 = 0.15;
 
+/// How often a token may be drawn, for all that rounding allows.
+struct Share {
+    least: f64,
+    most: f64,
+}
+
 /// A prompt with several likely next tokens.
 #[derive(Clone)]
 struct Fork {
@@ -119,7 +125,7 @@ impl Fork {
                 }
             }
             let gain = |fork: &Fork| {
-                fork.share_of_first(COLD).0 - fork.probability(0)
+                fork.share_of_first(COLD).least - fork.probability(0)
                     + (fork.top[1].1 - fork.top[2].1).min(0.4)
             };
             match forks.into_iter().max_by(|a, b| gain(a).total_cmp(&gain(b))) {
@@ -148,8 +154,8 @@ impl Fork {
         self.top[place].1.exp()
     }
 
-    /// The least and the most that the first token's share can be, at a temperature up to 1.
-    fn share_of_first(&self, temperature: f64) -> (f64, f64) {
+    /// This holds at a temperature up to 1.
+    fn share_of_first(&self, temperature: f64) -> Share {
         let weight = |logprob: f64| ((logprob - self.top[0].1) / temperature).exp();
         let listed: f64 = self.top[1..]
             .iter()
@@ -169,10 +175,11 @@ impl Fork {
         } else {
             listed
         };
-        (
-            1.0 / (1.0 + (listed + unlisted) / weight(self.top[0].1 - ROUNDING)),
-            1.0 / (1.0 + least_rest / weight(self.top[0].1 + ROUNDING)),
-        )
+        let slack = (ROUNDING / temperature).exp();
+        Share {
+            least: 1.0 / (1.0 + (listed + unlisted) * slack),
+            most: 1.0 / (1.0 + least_rest / slack),
+        }
     }
 
     fn draw(
@@ -194,7 +201,7 @@ impl Fork {
     }
 
     /// Fails if the first token was drawn much more or less often than `shares` allow.
-    fn check_count(&self, draws: &[Answer], shares: (f64, f64), setting: &str) -> Result<(), Stop> {
+    fn check_count(&self, draws: &[Answer], shares: Share, setting: &str) -> Result<(), Stop> {
         let first = self.top[0].0.trim();
         let (all, count) = (
             draws.len() as u64,
@@ -206,8 +213,8 @@ impl Fork {
         let at_most = |share: f64, count| {
             Binomial::new(share.clamp(0.0, 1.0), all).map_or(0.5, |draws| draws.cdf(count))
         };
-        let is_too_rare = at_most(shares.0, count) < UNLIKELY;
-        let is_too_common = count > 0 && 1.0 - at_most(shares.1, count - 1) < UNLIKELY;
+        let is_too_rare = at_most(shares.least, count) < UNLIKELY;
+        let is_too_common = count > 0 && 1.0 - at_most(shares.most, count - 1) < UNLIKELY;
         if !is_too_rare && !is_too_common {
             return Ok(());
         }
@@ -217,7 +224,7 @@ impl Fork {
             .unwrap_or(&draws[0]);
         shown.fails_beside(
             &self.answer,
-            format!("expected {} in {:.0}% to {:.0}% of draws with {setting}, by its logprob, but it came in {count} of {all}", quoted(first), shares.0 * 100.0, shares.1 * 100.0),
+            format!("expected {} in {:.0}% to {:.0}% of draws with {setting}, by its logprob, but it came in {count} of {all}", quoted(first), shares.least * 100.0, shares.most * 100.0),
         )
     }
 
@@ -258,10 +265,10 @@ impl Fork {
         let others: f64 = near[1..].iter().map(|(_, logprob)| logprob.exp()).sum();
         self.check_count(
             &draws,
-            (
-                own / (own + others * slack),
-                own / (own + self.probability(1) / slack),
-            ),
+            Share {
+                least: own / (own + others * slack),
+                most: own / (own + self.probability(1) / slack),
+            },
             &setting,
         )?;
         Ok(format!("{} draws with {setting}", draws.len()))
@@ -396,6 +403,9 @@ fn rounded(share: f64) -> Value {
 
 fn top_p(subject: &Subject) -> Tried {
     let fork = Fork::of(subject)?;
+    if fork.probability(1) < ROUNDING * fork.probability(0) {
+        return skip("the model's second token is too unlikely to set `top_p` clear of rounding");
+    }
     fork.check_two_are_left(
         subject,
         "top_p",
@@ -449,6 +459,38 @@ fn logit_bias(subject: &Subject) -> Tried {
     Ok("two biases had their effect".into())
 }
 
+/// The first repeated token that leads a new one by less than a penalty costs it, with that rival
+/// and the lead.
+fn first_narrow_repeat<'a>(
+    ask: &Ask,
+    plain: &'a Answer,
+    cost: fn(usize) -> f64,
+) -> Option<(usize, &'a str, f64)> {
+    let mut seen = ask.prompt.display().to_lowercase();
+    for (place, token) in plain.logprobs.iter().enumerate() {
+        if !skeleton(&plain.said()).starts_with(&spelled(&plain.logprobs[..=place])) {
+            return None;
+        }
+        let times = plain.logprobs[..place]
+            .iter()
+            .filter(|earlier| earlier.chosen.text == token.chosen.text)
+            .count();
+        let is_new =
+            |text: &str| !skeleton(text).is_empty() && !seen.contains(&text.trim().to_lowercase());
+        let is_repeated = times > 0 && !skeleton(&token.chosen.text).is_empty();
+        if is_repeated
+            && let Some((rival, logprob)) = ranked(token).into_iter().find(|(text, _)| is_new(text))
+        {
+            let lead = token.chosen.logprob - logprob;
+            if lead + NEAR_TIE < cost(times) {
+                return Some((place, rival, lead));
+            }
+        }
+        seen += &token.chosen.text.to_lowercase();
+    }
+    None
+}
+
 /// `cost` is the least that the penalty takes from a token that has come this many times. Engines
 /// differ in whether the prompt's tokens count, so nothing here depends on that.
 fn penalty(subject: &Subject, field: &str, value: f64, cost: fn(usize) -> f64) -> Tried {
@@ -459,61 +501,49 @@ fn penalty(subject: &Subject, field: &str, value: f64, cost: fn(usize) -> f64) -
     ] {
         let ask = subject.continuing(opening, 28)?;
         let plain = subject.once(name, || subject.ask_for_logprobs(&ask))?;
-        let mut seen = ask.prompt.display().to_lowercase();
-        for (place, token) in plain.logprobs.iter().enumerate() {
-            let times = plain.logprobs[..place]
-                .iter()
-                .filter(|earlier| earlier.chosen.text == token.chosen.text)
-                .count();
-            let is_new = |text: &str| {
-                !skeleton(text).is_empty() && !seen.contains(&text.trim().to_lowercase())
-            };
-            let rival = ranked(token).into_iter().find(|(text, _)| is_new(text));
-            let text = spelled(&plain.logprobs[..=place]);
-            if let Some((rival, logprob)) = rival
-                && times > 0
-                && !skeleton(&token.chosen.text).is_empty()
-                && token.chosen.logprob - logprob + NEAR_TIE < cost(times)
-                && skeleton(&plain.said()).starts_with(&text)
-            {
-                let penalised =
-                    subject.ask(&ask.limited_to(place as u64 + 1).with(json!({field: value})))?;
-                if skeleton(&penalised.said()) != text {
-                    check_spares_new_tokens(subject, &ask, &plain, &penalised)?;
-                    return Ok(format!("{field} {value} changed the reply"));
-                }
-                return penalised.fails_beside(&plain, format!(
-                    "expected {field} {value} to change the reply, since the repeated {} leads {} by only {:.2}, but it is still {}",
-                    quoted(&token.chosen.text), quoted(rival), token.chosen.logprob - logprob, quoted(&penalised.said())
-                ));
-            }
-            seen += &token.chosen.text.to_lowercase();
+        let Some((place, rival, lead)) = first_narrow_repeat(&ask, &plain, cost) else {
+            continue;
+        };
+        let penalised = subject.ask(
+            &ask.limited_to(place as u64 + 1)
+                .with_logprobs()
+                .with(json!({field: value})),
+        )?;
+        if let Some(lost) = first_other_token(&plain, &penalised) {
+            check_spares_new_token(subject, &ask, &plain, &penalised, lost)?;
+        } else if skeleton(&penalised.said()) == spelled(&plain.logprobs[..=place]) {
+            return penalised.fails_beside(&plain, format!(
+                "expected {field} {value} to change the reply, since the repeated {} leads {} by only {lead:.2}, but it is still {}",
+                quoted(&plain.logprobs[place].chosen.text),
+                quoted(rival),
+                quoted(&penalised.said())
+            ));
         }
+        return Ok(format!("{field} {value} changed the reply"));
     }
     skip("the model repeated no token by a narrow lead")
 }
 
+/// It is not known where the logprobs of `other` leave out some of its text.
+fn first_other_token(plain: &Answer, other: &Answer) -> Option<usize> {
+    if !spelled(&other.logprobs).starts_with(&skeleton(&other.said())) {
+        return None;
+    }
+    let mut pairs = plain.logprobs.iter().zip(&other.logprobs);
+    pairs.position(|(ours, theirs)| ours.chosen.text != theirs.chosen.text)
+}
+
 /// A penalty takes only from tokens that have come before, so the first to lose must be one.
-fn check_spares_new_tokens(
+fn check_spares_new_token(
     subject: &Subject,
     ask: &Ask,
     plain: &Answer,
     penalised: &Answer,
+    place: usize,
 ) -> Result<(), Stop> {
-    let (given, tokens) = (skeleton(&penalised.said()), &plain.logprobs);
-    let Some(place) =
-        (0..tokens.len()).find(|place| !given.starts_with(&spelled(&tokens[..=*place])))
-    else {
-        return Ok(());
-    };
-    // A token of white space may have lost before this one.
-    let is_plain = |place: usize| !skeleton(&tokens[place].chosen.text).is_empty();
-    let lost = &tokens[place].chosen.text;
-    let has_come = (ask.prompt.display() + &spelled(&tokens[..place])).contains(lost.trim());
-    if has_come
-        || !(0..=place).all(is_plain)
-        || parts_at_a_tie(subject, ask, plain, &penalised.said())?
-    {
+    let lost = &plain.logprobs[place].chosen.text;
+    let before = skeleton(&ask.prompt.display()) + &spelled(&plain.logprobs[..place]);
+    if before.contains(&skeleton(lost)) || parts_at_a_tie(subject, ask, plain, &penalised.said())? {
         return Ok(());
     }
     penalised.fails_beside(

@@ -57,9 +57,11 @@ fn fail(
     shows_fault: impl Fn(&Answer) -> bool,
 ) -> Tried {
     let again = match subject.ask(&alone(suspect)) {
-        Ok(answer) if !shows_fault(&answer) => "alone it does not",
+        Ok(answer) if shows_fault(&answer) => "it does so alone too",
+        Ok(_) => "alone it does not",
+        Err(Stop::Fail { .. }) => "sent again alone, the request fails",
+        Err(Stop::Skip(_)) => "it could not be sent again alone",
         Err(Stop::Interrupted) => return Err(Stop::Interrupted),
-        _ => "it does so alone too",
     };
     let seed = subject.options.seed;
     suspect.answer.fails(format!(

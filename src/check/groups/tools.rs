@@ -6,7 +6,7 @@ use super::forcing::{self, chat, note_tool};
 use crate::check::ask::{Answer, Ask, Stop, if_possible, quoted, skip};
 use crate::check::rule::{Rule, Tried};
 use crate::check::subject::Subject;
-use crate::check::ties::{skeleton, spelled};
+use crate::check::ties::skeleton;
 use crate::model::{Api, Prompt, ToolCall, answer_in, with_calls};
 
 pub const RULES: &[Rule] = &[
@@ -228,34 +228,46 @@ fn check_by_name(subject: &Subject, value: &str) -> Tried {
         to_the_end(subject, &ask.streamed(true))?,
     );
     let wanted = [note(value)];
-    let (wrong, mode) = match (whole.calls == wanted, streamed.calls == wanted) {
+    let (wrong, ask) = match (whole.calls == wanted, streamed.calls == wanted) {
         (true, true) => return Ok("the named call came back exactly, streamed and not".into()),
-        (true, false) => (&streamed, "streamed"),
-        (false, _) => (&whole, "unstreamed"),
+        (true, false) => (&streamed, ask.streamed(true)),
+        (false, _) => (&whole, ask),
     };
-    // The model may have written something else, if the server keeps it to no schema.
-    let was_written = match if_possible(subject.ask_for_logprobs(&ask))? {
-        Some(answer) => {
-            let tokens = String::from_iter(
-                answer
-                    .logprobs
-                    .iter()
-                    .map(|token| token.chosen.text.as_str()),
-            );
-            tokens.contains(&json!(value).to_string())
-                || (!value.is_ascii()
-                    && spelled(&answer.logprobs).contains(&skeleton(&json!(value).to_string())))
-        }
-        None => false,
+    // The model may have written something else, if the server keeps it to no schema. Parsers drop
+    // logprobs from a stream, so only an unstreamed reply can tell.
+    let was_written = match if_possible(subject.ask_for_logprobs(&ask.streamed(false)))? {
+        Some(answer) => wrote_argument(&answer, value),
+        None => whole.calls == wanted || streamed.calls == wanted,
     };
-    if !was_written && whole.calls != wanted && streamed.calls != wanted {
+    if !was_written {
         return skip("the model did not write the argument that it was asked for");
     }
+    let mode = ask.mode();
     wrong.fails(format!(
         "expected the {mode} reply to be `{}`, but it is `{:.300}`",
         with_calls(String::new(), &wanted),
         wrong.said()
     ))
+}
+
+/// Whether the last `text` argument among a reply's tokens is `value`. The model may have quoted
+/// it earlier, as it reasoned.
+fn wrote_argument(answer: &Answer, value: &str) -> bool {
+    let tokens = String::from_iter(
+        answer
+            .logprobs
+            .iter()
+            .map(|token| token.chosen.text.as_str()),
+    );
+    let Some((_, rest)) = tokens.rsplit_once("\"text\"") else {
+        return false;
+    };
+    let (rest, wanted) = (
+        rest.trim_start_matches([':', ' ', '\n']),
+        json!(value).to_string(),
+    );
+    rest.starts_with(&wanted)
+        || (!value.is_ascii() && skeleton(rest).starts_with(&skeleton(&wanted)))
 }
 
 fn check_argument(subject: &Subject, value: &str) -> Tried {

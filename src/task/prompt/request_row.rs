@@ -5,6 +5,7 @@ use serde_json::{Map, Value};
 
 use crate::model::{Input, LIMIT_FIELDS, Message, Prompt, Reference};
 use crate::task::dataset::Row;
+use crate::wording::some_of;
 
 /// These say where a request goes and how its reply comes, or are no part of it.
 const NOT_SENT: [&str; 7] = [
@@ -72,17 +73,27 @@ fn read_fields(row: &Row) -> Result<RequestRow> {
         (None, Some(text)) => (read_prompt(text)?, None),
         (None, None) => bail!(
             "the row has no `messages` or `prompt` (it has: {}); write it as the body of an OpenAI request",
-            crate::wording::some_of(&Vec::from_iter(row.fields.keys()))
+            some_of(&Vec::from_iter(body.keys()))
         ),
     };
     let completion = match completion {
         None => None,
         Some(Value::String(text)) => Some(Message::new("assistant", text)),
         Some(turn @ Value::Object(_)) => read_messages(vec![turn].into())?.pop(),
-        Some(turns) => read_messages(turns)
-            .context("the row's `completion` is neither text nor a turn")?
-            .pop(),
+        Some(turns) => {
+            let mut turns = read_messages(turns)
+                .context("the row's `completion` is neither text nor a turn")?;
+            ensure!(
+                turns.len() <= 1,
+                "the row's `completion` has several turns; move all but the last to `messages`"
+            );
+            turns.pop()
+        }
     };
+    ensure!(
+        last_turn.is_none() || completion.is_none(),
+        "the row has both a last turn by the assistant and a `completion`; keep one as the reference"
+    );
     if let Some(turn) = last_turn.or(completion)
         && reference.answer.is_null()
         && !(turn.text().is_empty() && turn.calls().is_empty())
@@ -109,11 +120,7 @@ fn read_fields(row: &Row) -> Result<RequestRow> {
 /// Undoes what exports and client libraries do to a body.
 fn tidy(body: &mut Map<String, Value>) -> Result<()> {
     body.retain(|name, value| !(value.is_null() && BATCH_KEYS.contains(&name.as_str())));
-    // OpenAI's client takes an engine's own fields under this name, and sends them beside the rest.
-    if let Some(Value::Object(extra)) = body.shift_remove("extra_body") {
-        body.extend(extra);
-    }
-    for name in ["messages", "tools", "response_format"] {
+    for name in ["messages", "tools", "response_format", "extra_body"] {
         if let Some(value) = body.get_mut(name)
             && let Some(text) = value.as_str().filter(|text| text.starts_with(['[', '{']))
         {
@@ -121,6 +128,12 @@ fn tidy(body: &mut Map<String, Value>) -> Result<()> {
                 format!("the row's `{name}` is text, and no JSON; export it as JSON")
             })?;
         }
+    }
+    // OpenAI's client takes an engine's own fields under this name, and sends them beside the rest.
+    match body.shift_remove("extra_body") {
+        Some(Value::Object(extra)) => body.extend(extra),
+        None | Some(Value::Null) => {}
+        Some(_) => bail!("the row's `extra_body` is no object; give it as one, or leave it out"),
     }
     Ok(())
 }

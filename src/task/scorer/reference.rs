@@ -81,27 +81,37 @@ fn gives_answer(reference: &Reference, text: &str, calls: &[ToolCall]) -> bool {
             .any(|label| holds_whole(text, label))
 }
 
-/// So `4` is in `It is 4.`, but not in `14` or `4.5`.
+/// So `4` is in `It is 4.`, but not in `14`, `4.5`, `-4` or `4/5`.
 fn holds_whole(text: &str, label: &str) -> bool {
-    let (text, label) = (text.to_lowercase(), label.trim().to_lowercase());
-    let runs_on =
-        |beside: &mut dyn Iterator<Item = char>, edge: Option<char>| match (beside.next(), edge) {
-            (Some('.' | ','), Some(edge)) => {
-                edge.is_ascii_digit() && beside.next().is_some_and(|c| c.is_ascii_digit())
-            }
-            (Some(next), Some(edge)) => {
-                next.is_ascii_alphanumeric() && edge.is_ascii_alphanumeric()
-            }
-            _ => false,
-        };
-    !label.is_empty()
-        && text.match_indices(&label).any(|(start, _)| {
-            !runs_on(&mut text[..start].chars().rev(), label.chars().next())
-                && !runs_on(
-                    &mut text[start + label.len()..].chars(),
-                    label.chars().last(),
-                )
-        })
+    let label = label.trim();
+    // The letter of a choice is not the article.
+    let (text, label) = if label.len() == 1 {
+        (text.to_owned(), label.to_owned())
+    } else {
+        (text.to_lowercase(), label.to_lowercase())
+    };
+    let (Some(first), Some(last)) = (label.chars().next(), label.chars().last()) else {
+        return false;
+    };
+    for (start, _) in text.match_indices(&label) {
+        let (before, after) = (&text[..start], &text[start + label.len()..]);
+        let is_negated = first.is_ascii_digit() && before.ends_with('-');
+        if !is_negated && !runs_on(first, before.chars().rev()) && !runs_on(last, after.chars()) {
+            return true;
+        }
+    }
+    false
+}
+
+/// Whether the characters `beside` a label's `edge` belong to the same word or number.
+fn runs_on(edge: char, mut beside: impl Iterator<Item = char>) -> bool {
+    match beside.next() {
+        Some('.' | ',' | '/' | ':') => {
+            edge.is_ascii_digit() && beside.next().is_some_and(|c| c.is_ascii_digit())
+        }
+        Some(next) => next.is_ascii_alphanumeric() && edge.is_ascii_alphanumeric(),
+        None => false,
+    }
 }
 
 #[cfg(test)]
@@ -120,6 +130,21 @@ mod tests {
             ("是北京。", "北京", true),
         ] {
             assert_eq!(holds_whole(text, label), holds, "{text}");
+        }
+    }
+
+    #[test]
+    fn an_answer_is_not_found_in_an_article_or_inside_another_number() {
+        for (text, label) in [("B, a city", "A"), ("-5", "5"), ("1/2", "1"), ("1/2", "2")] {
+            assert!(!holds_whole(text, label), "{text}");
+        }
+        for (text, label) in [
+            ("It is A.", "A"),
+            ("x = -5", "-5"),
+            ("1/2", "1/2"),
+            ("PARIS", "Paris"),
+        ] {
+            assert!(holds_whole(text, label), "{text}");
         }
     }
 }

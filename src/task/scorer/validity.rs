@@ -119,6 +119,12 @@ fn name_of(tool: &Value) -> Option<&str> {
 /// A reply that was free to make no call, and made none, is not judged.
 pub fn of_calls(reference: &Reference, text: &str, calls: &[ToolCall]) -> Validity {
     let (functions, choice) = (offered(reference), Choice::of(reference));
+    // Such a row could fail but never pass, which would bend the mean.
+    if functions.iter().any(|function| {
+        !function["parameters"].is_null() && compile(&function["parameters"]).is_err()
+    }) {
+        return Validity::NotJudged;
+    }
     if calls.is_empty() {
         let is_unparsed = choice.names != Some(Vec::new()) && has_call_markup(text);
         if !functions.is_empty() && (choice.must_call || is_unparsed) {
@@ -127,7 +133,6 @@ pub fn of_calls(reference: &Reference, text: &str, calls: &[ToolCall]) -> Validi
         return Validity::NotJudged;
     }
 
-    let mut validity = Validity::Valid;
     for (place, call) in calls.iter().enumerate() {
         let is_one_too_many = place > 0 && asked(reference, "parallel_tool_calls") == false;
         let may_be_called = !is_one_too_many
@@ -152,11 +157,9 @@ pub fn of_calls(reference: &Reference, text: &str, calls: &[ToolCall]) -> Validi
             Value::Object(_) => against(&function["parameters"], &call.arguments),
             _ => Validity::Invalid(Mark::SchemaMismatch),
         };
-        match own {
-            Validity::Valid => {}
-            Validity::NotJudged => validity = Validity::NotJudged,
-            Validity::Invalid(_) => return own,
+        if !matches!(own, Validity::Valid) {
+            return own;
         }
     }
-    validity
+    Validity::Valid
 }
