@@ -1,23 +1,38 @@
-//! The event loop that all network I/O runs on, and the interrupt that ends a wait on it.
+//! The event loops that all network I/O runs on, and the interrupt that ends a wait on them.
 
+use std::cell::Cell;
 use std::sync::LazyLock;
+use std::task::Poll;
 
 use anyhow::Result;
-use tokio::runtime::Runtime;
+use tokio::runtime::{Handle, Runtime};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
+use tokio::task::{AbortHandle, JoinSet};
 
-static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
-    let mut builder = tokio::runtime::Builder::new_multi_thread();
-    builder
+static RUNTIME: LazyLock<Runtime> = LazyLock::new(event_loop);
+/// For streams that are past their first token. A token that is still unread when the next comes
+/// takes on its arrival time, so those that await their first must not queue behind these.
+static STREAMING: LazyLock<Runtime> = LazyLock::new(event_loop);
+static INTERRUPT: LazyLock<watch::Sender<bool>> = LazyLock::new(|| watch::Sender::new(false));
+
+pub const INTERRUPTED_EXIT: u8 = 130;
+
+thread_local! {
+    static GIVES_WAY: Cell<bool> = const { Cell::new(false) };
+}
+
+fn event_loop() -> Runtime {
+    tokio::runtime::Builder::new_multi_thread()
         .worker_threads(cores())
         .enable_all()
         .build()
         .expect("the system allows threads and an event loop")
-});
-static INTERRUPT: LazyLock<watch::Sender<bool>> = LazyLock::new(|| watch::Sender::new(false));
+}
 
-pub const INTERRUPTED_EXIT: u8 = 130;
+pub fn event_loops() -> [&'static Handle; 2] {
+    [RUNTIME.handle(), STREAMING.handle()]
+}
 
 pub fn cores() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from)
@@ -27,6 +42,32 @@ pub fn spawn<T: Send + 'static>(
     task: impl Future<Output = T> + Send + 'static,
 ) -> tokio::task::JoinHandle<T> {
     RUNTIME.spawn(task)
+}
+
+/// Runs `task` on the main event loop until it calls `give_way`, and from then on the other.
+pub fn spawn_stream(task: impl Future<Output = ()> + Send + 'static) -> AbortHandle {
+    let mut task = Box::pin(task);
+    let moving = spawn(async move {
+        let has_ended = std::future::poll_fn(|context| {
+            GIVES_WAY.set(false);
+            match task.as_mut().poll(context) {
+                Poll::Ready(()) => Poll::Ready(true),
+                Poll::Pending if GIVES_WAY.get() => Poll::Ready(false),
+                Poll::Pending => Poll::Pending,
+            }
+        });
+        if !has_ended.await {
+            // A set aborts its task when this one is aborted.
+            let mut rest = JoinSet::new();
+            rest.spawn_on(task, STREAMING.handle());
+            rest.join_next().await;
+        }
+    });
+    moving.abort_handle()
+}
+
+pub fn give_way() {
+    GIVES_WAY.set(true);
 }
 
 /// Waits for `future`, unless the user interrupts first.

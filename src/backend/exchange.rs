@@ -15,7 +15,7 @@ use super::http::transport::{Incoming, Outgoing, Stamp, Unanswered};
 use super::wire::expected::Expected;
 use super::wire::format::Wire;
 use super::wire::reply::ReplyReader;
-use crate::model::{Failure, FailureKind, Response};
+use crate::model::{ArrivalClock, Failure, FailureKind, Response};
 use crate::runtime;
 
 const MAX_ERROR_BODY: usize = 1 << 20;
@@ -126,7 +126,7 @@ async fn attempt(
         let last_token_us = Some(last_token_us.load(Ordering::Relaxed)).filter(|at| *at > 0);
         timeouts.deadline(stamp.sent_us(), last_token_us)
     };
-    let mut end_us = None;
+    let (mut end_us, mut arrival_clock) = (None, ArrivalClock::Read);
 
     let reading = async {
         let outgoing = Outgoing {
@@ -135,7 +135,7 @@ async fn attempt(
             fresh,
             close: request.close_connection,
         };
-        let mut response = http.send(outgoing, &stamp).await.map_err(
+        let mut response = http.transport.send(outgoing, &stamp).await.map_err(
             |Unanswered {
                  failure,
                  may_be_stale,
@@ -149,36 +149,22 @@ async fn attempt(
             retry_after = wait_asked_for(&response);
             return Err(refusal(response).await);
         }
-        let mut linger = None;
-        loop {
-            let (mut read_us, mut fed) = (None, Ok(()));
-            let feed = |bytes: &[u8]| {
-                if fed.is_ok() {
-                    fed = reply.feed(bytes, *read_us.get_or_insert_with(|| clock.now_us()));
-                }
-            };
-            let has_more = match linger {
-                Some(time) => tokio::time::timeout(time, response.read(feed))
-                    .await
-                    .unwrap_or(Ok(false)),
-                None => response.read(feed).await,
-            };
-            fed?;
-            last_token_us.store(reply.last_token_us().unwrap_or(0), Ordering::Relaxed);
-            let was_whole = linger.is_some();
-            linger = reply.time_to_linger();
-            if linger.is_some() {
+        while let Some(bytes) = response.next_part().await? {
+            let arrived_us = clock.at(response.arrived_us());
+            arrival_clock = response.arrival_clock();
+            reply.feed(&bytes, arrived_us)?;
+            if let Some(at_us) = reply.last_token_us()
+                && last_token_us.swap(at_us, Ordering::Relaxed) == 0
+            {
+                runtime::give_way();
+            }
+            if reply.time_to_linger().is_some() {
                 // What comes after a whole reply, or fails to, is not part of its time.
-                let whole_at_us = *end_us.get_or_insert(read_us.unwrap_or(0));
-                let lingers_too_long =
-                    was_whole && clock.now_us() - whole_at_us > LONGEST_LINGER_US;
-                if has_more != Ok(true) || lingers_too_long || linger == Some(Duration::ZERO) {
-                    return Ok(());
-                }
-            } else if !has_more? {
-                return Ok(());
+                end_us = Some(arrived_us);
+                return Box::pin(linger(&mut response, &mut reply, clock)).await;
             }
         }
+        Ok(())
     };
     // One timer looks again whenever it fires, which costs less than resetting it for every chunk.
     let timing_out = async {
@@ -202,12 +188,32 @@ async fn attempt(
     let mut response = reply.finish(ending, end_us.unwrap_or_else(|| clock.now_us()));
     if let Some(timing) = &mut response.timing {
         (timing.epoch_us, timing.sent_us) = (clock.epoch_us, stamp.sent_us());
+        timing.arrival_clock = arrival_clock;
     }
     Attempt {
         response,
         stale_connection,
         retry_after,
     }
+}
+
+/// Reads what follows a whole reply, for a short while.
+async fn linger(
+    response: &mut Incoming<'_>,
+    reply: &mut ReplyReader,
+    clock: Clock,
+) -> Result<(), Failure> {
+    let until_us = clock.now_us() + LONGEST_LINGER_US;
+    while let Some(wait) = reply.time_to_linger()
+        && !wait.is_zero()
+        && clock.now_us() <= until_us
+    {
+        let Ok(Ok(Some(bytes))) = tokio::time::timeout(wait, response.next_part()).await else {
+            break;
+        };
+        reply.feed(&bytes, clock.at(response.arrived_us()))?;
+    }
+    Ok(())
 }
 
 /// Opens connections ahead of a pass, so that its first requests need no handshake.
@@ -220,8 +226,8 @@ pub fn open_connections(http: &Http, url: &Url, count: usize) -> anyhow::Result<
             fresh: false,
             close: false,
         };
-        let mut response = http.send(outgoing, &stamp).await.ok()?;
-        while response.read(|_| ()).await.ok()? {}
+        let mut response = http.transport.send(outgoing, &stamp).await.ok()?;
+        while response.next_part().await.ok()?.is_some() {}
         Some(())
     };
     let open = |_| async { tokio::time::timeout(Duration::from_secs(2), call()).await };
@@ -232,8 +238,10 @@ pub fn open_connections(http: &Http, url: &Url, count: usize) -> anyhow::Result<
 pub(super) async fn refusal(mut response: Incoming<'_>) -> Failure {
     let mut body = Vec::new();
     while body.len() < MAX_ERROR_BODY
-        && response.read(|bytes| body.extend_from_slice(bytes)).await == Ok(true)
-    {}
+        && let Ok(Some(bytes)) = response.next_part().await
+    {
+        body.extend_from_slice(&bytes);
+    }
     failure::from_status(
         response.status(),
         response.header("location").map(without_secrets).as_deref(),

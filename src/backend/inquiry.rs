@@ -57,6 +57,7 @@ async fn read(
     };
     let stamp = Stamp::new(Clock::start());
     let mut response = http
+        .transport
         .send(outgoing, &stamp)
         .await
         .map_err(|unanswered| unanswered.failure)?;
@@ -66,8 +67,9 @@ async fn read(
     let (mut body, mut chunks) = (Vec::new(), 0);
     // A gateway may keep a stream open after its end.
     while !body.trim_ascii_end().ends_with(b"data: [DONE]")
-        && response.read(|bytes| body.extend_from_slice(bytes)).await?
+        && let Some(bytes) = response.next_part().await?
     {
+        body.extend_from_slice(&bytes);
         chunks += 1;
         if chunks >= most_chunks {
             return Ok(None);

@@ -148,7 +148,7 @@ impl<'a, Tag: Send + 'static> Dispatcher<'a, Tag> {
         );
         self.has_schedule = job.due.is_some();
         let (responses, finished) = (self.responses.clone(), self.finished.0.clone());
-        let task = runtime::spawn(async move {
+        let task = runtime::spawn_stream(async move {
             let lag_us = clock.now_us().saturating_sub(leave_us);
             let mut response = backend.exchange(&job.request, clock, timeouts).await;
             if let Some(timing) = &mut response.timing {
@@ -170,7 +170,7 @@ impl<'a, Tag: Send + 'static> Dispatcher<'a, Tag> {
             let _ = finished.send(news);
         });
         self.slots.take();
-        self.in_flight.insert(number, task.abort_handle());
+        self.in_flight.insert(number, task);
         self.sent += 1;
     }
 

@@ -15,31 +15,16 @@ pub struct HealthMonitor {
     start: Instant,
     cpu_at_start: Option<Duration>,
     dispatch_lags_ms: Vec<f64>,
-    /// The ticking task ends when this is dropped.
+    /// The ticking tasks end when this is dropped.
     loop_lags_ms: mpsc::Receiver<f64>,
 }
 
 impl HealthMonitor {
     pub fn start() -> HealthMonitor {
         let (lags, loop_lags_ms) = mpsc::channel();
-        runtime::spawn(async move {
-            loop {
-                let asleep = Instant::now();
-                tokio::time::sleep(TICK).await;
-                if lags
-                    .send(
-                        asleep
-                            .elapsed()
-                            .saturating_sub(TICK + TIMER_GRAIN)
-                            .as_secs_f64()
-                            * 1000.0,
-                    )
-                    .is_err()
-                {
-                    break;
-                }
-            }
-        });
+        for event_loop in runtime::event_loops() {
+            event_loop.spawn(tick(lags.clone()));
+        }
         HealthMonitor {
             start: Instant::now(),
             cpu_at_start: process::cpu_time(),
@@ -62,6 +47,17 @@ impl HealthMonitor {
             cpu_share: cpu.map(|cpu| {
                 cpu.as_secs_f64() / self.start.elapsed().as_secs_f64() / runtime::cores() as f64
             }),
+        }
+    }
+}
+
+async fn tick(lags_ms: mpsc::Sender<f64>) {
+    loop {
+        let asleep = Instant::now();
+        tokio::time::sleep(TICK).await;
+        let lag = asleep.elapsed().saturating_sub(TICK + TIMER_GRAIN);
+        if lags_ms.send(lag.as_secs_f64() * 1000.0).is_err() {
+            break;
         }
     }
 }

@@ -29,8 +29,8 @@ pub use prompt::{Api, Input, LIMIT_FIELDS, Prompt, SAMPLING_FIELDS};
 pub use reasoning::answer_in;
 pub use record::{ClientHealth, Counters, Mark, Pass, PassLog, Record, Score};
 pub use response::{
-    BusyTime, Candidate, CountSource, Drafts, Failure, FailureKind, Finish, Response, Timing,
-    TokenLogprobs, Usage,
+    ArrivalClock, BusyTime, Candidate, CountSource, Drafts, Failure, FailureKind, Finish, Response,
+    Timing, TokenLogprobs, Usage,
 };
 pub use sample::{Reference, Sample, SampleBody, SampleEntry, plain_text};
 pub use stored::{is_default, or_default};

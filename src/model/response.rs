@@ -151,6 +151,20 @@ pub struct Timing {
     pub chunks: u64,
     #[serde(skip_serializing_if = "is_default")]
     pub gaps_us: Vec<u32>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub arrival_clock: ArrivalClock,
+}
+
+/// Where the instants of a reply's chunks come from.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ArrivalClock {
+    /// The kernel stamped each as it came.
+    Kernel,
+    /// We looked at the clock when we read them, or some of them.
+    #[default]
+    #[serde(other)]
+    Read,
 }
 
 /// The time during which a pass was under way. The pause before a `resume` is not part of it, and

@@ -7,11 +7,13 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use reqwest::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderValue, USER_AGENT};
 use reqwest::{Certificate, Client, RequestBuilder, Url};
+use rustls::pki_types::{CertificateDer, pem::PemObject};
 use serde_json::Value;
 
 use super::address::{Address, without_secrets};
-use super::direct::{IDLE_CONNECTION_LIFE, Pool};
+use super::connect::Connector;
 use super::failure;
+use super::transport::{IDLE_CONNECTION_LIFE, Transport};
 use crate::{runtime, secret};
 
 const QUICK_CALL: Duration = Duration::from_secs(30);
@@ -21,8 +23,8 @@ const MAX_BODY: usize = 256 << 20;
 
 pub struct Http {
     pub client: Client,
-    /// For timed requests that need neither TLS nor a proxy.
-    pub direct: Option<Pool>,
+    /// Timed requests go through this, and all others through `client`.
+    pub transport: Transport,
     pub address: Address,
     admin_key: Option<HeaderValue>,
 }
@@ -100,16 +102,11 @@ impl Http {
         if address.is_local() {
             builder = builder.no_proxy();
         }
-        if let Some(path) = ca_file {
-            let pem = std::fs::read(path)
-                .with_context(|| format!("cannot read the CA file {}", path.display()))?;
-            let roots = Certificate::from_pem_bundle(&pem).unwrap_or_default();
-            ensure!(
-                !roots.is_empty(),
-                "{} holds no certificate; give a PEM file",
-                path.display()
-            );
-            builder = builder.tls_certs_merge(roots);
+        let roots = ca_file.map(read_roots).transpose()?.unwrap_or_default();
+        if !roots.is_empty() {
+            for root in &roots {
+                builder = builder.tls_certs_merge([Certificate::from_der(root)?]);
+            }
         } else if address.route("").scheme() == "http" && address.is_local() {
             // Reading the system's roots is slow, and fails in containers that have none.
             builder = builder.tls_certs_only([]);
@@ -121,13 +118,10 @@ impl Http {
             secret::remember(header.to_str().unwrap_or_default());
         }
         headers.extend(request.headers().clone());
-        let has_proxy = ["HTTP_PROXY", "http_proxy", "ALL_PROXY", "all_proxy"]
-            .iter()
-            .any(|name| std::env::var_os(name).is_some_and(|proxy| !proxy.is_empty()));
-        let is_direct = request.url().scheme() == "http" && (address.is_local() || !has_proxy);
+        let connector = Connector::new(&address, roots, connect_timeout)?;
         Ok(Http {
             client,
-            direct: is_direct.then(|| Pool::new(address.clone(), &headers, connect_timeout)),
+            transport: Transport::new(connector, headers)?,
             address,
             admin_key,
         })
@@ -170,6 +164,19 @@ impl Http {
                 .timeout(SLOW_CALL),
         ))
     }
+}
+
+fn read_roots(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
+    let pem = std::fs::read(path)
+        .with_context(|| format!("cannot read the CA file {}", path.display()))?;
+    let roots: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(&pem).collect();
+    let roots = roots.unwrap_or_default();
+    ensure!(
+        !roots.is_empty(),
+        "{} holds no certificate; give a PEM file",
+        path.display()
+    );
+    Ok(roots)
 }
 
 async fn call(request: RequestBuilder) -> Result<CallReply> {

@@ -1,6 +1,7 @@
 //! Turns the many ways in which servers and sockets complain into typed failures.
 
 use std::error::Error;
+use std::io::ErrorKind;
 
 use nix::errno::Errno;
 use serde_json::Value;
@@ -101,34 +102,46 @@ pub fn malformed(why: impl std::fmt::Display, data: &str) -> Failure {
     )
 }
 
-fn kind_of_break(cause: Option<&std::io::Error>, connecting: bool) -> FailureKind {
-    match cause
-        .and_then(std::io::Error::raw_os_error)
-        .map(Errno::from_raw)
-    {
-        Some(
-            Errno::EMFILE | Errno::ENFILE | Errno::EADDRNOTAVAIL | Errno::ENOBUFS | Errno::ENOMEM,
-        ) => FailureKind::Client,
-        _ if connecting => FailureKind::Connect,
-        _ if cause.is_some_and(|cause| cause.kind() == std::io::ErrorKind::InvalidData) => {
-            FailureKind::Malformed
+/// Whether this machine ran out of something.
+fn is_exhaustion(error: &std::io::Error) -> bool {
+    matches!(
+        error.raw_os_error().map(Errno::from_raw),
+        Some(Errno::EMFILE | Errno::ENFILE | Errno::EADDRNOTAVAIL | Errno::ENOBUFS | Errno::ENOMEM)
+    )
+}
+
+pub fn from_connecting(error: &std::io::Error) -> Failure {
+    let kind = if is_exhaustion(error) {
+        FailureKind::Client
+    } else {
+        FailureKind::Connect
+    };
+    quoting(kind, &error.to_string())
+}
+
+pub fn from_http(error: &hyper::Error) -> Failure {
+    if error.is_parse() {
+        return quoting(
+            FailureKind::Malformed,
+            &format!("the reply is not HTTP ({error})"),
+        );
+    }
+    let Some(cause) = causes(error).find_map(|cause| cause.downcast_ref::<std::io::Error>()) else {
+        return Failure::new(
+            FailureKind::StreamCut,
+            "the connection closed before a reply",
+        );
+    };
+    let kind = match cause.kind() {
+        _ if is_exhaustion(cause) => FailureKind::Client,
+        ErrorKind::InvalidData | ErrorKind::InvalidInput => FailureKind::Malformed,
+        ErrorKind::UnexpectedEof => {
+            let message = "the connection closed before the end of the reply";
+            return Failure::new(FailureKind::StreamCut, message);
         }
         _ => FailureKind::StreamCut,
-    }
-}
-
-pub fn from_socket(error: &std::io::Error, connecting: bool) -> Failure {
-    quoting(kind_of_break(Some(error), connecting), &error.to_string())
-}
-
-pub fn from_transport(error: reqwest::Error) -> Failure {
-    let kind = kind_of_break(
-        causes(&error)
-            .filter_map(|cause| cause.downcast_ref())
-            .last(),
-        error.is_connect(),
-    );
-    quoting(kind, &describe(error))
+    };
+    quoting(kind, &cause.to_string())
 }
 
 /// The innermost cause, which is the one that says something; never the URL, which may hold a
@@ -140,7 +153,7 @@ pub fn describe(error: reqwest::Error) -> String {
         .map_or_else(|| error.to_string(), ToString::to_string)
 }
 
-fn causes(error: &reqwest::Error) -> impl Iterator<Item = &(dyn Error + 'static)> {
+fn causes(error: &impl Error) -> impl Iterator<Item = &(dyn Error + 'static)> {
     std::iter::successors(error.source(), |cause| (*cause).source())
 }
 

@@ -1,9 +1,10 @@
 //! HTTP, with nothing of any engine in it.
 
 pub mod address;
+mod arrival;
 pub mod client;
 pub mod clock;
-mod direct;
+mod connect;
 pub mod failure;
-mod framing;
+mod socket;
 pub mod transport;

@@ -1,25 +1,37 @@
-//! Sends a timed request: on a socket of our own where that will do, and otherwise through the HTTP
-//! library.
+//! Sends timed requests, with hyper's HTTP/1.1 on sockets of our own. The task that reads a reply
+//! also drives its connection: a pooled client would hand each chunk from one task to another, and
+//! so lose the time at which it came.
 
-use std::convert::Infallible;
-use std::pin::Pin;
-use std::sync::Arc;
+use std::future::poll_fn;
+use std::pin::{Pin, pin};
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::task::{Context, Poll};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::task::{Context, Poll, Waker};
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use http_body::{Frame, SizeHint};
+use http_body_util::Full;
+use hyper::body::{Body, Frame};
+use hyper::client::conn::http1;
+use hyper::header::{CONNECTION, HOST, HeaderMap, HeaderValue, PROXY_AUTHORIZATION};
+use hyper::{Method, Request, Response};
+use hyper_util::rt::TokioIo;
+use reqwest::Url;
 
-use super::client::Http;
 use super::clock::Clock;
-use super::{direct, failure};
-use crate::model::Failure;
+use super::connect::{Connector, Stream};
+use super::failure;
+use super::socket::Instants;
+use crate::model::{ArrivalClock, Failure, FailureKind};
+
+/// Below the 5 s after which most engines close an idle connection.
+pub const IDLE_CONNECTION_LIFE: Duration = Duration::from_secs(4);
 
 pub struct Outgoing<'a> {
-    pub url: &'a reqwest::Url,
+    pub url: &'a Url,
     /// Without one, the request is a GET.
     pub body: Option<Bytes>,
-    /// Not on a connection that has been idle, if there is a choice.
+    /// Not on a connection that has been idle.
     pub fresh: bool,
     /// The connection is not to be used again.
     pub close: bool,
@@ -31,24 +43,28 @@ pub struct Unanswered {
     pub may_be_stale: bool,
 }
 
-/// When a connection took the request. Waits inside this process, and any handshake, come before it
-/// and count as queue time.
-#[derive(Clone)]
+impl From<Failure> for Unanswered {
+    fn from(failure: Failure) -> Unanswered {
+        Unanswered {
+            failure,
+            may_be_stale: false,
+        }
+    }
+}
+
+/// When a request was written. Waits inside this process, and any handshake, come before it and
+/// count as queue time.
 pub struct Stamp {
     clock: Clock,
-    sent_us: Arc<AtomicU64>,
+    sent_us: AtomicU64,
 }
 
 impl Stamp {
     pub fn new(clock: Clock) -> Stamp {
         Stamp {
             clock,
-            sent_us: Arc::new(AtomicU64::new(clock.now_us())),
+            sent_us: AtomicU64::new(clock.now_us()),
         }
-    }
-
-    fn set(&self) {
-        self.sent_us.store(self.clock.now_us(), Ordering::Relaxed);
     }
 
     pub fn sent_us(&self) -> u64 {
@@ -56,126 +72,213 @@ impl Stamp {
     }
 }
 
-pub enum Incoming<'a> {
-    Direct(direct::DirectReply<'a>),
-    Library(Box<reqwest::Response>),
+struct Connection {
+    sender: http1::SendRequest<Full<Bytes>>,
+    /// `None` once it has closed.
+    driver: Option<Box<Driver>>,
+    /// It closed in the middle of a reply's head.
+    left_unread: bool,
+    instants: Arc<Instants>,
 }
 
-impl Incoming<'_> {
-    pub fn status(&self) -> u16 {
-        match self {
-            Incoming::Direct(reply) => reply.head.status,
-            Incoming::Library(response) => response.status().as_u16(),
+type Driver = http1::Connection<TokioIo<Box<dyn Stream>>, Full<Bytes>>;
+
+impl Connection {
+    /// Reads and writes what it can. Any error reaches the request or its reply.
+    fn drive(&mut self, context: &mut Context) {
+        let has_closed = |driver: &mut Box<Driver>| Pin::new(driver).poll(context).is_ready();
+        if let Some(driver) = self.driver.take_if(has_closed) {
+            self.left_unread = !driver.into_parts().read_buf.is_empty();
         }
     }
 
-    pub fn header(&self, name: &str) -> Option<&str> {
-        match self {
-            Incoming::Direct(reply) => reply.head.header(name),
-            Incoming::Library(response) => response.headers().get(name)?.to_str().ok(),
-        }
-    }
-
-    /// Hands `take` the parts of the body that come next, together. False once there are no more.
-    pub async fn read(&mut self, mut take: impl FnMut(&[u8])) -> Result<bool, Failure> {
-        match self {
-            Incoming::Direct(reply) => reply
-                .read(take)
-                .await
-                .map_err(|error| failure::from_socket(&error, false)),
-            Incoming::Library(response) => Ok(response
-                .chunk()
-                .await
-                .map_err(failure::from_transport)?
-                .inspect(|bytes| take(bytes))
-                .is_some()),
-        }
+    fn can_take_a_request(&mut self) -> bool {
+        self.drive(&mut Context::from_waker(Waker::noop()));
+        self.driver.is_some() && self.sender.is_ready()
     }
 }
 
-impl Http {
+pub struct Transport {
+    connector: Connector,
+    /// Those of every request.
+    headers: HeaderMap,
+    idle: Mutex<Vec<(Connection, Instant)>>,
+}
+
+impl Transport {
+    pub fn new(connector: Connector, mut headers: HeaderMap) -> anyhow::Result<Transport> {
+        if let Some(host) = connector.server.authority() {
+            headers.entry(HOST).or_insert(host.as_str().parse()?);
+        }
+        if let Some(credentials) = connector
+            .forwarding_proxy()
+            .and_then(|proxy| proxy.basic_auth())
+        {
+            headers.insert(PROXY_AUTHORIZATION, credentials.clone());
+        }
+        Ok(Transport {
+            connector,
+            headers,
+            idle: Mutex::default(),
+        })
+    }
+
     pub async fn send(
         &self,
         outgoing: Outgoing<'_>,
         stamp: &Stamp,
     ) -> Result<Incoming<'_>, Unanswered> {
-        let Some(pool) = &self.direct else {
-            return Box::pin(self.send_by_library(outgoing, stamp)).await;
-        };
         let idle = if outgoing.fresh {
             None
         } else {
-            pool.take_idle()
+            self.take_idle()
         };
         let was_idle = idle.is_some();
-        let connection = match idle {
+        let mut connection = match idle {
             Some(connection) => connection,
-            None => Box::pin(pool.connect()).await.map_err(|error| Unanswered {
-                failure: failure::from_socket(&error, true),
-                may_be_stale: false,
-            })?,
+            None => Box::pin(self.connect()).await?,
         };
-        let request = pool.request(outgoing.url, outgoing.body, outgoing.close);
-        stamp.set();
-        let mut reply = pool
-            .send(connection, request)
-            .await
-            .map_err(|(error, reply_began)| Unanswered {
-                failure: failure::from_socket(&error, false),
-                may_be_stale: was_idle && !reply_began,
-            })?;
-        reply.head.keeps_alive &= !outgoing.close;
-        Ok(Incoming::Direct(reply))
-    }
-
-    async fn send_by_library(
-        &self,
-        outgoing: Outgoing<'_>,
-        stamp: &Stamp,
-    ) -> Result<Incoming<'_>, Unanswered> {
-        let mut request = match outgoing.body {
-            Some(bytes) => self
-                .client
-                .post(outgoing.url.clone())
-                .body(reqwest::Body::wrap(StampedBody {
-                    bytes: Some(bytes),
-                    stamp: stamp.clone(),
-                })),
-            None => self.client.get(outgoing.url.clone()),
-        };
-        if outgoing.close {
-            request = request.header(reqwest::header::CONNECTION, "close");
+        connection.instants.reset();
+        let mut asked = pin!(connection.sender.send_request(self.request(outgoing)?));
+        let answered = poll_fn(|context| {
+            connection.drive(context);
+            if let Some(sent_us) = connection.instants.sent_us() {
+                stamp
+                    .sent_us
+                    .store(stamp.clock.at(sent_us), Ordering::Relaxed);
+            }
+            asked.as_mut().poll(context)
+        });
+        match answered.await {
+            Ok(response) => Ok(Incoming {
+                transport: self,
+                instants: Arc::clone(&connection.instants),
+                connection: Some(connection),
+                response,
+            }),
+            Err(error) => Err(Unanswered {
+                may_be_stale: was_idle && !connection.left_unread && !error.is_parse(),
+                failure: failure::from_http(&error),
+            }),
         }
-        let response = request.send().await.map_err(|error| Unanswered {
-            may_be_stale: !error.is_connect(),
-            failure: failure::from_transport(error),
-        })?;
-        Ok(Incoming::Library(Box::new(response)))
+    }
+
+    fn idle(&self) -> MutexGuard<'_, Vec<(Connection, Instant)>> {
+        self.idle.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn take_idle(&self) -> Option<Connection> {
+        loop {
+            let (mut connection, since) = self.idle().pop()?;
+            if since.elapsed() < IDLE_CONNECTION_LIFE && connection.can_take_a_request() {
+                return Some(connection);
+            }
+        }
+    }
+
+    async fn connect(&self) -> Result<Connection, Failure> {
+        let instants = Arc::new(Instants::default());
+        let stream = self.connector.connect(Arc::clone(&instants)).await;
+        let stream = stream.map_err(|error| failure::from_connecting(&error))?;
+        let handshake = http1::handshake(TokioIo::new(stream)).await;
+        let (sender, driver) = handshake.map_err(|error| failure::from_http(&error))?;
+        Ok(Connection {
+            sender,
+            driver: Some(Box::new(driver)),
+            left_unread: false,
+            instants,
+        })
+    }
+
+    fn request(&self, outgoing: Outgoing) -> Result<Request<Full<Bytes>>, Failure> {
+        let mut target = match self.connector.forwarding_proxy() {
+            Some(_) => outgoing.url.origin().ascii_serialization(),
+            None => String::new(),
+        };
+        target += outgoing.url.path();
+        if let Some(query) = outgoing.url.query() {
+            target = format!("{target}?{query}");
+        }
+        let method = if outgoing.body.is_some() {
+            Method::POST
+        } else {
+            Method::GET
+        };
+        let mut request = Request::builder()
+            .method(method)
+            .uri(target)
+            .body(Full::new(outgoing.body.unwrap_or_default()))
+            .map_err(|error| Failure::new(FailureKind::Client, error.to_string()))?;
+        request.headers_mut().clone_from(&self.headers);
+        if outgoing.close {
+            request
+                .headers_mut()
+                .insert(CONNECTION, HeaderValue::from_static("close"));
+        }
+        Ok(request)
     }
 }
 
-struct StampedBody {
-    bytes: Option<Bytes>,
-    stamp: Stamp,
+/// Dropped before its end, it closes the connection, which tells the server to stop.
+pub struct Incoming<'a> {
+    transport: &'a Transport,
+    /// `None` once the reply has ended.
+    connection: Option<Connection>,
+    instants: Arc<Instants>,
+    response: Response<hyper::body::Incoming>,
 }
 
-impl http_body::Body for StampedBody {
-    type Data = Bytes;
-    type Error = Infallible;
-
-    fn poll_frame(
-        mut self: Pin<&mut Self>,
-        _: &mut Context,
-    ) -> Poll<Option<Result<Frame<Bytes>, Infallible>>> {
-        let bytes = self.bytes.take().inspect(|_| self.stamp.set());
-        Poll::Ready(bytes.map(|bytes| Ok(Frame::data(bytes))))
+impl Incoming<'_> {
+    pub fn status(&self) -> u16 {
+        self.response.status().as_u16()
     }
 
-    fn is_end_stream(&self) -> bool {
-        self.bytes.is_none()
+    pub fn header(&self, name: &str) -> Option<&str> {
+        self.response.headers().get(name)?.to_str().ok()
     }
 
-    fn size_hint(&self) -> SizeHint {
-        SizeHint::with_exact(self.bytes.as_ref().map_or(0, |bytes| bytes.len() as u64))
+    /// The steady time at which the last part came. hyper reads no further than that part needs.
+    pub fn arrived_us(&self) -> u64 {
+        self.instants.arrived_us()
+    }
+
+    pub fn arrival_clock(&self) -> ArrivalClock {
+        if self.instants.are_by_kernel() {
+            ArrivalClock::Kernel
+        } else {
+            ArrivalClock::Read
+        }
+    }
+
+    /// The next part of the body, or `None` at its end.
+    pub async fn next_part(&mut self) -> Result<Option<Bytes>, Failure> {
+        while let Some(frame) = poll_fn(|context| self.poll_frame(context)).await {
+            let frame = frame.map_err(|error| failure::from_http(&error))?;
+            if let Ok(bytes) = frame.into_data() {
+                return Ok(Some(bytes));
+            }
+        }
+        if let Some(mut connection) = self.connection.take()
+            && connection.can_take_a_request()
+        {
+            self.transport.idle().push((connection, Instant::now()));
+        }
+        Ok(None)
+    }
+
+    fn poll_frame(&mut self, context: &mut Context) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
+        let Some(connection) = &mut self.connection else {
+            return Poll::Ready(None);
+        };
+        let mut body = Pin::new(self.response.body_mut());
+        // The body and the connection wake each other. Within one task that is wasted work, so only
+        // a look that finds nothing is made again with the task's waker.
+        let mut unheard = Context::from_waker(Waker::noop());
+        connection.drive(&mut unheard);
+        if let Poll::Ready(frame) = body.as_mut().poll_frame(&mut unheard) {
+            return Poll::Ready(frame);
+        }
+        connection.drive(context);
+        body.poll_frame(&mut unheard)
     }
 }

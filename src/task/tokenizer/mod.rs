@@ -7,5 +7,4 @@ mod local;
 mod python_json;
 
 pub use counter::Tokenizer;
-#[cfg(feature = "engine")]
 pub use local::LocalTokenizer;
