@@ -44,6 +44,13 @@ pub fn schedule(load: &Load, requests: u64, seed: u64, round: u32) -> Option<Vec
     )
 }
 
+/// A time that a trace records, or that a user gave, at `speedup` times the pace.
+pub fn replayed(ms: f64, speedup: f64) -> Duration {
+    /// This is years, and cannot overflow a clock.
+    const LONGEST_S: f64 = 1e8;
+    Duration::try_from_secs_f64((ms / speedup / 1000.0).min(LONGEST_S)).unwrap_or_default()
+}
+
 /// The rate over a whole pass, which for a ramp lies between its ends.
 pub fn mean_rate(load: &Load) -> Option<f64> {
     const STEPS: u32 = 1000;

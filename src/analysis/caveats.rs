@@ -8,10 +8,11 @@ use super::comparability::between_results;
 use super::facts::{Miscount, WARM_SHARE};
 use super::pairing::{self, Across, SamplePairs};
 use super::result::CellResult;
+use super::steady::NOTICEABLE_S;
 use super::tokenization;
 use super::view::{CellView, RunFacts};
 use super::warning::Measure::{E2e, Kl, Parity, Requests, Score, Throughput, Tpot, Ttft};
-use super::warning::{Caveats, Warning, WarningKind};
+use super::warning::{Caveats, Measure, Warning, WarningKind};
 use crate::backend;
 use crate::model::{Api, Cache, Extent, Manifest, Mark, Origin};
 use crate::stats::{PairedScores, SIGNIFICANCE};
@@ -32,6 +33,7 @@ pub fn of_run(facts: &RunFacts, results: &[CellResult]) -> Vec<Warning> {
         if !view.is_one_pass() {
             cache(view, result, &mut found);
             load(view, result, &mut found);
+            steadiness(view, result, &mut found);
         }
         tokenization::of_cell(view, &mut found);
         warnings.extend(found.into_warnings(view.cell(), &[view.index]));
@@ -151,6 +153,17 @@ fn completeness(view: CellView, found: &mut Caveats) {
             &[Requests, Score, Throughput],
             text,
         );
+    }
+    if let Some(chats) = facts.chats
+        && chats.turns_not_sent > 0
+    {
+        let text = format!(
+            "a failed turn ended {} of {}, which left {} unsent",
+            chats.failed,
+            counted(chats.begun, "chat"),
+            counted(chats.turns_not_sent, "later turn")
+        );
+        found.add(WarningKind::RequestsFailed, &[Requests, Throughput], text);
     }
     if facts.missing > 0 {
         let what = match view.planned().extent() {
@@ -383,6 +396,25 @@ fn cache(view: CellView, result: &CellResult, found: &mut Caveats) {
             share * 100.0
         );
         found.add(WarningKind::CacheNotWarm, &[Ttft], text);
+    } else if let Some(hits) = result.cache_hits {
+        let Some(allowed) = hits.allowed else { return };
+        let finding = format!(
+            "{:.0}% of prompt tokens came from the prefix cache, where this traffic allows {:.0}%",
+            share * 100.0,
+            allowed * 100.0
+        );
+        if mode != Cache::Warm && share > allowed + WARM_SHARE {
+            found.add(
+                WarningKind::CacheNotCold,
+                &[Ttft, Throughput],
+                format!("{finding}; {remedy}"),
+            );
+        } else if share < allowed / 2.0 && share < allowed - WARM_SHARE {
+            let text = format!(
+                "{finding}; the cache may be off or too small, or a router may be scattering the requests"
+            );
+            found.add(WarningKind::CacheMissed, &[Ttft], text);
+        }
     } else if mode != Cache::Warm && !view.workload().shares_prefix && share > WARM_SHARE {
         let text = format!(
             "{:.0}% of prompt tokens came from the prefix cache in a cold run; {remedy}",
@@ -398,9 +430,12 @@ fn load(view: CellView, result: &CellResult, found: &mut Caveats) {
     if let Some(asked) = view.run.shard().slots(&load)
         && has_count
         && view.planned().stopped_at.is_none()
-        && load.rate().is_none()
+        && !load.is_scheduled()
         && result.missing == 0
-        && result.requests.total < asked as u64 * u64::from(view.run.manifest.rounds)
+        && result
+            .chats
+            .map_or(result.requests.total, |chats| chats.begun)
+            < asked as u64 * u64::from(view.run.manifest.rounds)
     {
         let text = format!("there were too few requests to keep {asked} in flight; pass --waves 4");
         found.add(WarningKind::LoadNotReached, &[Throughput], text);
@@ -420,6 +455,38 @@ fn load(view: CellView, result: &CellResult, found: &mut Caveats) {
              idle cores, or use --stagger or --shard"
         );
         found.add(WarningKind::ClientLimited, &[Ttft, Throughput], text);
+    }
+}
+
+fn steadiness(view: CellView, result: &CellResult, found: &mut Caveats) {
+    const FAR_APART: f64 = 0.2;
+    if let Some(share) = view
+        .facts
+        .rounds
+        .iter()
+        .find_map(|round| round.held.slight_overlap)
+        && !view.run.manifest.shards_apart
+    {
+        let text = format!(
+            "the shards sent together for only {:.0}% of the pass, so the server seldom saw the whole load; scores hold, speeds do not",
+            share * 100.0
+        );
+        found.add(WarningKind::ShardsApart, Measure::SPEEDS, text);
+    }
+    let (Some(steady), Some(whole), Some(seconds)) =
+        (result.steady, result.output_tokens_per_s, result.duration_s)
+    else {
+        return;
+    };
+    let held = steady.output_tokens_per_s;
+    if (held - whole).abs() > FAR_APART * held.max(whole)
+        && seconds - steady.duration_s > NOTICEABLE_S
+    {
+        let text = format!(
+            "throughput was {held:.1} tokens a second in the {:.1} s for which the load held, but {whole:.1} over the whole {seconds:.1} s; a longer pass gives its start and its stragglers less weight",
+            steady.duration_s
+        );
+        found.add(WarningKind::NotSteady, &[Throughput], text);
     }
 }
 

@@ -6,14 +6,15 @@ use super::cache_use::may_have_hit_the_cache_unseen;
 use super::client_limit::ClientLimit;
 use super::facts::WARM_SHARE;
 use super::pairing::{Across, SamplePairs, newer_scorer, planned_apart};
-use super::round::{Latency, Round};
+use super::round::{Latency, Round, cache_hits};
 use super::tokenization;
+use super::traffic::CacheHits;
 use super::view::CellView;
 use super::warning::Measure::{E2e, Parity, Score, Throughput, Tpot, Ttft};
 use super::warning::{Caveats, Measure, WarningKind};
 use crate::stats::median;
 
-use crate::model::{Extent, Load};
+use crate::model::{Extent, Load, SampleEntry};
 use crate::servers::{SettingDifference, differences};
 use crate::wording::some_of;
 
@@ -268,7 +269,11 @@ fn inequalities(
         return found;
     }
 
-    if sides.iter().any(|side| side.run.manifest.shards_apart) {
+    let barely_overlap = rounds
+        .iter()
+        .flatten()
+        .any(|round| round.held.slight_overlap.is_some());
+    if barely_overlap || sides.iter().any(|side| side.run.manifest.shards_apart) {
         found.add(
             WarningKind::ShardsApart,
             Measure::SPEEDS,
@@ -298,7 +303,12 @@ fn inequalities(
         found.add(WarningKind::PromptTokensDiffer, ALL_BUT_TPOT, text);
     }
 
-    if across != Across::Cache && !sides[0].workload().shares_prefix {
+    if same_samples && !same_traffic(sides) {
+        let text =
+            "the two sides' chats or arrivals were paced differently, so speed is not compared";
+        found.add(WarningKind::SamplesDiffer, Measure::SPEEDS, text);
+    }
+    if across != Across::Cache && !is_meant_to_hit(sides[0], rounds) {
         cache_inequality(sides, rounds, prompts, &mut found);
     }
     if let Some(text) = held_back(sides, rounds) {
@@ -334,6 +344,31 @@ fn inequalities(
         found.add(WarningKind::OutputLengthsDiffer, &[Throughput, E2e], text);
     }
     found
+}
+
+fn same_traffic(sides: [CellView; 2]) -> bool {
+    let pacing = |sample: &SampleEntry| {
+        sample
+            .traffic
+            .as_ref()
+            .map(|traffic| (traffic.turn, traffic.at_ms, traffic.delay_ms))
+    };
+    let mut samples = sides[0].samples().iter().zip(sides[1].samples());
+    sides[0].workload().think_time_s == sides[1].workload().think_time_s
+        && samples.all(|(a, b)| pacing(a) == pacing(b))
+}
+
+/// Where requests share prefixes, how many hit is part of what is compared. That holds only up to
+/// what the traffic allows: any more came from another pass.
+fn is_meant_to_hit(side: CellView, rounds: &[Vec<&Round>; 2]) -> bool {
+    let hits_too_much = |rounds: &Vec<&Round>| match cache_hits(rounds) {
+        Some(CacheHits {
+            achieved: Some(achieved),
+            allowed: Some(allowed),
+        }) => achieved > allowed + WARM_SHARE,
+        _ => false,
+    };
+    (side.workload().shares_prefix || side.workload().sessions) && !rounds.iter().any(hits_too_much)
 }
 
 fn cache_inequality(

@@ -340,7 +340,7 @@ fn compare_cells(
         drops: comparable.samples.drops_in_order(),
     });
     let cell = after.cell();
-    let paced = across != Across::Load && cell.load.rate().is_some();
+    let paced = across != Across::Load && cell.load.is_scheduled();
     let speed = ratios::speed(&comparable, paced, limits.drift);
     let both_answered = comparable.samples.iter().filter(|pair| {
         pair.iter()

@@ -9,10 +9,12 @@ use anyhow::Result;
 
 use super::round::{Latency, Round, total};
 use super::scores::{ScoreTally, Scores};
+use super::steady::Timeline;
+use super::traffic::ChatCounts;
 use super::untimed::Untimed;
 use crate::model::{
-    Cache, ClientHealth, CountSource, Drafts, Extent, FailureKind, Finish, LatencyLimits, Origin,
-    Pass, PassLog, Record, Response, Score, with_calls,
+    ArrivalClock, Cache, ClientHealth, CountSource, Drafts, Extent, FailureKind, Finish,
+    LatencyLimits, Origin, Pass, PassLog, Record, Response, Score, with_calls,
 };
 use crate::seed::Fingerprint;
 use crate::store::{RunCell, Slot};
@@ -112,6 +114,9 @@ pub struct CellFacts {
     pub request_seconds: f64,
     pub peak_in_flight: Option<u64>,
     pub untimed: Untimed,
+    pub chats: Option<ChatCounts>,
+    /// The least exact that any reply's instants come from.
+    pub arrival_clock: Option<ArrivalClock>,
 }
 
 impl CellFacts {
@@ -119,11 +124,16 @@ impl CellFacts {
     pub fn read(cell: RunCell, only_round: Option<u32>) -> Result<CellFacts> {
         let mut scan = Scan::new(cell, cell.slots(Pass::Timed).len());
         let timed = scan.add_pass(Pass::Timed, only_round)?;
-        let mut missing = missing(cell, only_round, timed);
+        let chats = ChatCounts::of(cell, only_round);
+        let mut missing = missing(
+            cell,
+            only_round,
+            timed + chats.map_or(0, |chats| chats.turns_not_sent),
+        );
         if cell.is_equal_work() {
             scan.add_pass(Pass::Natural, only_round)?;
             for index in 0..cell.planned().samples {
-                let is_ours = cell.run.shard().owns(index, &cell.cell().load);
+                let is_ours = cell.owns(index);
                 missing += u64::from(is_ours && cell.slot(Pass::Natural, 0, index).is_none());
             }
         }
@@ -134,6 +144,7 @@ impl CellFacts {
             .logs
             .retain(|log| only_round.is_none_or(|round| round == log.round));
         facts.missing = missing;
+        facts.chats = chats;
         facts.untimed = Untimed::read(cell)?;
         facts.judge_rounds(cell);
         Ok(facts)
@@ -217,6 +228,7 @@ struct Scan<'a> {
     cell: RunCell<'a>,
     facts: CellFacts,
     rounds: BTreeMap<u32, Round>,
+    timelines: BTreeMap<u32, Timeline>,
     scores: ScoreTally<'a>,
     /// Each sample's right answers, for goodput: a repeat is not scored, and is right if it repeats
     /// one of these.
@@ -234,6 +246,7 @@ impl<'a> Scan<'a> {
                 ..CellFacts::default()
             },
             rounds: BTreeMap::new(),
+            timelines: BTreeMap::new(),
             scores: ScoreTally::new(&cell.workload().metrics),
             right_answers: HashSet::new(),
             starts_us: Vec::with_capacity(requests),
@@ -353,7 +366,20 @@ impl<'a> Scan<'a> {
             .rounds
             .entry(slot.round)
             .or_insert_with(|| Round::new(slot.round, &record.cell.load));
-        round.add(record, self.cell.sample_of(record.index).prompt_tokens);
+        let (sample, chats) = (self.cell.sample_of(record.index), self.cell.chats());
+        round.add(record, sample.prompt_tokens);
+        if let Some(traffic) = &sample.traffic
+            && record.response.is_ok()
+        {
+            let turn = round.turns.entry(traffic.turn).or_default();
+            turn.add(&record.response, traffic, sample.prompt_tokens);
+        }
+        let timeline = self.timelines.entry(slot.round).or_default();
+        timeline.add(
+            &record.response,
+            chats.opens(record.index),
+            chats.opens(record.index + 1),
+        );
         round.good += u64::from(is_good);
         round.good_and_right += u64::from(is_right);
     }
@@ -381,6 +407,9 @@ impl<'a> Scan<'a> {
             Drafts::add_to(&mut facts.drafts, drafts);
         }
         if let Some(timing) = &response.timing {
+            if response.is_ok() {
+                facts.arrival_clock = facts.arrival_clock.max(Some(timing.arrival_clock));
+            }
             self.starts_us
                 .push(timing.epoch_us.saturating_add(timing.sent_us));
             self.ends_us
@@ -424,7 +453,15 @@ impl<'a> Scan<'a> {
         }
     }
 
-    fn finish(self) -> CellFacts {
+    fn finish(mut self) -> CellFacts {
+        let (run, load) = (self.cell.run, &self.cell.cell().load);
+        for (round, timeline) in self.rounds.values_mut().zip(self.timelines.into_values()) {
+            round.held = if run.manifest.was_sharded() {
+                timeline.held_by_shards(load)
+            } else {
+                timeline.held_by_one_client(load, run.shard().slots(load))
+            };
+        }
         CellFacts {
             rounds: self.rounds.into_values().collect(),
             scores: self.scores.finish(),
@@ -453,7 +490,7 @@ fn is_good(record: &Record, limits: LatencyLimits) -> bool {
         return false;
     };
     // A user under a rate waits from the due time, whether in the server's queue or in ours.
-    let waited = if record.cell.load.rate().is_some() {
+    let waited = if record.cell.load.is_scheduled() {
         queue_ms
     } else {
         0.0
@@ -495,8 +532,8 @@ fn missing(cell: RunCell, only_round: Option<u32>, sent: u64) -> u64 {
     match cell.planned().extent() {
         Extent::Requests(requests) => {
             let owned = match manifest.shard {
-                Some(shard) => (0..requests.min(MOST_REQUESTS))
-                    .filter(|index| shard.owns(*index, load))
+                Some(_) => (0..requests.min(MOST_REQUESTS))
+                    .filter(|index| cell.owns(*index))
                     .count() as u64,
                 None => requests,
             };

@@ -4,15 +4,18 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
+use super::distribution::Distribution;
 use super::facts::CellFacts;
-use super::round::{Latency, Round, total};
+use super::round::{Latency, Round, cache_hits, total, turns_of};
 use super::scores::Scores;
+use super::steady::Steady;
+use super::traffic::{CacheHits, ChatCounts, TurnResult, by_turn};
 use super::view::CellView;
 use crate::model::{
-    Cell, ClientHealth, Drafts, FailureKind, LatencyLimits, Load, Spent, is_default,
+    ArrivalClock, Cell, ClientHealth, Drafts, FailureKind, LatencyLimits, Load, Spent, is_default,
 };
 use crate::pace;
-use crate::stats::{mean, quantile, quantile_of_counts};
+use crate::stats::quantile_of_counts;
 
 impl CellResult {
     pub fn is_complete(&self) -> bool {
@@ -39,6 +42,9 @@ pub struct CellResult {
     pub duration_s: Option<f64>,
     pub requests_per_s: Option<f64>,
     pub output_tokens_per_s: Option<f64>,
+    /// The same while the load held, which leaves out its building up and its draining.
+    pub steady: Option<Steady>,
+    pub output_tokens_per_s_per_gpu: Option<f64>,
     pub ttft_ms: Option<Distribution>,
     pub tpot_ms: Option<Distribution>,
     pub e2e_ms: Option<Distribution>,
@@ -59,6 +65,14 @@ pub struct CellResult {
     pub preemptions: Option<u64>,
     /// The worst of any round.
     pub client: ClientHealth,
+    pub arrival_clock: Option<ArrivalClock>,
+    /// These three are for chats and traces.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cache_hits: Option<CacheHits>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub chats: Option<ChatCounts>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub by_turn: Vec<TurnResult>,
     /// Rounds that hit the prefix cache in a cold run, and are left out of the speeds.
     pub warm_rounds: Vec<u32>,
     /// Samples of the logprobs pass or the KL pass that failed or were not sent.
@@ -76,57 +90,22 @@ pub struct RequestCounts {
     pub failed: u64,
 }
 
-#[derive(Clone, Copy, Debug, Serialize)]
-pub struct Distribution {
-    pub mean: f64,
-    pub p50: f64,
-    pub p90: f64,
-    pub p99: f64,
-    pub max: f64,
-    /// These three are for charts.
-    #[serde(skip)]
-    pub p1: f64,
-    #[serde(skip)]
-    pub p25: f64,
-    #[serde(skip)]
-    pub p75: f64,
-}
-
-impl Distribution {
-    fn of(mut values: Vec<f64>) -> Option<Distribution> {
-        Distribution::with(mean(&values)?, |share| quantile(&mut values, share))
-    }
-
-    fn of_gaps(rounds: &[&Round]) -> Option<Distribution> {
-        let (mut counts, mut sum_ms) = (BTreeMap::new(), 0.0);
-        for round in rounds {
-            sum_ms += round.gap_sum_ms;
-            for (gap_us, count) in &round.gap_counts {
-                *counts.entry(*gap_us).or_default() += count;
-            }
+fn chunk_gaps(rounds: &[&Round]) -> Option<Distribution> {
+    let (mut counts, mut sum_ms) = (BTreeMap::new(), 0.0);
+    for round in rounds {
+        sum_ms += round.gap_sum_ms;
+        for (gap_us, count) in &round.gap_counts {
+            *counts.entry(*gap_us).or_default() += count;
         }
-        let gaps: u64 = counts.values().sum();
-        let counts: Vec<(f64, u64)> = counts
-            .into_iter()
-            .map(|(gap_us, count)| (f64::from(gap_us) / 1000.0, count))
-            .collect();
-        Distribution::with(sum_ms / gaps as f64, |share| {
-            quantile_of_counts(&counts, share)
-        })
     }
-
-    fn with(mean: f64, mut at: impl FnMut(f64) -> Option<f64>) -> Option<Distribution> {
-        Some(Distribution {
-            mean,
-            p1: at(0.01)?,
-            p25: at(0.25)?,
-            p50: at(0.5)?,
-            p75: at(0.75)?,
-            p90: at(0.9)?,
-            p99: at(0.99)?,
-            max: at(1.0)?,
-        })
-    }
+    let gaps: u64 = counts.values().sum();
+    let counts: Vec<(f64, u64)> = counts
+        .into_iter()
+        .map(|(gap_us, count)| (f64::from(gap_us) / 1000.0, count))
+        .collect();
+    Distribution::with(sum_ms / gaps as f64, |share| {
+        quantile_of_counts(&counts, share)
+    })
 }
 
 #[derive(Clone, Copy, Debug, Serialize)]
@@ -192,16 +171,24 @@ pub fn result_of(view: CellView) -> CellResult {
         duration_s,
         requests_per_s: per_second(requests),
         output_tokens_per_s: per_second(output_tokens),
+        steady: output_tokens.and(Steady::of(rounds.iter().map(|round| round.held))),
+        output_tokens_per_s_per_gpu: per_second(output_tokens)
+            .zip(view.run.manifest.gpus(&cell.backend))
+            .map(|(rate, gpus)| rate / gpus as f64),
+        arrival_clock: facts.arrival_clock,
+        cache_hits: cache_hits(&rounds),
+        chats: facts.chats,
+        by_turn: by_turn(turns_of(&rounds), view.of),
         ttft_ms: latency(Latency::Ttft),
         tpot_ms: latency(Latency::Tpot),
         e2e_ms: latency(Latency::E2e),
-        chunk_gap_ms: Distribution::of_gaps(&rounds),
+        chunk_gap_ms: chunk_gaps(&rounds),
         queue_ms: latency(Latency::Queue),
         first_answer_ms: latency(Latency::FirstAnswer),
         first_call_ms: latency(Latency::FirstCall),
         e2e_from_due_ms: latency(Latency::E2eFromDue),
         batch_ms: Distribution::of(batch_times_ms(view)),
-        offered_rate: pace::mean_rate(&cell.load)
+        offered_rate: offered_rate(view)
             .map(|rate| rate / f64::from(view.run.shard().count.max(1))),
         concurrency_achieved: concurrency(facts),
         goodput: goodput(view, &rounds),
@@ -218,6 +205,16 @@ pub fn result_of(view: CellView) -> CellResult {
             .map(|round| round.number)
             .collect(),
     }
+}
+
+/// Arrivals a second, over all shards. Where there are chats, those are what arrives.
+fn offered_rate(view: CellView) -> Option<f64> {
+    let Some(speedup) = view.cell().load.speedup() else {
+        return pace::mean_rate(&view.cell().load);
+    };
+    let last = view.samples().iter().rfind(|sample| sample.turn() == 0)?;
+    let seconds = pace::replayed(last.at_ms()?, speedup).as_secs_f64();
+    (seconds > 0.0).then(|| (view.chats().count() - 1) as f64 / seconds)
 }
 
 fn seconds<'a>(rounds: impl Iterator<Item = &'a Round>) -> Option<f64> {

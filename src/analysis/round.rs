@@ -1,7 +1,9 @@
 //! What one timed round of a cell measured, gathered a record at a time.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
+use super::steady::Held;
+use super::traffic::{CacheHits, TurnTally};
 use crate::model::{BusyTime, CountSource, Load, Record, Response, Timing};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -65,6 +67,9 @@ pub struct Round {
     pub gap_counts: HashMap<u32, u64>,
     pub gap_sum_ms: f64,
     batches: Vec<BatchSpan>,
+    pub held: Held,
+    /// For chats and traces.
+    pub turns: BTreeMap<u32, TurnTally>,
 }
 
 /// The answered requests of one batch.
@@ -87,7 +92,7 @@ impl Round {
             Latency::FirstAnswer,
             Latency::FirstCall,
         ];
-        if load.rate().is_some() {
+        if load.is_scheduled() {
             kinds.extend([Latency::TtftFromDue, Latency::E2eFromDue]);
         }
         let latencies = kinds.into_iter().map(|kind| (kind, Vec::new())).collect();
@@ -184,4 +189,23 @@ fn sum_if_both(a: Option<u64>, b: Option<u64>) -> Option<u64> {
 /// The sum of those that are known, if any is.
 pub fn total(counts: impl IntoIterator<Item = Option<u64>>) -> Option<u64> {
     counts.into_iter().flatten().reduce(u64::saturating_add)
+}
+
+/// Each turn, over all of these rounds.
+pub fn turns_of(rounds: &[&Round]) -> BTreeMap<u32, TurnTally> {
+    let mut turns: BTreeMap<u32, TurnTally> = BTreeMap::new();
+    for (turn, tally) in rounds.iter().flat_map(|round| &round.turns) {
+        turns.entry(*turn).or_default().join(tally);
+    }
+    turns
+}
+
+/// `None` unless the rounds are of chats or a trace.
+pub fn cache_hits(rounds: &[&Round]) -> Option<CacheHits> {
+    let mut turns = turns_of(rounds).into_values();
+    let mut all = turns.next()?;
+    for turn in turns {
+        all.join(&turn);
+    }
+    Some(all.hits(total(rounds.iter().map(|round| round.cached_tokens))))
 }

@@ -61,7 +61,7 @@ impl Untimed {
             return Ok(());
         }
         for index in 0..cell.planned().samples_due() {
-            let is_ours = cell.run.shard().owns(index, &cell.cell().load);
+            let is_ours = cell.owns(index);
             self.missing += u64::from(is_ours && cell.slot(Pass::Logprobs, 0, index).is_none());
         }
         Ok(())

@@ -1,6 +1,7 @@
 //! A backend as the user describes it, in `--backend` or a suite's `[[backend]]`.
 
 use std::collections::BTreeMap;
+use std::num::NonZeroU32;
 use std::path::PathBuf;
 use std::str::FromStr;
 
@@ -24,6 +25,13 @@ pub struct BackendSpec {
     pub model: Option<String>,
     #[serde(default, deserialize_with = "lenient::optional_size")]
     pub context: Option<u64>,
+    /// How many GPUs serve it, for throughput per GPU.
+    #[serde(
+        default,
+        deserialize_with = "lenient::optional",
+        skip_serializing_if = "Option::is_none"
+    )]
+    pub gpus: Option<NonZeroU32>,
     pub api_key_env: Option<String>,
     /// The key for the profiler and the cache reset, where the engine has one.
     pub admin_key_env: Option<String>,
@@ -186,6 +194,10 @@ impl BackendSpec {
         match key.trim().replace('_', "-").as_str() {
             "engine" => self.engine = Some(parse_engine(value)?),
             "context" => self.context = Some(lenient::size(value)?),
+            "gpus" => match value.trim().parse() {
+                Ok(count) => self.gpus = Some(count),
+                Err(_) => return Err("`gpus` is a whole number from 1 up, as in gpus=8".into()),
+            },
             "model" => self.model = text,
             "api-key-env" => self.api_key_env = text,
             "admin-key-env" => self.admin_key_env = text,
@@ -196,7 +208,7 @@ impl BackendSpec {
             }
             _ => {
                 return Err(format!(
-                    "`{key}` is not a backend key; use engine, model, context, api-key-env, \
+                    "`{key}` is not a backend key; use engine, model, context, gpus, api-key-env, \
                      admin-key-env, ca-file or limit-field"
                 ));
             }

@@ -46,8 +46,8 @@ fn with_default(help: &str, default: impl std::fmt::Display) -> String {
 #[derive(Clone, Debug, Default, Serialize, Deserialize, clap::Args)]
 #[serde(default, rename_all = "kebab-case")]
 pub struct Flags {
-    /// A server; repeatable. Keys: engine, model, context, api-key-env, admin-key-env, ca-file,
-    /// limit-field
+    /// A server; repeatable. Keys: engine, model, context, gpus, api-key-env, admin-key-env,
+    /// ca-file, limit-field
     #[arg(long, value_name = "NAME=URL[,KEY=VALUE...]", help_heading = "Servers")]
     pub backend: Vec<BackendSpec>,
     /// Start the server with this shell command, and stop it afterwards
@@ -239,7 +239,16 @@ pub struct TaskFlags {
     /// Send batches of this size, each when the last has finished, and time each as one
     #[arg(long, value_name = "N", value_parser = parse::slots, value_delimiter = ',', help_heading = "Load")]
     pub batch_size: Vec<u32>,
-    /// Send for this long in each cell and round, repeating samples if need be
+    /// Replay a trace this many times as fast, as in 1,2,4 [default: 1]
+    #[arg(long, value_name = "X", value_parser = parse::rate, value_delimiter = ',', help_heading = "Load")]
+    pub speedup: Vec<f64>,
+    /// Send each chat's turns in order; --samples, --concurrency and --rate then count chats
+    #[arg(long, help_heading = "Load")]
+    pub sessions: bool,
+    /// The pause between a reply and its chat's next turn [default: 0]
+    #[arg(long, value_name = "SECONDS", value_parser = parse::non_negative, help_heading = "Load")]
+    pub think_time: Option<f64>,
+    /// Send for this long in each cell and round, repeating samples if need be; a trace is cut
     #[arg(long, value_name = "SECONDS", value_parser = parse::positive, help_heading = "Load")]
     pub duration: Option<f64>,
     /// Send at least this many times the concurrency [default: 4 for speed workloads, 2 for too few

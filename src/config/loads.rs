@@ -50,6 +50,33 @@ impl TaskFlags {
         Ok(loads)
     }
 
+    /// A trace keeps its own arrivals, unless it is given others.
+    pub fn trace_loads(&self) -> Result<Vec<Load>> {
+        if !self.rate.is_empty() || !self.batch_size.is_empty() {
+            ensure!(
+                self.speedup.is_empty(),
+                "--rate and --batch-size replace the arrivals that --speedup scales; give only one"
+            );
+            return self.loads();
+        }
+        ensure!(
+            self.concurrency.len() <= 1,
+            "a trace keeps its own arrivals, so --concurrency is a cap; give one, or add --rate inf"
+        );
+        // This refuses the flags that contradict each other under any load.
+        self.loads()?;
+        let cap = self.concurrency.first().copied();
+        let speedups = if self.speedup.is_empty() {
+            &[1.0][..]
+        } else {
+            &self.speedup
+        };
+        Ok(speedups
+            .iter()
+            .map(|&speedup| Load::Trace { speedup, cap })
+            .collect())
+    }
+
     fn listed_loads(&self) -> Vec<Load> {
         if !self.rate.is_empty() {
             self.rate.iter().map(|rate| self.at_rate(*rate)).collect()

@@ -29,6 +29,7 @@ fn gives_way(name: &str, top: &Map<String, Value>, off: &TurnedOff) -> bool {
         "concurrency" | "rate" | "batch-size" => replaces_load,
         "burstiness" => (replaces_load && !has("rate")) || has("ramp-to"),
         "ramp-to" | "ramp-exponential" => (replaces_load && !has("rate")) || has("burstiness"),
+        "speedup" => has("rate") || has("batch-size"),
         "duration" => has("requests"),
         "requests" => has("duration"),
         "max-diverged" => off.has("logprobs"),

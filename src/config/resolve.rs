@@ -202,6 +202,11 @@ fn check_can_stop_early(flags: &Flags, work: &[Work]) -> Result<()> {
         work.iter().all(|work| work.limits.max_slowdown.is_none()) && !flags.equal_work,
         "--max-slowdown and --equal-work need whole rounds; leave those out, or --stop-early"
     );
+    ensure!(
+        work.iter()
+            .all(|work| !work.sessions && work.task.trace.is_none()),
+        "--sessions and traces need whole rounds; leave those out, or --stop-early"
+    );
     Ok(())
 }
 
@@ -268,7 +273,10 @@ fn without_effect(flags: &Flags, work: &[Work]) -> Vec<String> {
         note("--output-len is for speed workloads; scored tasks take --max-tokens");
     }
     if options.max_tokens.is_some()
-        && none(|work| work.output_length.is_none() && !matches!(work.kind, TaskKind::Chats(..)))
+        && none(|work| {
+            work.output_length.is_none()
+                && !matches!(work.kind, TaskKind::Chats(..) | TaskKind::Trace(..))
+        })
     {
         note("--max-tokens is for scored tasks; speed workloads take --output-len");
     }
@@ -282,6 +290,15 @@ fn without_effect(flags: &Flags, work: &[Work]) -> Vec<String> {
     }
     if options.template.is_some() && none(|work| work.template.is_some()) {
         note("--template is for tasks that have one");
+    }
+    if options.sessions && none(|work| work.sessions || work.task.trace.is_some()) {
+        note("--sessions is for tasks whose rows are chats: sharegpt, ultrachat and requests");
+    }
+    if options.think_time.is_some() && none(|work| work.sessions || work.task.trace.is_some()) {
+        note("--think-time needs --sessions, or a trace");
+    }
+    if !options.speedup.is_empty() && none(|work| work.task.trace.is_some()) {
+        note("--speedup is for --task trace");
     }
     if flags.profile_dir.is_some() && !flags.profile {
         note("--profile-dir needs --profile");

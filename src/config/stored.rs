@@ -244,6 +244,7 @@ fn task_flags_from_stored(stored: Map<String, Value>) -> Result<(TaskFlags, Valu
 fn backend_from_stored(mut stored: Map<String, Value>) -> Result<BackendSpec> {
     let known = serde_json::to_value(BackendSpec {
         force_length: true,
+        gpus: Some(std::num::NonZeroU32::MIN),
         ..BackendSpec::default()
     })?;
     stored.retain(|key, _| known.get(key).is_some());

@@ -7,11 +7,12 @@ pub struct TurnedOff(pub Vec<String>);
 
 const PREFIX: &str = "no-";
 /// A test holds this list to the flags.
-pub const SWITCHES: [&str; 13] = [
+pub const SWITCHES: [&str; 14] = [
     "truncate",
     "skip-bad-rows",
     "allow-code",
     "ramp-exponential",
+    "sessions",
     "row-sampling",
     "token-ids",
     "logprobs",

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 
 use super::flags::{TaskChoice, TaskFlags, defaults};
-use crate::model::{Api, Extent, Limits, Load};
+use crate::model::{Api, Chats, Extent, Limits, Load, SampleEntry};
 use crate::task::prompt::{RowFormat, Template};
 use crate::task::scorer::Scoring;
 use crate::task::{Rows, Task, TaskKind};
@@ -36,6 +36,8 @@ pub struct Work {
     pub count_was_given: bool,
     /// A pass may end before it reaches the last sample.
     pub may_end_early: bool,
+    pub sessions: bool,
+    pub think_time_s: f64,
     pub loads: Vec<Load>,
     pub limits: Limits,
     flags: TaskFlags,
@@ -50,6 +52,40 @@ impl Work {
     pub fn extent(&self, load: &Load, samples: u64) -> Extent {
         let repeats_rows = self.task.is_speed_workload() && self.task.repeat_rows != Some(false);
         self.flags.extent(load, samples, repeats_rows)
+    }
+
+    /// The same for samples that have been made, and may be the turns of chats or a trace's rows.
+    pub fn extent_of(&self, load: &Load, samples: &[SampleEntry]) -> Extent {
+        let chats = Chats(samples);
+        let mut requests = match (load, self.extent(load, chats.count())) {
+            (Load::Trace { .. }, _) => {
+                let end_ms = self.trace_end_ms(load);
+                let is_too_late =
+                    |sample: &SampleEntry| sample.turn() == 0 && sample.at_ms() >= Some(end_ms);
+                let due = samples
+                    .iter()
+                    .position(is_too_late)
+                    .unwrap_or(samples.len());
+                self.flags.requests.unwrap_or(u64::MAX).min(due as u64)
+            }
+            (_, Extent::Requests(count)) => self
+                .flags
+                .requests
+                .map_or(chats.requests_in(count), |_| count),
+            (_, extent) => return extent,
+        };
+        if !chats.opens(requests) {
+            requests = chats.around(requests).end;
+        }
+        Extent::Requests(requests)
+    }
+
+    /// The time in a trace from which this load begins no more of its chats.
+    pub fn trace_end_ms(&self, load: &Load) -> f64 {
+        match (self.flags.duration, load.speedup()) {
+            (Some(seconds), Some(speedup)) => seconds * speedup * 1000.0,
+            _ => f64::INFINITY,
+        }
     }
 }
 
@@ -71,7 +107,20 @@ pub fn work_of(choice: &TaskChoice, task: Task, flags: &TaskFlags) -> Result<Vec
         "{label} has over {MAX_CELLS} sizes; shorten its lists"
     );
 
-    let (api, loads) = (flags.api.unwrap_or(task.api), flags.loads()?);
+    let has_chats = task.conversation.is_some()
+        || (task.rows == RowFormat::Requests && task.generator.is_none());
+    let sessions = flags.sessions && has_chats;
+    let api = flags
+        .api
+        .unwrap_or(if sessions { Api::Chat } else { task.api });
+    let loads = match task.trace {
+        Some(_) => flags.trace_loads()?,
+        None => flags.loads()?,
+    };
+    ensure!(
+        !(sessions && matches!(loads[0], Load::Batches(_))),
+        "a chat's turns cannot go in one batch; leave out --batch-size or --sessions"
+    );
     ensure!(
         api == Api::Chat || !(task.needs_chat() || task.rows != RowFormat::Columns),
         "{label} has messages or tools, or rows that name their own route; leave out --api completions"
@@ -101,6 +150,12 @@ pub fn work_of(choice: &TaskChoice, task: Task, flags: &TaskFlags) -> Result<Vec
                 sample_count: sample_count(&task, kind, flags, &loads),
                 count_was_given: flags.samples.is_some(),
                 may_end_early: flags.requests.is_some() || flags.duration.is_some(),
+                sessions,
+                think_time_s: if sessions || task.trace.is_some() {
+                    flags.think_time.unwrap_or(0.0)
+                } else {
+                    0.0
+                },
                 loads: loads.clone(),
                 limits: flags.limits.into(),
                 flags: flags.clone(),
@@ -178,9 +233,10 @@ fn kinds_of(task: &Task, label: &str, flags: &TaskFlags) -> Result<Vec<TaskKind>
     if sources.is_empty() {
         sources.push(Rows::default_of(task, flags.split.as_ref())?);
     }
-    let kind_of = |rows| match &task.conversation {
-        Some(conversation) => TaskKind::Chats(rows, conversation.clone()),
-        None => TaskKind::Rows(rows),
+    let kind_of = |rows| match (&task.conversation, task.trace) {
+        (Some(conversation), _) => TaskKind::Chats(rows, conversation.clone()),
+        (None, Some(format)) => TaskKind::Trace(rows, format),
+        (None, None) => TaskKind::Rows(rows),
     };
     Ok(sources.into_iter().map(kind_of).collect())
 }
@@ -190,8 +246,8 @@ fn output_lengths(task: &Task, flags: &TaskFlags) -> Vec<Option<u64>> {
         vec![None]
     } else if !flags.output_len.is_empty() {
         flags.output_len.iter().copied().map(Some).collect()
-    } else if task.conversation.is_some() {
-        // Each chat's own reply gives the length.
+    } else if task.conversation.is_some() || task.trace.is_some() {
+        // Each recorded reply gives the length.
         vec![None]
     } else {
         vec![Some(task.max_tokens.unwrap_or(defaults::MAX_TOKENS))]
@@ -211,6 +267,9 @@ fn usual_max_tokens(task: &Task, kind: &TaskKind, api: Api) -> u64 {
 }
 
 fn sample_count(task: &Task, kind: &TaskKind, flags: &TaskFlags, loads: &[Load]) -> Option<u64> {
+    if task.trace.is_some() {
+        return flags.samples;
+    }
     if task.is_speed_workload() {
         return Some(flags.speed_samples(loads));
     }

@@ -3,7 +3,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::mpsc::{self, Receiver, Sender};
+use std::sync::mpsc::{Receiver, Sender};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
@@ -11,8 +11,9 @@ use anyhow::Result;
 use tokio::task::AbortHandle;
 
 use super::health::HealthMonitor;
-use super::job::{Ending, Job, Pacing};
+use super::job::{Ending, Job, NextTurn, Pacing};
 use super::slots::Slots;
+use super::turns::Turns;
 use crate::backend::{Backend, Clock};
 use crate::model::{ClientHealth, Failure, FailureKind, Response};
 use crate::runtime;
@@ -22,7 +23,13 @@ const LONGEST_WAIT_US: u64 = 50_000;
 /// After this many failures in a row, the server is asked whether it is still there.
 const FAILURES_BEFORE_DOUBT: usize = 5;
 
-struct Finished {
+pub enum News<Tag> {
+    Finished(Finished),
+    /// The turn that follows the request with this number.
+    Prepared(u64, Result<Box<Job<Tag>>>),
+}
+
+pub struct Finished {
     number: u64,
     at_us: u64,
     lag_us: u64,
@@ -39,7 +46,10 @@ pub struct Dispatcher<'a, Tag> {
     in_flight: HashMap<u64, AbortHandle>,
     sent: u64,
     responses: Sender<(Tag, Response)>,
-    finished: (Sender<Finished>, Receiver<Finished>),
+    turns: Turns<Box<Job<Tag>>>,
+    /// Asks for the turn that follows the request with this number.
+    wanted: Sender<(u64, NextTurn)>,
+    news: (Sender<News<Tag>>, Receiver<News<Tag>>),
     failures_in_a_row: usize,
     unanswered_in_a_row: usize,
     /// The question whether the server is still there, which gives the last failure's message if it
@@ -53,6 +63,8 @@ impl<'a, Tag: Send + 'static> Dispatcher<'a, Tag> {
         backend: &'a Arc<Backend>,
         pacing: Pacing,
         responses: Sender<(Tag, Response)>,
+        wanted: Sender<(u64, NextTurn)>,
+        news: (Sender<News<Tag>>, Receiver<News<Tag>>),
     ) -> Self {
         Dispatcher {
             backend,
@@ -62,7 +74,9 @@ impl<'a, Tag: Send + 'static> Dispatcher<'a, Tag> {
             in_flight: HashMap::new(),
             sent: 0,
             responses,
-            finished: mpsc::channel(),
+            turns: Turns::new(),
+            wanted,
+            news,
             failures_in_a_row: 0,
             unanswered_in_a_row: 0,
             doubt: None,
@@ -74,10 +88,10 @@ impl<'a, Tag: Send + 'static> Dispatcher<'a, Tag> {
     /// Requests still in flight at an early ending are dropped unrecorded, for `resume` to send.
     pub fn run(
         mut self,
-        jobs: Receiver<Result<Job<Tag>>>,
+        jobs: impl Iterator<Item = Result<Job<Tag>>>,
         storing_failed: impl Fn() -> bool,
     ) -> Result<(Ending, ClientHealth)> {
-        let ending = self.dispatch(&jobs, storing_failed);
+        let ending = self.dispatch(jobs, storing_failed);
         for request in self.in_flight.values() {
             request.abort();
         }
@@ -86,42 +100,52 @@ impl<'a, Tag: Send + 'static> Dispatcher<'a, Tag> {
 
     fn dispatch(
         &mut self,
-        jobs: &Receiver<Result<Job<Tag>>>,
+        mut jobs: impl Iterator<Item = Result<Job<Tag>>>,
         storing_failed: impl Fn() -> bool,
     ) -> Result<Ending> {
-        let mut next = jobs.recv().ok().transpose()?;
-        while next.is_some() || !self.in_flight.is_empty() {
+        let mut next = jobs.next().transpose()?;
+        while next.is_some() || !self.in_flight.is_empty() || !self.turns.is_empty() {
             if runtime::interrupted() || storing_failed() {
                 return Ok(Ending::Interrupted);
             }
             let now_us = self.clock.now_us();
-            let mut wait_us = LONGEST_WAIT_US;
+            while let Some((due_us, turn)) = self.turns.take_due(now_us) {
+                self.send(*turn, due_us, due_us);
+            }
+            let mut wait_us = match self.turns.next_due_us() {
+                Some(due_us) => (due_us - now_us).min(LONGEST_WAIT_US),
+                None => LONGEST_WAIT_US,
+            };
             if let Some((due_us, leave_us)) = next.as_ref().and_then(|job| {
                 self.slots
                     .times_us(job.due.map(|due| due.as_micros() as u64))
             }) {
-                if self
-                    .pacing
-                    .duration
-                    .is_some_and(|duration| u128::from(leave_us) >= duration.as_micros())
-                {
+                if leave_us >= self.end_us() {
                     next = None;
                 } else if let Some(job) = next.take_if(|_| leave_us <= now_us) {
+                    self.has_schedule = job.due.is_some();
+                    self.slots.take();
                     self.send(job, due_us, leave_us);
-                    next = jobs.recv().ok().transpose()?;
+                    next = jobs.next().transpose()?;
                 }
                 wait_us = leave_us.saturating_sub(now_us).min(wait_us);
             }
-            let finished = match wait_us {
-                0 => self.finished.1.try_recv().ok(),
+            let news = match wait_us {
+                0 => self.news.1.try_recv().ok(),
                 _ => self
-                    .finished
+                    .news
                     .1
                     .recv_timeout(Duration::from_micros(wait_us))
                     .ok(),
             };
-            if let Some(last_words) = finished.and_then(|finished| self.take_in(finished)) {
-                return Ok(Ending::BackendDied(last_words));
+            match news {
+                Some(News::Prepared(after, turn)) => self.turns.note_body(after, turn?),
+                Some(News::Finished(finished)) => {
+                    if let Some(last_words) = self.take_in(finished) {
+                        return Ok(Ending::BackendDied(last_words));
+                    }
+                }
+                None => {}
             }
             // A schedule must go on meanwhile. Without one, waiting spares a dead server the rest.
             if (!self.has_schedule || self.doubt.as_ref().is_some_and(JoinHandle::is_finished))
@@ -135,6 +159,12 @@ impl<'a, Tag: Send + 'static> Dispatcher<'a, Tag> {
             .map_or(Ending::Finished, Ending::BackendDied))
     }
 
+    fn end_us(&self) -> u64 {
+        self.pacing
+            .duration
+            .map_or(u64::MAX, |duration| duration.as_micros() as u64)
+    }
+
     fn settle_doubt(&mut self) -> Option<String> {
         self.doubt.take()?.join().ok()?
     }
@@ -146,8 +176,8 @@ impl<'a, Tag: Send + 'static> Dispatcher<'a, Tag> {
             self.pacing.timeouts,
             self.sent,
         );
-        self.has_schedule = job.due.is_some();
-        let (responses, finished) = (self.responses.clone(), self.finished.0.clone());
+        let (responses, finished) = (self.responses.clone(), self.news.0.clone());
+        let next_turn = job.next_turn;
         let task = runtime::spawn_stream(async move {
             let lag_us = clock.now_us().saturating_sub(leave_us);
             let mut response = backend.exchange(&job.request, clock, timeouts).await;
@@ -167,9 +197,13 @@ impl<'a, Tag: Send + 'static> Dispatcher<'a, Tag> {
             };
             // Nobody listens once the pass has ended early.
             let _ = responses.send((job.tag, response));
-            let _ = finished.send(news);
+            let _ = finished.send(News::Finished(news));
         });
-        self.slots.take();
+        if let Some(turn) = next_turn {
+            self.turns.expect(number, turn);
+            // The thread that makes turns outlives this one.
+            let _ = self.wanted.send((number, turn));
+        }
         self.in_flight.insert(number, task);
         self.sent += 1;
     }
@@ -177,7 +211,13 @@ impl<'a, Tag: Send + 'static> Dispatcher<'a, Tag> {
     /// Returns the last failure's message if the server has hung.
     fn take_in(&mut self, finished: Finished) -> Option<String> {
         self.in_flight.remove(&finished.number);
-        self.slots.release(finished.at_us);
+        let (failed, end_us) = (finished.failure.is_some(), self.end_us());
+        if !self
+            .turns
+            .note_reply(finished.number, finished.at_us, failed, end_us)
+        {
+            self.slots.release(finished.at_us);
+        }
         self.health.note_dispatch_lag(finished.lag_us);
         let is_refusal = |failure: &Failure| {
             failure.status.is_some_and(|status| status < 500) || failure.kind == FailureKind::Client

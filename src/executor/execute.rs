@@ -4,8 +4,8 @@ use std::sync::{Arc, mpsc};
 
 use anyhow::Result;
 
-use super::dispatch::Dispatcher;
-use super::job::{Ending, Job, Pacing};
+use super::dispatch::{Dispatcher, News};
+use super::job::{Ending, Job, NextTurn, Pacing};
 use crate::backend::Backend;
 use crate::model::{ClientHealth, Response};
 
@@ -19,6 +19,7 @@ pub fn execute<Tag: Send + 'static>(
     backend: &Arc<Backend>,
     pacing: Pacing,
     mut jobs: impl Iterator<Item = Result<Job<Tag>>> + Send,
+    make_turn: impl Fn(NextTurn) -> Result<Job<Tag>> + Send,
     on_ready: impl FnOnce() -> Result<()>,
     mut store: impl FnMut(Tag, Response) -> Result<()> + Send,
 ) -> Result<(Ending, ClientHealth)> {
@@ -44,19 +45,58 @@ pub fn execute<Tag: Send + 'static>(
         let _ = job_sender.send(Ok(job));
     }
     let (response_sender, response_receiver) = mpsc::channel();
+    let (taken_sender, taken_receiver) = mpsc::channel();
+    let (wanted_sender, wanted_receiver) = mpsc::channel();
+    let news = mpsc::channel();
+    let prepared = news.0.clone();
+    let ready_jobs = job_receiver.into_iter().inspect(move |job| {
+        // Nobody listens once the last job is made.
+        let _ = taken_sender.send(size_of(job));
+    });
     std::thread::scope(|scope| {
-        scope.spawn(move || jobs.all(|job| job_sender.send(job).is_ok()));
+        scope.spawn(move || keep_ahead(jobs, bytes, job_sender, taken_receiver));
+        scope.spawn(move || {
+            for (after, turn) in wanted_receiver {
+                let _ = prepared.send(News::Prepared(after, make_turn(turn).map(Box::new)));
+            }
+        });
         let storing = scope.spawn(move || {
             for (tag, response) in response_receiver {
                 store(tag, response)?;
             }
             anyhow::Ok(())
         });
-        let outcome = Dispatcher::new(backend, pacing, response_sender)
-            .run(job_receiver, || storing.is_finished());
+        let outcome = Dispatcher::new(backend, pacing, response_sender, wanted_sender, news)
+            .run(ready_jobs, || storing.is_finished());
         storing
             .join()
             .unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
         outcome
     })
+}
+
+fn size_of<Tag>(job: &Result<Job<Tag>>) -> usize {
+    job.as_ref().map_or(0, |job| job.request.size())
+}
+
+/// Makes jobs as others are taken. It counts their bytes, since a trace's later prompts may be a
+/// thousand times as long as its first.
+fn keep_ahead<Tag>(
+    jobs: impl Iterator<Item = Result<Job<Tag>>>,
+    mut bytes: usize,
+    ready: mpsc::SyncSender<Result<Job<Tag>>>,
+    taken: mpsc::Receiver<usize>,
+) {
+    let most_bytes = bytes.max(LOOK_AHEAD_BYTES);
+    for job in jobs {
+        bytes += size_of(&job);
+        if ready.send(job).is_err() {
+            return;
+        }
+        bytes -= taken.try_iter().sum::<usize>();
+        while bytes > most_bytes {
+            let Ok(size) = taken.recv() else { return };
+            bytes -= size;
+        }
+    }
 }

@@ -9,6 +9,18 @@ pub struct Job<Tag> {
     pub request: ReadyRequest,
     /// From the start of the pass. Without one, a request is due when a slot comes free.
     pub due: Option<Duration>,
+    /// It goes when this request has been answered, in the same slot.
+    pub next_turn: Option<NextTurn>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct NextTurn {
+    /// Its place in the pass, by which it is made when its chat has come that far.
+    pub index: u64,
+    /// It leaves no earlier than this, from the start of the pass.
+    pub due: Option<Duration>,
+    /// Nor earlier than this long after the last reply.
+    pub pause: Duration,
 }
 
 #[derive(Clone, Copy, Debug)]

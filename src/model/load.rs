@@ -21,6 +21,8 @@ pub enum Load {
         arrivals: Arrivals,
         cap: Option<u32>,
     },
+    /// Requests leave when a trace says, `speedup` times as fast, with at most `cap` in flight.
+    Trace { speedup: f64, cap: Option<u32> },
     /// A later release stored this load.
     Unknown {
         concurrency: Option<u32>,
@@ -43,7 +45,7 @@ impl Load {
         match *self {
             Load::AllAtOnce => None,
             Load::Concurrent(count) | Load::Batches(count) => Some(count),
-            Load::Rate { cap, .. } => cap,
+            Load::Rate { cap, .. } | Load::Trace { cap, .. } => cap,
             Load::Unknown { concurrency, .. } => concurrency,
         }
     }
@@ -52,18 +54,31 @@ impl Load {
         match *self {
             Load::Rate { per_second, .. } => Some(per_second),
             Load::Unknown { rate, .. } => rate,
-            Load::AllAtOnce | Load::Concurrent(_) | Load::Batches(_) => None,
+            Load::AllAtOnce | Load::Concurrent(_) | Load::Batches(_) | Load::Trace { .. } => None,
         }
+    }
+
+    pub fn speedup(&self) -> Option<f64> {
+        match *self {
+            Load::Trace { speedup, .. } => Some(speedup),
+            _ => None,
+        }
+    }
+
+    /// Whether requests leave at set times, however fast they are answered.
+    pub fn is_scheduled(&self) -> bool {
+        self.rate().or(self.speedup()).is_some()
     }
 
     /// Orders loads from light to heavy. Beside rates, a load without one is `--rate inf`.
     pub fn rank(&self) -> (bool, u64) {
         // The bits of positive numbers are in the numbers' own order.
-        (self.rate().is_none(), self.weight().to_bits())
+        (!self.is_scheduled(), self.weight().to_bits())
     }
 
     fn weight(&self) -> f64 {
         self.rate()
+            .or(self.speedup())
             .or(self.concurrency().map(f64::from))
             .unwrap_or(f64::INFINITY)
     }
@@ -84,6 +99,11 @@ impl fmt::Display for Load {
             Load::AllAtOnce => f.write_str("all at once"),
             Load::Concurrent(count) => write!(f, "c={count}"),
             Load::Batches(size) => write!(f, "batch {size}"),
+            Load::Trace { speedup, cap: None } => write!(f, "replay {speedup}x"),
+            Load::Trace {
+                speedup,
+                cap: Some(cap),
+            } => write!(f, "replay {speedup}x cap {cap}"),
             Load::Unknown { .. } => write!(f, "unknown load of {}", self.weight()),
             Load::Rate {
                 per_second: rate,
@@ -125,6 +145,7 @@ impl From<Load> for StoredLoad {
             } => None,
             Load::Batches(_) => Some(json!({"kind": "batch"})),
             Load::Rate { arrivals, .. } => Some(json!(arrivals)),
+            Load::Trace { speedup, .. } => Some(json!({"kind": "trace", "speedup": speedup})),
             Load::Unknown { .. } => Some(json!({"kind": "unknown"})),
         };
         StoredLoad {
@@ -148,7 +169,12 @@ impl From<StoredLoad> for Load {
             (None, None, None) => Load::AllAtOnce,
             (Some(count), None, None) => Load::Concurrent(count),
             (Some(size), None, Some(shape)) if shape["kind"] == "batch" => Load::Batches(size),
-            (_, None, Some(_)) => unknown,
+            (cap, None, Some(shape)) => match shape["speedup"].as_f64() {
+                Some(speedup) if shape["kind"] == "trace" && speedup > 0.0 => {
+                    Load::Trace { speedup, cap }
+                }
+                _ => unknown,
+            },
             (cap, Some(per_second), None) => Load::Rate {
                 per_second,
                 arrivals: Arrivals::Poisson,

@@ -90,10 +90,24 @@ impl Manifest {
         self.shard.is_none() && self.suite.get("shard").is_some()
     }
 
+    /// A key of a backend, as the user gave it.
+    fn backend_key(&self, name: &str, key: &str) -> &Value {
+        let mut specs = self.suite["backend"].as_array().into_iter().flatten();
+        match specs.find(|spec| spec["name"] == name) {
+            Some(spec) => &spec[key],
+            None => &Value::Null,
+        }
+    }
+
     /// Whether the run started this backend's server itself.
     pub fn launches(&self, name: &str) -> bool {
-        let mut specs = self.suite["backend"].as_array().into_iter().flatten();
-        specs.any(|spec| spec["name"] == name && !spec["launch"].is_null())
+        !self.backend_key(name, "launch").is_null()
+    }
+
+    pub fn gpus(&self, name: &str) -> Option<u64> {
+        self.backend_key(name, "gpus")
+            .as_u64()
+            .filter(|count| *count > 0)
     }
 
     pub fn backend(&self, name: &str) -> Option<&BackendInfo> {
@@ -165,6 +179,12 @@ pub struct Workload {
     pub forced: bool,
     /// Its samples are meant to hit each other's cache entries.
     pub shares_prefix: bool,
+    /// A chat's turns go in order, and share their cache entries with no other chat.
+    #[serde(skip_serializing_if = "is_default")]
+    pub sessions: bool,
+    /// The pause between a reply and its chat's next turn, where no trace gives one.
+    #[serde(skip_serializing_if = "is_default")]
+    pub think_time_s: f64,
     /// Replies are compared as a client gets them: by text, reasoning, calls and finish reason.
     #[serde(skip_serializing_if = "is_default")]
     pub whole_messages: bool,

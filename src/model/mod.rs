@@ -3,6 +3,7 @@
 
 mod capabilities;
 mod cell;
+mod chats;
 mod limits;
 mod load;
 mod manifest;
@@ -18,6 +19,7 @@ mod trace;
 
 pub use capabilities::{Capabilities, ChatInput, ColdCache};
 pub use cell::{Cache, Cell, size_label};
+pub use chats::Chats;
 pub use limits::{KlLimit, LatencyLimits, Limits, ScoreDrop};
 pub use load::{Arrivals, Load};
 pub use manifest::{
@@ -32,7 +34,7 @@ pub use response::{
     ArrivalClock, BusyTime, Candidate, CountSource, Drafts, Failure, FailureKind, Finish, Response,
     Timing, TokenLogprobs, Usage,
 };
-pub use sample::{Reference, Sample, SampleBody, SampleEntry, plain_text};
+pub use sample::{Reference, Sample, SampleBody, SampleEntry, Traffic, plain_text};
 pub use stored::{is_default, or_default};
 pub use tokenized::{Split, Tokenized};
 pub use trace::{Listed, Spent, Token, Trace, TraceKind, TracedToken};

@@ -103,6 +103,9 @@ pub struct SampleEntry {
     pub truncated: bool,
     #[serde(skip_serializing_if = "is_default")]
     pub lost_needle: bool,
+    /// For a turn of a chat, or a row of a trace.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub traffic: Option<Box<Traffic>>,
     /// The body's place in `prompts.jsonl.zst`.
     #[serde(skip_serializing_if = "is_default")]
     pub offset: u64,
@@ -110,7 +113,38 @@ pub struct SampleEntry {
     pub size: u64,
 }
 
+/// A sample's place in recorded traffic. A chat's turns stand together and in order, and a row of a
+/// trace that is in no session is a chat of one turn.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Traffic {
+    /// These two count from 0.
+    pub chat: u64,
+    pub turn: u32,
+    /// When it came, from the start of its trace.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub at_ms: Option<f64>,
+    /// The pause that a trace records between the last turn's reply and this turn.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub delay_ms: Option<f64>,
+    /// How many of its leading tokens an earlier prompt had too, so that a cache could hold them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reusable_tokens: Option<u64>,
+}
+
 impl SampleEntry {
+    pub fn turn(&self) -> u32 {
+        self.traffic.as_ref().map_or(0, |traffic| traffic.turn)
+    }
+
+    pub fn at_ms(&self) -> Option<f64> {
+        self.traffic.as_ref()?.at_ms
+    }
+
+    pub fn set_turn(&mut self, turn: usize) {
+        self.traffic.get_or_insert_default().turn = turn as u32;
+    }
+
     /// The prompt and the output limit together, as a measure of what a request costs.
     pub fn most_tokens(&self) -> u64 {
         self.prompt_tokens.unwrap_or(0) + self.max_tokens

@@ -3,7 +3,7 @@
 use super::document::Entry;
 use super::kl;
 use super::numbers::{self, UNKNOWN, number, or_unknown, percent, points};
-use crate::analysis::{CellResult, Comparison, Measure, ScoreSummary};
+use crate::analysis::{CacheHits, CellResult, Comparison, Measure, ScoreSummary, TurnResult};
 use crate::model::{Load, Mark};
 
 type EntryOf<Values> = Box<dyn Fn(&Values) -> Option<Entry>>;
@@ -81,9 +81,43 @@ pub fn main(results: &[&CellResult], timed: bool) -> Vec<ResultColumn> {
             speed("tok/s", Measure::Throughput, |result| {
                 result.output_tokens_per_s
             }),
+            under_load("steady", |result| Some(result.steady?.output_tokens_per_s)),
+            amount("per GPU", |result| result.output_tokens_per_s_per_gpu),
+            text("cache hits", |result| result.cache_hits.map(hits)),
         ]);
     }
     columns
+}
+
+fn hits(hits: CacheHits) -> String {
+    let achieved = hits.achieved.map_or(UNKNOWN.into(), percent);
+    match hits.allowed {
+        Some(allowed) => format!("{achieved} of {} allowed", percent(allowed)),
+        None => achieved,
+    }
+}
+
+pub fn turns() -> Vec<TableColumn<TurnResult>> {
+    let column = |name: &str, value: fn(&TurnResult) -> String| TableColumn {
+        name: name.into(),
+        numeric: true,
+        measure: None,
+        entry: Box::new(move |turn| Some(value(turn).into())),
+    };
+    vec![
+        column("turn", |turn| turn.turn.to_string()),
+        column("requests", |turn| turn.requests.to_string()),
+        column("mean prompt", |turn| {
+            (turn.input_tokens / turn.requests.max(1)).to_string()
+        }),
+        column("TTFT ms", |turn| {
+            or_unknown(turn.ttft_ms.map(|ttft| ttft.p50))
+        }),
+        column("TTFT p99", |turn| {
+            or_unknown(turn.ttft_ms.map(|ttft| ttft.p99))
+        }),
+        column("cache hits", |turn| hits(turn.cache_hits)),
+    ]
 }
 
 /// The names of the scores that any of `results` has, in order.
@@ -238,6 +272,9 @@ pub fn loads() -> Vec<ResultColumn> {
         under_load("TPOT p99", |result| Some(result.tpot_ms?.p99)),
         amount("queue ms", |result| {
             Some(result.offered_rate.and(result.queue_ms)?.p50)
+        }),
+        amount("dispatch lag p99", |result| {
+            result.offered_rate.and(result.client.dispatch_lag_p99_ms)
         }),
         amount("due to end", |result| Some(result.e2e_from_due_ms?.p50)),
         amount("batch ms", |result| Some(result.batch_ms?.p50)),

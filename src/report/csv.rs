@@ -82,6 +82,27 @@ fn cell_fields(result: &CellResult, warnings: &str) -> CsvLine {
         "other_scores",
         Vec::from_iter(others.map(|score| format!("{}={}", score.metric, score.mean))).join(" "),
     );
+    fields.add(
+        "steady_output_tokens_per_s",
+        result.steady.map(|steady| steady.output_tokens_per_s),
+    );
+    fields.add(
+        "steady_duration_s",
+        result.steady.map(|steady| steady.duration_s),
+    );
+    fields.add(
+        "output_tokens_per_s_per_gpu",
+        result.output_tokens_per_s_per_gpu,
+    );
+    fields.add(
+        "cache_hits_achieved",
+        result.cache_hits.map(|hits| hits.achieved),
+    );
+    fields.add(
+        "cache_hits_allowed",
+        result.cache_hits.map(|hits| hits.allowed),
+    );
+    fields.add("load_speedup", result.cell.load.speedup());
     fields
 }
 
@@ -170,6 +191,10 @@ fn comparison_fields(
         "other_score_changes",
         Vec::from_iter(others.map(|score| format!("{}={}", score.metric, score.change))).join(" "),
     );
+    fields.add(
+        "load_speedup",
+        comparison.map(|own| own.context.cell.load.speedup()),
+    );
     fields
 }
 
@@ -216,6 +241,7 @@ fn request_fields(record: &Record, score: Option<f64>) -> CsvLine {
     fields.add("output", &response.output);
     let calls = &response.tool_calls;
     fields.add("tool_calls", (!calls.is_empty()).then_some(calls));
+    fields.add("load_speedup", record.cell.load.speedup());
     fields
 }
 

@@ -9,6 +9,8 @@ use crate::analysis::{CellResult, Comparison, Findings, Summary, WarningsByPlace
 use crate::model::{BackendInfo, Cell, Origin};
 use crate::wording::counted;
 
+const MOST_TURNS: usize = 10;
+
 pub fn of(findings: &Findings) -> Document {
     let (manifest, summary) = (&findings.subject.run().manifest, &findings.subject.summary);
     let timed = manifest.origin != Origin::Imported;
@@ -87,6 +89,30 @@ pub fn of(findings: &Findings) -> Document {
                 against,
             );
         }
+        let mut turns = Vec::new();
+        for row in &rows {
+            for turn in row.values.by_turn.iter().take(MOST_TURNS) {
+                turns.push(PlacedRow {
+                    place: row.place,
+                    cell: row.cell,
+                    values: turn,
+                });
+            }
+        }
+        let has_more = results
+            .iter()
+            .any(|result| result.by_turn.len() > MOST_TURNS);
+        document.add_folded(
+            format!(
+                "{task}: by turn{}",
+                if has_more {
+                    " (the JSON has the later ones)"
+                } else {
+                    ""
+                }
+            ),
+            table(&turns, &columns::turns(), varied_load, &result_warnings),
+        );
         for (subject, columns) in [
             ("other scores", columns::other_scores(&results)),
             ("answers", columns::answers()),

@@ -92,6 +92,7 @@ impl Batch<'_> {
             backend,
             pacing,
             jobs,
+            |turn| maker.job(&prompts, turn.index, turn.due),
             || self.begin(&cell, shard, &mut begun),
             store,
         );
@@ -124,7 +125,11 @@ impl Batch<'_> {
 
     fn pacing(&self, load: Load, shard: Shard, duration: Option<Duration>) -> Pacing {
         let mut slots = shard.slots(&load);
-        if PassKind::of(self.step.pass).preparatory && load.rate().is_some() {
+        let has_schedule = match load {
+            Load::Trace { .. } => self.step.pass == Pass::Timed,
+            _ => !PassKind::of(self.step.pass).preparatory,
+        };
+        if load.is_scheduled() && !has_schedule {
             // Without its schedule, a rate would send everything at once.
             slots.get_or_insert(SMALL_WAVE as usize);
         }

@@ -19,6 +19,7 @@ mod spelling;
 #[cfg(test)]
 mod tests;
 mod tracer;
+mod turns;
 mod unsent;
 mod walk;
 mod windows;

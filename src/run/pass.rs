@@ -107,7 +107,7 @@ impl PassKind {
     pub fn extent(&self, planned: &PlannedCell, settings: &Settings) -> Extent {
         let load = planned.cell.load;
         let wave = match load {
-            Load::Rate { cap: None, .. } => 1,
+            Load::Rate { cap: None, .. } | Load::Trace { cap: None, .. } => 1,
             _ => load.concurrency().unwrap_or(SMALL_WAVE),
         };
         let most = planned.stopped_at.or(planned.requests).unwrap_or(u64::MAX);

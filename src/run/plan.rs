@@ -8,7 +8,7 @@ use serde_json::json;
 use super::samples::{MAX_SAMPLES, Making, SampleMaker};
 use super::windows;
 use crate::config::{Suite, Work};
-use crate::model::{Cache, Cell, Extent, InputFile, Manifest, Origin, PlannedCell, Workload};
+use crate::model::{Cache, Cell, Extent, InputFile, Load, Manifest, Origin, PlannedCell, Workload};
 use crate::progress::Progress;
 use crate::servers::Servers;
 use crate::store::{NewFolder, Run};
@@ -81,7 +81,9 @@ pub fn plan(
             .push(workload(work, &scoring, settings.row_sampling));
         manifest
             .cells
-            .extend(cells(suite, work, index, entries.len() as u64));
+            .extend(cells(suite, work, index, entries.len() as u64, |load| {
+                work.extent_of(load, &entries)
+            }));
         samples.push(entries);
     }
     check_cells(&manifest.cells, manifest.rounds)?;
@@ -118,7 +120,12 @@ fn workload(work: &Work, scoring: &Scoring, row_sampling: bool) -> Workload {
         stop_after_reasoning: task.stop_after_reasoning,
         keep_tokens: task.keep_tokens.clone(),
         forced: task.is_speed_workload(),
-        shares_prefix: matches!(&work.kind, TaskKind::Generated(generator, _) if generator.shares_prefix()),
+        shares_prefix: match &work.kind {
+            TaskKind::Generated(generator, _) => generator.shares_prefix(),
+            kind => matches!(kind, TaskKind::Trace(..)),
+        },
+        sessions: work.sessions,
+        think_time_s: work.think_time_s,
         data: work.kind.rows().map_or("generated".into(), Rows::describe),
         version: task.version.unwrap_or(1),
         template_hash: work.template.as_ref().map(|template| template.hash.clone()),
@@ -134,7 +141,13 @@ fn workload(work: &Work, scoring: &Scoring, row_sampling: bool) -> Workload {
     }
 }
 
-fn cells(suite: &Suite, work: &Work, workload: usize, samples: u64) -> Vec<PlannedCell> {
+fn cells(
+    suite: &Suite,
+    work: &Work,
+    workload: usize,
+    samples: u64,
+    extent: impl Fn(&Load) -> Extent,
+) -> Vec<PlannedCell> {
     let mut names: Vec<String> = suite
         .backends
         .iter()
@@ -150,7 +163,7 @@ fn cells(suite: &Suite, work: &Work, workload: usize, samples: u64) -> Vec<Plann
 
     let mut cells = Vec::new();
     for &load in &work.loads {
-        let (samples, requests, duration_s) = match work.extent(&load, samples) {
+        let (samples, requests, duration_s) = match extent(&load) {
             Extent::Requests(count) => (samples.min(count), Some(count), None),
             Extent::Seconds(seconds) => (samples, None, Some(seconds)),
             Extent::Unplanned => (samples, None, None),
@@ -186,16 +199,20 @@ fn check_size(suite: &Suite) -> Result<()> {
         // A data set may have fewer rows than were asked for, unless they are repeated.
         let samples = match &work.kind {
             TaskKind::Generated(..) | TaskKind::Short(_) => work.sample_count.unwrap_or(1),
-            TaskKind::Rows(_) | TaskKind::Chats(..) => 1,
+            TaskKind::Rows(_) | TaskKind::Chats(..) | TaskKind::Trace(..) => 1,
         };
-        planned.extend(cells(suite, work, 0, samples));
+        planned.extend(cells(suite, work, 0, samples, |load| {
+            work.extent(load, samples)
+        }));
     }
     check_cells(&planned, suite.settings.rounds)
 }
 
 /// How many rows a piece of work may have before it alone is over the limit on requests.
 fn most_samples(suite: &Suite, work: &Work) -> u64 {
-    let mut sending_all = cells(suite, work, 0, MAX_SAMPLES);
+    let mut sending_all = cells(suite, work, 0, MAX_SAMPLES, |load| {
+        work.extent(load, MAX_SAMPLES)
+    });
     sending_all.retain(|planned| planned.requests >= Some(MAX_SAMPLES));
     let times = sending_all.len() as u64 * u64::from(suite.settings.rounds);
     MAX_SAMPLES.min(MAX_REQUESTS / times.max(1))
@@ -248,7 +265,7 @@ pub fn reserve_connections(run: &Run) -> Result<()> {
     let mut most = 1;
     for planned in &run.manifest.cells {
         // How many are open under a rate is up to the server, so that cannot be refused beforehand.
-        if planned.cell.load.rate().is_none() {
+        if !planned.cell.load.is_scheduled() {
             let slots = run
                 .shard()
                 .slots(&planned.cell.load)

@@ -8,14 +8,15 @@ use anyhow::{Context, Result};
 use super::pass::{PassKind, Step};
 use crate::backend::{Authorship, Backend, CacheUse, ReadyRequest, Request};
 use crate::config::Settings;
-use crate::executor::Job;
+use crate::executor::{Job, NextTurn};
 use crate::model::{
-    Api, Cache, ChatInput, Input, PlannedCell, Prompt, SampleBody, SampleEntry, Workload,
+    Api, Cache, ChatInput, Chats, Input, Pass, PlannedCell, Prompt, SampleBody, SampleEntry,
+    Workload,
 };
-use crate::runtime;
 use crate::seed::{self, Fingerprint};
-use crate::store::{Prompts, Run};
+use crate::store::{Prompts, Run, RunCell};
 use crate::task::prompt;
+use crate::{pace, runtime};
 
 pub const WARM_UP_WORDS: u64 = 2048;
 pub const WARM_UP_OUTPUT: u64 = 16;
@@ -38,7 +39,6 @@ pub struct RequestMaker<'a> {
     workload: Workload,
     samples: Arc<Vec<Vec<SampleEntry>>>,
 
-    /// This is unique to the pass, so that not even an earlier run has used it.
     salt: String,
     nonce_seed: u64,
     /// Under `--equal-work`, each sample's forced length.
@@ -63,12 +63,7 @@ impl<'a> RequestMaker<'a> {
 
             nonce_seed: run.manifest.nonce_seed.unwrap_or(run.manifest.seed),
             lengths: None,
-            salt: seed::hash(format!(
-                "{} {} {}",
-                runtime::unix_micros(),
-                std::process::id(),
-                cell.cell()
-            )),
+            salt: salt_of_pass(cell, step, settings),
         }
     }
 
@@ -93,7 +88,40 @@ impl<'a> RequestMaker<'a> {
     ) -> Result<Job<RequestLabel>> {
         let body = prompts.read(self.sample_of(index))?;
         let (tag, request) = self.request(body, index, self.salt_of(index))?;
-        Ok(Job { tag, request, due })
+        Ok(Job {
+            tag,
+            request,
+            due,
+            next_turn: self.next_turn(index, due),
+        })
+    }
+
+    /// Only a timed pass sends chats turn by turn.
+    fn next_turn(&self, index: u64, due: Option<Duration>) -> Option<NextTurn> {
+        if self.step.pass != Pass::Timed
+            || self.chats().opens(index + 1)
+            || !self.can_make(index + 1)
+        {
+            return None;
+        }
+        let next = self.sample_of(index + 1).traffic.as_ref()?;
+        let speedup = self.planned.cell.load.speedup();
+        let recorded_due = || {
+            let gap_ms = next.at_ms? - self.sample_of(index).at_ms()?;
+            Some(due? + pace::replayed(gap_ms, speedup?))
+        };
+        Some(NextTurn {
+            index: index + 1,
+            due: recorded_due(),
+            pause: match next.delay_ms {
+                Some(delay_ms) => pace::replayed(delay_ms, speedup.unwrap_or(1.0)),
+                None => pace::replayed(self.workload.think_time_s * 1000.0, 1.0),
+            },
+        })
+    }
+
+    fn chats(&self) -> Chats<'_> {
+        Chats(&self.samples[self.planned.workload][..self.planned.samples as usize])
     }
 
     fn sample_of(&self, index: u64) -> &SampleEntry {
@@ -164,7 +192,7 @@ impl<'a> RequestMaker<'a> {
         if self.workload.shares_prefix {
             index / self.planned.samples
         } else {
-            index
+            self.chats().of(index)
         }
     }
 
@@ -187,14 +215,23 @@ impl<'a> RequestMaker<'a> {
 
     pub fn salt_of(&self, index: u64) -> String {
         match self.planned.cell.cache {
-            Cache::Flush => format!("{}-{index}", self.salt),
+            Cache::Flush if !self.is_traffic() => format!("{}-{index}", self.salt),
             _ => format!("{}-{}", self.salt, self.sharing_group(index)),
         }
     }
 
+    fn is_traffic(&self) -> bool {
+        self.sample_of(0).traffic.is_some()
+    }
+
     fn cache_use(&self, index: u64, salt: String) -> CacheUse {
         match self.planned.cell.cache {
-            Cache::Cold if self.workload.shares_prefix => CacheUse::Within(salt),
+            Cache::Cold if self.workload.shares_prefix || self.workload.sessions => {
+                CacheUse::Within(salt)
+            }
+            Cache::Flush if self.is_traffic() && index >= self.planned.samples => {
+                CacheUse::Within(salt)
+            }
             Cache::Cold => CacheUse::Never(salt),
             // A flush cannot come between a sample and its repeat.
             Cache::Flush if index >= self.planned.samples => CacheUse::Never(salt),
@@ -222,6 +259,28 @@ impl<'a> RequestMaker<'a> {
         };
         Prompt::new(api, prompt::warm_up_text(words, purpose))
     }
+}
+
+/// This is unique to the pass, so that not even an earlier run has used it. The shards of a trace
+/// have only their folder in common, and must still share its prefixes.
+fn salt_of_pass(cell: RunCell, step: Step, settings: &Settings) -> String {
+    let is_trace = cell
+        .samples()
+        .first()
+        .is_some_and(|sample| sample.at_ms().is_some());
+    if is_trace
+        && settings.shard.is_some()
+        && let Some(folder) = cell.run.folder.parent()
+    {
+        let made = folder.metadata().and_then(|facts| facts.created()).ok();
+        return seed::hash(format!("{:?} {made:?} {step:?}", folder.file_name()));
+    }
+    seed::hash(format!(
+        "{} {} {}",
+        runtime::unix_micros(),
+        std::process::id(),
+        cell.cell()
+    ))
 }
 
 pub fn authorship(workload: &Workload) -> Authorship {

@@ -2,10 +2,11 @@
 
 use anyhow::{Context, Result, anyhow, ensure};
 
+use super::turns::ChatNumbering;
 use crate::backend;
 use crate::config::{Settings, Work};
 use crate::model::{
-    Api, BackendInfo, Cache, Capabilities, ChatInput, LIMIT_FIELDS, Prompt, SAMPLING_FIELDS,
+    Api, BackendInfo, Cache, Capabilities, ChatInput, Chats, LIMIT_FIELDS, Prompt, SAMPLING_FIELDS,
     Sample, SampleEntry,
 };
 use crate::process::Sandbox;
@@ -13,7 +14,7 @@ use crate::progress::Progress;
 use crate::seed::{self, Fingerprint};
 use crate::store::NewFolder;
 use crate::task::dataset::Dataset;
-use crate::task::prompt::{Builder, Remark, Remarks, RowFormat, Sink};
+use crate::task::prompt::{Builder, Remark, Remarks, Replay, RowFormat, Sink, turns_of_request};
 use crate::task::scorer::Scoring;
 use crate::task::tokenizer::Tokenizer;
 use crate::task::{Rows, TaskKind, scorer};
@@ -91,36 +92,53 @@ impl<'a> SampleMaker<'a> {
                 work.scoring.clone(),
             ));
         }
+        let replay = self.replay(work, left_out)?;
+        if let (Making::EnoughForADryRun, Some(replay)) = (self.making, &replay) {
+            return Ok((replay.entries(work.output_length), work.scoring.clone()));
+        }
         let mut stage = self
             .progress
             .stage(format!("preparing {}", work.label), work.sample_count);
+        let mut numbering = ChatNumbering::default();
         let (mut entries, mut tested) = (Vec::new(), Vec::new());
         let (remarks, mut fitting) = (Remarks::default(), vec![false; work.scoring.scorers.len()]);
         let mut too_long = Vec::new();
-        let mut skipped = self.build(work, most_rows, &remarks, &mut |mut sample| {
-            // A row's own output limit is no flag's to lower.
-            if let Some(window) = self.smallest_window
-                && self.settings.skip_bad_rows
-                && work.task.rows == RowFormat::Requests
-                && sample.entry.most_tokens() > window
-            {
-                too_long.push(format!(
-                    "sample {} is over the window of {window} tokens; the row was skipped",
-                    sample.entry.id
-                ));
-                return Ok(());
-            }
-            self.complete(&mut sample, workload)?;
-            if let Some(reference) = &sample.body.reference {
-                work.scoring.note_fitting(reference, &mut fitting);
-            }
-            if sandbox.is_some() {
-                tested.extend(sample.body.reference.clone());
-            }
-            entries.push(folder.add_sample(sample)?);
-            stage.advance();
-            Ok(())
-        })?;
+        let mut skipped =
+            self.build(work, replay.as_ref(), most_rows, &remarks, &mut |sample| {
+                // A row's own output limit is no flag's to lower.
+                if let Some(window) = self.smallest_window
+                    && self.settings.skip_bad_rows
+                    && work.task.rows == RowFormat::Requests
+                    && sample.entry.most_tokens() > window
+                {
+                    too_long.push(format!(
+                        "sample {} is over the window of {window} tokens; the row was skipped",
+                        sample.entry.id
+                    ));
+                    return Ok(());
+                }
+                if sample.entry.turn() == 0 {
+                    stage.advance();
+                }
+                let turns = match work.kind {
+                    TaskKind::Rows(_) if work.sessions => turns_of_request(sample, self.tokenizer),
+                    _ => vec![sample],
+                };
+                for mut sample in turns {
+                    if work.sessions {
+                        numbering.add(&mut sample, self.tokenizer);
+                    }
+                    self.complete(&mut sample, workload)?;
+                    if let Some(reference) = &sample.body.reference {
+                        work.scoring.note_fitting(reference, &mut fitting);
+                    }
+                    if sandbox.is_some() {
+                        tested.extend(sample.body.reference.clone());
+                    }
+                    entries.push(folder.add_sample(sample)?);
+                }
+                Ok(())
+            })?;
         drop(stage);
         ensure!(
             !entries.is_empty() || too_long.is_empty(),
@@ -142,7 +160,7 @@ impl<'a> SampleMaker<'a> {
 
         left_out.extend(tell_skipped(&skipped, &work.label, self.progress));
         left_out.extend(self.tell_remarks(remarks, work));
-        let made = entries.len() as u64;
+        let made = Chats(&entries).count();
         if work.count_was_given && work.sample_count > Some(made) {
             self.progress.note(format!(
                 "{} has only {}, fewer than asked for",
@@ -154,10 +172,37 @@ impl<'a> SampleMaker<'a> {
             scorer::check_imports(sandbox, tested.iter())?;
         }
         let is_spread = work.task.spread_depths && work.kind.rows().is_none();
-        if work.may_end_early && !work.task.is_speed_workload() && !is_spread {
+        if work.may_end_early && !work.task.is_speed_workload() && !is_spread && !work.sessions {
             entries = spread(entries, &work.kind, self.settings.seed);
         }
         Ok((entries, work.scoring.with_only(&fitting)))
+    }
+
+    /// Reads a trace, so that one that cannot be sent is refused before any prompt is made.
+    fn replay(&self, work: &Work, left_out: &mut Vec<String>) -> Result<Option<Replay>> {
+        let TaskKind::Trace(rows, format) = &work.kind else {
+            return Ok(None);
+        };
+        let end_ms = work
+            .loads
+            .iter()
+            .map(|load| work.trace_end_ms(load))
+            .fold(0.0, f64::max);
+        let data = self.open(rows, work)?;
+        let replay = Replay::read(
+            &data,
+            *format,
+            work.sample_count,
+            end_ms,
+            self.smallest_window,
+        )?;
+        left_out.extend(tell_skipped(&replay.notes, &work.label, self.progress));
+        if let Some(what) = &replay.left_out {
+            let sentence = format!("{}: {what}", work.label);
+            self.progress.note(&sentence);
+            left_out.push(sentence);
+        }
+        Ok(Some(replay))
     }
 
     /// Returns those that reports must repeat.
@@ -169,9 +214,10 @@ impl<'a> SampleMaker<'a> {
                 Remark::OwnSampling if self.settings.row_sampling => continue,
                 Remark::OwnLimit if !work.max_tokens_was_given => continue,
                 Remark::OwnSampling | Remark::OwnLimit | Remark::BesideBody(_) => {}
-                Remark::OwnSalt | Remark::UnsentColumn(_) | Remark::UnusableSchema => {
-                    lasting.push(sentence.clone())
-                }
+                Remark::ChatCut
+                | Remark::OwnSalt
+                | Remark::UnsentColumn(_)
+                | Remark::UnusableSchema => lasting.push(sentence.clone()),
             }
             self.progress.note(sentence);
         }
@@ -182,6 +228,7 @@ impl<'a> SampleMaker<'a> {
     fn build(
         &self,
         work: &Work,
+        replay: Option<&Replay>,
         most_rows: u64,
         remarks: &Remarks,
         sink: Sink,
@@ -210,6 +257,10 @@ impl<'a> SampleMaker<'a> {
             },
             tokenizer: self.tokenizer,
         };
+        if let Some(replay) = replay {
+            builder.replay(replay, work.output_length, sink)?;
+            return Ok(Vec::new());
+        }
         let count = work.sample_count;
         match (&work.kind, &data) {
             (TaskKind::Generated(generator, length), _) => {
@@ -227,11 +278,12 @@ impl<'a> SampleMaker<'a> {
                     filters,
                     work.output_length,
                     count.unwrap_or(1),
+                    work.sessions,
                     sink,
                 );
             }
-            (TaskKind::Rows(_) | TaskKind::Chats(..), None) => {
-                unreachable!("rows are opened above")
+            (TaskKind::Rows(_) | TaskKind::Chats(..), None) | (TaskKind::Trace(..), _) => {
+                unreachable!("rows are opened above, and a trace is a replay")
             }
         }
         Ok(Vec::new())
@@ -370,7 +422,7 @@ fn spread(entries: Vec<SampleEntry>, kind: &TaskKind, seed: u64) -> Vec<SampleEn
     // Generated samples rise evenly in depth; the rows of a file may be in any pattern.
     placed.sort_by_cached_key(|(place, entry)| match kind {
         TaskKind::Generated(..) => place.reverse_bits(),
-        TaskKind::Rows(_) | TaskKind::Chats(..) | TaskKind::Short(_) => {
+        TaskKind::Rows(_) | TaskKind::Chats(..) | TaskKind::Trace(..) | TaskKind::Short(_) => {
             seed::number(seed, &format!("order {}", entry.id))
         }
     });

@@ -191,6 +191,7 @@ impl<'a> Tracer<'a> {
                 tag: (!is_repeat).then_some((place, leg)),
                 request: self.request(walker, leg, salt)?,
                 due: None,
+                next_turn: None,
             });
         }
         let pacing = Pacing {
@@ -211,6 +212,7 @@ impl<'a> Tracer<'a> {
             self.backend,
             pacing,
             jobs.into_iter().map(Ok),
+            |_| unreachable!("these jobs have no later turns"),
             || Ok(()),
             keep,
         )?;

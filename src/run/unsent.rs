@@ -1,12 +1,14 @@
 //! Which requests of a pass are still to be sent. A new run and a resumed one differ only in this.
 
+use std::ops::Range;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
 
 use super::pass::{PassKind, Step};
 use crate::config::Settings;
-use crate::model::{BusyTime, Extent};
+use crate::model::{BusyTime, Chats, Extent, Pass};
 use crate::pace;
 use crate::store::{Run, RunCell};
 
@@ -21,7 +23,8 @@ pub enum Failed {
 }
 
 pub struct Unsent {
-    /// Each request's place in its pass, and its due time under a rate.
+    /// Each request's place in its pass, and its due time under a schedule. Of a chat that goes
+    /// turn by turn, only the first turn is here.
     pub requests: Box<dyn Iterator<Item = (u64, Option<Duration>)> + Send>,
     /// How many there are, unless a duration ends the pass.
     pub count: Option<u64>,
@@ -54,37 +57,65 @@ pub fn unsent(
     }
 }
 
-fn is_unsent(cell: RunCell, step: Step, index: u64, failed: Failed) -> bool {
-    match cell.slot(step.pass, step.round, index) {
-        Some(slot) => slot.failed && failed == Failed::Retry,
-        None => true,
+/// The requests that go with this one: in a timed pass its whole chat, and otherwise itself.
+fn unit(cell: RunCell, step: Step, index: u64) -> Range<u64> {
+    match step.pass {
+        Pass::Timed => cell.chats().around(index),
+        _ => index..index + 1,
     }
+}
+
+/// A chat that was interrupted is sent again from its start, since its cache is lost.
+fn is_unsent(cell: RunCell, step: Step, unit: Range<u64>, failed: Failed) -> bool {
+    for index in unit {
+        match cell.slot(step.pass, step.round, index) {
+            Some(slot) if slot.failed => return failed == Failed::Retry,
+            Some(_) => {}
+            None => return true,
+        }
+    }
+    false
 }
 
 fn of_count(cell: RunCell, step: Step, count: u64, failed: Failed) -> Unsent {
     let (load, preparatory) = (cell.cell().load, PassKind::of(step.pass).preparatory);
-    let schedule = if preparatory {
+    let (chats, is_timed) = (cell.chats(), step.pass == Pass::Timed);
+    let by_rate = if preparatory {
         None
     } else {
-        let timed = cell.planned().requests.unwrap_or(0);
-        pace::schedule(&load, timed.max(count), cell.run.manifest.seed, step.round)
+        let most = cell.planned().requests.unwrap_or(0).max(count);
+        let arrivals = if is_timed { chats.of(most) } else { most };
+        pace::schedule(&load, arrivals, cell.run.manifest.seed, step.round)
     };
-
+    let due_at = |index: u64| match (load.speedup(), is_timed) {
+        (Some(speedup), true) => Some(pace::replayed(cell.sample_of(index).at_ms()?, speedup)),
+        (_, true) => by_rate.as_ref()?.get(chats.of(index) as usize).copied(),
+        (_, false) => by_rate.as_ref()?.get(index as usize).copied(),
+    };
     // Requests that are done give up their gaps, so that the rest go at the same rate.
-    let (mut previous, mut skipped, mut requests) = (Duration::ZERO, Duration::ZERO, Vec::new());
+    let (mut previous, mut skipped) = (Duration::ZERO, Duration::ZERO);
+    let (mut requests, mut turns) = (Vec::new(), 0);
     for index in 0..count {
-        if !cell.run.shard().owns(index, &load) {
+        let is_ours = match step.pass {
+            Pass::Warmup => cell.run.shard().owns(index, &load),
+            _ => cell.owns(index),
+        };
+        if !is_ours || (is_timed && !chats.opens(index)) {
             continue;
         }
-        let due = schedule.as_ref().map(|times| times[index as usize]);
-        if preparatory || is_unsent(cell, step, index, failed) {
-            requests.push((index, due.map(|due| due - skipped)));
+        let (due, unit) = (due_at(index), unit(cell, step, index));
+        if preparatory || is_unsent(cell, step, unit.clone(), failed) {
+            requests.push((index, due.map(|due| due.saturating_sub(skipped))));
+            turns += unit.end - unit.start;
         } else if let Some(due) = due {
-            skipped += due - previous;
+            skipped += due.saturating_sub(previous);
         }
         previous = due.unwrap_or_default();
     }
-    Unsent::listed(requests)
+    Unsent {
+        count: Some(turns),
+        ..Unsent::listed(requests)
+    }
 }
 
 fn of_duration(cell: RunCell, step: Step, seconds: f64, failed: Failed) -> Result<Unsent> {
@@ -95,7 +126,9 @@ fn of_duration(cell: RunCell, step: Step, seconds: f64, failed: Failed) -> Resul
             .iter()
             .filter(|slot| slot.failed && failed == Failed::Retry);
         return Ok(Unsent::listed(
-            again.map(|slot| (slot.index.into(), None)).collect(),
+            again
+                .map(|slot| (unit(cell, step, slot.index.into()).start, None))
+                .collect(),
         ));
     }
 
@@ -105,14 +138,20 @@ fn of_duration(cell: RunCell, step: Step, seconds: f64, failed: Failed) -> Resul
             busy.add(&timing);
         }
     }
-    let next = sent.last().map_or(0, |slot| u64::from(slot.index) + 1);
+    let next = sent
+        .last()
+        .map_or(0, |slot| unit(cell, step, slot.index.into()).end);
     let gaps: Vec<u64> = (0..next)
-        .filter(|index| is_unsent(cell, step, *index, failed))
+        .filter(|index| is_unsent(cell, step, unit(cell, step, *index), failed))
         .collect();
+    let (samples, planned) = (Arc::clone(&cell.run.samples), cell.planned().clone());
     let indices = gaps
         .into_iter()
         .chain(next..MOST_REQUESTS)
-        .filter(move |index| shard.owns(*index, &load));
+        .filter(move |index| {
+            let chats = Chats(&samples[planned.workload][..planned.samples as usize]);
+            chats.opens(*index) && shard.owns(chats.of(*index), &load)
+        });
     Ok(Unsent {
         requests: Box::new(indices.map(|index| (index, None))),
         count: None,

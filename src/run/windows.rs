@@ -55,6 +55,12 @@ pub fn check(run: &Run, backend: &BackendInfo) -> Result<()> {
         let remedy = match (workload.length, workload.forced) {
             (Some(_), true) => "lower --input-len or --output-len".into(),
             (Some(_), false) => "lower --lengths".into(),
+            (None, true) if workload.sessions => {
+                format!("end chats earlier with --set conversation.max-total-tokens={window}")
+            }
+            (None, true) if longest.at_ms().is_some() => format!(
+                "give the backend context={window}, and pass --skip-bad-rows to leave such rows out"
+            ),
             (None, _) if workload.label_free => format!(
                 "lower the row's own limit or else {limit_flag}, or pass --skip-bad-rows to leave such requests out"
             ),

@@ -6,7 +6,7 @@ use super::index::Slot;
 use super::run::Run;
 use super::tokens::TraceSlot;
 use crate::model::{
-    BackendInfo, Cell, Pass, PassLog, PlannedCell, Record, SampleEntry, Tokenized, Trace,
+    BackendInfo, Cell, Chats, Pass, PassLog, PlannedCell, Record, SampleEntry, Tokenized, Trace,
     TraceKind, Workload,
 };
 
@@ -51,6 +51,17 @@ impl<'a> RunCell<'a> {
     /// The sample that the request at this place in a pass carries.
     pub fn sample_of(&self, request: u64) -> &'a SampleEntry {
         &self.samples()[(request % self.planned().samples) as usize]
+    }
+
+    pub fn chats(&self) -> Chats<'a> {
+        Chats(self.samples())
+    }
+
+    /// Whether this shard sends a request. A chat is never split.
+    pub fn owns(&self, request: u64) -> bool {
+        self.run
+            .shard()
+            .owns(self.chats().of(request), &self.cell().load)
     }
 
     /// The requests of a pass that have a record, in the order of round and index.

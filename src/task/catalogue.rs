@@ -16,7 +16,7 @@ pub const TASKS: &[(&str, &str)] = files!("tasks", ".toml":
     "niah-single-1", "niah-single-2", "niah-single-3", "niah-multikey-1", "niah-multikey-2", "niah-multikey-3",
     "niah-multivalue", "niah-multiquery", "variable-tracking", "common-words", "frequent-words", "recite",
     "requests", "bfcl", "tool-calls", "json-schema",
-    "random", "shared-prefix", "sharegpt", "ultrachat", "custom"
+    "random", "shared-prefix", "sharegpt", "ultrachat", "trace", "custom"
 );
 
 pub const SUITES: &[(&str, &str)] = files!("tasks/suites", ".toml": "demo", "quick-parity", "quick-long-context", "parity", "long-context", "speculative");

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 
 use super::catalogue;
-use super::prompt::{Conversation, Generator};
+use super::prompt::{Conversation, Generator, TraceFormat};
 use super::spec::Task;
 use crate::progress::Progress;
 use crate::task::dataset::{DataFile, Dataset, HubData};
@@ -132,6 +132,8 @@ pub enum TaskKind {
     Rows(Rows),
     /// Each row is a recorded chat.
     Chats(Rows, Conversation),
+    /// Each row tells when a request came, and how long it was.
+    Trace(Rows, TraceFormat),
     /// The length is the window to fill, or a speed workload's input length.
     Generated(Generator, u64),
     /// The generator's prompts have no size to choose.
@@ -141,7 +143,9 @@ pub enum TaskKind {
 impl TaskKind {
     pub fn rows(&self) -> Option<&Rows> {
         match self {
-            TaskKind::Rows(rows) | TaskKind::Chats(rows, _) => Some(rows),
+            TaskKind::Rows(rows) | TaskKind::Chats(rows, _) | TaskKind::Trace(rows, _) => {
+                Some(rows)
+            }
             TaskKind::Generated(..) | TaskKind::Short(_) => None,
         }
     }
@@ -149,7 +153,9 @@ impl TaskKind {
     pub fn length(&self) -> Option<u64> {
         match self {
             TaskKind::Generated(_, length) => Some(*length),
-            TaskKind::Rows(_) | TaskKind::Chats(..) | TaskKind::Short(_) => None,
+            TaskKind::Rows(_) | TaskKind::Chats(..) | TaskKind::Trace(..) | TaskKind::Short(_) => {
+                None
+            }
         }
     }
 }

@@ -7,7 +7,9 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::dataset::Dataset;
-use super::prompt::{ColumnMap, Conversation, Generator, REQUEST_FIELDS, RowFormat, RowReader};
+use super::prompt::{
+    ColumnMap, Conversation, Generator, REQUEST_FIELDS, RowFormat, RowReader, TraceFormat,
+};
 use super::scorer::{Extract, Revision, Rules, Scorer, Scoring};
 use crate::lenient;
 use crate::model::{Api, Message};
@@ -63,6 +65,7 @@ pub struct Task {
     pub fields: ColumnMap,
     pub generator: Option<Generator>,
     pub conversation: Option<Conversation>,
+    pub trace: Option<TraceFormat>,
     /// `None` for a built-in task.
     #[serde(skip)]
     pub file: Option<PathBuf>,
@@ -155,7 +158,13 @@ impl Task {
     }
 
     pub(super) fn check(&self) -> Result<()> {
-        let needs_no_template = self.is_random() || self.conversation.is_some();
+        let needs_no_template =
+            self.is_random() || self.conversation.is_some() || self.trace.is_some();
+        ensure!(
+            self.trace.is_none()
+                || !(self.label_free || self.generator.is_some() || self.conversation.is_some()),
+            "a trace makes its own prompts; remove `label-free`, [generator] and [conversation]"
+        );
         ensure!(
             self.template.is_some()
                 || !self.messages.is_empty()

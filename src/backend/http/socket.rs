@@ -67,7 +67,7 @@ impl Socket {
         stream.set_nodelay(true)?;
         kernel::ask_for_stamps(&stream);
         Ok(Socket {
-            watched: AsyncFd::new(Arc::new(stream))?,
+            watched: watch(Arc::new(stream))?,
             watcher: Handle::current().id(),
             emptied: Now::read(),
             instants,
@@ -80,10 +80,18 @@ impl Socket {
         if current == self.watcher {
             return Ok(false);
         }
-        self.watched = AsyncFd::new(Arc::clone(self.watched.get_ref()))?;
+        self.watched = watch(Arc::clone(self.watched.get_ref()))?;
         self.watcher = current;
         Ok(true)
     }
+}
+
+#[allow(
+    deprecated,
+    reason = "it is unsound only for a type that may close or change its descriptor"
+)]
+fn watch(stream: Arc<TcpStream>) -> Result<AsyncFd<Arc<TcpStream>>> {
+    AsyncFd::new(stream)
 }
 
 /// Returns whether that emptied the socket.

@@ -34,6 +34,10 @@ pub fn all(results: &[Labelled]) -> Vec<Gallery> {
     };
     vec![
         gallery("Latency against throughput", latency_against_throughput),
+        gallery(
+            "Throughput per GPU against speed per user",
+            per_gpu_against_per_user,
+        ),
         gallery("Score against speed", score_against_speed),
         gallery("Time to first token", |title, work| {
             spread(title, work, "TTFT", |result| result.ttft_ms)
@@ -92,6 +96,29 @@ fn latency_against_throughput(title: String, work: &[&Labelled]) -> Option<Chart
     Some(plot::scatter(
         title,
         ["output tokens a second", "median E2E, ms"],
+        &series,
+        true,
+    ))
+}
+
+fn per_gpu_against_per_user(title: String, work: &[&Labelled]) -> Option<Chart> {
+    let series = by_backend(work, |result| {
+        let tpot_ms = result.tpot_ms?.p50;
+        if !result.is_complete() || tpot_ms <= 0.0 {
+            return None;
+        }
+        Some(Point {
+            x: 1000.0 / tpot_ms,
+            y: result.output_tokens_per_s_per_gpu?,
+            ..Point::default()
+        })
+    });
+    if series.is_empty() {
+        return None;
+    }
+    Some(plot::scatter(
+        title,
+        ["tokens a second per user", "output tokens a second per GPU"],
         &series,
         true,
     ))

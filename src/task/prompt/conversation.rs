@@ -8,6 +8,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::builder::{Builder, Sink};
+use super::remarks::Remark;
 use super::rows::{RepeatedIds, Shuffled};
 use crate::model::{Api, Message, Prompt, Sample};
 use crate::task::dataset::{Dataset, Row};
@@ -33,14 +34,15 @@ enum Turns {
 }
 
 impl Builder<'_> {
-    /// Up to `count` requests that pass the length filters. Returns notes on rows that were
-    /// skipped.
+    /// Up to `count` requests that pass the length filters, or as `sessions` that many chats.
+    /// Returns notes on rows that were skipped.
     pub fn conversations(
         &self,
         data: &Dataset,
         filters: &Conversation,
         output_length: Option<u64>,
         count: u64,
+        sessions: bool,
         sink: Sink,
     ) -> Result<Vec<String>> {
         let Shuffled {
@@ -71,8 +73,17 @@ impl Builder<'_> {
                     .get(&row.number)
                     .cloned()
                     .unwrap_or_else(|| self.fields.id(&row));
-                for sample in self.requests_of(&id, &turns, filters, output_length)? {
-                    sink(sample)?;
+                let mut units = Vec::new();
+                if sessions {
+                    units.extend(self.session_of(&id, &row, &turns, filters, output_length)?);
+                } else {
+                    let requests = self.requests_of(&id, &turns, filters, output_length)?;
+                    units.extend(requests.into_iter().map(|request| vec![request]));
+                }
+                for unit in units {
+                    for sample in unit {
+                        sink(sample)?;
+                    }
                     made += 1;
                     if made == count {
                         return Ok(notes);
@@ -150,6 +161,46 @@ impl Builder<'_> {
             }
         }
         Ok(samples)
+    }
+
+    /// A chat's requests, up to the first that is too long. The other filters judge its opening,
+    /// since a turn that was left out would still be in the history of the next.
+    fn session_of(
+        &self,
+        id: &str,
+        row: &Row,
+        turns: &[Message],
+        filters: &Conversation,
+        output_length: Option<u64>,
+    ) -> Result<Option<Vec<Sample>>> {
+        let tokenizer = self.needed_tokenizer()?;
+        let mut samples = Vec::new();
+        for (place, reply) in turns.iter().enumerate().skip(1) {
+            if reply.role != "assistant" || turns[place - 1].role != "user" {
+                continue;
+            }
+            let prompt = self.history(&turns[..place]);
+            let input = tokenizer.count(&prompt)?;
+            let output = output_length
+                .map_or_else(|| tokenizer.count_text(&reply.text()), Ok)?
+                .max(1);
+            let opening = filters.min_tokens..=filters.max_prompt_tokens.unwrap_or(u64::MAX);
+            let is_too_long = filters
+                .max_total_tokens
+                .is_some_and(|most| input + output > most);
+            if samples.is_empty() && (is_too_long || !opening.contains(&input)) {
+                break;
+            }
+            if is_too_long {
+                self.remarks.add(Remark::ChatCut, row.number, "");
+                break;
+            }
+            let mut sample = self.sample(format!("{id}#{place}"), prompt, Some(input));
+            sample.entry.max_tokens = output;
+            sample.entry.set_turn(samples.len());
+            samples.push(sample);
+        }
+        Ok((!samples.is_empty()).then_some(samples))
     }
 
     /// `turns` are any system turns, and the one after them.

@@ -12,6 +12,9 @@ mod remarks;
 mod request_row;
 mod rows;
 mod template;
+mod trace;
+mod trace_row;
+mod turns;
 mod words;
 
 pub use builder::{Builder, Sink};
@@ -21,4 +24,6 @@ pub use generator::Generator;
 pub use reader::{RowFormat, RowReader};
 pub use remarks::{Remark, Remarks};
 pub use template::Template;
+pub use trace::{Replay, TraceFormat};
+pub use turns::turns_of_request;
 pub use words::{nonce, warm_up_text};

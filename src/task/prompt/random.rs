@@ -28,7 +28,13 @@ pub struct RandomLengths {
     pub prefix_length: u64,
 }
 
-struct Pieces {
+/// A stretch of a prompt, whose text follows from its key.
+pub(super) struct Block {
+    pub key: u64,
+    pub tokens: u64,
+}
+
+pub(super) struct Pieces {
     /// Each adds exactly one token after a space.
     words: Vec<String>,
     /// The first word has no space before it, and is tokenized differently.
@@ -76,7 +82,9 @@ impl Builder<'_> {
                 Some(pieces) => tokens
                     .checked_sub(pieces.opener_tokens)
                     .map(|words| self.prompt(pieces.text(words, &mut stream))),
-                None => self.counted_prompt(tokenizer, tokens, stream)?,
+                None => self
+                    .counted_text(tokenizer, "", tokens, stream)?
+                    .map(|text| self.prompt(text)),
             };
             let prompt = prompt.with_context(|| {
                 format!(
@@ -89,8 +97,43 @@ impl Builder<'_> {
         Ok(())
     }
 
+    /// Returns the prompt and its length, which is the blocks' unless no prompt can be that short.
+    pub(super) fn of_blocks(
+        &self,
+        pieces: Option<&Pieces>,
+        blocks: &[Block],
+    ) -> Result<(Prompt, u64)> {
+        let (mut text, mut tokens, mut wanted) = (String::new(), 0, 0);
+        for block in blocks {
+            wanted += block.tokens;
+            let mut stream = Stream::of(seed::rng(self.seed, &format!("block {}", block.key)));
+            match pieces {
+                Some(pieces) => {
+                    if text.is_empty() {
+                        text = pieces.text(0, &mut stream);
+                        tokens = pieces.opener_tokens;
+                    }
+                    pieces.add_words(&mut text, wanted.saturating_sub(tokens), &mut stream);
+                }
+                None => {
+                    let longer =
+                        self.counted_text(self.needed_tokenizer()?, &text, wanted, stream)?;
+                    text = longer.with_context(|| {
+                        format!("this tokenizer gives no prompt of exactly {wanted} tokens")
+                    })?;
+                }
+            }
+            tokens = tokens.max(wanted);
+        }
+        Ok((self.prompt(text), tokens))
+    }
+
     /// `None` for a tokenizer whose words do not add up, such as one of bytes.
-    fn pieces(&self, tokenizer: &Tokenizer, input_length: u64) -> Result<Option<Pieces>> {
+    pub(super) fn pieces(
+        &self,
+        tokenizer: &Tokenizer,
+        input_length: u64,
+    ) -> Result<Option<Pieces>> {
         let mut candidates = tokenizer
             .local()
             .map(|local| local.vocabulary_words())
@@ -126,26 +169,19 @@ impl Builder<'_> {
             opener_tokens,
         };
 
-        let rng = || seed::rng(self.seed, "proof");
         let proof_words = input_length.min(PROOF_WORDS);
-        let proof = pieces.text(
-            proof_words,
-            &mut Stream {
-                prefix_rng: rng(),
-                rng: rng(),
-                prefix_left: 0,
-            },
-        );
+        let proof = pieces.text(proof_words, &mut Stream::of(seed::rng(self.seed, "proof")));
         Ok((count(proof)? == opener_tokens + proof_words).then_some(pieces))
     }
 
-    /// The slow way: cuts random text where its count comes out right.
-    fn counted_prompt(
+    /// The slow way: adds random text to `start`, and cuts it where the count comes out right.
+    fn counted_text(
         &self,
         tokenizer: &Tokenizer,
+        start: &str,
         tokens: u64,
         mut stream: Stream,
-    ) -> Result<Option<Prompt>> {
+    ) -> Result<Option<String>> {
         const ENDINGS: [&str; 4] = ["", ".", " a", " 1"];
         let mut text = String::new();
         for ending in ENDINGS {
@@ -154,9 +190,9 @@ impl Builder<'_> {
                     text.push_str(words::COMMON.choose(stream.next_rng()).unwrap_or(&"a"));
                     text.push(' ');
                 }
-                let prompt = self.prompt(format!("{}{ending}", &text[..characters as usize]));
-                let tokens = tokenizer.count(&prompt)?;
-                Ok((prompt, tokens))
+                let whole = format!("{start}{}{ending}", &text[..characters as usize]);
+                let tokens = tokenizer.count(&self.prompt(whole.clone()))?;
+                Ok((whole, tokens))
             };
             if let Some(fitted) =
                 fit(tokens, tokens, tokens, build)?.filter(|fitted| fitted.tokens == tokens)
@@ -197,6 +233,14 @@ struct Stream {
 }
 
 impl Stream {
+    fn of(rng: Rng) -> Stream {
+        Stream {
+            prefix_rng: seed::rng(0, "no prefix"),
+            rng,
+            prefix_left: 0,
+        }
+    }
+
     fn next_rng(&mut self) -> &mut Rng {
         let in_prefix = self.prefix_left > 0;
         self.prefix_left = self.prefix_left.saturating_sub(1);
@@ -215,13 +259,17 @@ impl Pieces {
             .choose(stream.next_rng())
             .cloned()
             .unwrap_or_default();
+        self.add_words(&mut text, words, stream);
+        text
+    }
+
+    fn add_words(&self, text: &mut String, words: u64, stream: &mut Stream) {
         for _ in 0..words {
             text.push(' ');
             text.push_str(
                 &self.words[stream.next_rng().random_range(0..self.words.len() as u32) as usize],
             );
         }
-        text
     }
 }
 

@@ -15,6 +15,7 @@ pub enum Remark {
     /// It names a column that looks like a field of a request.
     UnsentColumn(&'static str),
     UnusableSchema,
+    ChatCut,
 }
 
 #[derive(Default)]
@@ -58,6 +59,9 @@ impl Remarks {
                 Remark::UnsentColumn(name) => format!(
                     "the `{}` of {rows} is not sent; use --task requests, or map `{name}` under [fields]",
                     name.replace('-', "_")
+                ),
+                Remark::ChatCut => format!(
+                    "the later turns of {rows} are over conversation.max-total-tokens, and are not sent"
                 ),
                 Remark::UnusableSchema => format!(
                     "a schema of {rows} cannot be used, so replies to it are not scored ({detail})"
