@@ -5,19 +5,21 @@ mod large;
 mod rig;
 mod server;
 
-use self::large::print;
 use std::io::Write;
 
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
+use self::large::print;
 use self::rig::{Cost, OURS, Rig};
 
 const TURNS: usize = 5;
 
 type Part = fn(&Rig) -> Result<()>;
-const PARTS: [(&str, Part); 8] = [
+const PARTS: [(&str, Part); 10] = [
     ("unpaced", unpaced),
+    ("tls", tls),
+    ("trace", trace),
     ("streams", streams),
     ("long", long_prompts),
     ("agreement", agreement),
@@ -75,7 +77,7 @@ impl Turns {
             .0
             .each_ref()
             .map(|runs| quantile(runs.iter().map(|(cost, result)| measure(cost, result)), 0.5));
-        println!("| {name} | {peer:.1} | {ours:.1} | {:.3} |", ours / peer);
+        println!("| {name} | {peer:.2} | {ours:.2} | {:.3} |", ours / peer);
     }
 }
 
@@ -92,15 +94,70 @@ fn ttft_error_ms(ttft_us: f64, text: &Value) -> f64 {
     (ttft_us - servers_own) / 1000.0
 }
 
+/// Each request's, from a result that was saved in detail.
+fn ttft_errors_ms(result: &Value) -> Vec<f64> {
+    let mut errors = Vec::new();
+    for (request, ttft) in result["ttfts"].as_array().into_iter().flatten().enumerate() {
+        errors.push(ttft_error_ms(
+            number(ttft) * 1e6,
+            &result["generated_texts"][request],
+        ));
+    }
+    errors
+}
+
 fn unpaced(rig: &Rig) -> Result<()> {
     let turns = Turns::take(
         rig,
         "--model 0-0 --random-input-len 32 --random-output-len 1000 --num-prompts 1000 \
-         --max-concurrency 64",
+         --max-concurrency 64 --save-detailed",
     )?;
     turns.print("Unpaced: tokens a second", |_, result| {
         number(&result["output_throughput"])
     });
+    turns.print("Unpaced: median TTFT error, ms", |_, result| {
+        quantile(ttft_errors_ms(result), 0.5)
+    });
+    Ok(())
+}
+
+fn tls(rig: &Rig) -> Result<()> {
+    const WORK: &str =
+        "--task random --input-len 32 --output-len 1000 --samples 1000 --concurrency 64";
+    let authority = include_bytes!("../../tests/fixtures/tls/ca.pem");
+    std::fs::write(rig.folder.path().join("ca.pem"), authority)?;
+    let backends = [rig.url.clone(), format!("{},ca-file=ca.pem", rig.tls_url)];
+    let mut rates = [Vec::new(), Vec::new()];
+    for _ in 0..TURNS {
+        for (backend, rates) in backends.iter().zip(&mut rates) {
+            rig.run_at(backend, "0-0", WORK)?;
+            rates.push(number(&rig.result()?["output_tokens_per_s"]));
+        }
+    }
+    let [plain, tls] = rates.map(|rates| quantile(rates, 0.5));
+    println!(
+        "| Unpaced over TLS, against our plain {plain:.0} | | {tls:.0} | {:.3} |",
+        tls / plain
+    );
+    Ok(())
+}
+
+fn trace(rig: &Rig) -> Result<()> {
+    let file = std::env::var("PARIBENCH_TRACE")
+        .context("set PARIBENCH_TRACE to the path of Mooncake's conversation trace")?;
+    let flags = format!("--task trace --data {file} --speedup 20");
+    let cost = rig.run_at(&rig.url, "50-20", &flags)?;
+    let result = rig.result()?;
+    anyhow::ensure!(result["requests"]["failed"] == 0, "requests failed");
+    let rows = &result["requests"]["ok"];
+    print(
+        &format!("A trace of {rows} rows at 20 times its speed"),
+        cost,
+    );
+    print_ours(
+        "Its dispatch lag at p99, ms",
+        number(&result["client"]["dispatch_lag_p99_ms"]),
+    );
     Ok(())
 }
 
@@ -111,15 +168,7 @@ fn streams(rig: &Rig) -> Result<()> {
          --max-concurrency 1024 --save-detailed",
     )?;
     turns.print("1,024 streams: TTFT error at p99, ms", |_, result| {
-        quantile(
-            (0..4096).map(|request| {
-                ttft_error_ms(
-                    number(&result["ttfts"][request]) * 1e6,
-                    &result["generated_texts"][request],
-                )
-            }),
-            0.99,
-        )
+        quantile(ttft_errors_ms(result), 0.99)
     });
     turns.print("1,024 streams: CPU time, s", |cost, _| cost.cpu_s);
     turns.print("1,024 streams: peak memory, MB", |cost, _| cost.peak_mb);
@@ -186,10 +235,7 @@ fn rate(rig: &Rig) -> Result<()> {
                 "5-1",
                 &format!("--input-len 32 --output-len 4 --rate {rate} --duration 5"),
             )?;
-            Ok(number(
-                &serde_json::from_str::<Value>(&rig.read("run/summary.json")?)?["results"][0]["queue_ms"]
-                    ["p99"],
-            ))
+            Ok(number(&rig.result()?["queue_ms"]["p99"]))
         };
         print_ours(
             &format!("`--rate {rate}`: from due to written at p99, ms"),

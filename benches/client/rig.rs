@@ -57,6 +57,7 @@ fn on_core(core: &str, role: &str) -> Result<Command> {
 pub struct Rig {
     server: Child,
     pub url: String,
+    pub tls_url: String,
     pub tokenizer: String,
     pub folder: tempfile::TempDir,
 }
@@ -66,12 +67,14 @@ impl Rig {
         let tokenizer = std::env::var("PARIBENCH_TOKENIZER")
             .context("set PARIBENCH_TOKENIZER to a folder with a model's tokenizer")?;
         let mut server = on_core("0", "--serve")?.stdout(Stdio::piped()).spawn()?;
-        let port = BufReader::new(server.stdout.take().context("no pipe")?)
+        let ports = BufReader::new(server.stdout.take().context("no pipe")?)
             .lines()
             .next()
             .context("the server did not start")??;
+        let (port, tls_port) = ports.split_once(' ').context("the server has two ports")?;
         Ok(Rig {
             server,
+            tls_url: format!("https://127.0.0.1:{tls_port}"),
             url: format!("http://127.0.0.1:{port}"),
             tokenizer,
             folder: tempfile::tempdir()?,
@@ -114,15 +117,25 @@ impl Rig {
 
     /// `paribench run` on random prompts, into a fresh `run`.
     pub fn run(&self, pace: &str, flags: &str) -> Result<Cost> {
+        self.run_at(&self.url, pace, &format!("--task random {flags}"))
+    }
+
+    pub fn run_at(&self, backend: &str, pace: &str, flags: &str) -> Result<Cost> {
         let _ = std::fs::remove_dir_all(self.folder.path().join("run"));
+        let tokenizer = &self.tokenizer;
         self.cost(
             OURS,
             &format!(
-                "run --backend a={},model={pace} --tokenizer {} --task random --warmup 0 --out \
-                 run {flags}",
-                self.url, self.tokenizer
+                "run --backend a={backend},model={pace} --tokenizer {tokenizer} --warmup 0 --out \
+                 run {flags}"
             ),
         )
+    }
+
+    /// The first cell of the last `run`.
+    pub fn result(&self) -> Result<Value> {
+        let mut summary: Value = serde_json::from_str(&self.read("run/summary.json")?)?;
+        Ok(summary["results"][0].take())
     }
 }
 

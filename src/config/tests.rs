@@ -169,9 +169,9 @@ fn stored_flags_read_back_alike_beside_those_of_a_later_release() {
     .unwrap();
     let stored = to_stored(&given, &given.backend).unwrap();
     let mut later = stored.clone();
-    later["think-time"] = 2.into();
-    later["backend"][0]["gpus"] = 8.into();
-    later["task"][0]["options"]["speedup"] = json!([2]);
+    later["new-flag"] = 2.into();
+    later["backend"][0]["new-key"] = 8.into();
+    later["task"][0]["options"]["new-option"] = json!([2]);
     later["api"] = "responses".into();
 
     let read = from_stored(&later).unwrap();

@@ -87,6 +87,7 @@ fn no_task_is_left_out_of_these_tests() {
         "bfcl",
         "tool-calls",
         "json-schema",
+        "trace",
     ];
     let with_rows = Vec::from_iter(
         tasks_with_rows()

@@ -33,6 +33,7 @@ mod solver;
 mod stopping_early;
 mod tokens;
 mod toy_engine;
+mod traffic;
 mod transports;
 mod triton;
 mod trtllm;

@@ -1,4 +1,4 @@
-//! TLS and proxies, where timed requests take another path than to a plain server.
+//! Timed requests behave alike to a plain server, over TLS and through a proxy.
 
 use serde_json::json;
 
@@ -82,4 +82,55 @@ fn answers_and_failures_come_through_a_proxy() {
         .with("HTTP_PROXY", &proxy.url)
         .with("http_proxy", &proxy.url);
     assert_told_apart(run(workspace, BEHIND));
+}
+
+#[test]
+fn no_proxy_keeps_a_host_off_the_proxy() {
+    let proxy = Server::start(unreliable);
+    let workspace = Workspace::new()
+        .with("HTTP_PROXY", &proxy.url)
+        .with("http_proxy", &proxy.url)
+        .with("NO_PROXY", ".invalid")
+        .with("no_proxy", ".invalid");
+    run(workspace, "http://model.invalid").refuses(&["cannot reach it"]);
+    assert!(proxy.seen().is_empty());
+}
+
+#[test]
+fn a_request_dropped_on_a_new_connection_fails_on_every_path() {
+    fn dropping(request: &Request) -> Reply {
+        if request.generates() {
+            return Reply::ending(Ending::NoReply);
+        }
+        let path = request.path.trim_start_matches("http://model.invalid");
+        let request = Request {
+            path: path.into(),
+            ..request.clone()
+        };
+        describe("vllm", &request)
+    }
+    let (plain, tls, proxy) = (
+        Server::start(dropping),
+        Server::start_tls(dropping),
+        Server::start(dropping),
+    );
+    let authority = repository("tests/fixtures/tls/ca.pem");
+    for (server, backend) in [
+        (&plain, plain.url.clone()),
+        (&tls, format!("{},ca-file={authority}", tls.url)),
+        (&proxy, "http://model.invalid".into()),
+    ] {
+        let workspace = Workspace::new()
+            .with("HTTP_PROXY", &proxy.url)
+            .with("http_proxy", &proxy.url);
+        let result = run(workspace, &backend).exits(3).result();
+        assert_eq!(result["requests"]["ok"], 0, "{backend}");
+        // Only a connection that was opened ahead, and may have gone stale, earns a second try.
+        let resends = result["resends"].as_u64().unwrap();
+        assert!(resends <= 1, "{backend}");
+        assert_eq!(
+            server.generations().len() as u64,
+            result["requests"]["failed"].as_u64().unwrap() + resends
+        );
+    }
 }
