@@ -66,7 +66,7 @@ impl Suite {
             )?;
             outcome
                 .trouble
-                .map_or(Ok(Summary(outcome.analysis.summary)), Err)
+                .map_or_else(|| Summary::of(outcome.analysis), Err)
         };
         work().map_err(public)
     }
@@ -74,7 +74,10 @@ impl Suite {
 
 /// What a run measured.
 #[derive(Clone, Debug)]
-pub struct Summary(analysis::Summary);
+pub struct Summary {
+    summary: analysis::Summary,
+    results: Vec<CellResult>,
+}
 
 /// The headline numbers of one task, size, backend and load. What was not measured is `None`.
 #[derive(Clone, Debug, PartialEq)]
@@ -94,48 +97,76 @@ pub struct CellResult {
     pub median_ttft_ms: Option<f64>,
     pub median_tpot_ms: Option<f64>,
     pub output_tokens_per_s: Option<f64>,
+    /// The forced length of a speed workload's replies.
+    pub output_length: Option<u64>,
+    /// The whole load as reports name it, such as `c=8`, `batch 4` or `2/s even`. With the task, the
+    /// two lengths, the backend and `cache`, it tells a run's cells apart.
+    pub load: String,
+    /// `cold`, `warm`, `flush` or `nonce`.
+    pub cache: String,
+    /// The mean KL in nats, from the run's baseline or else from its first backend.
+    pub kl: Option<f64>,
+    /// The KL's 90% interval.
+    pub kl_interval: Option<(f64, f64)>,
+}
+
+impl CellResult {
+    fn of(result: &analysis::CellResult, kl: Option<&analysis::Kl>) -> CellResult {
+        let (cell, score) = (&result.cell, result.scores.score.as_ref());
+        CellResult {
+            task: cell.task.clone(),
+            length: cell.length,
+            backend: cell.backend.clone(),
+            concurrency: cell.load.concurrency(),
+            rate: cell.load.rate(),
+            requests: result.requests.total,
+            failed: result.requests.failed,
+            score: score.map(|score| score.mean),
+            score_interval: score.map(|score| (score.low, score.high)),
+            median_ttft_ms: result.ttft_ms.map(|ttft| ttft.p50),
+            median_tpot_ms: result.tpot_ms.map(|tpot| tpot.p50),
+            output_tokens_per_s: result.output_tokens_per_s,
+            output_length: cell.output_length,
+            load: cell.load.to_string(),
+            cache: cell.cache.to_string(),
+            kl: kl.map(|kl| kl.mean),
+            kl_interval: kl.and_then(|kl| kl.low.zip(kl.high)),
+        }
+    }
 }
 
 impl Summary {
     /// Reads a run folder.
     pub fn open(folder: impl AsRef<Path>) -> Result<Summary, Error> {
-        Ok(Summary(
-            analysis::Analysis::open(folder.as_ref())
-                .map_err(public)?
-                .summary,
-        ))
+        analysis::Analysis::open(folder.as_ref())
+            .and_then(Summary::of)
+            .map_err(public)
+    }
+
+    fn of(run: analysis::Analysis) -> anyhow::Result<Summary> {
+        let kls = analysis::kl_by_cell(&run, analysis::own_baseline(&run).as_ref())?;
+        let mut results = Vec::new();
+        for (place, result) in run.summary.results.iter().enumerate() {
+            results.push(CellResult::of(result, kls.get(&place).map(|own| &own.kl)));
+        }
+        Ok(Summary {
+            summary: run.summary,
+            results,
+        })
     }
 
     /// Whether every request was sent, answered and scored.
     pub fn is_complete(&self) -> bool {
-        self.0.is_complete()
+        self.summary.is_complete()
     }
 
     pub fn results(&self) -> Vec<CellResult> {
-        let headline = |result: &analysis::CellResult| CellResult {
-            task: result.cell.task.clone(),
-            length: result.cell.length,
-            backend: result.cell.backend.clone(),
-            concurrency: result.cell.load.concurrency(),
-            rate: result.cell.load.rate(),
-            requests: result.requests.total,
-            failed: result.requests.failed,
-            score: result.scores.score.as_ref().map(|score| score.mean),
-            score_interval: result
-                .scores
-                .score
-                .as_ref()
-                .map(|score| (score.low, score.high)),
-            median_ttft_ms: result.ttft_ms.as_ref().map(|ttft| ttft.p50),
-            median_tpot_ms: result.tpot_ms.as_ref().map(|tpot| tpot.p50),
-            output_tokens_per_s: result.output_tokens_per_s,
-        };
-        self.0.results.iter().map(headline).collect()
+        self.results.clone()
     }
 
     /// What a reader must know before trusting the numbers.
     pub fn warnings(&self) -> Vec<String> {
-        self.0
+        self.summary
             .warnings
             .iter()
             .map(|warning| warning.message.clone())
@@ -144,6 +175,6 @@ impl Summary {
 
     /// Everything, as in `summary.json`.
     pub fn to_json(&self) -> String {
-        serde_json::json!(self.0).to_string()
+        serde_json::json!(self.summary).to_string()
     }
 }

@@ -4,7 +4,7 @@
 use std::collections::HashMap;
 use std::sync::{LazyLock, PoisonError, RwLock};
 
-use regex::Regex;
+use regex::{Captures, Regex};
 use serde_json::Value;
 
 pub const HIDDEN: &str = "[hidden]";
@@ -138,6 +138,45 @@ pub fn scrub_settings(text: &str) -> String {
         }
     }
     scrubbed
+}
+
+/// A launch command as reports may show it. It is made to be published, so what only looks like a
+/// key is hidden too.
+pub fn hide_in_command(command: &str) -> String {
+    static NAMED: LazyLock<Regex> = LazyLock::new(|| {
+        pattern(
+            r#"((?:^|[\s'"])(?:--?([\w.-]+)(?:=|(?:\s|\\\n)+)|(\w+)=))('[^']*'|"[^"]*"|[^\s'"-][^\s'";]*)"#,
+        )
+    });
+    static WORD: LazyLock<Regex> = LazyLock::new(|| pattern(r#"[^\s'"=,:;\\]+"#));
+    static KEY_LIKE: LazyLock<Regex> = LazyLock::new(|| {
+        pattern(
+            r"^(?:(?:sk-|hf_[A-Za-z0-9]{8}|gh[opsu]_|glpat-|nvapi-|xox.-|eyJ).*|[\w+-]*[A-Za-z0-9]{20}[\w+-]*)$",
+        )
+    });
+    let scrubbed = scrub_settings(command);
+    let by_name = NAMED.replace_all(&scrubbed, |found: &Captures| {
+        let name = found
+            .get(2)
+            .or(found.get(3))
+            .map_or("", |name| name.as_str());
+        let is_a_variable = found[4].trim_start_matches('"').starts_with('$');
+        if is_secret_name(name) && !is_a_variable {
+            format!("{}{HIDDEN}", &found[1])
+        } else {
+            found[0].to_owned()
+        }
+    });
+    let by_shape = WORD.replace_all(&by_name, |found: &Captures| {
+        let word = &found[0];
+        let is_plain_name = word.chars().all(char::is_alphabetic);
+        if KEY_LIKE.is_match(word) && !is_plain_name {
+            HIDDEN.to_owned()
+        } else {
+            word.to_owned()
+        }
+    });
+    by_shape.into_owned()
 }
 
 /// The form of a command that may be stored. `restore` gives the command back, within this process.

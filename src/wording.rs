@@ -16,6 +16,12 @@ pub fn some_of<Name: ToString>(names: &[Name]) -> String {
     }
 }
 
+/// Names a few samples in such a way that an id cannot be read as a count.
+pub fn sample_ids<Id: ToString>(ids: &[Id]) -> String {
+    let noun = if ids.len() == 1 { "sample" } else { "samples" };
+    format!("{noun} {}", some_of(ids))
+}
+
 /// A KL in two significant digits, which may be tiny.
 pub fn nats(value: f64) -> String {
     match value {

@@ -4,7 +4,8 @@ use std::collections::HashSet;
 
 use super::comparison::Comparisons;
 use super::summary::Summary;
-use super::warning::{Warning, WarningKind, WarningsByPlace};
+use super::warning::{Warning, WarningsByPlace};
+use super::warning_kind::WarningKind;
 
 pub fn carry_warnings(compared: &mut Comparisons, baseline: &Summary, candidate: Option<&Summary>) {
     let own = [

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use super::cache_use::may_have_hit_the_cache_unseen;
+use super::client_limit;
 use super::client_limit::ClientLimit;
 use super::comparability::between_results;
 use super::facts::{Miscount, WARM_SHARE};
@@ -12,7 +13,8 @@ use super::steady::NOTICEABLE_S;
 use super::tokenization;
 use super::view::{CellView, RunFacts};
 use super::warning::Measure::{E2e, Kl, Parity, Requests, Score, Throughput, Tpot, Ttft};
-use super::warning::{Caveats, Measure, Warning, WarningKind};
+use super::warning::{Caveats, Measure, Warning};
+use super::warning_kind::WarningKind;
 use crate::backend;
 use crate::model::{Api, Cache, Extent, Manifest, Mark, Origin};
 use crate::stats::{PairedScores, SIGNIFICANCE};
@@ -306,7 +308,10 @@ fn tokens(view: CellView, result: &CellResult, found: &mut Caveats) {
     {
         let cause = if *theirs == ours + 1 {
             "a second BOS token, perhaps"
-        } else if *theirs * 10 < ours * 9 && view.workload().api == Api::Chat {
+        } else if *theirs * 10 < ours * 9
+            && view.workload().api == Api::Chat
+            && !view.run.manifest.was_given("chat-template")
+        {
             "the server may have cut the prompt, or has another template, which --chat-template names"
         } else if *theirs * 10 < ours * 9 {
             "the server may have cut the prompt"
@@ -437,7 +442,12 @@ fn load(view: CellView, result: &CellResult, found: &mut Caveats) {
             .map_or(result.requests.total, |chats| chats.begun)
             < asked as u64 * u64::from(view.run.manifest.rounds)
     {
-        let text = format!("there were too few requests to keep {asked} in flight; pass --waves 4");
+        let advice = if view.run.manifest.was_given("requests") {
+            "raise --requests"
+        } else {
+            "pass --waves 4"
+        };
+        let text = format!("there were too few requests to keep {asked} in flight; {advice}");
         found.add(WarningKind::LoadNotReached, &[Throughput], text);
     }
 
@@ -451,8 +461,8 @@ fn load(view: CellView, result: &CellResult, found: &mut Caveats) {
             .map(|share| format!(" and used {:.0}% of its cores", share * 100.0))
             .unwrap_or_default();
         let text = format!(
-            "the client ran up to {lag:.0} ms late{cpu}, so it may have been the limit; give it \
-             idle cores, or use --stagger or --shard"
+            "the client ran up to {lag:.0} ms late{cpu}, so it may have been the limit; {}",
+            client_limit::advice(&view.run.manifest)
         );
         found.add(WarningKind::ClientLimited, &[Ttft, Throughput], text);
     }

@@ -11,12 +11,15 @@ use super::tokenization;
 use super::traffic::CacheHits;
 use super::view::CellView;
 use super::warning::Measure::{E2e, Parity, Score, Throughput, Tpot, Ttft};
-use super::warning::{Caveats, Measure, WarningKind};
+use super::warning::{Caveats, Measure};
+use super::warning_kind::WarningKind;
+use crate::model::BackendInfo;
+use crate::servers::launch_differences;
 use crate::stats::median;
 
 use crate::model::{Extent, Load, SampleEntry};
 use crate::servers::{SettingDifference, differences};
-use crate::wording::some_of;
+use crate::wording::sample_ids;
 
 /// Token counts within this share of each other are equal work.
 const EQUAL_WORK: f64 = 0.02;
@@ -44,6 +47,8 @@ pub struct Comparability<'a> {
     pub caveats: Caveats,
     /// The rounds that speeds may be taken from.
     pub rounds: [Vec<&'a Round>; 2],
+    /// The rounds that each side's own result is made from.
+    pub timed_rounds: [Vec<&'a Round>; 2],
     /// The sides alternated within each round, so their rounds pair.
     pub interleaved: bool,
     /// The ways in which the work of those rounds differed, each with the speeds that it spoils.
@@ -111,6 +116,7 @@ impl<'a> Comparability<'a> {
             parity_trouble,
             caveats,
             rounds,
+            timed_rounds: sides.map(|side| side.facts.timed_rounds().collect()),
             interleaved,
             unequal_work,
             output_inequality,
@@ -141,7 +147,7 @@ fn paired_samples<'a>(
         let text = format!(
             "{} samples do not pair, having another prompt or answer, or only one side ({})",
             samples.unpaired.len(),
-            some_of(&samples.unpaired)
+            sample_ids(&samples.unpaired)
         );
         caveats.add(WarningKind::SamplesUnpaired, &[Score, Parity], text);
     }
@@ -321,7 +327,7 @@ fn inequalities(
         if rounds.iter().flatten().any(|round| round.output_by_chunks) {
             let has_tokenizer = sides
                 .iter()
-                .all(|side| side.run.manifest.suite.get("tokenizer").is_some());
+                .all(|side| side.run.manifest.was_given("tokenizer"));
             let advice = if has_tokenizer {
                 ""
             } else {
@@ -481,7 +487,7 @@ pub fn between_results(sides: [CellView; 2]) -> Caveats {
     }
     if let Some((_, index, a, b)) = earliest {
         let sample = &sides[1].sample_of(index.into()).id;
-        let advice = if sides[0].workload().whole_messages {
+        let advice = if !token_ids_may_help(sides) {
             ""
         } else {
             "; --token-ids rules out tokenizers and templates"
@@ -511,12 +517,24 @@ pub fn between_results(sides: [CellView; 2]) -> Caveats {
     found
 }
 
+pub fn token_ids_may_help(sides: [CellView; 2]) -> bool {
+    let were_given = sides
+        .iter()
+        .all(|side| side.run.manifest.was_given("token-ids"));
+    !were_given && !sides[0].workload().whole_messages
+}
+
 /// The settings of the servers, and of the work, in which two sides differ.
 pub fn settings_that_differ(sides: [CellView; 2]) -> Vec<SettingDifference> {
     let [Some(a), Some(b)] = sides.map(|side| side.of.backend()) else {
         return Vec::new();
     };
-    let mut found = differences(a, b);
+    let mut found = Vec::new();
+    let launches = sides.map(|side| side.run.manifest.launch_commands.get(&side.cell().backend));
+    if let [Some(ours), Some(theirs)] = launches {
+        found = launch_differences([ours, theirs], [port(a), port(b)]);
+    }
+    found.extend(differences(a, b));
     // Imported predictions tell nothing of how they were asked for.
     if a.engine.is_none() || b.engine.is_none() {
         return found;
@@ -555,4 +573,10 @@ pub fn settings_that_differ(sides: [CellView; 2]) -> Vec<SettingDifference> {
         });
     }
     found
+}
+
+fn port(info: &BackendInfo) -> &str {
+    let url = info.url.as_deref().unwrap_or_default();
+    let after_host = url.rsplit(':').next().unwrap_or_default();
+    after_host.split('/').next().unwrap_or_default()
 }

@@ -7,6 +7,7 @@ use anyhow::{Result, ensure};
 use serde::Serialize;
 
 use super::calls::{self, CallDoubts};
+use super::comparability::token_ids_may_help;
 use super::comparability::{Comparability, settings_that_differ};
 use super::kl::{self, Kl, KlDoubts};
 use super::pairing::{self, Across};
@@ -19,7 +20,8 @@ use super::summary::Analysis;
 use super::tokenization;
 use super::verdict::{Check, Verdict};
 use super::view::CellView;
-use super::warning::{Caveats, Measure, Warning, WarningKind};
+use super::warning::{Caveats, Measure, Warning};
+use super::warning_kind::WarningKind;
 use crate::model::{Cache, Cell, FORMAT, Limits, Load, Mark, SampleEntry};
 use crate::servers::SettingDifference;
 use crate::stats::CHANGE_LEVEL;
@@ -43,6 +45,9 @@ pub struct Comparisons {
     /// Cells of the baseline run that the other lacks.
     #[serde(skip)]
     pub missing_cells: Vec<Cell>,
+    /// The limits that stood over those of the runs.
+    #[serde(skip)]
+    pub given_limits: Limits,
 }
 
 impl Comparisons {
@@ -134,10 +139,20 @@ pub struct ComparisonContext {
     pub call_doubts: CallDoubts,
     /// Whether each side's run has the logprobs pass.
     pub has_logprobs: [bool; 2],
+    pub given: GivenFlags,
     /// The candidate tokenizes prompts unlike the baseline, and no answer of its own shows the
     /// effect.
     pub untried_tokenizer: Option<String>,
     pub sequence: Option<Sequence>,
+}
+
+/// What the runs were made with, so that no message advises it again.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct GivenFlags {
+    pub token_ids: bool,
+    pub tokenizer: bool,
+    pub equal_work: bool,
+    pub rounds: bool,
 }
 
 /// How far a cell of a run with `--stop-early` got.
@@ -174,6 +189,7 @@ pub fn compare(
     let mut compared = Comparisons {
         format: FORMAT,
         across: pairing.across,
+        given_limits: limits,
         ..Comparisons::default()
     };
 
@@ -417,6 +433,16 @@ fn compare_cells(
             kl_doubts,
             call_doubts,
             has_logprobs: sides.map(|side| side.run.manifest.logprobs),
+            given: GivenFlags {
+                token_ids: sides
+                    .iter()
+                    .all(|side| side.run.manifest.was_given("token-ids")),
+                tokenizer: sides
+                    .iter()
+                    .all(|side| side.run.manifest.was_given("tokenizer")),
+                equal_work: after.run.manifest.equal_work,
+                rounds: sides.iter().all(|side| side.run.manifest.rounds > 1),
+            },
             untried_tokenizer: match other_ids {
                 Some(ids) if after.is_one_pass() && !ids.candidate_is_right => Some(ids.text),
                 _ => None,
@@ -460,7 +486,7 @@ fn add_parity_caveats(
         {
             text += &format!("; {detail}");
         }
-        if !sides[0].workload().whole_messages {
+        if token_ids_may_help(sides) {
             text += ". --token-ids rules out tokenizers and templates";
         }
         caveats.add(WarningKind::Setup, &[Measure::Parity], text);

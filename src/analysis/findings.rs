@@ -30,16 +30,6 @@ impl<'a> Findings<'a> {
         })
     }
 
-    /// A run's own results, for when a comparison follows.
-    pub fn of_run_alone(subject: &'a Analysis) -> Findings<'a> {
-        Findings {
-            baseline: None,
-            subject,
-            compared: Comparisons::default(),
-            is_comparison: false,
-        }
-    }
-
     /// `first` and `second` are the runs as they were given to `compare` or `gate`.
     pub fn of_comparison(
         first: &'a Analysis,

@@ -309,7 +309,7 @@ fn judge(result: &mut Comparisons, others: Vec<Pending>) {
             let own = &mut result.comparisons[place].verdict;
             *own = (*own).max(Some(verdict));
         }
-        let is_floor = on_its_own && measure == Measure::Score;
+
         result.checks.push(Check {
             subject,
             measure,
@@ -318,7 +318,6 @@ fn judge(result: &mut Comparisons, others: Vec<Pending>) {
             message,
             needed,
             comparison,
-            is_floor,
         });
     }
 

@@ -9,7 +9,7 @@ use super::worst_tokens::{WorstToken, worst_tokens};
 use crate::model::{Trace, TraceKind, TracedToken};
 use crate::stats::{SIGNIFICANCE, SkewedMean, mean, quantile};
 use crate::traces::{self, ComparedTraces};
-use crate::wording::{counted, some_of};
+use crate::wording::{counted, sample_ids};
 
 /// A side may leave out the logprobs of this share of the tokens, as llama.cpp does for parts of
 /// characters.
@@ -213,9 +213,9 @@ impl Tally {
         }
         if !self.other_prompts.is_empty() {
             return Some(format!(
-                "the two sides were given different tokens for the samples {}; give both the same \
+                "the two sides were given different tokens for {}; give both the same \
                  --tokenizer",
-                some_of(&self.other_prompts)
+                sample_ids(&self.other_prompts)
             ));
         }
         let compared = self.by_token.len() as u64;

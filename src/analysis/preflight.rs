@@ -7,7 +7,7 @@ use super::pairing;
 use crate::model::{Limits, Origin};
 use crate::stats::PairedScores;
 use crate::store::Run;
-use crate::wording::some_of;
+use crate::wording::sample_ids;
 
 pub fn check_prompts_pair(baseline: &Run, plan: &Run) -> Result<()> {
     for pair in pairing::between(baseline, plan)?.pairs {
@@ -38,7 +38,7 @@ pub fn check_prompts_pair(baseline: &Run, plan: &Run) -> Result<()> {
             after.cell().work_label(),
             ids.len(),
             baseline.name(),
-            some_of(&ids)
+            sample_ids(&ids)
         );
     }
     Ok(())
@@ -51,7 +51,7 @@ pub fn check_gate_has_work(plan: &Run, baseline: Option<&Run>) -> Result<()> {
             missing.is_empty(),
             "the gate cannot pass, since this run lacks the baseline's {}; run those too, or \
              export one backend with `paribench baseline --backend NAME`",
-            some_of(&missing)
+            sample_ids(&missing)
         );
         return Ok(());
     }

@@ -4,7 +4,8 @@ use serde::Serialize;
 
 use super::comparability::Comparability;
 use super::round::{Latency, Round};
-use super::warning::{Measure, WarningKind};
+use super::warning::Measure;
+use super::warning_kind::WarningKind;
 use crate::stats::{LogRatio, mean, median};
 
 #[derive(Clone, Debug, Default, Serialize)]
@@ -61,17 +62,38 @@ impl Speed {
         }
     }
 
-    /// By throughput, or where that cannot be compared by TPOT; and whether it is beyond noise.
-    pub fn speed_up(&self) -> Option<(f64, bool)> {
-        let by_tpot = || Some((1.0 / self.tpot_ms.ratio?, self.tpot_ms.is_beyond_noise()));
-        self.output_tokens_per_s
-            .ratio
-            .map(|ratio| (ratio, self.output_tokens_per_s.is_beyond_noise()))
-            .or_else(by_tpot)
+    /// Throughput, or where that cannot be compared, TPOT.
+    pub fn speed_up(&self) -> Option<SpeedGain> {
+        let (measure, ratio) = match self.output_tokens_per_s.ratio {
+            Some(_) => (Measure::Throughput, &self.output_tokens_per_s),
+            None => (Measure::Tpot, &self.tpot_ms),
+        };
+        Some(SpeedGain {
+            measure,
+            ratio: ratio.ratio?,
+            is_beyond_noise: ratio.is_beyond_noise(),
+        })
     }
 }
 
-/// Candidate over baseline. Latencies are the rounds' medians.
+#[derive(Clone, Copy)]
+pub struct SpeedGain {
+    pub measure: Measure,
+    pub ratio: f64,
+    pub is_beyond_noise: bool,
+}
+
+impl SpeedGain {
+    pub fn is_faster(&self) -> bool {
+        match self.measure {
+            Measure::Throughput => self.ratio > 1.0,
+            _ => self.ratio < 1.0,
+        }
+    }
+}
+
+/// Candidate over baseline, estimated round by round. Each side's value is over all its rounds, as
+/// in its own result.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Ratio {
     pub ratio: Option<f64>,
@@ -125,16 +147,10 @@ pub fn speed(comparable: &Comparability, paced: bool, drift: Option<f64>) -> Opt
     if comparable.rounds.iter().any(Vec::is_empty) {
         return None;
     }
-    let ratio = |measure, of_round: &dyn Fn(&Round) -> Option<f64>| {
-        ratio(comparable, measure, of_round, drift)
-    };
-    let latency = |measure, kind| {
-        ratio(measure, &|round| {
-            median(round.latencies(kind).iter().copied())
-        })
-    };
-    let mut output_tokens_per_s = ratio(Measure::Throughput, &|round| {
-        Some(round.output_tokens? as f64 / round.busy.seconds()?)
+    let ratio = |measure, value: &ValueOfRounds| ratio(comparable, measure, value, drift);
+    let latency = |measure, kind| ratio(measure, &move |rounds| median(pooled(rounds, kind)));
+    let mut output_tokens_per_s = ratio(Measure::Throughput, &|rounds| {
+        per_second(rounds, |round| round.output_tokens)
     });
     let mut under_rate = None;
     if paced {
@@ -152,12 +168,12 @@ pub fn speed(comparable: &Comparability, paced: bool, drift: Option<f64>) -> Opt
             ..Ratio::default()
         };
         under_rate = Some(UnderRate {
-            requests_per_s: ratio(Measure::Throughput, &|round| {
-                Some(round.ok as f64 / round.busy.seconds()?)
+            requests_per_s: ratio(Measure::Throughput, &|rounds| {
+                per_second(rounds, |round| Some(round.ok))
             }),
             ttft_from_due_ms: latency(Measure::Ttft, Latency::TtftFromDue),
-            mean_e2e_from_due_ms: ratio(Measure::E2e, &|round| {
-                mean(round.latencies(Latency::E2eFromDue))
+            mean_e2e_from_due_ms: ratio(Measure::E2e, &|rounds| {
+                mean(&pooled(rounds, Latency::E2eFromDue))
             }),
         });
     }
@@ -170,10 +186,29 @@ pub fn speed(comparable: &Comparability, paced: bool, drift: Option<f64>) -> Opt
     })
 }
 
+type ValueOfRounds = dyn Fn(&[&Round]) -> Option<f64>;
+
+fn pooled(rounds: &[&Round], kind: Latency) -> Vec<f64> {
+    let mut all = Vec::new();
+    for round in rounds {
+        all.extend(round.latencies(kind));
+    }
+    all
+}
+
+fn per_second(rounds: &[&Round], count: fn(&Round) -> Option<u64>) -> Option<f64> {
+    let (mut total, mut seconds) = (0, 0.0);
+    for round in rounds {
+        total += count(round)?;
+        seconds += round.busy.seconds().unwrap_or(0.0);
+    }
+    (seconds > 0.0).then(|| total as f64 / seconds)
+}
+
 fn ratio(
     comparable: &Comparability,
     measure: Measure,
-    of_round: &dyn Fn(&Round) -> Option<f64>,
+    value: &ValueOfRounds,
     drift: Option<f64>,
 ) -> Ratio {
     let not_compared = comparable
@@ -183,7 +218,7 @@ fn ratio(
     let [before, after] = comparable
         .rounds
         .each_ref()
-        .map(|rounds| values(rounds, of_round));
+        .map(|rounds| values(rounds, value));
     let mut log = match (&before, &after) {
         (Some(before), Some(after)) if not_compared.is_none() => {
             log_ratio(before, after, comparable.interleaved, drift)
@@ -194,8 +229,8 @@ fn ratio(
         log = log.map(|log| log.widened(comparable.output_inequality));
     }
     Ratio {
-        baseline: before.as_deref().and_then(geometric_mean),
-        candidate: after.as_deref().and_then(geometric_mean),
+        baseline: before.and(value(&comparable.timed_rounds[0])),
+        candidate: after.and(value(&comparable.timed_rounds[1])),
         not_compared,
         may_have_drifted: !comparable.interleaved && drift.is_none(),
         client_effect: client_effect(comparable, measure),
@@ -227,16 +262,11 @@ fn client_effect(comparable: &Comparability, measure: Measure) -> Option<f64> {
 }
 
 /// Each round's value, if every round has one above 0.
-fn values(rounds: &[&Round], of_round: &dyn Fn(&Round) -> Option<f64>) -> Option<Vec<f64>> {
+fn values(rounds: &[&Round], value: &ValueOfRounds) -> Option<Vec<f64>> {
     rounds
         .iter()
-        .map(|round| of_round(round).filter(|value| *value > 0.0))
+        .map(|round| value(&[round]).filter(|value| *value > 0.0))
         .collect()
-}
-
-fn geometric_mean(values: &[f64]) -> Option<f64> {
-    let logs: Vec<f64> = values.iter().map(|value| value.ln()).collect();
-    Some(mean(&logs)?.exp())
 }
 
 fn log_ratio(

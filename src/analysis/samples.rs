@@ -85,6 +85,8 @@ pub struct Trouble {
     pub failed: bool,
     pub diverged: bool,
     pub flipped: bool,
+    /// Some answer is not identical to the baseline's, for whatever reason.
+    pub differ: bool,
     pub wrong: bool,
 }
 
@@ -95,6 +97,7 @@ pub struct TroubleCounts {
     pub failed: usize,
     pub diverged: usize,
     pub flipped: usize,
+    pub differ: usize,
     pub wrong: usize,
 }
 
@@ -236,12 +239,14 @@ impl<'a> SampleIndex<'a> {
                 failed,
                 diverged,
                 flipped,
+                differ,
                 wrong,
             } = sample.trouble;
             counts.all += 1;
             counts.failed += usize::from(failed);
             counts.diverged += usize::from(diverged);
             counts.flipped += usize::from(flipped);
+            counts.differ += usize::from(differ);
             counts.wrong += usize::from(wrong);
 
             let is_filler = sample.answers[0].0.view.workload().forced;
@@ -400,6 +405,7 @@ fn trouble(all: &[(&Member, Answers)]) -> Trouble {
         let class = differing(&member.as_candidate, 1, answers).map(|(_, pair)| pair.class);
         trouble.failed |= answers.rounds.iter().any(|request| request.slot.failed);
         trouble.diverged |= class.is_some_and(Class::is_fault);
+        trouble.differ |= class.is_some();
         trouble.flipped |= member.flipped[place_of(answers)];
         trouble.wrong |= mean_score(answers.rounds).is_some_and(|score| score < 1.0);
     }

@@ -6,7 +6,7 @@ use serde::Serialize;
 use super::comparison::compare;
 use super::round::Latency;
 use super::summary::{Analysis, Summary};
-use super::warning::WarningKind;
+use super::warning_kind::WarningKind;
 use crate::model::{FORMAT, FailureKind, Limits};
 use crate::stats::{SIGNIFICANCE, quantile};
 

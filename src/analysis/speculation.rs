@@ -2,13 +2,13 @@
 
 use std::collections::{BTreeMap, HashSet};
 
+use super::ratios::SpeedGain;
 use super::view::{CellView, RunFacts};
 use crate::backend;
 
 pub struct SpeedUp<'a> {
     pub sides: [CellView<'a>; 2],
-    /// How many times as fast the candidate is, and whether that is beyond noise.
-    pub gain: Option<(f64, bool)>,
+    pub gain: Option<SpeedGain>,
 }
 
 /// For each backend that speculates against one that does not: the lightest load at which it is no
@@ -60,20 +60,20 @@ fn limit([plain, drafting]: [&str; 2], loads: &[&SpeedUp]) -> Option<String> {
         .filter_map(|own| Some((own.sides[1].cell().load, own.gain?)))
         .collect();
     gains.sort_by_key(|(load, _)| load.rank());
-    let (finding, (load, (gain, certain))) =
-        match gains.iter().position(|(_, (gain, _))| *gain <= 1.0) {
-            Some(0) => ("does not pay even at", gains[0]),
-            Some(stop) => ("stops paying at", gains[stop]),
-            None => ("still pays at the heaviest load tried,", *gains.last()?),
-        };
-    let doubt = if certain {
+    let (finding, (load, gain)) = match gains.iter().position(|(_, gain)| !gain.is_faster()) {
+        Some(0) => ("does not pay even at", gains[0]),
+        Some(stop) => ("stops paying at", gains[stop]),
+        None => ("still pays at the heaviest load tried,", *gains.last()?),
+    };
+    let doubt = if gain.is_beyond_noise {
         ""
     } else {
         ", not shown to be beyond noise"
     };
     let work = loads[0].sides[1].cell().work_label();
+    let (measure, percent) = (gain.measure.name(), (gain.ratio - 1.0) * 100.0);
     Some(format!(
-        "{work}: speculation on {drafting} {finding} {load} ({gain:.2} times the speed of \
+        "{work}: speculation on {drafting} {finding} {load} ({measure} {percent:+.1}% against \
          {plain}{doubt})"
     ))
 }

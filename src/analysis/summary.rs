@@ -1,5 +1,6 @@
 //! A run, read once: its facts, and `summary.json`.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::Result;
@@ -16,6 +17,8 @@ use crate::store::Run;
 #[derive(Clone, Debug, Serialize)]
 pub struct Summary {
     pub format: u32,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub labels: BTreeMap<String, String>,
     pub backends: Vec<BackendInfo>,
     /// These are in the order of the manifest's cells.
     pub results: Vec<CellResult>,
@@ -44,6 +47,7 @@ impl Analysis {
         let results: Vec<CellResult> = facts.views().map(result_of).collect();
         let summary = Summary {
             format: FORMAT,
+            labels: facts.run.manifest.labels.clone(),
             backends: facts.run.manifest.backends.clone(),
             warnings: caveats::of_run(&facts, &results),
             results,

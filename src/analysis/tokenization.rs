@@ -2,7 +2,8 @@
 
 use super::pairing::SamplePairs;
 use super::view::CellView;
-use super::warning::{Caveats, Measure, WarningKind};
+use super::warning::{Caveats, Measure};
+use super::warning_kind::WarningKind;
 use crate::model::{PromptMismatch, Split};
 use crate::store::RunCell;
 use crate::wording::counted;

@@ -32,8 +32,6 @@ pub struct Check {
     pub needed: Option<u64>,
     /// Its place among the comparisons, if its cell is the candidate of one.
     pub comparison: Option<usize>,
-    #[serde(skip)]
-    pub is_floor: bool,
 }
 
 impl Check {

@@ -3,63 +3,8 @@
 use std::collections::HashMap;
 use std::fmt;
 
+use super::warning_kind::WarningKind;
 use serde::Serialize;
-
-/// These names are part of our JSON.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum WarningKind {
-    BackendGaveUp,
-    CacheDependent,
-    CacheHitsDiffer,
-    CacheMissed,
-    CacheNotCold,
-    CacheNotWarm,
-    CacheUnknown,
-    CellsUnpaired,
-    CharactersGarbled,
-    ClientLimited,
-    CutOff,
-    Drift,
-    KlFault,
-    KlIncomplete,
-    LoadDependent,
-    LoadNotReached,
-    LogprobsUnsupported,
-    NotReproduced,
-    NotScored,
-    NotSteady,
-    NotStreamed,
-    OutputLengthsDiffer,
-    OutputShort,
-    PairedById,
-    PromptTokensDiffer,
-    RequestsFailed,
-    Resent,
-    Resumed,
-    Retried,
-    RowsLeftOut,
-    SameServer,
-    SamplesDiffer,
-    SamplesUnpaired,
-    ScorerRevised,
-    ScorersDiffer,
-    Setup,
-    Shard,
-    ShardUrlsDiffer,
-    ShardsApart,
-    StoppedInReasoning,
-    TokensEstimated,
-    Truncated,
-    UntimedLost,
-    WorkMissing,
-}
-
-impl fmt::Display for WarningKind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(f)
-    }
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
 #[serde(rename_all = "snake_case")]

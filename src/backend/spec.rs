@@ -76,6 +76,19 @@ pub struct Launch {
 }
 
 impl Launch {
+    /// The command with its variables before it, and without secrets.
+    pub fn shown(&self) -> String {
+        let mut text = String::new();
+        if !self.env.is_empty() {
+            text += "export";
+            for (name, value) in &self.env {
+                text += &format!(" {name}={}", shlex::try_quote(value).unwrap_or_default());
+            }
+            text += "; ";
+        }
+        secret::hide_in_command(&(text + self.command.trim()))
+    }
+
     fn remember_secrets(&self) {
         const SHORTEST_INHERITED: usize = 8;
 

@@ -5,6 +5,7 @@ use anyhow::{Result, ensure};
 use super::console;
 use super::exit::Exit;
 use crate::analysis::Analysis;
+use crate::report::quoted;
 use crate::store;
 
 #[derive(clap::Args)]
@@ -61,7 +62,7 @@ impl Baseline {
         store::export_baseline(run, self.backend.as_deref(), self.logprobs, &self.out)?;
         console::say(&format!(
             "To gate against it: paribench run --backend NAME=URL --baseline {} --gate",
-            console::quoted(&self.out.to_string_lossy())
+            quoted(&self.out.to_string_lossy())
         ));
         Ok(Exit::Done)
     }

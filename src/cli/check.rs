@@ -110,7 +110,7 @@ impl Check {
             }
             console::say(&format!(
                 "The result is in {}, with report.html.",
-                console::quoted(&out.to_string_lossy())
+                report::quoted(&out.to_string_lossy())
             ));
         }
         Ok(match matrix.verdict {

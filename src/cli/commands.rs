@@ -5,11 +5,12 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 
-use super::exit::Exit;
+use super::exit::{BISECT_SKIP, Exit};
 use super::{
-    baseline, bench, check, compare, console, demo, merge, probe, report, resume, run, score,
-    search, show, tasks,
+    baseline, bench, check, compare, console, demo, history, merge, probe, report, resume, run,
+    score, search, show, tasks,
 };
+use crate::drivers::NoServer;
 use crate::runtime;
 
 const EPILOGUE: &str = "\
@@ -46,6 +47,8 @@ enum Command {
     Compare(compare::Compare),
     /// Compare, and give a verdict against limits
     Gate(compare::Gate),
+    /// Follow scores, KL and speed over many runs, and name the run at which one shifted
+    History(history::History),
     /// Show one sample's prompt, reference and answers, and where they part
     Show(show::Show),
     /// Export a run with only what a gate needs, small enough to commit
@@ -89,25 +92,39 @@ pub fn main() -> ExitCode {
             usual_hook(panic);
         }
     }));
-    let outcome =
-        match Cli::try_parse_from(bench::as_clap_takes_them(std::env::args_os().collect())) {
-            Ok(cli) => execute(cli.command),
-            Err(error) if error.use_stderr() => {
-                console::say(
-                    &bench::explain_engine_flag(&error).unwrap_or_else(|| error.to_string()),
-                );
-                Ok(Exit::BadInput)
-            }
-            Err(help) => console::print(&help.to_string()).map(|()| Exit::Done),
-        };
+    let parsed = Cli::try_parse_from(bench::as_clap_takes_them(std::env::args_os().collect()));
+    let bisects = match parsed.as_ref().map(|cli| &cli.command) {
+        Ok(Command::Run(run)) => run.exit.bisect,
+        Ok(Command::Gate(gate)) => gate.exit.bisect,
+        Ok(_) => false,
+        Err(_) => std::env::args_os().any(|word| word == "--bisect"),
+    };
+    let outcome = match parsed {
+        Ok(cli) => execute(cli.command),
+        Err(error) if error.use_stderr() => {
+            console::say(&bench::explain_engine_flag(&error).unwrap_or_else(|| error.to_string()));
+            Ok(Exit::BadInput)
+        }
+        Err(help) => console::print(&help.to_string()).map(|()| Exit::Done),
+    };
     if runtime::interrupted() {
         return runtime::INTERRUPTED_EXIT.into();
     }
-    let exit = outcome.unwrap_or_else(|error| {
-        console::say(&format!("error: {error:#}"));
-        Exit::BadInput
-    });
-    (exit as u8).into()
+    let exit = match outcome {
+        Ok(exit) => exit,
+        Err(error) => {
+            console::say(&format!("error: {error:#}"));
+            if bisects && error.is::<NoServer>() {
+                return BISECT_SKIP.into();
+            }
+            Exit::BadInput
+        }
+    };
+    if bisects {
+        exit.for_bisect().into()
+    } else {
+        (exit as u8).into()
+    }
 }
 
 fn execute(command: Command) -> Result<Exit> {
@@ -133,6 +150,7 @@ fn execute(command: Command) -> Result<Exit> {
         Command::Score(score) => score.execute(),
         Command::Compare(compare) => compare.execute(),
         Command::Gate(gate) => gate.execute(),
+        Command::History(history) => history.execute(),
         Command::Show(show) => show.execute(),
         Command::Baseline(baseline) => baseline.execute(),
         Command::Search(search) => search.execute(),

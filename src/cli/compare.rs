@@ -2,7 +2,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 
-use super::exit::Exit;
+use super::exit::{Bisect, Exit};
 use super::output::Output;
 use crate::analysis::{self, Across, Analysis, Comparisons, Findings};
 use crate::config::LimitFlags;
@@ -50,6 +50,8 @@ pub struct Gate {
     limits: LimitFlags,
     #[command(flatten)]
     output: Output,
+    #[command(flatten)]
+    pub exit: Bisect,
 }
 
 impl Compare {

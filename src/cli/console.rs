@@ -9,6 +9,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 
 use super::time_left::TimeLeft;
 use crate::progress::{Event, Progress};
+use crate::report::quoted;
 use crate::report::{visible, without_commands};
 use crate::secret;
 
@@ -139,12 +140,6 @@ impl PlainLines {
     }
 }
 
-/// A word as a shell would need it.
-pub fn quoted(word: &str) -> String {
-    // Only a NUL cannot be quoted, and no argument or path holds one.
-    shlex::try_quote(word).unwrap_or_default().into_owned()
-}
-
 fn arguments() -> Vec<String> {
     std::env::args_os()
         .skip(1)
@@ -163,25 +158,22 @@ pub fn remember_secrets_in_arguments() {
     }
 }
 
-/// This process's command line, to be stored: without secrets, and so without any launch command or
-/// header.
+/// This process's command line, to be stored without its secrets.
 pub fn command_line() -> String {
-    let mut words = arguments();
-    let mut hide_next = false;
-    for word in &mut words {
-        let flag = word
-            .split('=')
-            .next()
-            .filter(|flag| ["--launch", "--header"].contains(flag))
-            .map(String::from);
-        match (std::mem::take(&mut hide_next), flag) {
-            (true, _) => *word = secret::HIDDEN.into(),
-            (false, Some(flag)) if flag == *word => hide_next = true,
-            (false, Some(flag)) => *word = format!("{flag}={}", secret::HIDDEN),
-            (false, None) => {}
-        }
+    let mut line = String::from("paribench");
+    let mut flag = String::new();
+    for word in arguments() {
+        let shown = match (flag.as_str(), word.split_once('=')) {
+            ("--header", _) => secret::HIDDEN.into(),
+            ("--launch", _) => secret::hide_in_command(&word),
+            (_, Some(("--header", _))) => format!("--header={}", secret::HIDDEN),
+            (_, Some(("--launch", command))) => {
+                format!("--launch={}", secret::hide_in_command(command))
+            }
+            _ => secret::scrub(&word),
+        };
+        line += &format!(" {}", quoted(&shown));
+        flag = word;
     }
-    words.iter().fold("paribench".into(), |line, word| {
-        line + " " + &quoted(&secret::scrub(word))
-    })
+    line
 }

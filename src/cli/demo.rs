@@ -77,7 +77,7 @@ fn variants(_: &Progress) -> Result<Vec<BackendSpec>> {
 #[cfg(feature = "engine")]
 fn variants(progress: &Progress) -> Result<Vec<BackendSpec>> {
     crate::demo_server::download(progress)?;
-    let program = console::quoted(&std::env::current_exe()?.to_string_lossy());
+    let program = report::quoted(&std::env::current_exe()?.to_string_lossy());
     // One runs at a time, so they can share a port.
     let port = std::net::TcpListener::bind("127.0.0.1:0")?
         .local_addr()?

@@ -11,7 +11,19 @@ pub enum Exit {
     Inconclusive = 4,
 }
 
+/// `git bisect run` skips a commit on the first, and gives up on the second.
+pub const BISECT_SKIP: u8 = 125;
+const BISECT_ABORT: u8 = 255;
+
 impl Exit {
+    pub fn for_bisect(self) -> u8 {
+        match self {
+            Exit::Done | Exit::GateFailed => self as u8,
+            Exit::Incomplete | Exit::Inconclusive => BISECT_SKIP,
+            Exit::BadInput => BISECT_ABORT,
+        }
+    }
+
     pub fn of(compared: &Comparisons) -> Exit {
         match compared.verdict {
             Some(Verdict::Fail) => Exit::GateFailed,
@@ -20,4 +32,11 @@ impl Exit {
             Some(Verdict::Pass) | None => Exit::Done,
         }
     }
+}
+
+#[derive(clap::Args)]
+pub struct Bisect {
+    /// Exit as `git bisect run` expects: 0 passed, 1 failed, 125 cannot be judged, 255 bad usage
+    #[arg(long, help_heading = "Output")]
+    pub bisect: bool,
 }

@@ -8,6 +8,7 @@ mod compare;
 mod console;
 mod demo;
 mod exit;
+mod history;
 mod merge;
 mod output;
 mod probe;

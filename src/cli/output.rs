@@ -78,7 +78,7 @@ impl Output {
 /// Says where the run is, and how to go on if it is not whole.
 pub fn sign_off(outcome: &Outcome) -> Exit {
     let (run, summary) = (outcome.analysis.run(), &outcome.analysis.summary);
-    let folder = console::quoted(&run.name());
+    let folder = report::quoted(&run.name());
     if let Some(trouble) = &outcome.trouble {
         console::say(&format!("error: {trouble:#}"));
     }

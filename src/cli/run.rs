@@ -1,7 +1,7 @@
 use anyhow::{Result, ensure};
 
 use super::console;
-use super::exit::Exit;
+use super::exit::{Bisect, Exit};
 use super::output::{self, Output};
 use crate::analysis::{self, Analysis, Findings};
 use crate::config::{self, Flags, Suite};
@@ -28,6 +28,8 @@ pub struct RunArgs {
     pub settings: Flags,
     #[command(flatten)]
     output: Output,
+    #[command(flatten)]
+    pub exit: Bisect,
 }
 
 pub fn settings(suite: Option<&str>, flags: Flags) -> Result<Flags> {
@@ -40,6 +42,10 @@ impl RunArgs {
         let (settings, baseline) =
             drivers::with_baseline(settings(self.suite.as_deref(), self.settings)?)?;
         let suite = Suite::resolve(settings)?;
+        ensure!(
+            !self.exit.bisect || (suite.settings.gate && !self.dry_run),
+            "--bisect needs a verdict, so give --gate and no --dry-run"
+        );
         if self.dry_run {
             ensure!(
                 matches!(self.output.format, Format::Table | Format::Json),
@@ -98,14 +104,7 @@ pub fn conclude(
     };
     let compared = judge(first, second, None, Limits::default())?;
     let exit = Exit::of(&compared);
-    if output.format == Format::Table {
-        Output {
-            github_summary: false,
-            ..output
-        }
-        .print(&Findings::of_run_alone(&outcome.analysis))?;
-        console::print("\n")?;
-    }
+
     output.print(&Findings::of_comparison(first, second, compared))?;
     Ok(match output::sign_off(outcome) {
         Exit::Incomplete if exit != Exit::GateFailed => Exit::Incomplete,

@@ -157,6 +157,9 @@ pub struct Flags {
     /// The run folder [default: a new one under reports/]
     #[arg(long, value_name = "RUN", help_heading = "Results")]
     pub out: Option<PathBuf>,
+    /// A fact to store with the run and show in its reports, as in commit=4f2a9c1; repeatable
+    #[arg(long, value_name = "KEY=VALUE", value_parser = parse::label, help_heading = "Results")]
+    pub label: Vec<String>,
     /// Send one share of the work, into RUN/shard-I; `auto` reads Slurm's or Kubernetes' variables
     #[arg(long, value_name = "I/N", value_parser = parse::shard, help_heading = "Results")]
     pub shard: Option<Shard>,

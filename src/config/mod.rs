@@ -1,5 +1,6 @@
 //! Flags and suite files: as they are typed, merged, resolved once, and stored.
 
+mod as_suite;
 mod flags;
 mod loads;
 mod matrix;
@@ -15,6 +16,7 @@ mod switches;
 mod tests;
 mod work;
 
+pub use as_suite::as_suite;
 pub use flags::{Flags, LimitFlags, Rate, TaskChoice, TaskFlags};
 pub use matrix::{backends, launched_by};
 pub use resolve::Suite;

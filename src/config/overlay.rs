@@ -92,6 +92,9 @@ impl Flags {
         }
         let mut merged = overlaid(self, top, &off)?;
         merged.options = self.options.overridden_by(&top.options, &off)?;
+        merged.label = self.label.clone();
+        merged.label.retain(|label| !top.label.contains(label));
+        merged.label.extend(top.label.clone());
         // What is turned off stays off over a baseline too, unless `top` turns it on.
         let turned_on = given(top)?;
         merged.off.0 = self

@@ -4,6 +4,7 @@ use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use serde_json::{Map, Value};
 
 use crate::model::{Api, Arrivals, Cache, KlLimit, LatencyLimits, ScoreDrop, Shard};
+use crate::secret;
 
 fn within(text: &str, range: std::ops::RangeInclusive<f64>) -> Result<f64, String> {
     let number = text
@@ -112,6 +113,20 @@ pub fn cache() -> impl TypedValueParser<Value = Cache> {
             .help("Start each prompt with a seeded prefix, the same on every backend"),
     ];
     PossibleValuesParser::new(modes).try_map(|name| serde_json::from_value(Value::String(name)))
+}
+
+pub fn label(text: &str) -> Result<String, String> {
+    match text.split_once('=') {
+        Some((key, value)) if !key.trim().is_empty() => {
+            let (key, value) = (key.trim(), value.trim());
+            if secret::is_secret_name(key) {
+                secret::remember(value);
+                return Ok(format!("{key}={}", secret::HIDDEN));
+            }
+            Ok(format!("{key}={}", secret::scrub_settings(value)))
+        }
+        _ => Err("write KEY=VALUE, as in commit=4f2a9c1".into()),
+    }
 }
 
 pub fn object(text: &str) -> Result<Map<String, Value>, String> {

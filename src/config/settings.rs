@@ -1,5 +1,6 @@
 //! What holds for a whole run, with every default filled in. Nothing after this reads a flag.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -8,6 +9,7 @@ use serde_json::{Map, Value};
 use super::flags::{Flags, defaults};
 use crate::backend::{Sampling, Timeouts};
 use crate::model::{Cache, LatencyLimits, Shard};
+use crate::secret;
 
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -36,6 +38,7 @@ pub struct Settings {
     pub connect_timeout: Duration,
     pub timeouts: Timeouts,
     pub out: Option<PathBuf>,
+    pub labels: BTreeMap<String, String>,
     pub shard: Option<Shard>,
     pub shard_wait: Duration,
     pub gate: bool,
@@ -92,6 +95,7 @@ impl Settings {
             connect_timeout: seconds(flags.connect_timeout.unwrap_or(defaults::CONNECT_TIMEOUT_S)),
             timeouts: timeouts(flags),
             out: flags.out.clone(),
+            labels: labels(flags),
             shard: flags.shard,
             shard_wait: Duration::from_secs(
                 flags.shard_wait.unwrap_or(defaults::SHARD_WAIT_S).into(),
@@ -101,6 +105,17 @@ impl Settings {
             baseline: flags.baseline.clone(),
         }
     }
+}
+
+/// A later label replaces an earlier one of the same key.
+fn labels(flags: &Flags) -> BTreeMap<String, String> {
+    let mut labels = BTreeMap::new();
+    for label in &flags.label {
+        if let Some((key, value)) = label.split_once('=') {
+            labels.insert(key.into(), secret::scrub(value));
+        }
+    }
+    labels
 }
 
 fn timeouts(flags: &Flags) -> Timeouts {

@@ -126,6 +126,8 @@ pub fn to_stored(flags: &Flags, backends: &[BackendSpec]) -> Result<Value> {
             .and_then(|path| std::path::absolute(path).ok()),
         launch: None,
         out: None,
+        // The manifest has them.
+        label: Vec::new(),
         ..flags.clone()
     };
     let mut tasks = Vec::new();

@@ -2,10 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, bail, ensure};
 
 use super::early;
 use super::outcome::{Afterwards, Outcome, finish};
+use crate::backend::NotReady;
 use crate::config::{self, Flags, Settings, Suite};
 use crate::model::{Cache, Manifest, Origin};
 use crate::progress::Progress;
@@ -13,6 +14,16 @@ use crate::run::{self, Barrier, Failed, Making, Session};
 use crate::servers::Servers;
 use crate::store::{NewFolder, Run};
 use crate::{analysis, runtime, secret};
+
+/// A server did not start or cannot be reached, which may be the fault of its build.
+#[derive(Debug)]
+pub struct NoServer(String);
+
+impl std::fmt::Display for NoServer {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.0)
+    }
+}
 
 /// An error means that nothing was measured, and leaves no folder.
 pub fn run(
@@ -56,8 +67,10 @@ pub(super) fn open<'a>(
         !suite.backends.is_empty(),
         "no backend was given; add --backend NAME=URL, or try `paribench demo`"
     );
-    servers.connect(&suite.backends)?;
-
+    match servers.connect(&suite.backends) {
+        Err(error) if error.is::<NotReady>() => bail!(NoServer(format!("{error:#}"))),
+        connected => connected?,
+    }
     let shared_folder = settings.out.clone().unwrap_or_else(new_folder_name);
     let mut folder = match settings.shard {
         Some(shard) => NewFolder::create(&shared_folder.join(format!("shard-{}", shard.index)))?,
@@ -65,10 +78,10 @@ pub(super) fn open<'a>(
     };
     let barrier = Barrier::join(&shared_folder, settings)?;
     if let Err(error) = servers.start_first(folder.path()) {
-        return Err(match folder.keep_logs() {
-            Some(logs) => anyhow!("{error:#}\nThe whole log is in {}.", logs.display()),
-            None => error,
-        });
+        bail!(NoServer(match folder.keep_logs() {
+            Some(logs) => format!("{error:#}\nThe whole log is in {}.", logs.display()),
+            None => format!("{error:#}"),
+        }));
     }
     let (mut planned, tokenizer) =
         run::plan(suite, servers, Making::Everything, &mut folder, progress)?;

@@ -23,6 +23,11 @@ pub struct Manifest {
     pub created: String,
     pub origin: Origin,
     pub command: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub labels: BTreeMap<String, String>,
+    /// The command of each backend that the run started, without secrets.
+    #[serde(skip_serializing_if = "is_default")]
+    pub launch_commands: BTreeMap<String, String>,
     /// The resolved suite, without secrets.
     pub suite: Value,
     pub seed: u64,
@@ -88,6 +93,11 @@ impl Manifest {
     /// Whether it joins several shards, or was exported from a run that does.
     pub fn was_sharded(&self) -> bool {
         self.shard.is_none() && self.suite.get("shard").is_some()
+    }
+
+    /// Whether the run was made with this flag, which is named without its dashes.
+    pub fn was_given(&self, flag: &str) -> bool {
+        self.suite.get(flag).is_some()
     }
 
     /// A key of a backend, as the user gave it.
@@ -159,6 +169,19 @@ pub struct BackendInfo {
     /// Why it was given up on.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub gave_up: Option<String>,
+}
+
+impl BackendInfo {
+    /// This is empty if neither is known.
+    pub fn engine_and_version(&self) -> String {
+        let known: Vec<&str> = self
+            .engine
+            .iter()
+            .chain(&self.version)
+            .map(String::as_str)
+            .collect();
+        known.join(" ")
+    }
 }
 
 /// A task at one size: the samples that its cells share.

@@ -17,6 +17,15 @@ pub struct TableColumn<Values> {
 }
 
 impl<Values> TableColumn<Values> {
+    pub fn new(name: &str, entry: impl Fn(&Values) -> Option<Entry> + 'static) -> Self {
+        TableColumn {
+            name: name.into(),
+            numeric: true,
+            measure: None,
+            entry: Box::new(entry),
+        }
+    }
+
     pub fn entry(&self, values: &Values) -> Option<Entry> {
         (self.entry)(values)
     }
@@ -32,12 +41,7 @@ impl<Values> TableColumn<Values> {
 type ResultColumn = TableColumn<CellResult>;
 
 fn text(name: &str, value: impl Fn(&CellResult) -> Option<String> + 'static) -> ResultColumn {
-    TableColumn {
-        name: name.into(),
-        numeric: true,
-        measure: None,
-        entry: Box::new(move |result| Some(value(result)?.into())),
-    }
+    TableColumn::new(name, move |result| Some(value(result)?.into()))
 }
 
 fn amount(name: &str, value: fn(&CellResult) -> Option<f64>) -> ResultColumn {
@@ -98,11 +102,8 @@ fn hits(hits: CacheHits) -> String {
 }
 
 pub fn turns() -> Vec<TableColumn<TurnResult>> {
-    let column = |name: &str, value: fn(&TurnResult) -> String| TableColumn {
-        name: name.into(),
-        numeric: true,
-        measure: None,
-        entry: Box::new(move |turn| Some(value(turn).into())),
+    let column = |name: &str, value: fn(&TurnResult) -> String| {
+        TableColumn::new(name, move |turn| Some(value(turn).into()))
     };
     vec![
         column("turn", |turn| turn.turn.to_string()),
@@ -166,13 +167,13 @@ pub fn against() -> Vec<TableColumn<Comparison>> {
             })
         }),
         column("tok/s", Measure::Throughput, |comparison| {
-            Some(numbers::speed_ratio(
+            Some(numbers::speed_change(
                 Measure::Throughput,
                 &comparison.speed.as_ref()?.output_tokens_per_s,
             ))
         }),
         column("TPOT", Measure::Tpot, |comparison| {
-            Some(numbers::speed_ratio(
+            Some(numbers::speed_change(
                 Measure::Tpot,
                 &comparison.speed.as_ref()?.tpot_ms,
             ))

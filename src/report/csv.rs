@@ -8,6 +8,7 @@ use super::text::visible;
 use crate::analysis::{
     CellResult, Comparison, Comparisons, Distribution, Ratio, Speed, Summary, Verdict, Warning,
 };
+use crate::analysis::{History, PastRun, Reading, Series};
 use crate::check::{Matrix, RuleResult};
 use crate::model::{Cell, Pass, Record, plain_text};
 use crate::store::Run;
@@ -243,6 +244,44 @@ fn request_fields(record: &Record, score: Option<f64>) -> CsvLine {
     fields.add("tool_calls", (!calls.is_empty()).then_some(calls));
     fields.add("load_speedup", record.cell.load.speedup());
     fields
+}
+
+/// A line for each value of each series.
+pub fn of_history(history: &History) -> Result<String> {
+    let fields = |own: Option<(&Series, &Reading)>| {
+        let (series, point) = own.unzip();
+        let run = point.map(|point| &history.runs[point.place]);
+        let cell = series.map(|series| &series.of.cell);
+        let shift = own.and_then(|(series, point)| {
+            history
+                .shifts
+                .iter()
+                .find(|shift| shift.run == point.run && shift.of == series.of)
+        });
+        let mut fields = CsvLine::default();
+        fields.add("run", run.map(|run| &run.name));
+        fields.add("created", run.map(|run| &run.created));
+        fields.add("labels", run.map(PastRun::labels_in_words));
+        fields.0.extend(CsvLine::of_conditions(cell).0);
+        fields.add("load", cell.map(|cell| cell.load.to_string()));
+        fields.add("backend", cell.map(|cell| &cell.backend));
+        fields.add("measure", series.map(|series| series.of.measure));
+        fields.add("metric", series.map(|series| &series.of.metric));
+        fields.add("value", point.map(|point| point.value));
+        fields.add("samples", point.map(|point| point.samples));
+        fields.add(
+            "shift",
+            shift.map(|shift| if shift.worse { "worse" } else { "better" }),
+        );
+        fields
+    };
+    let mut sheet = Sheet::new(fields(None))?;
+    for series in &history.series {
+        for point in &series.points {
+            sheet.add(fields(Some((series, point))))?;
+        }
+    }
+    sheet.finish()
 }
 
 pub fn of_check(matrix: &Matrix) -> Result<String> {

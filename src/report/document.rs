@@ -1,18 +1,22 @@
 //! What a report says, in no format's syntax. All its text is plain, and each format escapes it.
 
 use std::collections::HashMap;
-use std::collections::HashSet;
+
 use std::hash::Hash;
 
 use serde::Serialize;
 
-use crate::analysis::{Measure, Verdict, Warning};
+use crate::analysis::Verdict;
 
 #[derive(Default, Serialize)]
 pub struct Document {
     pub verdict: Option<Verdict>,
     /// These are whole sentences, and the first is the finding.
     pub headline: Vec<String>,
+    /// A line each for the next step, what was compared, and what differs between the sides.
+    pub context: Vec<String>,
+    /// The page lists these, each with a link to its row.
+    pub findings: Vec<Finding>,
     pub blocks: Vec<Block>,
     /// The commands that made the runs.
     pub commands: Vec<String>,
@@ -21,7 +25,14 @@ pub struct Document {
 }
 
 #[derive(Serialize)]
+pub struct Finding {
+    pub text: String,
+    pub row: Option<usize>,
+}
+
+#[derive(Serialize)]
 pub struct Block {
+    /// This is empty for the table that a report opens with.
     pub title: String,
     /// Where a format can fold a block away, this one is.
     pub folded: bool,
@@ -34,6 +45,7 @@ pub struct Block {
 pub enum Content {
     Table(Table),
     List(Vec<String>),
+    Warnings(Vec<String>),
     Diffs(Diffs),
     Reproductions(Vec<Reproduction>),
 }
@@ -61,7 +73,7 @@ impl Content {
     pub fn len(&self) -> usize {
         match self {
             Content::Table(table) => table.rows.len(),
-            Content::List(items) => items.len(),
+            Content::List(items) | Content::Warnings(items) => items.len(),
             Content::Diffs(diffs) => diffs.total,
             Content::Reproductions(items) => items.len(),
         }
@@ -96,6 +108,17 @@ impl Document {
         }
     }
 
+    /// The first few stand in the open.
+    pub fn add_warnings(&mut self, mut lines: Vec<String>) {
+        const MOST_OPEN: usize = 3;
+        let more = lines.split_off(lines.len().min(MOST_OPEN));
+        self.add("", Content::Warnings(lines));
+        self.add_folded(
+            format!("More warnings ({})", more.len()),
+            Content::Warnings(more),
+        );
+    }
+
     pub fn add_folded(&mut self, title: impl Into<String>, content: Content) {
         if content.len() > 0 {
             self.blocks.push(Block {
@@ -105,31 +128,14 @@ impl Document {
             });
         }
     }
-
-    /// Lists the warnings that stand under no table, so that none is lost.
-    pub fn add_other_warnings(&mut self, warnings: &[Warning]) {
-        let mut noted = HashSet::new();
-        for block in &self.blocks {
-            if let Content::Table(table) = &block.content {
-                noted.extend(&table.notes);
-            }
-        }
-        let others = warnings
-            .iter()
-            .filter(|warning| !noted.contains(&warning.brief));
-        let messages = others.map(|warning| warning.message.clone()).collect();
-        self.add("Warnings", Content::List(messages));
-    }
 }
 
 #[derive(Default, Serialize)]
 pub struct Table {
     pub columns: Vec<Column>,
     pub rows: Vec<Vec<Entry>>,
-    /// These are numbered from 1 by their place.
-    pub notes: Vec<String>,
-    #[serde(skip)]
-    note_numbers: HashMap<String, usize>,
+    /// The warnings that are first marked in this table, with their numbers.
+    pub notes: Vec<(usize, String)>,
 }
 
 #[derive(Serialize)]
@@ -144,6 +150,10 @@ pub struct Entry {
     /// Only a change beyond noise, or a verdict, has a tone.
     pub tone: Option<Tone>,
     pub notes: Vec<usize>,
+    /// On the page, links to this row lead here.
+    pub anchor: Option<usize>,
+    /// On the page, it is a link to this row.
+    pub link: Option<usize>,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
@@ -186,29 +196,6 @@ impl Table {
             }
         }
         table
-    }
-
-    /// Marks `entry` with those of `warnings` that are about this measure.
-    pub fn qualified(
-        &mut self,
-        mut entry: Entry,
-        warnings: &[&Warning],
-        measure: Measure,
-    ) -> Entry {
-        for warning in warnings {
-            if !warning.measures.contains(&measure) {
-                continue;
-            }
-            let number = *self
-                .note_numbers
-                .entry(warning.brief.clone())
-                .or_insert(self.notes.len() + 1);
-            if number > self.notes.len() {
-                self.notes.push(warning.brief.clone());
-            }
-            entry.notes.push(number);
-        }
-        entry
     }
 
     /// Drops the columns that are empty in every row.

@@ -1,11 +1,13 @@
 //! The sentences that a report opens with.
 
-use std::cmp::Ordering;
+use super::document::Finding;
+use super::numbers;
+use crate::analysis::{Check, Comparison, Comparisons, Coverage, Measure, Summary, Verdict};
+use crate::wording::{counted, nats};
 use std::collections::HashSet;
 
-use super::numbers;
-use crate::analysis::{Comparison, Comparisons, Coverage, Measure, Summary, Verdict};
-use crate::wording::{counted, nats};
+const MOST_CAUSES: usize = 2;
+const MOST_FINDINGS: usize = 20;
 
 pub fn of_run(summary: &Summary, compared: &Comparisons) -> Vec<String> {
     let (mut sent, mut failed, mut missing) = (0, 0, 0);
@@ -59,15 +61,109 @@ pub fn of_comparison(compared: &Comparisons) -> Vec<String> {
     if !compared.is_complete() {
         sentences.push("Requests failed or are missing.".into());
     }
-    if let Some(check) = compared
-        .checks
-        .iter()
-        .find(|check| check.is_floor && check.verdict == Verdict::Fail)
-    {
-        sentences.push(format!("For {}, {}.", check.subject, check.message));
+    let causes = causes(compared);
+    for check in &causes {
+        sentences.push(format!("For {}: {}.", check.subject, check.message));
     }
-    sentences.extend(changes(compared));
+    if causes.is_empty() {
+        sentences.extend(changes(compared));
+    } else {
+        // What the gate did not check can still be the news.
+        let change = largest_change(compared).filter(|change| {
+            change.beyond_noise && causes.iter().all(|check| check.measure != change.measure)
+        });
+        sentences.extend(change.map(|change| change.sentence()));
+        sentences.extend(agreement(compared));
+    }
     sentences
+}
+
+/// The checks that made the verdict: the worst one of each measure, and the most telling first.
+pub fn causes(compared: &Comparisons) -> Vec<&Check> {
+    const ORDER: [Measure; 8] = [
+        Measure::Requests,
+        Measure::Kl,
+        Measure::Score,
+        Measure::Parity,
+        Measure::Throughput,
+        Measure::Tpot,
+        Measure::Ttft,
+        Measure::E2e,
+    ];
+    let mut causes = Vec::new();
+    for measure in ORDER {
+        let deciding = compared.checks.iter().rev().filter(|check| {
+            check.measure == measure
+                && Some(check.verdict) == compared.verdict
+                && check.verdict != Verdict::Pass
+        });
+        causes.extend(deciding.max_by(|a, b| loss(compared, a).total_cmp(&loss(compared, b))));
+    }
+    causes.truncate(MOST_CAUSES);
+    causes
+}
+
+/// This only orders the checks of one measure.
+fn loss(compared: &Comparisons, check: &Check) -> f64 {
+    let Some(comparison) = check.comparison.map(|place| &compared.comparisons[place]) else {
+        return f64::MAX;
+    };
+    match check.measure {
+        Measure::Kl => comparison.kl.as_ref().map_or(f64::MAX, |kl| kl.mean),
+        Measure::Parity => comparison
+            .parity
+            .map_or(0.0, |own| (own.diverged + own.parser) as f64),
+        measure => {
+            let own = changes_of(comparison)
+                .into_iter()
+                .filter(|change| change.measure == measure);
+            own.map(|change| change.size).fold(0.0, f64::max)
+        }
+    }
+}
+
+/// Every check that did not pass, every other change beyond noise, and every divergence.
+pub fn findings(compared: &Comparisons) -> Vec<Finding> {
+    let (mut found, mut checked) = (Vec::new(), HashSet::new());
+    for verdict in [Verdict::Fail, Verdict::Inconclusive] {
+        for check in compared
+            .checks
+            .iter()
+            .filter(|check| check.verdict == verdict)
+        {
+            checked.insert((check.comparison, check.measure));
+            found.push(Finding {
+                text: format!("{verdict}: {}: {}", check.subject, check.message),
+                row: check.comparison,
+            });
+        }
+    }
+    for (place, comparison) in compared.comparisons.iter().enumerate() {
+        let mut add = |measure, text| {
+            if !checked.contains(&(Some(place), measure)) {
+                found.push(Finding {
+                    text,
+                    row: Some(place),
+                });
+            }
+        };
+        for change in changes_of(comparison) {
+            if change.beyond_noise {
+                add(change.measure, change.text);
+            }
+        }
+        if let Some(parity) = comparison.parity
+            && parity.diverged + parity.parser > 0
+        {
+            let classes = numbers::parity(&parity, 1).text;
+            add(
+                Measure::Parity,
+                format!("{classes} on {}", comparison.subject()),
+            );
+        }
+    }
+    found.truncate(MOST_FINDINGS);
+    found
 }
 
 /// A score can stay as it was while an engine computes something else.
@@ -105,54 +201,40 @@ fn on_scores_alone(compared: &Comparisons) -> Option<String> {
     ))
 }
 
+/// A change that may be noise comes last.
 fn changes(compared: &Comparisons) -> Vec<String> {
-    let failed = |measure| {
-        compared
-            .checks
-            .iter()
-            .any(|check| check.measure == measure && check.verdict == Verdict::Fail)
-    };
-    let mut sentences = vec![largest_change(compared), agreement(compared)];
-    let has_labels = compared
-        .comparisons
-        .iter()
-        .any(|own| !own.context.label_free);
-    if failed(Measure::Parity) || !(has_labels || compared.verdict == Some(Verdict::Fail)) {
-        sentences.reverse();
+    let mut sentences = Vec::new();
+    sentences.extend(largest_kl(compared));
+    sentences.extend(agreement(compared));
+    if let [limit] = &compared.speculation[..] {
+        sentences.push(format!("For {limit}."));
     }
-    let another_failed = compared.verdict == Some(Verdict::Fail) && !failed(Measure::Kl);
-    sentences.insert(if another_failed { 2 } else { 0 }, largest_kl(compared));
-    sentences.into_iter().flatten().collect()
+    match largest_change(compared) {
+        Some(change) if change.beyond_noise => sentences.insert(0, change.sentence()),
+        Some(change) => sentences.push(change.sentence()),
+        None => {}
+    }
+    sentences
 }
 
 fn largest_kl(compared: &Comparisons) -> Option<String> {
-    let mut ranked = Vec::new();
-    for (place, comparison) in compared.comparisons.iter().enumerate() {
+    let mut measured = Vec::new();
+    for comparison in &compared.comparisons {
         if let Some(fault) = &comparison.context.kl_doubts.faults[1] {
             return Some(format!("For {}, {fault}.", comparison.subject()));
         }
         if let Some(kl) = &comparison.kl {
-            ranked.push((place, comparison, kl));
+            measured.push((comparison, kl));
         }
     }
-    let failed: HashSet<Option<usize>> = compared
-        .checks
-        .iter()
-        .filter(|check| check.measure == Measure::Kl && check.verdict == Verdict::Fail)
-        .map(|check| check.comparison)
-        .collect();
-    let rank = |place: usize| failed.contains(&Some(place));
-    let (_, comparison, kl) = ranked.into_iter().max_by(|a, b| {
-        rank(a.0)
-            .cmp(&rank(b.0))
-            .then(a.2.mean.total_cmp(&b.2.mean))
-    })?;
-    let which = if failed.is_empty() {
-        "The largest KL is"
-    } else {
-        "KL is"
-    };
-    let mut text = format!("{which} {} on {}", nats(kl.mean), comparison.subject());
+    let (comparison, kl) = measured
+        .into_iter()
+        .max_by(|a, b| a.1.mean.total_cmp(&b.1.mean))?;
+    let mut text = format!(
+        "The largest KL is {} on {}",
+        nats(kl.mean),
+        comparison.subject()
+    );
     if kl.coverage == Coverage::SharedPrefix {
         text += ", over the shared prefix only";
     }
@@ -201,41 +283,27 @@ struct Change {
     text: String,
 }
 
-fn largest_change(compared: &Comparisons) -> Option<String> {
-    let mut failed = HashSet::new();
-    for check in &compared.checks {
-        if check.verdict == Verdict::Fail && !check.is_floor {
-            failed.insert((check.comparison, check.measure));
+impl Change {
+    fn sentence(&self) -> String {
+        if self.beyond_noise {
+            format!("Largest change: {}.", self.text)
+        } else if self.size == 0.0 {
+            "No score changed.".into()
+        } else if self.has_interval {
+            "No change of score or speed is beyond noise.".into()
+        } else {
+            "These rounds cannot tell a change of speed from noise.".into()
         }
     }
-    let mut ranked = Vec::new();
-    for (place, comparison) in compared.comparisons.iter().enumerate() {
-        for change in changes_of(comparison) {
-            // A failed check outranks a change beyond noise, which outranks a larger one within it.
-            ranked.push((
-                (
-                    failed.contains(&(Some(place), change.measure)),
-                    change.beyond_noise,
-                    change.size,
-                ),
-                change,
-            ));
-        }
-    }
-    let (_, change) = ranked
-        .into_iter()
-        .max_by(|a, b| a.0.partial_cmp(&b.0).unwrap_or(Ordering::Equal))?;
-    Some(if change.beyond_noise {
-        format!("Largest change: {}.", change.text)
-    } else if change.size == 0.0 {
-        "No score changed.".into()
-    } else if change.has_interval {
-        format!("No change is beyond noise; the largest is {}.", change.text)
-    } else {
-        format!(
-            "Largest change, which this run cannot tell from noise: {}.",
-            change.text
-        )
+}
+
+/// A change beyond noise outranks a larger one within it.
+fn largest_change(compared: &Comparisons) -> Option<Change> {
+    let all = compared.comparisons.iter().flat_map(changes_of);
+    all.max_by(|a, b| {
+        a.beyond_noise
+            .cmp(&b.beyond_noise)
+            .then(a.size.total_cmp(&b.size))
     })
 }
 

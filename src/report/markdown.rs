@@ -1,7 +1,5 @@
 //! GitHub's Markdown, within the size of a comment.
 
-use std::collections::BTreeSet;
-
 use super::document::{Block, Content, Diff, Document, Entry, Table};
 use super::text::{escape_html, one_line, visible};
 use crate::analysis::Verdict;
@@ -10,6 +8,9 @@ use crate::analysis::Verdict;
 const MOST_BYTES: usize = 65_536;
 
 const MOST_CHARS_A_TEXT: usize = 1500;
+const MOST_BYTES_OF_COMMANDS: usize = 16_000;
+/// More folds than this go into one.
+const MOST_FOLDS: usize = 3;
 
 pub fn render(document: &Document) -> String {
     // Folded blocks are shortened first, then the others; at last whole blocks go, from the end.
@@ -54,12 +55,20 @@ fn headline(document: &Document) -> String {
 }
 
 fn within(document: &Document, open_rows: usize, folded_rows: usize, most_blocks: usize) -> String {
-    let mut parts = vec![headline(document)];
+    let mut opening = headline(document);
+    for line in &document.context {
+        // A comment keeps line ends, and these spaces make other pages keep them too.
+        opening.insert_str(opening.len().saturating_sub(1), "  ");
+        opening += &format!("{}\n", escape(line));
+    }
+    let (mut parts, mut folds) = (vec![opening], Vec::new());
     let (folded, open): (Vec<&Block>, Vec<&Block>) =
         document.blocks.iter().partition(|block| block.folded);
     for block in open.iter().chain(&folded).take(most_blocks) {
         if block.folded {
-            parts.push(fold(&block.title, &content(&block.content, folded_rows)));
+            folds.push(fold(&block.title, &content(&block.content, folded_rows)));
+        } else if block.title.is_empty() {
+            parts.push(content(&block.content, open_rows));
         } else {
             parts.push(format!(
                 "#### {}\n\n{}",
@@ -71,15 +80,24 @@ fn within(document: &Document, open_rows: usize, folded_rows: usize, most_blocks
     if document.blocks.len() > most_blocks {
         parts.push(left_out(document.blocks.len() - most_blocks, "sections"));
     }
-    if !document.commands.is_empty() {
-        let commands: String = document
-            .commands
-            .iter()
-            .map(|command| shortened(&visible(command)) + "\n")
-            .collect();
-        parts.push(fold("To reproduce", &fenced("sh", &commands)));
+    let mut ending = folds.concat();
+    if folds.len() > MOST_FOLDS {
+        ending = fold("Details", &ending);
     }
-    parts.push(format!("<sub>{}</sub>\n", escape(&document.legend)));
+    if !document.commands.is_empty() {
+        let mut commands = visible(&document.commands.join("\n"));
+        if commands.len() > MOST_BYTES_OF_COMMANDS {
+            commands = "# The commands are long; --format html has them.".into();
+        }
+        ending += &fold("To reproduce", &fenced("sh", &(commands + "\n")));
+    }
+    parts.push(
+        ending
+            + &format!(
+                "<sub>{}</sub>\n",
+                escape_html(&without_references(&document.legend))
+            ),
+    );
     parts.join("\n")
 }
 
@@ -106,6 +124,13 @@ fn content(content: &Content, most: usize) -> String {
             most,
             "lines",
         ),
+        Content::Warnings(items) => {
+            let lines = items
+                .iter()
+                .take(most)
+                .map(|item| format!("- ⚠️ {}\n", escape(item)));
+            (lines.collect(), most, "warnings")
+        }
         Content::Reproductions(items) => {
             let mut text = String::new();
             for item in items.iter().take(most) {
@@ -156,13 +181,8 @@ fn table(table: &Table, most_rows: usize) -> String {
             .collect(),
     );
     text.extend(rows.iter().map(|row| line(row.iter().map(cell).collect())));
-    let marked: BTreeSet<usize> = rows
-        .iter()
-        .flatten()
-        .flat_map(|entry| entry.notes.iter().copied())
-        .collect();
-    for number in marked {
-        text += &format!("\n⚠️ \\[{number}\\] {}\n", escape(&table.notes[number - 1]));
+    for (number, note) in table.notes.iter().take(most_rows) {
+        text += &format!("\n⚠️ \\[{number}\\] {}\n", escape(note));
     }
     text
 }
@@ -182,8 +202,15 @@ fn diff(diff: &Diff) -> String {
         add(' ', whole_lines);
         last_line = rest;
     }
-    add('-', &format!("{last_line}{}", diff.baseline));
-    add('+', &format!("{last_line}{}", diff.candidate));
+    // Each side stops before the first line that the other has too.
+    let sides = [&diff.baseline, &diff.candidate].map(|rest| format!("{last_line}{rest}"));
+    for (sign, own, other) in [('-', &sides[0], &sides[1]), ('+', &sides[1], &sides[0])] {
+        let mut lines = own.split('\n');
+        add(sign, lines.next().unwrap_or_default());
+        for line in lines.take_while(|line| !other.split('\n').any(|theirs| theirs == *line)) {
+            add(sign, line);
+        }
+    }
     format!("{}\n{}", escape(&diff.title), fenced("diff", &body))
 }
 

@@ -1,6 +1,7 @@
 //! How numbers are written for people.
 
 use super::document::{Entry, Tone};
+use crate::analysis::Verdict;
 use crate::analysis::{FirstDifference, Measure, Parity, Ratio, ScoreChange, ScoreSummary};
 use crate::model::{Cell, size_label};
 
@@ -57,6 +58,17 @@ pub fn signed(share: f64) -> String {
     }
 }
 
+/// The heading of a column of this measure's values.
+pub fn with_unit(measure: Measure) -> &'static str {
+    match measure {
+        Measure::Throughput => "tok/s",
+        Measure::Ttft => "TTFT ms",
+        Measure::Tpot => "TPOT ms",
+        Measure::E2e => "E2E ms",
+        _ => measure.name(),
+    }
+}
+
 pub fn size(cell: &Cell) -> String {
     match (cell.length, cell.output_length) {
         (Some(input), Some(output)) => format!("{input}+{output}"),
@@ -66,7 +78,17 @@ pub fn size(cell: &Cell) -> String {
     }
 }
 
-fn toned(text: String, beyond_noise: bool, better: bool) -> Entry {
+pub fn verdict(verdict: Option<Verdict>) -> Entry {
+    Entry {
+        text: verdict
+            .map(|verdict| verdict.to_string())
+            .unwrap_or_default(),
+        tone: (verdict == Some(Verdict::Fail)).then_some(Tone::Worse),
+        ..Entry::default()
+    }
+}
+
+pub fn toned(text: String, beyond_noise: bool, better: bool) -> Entry {
     match (beyond_noise, better) {
         (false, _) => text.into(),
         (true, true) => Entry {
@@ -92,25 +114,17 @@ pub fn score_interval(score: &ScoreChange) -> String {
     format!("{} to {}", signed(score.low), signed(score.high))
 }
 
-/// `write` gives the ratio's own form.
-fn of_ratio(measure: Measure, ratio: &Ratio, write: fn(f64) -> String) -> Entry {
+/// Every report writes a change of speed in this way: as a percentage of the baseline's value.
+pub fn speed_change(measure: Measure, ratio: &Ratio) -> Entry {
     match (ratio.ratio, ratio.not_compared) {
         (Some(value), _) => toned(
-            write(value),
+            signed(value - 1.0) + "%",
             ratio.is_beyond_noise(),
             (value > 1.0) == (measure == Measure::Throughput),
         ),
         (None, Some(_)) => "not compared".into(),
         (None, None) => UNKNOWN.into(),
     }
-}
-
-pub fn speed_change(measure: Measure, ratio: &Ratio) -> Entry {
-    of_ratio(measure, ratio, |value| signed(value - 1.0) + "%")
-}
-
-pub fn speed_ratio(measure: Measure, ratio: &Ratio) -> Entry {
-    of_ratio(measure, ratio, |value| format!("{value:.2}x"))
 }
 
 pub fn speed_interval(ratio: &Ratio) -> String {

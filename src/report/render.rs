@@ -14,13 +14,13 @@ use crate::store::pretty_json;
 pub fn render(findings: &Findings, format: Format) -> Result<String> {
     let (run, summary) = (findings.subject.run(), &findings.subject.summary);
     match format {
-        Format::Table => Ok(terminal::render(&document(findings)?)),
+        Format::Table => Ok(terminal::render(&document(findings, format)?)),
         Format::Json if findings.is_comparison => {
             pretty_json(&analysis::with_every_difference(findings)?)
         }
         Format::Json => pretty_json(summary),
-        Format::Markdown => Ok(markdown::render(&document(findings)?)),
-        Format::Html => html::render(findings, &document(findings)?),
+        Format::Markdown => Ok(markdown::render(&document(findings, format)?)),
+        Format::Html => html::render(findings, &document(findings, format)?),
         Format::Junit => junit::render(findings),
         Format::Csv if findings.is_comparison => csv::comparisons(&findings.compared),
         Format::Csv => csv::cells(summary),
@@ -31,10 +31,10 @@ pub fn render(findings: &Findings, format: Format) -> Result<String> {
     }
 }
 
-fn document(findings: &Findings) -> Result<Document> {
+fn document(findings: &Findings, format: Format) -> Result<Document> {
     if findings.is_comparison {
         comparison_document::of(findings)
     } else {
-        Ok(run_document::of(findings))
+        Ok(run_document::of(findings, format == Format::Markdown))
     }
 }

@@ -4,35 +4,36 @@ use std::collections::HashMap;
 
 use super::columns::{self, TableColumn};
 use super::document::{Column, Content, Document, Entry, Table, grouped};
-use super::{headline, numbers};
+use super::notes::Notes;
+use super::{headline, numbers, overview, reproduce, sides};
 use crate::analysis::{CellResult, Comparison, Findings, Summary, WarningsByPlace};
+use crate::analysis::{Measure, Warning};
 use crate::model::{BackendInfo, Cell, Origin};
 use crate::wording::counted;
 
 const MOST_TURNS: usize = 10;
 
-pub fn of(findings: &Findings) -> Document {
+/// In a comment one table stands for all tasks, whose own tables are folded.
+pub fn of(findings: &Findings, as_comment: bool) -> Document {
     let (manifest, summary) = (&findings.subject.run().manifest, &findings.subject.summary);
     let timed = manifest.origin != Origin::Imported;
     let mut document = Document {
         headline: headline::of_run(summary, &findings.compared),
-        commands: manifest.command.iter().cloned().collect(),
-        legend: legend_of_scores(summary),
+        context: vec![sides::what_ran(findings)],
+        findings: headline::findings(&findings.compared),
+        commands: reproduce::commands(findings),
+        legend: legend(findings),
         ..Document::default()
     };
-    if timed
-        && !findings
-            .subject
-            .run()
-            .cells()
-            .all(|cell| cell.is_one_pass())
-    {
-        document.legend += " Latencies are medians; tok/s counts output tokens.";
+    document
+        .context
+        .extend(sides::what_differs(&findings.compared));
+    let mut notes = Notes::default();
+    if as_comment {
+        document.add("", Content::Table(overview(findings, &mut notes)));
+        document.add_warnings(notes.all_warnings(&summary.warnings));
     }
-    document.add_folded(
-        "Backends",
-        Content::List(summary.backends.iter().filter_map(backend).collect()),
-    );
+    let opening_blocks = document.blocks.len();
 
     let result_warnings = WarningsByPlace::of(&summary.warnings);
     let comparison_warnings = WarningsByPlace::of(&findings.compared.warnings);
@@ -72,18 +73,25 @@ pub fn of(findings: &Findings) -> Document {
             &columns::main(&results, has_speeds),
             varied_load,
             &result_warnings,
+            &mut notes,
         );
         document.add(title(&results, timed && !varied_load), main);
         for rows in grouped(
             comparisons_by_task.remove(task).unwrap_or_default(),
             |row| &row.values.baseline,
         ) {
-            let against = table(
+            let mut against = table(
                 &rows,
                 &columns::against(),
                 varied_load,
                 &comparison_warnings,
+                &mut notes,
             );
+            if let Content::Table(table) = &mut against {
+                for (entries, row) in table.rows.iter_mut().zip(&rows) {
+                    entries[0].anchor = Some(row.place);
+                }
+            }
             document.add(
                 format!("{task}: against {}", rows[0].values.baseline),
                 against,
@@ -111,7 +119,13 @@ pub fn of(findings: &Findings) -> Document {
                     ""
                 }
             ),
-            table(&turns, &columns::turns(), varied_load, &result_warnings),
+            table(
+                &turns,
+                &columns::turns(),
+                varied_load,
+                &result_warnings,
+                &mut notes,
+            ),
         );
         for (subject, columns) in [
             ("other scores", columns::other_scores(&results)),
@@ -128,16 +142,107 @@ pub fn of(findings: &Findings) -> Document {
             });
             document.add_folded(
                 format!("{task}: {subject}"),
-                table(&telling, &columns, varied_load, &result_warnings),
+                table(
+                    &telling,
+                    &columns,
+                    varied_load,
+                    &result_warnings,
+                    &mut notes,
+                ),
             );
         }
     }
-    document.add(
-        "Speculation",
-        Content::List(findings.compared.speculation.clone()),
+    if findings.compared.speculation.len() > 1 {
+        document.add(
+            "Speculation",
+            Content::List(findings.compared.speculation.clone()),
+        );
+    }
+    document.add_folded(
+        "Backends",
+        Content::List(summary.backends.iter().filter_map(backend).collect()),
     );
-    document.add_other_warnings(&summary.warnings);
+    if as_comment {
+        for block in &mut document.blocks[opening_blocks..] {
+            block.folded = true;
+        }
+    } else {
+        document.add(
+            "Warnings",
+            Content::Warnings(notes.others(&summary.warnings)),
+        );
+    }
     document
+}
+
+fn has_speeds(findings: &Findings) -> bool {
+    let run = findings.subject.run();
+    run.manifest.origin != Origin::Imported && !run.cells().all(|cell| cell.is_one_pass())
+}
+
+/// One table with a row for each cell, whatever its task.
+pub fn overview(findings: &Findings, notes: &mut Notes) -> Table {
+    let summary = &findings.subject.summary;
+    let own_columns = columns::main(&Vec::from_iter(&summary.results), has_speeds(findings));
+    let mut names: Vec<&str> = own_columns
+        .iter()
+        .map(|column| column.name.as_str())
+        .collect();
+    names.extend(["identical", "KL", "tok/s change", "drafts accepted"]);
+    let mut table = Table::new(&["task", "load", "backend"], &names);
+    let own_warnings = WarningsByPlace::of(&summary.warnings);
+    let pair_warnings = WarningsByPlace::of(&findings.compared.warnings);
+    let mut comparisons = HashMap::new();
+    for (place, comparison) in findings.compared.comparisons.iter().enumerate() {
+        comparisons.insert(comparison.context.cells[1], (place, comparison));
+    }
+    for (place, result) in summary.results.iter().enumerate() {
+        let cell = &result.cell;
+        let mut entries = [cell.work_label(), cell.load_label(), cell.backend.clone()]
+            .map(Entry::from)
+            .to_vec();
+        for column in &own_columns {
+            entries.push(marked(column, result, own_warnings.about(place), notes));
+        }
+        for measure in [Measure::Parity, Measure::Kl, Measure::Throughput] {
+            let entry = comparisons.get(&place).and_then(|(pair, comparison)| {
+                let entry = match measure {
+                    Measure::Parity => overview::agreement(comparison),
+                    Measure::Kl => overview::mean_kl(comparison),
+                    _ => overview::speed(comparison, measure),
+                };
+                Some(notes.mark(entry?, pair_warnings.about(*pair), measure))
+            });
+            entries.push(entry.unwrap_or_default());
+        }
+        let accepted = result
+            .speculation
+            .as_ref()
+            .map(|own| numbers::percent(own.acceptance_rate));
+        entries.push(accepted.unwrap_or_default().into());
+        table.rows.push(entries);
+    }
+    table.trimmed()
+}
+
+fn marked<Values>(
+    column: &TableColumn<Values>,
+    values: &Values,
+    warnings: &[&Warning],
+    notes: &mut Notes,
+) -> Entry {
+    match (column.entry(values), column.measure) {
+        (Some(entry), Some(measure)) => notes.mark(entry, warnings, measure),
+        (entry, _) => entry.unwrap_or_default(),
+    }
+}
+
+pub fn legend(findings: &Findings) -> String {
+    let mut legend = legend_of_scores(&findings.subject.summary);
+    if has_speeds(findings) {
+        legend += " Latencies are medians; tok/s counts output tokens.";
+    }
+    legend
 }
 
 fn legend_of_scores(summary: &Summary) -> String {
@@ -159,13 +264,7 @@ fn legend_of_scores(summary: &Summary) -> String {
 
 /// What is known of a backend, in one line.
 pub fn backend(info: &BackendInfo) -> Option<String> {
-    let engine: Vec<&str> = info
-        .engine
-        .iter()
-        .chain(&info.version)
-        .map(String::as_str)
-        .collect();
-    let mut facts = vec![engine.join(" ")];
+    let mut facts = vec![info.engine_and_version()];
     facts.extend(info.model.clone());
     if let Some(tokens) = info.context {
         facts.push(format!("window {tokens}"));
@@ -231,6 +330,7 @@ fn table<Values>(
     columns: &[TableColumn<Values>],
     varied_load: bool,
     warnings: &WarningsByPlace,
+    notes: &mut Notes,
 ) -> Content {
     let mut table = Table::new(&["size", "load", "backend"], &[]);
     for column in columns {
@@ -251,14 +351,10 @@ fn table<Values>(
             row.cell.backend.clone().into(),
         ];
         for column in columns {
-            entries.push(match (column.entry(row.values), column.measure) {
-                (Some(entry), Some(measure)) => {
-                    table.qualified(entry, warnings.about(row.place), measure)
-                }
-                (entry, _) => entry.unwrap_or_default(),
-            });
+            entries.push(marked(column, row.values, warnings.about(row.place), notes));
         }
         table.rows.push(entries);
     }
+    table.notes = notes.take_new();
     Content::Table(table.trimmed())
 }

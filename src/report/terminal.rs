@@ -6,6 +6,7 @@ use super::document::{Content, Diffs, Document, Table};
 use super::text::{one_line, visible, without_commands};
 
 const WIDTH: u16 = 100;
+const SCREEN_LINES: usize = 40;
 const MOST_DIFFS: usize = 5;
 
 /// Wrapped to the width, with `marker` before the first line and the others indented as far.
@@ -22,11 +23,16 @@ pub fn paragraph(marker: &str, text: &str) -> String {
 }
 
 pub fn render(document: &Document) -> String {
-    let mut parts = Vec::new();
+    let mut opening = paragraph("", &document.headline.join(" "));
+    for line in &document.context {
+        opening += &paragraph("", line);
+    }
+    let mut parts = vec![opening];
     for block in &document.blocks {
         let body = match &block.content {
             Content::Table(content) => table(content),
             Content::List(items) => items.iter().map(|item| paragraph("  - ", item)).collect(),
+            Content::Warnings(items) => items.iter().map(|item| paragraph("  ! ", item)).collect(),
             Content::Diffs(content) => diffs(content),
             // Commands are not wrapped, so that they can be copied.
             Content::Reproductions(items) => items
@@ -40,17 +46,23 @@ pub fn render(document: &Document) -> String {
                 })
                 .collect(),
         };
-        parts.push(paragraph("", &block.title) + &body);
-    }
-    // The headline comes last, since that is where a terminal leaves the reader.
-    let mut ending = String::new();
-    for text in [&document.legend, &document.headline.join(" ")] {
-        if !text.is_empty() {
-            ending += &paragraph("", text);
+        if block.title.is_empty() {
+            parts.push(body);
+        } else {
+            parts.push(paragraph("", &block.title) + &body);
         }
     }
-    parts.push(ending);
-    without_commands(&parts.join("\n"))
+    if !document.legend.is_empty() {
+        parts.push(paragraph("", &document.legend));
+    }
+    let mut text = parts.join("\n");
+    // A long report has scrolled its verdict out of sight.
+    if let Some(verdict) = document.verdict
+        && text.lines().count() > SCREEN_LINES
+    {
+        text += &format!("\nVerdict: {verdict}.\n");
+    }
+    without_commands(&text)
 }
 
 pub fn table(table: &Table) -> String {
@@ -75,8 +87,7 @@ pub fn table(table: &Table) -> String {
     let notes: String = table
         .notes
         .iter()
-        .zip(1..)
-        .map(|(note, number)| paragraph(&format!("  [{number}] "), note))
+        .map(|(number, note)| paragraph(&format!("  [{number}] "), note))
         .collect();
     grid.trim_fmt() + "\n" + &notes
 }

@@ -27,6 +27,34 @@ pub fn without_commands(text: &str) -> String {
     COMMAND.replace_all(text, "  | $1").into_owned()
 }
 
+/// Spells out the white space that a text begins with, for where that is a difference.
+pub fn with_space_shown(text: &str) -> String {
+    let is_unseen = |c: char| {
+        c.is_whitespace()
+            || matches!(
+                c,
+                '\u{200b}'..='\u{200f}' | '\u{2060}' | '\u{feff}' | '\u{ad}'
+            )
+    };
+    let rest = text.trim_start_matches(is_unseen);
+    let mut shown = String::new();
+    for c in text[..text.len() - rest.len()].chars() {
+        match c {
+            ' ' => shown.push('·'),
+            '\t' => shown.push('→'),
+            '\n' => shown.push('↵'),
+            _ => shown.extend(c.escape_default()),
+        }
+    }
+    shown + rest
+}
+
+/// A word as a shell would need it.
+pub fn quoted(word: &str) -> String {
+    // Only a NUL cannot be quoted, and no argument or path holds one.
+    shlex::try_quote(word).unwrap_or_default().into_owned()
+}
+
 pub fn one_line(text: &str) -> String {
     visible(text).replace('\n', "\\n").replace('\t', "\\t")
 }

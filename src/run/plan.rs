@@ -1,5 +1,6 @@
 //! Plans a run: its manifest, its cells and its samples, before anything is sent.
 
+use std::collections::BTreeMap;
 use std::collections::{BTreeSet, HashSet};
 
 use anyhow::{Context, Result, ensure};
@@ -42,6 +43,8 @@ pub fn plan(
 
     let mut manifest = Manifest {
         suite: suite.stored.clone(),
+        labels: settings.labels.clone(),
+        launch_commands: launch_commands(suite),
         seed: settings.seed,
         rounds: settings.rounds,
         interleaved: can_interleave(suite),
@@ -93,6 +96,16 @@ pub fn plan(
         windows::check(&run, info)?;
     }
     Ok((run, tokenizer))
+}
+
+fn launch_commands(suite: &Suite) -> BTreeMap<String, String> {
+    let mut commands = BTreeMap::new();
+    for backend in &suite.backends {
+        if let Some(launch) = &backend.launch {
+            commands.insert(backend.name.clone(), launch.shown());
+        }
+    }
+    commands
 }
 
 /// Launched servers that are not started afresh for each round must do all their rounds in one go.

@@ -1,9 +1,11 @@
 //! Starting, probing and stopping servers.
 
 mod launch;
+mod launch_flags;
 mod pool;
 mod sameness;
 
 pub use launch::wait_until_ready;
+pub use launch_flags::launch_differences;
 pub use pool::Servers;
 pub use sameness::{SettingDifference, check_same_server, differences};

@@ -15,6 +15,9 @@ pub struct SettingDifference {
     pub setting: String,
     pub baseline: Option<String>,
     pub candidate: Option<String>,
+    /// It is a flag or variable of the launch commands, so a side without a value was not given it.
+    #[serde(skip)]
+    pub of_launch: bool,
 }
 
 impl SettingDifference {
@@ -26,6 +29,7 @@ impl SettingDifference {
             setting: setting.into(),
             baseline,
             candidate,
+            of_launch: false,
         })
     }
 }

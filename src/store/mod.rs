@@ -10,6 +10,7 @@ mod new_folder;
 mod prompts;
 mod run;
 mod run_cell;
+mod search;
 #[cfg(test)]
 mod tests;
 mod tokens;
@@ -23,4 +24,5 @@ pub use new_folder::NewFolder;
 pub use prompts::Prompts;
 pub use run::Run;
 pub use run_cell::RunCell;
+pub use search::runs_under;
 pub use writer::Writer;

@@ -11,7 +11,7 @@ use crate::analysis::verdict::Verdict;
 use crate::analysis::view::CellView;
 use crate::analysis::warning::Measure;
 use crate::stats::{Decision, SIGNIFICANCE, bet_on_drops};
-use crate::wording::{counted, some_of};
+use crate::wording::{counted, sample_ids};
 
 /// `checks` is how many tests share the chance of a false failure under `--stop-early`.
 pub fn evidence_of(
@@ -41,7 +41,7 @@ pub fn evidence_of(
         let why = format!(
             "{} samples do not pair ({}); `run --baseline` sends the baseline's",
             unpaired.len(),
-            some_of(unpaired)
+            sample_ids(unpaired)
         );
         found.push((Measure::Score, undecided(why)));
     }
@@ -177,7 +177,7 @@ fn calls_check(comparison: &Comparison) -> Option<Evidence> {
             undecided(format!(
                 "in {} ({}), {what}; `report --format csv-requests` has the calls",
                 counted(samples.len() as u64, "sample"),
-                some_of(samples)
+                sample_ids(samples)
             ))
         })
     };
@@ -224,7 +224,7 @@ fn calls_check(comparison: &Comparison) -> Option<Evidence> {
     Some(undecided(format!(
         "the calls or their delivery differ in {} ({}); {advice}",
         counted(samples.len() as u64, "sample"),
-        some_of(&samples)
+        sample_ids(&samples)
     )))
 }
 
@@ -249,7 +249,7 @@ fn score_check(comparison: &Comparison, score: Option<&ScoreChange>, checks: usi
         if ids.is_empty() {
             String::new()
         } else {
-            format!("; {word} on {}", some_of(ids))
+            format!("; {word} on {}", sample_ids(ids))
         }
     });
     let message = format!(
@@ -266,8 +266,8 @@ fn score_check(comparison: &Comparison, score: Option<&ScoreChange>, checks: usi
     // Two broken servers agree perfectly.
     if score.baseline <= limit {
         return undecided(format!(
-            "{message}; the baseline scores too low to lose that much, so lower the limit, or use \
-             a task that it can do"
+            "{message}; the baseline's whole score is within the limit, so no loss could fail it; \
+             lower the limit, or use a task that the model can do"
         ));
     }
     if context.baseline_cut_off > 0.5 {
@@ -290,7 +290,11 @@ fn score_check(comparison: &Comparison, score: Option<&ScoreChange>, checks: usi
         let settled = |verdict, count| {
             Evidence::Settled(
                 verdict,
-                format!("{}; decided at sample {count}", test.message),
+                format!(
+                    "{}; decided after {}",
+                    test.message,
+                    counted(count, "sample")
+                ),
             )
         };
         let is_headline = comparison
@@ -320,11 +324,17 @@ fn score_check(comparison: &Comparison, score: Option<&ScoreChange>, checks: usi
 }
 
 fn how_to_explain(comparison: &Comparison) -> &'static str {
-    match comparison.context.has_logprobs {
-        [false, true] => "record the baseline with --logprobs, and export it with --logprobs too",
-        [true, true] if comparison.context.label_free => "look at them with `paribench show`",
-        _ if comparison.context.label_free => "run with --logprobs",
-        _ => "run with --logprobs, and --token-ids for `setup` pairs",
+    let context = &comparison.context;
+    let has_setups = comparison.parity.is_some_and(|parity| parity.setup > 0);
+    let ids_may_help = has_setups && !context.label_free && !context.given.token_ids;
+    match (context.has_logprobs, ids_may_help) {
+        ([false, true], _) => {
+            "record the baseline with --logprobs, and export it with --logprobs too"
+        }
+        ([true, true], true) => "run with --token-ids",
+        ([true, true], false) => "look at them with `paribench show`",
+        (_, true) => "run with --logprobs, and --token-ids for `setup` pairs",
+        (_, false) => "run with --logprobs",
     }
 }
 
@@ -349,7 +359,7 @@ fn divergence_check(comparison: &Comparison) -> Evidence {
     let which = if diverged.is_empty() {
         String::new()
     } else {
-        format!(" ({})", some_of(&diverged))
+        format!(" ({})", sample_ids(&diverged))
     };
     let what = match comparison.parity {
         Some(parity) if parity.parser > 0 && parity.diverged > 0 => {
@@ -389,7 +399,7 @@ fn divergence_check(comparison: &Comparison) -> Evidence {
             undecided(format!(
                 "{message}; {} more {how} ({}), so {advice}",
                 open.len(),
-                some_of(&open)
+                sample_ids(&open)
             ))
         }
         None => Evidence::Settled(Verdict::Pass, message),

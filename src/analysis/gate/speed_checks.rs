@@ -3,9 +3,11 @@
 
 use super::evidence::{Evidence, Test, undecided};
 use crate::analysis::comparison::Comparison;
+use crate::analysis::comparison::GivenFlags;
 use crate::analysis::pairing::Across;
 use crate::analysis::ratios::{NotCompared, Ratio};
-use crate::analysis::warning::{Measure, WarningKind};
+use crate::analysis::warning::Measure;
+use crate::analysis::warning_kind::WarningKind;
 use crate::stats::{LogRatio, least_enough};
 
 pub fn speed_checks(comparison: &Comparison, across: Across) -> Vec<(Measure, Evidence)> {
@@ -22,26 +24,37 @@ pub fn speed_checks(comparison: &Comparison, across: Across) -> Vec<(Measure, Ev
     let Some(speed) = &comparison.speed else {
         return only(undecided("the two sides have no timed round to compare"));
     };
+    let given = comparison.context.given;
     let mut found = Vec::new();
     for (measure, name, ratio) in speed.judged() {
         // Without a rate, throughput already tells of every request's whole time.
         if measure != Measure::E2e || speed.under_rate.is_some() {
-            found.push((measure, speed_check(measure, name, ratio, limit)));
+            found.push((measure, speed_check(measure, name, ratio, limit, given)));
         }
     }
     if matches!(found[0].1, Evidence::Skipped(_)) {
-        found[0].1 =
-            undecided("throughput is unknown, since the output was not counted; pass --tokenizer");
+        let advice = if given.tokenizer {
+            ""
+        } else {
+            "; pass --tokenizer"
+        };
+        found[0].1 = undecided(format!(
+            "throughput is unknown, since the output was not counted{advice}"
+        ));
     }
     found
 }
 
-fn without_a_ratio(name: &str, ratio: &Ratio) -> Evidence {
+fn without_a_ratio(name: &str, ratio: &Ratio, given: GivenFlags) -> Evidence {
     match (ratio.not_compared, ratio.baseline.or(ratio.candidate)) {
         (Some(NotCompared::UnequalWork(WarningKind::OutputLengthsDiffer)), _) => {
+            let advice = if given.equal_work {
+                "a server did not keep the lengths that were forced on it"
+            } else {
+                "--equal-work times both sides on the same lengths, if their servers let those be forced"
+            };
             undecided(format!(
-                "{name} is not compared, since the replies differ in length by over 10%; \
-                 --equal-work times both sides on the same lengths, if their servers let those be forced"
+                "{name} is not compared, since the replies differ in length by over 10%; {advice}"
             ))
         }
         (Some(NotCompared::UnequalWork(why)), _) => undecided(format!(
@@ -53,9 +66,15 @@ fn without_a_ratio(name: &str, ratio: &Ratio) -> Evidence {
     }
 }
 
-fn speed_check(measure: Measure, name: &str, ratio: &Ratio, limit_percent: f64) -> Evidence {
+fn speed_check(
+    measure: Measure,
+    name: &str,
+    ratio: &Ratio,
+    limit_percent: f64,
+    given: GivenFlags,
+) -> Evidence {
     let Some(log) = ratio.log else {
-        return without_a_ratio(name, ratio);
+        return without_a_ratio(name, ratio, given);
     };
     // On this scale more is slower, for throughput and latency alike.
     let (slower, bound, sign) = match measure {
@@ -86,15 +105,18 @@ fn speed_check(measure: Measure, name: &str, ratio: &Ratio, limit_percent: f64) 
     let over_limit = slower.estimate - effect > bound;
     if ratio.client_effect.is_some() && !over_limit {
         return undecided(format!(
-            "{message}; the client may have been the limit, so give it idle cores, or use \
-             --stagger or --shard"
+            "{message}; the client may have been the limit, so give it idle cores"
         ));
     }
     let slower = slower.widened(effect);
     let Some(p) = slower.p_above_one() else {
+        let advice = if given.rounds {
+            "the others were warm or resumed, so run both sides again"
+        } else {
+            "--rounds 5 on both sides would"
+        };
         return undecided(format!(
-            "{message}; one round gives no interval, so run both sides with --rounds 5, none of \
-             them warm or resumed"
+            "{message}; one round gives no interval, and {advice}"
         ));
     };
     let within = move |ratio: LogRatio| {

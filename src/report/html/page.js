@@ -40,6 +40,17 @@ function applyFilters() {
   showMore();
 }
 
+// A link may lead into a section that is folded.
+function revealTarget() {
+  const target = document.getElementById(location.hash.slice(1));
+  const fold = target?.closest("details");
+  if (!fold) return;
+  fold.open = true;
+  target.scrollIntoView();
+}
+
+addEventListener("hashchange", revealTarget);
+revealTarget();
 form.addEventListener("input", applyFilters);
 form.addEventListener("submit", (event) => event.preventDefault());
 more.addEventListener("click", showMore);

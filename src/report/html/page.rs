@@ -8,10 +8,12 @@ use serde::Serialize;
 
 use super::charts::{self, Gallery};
 use super::heat_maps::{self, HeatMap};
+use super::history_charts;
 use super::kl_charts;
 use super::labelled::labelled;
 use super::samples::{self, Browser};
 use crate::analysis::Findings;
+use crate::analysis::History;
 use crate::report::document::Document;
 use crate::report::text::escape_html;
 
@@ -22,6 +24,8 @@ struct Page<'a> {
     created: &'a str,
     heat_maps: Vec<HeatMap>,
     galleries: Vec<Gallery>,
+    /// The charts stand above the tables.
+    charts_first: bool,
     browser: Option<Browser>,
     style: &'a str,
     script: &'a str,
@@ -46,6 +50,16 @@ pub fn render_alone(document: &Document, version: &str, created: &str) -> Result
     Page::of(document, version, created).render()
 }
 
+pub fn render_history(history: &History, document: &Document) -> Result<String> {
+    let latest = history.runs.last().map_or("", |run| &run.created);
+    let page = Page {
+        galleries: history_charts::all(history),
+        charts_first: true,
+        ..Page::of(document, env!("CARGO_PKG_VERSION"), latest)
+    };
+    page.render()
+}
+
 impl<'a> Page<'a> {
     fn of(document: &'a Document, version: &'a str, created: &'a str) -> Page<'a> {
         Page {
@@ -54,6 +68,7 @@ impl<'a> Page<'a> {
             created,
             heat_maps: Vec::new(),
             galleries: Vec::new(),
+            charts_first: false,
             browser: None,
             style: include_str!("page.css"),
             script: include_str!("page.js"),

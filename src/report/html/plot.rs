@@ -7,8 +7,8 @@ use super::axis::Axis;
 use crate::report::numbers::number;
 use crate::wording::nats;
 
-const WIDTH: i32 = 420;
-const HEIGHT: i32 = 260;
+const WIDTH: i32 = 520;
+const HEIGHT: i32 = 280;
 const LEFT: i32 = 56;
 const RIGHT: i32 = 18;
 const TOP: i32 = 14;
@@ -28,6 +28,8 @@ pub struct Point {
     pub y: f64,
     pub interval: Option<(f64, f64)>,
     pub label: String,
+    /// This names the point under the pointer, in place of its series and label.
+    pub tip: String,
 }
 
 pub struct Spread {
@@ -197,10 +199,12 @@ fn series_shapes(
         if let Some((low, high)) = point.interval {
             shapes.push(line("stroke", (left, y.at(low)), (left, y.at(high))));
         }
+        let name = match point.tip.as_str() {
+            "" => format!("{} {}", series.label, point.label),
+            tip => tip.into(),
+        };
         let tip = format!(
-            "{} {}: {}, {}",
-            series.label,
-            point.label,
+            "{name}: {}, {}",
             number(point.x),
             if y.logarithmic {
                 nats(point.y)

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use crate::analysis::{Findings, SampleIndex, SampleView, Trouble};
 use crate::model::SampleBody;
 use crate::report::sample::facts;
+use crate::report::text::with_space_shown;
 use crate::report::text::without_middle;
 
 const MOST_BYTES: usize = 3 << 20;
@@ -20,7 +21,7 @@ const TEXT_BYTES: usize = 1500;
 #[derive(Serialize)]
 pub struct Browser {
     /// Each filter's name, and how many samples it shows.
-    filters: [(&'static str, usize); 5],
+    filters: [(&'static str, usize); 6],
     held: usize,
     total: usize,
     escaped_json: String,
@@ -49,6 +50,7 @@ pub fn browser(findings: &Findings) -> Result<Browser> {
         filters: [
             ("all", counts.all),
             ("failed", counts.failed),
+            ("differ", counts.differ),
             ("diverged", counts.diverged),
             ("flipped", counts.flipped),
             ("wrong", counts.wrong),
@@ -84,19 +86,21 @@ fn row(view: &SampleView, body: SampleBody) -> Value {
             "label": answer.label,
             "facts": facts(answer),
             "shared": without_middle(shared, TEXT_BYTES),
-            "own": without_middle(own, TEXT_BYTES),
+            "own": without_middle(&with_space_shown(own), TEXT_BYTES),
         }));
     }
     let Trouble {
         failed,
         diverged,
         flipped,
+        differ,
         wrong,
     } = view.trouble;
     let reference = body.reference.unwrap_or_default().display();
     let mut kinds = Vec::new();
     for (name, holds) in [
         ("failed", failed),
+        ("differ", differ),
         ("diverged", diverged),
         ("flipped", flipped),
         ("wrong", wrong),

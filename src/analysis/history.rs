@@ -1,0 +1,357 @@
+//! Each cell's score, KL and speed over many runs, and the runs at which they shifted for good.
+
+use std::collections::{BTreeMap, HashMap};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+use serde::Serialize;
+
+use super::kl::Coverage;
+use super::reference::{CellKl, kl_by_cell, own_baseline};
+use super::result::CellResult;
+use super::summary::Analysis;
+use super::warning::{Measure, WarningsByPlace};
+use super::warning_kind::WarningKind;
+use crate::model::{Cell, FORMAT, KlLimit, Origin};
+use crate::stats::{SIGNIFICANCE, Sensitivity, steps};
+
+#[derive(Default, Serialize)]
+pub struct History {
+    pub format: u32,
+    pub runs: Vec<PastRun>,
+    pub series: Vec<Series>,
+    /// The earliest comes first.
+    pub shifts: Vec<Shift>,
+    /// What was left out, and why.
+    pub warnings: Vec<String>,
+}
+
+#[derive(Serialize)]
+pub struct PastRun {
+    pub name: String,
+    pub path: String,
+    pub created: String,
+    pub labels: BTreeMap<String, String>,
+    /// Each backend's engine and version.
+    pub versions: BTreeMap<String, String>,
+}
+
+impl PastRun {
+    pub fn labels_in_words(&self) -> String {
+        let pairs = self
+            .labels
+            .iter()
+            .map(|(key, value)| format!("{key}={value}"));
+        Vec::from_iter(pairs).join(", ")
+    }
+}
+
+/// What a series follows. Values that differ in any of this cannot be held against each other.
+#[derive(Clone, PartialEq, Eq, Hash, Serialize)]
+pub struct Followed {
+    #[serde(flatten)]
+    pub cell: Cell,
+    pub measure: Measure,
+    /// A score's name, or what a KL is measured from.
+    pub metric: Option<String>,
+    /// The revision of a score's rules.
+    pub revision: Option<String>,
+}
+
+#[derive(Serialize)]
+pub struct Series {
+    #[serde(flatten)]
+    pub of: Followed,
+    pub points: Vec<Reading>,
+}
+
+#[derive(Serialize)]
+pub struct Reading {
+    pub run: String,
+    /// The run's place among the runs.
+    #[serde(skip)]
+    pub place: usize,
+    pub value: f64,
+    /// How many samples or requests it rests on.
+    pub samples: u64,
+    pub warnings: Vec<WarningKind>,
+}
+
+#[derive(Serialize)]
+pub struct Shift {
+    /// The first run at the new level, and the one before it in the series.
+    pub run: String,
+    pub previous_run: String,
+    #[serde(flatten)]
+    pub of: Followed,
+    pub before: f64,
+    pub after: f64,
+    pub worse: bool,
+    /// The places of the series, and of the shift's first point in it.
+    #[serde(skip)]
+    pub series: usize,
+    #[serde(skip)]
+    pub point: usize,
+}
+
+/// Reads the runs one at a time. KL is from `baseline`, if one is given.
+pub fn history(folders: &[PathBuf], baseline: Option<&Analysis>) -> Result<History> {
+    let mut history = History {
+        format: FORMAT,
+        ..History::default()
+    };
+    let mut places = HashMap::new();
+    let mut first_with_kl = None;
+    for (folder, name) in folders.iter().zip(names(folders)) {
+        let run = match Analysis::open(folder) {
+            Ok(run) => run,
+            Err(error) => {
+                history
+                    .warnings
+                    .push(format!("{name} is left out: {error:#}"));
+                continue;
+            }
+        };
+        let manifest = &run.run().manifest;
+        let is_a_copy = manifest.origin == Origin::Baseline
+            && history
+                .runs
+                .last()
+                .is_some_and(|last| last.created == manifest.created);
+        if run.run().shard().count > 1 || is_a_copy {
+            history.warnings.push(format!(
+                "{name} is left out: it is a shard or a copy of a run"
+            ));
+            continue;
+        }
+        let kls = kls_of(&run, baseline, first_with_kl.as_ref())?;
+        if manifest.kl && kls.is_empty() && first_with_kl.is_some() {
+            history.warnings.push(format!(
+                "{name} has no KL, since its tokens could not be compared with a baseline's"
+            ));
+        }
+        history.add(&run, name, &kls, &mut places);
+        if manifest.kl && first_with_kl.is_none() {
+            first_with_kl = Some(run);
+        }
+    }
+    ensure!(
+        !history.runs.is_empty(),
+        "no run could be used: {}",
+        history.warnings.join("; ")
+    );
+    history.find_shifts();
+    Ok(history)
+}
+
+/// The folders' own names, or their whole paths if two would share one.
+fn names(folders: &[PathBuf]) -> Vec<String> {
+    let own_name = |folder: &Path| Some(folder.file_name()?.to_string_lossy().into_owned());
+    let mut names = Vec::new();
+    for folder in folders {
+        match own_name(folder) {
+            Some(name) if !names.contains(&name) => names.push(name),
+            _ => {
+                return folders
+                    .iter()
+                    .map(|folder| folder.display().to_string())
+                    .collect();
+            }
+        }
+    }
+    names
+}
+
+/// From the first of these that there is: the given baseline, the run's own, its first backend, and
+/// the first run. A reference of another date begins another series.
+fn kls_of(
+    run: &Analysis,
+    given: Option<&Analysis>,
+    first: Option<&Analysis>,
+) -> Result<HashMap<usize, CellKl>> {
+    if !run.run().manifest.kl {
+        return Ok(HashMap::new());
+    }
+    let own = match given {
+        Some(_) => None,
+        None => own_baseline(run),
+    };
+    let mut baseline = given.or(own.as_ref());
+    if baseline.is_none() && run.summary.backends.len() == 1 {
+        baseline = first;
+    }
+    let mut kls = kl_by_cell(run, baseline)?;
+    for own in kls.values_mut() {
+        if let Some(baseline) = baseline {
+            own.reference += &format!(" of {}", baseline.run().manifest.created);
+        }
+        if own.kl.coverage == Coverage::SharedPrefix {
+            own.reference += ", over the shared prefix";
+        }
+    }
+    Ok(kls)
+}
+
+impl History {
+    fn add(
+        &mut self,
+        run: &Analysis,
+        name: String,
+        kls: &HashMap<usize, CellKl>,
+        places: &mut HashMap<Followed, usize>,
+    ) {
+        let warnings = WarningsByPlace::of(&run.summary.warnings);
+        for (cell, result) in run.summary.results.iter().enumerate() {
+            // Failed requests would read as a loss of score, or as a gain in speed.
+            if !result.is_complete() {
+                self.warnings.push(format!(
+                    "{} is left out of {name}, since requests failed or are missing",
+                    result.cell
+                ));
+                continue;
+            }
+            let stopped_early = run.run().manifest.cells[cell].stopped_at.is_some();
+            for (of, value, samples) in values(result, kls.get(&cell), stopped_early) {
+                let mut kinds = Vec::new();
+                for warning in warnings.about(cell) {
+                    if warning.measures.contains(&of.measure) {
+                        kinds.push(warning.kind);
+                    }
+                }
+                let place = *places.entry(of.clone()).or_insert(self.series.len());
+                if place == self.series.len() {
+                    self.series.push(Series {
+                        of,
+                        points: Vec::new(),
+                    });
+                }
+                self.series[place].points.push(Reading {
+                    run: name.clone(),
+                    place: self.runs.len(),
+                    value,
+                    samples,
+                    warnings: kinds,
+                });
+            }
+        }
+        let mut versions = BTreeMap::new();
+        for info in &run.summary.backends {
+            versions.insert(info.name.clone(), info.engine_and_version());
+        }
+        self.runs.push(PastRun {
+            name,
+            path: run.run().name(),
+            created: run.run().manifest.created.clone(),
+            labels: run.summary.labels.clone(),
+            versions,
+        });
+    }
+
+    fn find_shifts(&mut self) {
+        let level = SIGNIFICANCE / self.series.len() as f64;
+        for (place, series) in self.series.iter().enumerate() {
+            let measure = series.of.measure;
+            let scaled: Vec<f64> = series
+                .points
+                .iter()
+                .map(|point| to_scale(measure, point.value))
+                .collect();
+            for step in steps(&scaled, sensitivity(series, level)) {
+                let more_is_better = matches!(measure, Measure::Score | Measure::Throughput);
+                self.shifts.push(Shift {
+                    run: series.points[step.at].run.clone(),
+                    previous_run: series.points[step.at - 1].run.clone(),
+                    of: series.of.clone(),
+                    before: from_scale(measure, step.before),
+                    after: from_scale(measure, step.after),
+                    worse: (step.after > step.before) != more_is_better,
+                    series: place,
+                    point: step.at,
+                });
+            }
+        }
+        self.shifts
+            .sort_by_key(|shift| self.series[shift.series].points[shift.point].place);
+    }
+}
+
+/// Each value of a cell, with the number of samples behind it. A cell that stopped early has other
+/// samples each night, of which only KL is steady enough to follow.
+fn values(
+    result: &CellResult,
+    kl: Option<&CellKl>,
+    stopped_early: bool,
+) -> Vec<(Followed, f64, u64)> {
+    let followed = |measure| Followed {
+        cell: result.cell.clone(),
+        measure,
+        metric: None,
+        revision: None,
+    };
+    let mut found = Vec::new();
+    if let (Some(score), false) = (&result.scores.score, stopped_early) {
+        let of = Followed {
+            metric: Some(score.metric.clone()),
+            revision: Some(score.revision.clone()),
+            ..followed(Measure::Score)
+        };
+        found.push((of, score.mean, score.samples));
+    }
+    if let Some(CellKl { kl, reference }) = kl {
+        let of = Followed {
+            metric: Some(reference.clone()),
+            ..followed(Measure::Kl)
+        };
+        found.push((of, kl.mean, kl.prompts));
+    }
+    for (measure, value) in [
+        (Measure::Throughput, result.output_tokens_per_s),
+        (Measure::Ttft, result.ttft_ms.map(|ttft| ttft.p50)),
+        (Measure::Tpot, result.tpot_ms.map(|tpot| tpot.p50)),
+    ] {
+        if let Some(value) = value
+            && value > 0.0
+            && !stopped_early
+        {
+            found.push((followed(measure), value, result.requests.ok));
+        }
+    }
+    found
+}
+
+/// Speeds and KL vary by a factor, so they are judged on the log scale.
+fn to_scale(measure: Measure, value: f64) -> f64 {
+    match measure {
+        Measure::Score => value,
+        Measure::Kl => (value + KlLimit::LEAST_NATS).ln(),
+        _ => value.ln(),
+    }
+}
+
+fn from_scale(measure: Measure, scaled: f64) -> f64 {
+    match measure {
+        Measure::Score => scaled,
+        Measure::Kl => (scaled.exp() - KlLimit::LEAST_NATS).max(0.0),
+        _ => scaled.exp(),
+    }
+}
+
+fn sensitivity(series: &Series, level: f64) -> Sensitivity {
+    let fewest_samples = series
+        .points
+        .iter()
+        .map(|point| point.samples)
+        .min()
+        .unwrap_or(1);
+    let (least_noise, least_shift) = match series.of.measure {
+        // One sample that flips now and then has about this standard deviation.
+        Measure::Score => (0.3 / fewest_samples.max(1) as f64, 0.0),
+        Measure::Kl => (0.1, 2f64.ln()),
+        _ => (0.01, 1.03f64.ln()),
+    };
+    Sensitivity {
+        least_noise,
+        least_shift,
+        level,
+    }
+}

@@ -1,0 +1,149 @@
+//! What was compared, and what differs between the sides.
+
+use std::collections::HashSet;
+
+use crate::analysis::{Comparisons, Findings};
+use crate::model::Origin;
+use crate::wording::counted;
+
+const MOST_NAMED: usize = 6;
+const MOST_CHARS_A_VALUE: usize = 80;
+
+/// One line with the model, the engines, the rounds and the labels.
+pub fn what_ran(findings: &Findings) -> String {
+    let (mut models, mut engines, mut rounds, mut labels) =
+        (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+    let runs = findings.runs();
+    for (place, run) in runs.iter().enumerate() {
+        let manifest = &run.run().manifest;
+        let is_baseline = place + 1 < runs.len();
+        let whose = if is_baseline { "the baseline's " } else { "" };
+        for info in &manifest.backends {
+            if let Some(model) = &info.model {
+                push_new(&mut models, model_name(model).into());
+            }
+            engines.push(match info.engine_and_version().as_str() {
+                "" => format!("{whose}{}", info.name),
+                engine => format!("{whose}{} ({engine})", info.name),
+            });
+        }
+        if manifest.origin != Origin::Imported {
+            push_new(&mut rounds, counted(manifest.rounds.into(), "round"));
+        }
+        for (key, value) in &manifest.labels {
+            if !is_baseline || findings.subject.summary.labels.get(key) != Some(value) {
+                labels.push(format!("{whose}{key}={value}"));
+            }
+        }
+    }
+    let mut servers = a_few(&engines, ", ");
+    if !models.is_empty() {
+        servers = format!("{} on {servers}", a_few(&models, " and "));
+    }
+    let mut parts = vec![servers, rounds.join(" against "), labels.join(", ")];
+    parts.retain(|part| !part.is_empty());
+    let verb = if findings.compared.comparisons.is_empty() {
+        "Ran"
+    } else {
+        "Compared"
+    };
+    format!("{verb}: {}.", parts.join("; "))
+}
+
+/// A model that is served from a folder is known by the folder's name.
+fn model_name(model: &str) -> &str {
+    if model.starts_with('/') {
+        model
+            .trim_end_matches('/')
+            .rsplit('/')
+            .next()
+            .unwrap_or(model)
+    } else {
+        model
+    }
+}
+
+fn push_new(list: &mut Vec<String>, item: String) {
+    if !list.contains(&item) {
+        list.push(item);
+    }
+}
+
+fn a_few(items: &[String], separator: &str) -> String {
+    let mut text = items[..items.len().min(MOST_NAMED)].join(separator);
+    if items.len() > MOST_NAMED {
+        text += &format!("{separator}and {} more", items.len() - MOST_NAMED);
+    }
+    text
+}
+
+/// One line with the first few differences, launch flags first. It leaves out what `what_ran`
+/// says, and the settings that only one side reports.
+pub fn what_differs(compared: &Comparisons) -> Option<String> {
+    let (mut parts, mut seen) = (Vec::new(), HashSet::new());
+    for comparison in &compared.comparisons {
+        let [baseline, candidate] = &comparison.labels;
+        for difference in &comparison.settings_that_differ {
+            let name = &difference.setting;
+            let with = |value: &str| format!("{name} {}", short(value)).trim_end().to_owned();
+            let part = match (&difference.baseline, &difference.candidate) {
+                _ if ["engine", "version"].contains(&name.as_str()) => continue,
+                (Some(before), Some(after)) => {
+                    format!(
+                        "{} on {baseline}, {} on {candidate}",
+                        with(before),
+                        short(after)
+                    )
+                }
+                (Some(value), None) if difference.of_launch => {
+                    format!("{} only on {baseline}", with(value))
+                }
+                (None, Some(value)) if difference.of_launch => {
+                    format!("{} only on {candidate}", with(value))
+                }
+                _ => continue,
+            };
+            if seen.insert(part.clone()) {
+                parts.push((!difference.of_launch, part));
+            }
+        }
+    }
+    parts.sort_by_key(|(is_reported, _)| *is_reported);
+    let parts: Vec<String> = parts.into_iter().map(|(_, part)| part).collect();
+    (!parts.is_empty()).then(|| format!("What differs: {}.", a_few(&parts, "; ")))
+}
+
+fn short(value: &str) -> String {
+    let value = model_name(value);
+    match value.char_indices().nth(MOST_CHARS_A_VALUE) {
+        Some((end, _)) => format!("{}…", &value[..end]),
+        None => value.into(),
+    }
+}
+
+/// Every difference in full, a line each.
+pub fn all_differences(compared: &Comparisons) -> Vec<String> {
+    let (mut lines, mut seen) = (Vec::new(), HashSet::new());
+    for comparison in &compared.comparisons {
+        let [baseline, candidate] = &comparison.labels;
+        for difference in &comparison.settings_that_differ {
+            let [before, after] =
+                [&difference.baseline, &difference.candidate].map(|value| {
+                    match (value.as_deref(), difference.of_launch) {
+                        (Some(""), true) => "given",
+                        (Some(value), _) => value,
+                        (None, true) => "not given",
+                        (None, false) => "not reported",
+                    }
+                });
+            let line = format!(
+                "{}: {before} on {baseline}, {after} on {candidate}",
+                difference.setting
+            );
+            if seen.insert(line.clone()) {
+                lines.push(line);
+            }
+        }
+    }
+    lines
+}

@@ -1,0 +1,177 @@
+//! Finds where a series steps to another level and stays there.
+
+use statrs::distribution::{ContinuousCDF, StudentsT};
+
+use super::quantile::{mean, median};
+
+const FEWEST_BEFORE: usize = 3;
+const FEWEST_AFTER: usize = 2;
+/// A level and its noise are taken from this many values before a step.
+const MOST_BEFORE: usize = 12;
+/// A step is tried against this many values after it. The short window keeps a second step from
+/// hiding the first.
+const WINDOWS: [usize; 2] = [3, 8];
+/// A lone value this many usual differences from both its neighbours is one bad night.
+const SPIKE: f64 = 6.0;
+
+/// The fewest values in which a shift can be found.
+pub const FEWEST_FOR_A_SHIFT: usize = FEWEST_BEFORE + FEWEST_AFTER;
+
+#[derive(Clone, Copy)]
+pub struct Sensitivity {
+    /// The noise is taken to be at least this, since a few values can agree by chance.
+    pub least_noise: f64,
+    pub least_shift: f64,
+    /// The chance of finding a shift in a steady series.
+    pub level: f64,
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Step {
+    /// The place of the first value at the new level.
+    pub at: usize,
+    pub before: f64,
+    pub after: f64,
+}
+
+pub fn steps(all: &[f64], mut sensitivity: Sensitivity) -> Vec<Step> {
+    let places = without_spikes(all, sensitivity.least_noise);
+    let values: Vec<f64> = places.iter().map(|place| all[*place]).collect();
+    let mut found = Vec::new();
+    if values.len() < FEWEST_FOR_A_SHIFT {
+        return found;
+    }
+    let tests = (values.len() - FEWEST_FOR_A_SHIFT + 1) * WINDOWS.len();
+    sensitivity.level /= tests as f64;
+    let mut start = 0;
+    for at in FEWEST_BEFORE..=values.len() - FEWEST_AFTER {
+        if at - start < FEWEST_BEFORE {
+            continue;
+        }
+        let (before, rest) = (
+            &values[start.max(at.saturating_sub(MOST_BEFORE))..at],
+            &values[at..],
+        );
+        for window in WINDOWS {
+            let after = &rest[..window.min(rest.len())];
+            if let Some([old, new]) = levels_apart(before, after, sensitivity)
+                && stays(before[before.len() - 1], rest, [old, new])
+            {
+                found.push(Step {
+                    at: places[at],
+                    before: old,
+                    after: new,
+                });
+                start = at;
+                break;
+            }
+        }
+    }
+    found
+}
+
+/// The places of the values that are no spikes. The last value may be the start of a step.
+fn without_spikes(values: &[f64], least_noise: f64) -> Vec<usize> {
+    let differences = values.windows(2).map(|pair| (pair[1] - pair[0]).abs());
+    let far = SPIKE * median(differences).unwrap_or(0.0).max(least_noise);
+    let mut kept = Vec::new();
+    for (place, value) in values.iter().enumerate() {
+        let next = *values.get(place + 1).unwrap_or(value);
+        let previous = if place == 0 { next } else { values[place - 1] };
+        if *value <= previous.max(next) + far && *value >= previous.min(next) - far {
+            kept.push(place);
+        }
+    }
+    kept
+}
+
+/// The two means, if Student's test tells them apart.
+fn levels_apart(before: &[f64], after: &[f64], sensitivity: Sensitivity) -> Option<[f64; 2]> {
+    let (old, new) = (mean(before)?, mean(after)?);
+    let mut squares = 0.0;
+    for (values, level) in [(before, old), (after, new)] {
+        for value in values {
+            squares += (value - level).powi(2);
+        }
+    }
+    let freedom = (before.len() + after.len() - 2) as f64;
+    let noise = (squares / freedom).sqrt().max(sensitivity.least_noise);
+    let error = noise * (1.0 / before.len() as f64 + 1.0 / after.len() as f64).sqrt();
+    let shift = (new - old).abs();
+    let p = 2.0 * StudentsT::new(0.0, 1.0, freedom).ok()?.sf(shift / error);
+    (shift >= sensitivity.least_shift && p <= sensitivity.level).then_some([old, new])
+}
+
+/// Whether the series leaves the old level just here, and never spends two of three values back there.
+fn stays(last_before: f64, rest: &[f64], [old, new]: [f64; 2]) -> bool {
+    let has_moved = |value: f64| (value - new).abs() < (value - old).abs();
+    if has_moved(last_before) || !has_moved(rest[0]) || !has_moved(rest[1]) {
+        return false;
+    }
+    rest.windows(3)
+        .all(|three| three.iter().filter(|value| has_moved(**value)).count() >= 2)
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::{RngExt, SeedableRng, rngs::ChaCha8Rng};
+
+    use super::*;
+
+    const USUAL: Sensitivity = Sensitivity {
+        least_noise: 0.1,
+        least_shift: 0.0,
+        level: 0.05,
+    };
+
+    fn places(values: &[f64]) -> Vec<usize> {
+        steps(values, USUAL).iter().map(|step| step.at).collect()
+    }
+
+    /// Of 1,000 series of 30 values with a noise of 1 and a step of `size` at 20: in how many the
+    /// step is named, and in how many another.
+    fn simulate(size: f64, bad_nights: f64) -> (usize, usize) {
+        let mut rng = ChaCha8Rng::seed_from_u64(1);
+        let (mut right, mut wrong) = (0, 0);
+        for _ in 0..1000 {
+            let mut values = Vec::new();
+            for place in 0..30 {
+                let noise: f64 = rng.sample(rand_distr::StandardNormal);
+                let spike = if rng.random_bool(bad_nights) {
+                    20.0
+                } else {
+                    0.0
+                };
+                values.push(noise + spike + if place >= 20 { size } else { 0.0 });
+            }
+            let found = places(&values);
+            right += usize::from(size > 0.0 && found.contains(&20));
+            wrong += usize::from(found.iter().any(|at| size == 0.0 || *at != 20));
+        }
+        println!("step {size}, bad nights {bad_nights}: {right} right, {wrong} wrong");
+        (right, wrong)
+    }
+
+    #[test]
+    fn steady_series_seldom_shift_and_clear_steps_are_named() {
+        assert!(simulate(0.0, 0.0).1 <= 40);
+        assert!(simulate(0.0, 0.05).1 <= 40);
+        assert!(simulate(4.0, 0.0).0 >= 850);
+        assert!(simulate(8.0, 0.0).0 >= 970);
+    }
+
+    #[test]
+    fn a_bad_night_neither_is_a_shift_nor_hides_one() {
+        assert!(places(&[1.0, 1.0, 1.0, 1.0, 9.0, 1.0, 1.0, 1.0, 9.0]).is_empty());
+        assert_eq!(places(&[1.0, 1.0, 30.0, 1.0, 1.0, 5.0, 5.0, 5.0]), [5]);
+    }
+
+    #[test]
+    fn a_shift_that_was_undone_is_not_named_and_two_that_stay_both_are() {
+        assert!(places(&[1.0, 1.0, 1.0, 1.0, 5.0, 5.0, 5.0, 1.0, 1.0, 1.0]).is_empty());
+        assert_eq!(
+            places(&[1.0, 1.0, 1.0, 1.0, 5.0, 5.0, 5.0, 9.0, 9.0, 9.0]),
+            [4, 7]
+        );
+    }
+}
