@@ -4,8 +4,8 @@ use super::document::{Block, Content, Diff, Document, Entry, Table};
 use super::text::{escape_html, one_line, visible};
 use crate::analysis::Verdict;
 
-/// GitHub counts characters; counting bytes errs on the safe side.
-const MOST_BYTES: usize = 65_536;
+/// GitHub takes 65,536 characters. This leaves room for a workflow's marker.
+const MOST_BYTES: usize = 65_000;
 
 const MOST_CHARS_A_TEXT: usize = 1500;
 const MOST_BYTES_OF_COMMANDS: usize = 16_000;

@@ -45,7 +45,7 @@ fn launched_server() {
 }
 
 /// The server is a grandchild, as a real engine's workers are.
-fn command(port: u16) -> String {
+pub fn command(port: u16) -> String {
     format!(
         "echo starting; FORWARD=\"{port} $TARGET\" {} --exact launching::launched_server & wait",
         std::env::current_exe().unwrap().display()
