@@ -7,7 +7,7 @@ use super::pairing;
 use crate::model::{Limits, Origin};
 use crate::stats::PairedScores;
 use crate::store::Run;
-use crate::wording::sample_ids;
+use crate::wording::{sample_ids, some_of};
 
 pub fn check_prompts_pair(baseline: &Run, plan: &Run) -> Result<()> {
     for pair in pairing::between(baseline, plan)?.pairs {
@@ -51,7 +51,7 @@ pub fn check_gate_has_work(plan: &Run, baseline: Option<&Run>) -> Result<()> {
             missing.is_empty(),
             "the gate cannot pass, since this run lacks the baseline's {}; run those too, or \
              export one backend with `paribench baseline --backend NAME`",
-            sample_ids(&missing)
+            some_of(&missing)
         );
         return Ok(());
     }

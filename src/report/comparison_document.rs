@@ -9,8 +9,9 @@ use crate::analysis::{self, Comparisons, Findings, Verdict};
 use crate::model::KlLimit;
 
 const LEGEND: &str = "Changes are from the baseline, with 90% intervals, and only those beyond \
-                      noise are called better or worse. Latencies are medians; a change of speed \
-                      is estimated round by round.";
+                      noise are called better or worse. Latencies are medians over all rounds. A \
+                      change of speed is the mean of the rounds' own changes, so it can differ from \
+                      the change between those medians.";
 const MOST_DIFFS: usize = 20;
 
 pub fn of(findings: &Findings) -> Result<Document> {

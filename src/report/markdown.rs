@@ -1,5 +1,9 @@
 //! GitHub's Markdown, within the size of a comment.
 
+use std::sync::LazyLock;
+
+use regex::Regex;
+
 use super::document::{Block, Content, Diff, Document, Entry, Table};
 use super::text::{escape_html, one_line, visible};
 use crate::analysis::Verdict;
@@ -236,10 +240,23 @@ fn without_references(text: &str) -> String {
         .replace("www.", "www\u{200b}.")
 }
 
+/// A command of ours stays code, if nothing in it could be markup.
 fn escape(text: &str) -> String {
-    let chars: Vec<char> = without_references(&shortened(&one_line(text)))
-        .chars()
-        .collect();
+    static COMMAND: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"`paribench [a-zA-Z0-9 _.=/-]+`").expect("the pattern is valid")
+    });
+    let text = shortened(&one_line(text));
+    let (mut escaped, mut done) = (String::new(), 0);
+    for command in COMMAND.find_iter(&text) {
+        escaped += &escape_all(&text[done..command.start()]);
+        escaped += command.as_str();
+        done = command.end();
+    }
+    escaped + &escape_all(&text[done..])
+}
+
+fn escape_all(text: &str) -> String {
+    let chars: Vec<char> = without_references(text).chars().collect();
     let mut escaped = String::new();
     for (place, c) in chars.iter().enumerate() {
         let within_a_word = place > 0

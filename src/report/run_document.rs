@@ -36,7 +36,8 @@ pub fn of(findings: &Findings, as_comment: bool) -> Document {
     let opening_blocks = document.blocks.len();
 
     let result_warnings = WarningsByPlace::of(&summary.warnings);
-    let comparison_warnings = WarningsByPlace::of(&findings.compared.warnings);
+    let of_pairs = warnings_of_pairs(findings);
+    let comparison_warnings = WarningsByPlace::of(&of_pairs);
     let mut comparisons_by_task: HashMap<&str, Vec<PlacedRow<Comparison>>> = HashMap::new();
     for (place, comparison) in findings.compared.comparisons.iter().enumerate() {
         let row = PlacedRow {
@@ -175,6 +176,22 @@ pub fn of(findings: &Findings, as_comment: bool) -> Document {
     document
 }
 
+/// Where the run has its own warning about the same pair of cells, that wording serves for both.
+fn warnings_of_pairs(findings: &Findings) -> Vec<Warning> {
+    let own = WarningsByPlace::of(&findings.subject.summary.warnings);
+    let mut warnings = findings.compared.warnings.clone();
+    for warning in &mut warnings {
+        let [place] = warning.about[..] else { continue };
+        let cells = findings.compared.comparisons[place].context.cells;
+        for other in own.about(cells[1]) {
+            if other.kind == warning.kind && other.about == cells {
+                warning.brief.clone_from(&other.brief);
+            }
+        }
+    }
+    warnings
+}
+
 fn has_speeds(findings: &Findings) -> bool {
     let run = findings.subject.run();
     run.manifest.origin != Origin::Imported && !run.cells().all(|cell| cell.is_one_pass())
@@ -191,7 +208,8 @@ pub fn overview(findings: &Findings, notes: &mut Notes) -> Table {
     names.extend(["identical", "KL", "tok/s change", "drafts accepted"]);
     let mut table = Table::new(&["task", "load", "backend"], &names);
     let own_warnings = WarningsByPlace::of(&summary.warnings);
-    let pair_warnings = WarningsByPlace::of(&findings.compared.warnings);
+    let of_pairs = warnings_of_pairs(findings);
+    let pair_warnings = WarningsByPlace::of(&of_pairs);
     let mut comparisons = HashMap::new();
     for (place, comparison) in findings.compared.comparisons.iter().enumerate() {
         comparisons.insert(comparison.context.cells[1], (place, comparison));

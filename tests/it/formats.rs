@@ -152,13 +152,16 @@ fn hostile_text_stays_text_in_markdown() {
             .all(|raw| !outside.contains(raw)),
         "{outside}"
     );
-    let columns = Vec::from_iter(
-        outside
-            .lines()
-            .filter(|line| line.starts_with('|'))
-            .map(|line| line.replace("\\|", "").matches('|').count()),
-    );
-    assert!(columns.len() > 2 && columns.iter().all(|count| *count == columns[0]));
+    let tables = Vec::from_iter(outside.split("\n\n").filter(|part| part.starts_with('|')));
+    assert!(tables.len() >= 2);
+    for table in tables {
+        let columns = Vec::from_iter(
+            table
+                .lines()
+                .map(|line| line.replace("\\|", "").matches('|').count()),
+        );
+        assert!(columns.len() > 2 && columns.iter().all(|count| *count == columns[0]));
+    }
 }
 
 #[test]

@@ -253,10 +253,10 @@ fn a_stored_baseline_needs_no_server_and_the_candidate_reads_each_prompt_once() 
         18,
         "each prompt, and the worst of each cell again"
     );
-    workspace
-        .run("gate stored faulty")
-        .exits(1)
-        .says(&["Where KL is worst", "own noise is 0"]);
+    workspace.run("gate stored faulty").exits(1).says(&[
+        "Where KL is worst",
+        "200 rouge_l 0.0% 0.0% 0.0 pts -25.3 to +25.3 KL 0 0.12",
+    ]);
     workspace.run("gate stored faulty --format html").says(&[
         "KL by length",
         "KL by depth",

@@ -247,7 +247,13 @@ fn released_run_folders_give_their_released_results() {
         now.insert(line.into(), printed);
     }
     let now = Value::Object(now);
-    assert_keeps(&pinned("results.json"), &now, "results");
+    let mut released = pinned("results.json");
+    // Messages are for people, and their wording may change.
+    let gate = &mut released["gate chat-logprobs --max-diverged 0"];
+    for check in gate["checks"].as_array_mut().unwrap() {
+        check.as_object_mut().unwrap().remove("message");
+    }
+    assert_keeps(&released, &now, "results");
 }
 
 #[test]

@@ -20,7 +20,7 @@ fn each_cell_stops_once_it_has_passed_and_the_run_at_its_first_failure() {
     workspace
         .run_on(&healthy, &format!("{line} --out healthy"))
         .exits(0)
-        .says(&["decided at sample 101"]);
+        .says(&["decided after 101 samples"]);
     assert_eq!(healthy.generations().len(), 202);
     workspace.run("gate baseline healthy").exits(0);
     workspace

@@ -6,7 +6,7 @@ use std::sync::Mutex;
 use serde_json::{Value, json};
 
 use crate::server::{Reply, Request, Server};
-use crate::workspace::Workspace;
+use crate::workspace::{Workspace, files_under, repository};
 
 const CHATS: &str = "--task requests --data chats.jsonl --sessions --warmup 0";
 const TRACE: &str = "--task trace --data trace.jsonl --set trace.block-tokens=16 --warmup 0";
@@ -216,9 +216,15 @@ fn gpus_divide_the_throughput() {
         result["output_tokens_per_s_per_gpu"],
         result["output_tokens_per_s"].as_f64().unwrap() / 4.0
     );
-    assert!(
-        workspace
-            .read("run/report.html")
-            .contains("tokens a second per GPU")
-    );
+    // The chart needs a TPOT, which only a real server's pace gives.
+    for file in files_under(repository("reports/engines").as_ref()) {
+        let name = file.file_name().unwrap().to_string_lossy();
+        workspace.write(&format!("real/{name}"), std::fs::read(&file).unwrap());
+    }
+    let mut manifest = workspace.json("real/run.json");
+    manifest["suite"]["backend"][0]["gpus"] = 4.into();
+    workspace.write("real/run.json", manifest.to_string());
+    workspace
+        .run("report real --format html")
+        .says(&["tokens a second per GPU"]);
 }

@@ -295,7 +295,7 @@ fn lengths_are_judged_one_by_one() {
     );
     assert!(
         result.checks[2].subject.contains("128k")
-            && result.checks[2].message.contains("lost on 0, 1, 2")
+            && result.checks[2].message.contains("lost on samples 0, 1, 2")
     );
 }
 
@@ -438,7 +438,7 @@ fn the_load_at_which_speculation_stops_paying_is_named() {
         .insert("speculation".into(), "ngram".into());
     assert!(
         gated(&run, Limits::default()).speculation[0]
-            .contains("speculation on b stops paying at c=64 (0.89 times")
+            .contains("speculation on b stops paying at c=64 (throughput -11.")
     );
 }
 
