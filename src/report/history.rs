@@ -73,11 +73,11 @@ fn headline(history: &History) -> Vec<String> {
             .iter()
             .find(|shift| shift.worse)
             .unwrap_or(first);
-        let count = counted(history.shifts.len() as u64, "shift");
-        return vec![
-            describe(history, shift),
-            format!("That makes {count} in {runs}."),
-        ];
+        let count = match history.shifts.len() {
+            1 => format!("Nothing else shifted in {runs}."),
+            count => format!("In all there are {count} shifts in {runs}."),
+        };
+        return vec![describe(history, shift), count];
     }
     let is_long_enough = |series: &&Series| series.points.len() >= FEWEST_FOR_A_SHIFT;
     let judged = history.series.iter().filter(is_long_enough).count();

@@ -31,7 +31,15 @@ pub fn launch_differences(commands: [&str; 2], ports: [&str; 2]) -> Vec<SettingD
 fn settings(command: &str, port: &str) -> Vec<(String, Vec<String>)> {
     let mut settings = vec![(PROGRAM.to_owned(), Vec::new())];
     let mut current = 0;
+    let mut has_ended = false;
     for word in words(command) {
+        // What follows the end of a command is no value of its last flag.
+        if std::mem::replace(&mut has_ended, word.ends_with(';'))
+            || word.starts_with(['&', '|', '>'])
+        {
+            current = 0;
+        }
+        let word = word.trim_end_matches(';').to_owned();
         let (name, value) = match word.split_once('=') {
             Some((name, value)) if is_flag(name) || is_variable(name) => (name, Some(value)),
             _ if is_flag(&word) => (word.as_str(), None),
@@ -49,8 +57,7 @@ fn settings(command: &str, port: &str) -> Vec<(String, Vec<String>)> {
                 settings.len() - 1
             }
         };
-        let value = value.map(|value| value.trim_end_matches(';').to_owned());
-        settings[place].1.extend(value);
+        settings[place].1.extend(value.map(String::from));
         if is_flag(name) {
             current = place;
         }

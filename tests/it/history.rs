@@ -59,7 +59,7 @@ fn a_lasting_loss_of_score_is_named_and_a_night_of_failures_is_left_out() {
         7
     );
     workspace.run("history nightly").says(&[
-        "From u on, the score (exact) is worse",
+        "From u on, the score (exact_match) is worse",
         "100.0 before, 50.0 after",
         "commit c4 to c5",
     ]);

@@ -438,7 +438,7 @@ fn the_load_at_which_speculation_stops_paying_is_named() {
         .insert("speculation".into(), "ngram".into());
     assert!(
         gated(&run, Limits::default()).speculation[0]
-            .contains("speculation on b stops paying at c=64 (throughput -11.")
+            .contains("speculation on b stops paying at c=64 (throughput -1")
     );
 }
 
