@@ -148,20 +148,26 @@ pub fn hide_in_command(command: &str) -> String {
             r#"((?:^|[\s'"])(?:--?([\w.-]+)(?:=|(?:\s|\\\n)+)|(\w+)=))('[^']*'|"[^"]*"|[^\s'"-][^\s'";]*)"#,
         )
     });
-    static WORD: LazyLock<Regex> = LazyLock::new(|| pattern(r#"[^\s'"=,:;\\]+"#));
+    static ONLY_A_VARIABLE: LazyLock<Regex> =
+        LazyLock::new(|| pattern(r#"^"?\$(?:\(.*|\w+"?|\{\w+\}"?)$"#));
+    static QUERY: LazyLock<Regex> = LazyLock::new(|| pattern(r#"(://[^\s'"?]*\?)[^\s'"]+"#));
+    // A revision or an image's digest is taken with what leads to it, and so looks like no key.
+    static WORD: LazyLock<Regex> = LazyLock::new(|| {
+        pattern(r#"(?:[\w-]*revision[ =]|:)[0-9a-f]{40}(?:[0-9a-f]{24})?\b|[^\s'"=,:;\\]+"#)
+    });
     static KEY_LIKE: LazyLock<Regex> = LazyLock::new(|| {
         pattern(
             r"^(?:(?:sk-|hf_[A-Za-z0-9]{8}|gh[opsu]_|glpat-|nvapi-|xox.-|eyJ).*|[\w+-]*[A-Za-z0-9]{20}[\w+-]*)$",
         )
     });
-    let scrubbed = scrub_settings(command);
+    let scrubbed = scrub_settings(&QUERY.replace_all(command, format!("${{1}}{HIDDEN}")));
     let by_name = NAMED.replace_all(&scrubbed, |found: &Captures| {
         let name = found
             .get(2)
             .or(found.get(3))
             .map_or("", |name| name.as_str());
-        let is_a_variable = found[4].trim_start_matches('"').starts_with('$');
-        if is_secret_name(name) && !is_a_variable {
+        if (is_secret_name(name) || name.ends_with("_PASS")) && !ONLY_A_VARIABLE.is_match(&found[4])
+        {
             format!("{}{HIDDEN}", &found[1])
         } else {
             found[0].to_owned()
@@ -267,6 +273,24 @@ pub fn hide_in_json(value: &mut Value) {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_launch_command_loses_its_secrets_and_keeps_its_revisions() {
+        for command in [
+            "serve --api-key ${MINE:-hush}",
+            "REDIS_PASS=hush-x serve",
+            "serve -m 'https://example.com/m.gguf?sv=1&sig=hush'",
+            "serve --api-key \\\n  hush",
+            "login hush0123456789abcdefghij",
+        ] {
+            assert!(!hide_in_command(command).contains("hush"), "{command}");
+        }
+        let commit = "0123456789abcdef0123456789abcdef01234567";
+        let harmless = format!(
+            "run engine:{commit} --revision {commit} --api-key $MY_OWN --max-num-batched-tokens 8192"
+        );
+        assert_eq!(hide_in_command(&harmless), harmless);
+    }
 
     #[test]
     fn credentials_in_a_command_are_hidden_and_other_settings_are_not() {

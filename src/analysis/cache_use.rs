@@ -13,8 +13,7 @@ fn tells_hits(side: CellView) -> bool {
 
 /// Whether a request can keep this server from using its cache.
 fn has_means(side: CellView) -> bool {
-    let sends_chat =
-        side.workload().api == Api::Chat && side.run.manifest.suite["token-ids"] != true;
+    let sends_chat = side.workload().api == Api::Chat && !side.run.manifest.was_given("token-ids");
     match side
         .backend()
         .map(|info| backend::capabilities(info).cold_cache)

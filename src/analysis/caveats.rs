@@ -9,6 +9,7 @@ use super::comparability::between_results;
 use super::facts::{Miscount, WARM_SHARE};
 use super::pairing::{self, Across, SamplePairs};
 use super::result::CellResult;
+use super::result::resent_chats_under_load;
 use super::steady::NOTICEABLE_S;
 use super::tokenization;
 use super::view::{CellView, RunFacts};
@@ -224,10 +225,19 @@ fn completeness(view: CellView, found: &mut Caveats) {
     if facts.rounds.iter().any(|round| round.resumed) {
         let text = if view.run.manifest.stop_early {
             "--stop-early sends a few requests at a time, so any load had to build up again and again"
+        } else if resent_chats_under_load(view) {
+            "a round was resumed and its open chats were sent again, so its throughput is unknown"
         } else {
             "a round was resumed; throughput leaves out the pause, but any load had to build up twice"
         };
         found.add(WarningKind::Resumed, &[Throughput], text);
+        if view.cell().load.speedup().is_some() {
+            found.add(
+                WarningKind::Resumed,
+                &[Ttft],
+                "the trace was resumed with a cold cache, so it hit less than it would have",
+            );
+        }
     }
 }
 

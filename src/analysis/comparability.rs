@@ -13,12 +13,9 @@ use super::view::CellView;
 use super::warning::Measure::{E2e, Parity, Score, Throughput, Tpot, Ttft};
 use super::warning::{Caveats, Measure};
 use super::warning_kind::WarningKind;
-use crate::model::BackendInfo;
-use crate::servers::launch_differences;
 use crate::stats::median;
 
 use crate::model::{Extent, Load, SampleEntry};
-use crate::servers::{SettingDifference, differences};
 use crate::wording::sample_ids;
 
 /// Token counts within this share of each other are equal work.
@@ -33,6 +30,10 @@ const ALL_BUT_TPOT: &[Measure] = &[Throughput, Ttft, E2e];
 
 fn differ(a: f64, b: f64) -> bool {
     (a - b).abs() > EQUAL_WORK * a.max(b)
+}
+
+fn are_far_apart(a: f64, b: f64) -> bool {
+    (a - b).abs() > NEARLY_EQUAL_OUTPUT * a.max(b)
 }
 
 pub struct Comparability<'a> {
@@ -337,7 +338,7 @@ fn inequalities(
                 "{lengths}, but a side's are only chunks, so only TTFT is compared{advice}"
             );
             found.add(WarningKind::TokensEstimated, &[Throughput, Tpot, E2e], text);
-        } else if (a - b).abs() > NEARLY_EQUAL_OUTPUT * a.max(b) {
+        } else if are_far_apart(a, b) {
             let text = format!("{lengths}, so throughput and E2E are not compared; TPOT is");
             found.add(WarningKind::OutputLengthsDiffer, &[Throughput, E2e], text);
         }
@@ -508,10 +509,13 @@ pub fn between_results(sides: [CellView; 2]) -> Caveats {
     if let Some((a, b)) = mean_outputs(&rounds)
         && differ(a, b)
     {
-        let text = format!(
-            "replies averaged {a:.1} tokens on {first} and {b:.1} on {other}, so compare TPOT \
-             rather than E2E or tokens a second"
-        );
+        let advice = if are_far_apart(a, b) {
+            "so compare TPOT rather than E2E or tokens a second"
+        } else {
+            "so E2E and tokens a second can differ by as much for that alone"
+        };
+        let text =
+            format!("replies averaged {a:.1} tokens on {first} and {b:.1} on {other}, {advice}");
         found.add(WarningKind::OutputLengthsDiffer, &[E2e, Throughput], text);
     }
     found
@@ -522,61 +526,4 @@ pub fn token_ids_may_help(sides: [CellView; 2]) -> bool {
         .iter()
         .all(|side| side.run.manifest.was_given("token-ids"));
     !were_given && !sides[0].workload().whole_messages
-}
-
-/// The settings of the servers, and of the work, in which two sides differ.
-pub fn settings_that_differ(sides: [CellView; 2]) -> Vec<SettingDifference> {
-    let [Some(a), Some(b)] = sides.map(|side| side.of.backend()) else {
-        return Vec::new();
-    };
-    let mut found = Vec::new();
-    let launches = sides.map(|side| side.run.manifest.launch_commands.get(&side.cell().backend));
-    if let [Some(ours), Some(theirs)] = launches {
-        found = launch_differences([ours, theirs], [port(a), port(b)]);
-    }
-    found.extend(differences(a, b));
-    // Imported predictions tell nothing of how they were asked for.
-    if a.engine.is_none() || b.engine.is_none() {
-        return found;
-    }
-    let mut add = |setting: &str, value: &dyn Fn(CellView) -> Option<String>| {
-        found.extend(SettingDifference::of(setting, sides.map(value)));
-    };
-    add("output limit", &|side| {
-        Some(
-            side.samples()
-                .iter()
-                .map(|sample| sample.max_tokens)
-                .max()?
-                .to_string(),
-        )
-    });
-    add("stop strings", &|side| {
-        Some(format!("{:?}", side.workload().stop))
-    });
-    add("template", &|side| side.workload().template_hash.clone());
-    add("task version", &|side| {
-        Some(side.workload().version.to_string())
-    });
-    if a.engine == b.engine {
-        add("request fields", &|side| {
-            Some(side.backend()?.sampling.to_string())
-        });
-    } else {
-        add("temperature", &|side| {
-            Some(
-                crate::config::stored_flags(side.run)
-                    .ok()?
-                    .temperature?
-                    .to_string(),
-            )
-        });
-    }
-    found
-}
-
-fn port(info: &BackendInfo) -> &str {
-    let url = info.url.as_deref().unwrap_or_default();
-    let after_host = url.rsplit(':').next().unwrap_or_default();
-    after_host.split('/').next().unwrap_or_default()
 }

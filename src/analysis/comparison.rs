@@ -7,8 +7,8 @@ use anyhow::{Result, ensure};
 use serde::Serialize;
 
 use super::calls::{self, CallDoubts};
-use super::comparability::token_ids_may_help;
-use super::comparability::{Comparability, settings_that_differ};
+use super::comparability::{Comparability, token_ids_may_help};
+use super::differences::settings_that_differ;
 use super::kl::{self, Kl, KlDoubts};
 use super::pairing::{self, Across};
 use super::parity::{self, Class, DifferingPair, FirstDifference, Note, Parity};

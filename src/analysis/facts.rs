@@ -9,7 +9,7 @@ use anyhow::Result;
 
 use super::round::{Latency, Round, total};
 use super::scores::{ScoreTally, Scores};
-use super::steady::Timeline;
+use super::steady::{Planned, Timeline};
 use super::traffic::ChatCounts;
 use super::untimed::Untimed;
 use crate::model::{
@@ -153,13 +153,20 @@ impl CellFacts {
     fn judge_rounds(&mut self, cell: RunCell) {
         let mut coldest = 1.0_f64;
         for round in &mut self.rounds {
-            if round.cached_tokens.is_none() {
+            // A server's counter also counts the other shards' hits.
+            if round.cached_tokens.is_none() && cell.run.shard().count <= 1 {
                 let logs = self.logs.iter().filter(|log| log.round == round.number);
                 round.cached_tokens = total(logs.map(|log| log.counters.cached_tokens));
             }
             // Each shard has a start of its own; `shards_apart` tells of a resumed one.
             let is_one_client = !cell.run.manifest.was_sharded();
             round.resumed = round.busy.parts.len() > 1 && is_one_client;
+            // A trace that is resumed has lost the prefixes that it had cached.
+            if round.resumed && cell.cell().load.speedup().is_some() {
+                for turn in round.turns.values_mut() {
+                    turn.lacks_prediction = true;
+                }
+            }
             round.sent_again = self
                 .logs
                 .iter()
@@ -455,11 +462,15 @@ impl<'a> Scan<'a> {
 
     fn finish(mut self) -> CellFacts {
         let (run, load) = (self.cell.run, &self.cell.cell().load);
+        let planned = Planned {
+            stagger: run.manifest.suite["stagger"].as_f64().unwrap_or(0.0) / 1000.0,
+            duration: self.cell.planned().duration_s,
+        };
         for (round, timeline) in self.rounds.values_mut().zip(self.timelines.into_values()) {
             round.held = if run.manifest.was_sharded() {
-                timeline.held_by_shards(load)
+                timeline.held_by_shards(load, planned)
             } else {
-                timeline.held_by_one_client(load, run.shard().slots(load))
+                timeline.held_by_one_client(load, run.shard().slots(load), planned)
             };
         }
         CellFacts {

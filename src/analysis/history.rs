@@ -13,7 +13,8 @@ use super::summary::Analysis;
 use super::warning::{Measure, WarningsByPlace};
 use super::warning_kind::WarningKind;
 use crate::model::{Cell, FORMAT, KlLimit, Origin};
-use crate::stats::{SIGNIFICANCE, Sensitivity, steps};
+use crate::seed;
+use crate::stats::{SIGNIFICANCE, Sensitivity, ends_far_off, steps};
 
 #[derive(Default, Serialize)]
 pub struct History {
@@ -34,6 +35,8 @@ pub struct PastRun {
     pub labels: BTreeMap<String, String>,
     /// Each backend's engine and version.
     pub versions: BTreeMap<String, String>,
+    /// It has a cell in which requests failed or are missing.
+    pub incomplete: bool,
 }
 
 impl PastRun {
@@ -63,6 +66,8 @@ pub struct Series {
     #[serde(flatten)]
     pub of: Followed,
     pub points: Vec<Reading>,
+    /// Its last value is far from those before it, which the next run may show to be a shift.
+    pub ends_far_off: bool,
 }
 
 #[derive(Serialize)]
@@ -74,6 +79,9 @@ pub struct Reading {
     pub value: f64,
     /// How many samples or requests it rests on.
     pub samples: u64,
+    /// A hash of the cell's prompts, and the mean length of its replies.
+    pub prompts: String,
+    pub reply_tokens: Option<f64>,
     pub warnings: Vec<WarningKind>,
 }
 
@@ -210,6 +218,13 @@ impl History {
                 ));
                 continue;
             }
+            let mut hashes = String::new();
+            for sample in run.run().cell(cell).samples() {
+                if let Some(hash) = sample.prompt_hash {
+                    hashes.push_str(&hash.to_string());
+                }
+            }
+            let prompts = seed::hash(hashes);
             let stopped_early = run.run().manifest.cells[cell].stopped_at.is_some();
             for (of, value, samples) in values(result, kls.get(&cell), stopped_early) {
                 let mut kinds = Vec::new();
@@ -223,6 +238,7 @@ impl History {
                     self.series.push(Series {
                         of,
                         points: Vec::new(),
+                        ends_far_off: false,
                     });
                 }
                 self.series[place].points.push(Reading {
@@ -230,6 +246,10 @@ impl History {
                     place: self.runs.len(),
                     value,
                     samples,
+                    prompts: prompts.clone(),
+                    reply_tokens: result
+                        .output_tokens
+                        .map(|all| all as f64 / result.requests.ok as f64),
                     warnings: kinds,
                 });
             }
@@ -244,20 +264,24 @@ impl History {
             created: run.run().manifest.created.clone(),
             labels: run.summary.labels.clone(),
             versions,
+            incomplete: !run.summary.is_complete(),
         });
     }
 
     fn find_shifts(&mut self) {
         let level = SIGNIFICANCE / self.series.len() as f64;
-        for (place, series) in self.series.iter().enumerate() {
+        for (place, series) in self.series.iter_mut().enumerate() {
             let measure = series.of.measure;
             let scaled: Vec<f64> = series
                 .points
                 .iter()
                 .map(|point| to_scale(measure, point.value))
                 .collect();
+            series.ends_far_off = ends_far_off(&scaled, sensitivity(series, level));
             for step in steps(&scaled, sensitivity(series, level)) {
                 let more_is_better = matches!(measure, Measure::Score | Measure::Throughput);
+                // The last values of a shift are no news.
+                series.ends_far_off &= step.at + 3 < scaled.len();
                 self.shifts.push(Shift {
                     run: series.points[step.at].run.clone(),
                     previous_run: series.points[step.at - 1].run.clone(),

@@ -8,6 +8,7 @@ mod caveats;
 mod client_limit;
 mod comparability;
 mod comparison;
+mod differences;
 mod distribution;
 mod examples;
 mod facts;

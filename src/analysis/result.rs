@@ -144,7 +144,8 @@ pub fn result_of(view: CellView) -> CellResult {
         input_tokens = rounds.iter().map(|round| round.prompt_tokens).sum();
         output_tokens = rounds.iter().map(|round| round.output_tokens).sum();
     }
-    let per_second = |count: Option<u64>| Some(count? as f64 / duration_s?);
+    let has_rates = !resent_chats_under_load(view);
+    let per_second = |count: Option<u64>| has_rates.then_some(count? as f64 / duration_s?);
     let is_estimate = |round: &&Round| {
         (output_tokens.is_some() && (round.output_by_tokenizer || round.output_by_chunks))
             || (input_tokens.is_some() && round.prompt_estimated)
@@ -171,7 +172,7 @@ pub fn result_of(view: CellView) -> CellResult {
         duration_s,
         requests_per_s: per_second(requests),
         output_tokens_per_s: per_second(output_tokens),
-        steady: output_tokens.and(Steady::of(rounds.iter().map(|round| round.held))),
+        steady: per_second(output_tokens).and(Steady::of(rounds.iter().map(|round| round.held))),
         output_tokens_per_s_per_gpu: per_second(output_tokens)
             .zip(view.run.manifest.gpus(&cell.backend))
             .map(|(rate, gpus)| rate / gpus as f64),
@@ -207,6 +208,14 @@ pub fn result_of(view: CellView) -> CellResult {
     }
 }
 
+/// Chats that were interrupted are sent again, so the first part keeps their time but not their
+/// tokens.
+pub fn resent_chats_under_load(view: CellView) -> bool {
+    view.workload().sessions
+        && view.cell().load != Load::Concurrent(1)
+        && view.facts.timed_rounds().any(|round| round.resumed)
+}
+
 /// Arrivals a second, over all shards. Where there are chats, those are what arrives.
 fn offered_rate(view: CellView) -> Option<f64> {
     let Some(speedup) = view.cell().load.speedup() else {
@@ -240,8 +249,26 @@ fn concurrency(facts: &CellFacts) -> Option<Concurrency> {
     })
 }
 
+/// Whether requests were answered, and none has a value for some limit, as when nothing is streamed.
+fn is_unmeasured(limits: LatencyLimits, rounds: &[&Round]) -> bool {
+    let none_has = |kind| rounds.iter().all(|round| round.latencies(kind).is_empty());
+    let longer_than = |tokens: u64| {
+        rounds.iter().any(|round| {
+            round.ok > 0
+                && round
+                    .output_tokens
+                    .is_none_or(|all| all > tokens * round.ok)
+        })
+    };
+    (limits.ttft_ms.is_some() && none_has(Latency::Ttft) && longer_than(0))
+        || (limits.tpot_ms.is_some() && none_has(Latency::Tpot) && longer_than(1))
+}
+
 fn goodput(view: CellView, rounds: &[&Round]) -> Option<Goodput> {
     let (limits, seconds) = (view.run.manifest.goodput?, seconds(rounds.iter().copied())?);
+    if is_unmeasured(limits, rounds) {
+        return None;
+    }
     let (mut sent, mut good, mut right) = (0, 0, 0);
     for round in rounds {
         sent += round.sent;

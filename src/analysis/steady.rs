@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use crate::model::{Load, Response};
+use crate::stats::median;
 
 /// A difference of less than this many seconds may be only how threads were scheduled.
 pub const NOTICEABLE_S: f64 = 0.5;
@@ -44,6 +45,15 @@ impl Steady {
 #[derive(Default)]
 pub struct Timeline(BTreeMap<u64, Part>);
 
+/// What the plan says of when a load can hold, in seconds into a part.
+#[derive(Clone, Copy, Default)]
+pub struct Planned {
+    /// The time between the openings of slots.
+    pub stagger: f64,
+    /// When sending stops.
+    pub duration: Option<f64>,
+}
+
 /// Instants are seconds into the part. They are narrow, since there may be millions.
 #[derive(Default)]
 struct Part {
@@ -57,6 +67,8 @@ struct Reply {
     first: f32,
     last: f32,
     tokens: f32,
+    /// It came in one piece, so `first` is when it was asked for.
+    is_whole: bool,
 }
 
 /// From and to, in seconds.
@@ -82,8 +94,10 @@ impl Timeline {
             && response.is_ok()
         {
             let last_us = timing.last_token_us.unwrap_or(timing.end_us);
+            let first_us = timing.first_token_us.filter(|first_us| *first_us < last_us);
             part.replies.push(Reply {
-                first: seconds(timing.first_token_us.unwrap_or(last_us)),
+                first: seconds(first_us.unwrap_or(timing.sent_us)),
+                is_whole: first_us.is_none(),
                 last: seconds(last_us),
                 tokens: tokens as f32,
             });
@@ -91,10 +105,10 @@ impl Timeline {
     }
 
     /// The parts of a resumed round add up.
-    pub fn held_by_one_client(&self, load: &Load, slots: Option<usize>) -> Held {
+    pub fn held_by_one_client(&self, load: &Load, slots: Option<usize>, planned: Planned) -> Held {
         let mut held = Held::default();
         for part in self.0.values() {
-            if let Some(span) = part.held(load, slots) {
+            if let Some(span) = part.held(load, slots, planned) {
                 held.tokens += part.tokens_in(span);
                 held.seconds += span.1 - span.0;
             }
@@ -103,7 +117,7 @@ impl Timeline {
     }
 
     /// The load of a sharded round held only while every shard's did.
-    pub fn held_by_shards(&self, load: &Load) -> Held {
+    pub fn held_by_shards(&self, load: &Load, planned: Planned) -> Held {
         let earliest_us = self.0.keys().next().copied().unwrap_or(0);
         let lead = |epoch_us: u64| (epoch_us - earliest_us) as f64 / 1e6;
         let slots = load
@@ -118,7 +132,7 @@ impl Timeline {
                     span.1.min(own.1 + lead(epoch_us)),
                 )
             };
-            common = narrow(common, part.held(load, slots).unwrap_or_default());
+            common = narrow(common, part.held(load, slots, planned).unwrap_or_default());
             together = narrow(together, (0.0, latest(&part.ends)));
             last_end = last_end.max(lead(epoch_us) + latest(&part.ends));
         }
@@ -143,14 +157,18 @@ fn latest(instants: &[f32]) -> f64 {
 }
 
 impl Part {
-    fn held(&self, load: &Load, slots: Option<usize>) -> Option<Span> {
+    fn held(&self, load: &Load, slots: Option<usize>, planned: Planned) -> Option<Span> {
         let last_start = latest(&self.starts);
         let ends = || self.ends.iter().map(|end| f64::from(*end));
         let (from, to) = match load {
             // A batch's wait for its slowest request is part of that load.
             Load::Batches(_) => (0.0, latest(&self.ends)),
-            // Until a request ends the server is still filling, and after the last arrival it drains.
-            _ if load.is_scheduled() => (ends().reduce(f64::min)?, last_start),
+            // The server fills for as long as a usual request takes, and drains after the last arrival.
+            _ if load.is_scheduled() => {
+                let starts = || self.starts.iter().map(|start| f64::from(*start));
+                let usual = median(ends().zip(starts()).map(|(end, start)| end - start))?;
+                (starts().reduce(f64::min)? + usual.max(0.0), last_start)
+            }
             _ => {
                 let filling = slots.unwrap_or(self.starts.len()).checked_sub(1)?;
                 if filling >= self.starts.len() {
@@ -171,7 +189,11 @@ impl Part {
                     .filter(|end| *end > last_start)
                     .reduce(f64::min)
                     .or(last_token)?;
-                (all_taken.into(), left_empty)
+                let all_open = filling as f64 * planned.stagger;
+                (
+                    all_open.max(all_taken.into()),
+                    left_empty.min(planned.duration.unwrap_or(f64::INFINITY)),
+                )
             }
         };
         (to > from).then_some((from, to))
@@ -186,7 +208,9 @@ impl Part {
                 if instant >= last {
                     f64::from(reply.tokens)
                 } else if instant >= first {
-                    1.0 + f64::from(reply.tokens - 1.0) * (instant - first) / (last - first)
+                    let at_first = if reply.is_whole { 0.0 } else { 1.0 };
+                    at_first
+                        + (f64::from(reply.tokens) - at_first) * (instant - first) / (last - first)
                 } else {
                     0.0
                 }
@@ -231,8 +255,33 @@ mod tests {
     #[test]
     fn a_straggler_counts_only_while_the_other_slots_were_busy() {
         let timeline = timeline(&[(0, 0, 1), (0, 1, 2), (0, 2, 3), (0, 3, 4), (0, 0, 100)]);
-        let held = timeline.held_by_one_client(&Load::Concurrent(2), Some(2));
+        let held = timeline.held_by_one_client(&Load::Concurrent(2), Some(2), Planned::default());
         assert_eq!((held.seconds, held.tokens.round()), (4.0, 405.0));
+    }
+
+    #[test]
+    fn a_load_holds_from_when_all_slots_are_open_until_sending_stops() {
+        let timeline = timeline(&[(0, 0, 1), (0, 1, 2), (0, 2, 50), (0, 3, 60)]);
+        let planned = Planned {
+            stagger: 3.0,
+            duration: Some(5.0),
+        };
+        assert_eq!(
+            timeline
+                .held_by_one_client(&Load::Concurrent(2), Some(2), planned)
+                .seconds,
+            2.0
+        );
+    }
+
+    #[test]
+    fn a_reply_in_one_piece_counts_for_the_time_that_it_took() {
+        let mut timeline = timeline(&[(0, 0, 4), (0, 0, 5)]);
+        for reply in &mut timeline.0.get_mut(&0).unwrap().replies {
+            (reply.first, reply.is_whole) = (0.0, true);
+        }
+        let held = timeline.held_by_one_client(&Load::Concurrent(2), Some(2), Planned::default());
+        assert_eq!((held.seconds, held.tokens.round()), (4.0, 180.0));
     }
 
     #[test]
@@ -245,7 +294,9 @@ mod tests {
         };
         for (load, slots) in [(Load::Concurrent(3), Some(3)), (rate, None)] {
             assert_eq!(
-                Steady::of([timeline.held_by_one_client(&load, slots)].into_iter()),
+                Steady::of(
+                    [timeline.held_by_one_client(&load, slots, Planned::default())].into_iter()
+                ),
                 None
             );
         }
@@ -253,10 +304,12 @@ mod tests {
 
     #[test]
     fn shards_hold_their_load_only_while_all_of_them_send() {
-        let held = timeline(&[(0, 0, 10), (9, 0, 10)]).held_by_shards(&Load::Concurrent(2));
+        let held = timeline(&[(0, 0, 10), (9, 0, 10)])
+            .held_by_shards(&Load::Concurrent(2), Planned::default());
         assert_eq!((held.seconds, held.tokens.round()), (1.0, 21.0));
         assert_eq!(held.slight_overlap, Some(1.0 / 19.0));
-        let held = timeline(&[(0, 0, 10), (1, 0, 10)]).held_by_shards(&Load::Concurrent(2));
+        let held = timeline(&[(0, 0, 10), (1, 0, 10)])
+            .held_by_shards(&Load::Concurrent(2), Planned::default());
         assert_eq!((held.seconds, held.slight_overlap), (9.0, None));
     }
 }

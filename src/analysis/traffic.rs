@@ -17,12 +17,18 @@ pub struct TurnTally {
     prompt_tokens: u64,
     cached_tokens: Option<u64>,
     reusable_tokens: u64,
-    /// Some prompt could not be tokenized.
-    lacks_prediction: bool,
+    /// The hits that the traffic allows are unknown, as when a prompt could not be tokenized.
+    pub lacks_prediction: bool,
 }
 
 impl TurnTally {
     pub fn add(&mut self, response: &Response, traffic: &Traffic, our_prompt_tokens: Option<u64>) {
+        let mut reusable_tokens = traffic.reusable_tokens.unwrap_or(0);
+        // Shares are of the server's count, which may not be ours.
+        if let (Some(theirs), Some(ours @ 1..)) = (response.usage.prompt_tokens, our_prompt_tokens)
+        {
+            reusable_tokens = (reusable_tokens as f64 * theirs as f64 / ours as f64).round() as u64;
+        }
         self.join(&TurnTally {
             requests: 1,
             ttfts_ms: Vec::from_iter(response.ttft_ms()),
@@ -32,7 +38,7 @@ impl TurnTally {
                 .or(our_prompt_tokens)
                 .unwrap_or(0),
             cached_tokens: response.usage.cached_tokens,
-            reusable_tokens: traffic.reusable_tokens.unwrap_or(0),
+            reusable_tokens,
             lacks_prediction: traffic.reusable_tokens.is_none(),
         });
     }

@@ -149,8 +149,10 @@ async fn attempt(
             retry_after = wait_asked_for(&response);
             return Err(refusal(response).await);
         }
+        let mut last_arrival_us = None;
         while let Some(bytes) = response.next_part().await? {
             let arrived_us = clock.at(response.arrived_us());
+            last_arrival_us = Some(arrived_us);
             arrival_clock = response.arrival_clock();
             reply.feed(&bytes, arrived_us)?;
             if let Some(at_us) = reply.last_token_us()
@@ -164,6 +166,7 @@ async fn attempt(
                 return Box::pin(linger(&mut response, &mut reply, clock)).await;
             }
         }
+        end_us = last_arrival_us;
         Ok(())
     };
     // One timer looks again whenever it fires, which costs less than resetting it for every chunk.

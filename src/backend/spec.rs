@@ -89,6 +89,17 @@ impl Launch {
         secret::hide_in_command(&(text + self.command.trim()))
     }
 
+    /// Its other keys as a suite file has them, without secrets.
+    pub fn shown_options(&self) -> Map<String, Value> {
+        let mut options = object(serde_json::json!({
+            "stop-command": self.stop_command.as_deref().map(secret::hide_in_command),
+            "ready-timeout": self.ready_timeout,
+            "restart": self.restart,
+        }));
+        options.retain(|_, value| !value.is_null());
+        options
+    }
+
     fn remember_secrets(&self) {
         const SHORTEST_INHERITED: usize = 8;
 
@@ -106,8 +117,8 @@ impl Launch {
         // The server inherits our environment, and may print what a variable in its command stood
         // for.
         for (name, value) in std::env::vars_os() {
-            if secret::is_secret_name(&name.to_string_lossy()) && value.len() >= SHORTEST_INHERITED
-            {
+            let is_secret = name != "PWD" && secret::is_secret_name(&name.to_string_lossy());
+            if is_secret && value.len() >= SHORTEST_INHERITED {
                 secret::remember(&value.to_string_lossy());
             }
         }

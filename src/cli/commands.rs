@@ -10,8 +10,8 @@ use super::{
     baseline, bench, check, compare, console, demo, history, merge, probe, report, resume, run,
     score, search, show, tasks,
 };
-use crate::drivers::NoServer;
 use crate::runtime;
+use crate::servers::CannotServe;
 
 const EPILOGUE: &str = "\
 Example:
@@ -114,7 +114,7 @@ pub fn main() -> ExitCode {
         Ok(exit) => exit,
         Err(error) => {
             console::say(&format!("error: {error:#}"));
-            if bisects && error.is::<NoServer>() {
+            if bisects && error.is::<CannotServe>() {
                 return BISECT_SKIP.into();
             }
             Exit::BadInput

@@ -28,7 +28,14 @@ pub fn as_suite(run: &Run) -> Result<String> {
         let mut table = given(&backend)?;
         table.retain(|_, value| *value != json!({}));
         if let Some(launch) = launch {
-            table.insert("launch".into(), json!({"command": launch.command}));
+            let mut keys = run
+                .manifest
+                .launch_options
+                .get(&backend.name)
+                .cloned()
+                .unwrap_or_default();
+            keys.insert("command".into(), launch.command.into());
+            table.insert("launch".into(), keys.into());
         }
         // TOML has no null, so the fields that one removes are listed.
         let mut removed = backend.remove_fields;

@@ -11,19 +11,10 @@ use crate::config::{self, Flags, Settings, Suite};
 use crate::model::{Cache, Manifest, Origin};
 use crate::progress::Progress;
 use crate::run::{self, Barrier, Failed, Making, Session};
+use crate::servers::CannotServe;
 use crate::servers::Servers;
 use crate::store::{NewFolder, Run};
 use crate::{analysis, runtime, secret};
-
-/// A server did not start or cannot be reached, which may be the fault of its build.
-#[derive(Debug)]
-pub struct NoServer(String);
-
-impl std::fmt::Display for NoServer {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(&self.0)
-    }
-}
 
 /// An error means that nothing was measured, and leaves no folder.
 pub fn run(
@@ -68,7 +59,7 @@ pub(super) fn open<'a>(
         "no backend was given; add --backend NAME=URL, or try `paribench demo`"
     );
     match servers.connect(&suite.backends) {
-        Err(error) if error.is::<NotReady>() => bail!(NoServer(format!("{error:#}"))),
+        Err(error) if error.is::<NotReady>() => bail!(CannotServe(format!("{error:#}"))),
         connected => connected?,
     }
     let shared_folder = settings.out.clone().unwrap_or_else(new_folder_name);
@@ -78,7 +69,7 @@ pub(super) fn open<'a>(
     };
     let barrier = Barrier::join(&shared_folder, settings)?;
     if let Err(error) = servers.start_first(folder.path()) {
-        bail!(NoServer(match folder.keep_logs() {
+        bail!(CannotServe(match folder.keep_logs() {
             Some(logs) => format!("{error:#}\nThe whole log is in {}.", logs.display()),
             None => format!("{error:#}"),
         }));

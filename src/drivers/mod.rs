@@ -7,7 +7,7 @@ mod outcome;
 mod resume;
 mod search;
 
-pub use fixed::{NoServer, dry_run, new_folder_name, run, with_baseline};
+pub use fixed::{dry_run, new_folder_name, run, with_baseline};
 pub use outcome::{Outcome, conclude};
 pub use resume::resume;
 pub use search::{LengthSearch, LoadSearch, search_length, search_load};

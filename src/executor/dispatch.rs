@@ -129,6 +129,9 @@ impl<'a, Tag: Send + 'static> Dispatcher<'a, Tag> {
                     next = jobs.next().transpose()?;
                 }
                 wait_us = leave_us.saturating_sub(now_us).min(wait_us);
+            } else if now_us >= self.end_us() {
+                // Chats that the end has cut short never give their slots back.
+                next = None;
             }
             let news = match wait_us {
                 0 => self.news.1.try_recv().ok(),

@@ -48,7 +48,8 @@ impl<Body> Turns<Body> {
         }
     }
 
-    /// Returns whether the chat goes on. It does not after a failure, or past the pass's end.
+    /// Returns whether the chat keeps its slot. One whose next turn would come after the pass's end
+    /// does, or new chats would fill its last pause.
     pub fn note_reply(&mut self, request: u64, at_us: u64, failed: bool, end_us: u64) -> bool {
         let Some(expected) = self.expected.get_mut(&request) else {
             return false;
@@ -58,7 +59,7 @@ impl<Body> Turns<Body> {
             (at_us + pause.as_micros() as u64).max(due.unwrap_or_default().as_micros() as u64);
         if failed || due_us >= end_us {
             self.expected.remove(&request);
-            return false;
+            return !failed;
         }
         expected.due_us = Some(due_us);
         self.settle(request);
@@ -134,7 +135,7 @@ mod tests {
     fn a_failure_or_the_end_of_the_pass_ends_the_chat() {
         for (failed, end_us) in [(true, u64::MAX), (false, 150)] {
             let mut turns = expecting(None);
-            assert!(!turns.note_reply(7, 100, failed, end_us));
+            assert_eq!(turns.note_reply(7, 100, failed, end_us), !failed);
             turns.note_body(7, "body");
             assert!(turns.is_empty());
         }

@@ -28,6 +28,9 @@ pub struct Manifest {
     /// The command of each backend that the run started, without secrets.
     #[serde(skip_serializing_if = "is_default")]
     pub launch_commands: BTreeMap<String, String>,
+    /// The other keys of those backends' `launch` tables.
+    #[serde(skip_serializing_if = "is_default")]
+    pub launch_options: BTreeMap<String, serde_json::Map<String, Value>>,
     /// The resolved suite, without secrets.
     pub suite: Value,
     pub seed: u64,

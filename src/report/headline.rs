@@ -211,8 +211,7 @@ fn changes(compared: &Comparisons) -> Vec<String> {
     }
     match largest_change(compared) {
         Some(change) if change.beyond_noise => sentences.insert(0, change.sentence()),
-        Some(change) => sentences.push(change.sentence()),
-        None => {}
+        _ => sentences.extend(within_noise(compared)),
     }
     sentences
 }
@@ -285,16 +284,27 @@ struct Change {
 
 impl Change {
     fn sentence(&self) -> String {
-        if self.beyond_noise {
-            format!("Largest change: {}.", self.text)
-        } else if self.size == 0.0 {
-            "No score changed.".into()
-        } else if self.has_interval {
-            "No change of score or speed is beyond noise.".into()
-        } else {
-            "These rounds cannot tell a change of speed from noise.".into()
-        }
+        format!("Largest change: {}.", self.text)
     }
+}
+
+/// Speaks only of what was measured, and of which nothing is beyond noise.
+fn within_noise(compared: &Comparisons) -> Vec<String> {
+    let all = compared.comparisons.iter().flat_map(changes_of);
+    let (scores, speeds): (Vec<Change>, Vec<Change>) =
+        all.partition(|change| change.measure == Measure::Score);
+    let mut sentences = Vec::new();
+    if scores.iter().any(|change| change.size > 0.0) {
+        sentences.push("No change of score is beyond noise.".into());
+    } else if !scores.is_empty() {
+        sentences.push("No score changed.".into());
+    }
+    if speeds.iter().any(|change| !change.has_interval) {
+        sentences.push("These rounds cannot tell a change of speed from noise.".into());
+    } else if !speeds.is_empty() {
+        sentences.push("No speed that could be compared changed beyond noise.".into());
+    }
+    sentences
 }
 
 /// A change beyond noise outranks a larger one within it.

@@ -28,7 +28,7 @@ pub fn history(history: &History, format: Format) -> Result<String> {
 
 fn document(history: &History, most_runs: usize) -> Document {
     let mut document = Document {
-        headline: headline(history),
+        headline: [latest_run(history), headline(history)].concat(),
         legend:
             "A shift is a step beyond the series' own noise that has lasted to the latest run. \
                  Scores are percentages, latencies are medians, and KL is in nats a token."
@@ -63,6 +63,32 @@ fn document(history: &History, most_runs: usize) -> Document {
     }
     document.add_folded("Runs", Content::Table(runs.trimmed()));
     document
+}
+
+/// Trouble in the latest run is no shift, but nothing below may read as an all-clear.
+fn latest_run(history: &History) -> Vec<String> {
+    let mut sentences = Vec::new();
+    let broken = history.runs.iter().rev().take_while(|run| run.incomplete);
+    if let Some(first) = broken.last() {
+        sentences.push(format!(
+            "From {} on, requests failed or are missing, so some cells cannot be judged.",
+            first.name
+        ));
+    }
+    let far_off = history.series.iter().find(|series| series.ends_far_off);
+    if let Some(series) = far_off
+        && let Some(last) = series.points.last()
+        && history.shifts.is_empty()
+    {
+        sentences.push(format!(
+            "In {}, {} is far off for {}, at {}; the next run will show whether it stays.",
+            last.run,
+            name(&series.of),
+            series.of.cell,
+            value(series.of.measure, last.value)
+        ));
+    }
+    sentences
 }
 
 fn headline(history: &History) -> Vec<String> {
@@ -100,24 +126,34 @@ fn describe(history: &History, shift: &Shift) -> String {
     let (series, measure) = (&history.series[shift.series], shift.of.measure);
     let points = [&series.points[shift.point - 1], &series.points[shift.point]];
     let mut text = format!(
-        "From {} on, {} is {} for {}: {} before, {} after.",
+        "From {} on, {} is {} for {}: {} before, {} after, and {} in its latest run.",
         shift.run,
         name(&shift.of),
         if shift.worse { "worse" } else { "better" },
         shift.of.cell,
         value(measure, shift.before),
         value(measure, shift.after),
+        value(measure, series.points[series.points.len() - 1].value),
     );
-    let mut changes = changes(
-        points.map(|point| &history.runs[point.place]),
-        &shift.of.cell.backend,
-    );
+    let mut changes = Vec::new();
+    if points[0].prompts != points[1].prompts {
+        changes.push("the prompts, so the work is not the same".into());
+    }
+    if let [Some(old), Some(new)] = points.map(|point| point.reply_tokens)
+        && (new - old).abs() > 0.1 * old
+    {
+        changes.push(format!("the replies, from {old:.0} tokens to {new:.0}"));
+    }
     if points[0].samples != points[1].samples {
         changes.push(format!(
             "{} samples to {}",
             points[0].samples, points[1].samples
         ));
     }
+    changes.extend(changes_of_run(
+        points.map(|point| &history.runs[point.place]),
+        &shift.of.cell.backend,
+    ));
     for kind in &points[1].warnings {
         if !points[0].warnings.contains(kind) {
             changes.push(format!("a new warning, {kind}"));
@@ -133,7 +169,7 @@ fn describe(history: &History, shift: &Shift) -> String {
     text
 }
 
-fn changes([before, after]: [&PastRun; 2], backend: &str) -> Vec<String> {
+fn changes_of_run([before, after]: [&PastRun; 2], backend: &str) -> Vec<String> {
     let mut changes = Vec::new();
     for (key, value) in &after.labels {
         match before.labels.get(key) {

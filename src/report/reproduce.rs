@@ -3,9 +3,9 @@
 use std::path::Path;
 
 use super::text::quoted;
-use crate::analysis::Findings;
+use crate::analysis::{Across, Comparisons, Findings};
 use crate::config;
-use crate::model::Limits;
+
 use crate::secret::HIDDEN;
 use crate::store::Run;
 use crate::task;
@@ -20,31 +20,31 @@ pub fn commands(findings: &Findings) -> Vec<String> {
         let Some(command) = &run.run().manifest.command else {
             continue;
         };
-        let mut words = shlex::split(command).unwrap_or_default();
-        folders.push(value_of("--out", &words).unwrap_or("RUN".into()));
-        let file = if place + 1 < runs.len() {
-            "reproduce-baseline.toml"
-        } else {
-            "reproduce.toml"
-        };
         lines.extend(other_files(run.run()));
-        match (suite_word(run.run(), &words), config::as_suite(run.run())) {
-            (Some(word), Ok(suite)) => {
-                words[word] = file.into();
-                lines.push(format!(
-                    "cat > {file} <<'{END_OF_FILE}'\n{suite}{END_OF_FILE}"
-                ));
-                lines.push(Vec::from_iter(words.iter().map(|word| quoted(word))).join(" "));
-            }
-            _ => lines.push(command.clone()),
+        let words = shlex::split(command).unwrap_or_default();
+        if words.get(1).is_none_or(|word| word != "run") {
+            lines.push(command.clone());
+            continue;
         }
+        let is_baseline = place + 1 < runs.len();
+        if is_baseline {
+            lines.push("# The baseline, on its own build of the server:".into());
+        }
+        let folder = if is_baseline {
+            "reproduce-baseline"
+        } else {
+            "reproduce"
+        };
+        lines.extend(run_again(
+            run.run(),
+            words,
+            folder,
+            folders.first().copied(),
+        ));
+        folders.push(folder);
     }
-    let limits = findings.compared.given_limits;
-    if findings.compared.verdict.is_some()
-        && limits != Limits::default()
-        && folders.len() == runs.len()
-    {
-        lines.push(gate_command(&folders, limits));
+    if findings.is_comparison && folders.len() == runs.len() {
+        lines.push(judge_again(&folders, &findings.compared));
     }
     if lines.iter().any(|line| line.contains(HIDDEN)) {
         lines.insert(0, format!("# Put your own values where it says {HIDDEN}."));
@@ -52,22 +52,53 @@ pub fn commands(findings: &Findings) -> Vec<String> {
     lines
 }
 
-fn value_of(flag: &str, words: &[String]) -> Option<String> {
-    for (place, word) in words.iter().enumerate() {
-        match word.split_once('=') {
-            Some((name, value)) if name == flag => return Some(value.into()),
-            None if word == flag => return words.get(place + 1).cloned(),
-            _ => {}
-        }
+/// The run's own command, with a suite file and folders that the reader will have.
+fn run_again(
+    run: &Run,
+    mut words: Vec<String>,
+    folder: &str,
+    baseline: Option<&str>,
+) -> Vec<String> {
+    let mut lines = Vec::new();
+    take_flag("--out", &mut words);
+    take_flag("--shard", &mut words);
+    let typed_baseline = take_flag("--baseline", &mut words);
+    // Outside GitHub Actions this would be refused.
+    words.retain(|word| word != "--github-summary");
+    if let (Some(word), Ok(suite)) = (suite_word(run, &words), config::as_suite(run)) {
+        words[word] = format!("{folder}.toml");
+        lines.push(format!(
+            "cat > {folder}.toml <<'{END_OF_FILE}'\n{suite}{END_OF_FILE}"
+        ));
     }
-    None
+    if run.manifest.was_given("baseline") {
+        let name = match baseline {
+            Some(folder) => folder.into(),
+            None => {
+                lines.push("# This needs the author's baseline.".into());
+                typed_baseline.unwrap_or("BASELINE".into())
+            }
+        };
+        words.extend(["--baseline".into(), name]);
+    }
+    words.extend(["--out".into(), folder.into()]);
+    lines.push(Vec::from_iter(words.iter().map(|word| quoted(word))).join(" "));
+    lines
+}
+
+/// Removes a flag from `words`, and returns its value.
+fn take_flag(flag: &str, words: &mut Vec<String>) -> Option<String> {
+    let place = words
+        .iter()
+        .position(|word| word.split('=').next() == Some(flag))?;
+    match words.remove(place).split_once('=') {
+        Some((_, value)) => Some(value.into()),
+        None => (place < words.len()).then(|| words.remove(place)),
+    }
 }
 
 /// Which word of `paribench run` names a suite file.
 fn suite_word(run: &Run, words: &[String]) -> Option<usize> {
-    if words.get(1)? != "run" {
-        return None;
-    }
     if let Some(path) = run.manifest.suite["suite-file"].as_str() {
         let names_it = |word: &String| Path::new(path).ends_with(word.trim_start_matches("./"));
         return words
@@ -94,12 +125,18 @@ fn other_files(run: &Run) -> Option<String> {
     (!names.is_empty()).then(|| format!("# This needs the author's {}.", names.join(", ")))
 }
 
-fn gate_command(folders: &[String], limits: Limits) -> String {
-    let mut line = String::from("paribench gate");
-    for folder in folders {
-        line += &format!(" {}", quoted(folder));
+fn judge_again(folders: &[&str], compared: &Comparisons) -> String {
+    let command = if compared.verdict.is_some() {
+        "gate"
+    } else {
+        "compare"
+    };
+    let mut line = format!("paribench {command} {}", folders.join(" "));
+    let mut flags = serde_json::json!(compared.given_limits);
+    if compared.across != Across::Backend {
+        flags["across"] = serde_json::json!(compared.across);
     }
-    for (name, value) in serde_json::json!(limits).as_object().into_iter().flatten() {
+    for (name, value) in flags.as_object().into_iter().flatten() {
         if !value.is_null() {
             line += &format!(" --{name} {}", value.to_string().trim_matches('"'));
         }

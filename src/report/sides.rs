@@ -89,10 +89,11 @@ pub fn what_differs(compared: &Comparisons) -> Option<String> {
             let part = match (&difference.baseline, &difference.candidate) {
                 _ if ["engine", "version"].contains(&name.as_str()) => continue,
                 (Some(before), Some(after)) => {
+                    let [before, after] = without_shared_start([before, after]);
                     format!(
                         "{} on {baseline}, {} on {candidate}",
-                        with(before),
-                        short(after)
+                        with(&before),
+                        short(&after)
                     )
                 }
                 (Some(value), None) if difference.of_launch => {
@@ -113,8 +114,25 @@ pub fn what_differs(compared: &Comparisons) -> Option<String> {
     (!parts.is_empty()).then(|| format!("What differs: {}.", a_few(&parts, "; ")))
 }
 
+/// Long paths and commands often differ only near their ends.
+fn without_shared_start(values: [&str; 2]) -> [String; 2] {
+    const LEAST_LEFT_OUT: usize = 12;
+    let mut start = 0;
+    for ((place, a), b) in values[0].char_indices().zip(values[1].chars()) {
+        if a != b {
+            break;
+        }
+        if a == '/' || a == ' ' {
+            start = place;
+        }
+    }
+    values.map(|value| match start {
+        0..LEAST_LEFT_OUT => value.to_owned(),
+        _ => format!("…{}", &value[start..]),
+    })
+}
+
 fn short(value: &str) -> String {
-    let value = model_name(value);
     match value.char_indices().nth(MOST_CHARS_A_VALUE) {
         Some((end, _)) => format!("{}…", &value[..end]),
         None => value.into(),

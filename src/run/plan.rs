@@ -1,6 +1,5 @@
 //! Plans a run: its manifest, its cells and its samples, before anything is sent.
 
-use std::collections::BTreeMap;
 use std::collections::{BTreeSet, HashSet};
 
 use anyhow::{Context, Result, ensure};
@@ -11,6 +10,7 @@ use super::windows;
 use crate::config::{Suite, Work};
 use crate::model::{Cache, Cell, Extent, InputFile, Load, Manifest, Origin, PlannedCell, Workload};
 use crate::progress::Progress;
+use crate::servers::CannotServe;
 use crate::servers::Servers;
 use crate::store::{NewFolder, Run};
 use crate::task::prompt::RowFormat;
@@ -44,7 +44,7 @@ pub fn plan(
     let mut manifest = Manifest {
         suite: suite.stored.clone(),
         labels: settings.labels.clone(),
-        launch_commands: launch_commands(suite),
+
         seed: settings.seed,
         rounds: settings.rounds,
         interleaved: can_interleave(suite),
@@ -63,6 +63,19 @@ pub fn plan(
         backends: servers.infos(),
         ..Manifest::new(Origin::Measured)
     };
+    for backend in &suite.backends {
+        if let Some(launch) = &backend.launch {
+            manifest
+                .launch_commands
+                .insert(backend.name.clone(), launch.shown());
+            manifest
+                .launch_options
+                .insert(backend.name.clone(), launch.shown_options());
+        }
+    }
+    manifest
+        .launch_options
+        .retain(|_, options| !options.is_empty());
     let maker = SampleMaker::new(
         settings,
         making,
@@ -93,19 +106,11 @@ pub fn plan(
 
     let run = Run::planned(folder.path(), manifest, samples);
     for info in &run.manifest.backends {
-        windows::check(&run, info)?;
-    }
-    Ok((run, tokenizer))
-}
-
-fn launch_commands(suite: &Suite) -> BTreeMap<String, String> {
-    let mut commands = BTreeMap::new();
-    for backend in &suite.backends {
-        if let Some(launch) = &backend.launch {
-            commands.insert(backend.name.clone(), launch.shown());
+        if let Err(error) = windows::check(&run, info) {
+            anyhow::bail!(CannotServe(format!("{error:#}")));
         }
     }
-    commands
+    Ok((run, tokenizer))
 }
 
 /// Launched servers that are not started afresh for each round must do all their rounds in one go.

@@ -94,7 +94,7 @@ impl<'a> SampleMaker<'a> {
         }
         let replay = self.replay(work, left_out)?;
         if let (Making::EnoughForADryRun, Some(replay)) = (self.making, &replay) {
-            return Ok((replay.entries(work.output_length), work.scoring.clone()));
+            return Ok((replay.entries(), work.scoring.clone()));
         }
         let mut stage = self
             .progress
@@ -195,6 +195,7 @@ impl<'a> SampleMaker<'a> {
             work.sample_count,
             end_ms,
             self.smallest_window,
+            work.output_length,
         )?;
         left_out.extend(tell_skipped(&replay.notes, &work.label, self.progress));
         if let Some(what) = &replay.left_out {
@@ -258,7 +259,7 @@ impl<'a> SampleMaker<'a> {
             tokenizer: self.tokenizer,
         };
         if let Some(replay) = replay {
-            builder.replay(replay, work.output_length, sink)?;
+            builder.replay(replay, sink)?;
             return Ok(Vec::new());
         }
         let count = work.sample_count;

@@ -7,5 +7,5 @@ mod sameness;
 
 pub use launch::wait_until_ready;
 pub use launch_flags::launch_differences;
-pub use pool::Servers;
+pub use pool::{CannotServe, Servers};
 pub use sameness::{SettingDifference, check_same_server, differences};

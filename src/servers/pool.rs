@@ -25,6 +25,16 @@ pub struct Servers {
     progress: Progress,
 }
 
+/// A server did not start, cannot be reached or has too small a window. Its build may be at fault.
+#[derive(Debug)]
+pub struct CannotServe(pub String);
+
+impl std::fmt::Display for CannotServe {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
 struct LaunchedFor {
     backend: String,
     round: u32,

@@ -12,6 +12,6 @@ pub use kl::{Overlap, SkewedMean};
 pub use quantile::{mean, median, quantile, quantile_of_counts, standard_deviation};
 pub use score::{PairedScores, wilson};
 pub use sequential::{Decision, bet_on_drops, looks};
-pub use shift::{FEWEST_FOR_A_SHIFT, Sensitivity, steps};
+pub use shift::{FEWEST_FOR_A_SHIFT, Sensitivity, ends_far_off, steps};
 pub use significance::{CHANGE_LEVEL, SCORE_LEVEL, SIGNIFICANCE, holm, least_enough};
 pub use speed::LogRatio;

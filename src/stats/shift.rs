@@ -54,8 +54,8 @@ pub fn steps(all: &[f64], mut sensitivity: Sensitivity) -> Vec<Step> {
         );
         for window in WINDOWS {
             let after = &rest[..window.min(rest.len())];
-            if let Some([old, new]) = levels_apart(before, after, sensitivity)
-                && stays(before[before.len() - 1], rest, [old, new])
+            if let Some(([old, new], noise)) = levels_apart(before, after, sensitivity)
+                && stays(before[before.len() - 1], rest, [old, new], noise)
             {
                 found.push(Step {
                     at: places[at],
@@ -85,8 +85,21 @@ fn without_spikes(values: &[f64], least_noise: f64) -> Vec<usize> {
     kept
 }
 
-/// The two means, if Student's test tells them apart.
-fn levels_apart(before: &[f64], after: &[f64], sensitivity: Sensitivity) -> Option<[f64; 2]> {
+/// Whether the last value is far from those before it, though one value makes no step.
+pub fn ends_far_off(values: &[f64], sensitivity: Sensitivity) -> bool {
+    let Some((last, before)) = values.split_last() else {
+        return false;
+    };
+    let before = &before[before.len().saturating_sub(MOST_BEFORE)..];
+    before.len() >= FEWEST_BEFORE && levels_apart(before, &[*last], sensitivity).is_some()
+}
+
+/// The two means and the noise, if Student's test tells the means apart.
+fn levels_apart(
+    before: &[f64],
+    after: &[f64],
+    sensitivity: Sensitivity,
+) -> Option<([f64; 2], f64)> {
     let (old, new) = (mean(before)?, mean(after)?);
     let mut squares = 0.0;
     for (values, level) in [(before, old), (after, new)] {
@@ -99,17 +112,20 @@ fn levels_apart(before: &[f64], after: &[f64], sensitivity: Sensitivity) -> Opti
     let error = noise * (1.0 / before.len() as f64 + 1.0 / after.len() as f64).sqrt();
     let shift = (new - old).abs();
     let p = 2.0 * StudentsT::new(0.0, 1.0, freedom).ok()?.sf(shift / error);
-    (shift >= sensitivity.least_shift && p <= sensitivity.level).then_some([old, new])
+    (shift >= sensitivity.least_shift && p <= sensitivity.level).then_some(([old, new], noise))
 }
 
-/// Whether the series leaves the old level just here, and never spends two of three values back there.
-fn stays(last_before: f64, rest: &[f64], [old, new]: [f64; 2]) -> bool {
-    let has_moved = |value: f64| (value - new).abs() < (value - old).abs();
-    if has_moved(last_before) || !has_moved(rest[0]) || !has_moved(rest[1]) {
+/// Whether the series leaves the old level just here, and never spends two of three values back
+/// there. A step that is only partly undone has stayed.
+fn stays(last_before: f64, rest: &[f64], [old, new]: [f64; 2], noise: f64) -> bool {
+    let distance = |value: f64| (value - old) * (new - old).signum();
+    let halfway = distance(new) / 2.0;
+    if distance(last_before) > halfway || distance(rest[0]).min(distance(rest[1])) <= halfway {
         return false;
     }
+    let is_back = |value: &&f64| distance(**value) <= halfway.min(3.0 * noise);
     rest.windows(3)
-        .all(|three| three.iter().filter(|value| has_moved(**value)).count() >= 2)
+        .all(|three| three.iter().filter(is_back).count() < 2)
 }
 
 #[cfg(test)]
@@ -164,6 +180,11 @@ mod tests {
     fn a_bad_night_neither_is_a_shift_nor_hides_one() {
         assert!(places(&[1.0, 1.0, 1.0, 1.0, 9.0, 1.0, 1.0, 1.0, 9.0]).is_empty());
         assert_eq!(places(&[1.0, 1.0, 30.0, 1.0, 1.0, 5.0, 5.0, 5.0]), [5]);
+    }
+
+    #[test]
+    fn a_shift_that_was_partly_undone_is_named() {
+        assert_eq!(places(&[[9.0; 5], [1.0; 5], [7.0; 5]].concat()), [5, 10]);
     }
 
     #[test]

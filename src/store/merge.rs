@@ -82,14 +82,34 @@ fn join_passes(shards: &[Run], apart: bool, out: &Path) -> Result<()> {
                 .iter()
                 .all(|shard| shard.cell(cell).round_is_complete(log.round))
                 .into();
-            // Every shard read the same server's counters, over the same time.
-            if shard.shard().index != 0 || apart {
+            if apart || shard.shard().index != last_to_count(shards, cell, log.round) {
                 joined["counters"] = json!(Counters::default());
             }
             passes.add_line(&joined)?;
         }
     }
     passes.commit()
+}
+
+/// Every shard read the same server's counters from the same start, so the one that ended last saw
+/// them grow the most.
+fn last_to_count(shards: &[Run], cell: usize, round: u32) -> u32 {
+    let growth = |shard: &Run| {
+        let logs = shard
+            .cell(cell)
+            .logs()
+            .iter()
+            .filter(|log| log.round == round);
+        logs.map(|log| {
+            let drafts = log.counters.drafts.as_ref().map(|drafts| drafts.proposed);
+            (log.counters.cached_tokens, drafts)
+        })
+        .max()
+    };
+    let last = shards
+        .iter()
+        .max_by_key(|shard| (growth(shard), std::cmp::Reverse(shard.shard().index)));
+    last.map_or(0, |shard| shard.shard().index)
 }
 
 fn shards_in(folder: &Path) -> Vec<PathBuf> {

@@ -139,6 +139,44 @@ fn the_commands_reproduce_a_run_without_its_suite_file() {
         .run("gate run --min-score 60 --format markdown")
         .exits(0)
         .out;
+    assert!(!comment.contains("nightly") && comment.contains("gate reproduce --min-score 60"));
+    run_its_commands(&comment, &reader).exits(0);
+    for key in ["cells", "workloads", "backends", "seed", "goodput"] {
+        assert_eq!(
+            author.json("run/run.json")[key],
+            reader.json("reproduce/run.json")[key]
+        );
+    }
+    assert_eq!(
+        author.read("run/samples.jsonl"),
+        reader.read("reproduce/samples.jsonl")
+    );
+}
+
+#[test]
+fn the_commands_record_the_baseline_that_a_suite_named() {
+    let (server, author, reader) = (Server::solving(), Workspace::new(), Workspace::new());
+    author
+        .run_on(
+            &server,
+            "--task passkey --lengths 200 --samples 2 --out main",
+        )
+        .exits(0);
+    author.run("baseline main --out base").exits(0);
+    author.write(
+        "gate.toml",
+        format!(
+            "baseline = 'base'\ngate = true\nmax-score-drop = 90\nbackend = 'a={}'",
+            server.url
+        ),
+    );
+    let comment = author.run("run gate.toml --format markdown").exits(0).out;
+    run_its_commands(&comment, &reader)
+        .exits(0)
+        .says(&["The gate passed"]);
+}
+
+fn run_its_commands(comment: &str, reader: &Workspace) -> Ran {
     let script = comment
         .split("```sh\n")
         .nth(1)
@@ -146,19 +184,8 @@ fn the_commands_reproduce_a_run_without_its_suite_file() {
         .split("```")
         .next()
         .unwrap();
-    assert!(!script.contains("nightly") && script.contains("gate run --min-score 60"));
     let script = format!("set -e; paribench() {{ {BINARY} \"$@\"; }}\n{script}");
-    Ran::of(reader.command("sh").args(["-c", &script]).spawn().unwrap()).exits(0);
-    for key in ["cells", "workloads", "backends", "seed", "goodput"] {
-        assert_eq!(
-            author.json("run/run.json")[key],
-            reader.json("run/run.json")[key]
-        );
-    }
-    assert_eq!(
-        author.read("run/samples.jsonl"),
-        reader.read("run/samples.jsonl")
-    );
+    Ran::of(reader.command("sh").args(["-c", &script]).spawn().unwrap())
 }
 
 #[test]

@@ -61,7 +61,7 @@ fn a_lasting_loss_of_score_is_named_and_a_night_of_failures_is_left_out() {
     workspace.run("history nightly").says(&[
         "From u on, the score (exact_match) is worse",
         "100.0 before, 50.0 after",
-        "commit c4 to c5",
+        "Changed since v: commit c4 to c5.",
     ]);
     let csv = workspace.run("history nightly --format csv").out;
     assert!(
@@ -80,6 +80,12 @@ fn a_lasting_loss_of_score_is_named_and_a_night_of_failures_is_left_out() {
         .run("history nightly/z nightly/y")
         .exits(0)
         .says(&["too little to judge"]);
+    workspace
+        .run("history nightly/z nightly/y nightly/x")
+        .says(&["From x on, requests failed"]);
+    let until_u =
+        workspace.run("history nightly/z nightly/y nightly/w nightly/v nightly/u --format json");
+    assert_eq!(until_u.json()["series"][0]["ends_far_off"], true);
     workspace
         .run("history nightly/z/nothing")
         .refuses(&["nothing"]);

@@ -186,6 +186,13 @@ fn a_limit_within_the_baselines_own_noise_cannot_be_judged() {
     gate(&workspace, [&a, &b], "--max-kl 0.00001 --out run")
         .exits(4)
         .says(&["differs from itself", "could"]);
+    gate(
+        &workspace,
+        [&a, &model(Dialect::Vllm, FAULT)],
+        "--max-kl 0.00001",
+    )
+    .exits(1)
+    .says(&["own noise"]);
     workspace.run("gate run --max-kl floor").exits(0);
     let ungated = workspace
         .run("gate run --max-kl off --format json")

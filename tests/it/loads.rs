@@ -380,3 +380,21 @@ fn a_load_search_claims_no_load_that_it_did_not_reach() {
             .refuses(&["--from is too low"]);
     }
 }
+
+#[test]
+fn goodput_is_unknown_where_its_limit_was_not_measured() {
+    let server = Server::vllm(|_| {
+        crate::server::Reply::json(serde_json::json!({
+            "choices": [{"index": 0, "text": "a b", "finish_reason": "length"}],
+            "usage": {"prompt_tokens": 1, "completion_tokens": 2},
+        }))
+    });
+    let workspace = Workspace::new();
+    workspace.write_echo_task(2);
+    let goodput = |limit: &str| {
+        let flags = format!("--task echo.toml --goodput {limit}:600000");
+        workspace.run_on(&server, &flags).exits(0).result()["goodput"].clone()
+    };
+    assert!(goodput("ttft").is_null() && goodput("tpot").is_null());
+    assert_eq!(goodput("e2e")["share"], 1.0);
+}

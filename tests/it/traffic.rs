@@ -228,3 +228,36 @@ fn gpus_divide_the_throughput() {
         .run("report real --format html")
         .says(&["tokens a second per GPU"]);
 }
+
+#[test]
+fn chats_that_a_duration_cuts_short_keep_their_slots() {
+    let (workspace, server) = (
+        Workspace::new(),
+        Server::vllm(|request| request.answer("ok")),
+    );
+    let turn = |role: &str| json!({"role": role, "content": "Hello"});
+    workspace.write_rows(
+        "chats.jsonl",
+        [json!({"messages": [turn("user"), turn("assistant"), turn("user")]})],
+    );
+    workspace
+        .run_on(
+            &server,
+            &format!("{CHATS} --think-time 600 --concurrency 2 --duration 1"),
+        )
+        .exits(0);
+    assert!(server.generations().len() <= 2);
+}
+
+#[test]
+fn a_duration_cuts_a_session_and_the_window_goes_by_the_forced_length() {
+    let (workspace, server) = (Workspace::new(), Server::solving());
+    let row = |at: u64| json!({"timestamp": at, "input_length": 8, "output_length": 5000, "session_id": "s"});
+    workspace.write_rows("trace.jsonl", [row(0), row(10), row(600_000)]);
+    let flags = format!(
+        "--backend a={},context=100 {TRACE} --output-len 1 --duration 1",
+        server.url
+    );
+    workspace.run(&format!("run {flags}")).exits(0);
+    assert_eq!(server.generations().len(), 2);
+}

@@ -46,7 +46,10 @@ pub fn kl_check(comparison: &Comparison, across: Across, checks: usize) -> Evide
     };
     let limit = match limit_in_nats(asked, kl, across) {
         Ok(limit) => limit,
-        Err(why) => return undecided(format!("{}; {why}", describe(kl))),
+        Err(why) => {
+            return beyond_any_noise(kl, whole, checks)
+                .unwrap_or_else(|| undecided(format!("{}; {why}", describe(kl))));
+        }
     };
     let mut message = format!("{}, limit {}", describe(kl), nats(limit));
     let far_over = KlLimit::OUTLIER * limit;
@@ -81,6 +84,23 @@ pub fn kl_check(comparison: &Comparison, across: Across, checks: usize) -> Evide
     }
     test.message = message;
     Evidence::Tested(test)
+}
+
+/// A baseline that is too noisy for its limit cannot pass a candidate, but it can still fail one.
+fn beyond_any_noise(kl: &Kl, whole: SkewedMean, checks: usize) -> Option<Evidence> {
+    // A run that stops early asks at each of its looks, of which there are fewer than this.
+    const MOST_LOOKS: f64 = 20.0;
+    let floor = kl.floor?;
+    let level = SIGNIFICANCE / checks as f64 / MOST_LOOKS;
+    if whole.p_above(FLOORS_ALLOWED * floor) > level {
+        return None;
+    }
+    let message = format!(
+        "{}, over the limit and over {FLOORS_ALLOWED} times the baseline's own noise of {}",
+        describe(kl),
+        nats(floor)
+    );
+    Some(Evidence::Settled(Verdict::Fail, message))
 }
 
 fn describe(kl: &Kl) -> String {

@@ -54,7 +54,7 @@ fn without_a_ratio(name: &str, ratio: &Ratio, given: GivenFlags) -> Evidence {
                 "--equal-work times both sides on the same lengths, if their servers let those be forced"
             };
             undecided(format!(
-                "{name} is not compared, since the replies differ in length by over 10%; {advice}"
+                "{name} is not compared, since the replies differ too much in length; {advice}"
             ))
         }
         (Some(NotCompared::UnequalWork(why)), _) => undecided(format!(

@@ -141,7 +141,7 @@ fn compare_with_stream(subject: &Subject, ask: &Ask) -> Result<Answer, Stop> {
 
 fn stream(subject: &Subject, ask: &Ask) -> Tried {
     compare_with_stream(subject, ask)?;
-    Ok("they are alike".into())
+    Ok("they are alike, or part at a near tie".into())
 }
 
 fn limit(subject: &Subject, ask: &Ask) -> Tried {
@@ -231,7 +231,7 @@ fn stop_string(subject: &Subject, ask: &Ask) -> Tried {
             }
         }
     }
-    Ok("3 stop strings cut exactly, streamed and not".into())
+    Ok("3 stop strings cut exactly, streamed and not, unless a reply parted at a near tie".into())
 }
 
 fn usage(subject: &Subject, ask: &Ask) -> Tried {
@@ -321,6 +321,9 @@ fn token_ids(subject: &Subject, ask: &Ask) -> Tried {
             answer.ids.len()
         ));
     }
+    if answer.text.trim().is_empty() {
+        return skip("the reply has no content for its ids to spell");
+    }
     Ok(format!("{} ids spell the text", answer.ids.len()))
 }
 
@@ -335,7 +338,10 @@ fn logprobs(subject: &Subject, ask: &Ask) -> Tried {
         } else {
             tokens.contains(&text)
         };
-        if !is_covered && answer.text.is_ascii() {
+        if answer.logprobs.is_empty() && answer.text.trim().is_empty() {
+            return skip("the reply has no content for logprobs to cover");
+        }
+        if !is_covered && (answer.text.is_ascii() || answer.logprobs.is_empty()) {
             return answer.fails(format!(
                 "expected the {mode} logprobs to cover {}, but their {} entries spell {}",
                 quoted(&answer.text),

@@ -19,7 +19,7 @@ pub const RULES: &[Rule] = &[
     Rule::new(
         "lengths.powers-of-two",
         powers_of_two,
-        "Nor does one on or beside a power of two, from 128 up to `--longest`",
+        "No length stands out on or beside a power of two, from 128 up to `--longest`",
     ),
 ];
 

@@ -9,7 +9,8 @@ use rand::RngExt;
 use crate::backend::HangUp;
 use crate::check::ask::{Answer, Ask, Stop, if_possible, skip};
 use crate::check::filler;
-use crate::check::subject::{Subject, is_refusal};
+use crate::check::subject::Subject;
+use crate::model::FailureKind;
 use crate::seed::{self, Rng};
 use crate::task::prompt::warm_up_text;
 
@@ -26,6 +27,7 @@ pub struct Suspect {
 
 #[derive(Default)]
 pub struct Mix {
+    pub shed: u64,
     pub answered: u64,
     pub cancelled: u64,
     pub has_logprobs: bool,
@@ -124,7 +126,15 @@ impl Mix {
                 return keep(&mut self.not_numbers);
             }
             // A server may shed load.
-            Some(failure) if is_refusal(failure) => return,
+            Some(failure)
+                if matches!(
+                    failure.kind,
+                    FailureKind::Overloaded | FailureKind::OverWindow | FailureKind::Client
+                ) =>
+            {
+                self.shed += 1;
+                return;
+            }
             Some(_) => return keep(&mut self.failed),
             None => self.answered += 1,
         }

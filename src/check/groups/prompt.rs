@@ -23,7 +23,7 @@ pub const RULES: &[Rule] = &[
     Rule::new(
         "prompt.unicode",
         unicode,
-        "So are accents, emoji, other scripts and odd spaces",
+        "Accents, emoji, other scripts and odd spaces are split rightly",
     ),
     Rule::new(
         "prompt.chat",
@@ -48,7 +48,7 @@ pub const RULES: &[Rule] = &[
     Rule::new(
         "prompt.tool-results",
         tool_results,
-        "So are a past call and its result",
+        "A past call and its result are written as they were given",
     ),
     Rule::new(
         "prompt.past-reasoning",

@@ -61,12 +61,12 @@ pub const RULES: &[Rule] = &[
     Rule::new(
         "sampling.frequency-penalty",
         frequency_penalty,
-        "The same, by how often the token has come",
+        "It lowers a repeated token by how often that has come",
     ),
     Rule::new(
         "sampling.repetition-penalty",
         repetition_penalty,
-        "The same, under the engine's own name for it",
+        "It lowers a repeated token, under the engine's own name for it",
     ),
     Rule::new(
         "sampling.choices",

@@ -74,8 +74,8 @@ fn held(mix: &Mix) -> Tried {
     match mix.answered {
         0 => skip("no request of the mix was answered"),
         answered => Ok(format!(
-            "over {answered} replies and {} cancels",
-            mix.cancelled
+            "over {answered} replies and {} cancels; {} requests were shed",
+            mix.cancelled, mix.shed
         )),
     }
 }

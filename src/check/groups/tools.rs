@@ -53,7 +53,7 @@ pub const RULES: &[Rule] = &[
     Rule::new(
         "tools.reasoning-before",
         reasoning_before,
-        "Reasoning before a call is not, and leaves the call whole",
+        "Reasoning before a call stays out of the content, and the call is whole",
     ),
     Rule::new(
         "tools.after-result",

@@ -41,13 +41,15 @@ pub struct Replay {
 }
 
 impl Replay {
-    /// Keeps at most `count` chats, of those that begin before `end_ms`.
+    /// Keeps at most `count` chats, and of those the turns before `end_ms`. `output_length` stands in
+    /// for the recorded ones.
     pub fn read(
         data: &Dataset,
         format: TraceFormat,
         count: Option<u64>,
         end_ms: f64,
         window: Option<u64>,
+        output_length: Option<u64>,
     ) -> Result<Replay> {
         let mut replay = Replay {
             block_tokens: format.block_tokens.get().into(),
@@ -69,8 +71,12 @@ impl Replay {
         let start_ms = first[0].at_ms;
         for arrival in replay.chats.iter_mut().flatten() {
             arrival.at_ms -= start_ms;
+            arrival.row.output_tokens = output_length.unwrap_or(arrival.row.output_tokens);
         }
-        replay.chats.retain(|chat| chat[0].at_ms < end_ms);
+        for chat in &mut replay.chats {
+            chat.retain(|arrival| arrival.at_ms < end_ms);
+        }
+        replay.chats.retain(|chat| !chat.is_empty());
         replay
             .chats
             .truncate(count.map_or(usize::MAX, |count| count as usize));
@@ -199,8 +205,8 @@ impl Replay {
         }
     }
 
-    /// Each row, with its sample's entry. `output_length` stands in for the recorded ones.
-    fn rows(&self, output_length: Option<u64>) -> impl Iterator<Item = (&TraceRow, SampleEntry)> {
+    /// Each row, with its sample's entry.
+    fn rows(&self) -> impl Iterator<Item = (&TraceRow, SampleEntry)> {
         let turns = (0..)
             .zip(&self.chats)
             .flat_map(|(chat, turns)| (0..).zip(turns).map(move |turn| (chat, turn)));
@@ -209,7 +215,7 @@ impl Replay {
             let entry = SampleEntry {
                 id: row.number.to_string().into(),
                 prompt_tokens: Some(row.input_tokens),
-                max_tokens: output_length.unwrap_or(row.output_tokens),
+                max_tokens: row.output_tokens,
                 traffic: Some(Box::new(Traffic {
                     chat,
                     turn,
@@ -224,8 +230,8 @@ impl Replay {
     }
 
     /// All that a dry run needs, with no prompts.
-    pub fn entries(&self, output_length: Option<u64>) -> Vec<SampleEntry> {
-        self.rows(output_length).map(|(_, entry)| entry).collect()
+    pub fn entries(&self) -> Vec<SampleEntry> {
+        self.rows().map(|(_, entry)| entry).collect()
     }
 }
 
@@ -249,7 +255,7 @@ fn blocks(row: &TraceRow, block_tokens: u64) -> Vec<Block> {
 }
 
 impl Builder<'_> {
-    pub fn replay(&self, replay: &Replay, output_length: Option<u64>, sink: Sink) -> Result<()> {
+    pub fn replay(&self, replay: &Replay, sink: Sink) -> Result<()> {
         let longest = replay
             .chats
             .iter()
@@ -257,7 +263,7 @@ impl Builder<'_> {
             .map(|arrival| arrival.row.input_tokens)
             .max();
         let pieces = self.pieces(self.needed_tokenizer()?, longest.unwrap_or(1))?;
-        for (row, entry) in replay.rows(output_length) {
+        for (row, entry) in replay.rows() {
             runtime::check_interrupt()?;
             let (prompt, tokens) = self
                 .of_blocks(pieces.as_ref(), &blocks(row, replay.block_tokens))
