@@ -8,11 +8,13 @@ use crate::model::{Manifest, Pass};
 /// `by_backend` keeps each backend's cells of a round together, for servers that must be started
 /// for them.
 pub fn steps(manifest: &Manifest, profile: bool, by_backend: bool) -> Vec<Step> {
-    let names: Vec<&str> = manifest
-        .backends
-        .iter()
-        .map(|info| info.name.as_str())
-        .collect();
+    let mut names = Vec::from_iter(manifest.backends.iter().map(|info| info.name.as_str()));
+    // A dry run has cells of backends that it has not met.
+    for planned in &manifest.cells {
+        if !names.contains(&planned.cell.backend.as_str()) {
+            names.push(&planned.cell.backend);
+        }
+    }
     let mut steps = Vec::new();
     if !manifest.interleaved {
         for name in names {

@@ -517,3 +517,18 @@ fn a_dry_run_needs_no_tokenizer_to_tell_the_cost() {
         (2_600_000..3_000_000).contains(&ran.json()["totals"]["input_tokens"].as_u64().unwrap())
     );
 }
+
+#[test]
+fn a_dry_run_counts_every_pass_without_a_server() {
+    for backend in ["", "--launch 'false --port 1' --backend a=127.0.0.1:1"] {
+        let planned = Workspace::new()
+            .run(&format!(
+                "run quick-parity {backend} --dry-run --format json"
+            ))
+            .exits(0)
+            .json();
+        assert_eq!(planned["totals"]["requests"], 64);
+        // Each prompt is sent once for the text, and once for the noise floor.
+        assert_eq!(planned["all_passes"]["requests"], 128);
+    }
+}
