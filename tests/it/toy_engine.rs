@@ -257,7 +257,11 @@ impl Engine {
                 call
             });
         }
-        if format["type"] == "json_object" && !self.has("schema.json-object") {
+        // A model that is shown JSON copies it, even where the server ignores the format.
+        let is_shown_json = body["messages"][0]["content"]
+            .as_str()
+            .is_some_and(|text| text.contains('{'));
+        if format["type"] == "json_object" && (is_shown_json || !self.has("schema.json-object")) {
             return Some("{}".into());
         }
         if let (Some(key), false) = (

@@ -118,23 +118,21 @@ fn fits(subject: &Subject) -> Tried {
 }
 
 fn json_object(subject: &Subject) -> Tried {
-    let mut ask = asking(subject, json!({"type": "json_object"}))?;
-    // No schema ends this reply, so the model is shown a short one.
-    ask.prompt.input = Prompt::new(
+    let for_prose = asking(subject, json!({"type": "json_object"}))?;
+    // No schema ends such a reply, so the model is also shown a short one. That alone would not
+    // do, since a model may copy it with no help from the server.
+    let mut for_short_json = for_prose.clone();
+    for_short_json.prompt.input = Prompt::new(
         Api::Chat,
         "Say yes in a sentence, or as JSON: {\"yes\": true}".into(),
     )
     .input;
-    conclude(
-        judge(
-            subject,
-            &ask,
-            subject.ask(&ask)?,
-            &json!({"type": "object"}),
-        )?
-        .into(),
-        1,
-    )
+    let object = json!({"type": "object"});
+    let mut whole = 0;
+    for ask in [for_prose, for_short_json] {
+        whole += usize::from(judge(subject, &ask, subject.ask(&ask)?, &object)?);
+    }
+    conclude(whole, 2)
 }
 
 fn with_reasoning(subject: &Subject, is_on: bool) -> Tried {
