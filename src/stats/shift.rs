@@ -11,8 +11,10 @@ const MOST_BEFORE: usize = 12;
 /// A step is tried against this many values after it. The short window keeps a second step from
 /// hiding the first.
 const WINDOWS: [usize; 2] = [3, 8];
-/// A lone value this many usual differences from both its neighbours is one bad night.
+/// Values this many usual differences from those on both sides of them are bad nights.
 const SPIKE: f64 = 6.0;
+/// So many bad nights in a row are a level of their own, and leaving it is a step.
+const SETTLED: usize = 6;
 
 /// The fewest values in which a shift can be found.
 pub const FEWEST_FOR_A_SHIFT: usize = FEWEST_BEFORE + FEWEST_AFTER;
@@ -70,24 +72,53 @@ pub fn steps(all: &[f64], mut sensitivity: Sensitivity) -> Vec<Step> {
     found
 }
 
-/// The places of the values that are no spikes. The last value may be the start of a step.
+/// The places of the values that are no passing faults, which would be taken for noise and hide a
+/// later step. The last values may be the start of a step.
 fn without_spikes(values: &[f64], least_noise: f64) -> Vec<usize> {
     let differences = values.windows(2).map(|pair| (pair[1] - pair[0]).abs());
     let far = SPIKE * median(differences).unwrap_or(0.0).max(least_noise);
-    let mut kept = Vec::new();
-    for (place, value) in values.iter().enumerate() {
+    let mut kept: Vec<usize> = Vec::new();
+    let mut place = 0;
+    while let Some(value) = values.get(place) {
+        if let Some(last) = kept.last()
+            && let Some(length) = undone_spell(values[*last], &values[place..], far)
+            && length < kept.len().min(SETTLED)
+        {
+            kept.push(place + length);
+            place += length + 1;
+            continue;
+        }
         let next = *values.get(place + 1).unwrap_or(value);
         let previous = if place == 0 { next } else { values[place - 1] };
         if *value <= previous.max(next) + far && *value >= previous.min(next) - far {
             kept.push(place);
         }
+        place += 1;
     }
     kept
 }
 
+/// How many values `rest` begins with that are far from `level`, if it then comes back to it.
+fn undone_spell(level: f64, rest: &[f64], far: f64) -> Option<usize> {
+    let length = rest.iter().position(|value| (value - level).abs() <= far)?;
+    let is_back = |value: &f64| (value - level).abs() <= far / 2.0;
+    // One good night amid bad ones is itself the spike.
+    let stays_back = rest[length..]
+        .iter()
+        .take(2)
+        .filter(|value| is_back(value))
+        .count()
+        == 2;
+    (length > 0 && stays_back).then_some(length)
+}
+
 /// Whether the last value is far from those before it, though one value makes no step.
 pub fn ends_far_off(values: &[f64], sensitivity: Sensitivity) -> bool {
-    let Some((last, before)) = values.split_last() else {
+    let mut kept = Vec::new();
+    for place in without_spikes(values, sensitivity.least_noise) {
+        kept.push(values[place]);
+    }
+    let Some((last, before)) = kept.split_last() else {
         return false;
     };
     let before = &before[before.len().saturating_sub(MOST_BEFORE)..];
@@ -194,5 +225,16 @@ mod tests {
             places(&[1.0, 1.0, 1.0, 1.0, 5.0, 5.0, 5.0, 9.0, 9.0, 9.0]),
             [4, 7]
         );
+    }
+
+    #[test]
+    fn a_fault_that_was_mended_does_not_hide_the_next() {
+        let mut values = [&[1.0; 5][..], &[9.0; 2], &[1.0; 5], &[9.0]].concat();
+        assert!(places(&values).is_empty() && ends_far_off(&values, USUAL));
+        values.push(9.0);
+        assert_eq!(places(&values), [12]);
+        // A level that held for long is no passing fault.
+        let values = [&[9.0; 5][..], &[1.0; 15], &[9.0; 3]].concat();
+        assert_eq!(places(&values), [20]);
     }
 }
