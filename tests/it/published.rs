@@ -87,7 +87,7 @@ fn the_published_answers_of_two_engines_differ_in_one_stop() {
     let comparison = &workspace.run("compare run --format json").exits(0).json()["comparisons"][0];
     assert_eq!(
         comparison["parity"],
-        json!({"identical": 9, "stop": 1, "tie": 0, "diverged": 0, "setup": 0, "unexplained": 0})
+        json!({"identical": 9, "stop": 1, "tie": 0, "diverged": 0, "setup": 0, "unexplained": 0, "parser": 0})
     );
     assert_eq!(comparison["parted"][0]["sample"], "7");
 }

@@ -3,6 +3,7 @@
 use rand::RngExt;
 use rand::seq::IndexedRandom;
 use rand_distr::{Distribution, Normal};
+use rayon::prelude::*;
 use std::collections::BTreeMap;
 
 use super::*;
@@ -294,9 +295,12 @@ fn the_manual_has_the_simulated_tables() {
         ),
         ("Graded, stopping early", graded, Gate::StopsEarly),
     ];
-    let row = |name: &str, columns: [[f64; 3]; 4]| {
-        let columns = columns
-            .map(|[pass, inconclusive, fail]| format!("{pass:.1} / {inconclusive:.1} / {fail:.1}"));
+    let row = |name: &str, times: [f64; 4], outcomes: &(dyn Fn(f64) -> [f64; 3] + Sync)| {
+        let columns: Vec<String> = times
+            .into_par_iter()
+            .map(outcomes)
+            .map(|[pass, inconclusive, fail]| format!("{pass:.1} / {inconclusive:.1} / {fail:.1}"))
+            .collect();
         format!("| {name} | {} |\n", columns.join(" | "))
     };
     let mut tables = [String::new(), String::new()];
@@ -308,7 +312,7 @@ fn the_manual_has_the_simulated_tables() {
                     .into()
             })
         };
-        tables[0] += &row(name, [0.0, 1.0, 2.0, 4.0].map(column));
+        tables[0] += &row(name, [0.0, 1.0, 2.0, 4.0], &column);
     }
     for (name, gate, prompts) in [
         ("8", Gate::Fixed, 8),
@@ -317,10 +321,8 @@ fn the_manual_has_the_simulated_tables() {
         ("16, stopping early", Gate::StopsEarly, 16),
         ("32, stopping early", Gate::StopsEarly, 32),
     ] {
-        tables[1] += &row(
-            name,
-            [0.25, 1.0, 2.0, 4.0].map(|times| kl_outcomes(gate, prompts, times)),
-        );
+        let column = |times: f64| kl_outcomes(gate, prompts, times);
+        tables[1] += &row(name, [0.25, 1.0, 2.0, 4.0], &column);
     }
     let manual =
         std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/statistics.md"))

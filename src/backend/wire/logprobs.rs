@@ -77,6 +77,10 @@ fn from_legacy(shape: &Value) -> Vec<TokenLogprobs> {
         else {
             continue;
         };
+        // The first token of an echoed prompt was not predicted, so its `null` is no NaN.
+        if place == 0 && logprob.is_null() && shape["top_logprobs"].get(0) == Some(&Value::Null) {
+            continue;
+        }
         let top = shape["top_logprobs"][place]
             .as_object()
             .into_iter()
