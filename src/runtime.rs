@@ -10,10 +10,10 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 use tokio::task::{AbortHandle, JoinSet};
 
-static RUNTIME: LazyLock<Runtime> = LazyLock::new(event_loop);
+static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| event_loop(|| {}));
 /// For streams that are past their first token. A token that is still unread when the next comes
 /// takes on its arrival time, so those that await their first must not queue behind these.
-static STREAMING: LazyLock<Runtime> = LazyLock::new(event_loop);
+static STREAMING: LazyLock<Runtime> = LazyLock::new(|| event_loop(lower_thread_priority));
 static INTERRUPT: LazyLock<watch::Sender<bool>> = LazyLock::new(|| watch::Sender::new(false));
 
 pub const INTERRUPTED_EXIT: u8 = 130;
@@ -22,8 +22,19 @@ thread_local! {
     static GIVES_WAY: Cell<bool> = const { Cell::new(false) };
 }
 
-fn event_loop() -> Runtime {
+/// Lets requests and first tokens go before this thread's work. A larger step would starve it
+/// beside a server on the same cores. Only Linux keeps a priority for each thread.
+pub fn lower_thread_priority() {
+    const NICE_STEP: i32 = 5;
+    if cfg!(target_os = "linux") {
+        // Where this is refused, the threads share alike.
+        let _ = rustix::process::nice(NICE_STEP);
+    }
+}
+
+fn event_loop(on_thread_start: fn()) -> Runtime {
     tokio::runtime::Builder::new_multi_thread()
+        .on_thread_start(on_thread_start)
         .worker_threads(cores())
         .enable_all()
         .build()
