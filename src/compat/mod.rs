@@ -4,4 +4,4 @@ mod predictions;
 mod vllm_result;
 
 pub use predictions::{Predictions, import};
-pub use vllm_result::VllmResult;
+pub use vllm_result::{Details, VllmResult};

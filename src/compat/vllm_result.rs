@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use anyhow::{Context, Result};
+use serde::Serialize;
 use serde_json::{Map, Value, json};
 
 use crate::analysis::{Analysis, CellResult, Latency};
@@ -169,46 +170,49 @@ impl<'a> VllmResult<'a> {
         fields
     }
 
-    /// The lists that `--save-detailed` adds, an item for each request.
-    pub fn details(&self) -> Result<ResultFields> {
-        let responses: Vec<Response> = responses(self.analysis).collect::<Result<_>>()?;
-        let each = |name: &str, value: fn(&Response) -> Value| {
-            (name.to_owned(), responses.iter().map(value).collect())
-        };
-        Ok(ResultFields::from_iter([
-            each("input_lens", |response| json!(response.usage.prompt_tokens)),
-            each("output_lens", |response| {
-                if response.is_ok() {
-                    json!(response.usage.output_tokens)
-                } else {
-                    Value::Null
-                }
-            }),
-            each("ttfts", |response| json!(response.ttft_ms().map(seconds))),
-            each("itls", |response| gaps_ms(response).map(seconds).collect()),
-            each("latencies", |response| {
-                json!(response.e2e_ms().map(seconds))
-            }),
-            each("start_times", |response| {
-                json!(
-                    response
-                        .timing
-                        .as_ref()
-                        .map(|timing| timing.sent_us as f64 / 1e6)
-                )
-            }),
-            each("queue_times", |response| {
-                json!(response.queue_ms().map(seconds))
-            }),
-            each("generated_texts", |response| json!(response.full_text())),
-            each("errors", |response| {
-                json!(
-                    response
-                        .failure
-                        .as_ref()
-                        .map_or("", |failure| &failure.message)
-                )
-            }),
-        ]))
+    pub fn details(&self) -> Result<Details> {
+        let mut details = Details::default();
+        for response in responses(self.analysis) {
+            details.add(&response?);
+        }
+        Ok(details)
+    }
+}
+
+/// The lists that `--save-detailed` adds, an item for each request. They are typed, since a JSON
+/// value for each token would take nine times the memory.
+#[derive(Default, Serialize)]
+pub struct Details {
+    input_lens: Vec<Option<u64>>,
+    output_lens: Vec<Option<u64>>,
+    ttfts: Vec<Option<f64>>,
+    itls: Vec<Vec<f64>>,
+    latencies: Vec<Option<f64>>,
+    start_times: Vec<Option<f64>>,
+    queue_times: Vec<Option<f64>>,
+    generated_texts: Vec<String>,
+    errors: Vec<String>,
+}
+
+impl Details {
+    fn add(&mut self, response: &Response) {
+        self.input_lens.push(response.usage.prompt_tokens);
+        self.output_lens.push(if response.is_ok() {
+            response.usage.output_tokens
+        } else {
+            None
+        });
+        self.ttfts.push(response.ttft_ms().map(seconds));
+        self.itls.push(gaps_ms(response).map(seconds).collect());
+        self.latencies.push(response.e2e_ms().map(seconds));
+        let timing = response.timing.as_ref();
+        self.start_times
+            .push(timing.map(|timing| timing.sent_us as f64 / 1e6));
+        self.queue_times.push(response.queue_ms().map(seconds));
+        self.generated_texts.push(response.full_text());
+        self.errors.push(match &response.failure {
+            Some(failure) => failure.message.clone(),
+            None => String::new(),
+        });
     }
 }

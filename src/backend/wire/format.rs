@@ -64,7 +64,9 @@ impl Wire {
                  backend's `engine` in the suite"
             ),
         };
-        Ok(serde_json::to_vec(&RequestBody { fields, input })?.into())
+        let body = serde_json::to_vec(&RequestBody { fields, input })?;
+        // The vector has grown to up to twice its length, and many bodies are held at once.
+        Ok(Bytes::copy_from_slice(&body))
     }
 
     /// Reads a streamed event, or a whole reply.

@@ -1,16 +1,18 @@
 //! What the three commands share: one cell is run, and its result saved.
 
+use std::fs::File;
+use std::io::{BufWriter, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use serde_json::{Map, Value};
+use serde::Serialize;
 
 use crate::cli::console;
 use crate::cli::exit::Exit;
 use crate::cli::output::Output;
 use crate::compat::VllmResult;
 use crate::config::{Flags, Suite};
-use crate::{drivers, store};
+use crate::drivers;
 
 /// Runs one cell, prints its table, and hands its result to `save`.
 pub fn measure(
@@ -47,8 +49,13 @@ pub fn measure(
     Ok(exit)
 }
 
-pub fn write_json(path: Option<&Path>, fields: &Map<String, Value>) -> Result<()> {
+pub fn write_json(path: Option<&Path>, fields: &impl Serialize) -> Result<()> {
     let Some(path) = path else { return Ok(()) };
-    std::fs::write(path, store::pretty_json(fields)?)
-        .with_context(|| format!("cannot write {}", path.display()))
+    let write = || {
+        let mut file = BufWriter::new(File::create(path)?);
+        serde_json::to_writer_pretty(&mut file, fields)?;
+        writeln!(file)?;
+        file.flush()
+    };
+    write().with_context(|| format!("cannot write {}", path.display()))
 }

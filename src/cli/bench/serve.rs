@@ -8,9 +8,17 @@ use super::measure::{measure, write_json};
 use super::target::Target;
 use super::workload::DatasetFlags;
 use crate::cli::exit::Exit;
-use crate::compat::VllmResult;
+use crate::compat::{Details, VllmResult};
 use crate::config::{Flags, Rate, parse};
 use crate::model::Arrivals;
+
+#[derive(serde::Serialize)]
+struct ResultFile {
+    #[serde(flatten)]
+    fields: Map<String, Value>,
+    #[serde(flatten)]
+    details: Option<Details>,
+}
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -152,9 +160,12 @@ impl Serve {
                 .map(|(key, value)| (key.clone(), json!(value))),
         );
         fields.extend(measured);
-        if self.save_detailed {
-            fields.extend(result.details()?);
-        }
+        let details = if self.save_detailed {
+            Some(result.details()?)
+        } else {
+            None
+        };
+        let saved = ResultFile { fields, details };
 
         let cap = self
             .max_concurrency
@@ -173,16 +184,16 @@ impl Serve {
                 .unwrap_or(usual_name.as_ref()),
         );
         if !self.append_result {
-            return write_json(Some(&path), &fields);
+            return write_json(Some(&path), &saved);
         }
+        let line = serde_json::to_string(&saved)?;
         let append = || {
             writeln!(
                 std::fs::File::options()
                     .create(true)
                     .append(true)
                     .open(&path)?,
-                "{}",
-                Value::Object(fields)
+                "{line}"
             )
         };
         append().with_context(|| format!("cannot write {}", path.display()))
