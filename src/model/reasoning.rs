@@ -88,7 +88,7 @@ impl Markers {
 
     /// Where the reasoning ends, if the text has any of this family's.
     fn end_in(&self, text: &str, api: Api) -> Option<usize> {
-        let Some(close) = text.find(self.close) else {
+        let Some(close) = memchr::memmem::find(text.as_bytes(), self.close.as_bytes()) else {
             return self.opens(text).then_some(text.len());
         };
         // A quoted marker is part of the answer.

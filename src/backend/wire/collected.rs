@@ -112,10 +112,14 @@ impl Collected {
         }
         self.text.push_str(&update.text);
         self.reasoning.push_str(&update.reasoning);
-        self.logprobs.extend(update.logprobs);
-        self.calls.add_all(update.calls)?;
-        if self.calls.size() > 0 {
-            self.first_call_us.get_or_insert(now_us);
+        if !update.logprobs.is_empty() {
+            self.logprobs.extend(update.logprobs);
+        }
+        if !update.calls.is_empty() {
+            self.calls.add_all(update.calls)?;
+            if self.calls.size() > 0 {
+                self.first_call_us.get_or_insert(now_us);
+            }
         }
 
         let finishing = update.finish.is_some() || self.finish.is_some();

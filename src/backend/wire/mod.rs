@@ -2,6 +2,7 @@
 
 mod calls;
 mod collected;
+mod envelope;
 pub mod expected;
 pub mod format;
 mod llamacpp;

@@ -81,7 +81,7 @@ struct OpenAiEvent<'a> {
     usage: Option<TokenCounts>,
     object: Option<Text<'a>>,
     error: Option<&'a RawValue>,
-    timings: Option<LlamaTimings>,
+    timings: Option<Box<LlamaTimings>>,
     metrics: Option<&'a RawValue>,
     sglext: Option<&'a RawValue>,
 }
@@ -91,11 +91,12 @@ struct Choice<'a> {
     index: Option<u32>,
     #[serde(borrow)]
     text: Option<Text<'a>>,
+    /// In a box, since a large struct is copied several times on its way out of the parser.
     #[serde(alias = "message")]
-    delta: Option<Delta<'a>>,
+    delta: Option<Box<Delta<'a>>>,
     finish_reason: Option<Text<'a>>,
     logprobs: Option<&'a RawValue>,
-    token_ids: Option<Vec<u32>>,
+    token_ids: Option<Box<[u32]>>,
     stop_reason: Option<&'a RawValue>,
     speculative_decoding: Option<&'a RawValue>,
 }
@@ -110,7 +111,7 @@ struct Delta<'a> {
     /// OpenAI puts the text here when the model declines.
     refusal: Option<Text<'a>>,
     tool_calls: Option<Vec<CallPiece>>,
-    function_call: Option<FunctionPiece>,
+    function_call: Option<Box<FunctionPiece>>,
 }
 
 #[derive(Deserialize)]
@@ -169,24 +170,29 @@ pub fn parse(data: &str) -> Result<Update<'_>, Failure> {
             )
         });
     }
-    for choice in event.choices.into_iter().flatten() {
+    for choice in event.choices.unwrap_or_default() {
         read_choice(choice, &mut update)?;
     }
     Ok(update)
 }
 
 fn read_choice<'a>(choice: Choice<'a>, update: &mut Update<'a>) -> Result<(), Failure> {
-    let delta = choice.delta.unwrap_or_default();
+    let delta = match choice.delta {
+        Some(delta) => *delta,
+        None => Delta::default(),
+    };
     let refusal = delta.refusal.filter(|text| !text.0.is_empty());
     let text = refusal.or(choice.text).or(delta.content).map(|text| text.0);
     let mut calls = delta.tool_calls.unwrap_or_default();
-    if calls.is_empty() {
-        calls.extend(delta.function_call.map(CallPiece::from));
+    if calls.is_empty()
+        && let Some(function) = delta.function_call
+    {
+        calls.push(CallPiece::from(*function));
     }
-    let reasoning = [delta.reasoning, delta.reasoning_content]
-        .into_iter()
-        .flatten()
-        .find(|text| !text.0.is_empty());
+    let reasoning = match (delta.reasoning, delta.reasoning_content) {
+        (Some(text), _) | (_, Some(text)) if !text.0.is_empty() => Some(text),
+        _ => None,
+    };
     let finish = choice
         .finish_reason
         .map(|reason| finish_from(&reason.0))

@@ -5,6 +5,7 @@
 mod tests;
 
 use super::collected::Collected;
+use super::envelope::Envelope;
 use super::expected::Expected;
 use super::format::Wire;
 use super::openai;
@@ -31,6 +32,7 @@ enum Framing {
 pub struct ReplyReader {
     wire: Wire,
     framing: Framing,
+    envelope: Envelope,
     collected: Collected,
     bytes_since_token: usize,
     /// The start of the body, to quote if nothing in it can be read.
@@ -45,6 +47,7 @@ impl ReplyReader {
         ReplyReader {
             wire,
             framing: Framing::Unknown,
+            envelope: Envelope::default(),
             collected,
             bytes_since_token: 0,
             head: Vec::new(),
@@ -129,6 +132,13 @@ impl ReplyReader {
     fn add(&mut self, data: &[u8], now_us: u64) -> Result<bool, Failure> {
         let data = str::from_utf8(data)
             .map_err(|error| failure::malformed(error, &String::from_utf8_lossy(data)))?;
+        // A fault is told from the whole event, below.
+        if self.wire == Wire::OpenAi
+            && let Some(contents) = self.envelope.contents_of(data)
+            && let Ok(update) = openai::parse(contents)
+        {
+            return self.collected.add(update, now_us);
+        }
         if !data.trim_start().starts_with('{') {
             return Err(failure::malformed("not a JSON object", data));
         }
