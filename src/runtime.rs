@@ -24,7 +24,7 @@ thread_local! {
 
 /// Lets requests and first tokens go before this thread's work. A larger step would starve it
 /// beside a server on the same cores. Only Linux keeps a priority for each thread.
-pub fn lower_thread_priority() {
+fn lower_thread_priority() {
     const NICE_STEP: i32 = 5;
     if cfg!(target_os = "linux") {
         // Where this is refused, the threads share alike.

@@ -8,7 +8,6 @@ use super::dispatch::{Dispatcher, News};
 use super::job::{Ending, Job, NextTurn, Pacing};
 use crate::backend::Backend;
 use crate::model::{ClientHealth, Response};
-use crate::runtime;
 
 /// How much is prepared before the clock starts, and kept ready after.
 const LOOK_AHEAD_BYTES: usize = 32 << 20;
@@ -62,7 +61,6 @@ pub fn execute<Tag: Send + 'static>(
             }
         });
         let storing = scope.spawn(move || {
-            runtime::lower_thread_priority();
             for (tag, response) in response_receiver {
                 store(tag, response)?;
             }
