@@ -287,7 +287,8 @@ mod tests {
         }
         let commit = "0123456789abcdef0123456789abcdef01234567";
         let harmless = format!(
-            "run engine:{commit} --revision {commit} --api-key $MY_OWN --max-num-batched-tokens 8192"
+            "run engine:{commit} --revision {commit} --api-key $MY_OWN --max-num-batched-tokens \
+             8192"
         );
         assert_eq!(hide_in_command(&harmless), harmless);
     }

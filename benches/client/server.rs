@@ -202,7 +202,11 @@ async fn stream(
             _ => waiting += &middle,
         }
         if place + 1 == tokens {
-            let usage = json!({"prompt_tokens": words, "completion_tokens": tokens, "total_tokens": words as u64 + tokens});
+            let usage = json!({
+                "prompt_tokens": words,
+                "completion_tokens": tokens,
+                "total_tokens": words as u64 + tokens,
+            });
             waiting += &(event("", &usage.to_string()) + &chunk("[DONE]") + "0\r\n\r\n");
         } else if gap_ms == 0 && place % EVENTS_A_WRITE != 0 {
             continue;

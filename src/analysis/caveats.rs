@@ -224,11 +224,13 @@ fn completeness(view: CellView, found: &mut Caveats) {
     }
     if facts.rounds.iter().any(|round| round.resumed) {
         let text = if view.run.manifest.stop_early {
-            "--stop-early sends a few requests at a time, so any load had to build up again and again"
+            "--stop-early sends a few requests at a time, so any load had to build up again and \
+             again"
         } else if resent_chats_under_load(view) {
             "a round was resumed and its open chats were sent again, so its throughput is unknown"
         } else {
-            "a round was resumed; throughput leaves out the pause, but any load had to build up twice"
+            "a round was resumed; throughput leaves out the pause, but any load had to build up \
+             twice"
         };
         found.add(WarningKind::Resumed, &[Throughput], text);
         if view.cell().load.speedup().is_some() {
@@ -258,7 +260,8 @@ fn answers(view: CellView, found: &mut Caveats) {
     let (cut, answers) = (view.facts.reached_limit, view.facts.requests.len());
     if view.workload().label_free && cut > 0 && cut as f64 >= MANY_CUT_OFF * answers as f64 {
         let text = format!(
-            "{cut} of {answers} replies reached their output limit, so only their beginnings are compared"
+            "{cut} of {answers} replies reached their output limit, so only their beginnings are \
+             compared"
         );
         found.add(WarningKind::CutOff, &[Parity], text);
     }
@@ -322,7 +325,8 @@ fn tokens(view: CellView, result: &CellResult, found: &mut Caveats) {
             && view.workload().api == Api::Chat
             && !view.run.manifest.was_given("chat-template")
         {
-            "the server may have cut the prompt, or has another template, which --chat-template names"
+            "the server may have cut the prompt, or has another template, which --chat-template \
+             names"
         } else if *theirs * 10 < ours * 9 {
             "the server may have cut the prompt"
         } else {
@@ -426,7 +430,8 @@ fn cache(view: CellView, result: &CellResult, found: &mut Caveats) {
             );
         } else if share < allowed / 2.0 && share < allowed - WARM_SHARE {
             let text = format!(
-                "{finding}; the cache may be off or too small, or a router may be scattering the requests"
+                "{finding}; the cache may be off or too small, or a router may be scattering the \
+                 requests"
             );
             found.add(WarningKind::CacheMissed, &[Ttft], text);
         }
@@ -488,7 +493,8 @@ fn steadiness(view: CellView, result: &CellResult, found: &mut Caveats) {
         && !view.run.manifest.shards_apart
     {
         let text = format!(
-            "the shards sent together for only {:.0}% of the pass, so the server seldom saw the whole load; scores hold, speeds do not",
+            "the shards sent together for only {:.0}% of the pass, so the server seldom saw the \
+             whole load; scores hold, speeds do not",
             share * 100.0
         );
         found.add(WarningKind::ShardsApart, Measure::SPEEDS, text);
@@ -503,7 +509,9 @@ fn steadiness(view: CellView, result: &CellResult, found: &mut Caveats) {
         && seconds - steady.duration_s > NOTICEABLE_S
     {
         let text = format!(
-            "throughput was {held:.1} tokens a second in the {:.1} s for which the load held, but {whole:.1} over the whole {seconds:.1} s; a longer pass gives its start and its stragglers less weight",
+            "throughput was {held:.1} tokens a second in the {:.1} s for which the load held, but \
+             {whole:.1} over the whole {seconds:.1} s; a longer pass gives its start and its \
+             stragglers less weight",
             steady.duration_s
         );
         found.add(WarningKind::NotSteady, &[Throughput], text);

@@ -347,7 +347,8 @@ fn inequalities(
         && found.on(Throughput).is_none()
         && spread_differs(rounds)
     {
-        let text = "the replies are as long on average, but one side's vary more, so throughput and E2E are not compared; TPOT is";
+        let text = "the replies are as long on average, but one side's vary more, so throughput \
+                    and E2E are not compared; TPOT is";
         found.add(WarningKind::OutputLengthsDiffer, &[Throughput, E2e], text);
     }
     found
@@ -494,7 +495,8 @@ pub fn between_results(sides: [CellView; 2]) -> Caveats {
             "; --token-ids rules out tokenizers and templates"
         };
         let text = format!(
-            "{first} and {other} saw different prompts in {unequal} requests (sample {sample}: {a} tokens against {b}){advice}"
+            "{first} and {other} saw different prompts in {unequal} requests (sample {sample}: \
+             {a} tokens against {b}){advice}"
         );
         found.add(WarningKind::PromptTokensDiffer, &[Score, Ttft], text);
     }

@@ -213,8 +213,7 @@ impl Tally {
         }
         if !self.other_prompts.is_empty() {
             return Some(format!(
-                "the two sides were given different tokens for {}; give both the same \
-                 --tokenizer",
+                "the two sides were given different tokens for {}; give both the same --tokenizer",
                 sample_ids(&self.other_prompts)
             ));
         }

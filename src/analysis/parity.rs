@@ -117,9 +117,14 @@ impl fmt::Display for Note {
                 f.write_str("only the finish reason or the place of the reasoning differs")
             }
             Note::SameTokens => f.write_str("both servers generated the same tokens"),
-            Note::SameTokenCount => f.write_str("both have as many tokens, and one holds what the other does"),
+            Note::SameTokenCount => {
+                f.write_str("both have as many tokens, and one holds what the other does")
+            }
             Note::SwallowedCall => f.write_str("one server generated a call, and delivered none"),
-            Note::NotAsUnstreamed => f.write_str("one server's stream differs from its unstreamed reply, by its parser or by the batch"),
+            Note::NotAsUnstreamed => f.write_str(
+                "one server's stream differs from its unstreamed reply, by its parser or by the \
+                 batch",
+            ),
             Note::NotReproduced => {
                 f.write_str("the logprobs pass did not reproduce this difference")
             }

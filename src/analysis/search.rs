@@ -93,7 +93,8 @@ pub fn judge_load(trial: &Analysis, value: f64, attainment: f64) -> Result<Trial
     );
     ensure!(
         result.goodput.is_some() || result.requests.ok == 0,
-        "the server did not stream, so TTFT and TPOT cannot be held to limits; use --goodput e2e:MS"
+        "the server did not stream, so TTFT and TPOT cannot be held to limits; use --goodput \
+         e2e:MS"
     );
     let share = result.goodput.map_or(0.0, |goodput| goodput.share);
     let mut finding = format!(

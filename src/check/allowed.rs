@@ -49,7 +49,10 @@ impl Allowed {
                     ids.push(name);
                 } else {
                     let hint = lenient::did_you_mean(word, names().chain(backends.iter().copied()));
-                    allowed.remarks.push(format!("{place}: `{word:.60}` is no rule, group or backend{hint}, so the line allows nothing; a comment begins with #"));
+                    allowed.remarks.push(format!(
+                        "{place}: `{word:.60}` is no rule, group or backend{hint}, so the line \
+                         allows nothing; a comment begins with #"
+                    ));
                     ids.clear();
                     break;
                 }

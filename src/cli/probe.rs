@@ -39,7 +39,11 @@ impl Probe {
         )?;
         let info = backend.info();
         let facts = json!({
-            "url": info.url, "engine": info.engine, "version": info.version, "model": info.model, "context": info.context,
+            "url": info.url,
+            "engine": info.engine,
+            "version": info.version,
+            "model": info.model,
+            "context": info.context,
             "settings": info.settings,
             "chat_route": backend.capabilities().chat == ChatInput::Messages,
             "tokenize_route": backend.tokenize(&Prompt::text("a".into())).is_ok(),

@@ -108,18 +108,25 @@ impl<'a> VllmResult<'a> {
 
     pub fn throughput(&self) -> ResultFields {
         self.fields(json!({
-            "elapsed_time": self.result.duration_s, "num_requests": self.result.requests.ok, "total_num_tokens": self.total_tokens(),
-            "requests_per_second": self.result.requests_per_s, "tokens_per_second": self.total_tokens_per_s(),
+            "elapsed_time": self.result.duration_s,
+            "num_requests": self.result.requests.ok,
+            "total_num_tokens": self.total_tokens(),
+            "requests_per_second": self.result.requests_per_s,
+            "tokens_per_second": self.total_tokens_per_s(),
         }))
     }
 
     pub fn serve(&self, metrics: &[String], percentiles: &[f64]) -> ResultFields {
         let result = self.result;
         let mut fields = self.fields(json!({
-            "duration": result.duration_s, "completed": result.requests.ok,
-            "total_input_tokens": result.input_tokens, "total_output_tokens": result.output_tokens,
-            "request_throughput": result.requests_per_s, "request_goodput": result.goodput.map(|goodput| goodput.requests_per_s),
-            "output_throughput": result.output_tokens_per_s, "total_token_throughput": self.total_tokens_per_s(),
+            "duration": result.duration_s,
+            "completed": result.requests.ok,
+            "total_input_tokens": result.input_tokens,
+            "total_output_tokens": result.output_tokens,
+            "request_throughput": result.requests_per_s,
+            "request_goodput": result.goodput.map(|goodput| goodput.requests_per_s),
+            "output_throughput": result.output_tokens_per_s,
+            "total_token_throughput": self.total_tokens_per_s(),
             "max_output_tokens_per_s": self.most_chunks_in_a_second,
             "max_concurrent_requests": result.concurrency_achieved.map(|concurrency| concurrency.peak),
         }));

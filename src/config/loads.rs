@@ -61,7 +61,8 @@ impl TaskFlags {
         }
         ensure!(
             self.concurrency.len() <= 1,
-            "a trace keeps its own arrivals, so --concurrency is a cap; give one, or add --rate inf"
+            "a trace keeps its own arrivals, so --concurrency is a cap; give one, or add --rate \
+             inf"
         );
         // This refuses the flags that contradict each other under any load.
         self.loads()?;

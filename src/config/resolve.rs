@@ -27,7 +27,8 @@ impl Suite {
     pub fn resolve(mut flags: Flags) -> Result<Suite> {
         ensure!(
             !flags.task.is_empty() || flags.options.data.is_empty(),
-            "no task was given for --data; add --task requests to send its rows as OpenAI requests, or --task NAME (`paribench tasks` lists them)"
+            "no task was given for --data; add --task requests to send its rows as OpenAI \
+             requests, or --task NAME (`paribench tasks` lists them)"
         );
         ensure!(
             !flags.task.is_empty(),
@@ -121,7 +122,8 @@ impl Suite {
             );
             ensure!(
                 !settings.logprobs && !settings.kl,
-                "sampled replies cannot be explained or followed; leave out --row-sampling, or --logprobs, --kl and their limits"
+                "sampled replies cannot be explained or followed; leave out --row-sampling, or \
+                 --logprobs, --kl and their limits"
             );
         }
         ensure!(

@@ -97,8 +97,10 @@ fn a_matrix_fills_each_slot_once_wherever_it_stands() {
 
 #[test]
 fn a_neural_magic_config_may_give_engine_settings_among_its_scripts() {
-    let config = json!({"configs": [{"models": ["m"], "script_name": "benchmark_throughput",
-        "script_args": {"input-len": [8], "output-len": [2], "num-prompts": [4], "sparsity": ["sparse_w16a16"], "max-model-len": [4096]}}]});
+    let config = json!({
+        "configs": [{"models": ["m"], "script_name": "benchmark_throughput",
+        "script_args": {"input-len": [8], "output-len": [2], "num-prompts": [4], "sparsity": ["sparse_w16a16"], "max-model-len": [4096]}}],
+    });
     let mut given = flags("");
     given.launch = Some("serve {model} {sparsity} {max_model_len} --port 1".into());
     let read = super::neural_magic::translate(&config.to_string(), &given).unwrap();

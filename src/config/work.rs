@@ -123,7 +123,8 @@ pub fn work_of(choice: &TaskChoice, task: Task, flags: &TaskFlags) -> Result<Vec
     );
     ensure!(
         api == Api::Chat || !(task.needs_chat() || task.rows != RowFormat::Columns),
-        "{label} has messages or tools, or rows that name their own route; leave out --api completions"
+        "{label} has messages or tools, or rows that name their own route; leave out --api \
+         completions"
     );
     let task = Arc::new(task);
     let mut work = Vec::new();

@@ -49,7 +49,10 @@ struct CompletionRequest {
 
 pub fn serve(port: u16, engine: Decoder) -> Result<()> {
     let model = json!({
-        "id": MODEL, "object": "model", "owned_by": "paribench", "max_model_len": engine.model.config.max_position_embeddings,
+        "id": MODEL,
+        "object": "model",
+        "owned_by": "paribench",
+        "max_model_len": engine.model.config.max_position_embeddings,
         "quantization": engine.quantized.then_some("q8_0"),
     });
     let routes = Router::new()
@@ -199,7 +202,13 @@ fn event(
     output_tokens: usize,
 ) -> Value {
     let text: String = steps.iter().map(|step| step.text.as_str()).collect();
-    let entry = |candidate: &Candidate| json!({"id": candidate.id, "token": candidate.text, "logprob": candidate.logprob});
+    let entry = |candidate: &Candidate| {
+        json!({
+            "id": candidate.id,
+            "token": candidate.text,
+            "logprob": candidate.logprob,
+        })
+    };
     let tokens = Vec::from_iter(steps.iter().filter_map(|step| step.logprobs.as_ref()).map(
         |token| {
             let mut chosen = entry(&token.chosen);
@@ -217,11 +226,16 @@ fn event(
         ),
     };
     json!({
-        "object": object, "model": MODEL,
+        "object": object,
+        "model": MODEL,
         "choices": [{
             "index": 0, field: content, "finish_reason": steps.last().and_then(|step| step.finish),
             "logprobs": (!tokens.is_empty()).then(|| json!({"content": tokens})),
         }],
-        "usage": {"prompt_tokens": prompt_tokens, "completion_tokens": output_tokens, "total_tokens": prompt_tokens + output_tokens},
+        "usage": {
+            "prompt_tokens": prompt_tokens,
+            "completion_tokens": output_tokens,
+            "total_tokens": prompt_tokens + output_tokens,
+        },
     })
 }

@@ -25,7 +25,8 @@ pub fn matrix(matrix: &Matrix, format: Format) -> Result<String> {
         | Format::BenchmarkBigger
         | Format::BenchmarkSmaller => {
             bail!(
-                "a check has no scores or speeds; use --format table, json, markdown, html, junit or csv"
+                "a check has no scores or speeds; use --format table, json, markdown, html, junit \
+                 or csv"
             )
         }
     }
@@ -50,7 +51,8 @@ fn document(matrix: &Matrix, folds: bool) -> Document {
         }),
         headline: headline(matrix),
         commands: matrix.command.iter().cloned().collect(),
-        legend: "Outside `stress`, a rule fails only if its failure repeats or the server is lost. One that is skipped was not judged."
+        legend: "Outside `stress`, a rule fails only if its failure repeats or the server is \
+                 lost. One that is skipped was not judged."
             .into(),
         ..Document::default()
     };

@@ -10,8 +10,8 @@ use crate::model::KlLimit;
 
 const LEGEND: &str = "Changes are from the baseline, with 90% intervals, and only those beyond \
                       noise are called better or worse. Latencies are medians over all rounds. A \
-                      change of speed is the mean of the rounds' own changes, so it can differ from \
-                      the change between those medians.";
+                      change of speed is the mean of the rounds' own changes, so it can differ \
+                      from the change between those medians.";
 const MOST_DIFFS: usize = 20;
 
 pub fn of(findings: &Findings) -> Result<Document> {

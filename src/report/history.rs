@@ -29,10 +29,9 @@ pub fn history(history: &History, format: Format) -> Result<String> {
 fn document(history: &History, most_runs: usize) -> Document {
     let mut document = Document {
         headline: [latest_run(history), headline(history)].concat(),
-        legend:
-            "A shift is a step beyond the series' own noise that has lasted to the latest run. \
-                 Scores are percentages, latencies are medians, and KL is in nats a token."
-                .into(),
+        legend: "A shift is a step beyond the series' own noise that has lasted to the latest \
+                 run. Scores are percentages, latencies are medians, and KL is in nats a token."
+            .into(),
         ..Document::default()
     };
     if history.shifts.len() > 1 {
@@ -109,7 +108,8 @@ fn headline(history: &History) -> Vec<String> {
     let judged = history.series.iter().filter(is_long_enough).count();
     if judged == 0 {
         return vec![format!(
-            "There is too little to judge in {runs}: a shift takes at least {FEWEST_FOR_A_SHIFT} runs of one cell."
+            "There is too little to judge in {runs}: a shift takes at least {FEWEST_FOR_A_SHIFT} \
+             runs of one cell."
         )];
     }
     let mut sentences = vec![format!("Nothing stays shifted over {runs}.")];

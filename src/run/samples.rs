@@ -342,7 +342,8 @@ impl<'a> SampleMaker<'a> {
             self.backends
                 .iter()
                 .all(|backend| backend.chat == ChatInput::Messages),
-            "it has {what}, which Triton and SGLang's native route do not take; use their OpenAI routes"
+            "it has {what}, which Triton and SGLang's native route do not take; use their OpenAI \
+             routes"
         );
         Ok(())
     }

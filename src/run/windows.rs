@@ -59,10 +59,12 @@ pub fn check(run: &Run, backend: &BackendInfo) -> Result<()> {
                 format!("end chats earlier with --set conversation.max-total-tokens={window}")
             }
             (None, true) if longest.at_ms().is_some() => format!(
-                "give the backend context={window}, and pass --skip-bad-rows to leave such rows out"
+                "give the backend context={window}, and pass --skip-bad-rows to leave such rows \
+                 out"
             ),
             (None, _) if workload.label_free => format!(
-                "lower the row's own limit or else {limit_flag}, or pass --skip-bad-rows to leave such requests out"
+                "lower the row's own limit or else {limit_flag}, or pass --skip-bad-rows to leave \
+                 such requests out"
             ),
             (None, _) => format!("lower {limit_flag}, or pass --truncate to cut their middle"),
         };

@@ -178,7 +178,8 @@ impl Task {
         );
         ensure!(
             !(self.needs_chat() && needs_no_template),
-            "random and conversation workloads take no `messages`, `tools` or `response-format`; use --extra-body"
+            "random and conversation workloads take no `messages`, `tools` or `response-format`; \
+             use --extra-body"
         );
         ensure!(
             !(self.label_free && self.is_random()),
@@ -190,7 +191,8 @@ impl Task {
             || needs_no_template;
         ensure!(
             self.rows == RowFormat::Columns || !adds_to_rows,
-            "its rows are whole requests, so it takes no template, messages or tools of its own; remove those, or `rows`"
+            "its rows are whole requests, so it takes no template, messages or tools of its own; \
+             remove those, or `rows`"
         );
         let makes_requests = self
             .generator
@@ -198,7 +200,8 @@ impl Task {
             .map(|generator| !generator.has_size());
         ensure!(
             makes_requests.is_none_or(|makes| makes == (self.rows == RowFormat::Requests)),
-            "rows = \"requests\" goes with the generators tool-calls and json-schema, and with no other"
+            "rows = \"requests\" goes with the generators tool-calls and json-schema, and with no \
+             other"
         );
         RowReader::new(RowFormat::Columns, self.request_fields(), None)?;
         ensure!(

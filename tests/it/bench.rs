@@ -18,9 +18,21 @@ fn serve_writes_vllms_keys() {
         .says(&["over HTTP"]);
     let result = workspace.json("out/result.json");
     let expected = json!({
-        "backend": "vllm", "model_id": "m", "num_prompts": 6, "request_rate": 500.0, "max_concurrency": 2, "gpu": "none", "completed": 6, "failed": 0,
-        "total_input_tokens": 240, "total_output_tokens": 24, "output_lens": vec![4; 6], "errors": vec![""; 6], "score": null,
-        "p50_ttft_ms": result["median_ttft_ms"], "request_goodput": result["request_throughput"],
+        "backend": "vllm",
+        "model_id": "m",
+        "num_prompts": 6,
+        "request_rate": 500.0,
+        "max_concurrency": 2,
+        "gpu": "none",
+        "completed": 6,
+        "failed": 0,
+        "total_input_tokens": 240,
+        "total_output_tokens": 24,
+        "output_lens": vec![4; 6],
+        "errors": vec![""; 6],
+        "score": null,
+        "p50_ttft_ms": result["median_ttft_ms"],
+        "request_goodput": result["request_throughput"],
     });
     for (key, value) in expected.as_object().unwrap() {
         assert_eq!(result.get(key), Some(value), "{key}");
@@ -113,7 +125,13 @@ fn vllms_spellings_and_sampling_flags_work() {
         panic!("not one request")
     };
     assert_eq!((request.prompt_tokens(), request.max_tokens()), (32, 4));
-    let expected = json!({"top_k": -1, "min_p": 0.1, "presence_penalty": -0.5, "repetition_penalty": 1.1, "a": {"b_c": 2}});
+    let expected = json!({
+        "top_k": -1,
+        "min_p": 0.1,
+        "presence_penalty": -0.5,
+        "repetition_penalty": 1.1,
+        "a": {"b_c": 2},
+    });
     for (name, value) in expected.as_object().unwrap() {
         assert_eq!(&request.body[name], value);
     }

@@ -12,7 +12,15 @@ pub const GENERATED: &str = "passkey,number-string,kv-retrieval,math-find,math-c
 
 /// A task, a model-written row in its published schema, and a right answer.
 pub fn tasks_with_rows() -> Vec<(&'static str, Value, &'static str)> {
-    let row = |input: &str, answer: Value| json!({"id": 0, "context": "A short text.", "input": input, "answer": answer, "options": ["cat", "dog", "owl", "bee"]});
+    let row = |input: &str, answer: Value| {
+        json!({
+            "id": 0,
+            "context": "A short text.",
+            "input": input,
+            "answer": answer,
+            "options": ["cat", "dog", "owl", "bee"],
+        })
+    };
     vec![
         ("passkey", row("The key?", json!(["01234"])), " 01234."),
         (
@@ -59,7 +67,10 @@ pub fn tasks_with_rows() -> Vec<(&'static str, Value, &'static str)> {
         ),
         (
             "gsm8k",
-            json!({"question": "What is 600 + 600?", "answer": "600 + 600 = <<600+600=1200>>1200\n#### 1,200"}),
+            json!({
+                "question": "What is 600 + 600?",
+                "answer": "600 + 600 = <<600+600=1200>>1200\n#### 1,200",
+            }),
             "Twice 600.\n#### 1200",
         ),
     ]
@@ -277,7 +288,10 @@ fn chats_are_filtered_by_length_and_force_their_replies_lengths() {
     workspace.write("shared.json", json!(shared).to_string());
     workspace.write_rows(
         "ultra.jsonl",
-        [json!({"prompt_id": "p", "messages": chat(["role", "content"], ["user", "assistant"], &[5, 8, 5, 9, 5])})],
+        [json!({
+            "prompt_id": "p",
+            "messages": chat(["role", "content"], ["user", "assistant"], &[5, 8, 5, 9, 5]),
+        })],
     );
     workspace
         .run_on(

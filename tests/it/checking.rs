@@ -219,7 +219,8 @@ fn known_failures_are_allowed_by_rule_and_backend() {
         workspace(),
     );
     let line = format!(
-        "check --backend a={} --backend b={} --only api.usage,api.stream --allow known --format json",
+        "check --backend a={} --backend b={} --only api.usage,api.stream --allow known --format \
+         json",
         servers[0].url, servers[1].url
     );
     for (known, code, verdicts) in [

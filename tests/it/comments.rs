@@ -94,11 +94,13 @@ fn launch_flags_that_differ_are_named_and_their_secrets_are_not() {
         ("plain", "--api-key hush-1 --ubatch 64"),
         (
             "ngram",
-            "--api-key hush-2 --ubatch 64 --spec-type ngram-simple --password \"a hush\" --login hush0123456789abcdefghij",
+            "--api-key hush-2 --ubatch 64 --spec-type ngram-simple --password \"a hush\" --login \
+             hush0123456789abcdefghij",
         ),
     ] {
         suite += &format!(
-            "[[backend]]\nname = '{name}'\nurl = 'localhost:{port}'\nlaunch.command = 'true {flags}; {}'\nlaunch.env = {{ HF_TOKEN = 'hush-3' }}\n",
+            "[[backend]]\nname = '{name}'\nurl = 'localhost:{port}'\nlaunch.command = 'true \
+             {flags}; {}'\nlaunch.env = {{ HF_TOKEN = 'hush-3' }}\n",
             launching::command(port)
         );
     }
@@ -125,10 +127,11 @@ fn the_commands_reproduce_a_run_without_its_suite_file() {
     author.write(
         "private/nightly.toml",
         format!(
-            "seed = 7\ngoodput = 'ttft:500'\nextra-body = '{{\"top_k\": null}}'\n\
-             [[backend]]\nname = 'a'\nurl = '{}'\nsettings = {{ dtype = 'half' }}\n\
-             [[task]]\nname = 'passkey'\nlengths = [200]\nsamples = 3\nmin-score = 50\nmax-score-drop = 'off'\n\
-             [[task]]\nname = 'passkey'\nlabel = 'paced'\nlengths = [300]\nsamples = 2\nrate = [500, inf]\nburstiness = 2",
+            "seed = 7\ngoodput = 'ttft:500'\nextra-body = '{{\"top_k\": \
+             null}}'\n[[backend]]\nname = 'a'\nurl = '{}'\nsettings = {{ dtype = 'half' \
+             }}\n[[task]]\nname = 'passkey'\nlengths = [200]\nsamples = 3\nmin-score = \
+             50\nmax-score-drop = 'off'\n[[task]]\nname = 'passkey'\nlabel = 'paced'\nlengths = \
+             [300]\nsamples = 2\nrate = [500, inf]\nburstiness = 2",
             server.url
         ),
     );

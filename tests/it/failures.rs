@@ -134,7 +134,9 @@ fn a_silent_stream_times_out_and_the_run_goes_on() {
 
 #[test]
 fn null_content_at_the_limit_is_wrong_and_cut_off_but_no_failure() {
-    let nothing = json!({"choices": [{"delta": {"content": null, "reasoning": "hm"}, "finish_reason": "length"}]});
+    let nothing = json!({
+        "choices": [{"delta": {"content": null, "reasoning": "hm"}, "finish_reason": "length"}],
+    });
     let server = Server::vllm(move |request| {
         if request.number < 3 {
             Reply::stream([nothing.clone()])

@@ -176,7 +176,11 @@ fn logprobs_tell_a_tie_from_a_divergence_in_a_pass_of_their_own() {
             let mut events = request.events(chosen);
             if request.body["logprobs"].is_number() {
                 let top = json!({"x": -0.5, "y": -0.5 - margin(&request.prompt())});
-                events[0]["choices"][0]["logprobs"] = json!({"tokens": [chosen], "token_logprobs": [top[chosen]], "top_logprobs": [top]});
+                events[0]["choices"][0]["logprobs"] = json!({
+                    "tokens": [chosen],
+                    "token_logprobs": [top[chosen]],
+                    "top_logprobs": [top],
+                });
             }
             Reply::stream(events)
         })
@@ -199,7 +203,15 @@ fn logprobs_tell_a_tie_from_a_divergence_in_a_pass_of_their_own() {
         .exits(1);
     assert_eq!(
         ran.each("comparisons", "/parity")[0],
-        json!({"identical": 0, "stop": 0, "tie": 2, "diverged": 1, "setup": 0, "unexplained": 0, "parser": 0})
+        json!({
+            "identical": 0,
+            "stop": 0,
+            "tie": 2,
+            "diverged": 1,
+            "setup": 0,
+            "unexplained": 0,
+            "parser": 0,
+        })
     );
     assert_eq!(
         Vec::from_iter(

@@ -20,7 +20,14 @@ fn hub(files: &'static [&'static str]) -> Server {
         let Some(file) = files.iter().find(|file| request.path.ends_with(*file)) else {
             return Reply::error(404, "not found");
         };
-        let row = json!({"id": file, "instruction": "Edit.", "input": "a", "output": "b", "question": "1 + 1?", "answer": "#### 2"});
+        let row = json!({
+            "id": file,
+            "instruction": "Edit.",
+            "input": "a",
+            "output": "b",
+            "question": "1 + 1?",
+            "answer": "#### 2",
+        });
         Reply {
             headers: format!(
                 "etag: \"{}\"\r\nx-repo-commit: {COMMIT}\r\n",

@@ -125,13 +125,16 @@ fn own_logprob(told: &Told) -> f64 {
 
 fn as_sglang(tokens: &[Told], prompt_tokens: usize) -> Reply {
     let triple = |(id, logprob): &(u32, f64)| json!([logprob, id, spelled(*id)]);
-    Reply::json(json!({"text": text_of(tokens), "meta_info": {
+    Reply::json(json!({
+        "text": text_of(tokens),
+        "meta_info": {
         "finish_reason": {"type": "length"},
         "prompt_tokens": prompt_tokens,
         "completion_tokens": tokens.len(),
         "output_token_logprobs": Vec::from_iter(tokens.iter().map(|told| triple(&(told.pick, own_logprob(told))))),
         "output_top_logprobs": Vec::from_iter(tokens.iter().map(|told| Vec::from_iter(told.top.iter().map(triple))))
-    }}))
+    },
+    }))
 }
 
 fn entry(id: u32, logprob: f64) -> Value {
@@ -181,7 +184,11 @@ fn as_openai(request: &Request, tokens: &[Told], prompt_tokens: usize) -> Reply 
                     .iter()
                     .map(|(id, logprob)| (name(*id), json!(logprob))),
             );
-            choice["logprobs"] = json!({"tokens": [name(told.pick)], "token_logprobs": [own_logprob(told)], "top_logprobs": [top]});
+            choice["logprobs"] = json!({
+                "tokens": [name(told.pick)],
+                "token_logprobs": [own_logprob(told)],
+                "top_logprobs": [top],
+            });
         }
         if body["detokenize"] == false {
             choice["text"] = "".into();
@@ -190,6 +197,9 @@ fn as_openai(request: &Request, tokens: &[Told], prompt_tokens: usize) -> Reply 
         events.push(event);
     }
     events.push(request.chunk("", Some("length")));
-    events.push(json!({"choices": [], "usage": {"prompt_tokens": prompt_tokens, "completion_tokens": tokens.len()}}));
+    events.push(json!({
+        "choices": [],
+        "usage": {"prompt_tokens": prompt_tokens, "completion_tokens": tokens.len()},
+    }));
     Reply::stream(events)
 }

@@ -165,8 +165,18 @@ fn a_server_that_dies_or_never_gets_ready_shows_its_log_and_the_others_run() {
 fn a_neural_magic_config_fills_in_a_launch_command_or_takes_a_url() {
     let server = Server::solving();
     let workspace = workspace(&server, "");
-    let arguments = serde_json::json!({"nr-qps-pair_": ["2,100", "3,200"], "input-len": [8], "output-len": [2]});
-    let config = serde_json::json!({"models": ["org/m"], "max_model_lens": [512, 1024], "sparsity": [], "script_name": "benchmark_serving", "script_args": arguments});
+    let arguments = serde_json::json!({
+        "nr-qps-pair_": ["2,100", "3,200"],
+        "input-len": [8],
+        "output-len": [2],
+    });
+    let config = serde_json::json!({
+        "models": ["org/m"],
+        "max_model_lens": [512, 1024],
+        "sparsity": [],
+        "script_name": "benchmark_serving",
+        "script_args": arguments,
+    });
     workspace.write(
         "config.json",
         serde_json::json!({"configs": [config]}).to_string(),

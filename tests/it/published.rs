@@ -87,7 +87,15 @@ fn the_published_answers_of_two_engines_differ_in_one_stop() {
     let comparison = &workspace.run("compare run --format json").exits(0).json()["comparisons"][0];
     assert_eq!(
         comparison["parity"],
-        json!({"identical": 9, "stop": 1, "tie": 0, "diverged": 0, "setup": 0, "unexplained": 0, "parser": 0})
+        json!({
+            "identical": 9,
+            "stop": 1,
+            "tie": 0,
+            "diverged": 0,
+            "setup": 0,
+            "unexplained": 0,
+            "parser": 0,
+        })
     );
     assert_eq!(comparison["parted"][0]["sample"], "7");
 }
@@ -157,7 +165,11 @@ fn gsm8ks_graded_solutions_get_their_published_marks() {
         ("175b_finetuning", 113.0),
         ("175b_verification", 170.0),
     ] {
-        let marked = |row: &Value| json!({"prediction": row[model]["solution"].as_str().unwrap().replace("A: ", "#### ")});
+        let marked = |row: &Value| {
+            json!({
+                "prediction": row[model]["solution"].as_str().unwrap().replace("A: ", "#### "),
+            })
+        };
         workspace.write_rows("answers.jsonl", solutions.iter().map(marked));
         let result = workspace
             .run(&format!(

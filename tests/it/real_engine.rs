@@ -192,7 +192,11 @@ fn check_passes_llama_cpp_and_fails_it_for_another_chat_template() {
     let (port, model) = (free_port(), std::env::var("PARIBENCH_TOKENIZER").unwrap());
     let rules = "api.usage,sampling.top-k,prompt.spaces,prompt.chat,cache.warm --longest 32";
     let ran = Workspace::new()
-        .run(&format!("check localhost:{port} --launch '{} --chat-template zephyr' --tokenizer {model} --only {rules} --format json", serve_command(port)))
+        .run(&format!(
+            "check localhost:{port} --launch '{} --chat-template zephyr' --tokenizer {model} \
+             --only {rules} --format json",
+            serve_command(port)
+        ))
         .exits(1);
     assert_eq!(
         ran.each("checks", "/verdict"),

@@ -35,7 +35,11 @@ fn parsed(raw: &str, parser: Parser, streams: bool) -> (Value, &'static str) {
             arguments.truncate(arguments.len() - 2);
         }
         let id = format!("call-{:?}", std::time::Instant::now());
-        calls.push(json!({"index": index, "id": id, "function": {"name": call["name"], "arguments": arguments}}));
+        calls.push(json!({
+            "index": index,
+            "id": id,
+            "function": {"name": call["name"], "arguments": arguments},
+        }));
     }
     if calls.is_empty() || parser == Parser::Absent {
         return (json!({"content": raw}), "stop");
@@ -68,9 +72,10 @@ fn reply(request: &Request, raw: &str, parser: Parser, rival: &str) -> Reply {
         json!({"token": word, "logprob": -0.7, "top_logprobs": top})
     };
     let logprobs = json!({"content": Vec::from_iter(words.iter().map(entry))});
-    Reply::json(
-        json!({"choices": [{"message": message, "finish_reason": finish, "logprobs": logprobs}], "usage": usage}),
-    )
+    Reply::json(json!({
+        "choices": [{"message": message, "finish_reason": finish, "logprobs": logprobs}],
+        "usage": usage,
+    }))
 }
 
 pub fn generating(raw: impl Fn(&Request) -> String + Send + Sync + 'static) -> Server {
@@ -83,7 +88,11 @@ fn always(raw: &'static str, parser: Parser) -> Server {
 
 fn tools() -> Value {
     let function = |name: &str, parameter: &str| {
-        let parameters = json!({"type": "object", "properties": {parameter: {"type": "string"}}, "required": [parameter]});
+        let parameters = json!({
+            "type": "object",
+            "properties": {parameter: {"type": "string"}},
+            "required": [parameter],
+        });
         json!({"type": "function", "function": {"name": name, "parameters": parameters}})
     };
     json!([
@@ -124,7 +133,16 @@ fn every_field_is_sent_as_written_but_the_model_streaming_and_sampling() {
         {"role": "assistant", "content": null, "reasoning": "so", "tool_calls": [{"id": "1", "type": "function", "function": {"name": "get_weather", "arguments": "{\"city\":  \"Oslo\"}"}}]},
         {"role": "tool", "tool_call_id": "1", "content": "rain"},
     ]);
-    let own = json!({"messages": messages, "tools": tools(), "tool_choice": "auto", "stop": "END", "seed": 7, "max_completion_tokens": 33, "user": "u", "logit_bias": {"5": -1}});
+    let own = json!({
+        "messages": messages,
+        "tools": tools(),
+        "tool_choice": "auto",
+        "stop": "END",
+        "seed": 7,
+        "max_completion_tokens": 33,
+        "user": "u",
+        "logit_bias": {"5": -1},
+    });
     let mut row = own.clone();
     for (name, value) in [
         ("id", json!("r")),
@@ -186,10 +204,27 @@ fn every_field_is_sent_as_written_but_the_model_streaming_and_sampling() {
 fn bodies_batch_lines_and_fine_tuning_rows_mix_in_one_file() {
     let call = json!([{"type": "function", "function": {"name": "get_weather", "arguments": "{\"city\": \"Paris\"}"}}]);
     let workspace = with_rows([
-        json!({"custom_id": "batch", "method": "POST", "url": "/v1/completions", "body": {"prompt": "say 4"}, "answer": 4}),
-        json!({"id": "tuning", "tools": tools(), "messages": [{"role": "user", "content": "call"}, {"role": "assistant", "tool_calls": call}]}),
-        json!({"id": "wrong", "messages": [{"role": "user", "content": "say 14"}, {"role": "assistant", "content": "nothing alike"}]}),
-        json!({"id": "prefix", "continue_final_message": true, "messages": [{"role": "user", "content": "a"}, {"role": "assistant", "content": "b"}]}),
+        json!({
+            "custom_id": "batch",
+            "method": "POST",
+            "url": "/v1/completions",
+            "body": {"prompt": "say 4"},
+            "answer": 4,
+        }),
+        json!({
+            "id": "tuning",
+            "tools": tools(),
+            "messages": [{"role": "user", "content": "call"}, {"role": "assistant", "tool_calls": call}],
+        }),
+        json!({
+            "id": "wrong",
+            "messages": [{"role": "user", "content": "say 14"}, {"role": "assistant", "content": "nothing alike"}],
+        }),
+        json!({
+            "id": "prefix",
+            "continue_final_message": true,
+            "messages": [{"role": "user", "content": "a"}, {"role": "assistant", "content": "b"}],
+        }),
     ]);
     let server = generating(|request| {
         if request.prompt() == "call" {
@@ -445,7 +480,13 @@ fn each_way_of_being_invalid_is_counted_apart_and_gated() {
         json!({"type": "object", "properties": {"n": {"type": "integer"}}, "required": ["n"]});
     let workspace = with_rows((0..160).map(|row| match row % 2 {
         0 => json!({"messages": asking(row), "tools": tools()}),
-        _ => json!({"messages": asking(row), "response_format": {"type": "json_schema", "json_schema": {"name": "n", "schema": schema}}}),
+        _ => json!({
+            "messages": asking(row),
+            "response_format": {
+                "type": "json_schema",
+                "json_schema": {"name": "n", "schema": schema},
+            },
+        }),
     }));
     let valid = |request: &Request| {
         if request.body["tools"].is_null() {
@@ -493,8 +534,15 @@ fn a_schema_that_refers_elsewhere_is_neither_fetched_nor_scored() {
     let host = Server::start(|_| Reply::json(json!({})));
     let workspace = Workspace::new();
     workspace.write("any.json", "{}");
-    let rows = [format!("{}/schema.json", host.url), format!("file://{}", workspace.path("any.json").display())].map(|place| {
-        json!({"messages": asking(&place), "response_format": {"type": "json_schema", "json_schema": {"schema": {"$ref": place}}}})
+    let rows = [
+        format!("{}/schema.json", host.url),
+        format!("file://{}", workspace.path("any.json").display()),
+    ]
+    .map(|place| {
+        json!({
+            "messages": asking(&place),
+            "response_format": {"type": "json_schema", "json_schema": {"schema": {"$ref": place}}},
+        })
     });
     workspace.write_rows("rows.jsonl", rows);
     let ran = workspace
@@ -574,7 +622,8 @@ fn a_local_template_is_given_the_tools_and_parsed_arguments() {
             .json()["totals"]["input_tokens"]
             .clone()
     };
-    let turns = "{% for m in messages %}{{ m.content or m.tool_calls[0].function.arguments.city }} {% endfor %}";
+    let turns = "{% for m in messages %}{{ m.content or m.tool_calls[0].function.arguments.city \
+                 }} {% endfor %}";
     assert_eq!(
         count(&format!(
             "{{% for t in tools or [] %}}{{{{ t.function.name }}}} {{% endfor %}}{turns}"
@@ -671,8 +720,18 @@ fn a_copier_that_reads_only_the_prompt_gets_the_generated_calls_and_json_right()
 #[test]
 fn bfcl_is_sent_with_json_types_and_takes_a_dotted_name_in_either_spelling() {
     let workspace = Workspace::new();
-    let parameters = json!({"type": "dict", "properties": {"type": {"type": "tuple", "items": {"type": "float"}}}, "required": ["type"]});
-    let question = |id: &str| json!({"id": id, "question": [asking(id)], "function": [{"name": "geo.area", "parameters": parameters}]});
+    let parameters = json!({
+        "type": "dict",
+        "properties": {"type": {"type": "tuple", "items": {"type": "float"}}},
+        "required": ["type"],
+    });
+    let question = |id: &str| {
+        json!({
+            "id": id,
+            "question": [asking(id)],
+            "function": [{"name": "geo.area", "parameters": parameters}],
+        })
+    };
     workspace.write_rows(
         "q.json",
         [
@@ -713,7 +772,11 @@ fn bfcl_is_sent_with_json_types_and_takes_a_dotted_name_in_either_spelling() {
         Vec::from_iter(rows.iter().map(|row| row["score"].clone())),
         [1.0, 0.0, 1.0, 0.0]
     );
-    let parameters = json!({"type": "object", "properties": {"type": {"type": "array", "items": {"type": "number"}}}, "required": ["type"]});
+    let parameters = json!({
+        "type": "object",
+        "properties": {"type": {"type": "array", "items": {"type": "number"}}},
+        "required": ["type"],
+    });
     assert_eq!(
         server.generations()[0].body["tools"][0]["function"],
         json!({"name": "geo_area", "parameters": parameters})
@@ -830,7 +893,15 @@ fn rows_from_a_spreadsheet_or_a_client_library_are_sent_as_the_clean_ones() {
         "rows.csv",
         "ID,Prompt,Answer,Max Tokens,Stop,Echo\r\na,Capital?,Paris,9,1,FALSE\r\n",
     );
-    let exported = json!({"prompt": "Capital?", "completion": [{"role": "assistant", "content": "Paris"}], "answer": "", "body": null, "cache_salt": null, "max_tokens": 9.0, "extra_body": {"stop": "1", "echo": false}});
+    let exported = json!({
+        "prompt": "Capital?",
+        "completion": [{"role": "assistant", "content": "Paris"}],
+        "answer": "",
+        "body": null,
+        "cache_salt": null,
+        "max_tokens": 9.0,
+        "extra_body": {"stop": "1", "echo": false},
+    });
     workspace.write_rows("rows.jsonl", [exported]);
     for file in ["rows.csv", "rows.jsonl"] {
         assert_eq!(

@@ -7,7 +7,12 @@ use crate::workspace::{Workspace, json_lines};
 
 fn workspace() -> Workspace {
     let workspace = Workspace::new();
-    let row = json!({"instruction": "Return 2.", "input": "def f(): return 1", "output": "def f(): return 2", "test": "def check(): assert f() == 2"});
+    let row = json!({
+        "instruction": "Return 2.",
+        "input": "def f(): return 1",
+        "output": "def f(): return 2",
+        "test": "def check(): assert f() == 2",
+    });
     workspace.write_rows("rows.jsonl", [row]);
     workspace
 }

@@ -71,7 +71,10 @@ impl Request {
                 "stop"
             }),
         );
-        let usage = json!({"choices": [], "usage": {"prompt_tokens": self.prompt_tokens(), "completion_tokens": kept.len()}});
+        let usage = json!({
+            "choices": [],
+            "usage": {"prompt_tokens": self.prompt_tokens(), "completion_tokens": kept.len()},
+        });
         kept.iter()
             .map(|word| self.chunk(word, None))
             .chain([finish, usage])

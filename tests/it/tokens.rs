@@ -169,7 +169,13 @@ fn what_cannot_fit_is_refused_before_anything_is_sent() {
 #[test]
 fn long_rows_are_refused_or_truncated_and_lost_needles_counted() {
     let workspace = Workspace::new();
-    let row = |before: usize| json!({"context": format!("{}The pass key is 71432. {}", "so ".repeat(before), "so ".repeat(8000 - before)), "input": "The key?", "answer": ["71432"]});
+    let row = |before: usize| {
+        json!({
+            "context": format!("{}The pass key is 71432. {}", "so ".repeat(before), "so ".repeat(8000 - before)),
+            "input": "The key?",
+            "answer": ["71432"],
+        })
+    };
     workspace.write_rows("rows.jsonl", [0, 4000, 8000].map(row));
     let server = Server::vllm(|request| {
         request.answer(if request.prompt().contains("71432") {
@@ -222,9 +228,9 @@ fn only_tasks_that_size_their_prompts_need_a_tokenizer() {
 #[test]
 fn a_setup_pair_shows_the_first_token_that_differs_and_token_ids_rule_it_out() {
     let with_bos = Server::start(|request| match request.path.as_str() {
-        "/tokenize" => Reply::json(
-            json!({"tokens": Vec::from_iter([99].into_iter().chain(request.prompt().split_whitespace().map(str::len)))}),
-        ),
+        "/tokenize" => Reply::json(json!({
+            "tokens": Vec::from_iter([99].into_iter().chain(request.prompt().split_whitespace().map(str::len))),
+        })),
         "/v1/completions" if request.body["prompt"].is_string() => Request {
             body: json!({"prompt": format!("<s> {}", request.prompt()), "max_tokens": 9}),
             ..request.clone()

@@ -14,11 +14,11 @@ use crate::workspace::Workspace;
 const BOS: u32 = 256;
 const WINDOW: usize = 4096;
 const LETTERS: &[u8] = b"etaoinsh rdl";
-const TEMPLATE: &str = "<s>{% for tool in tools or [] %}{{ tool | tojson }}\n{% endfor %}\
-    {% for turn in messages %}{{ turn.role }}:\
-    {% if turn.reasoning %}<think>{{ turn.reasoning }}</think>{% endif %}{{ turn.content or '' }}\
-    {% for call in turn.tool_calls or [] %}<call>{{ call.function | tojson }}</call>{% endfor %};\
-    {% endfor %}{% if add_generation_prompt %}assistant:{% endif %}";
+const TEMPLATE: &str = "<s>{% for tool in tools or [] %}{{ tool | tojson }}\n{% endfor %}{% for \
+                        turn in messages %}{{ turn.role }}:{% if turn.reasoning %}<think>{{ \
+                        turn.reasoning }}</think>{% endif %}{{ turn.content or '' }}{% for call \
+                        in turn.tool_calls or [] %}<call>{{ call.function | tojson }}</call>{% \
+                        endfor %};{% endfor %}{% if add_generation_prompt %}assistant:{% endif %}";
 
 /// Writes the model's tokenizer and template into the folder `model`.
 pub fn write_model(workspace: &Workspace) {
@@ -134,9 +134,9 @@ impl Engine {
                 json!({"data": [{"id": "toy", "owned_by": "vllm", "max_model_len": WINDOW}]}),
             ),
             "/tokenize" => Reply::json(json!({"tokens": self.prompt_ids(body)})),
-            "/detokenize" => Reply::json(
-                json!({"prompt": text_of(&serde_json::from_value::<Vec<u32>>(body["tokens"].clone()).unwrap())}),
-            ),
+            "/detokenize" => Reply::json(json!({
+                "prompt": text_of(&serde_json::from_value::<Vec<u32>>(body["tokens"].clone()).unwrap()),
+            })),
             _ if !request.generates() => Reply::error(404, "no such route"),
             _ if self.has("refuses all")
                 || (self.has("refuses tools") && body["tools"].is_array()) =>
@@ -504,11 +504,20 @@ impl Engine {
         } else {
             usize::MAX
         });
-        json!({"reasoning": reasoning, "content": if self.has("tools.text-before") && !calls.is_empty() { "" } else { content }, "tool_calls": calls})
+        json!({
+            "reasoning": reasoning,
+            "content": if self.has("tools.text-before") && !calls.is_empty() { "" } else { content },
+            "tool_calls": calls,
+        })
     }
 
     fn logprobs(&self, request: &Request, steps: &[Step]) -> Value {
-        let entry = |(byte, logprob): &(u8, f64)| json!({"token": if byte.is_ascii() { char::from(*byte).into() } else { String::new() }, "logprob": logprob});
+        let entry = |(byte, logprob): &(u8, f64)| {
+            json!({
+                "token": if byte.is_ascii() { char::from(*byte).into() } else { String::new() },
+                "logprob": logprob,
+            })
+        };
         let mut entries = Vec::new();
         for step in &steps[..if self.has("api.logprobs") {
             steps.len().min(1)
@@ -560,7 +569,11 @@ impl Engine {
                 } else {
                     "tool_calls"
                 };
-                choice = json!({"index": index, if body["stream"] == true { "delta" } else { "message" }: message, "finish_reason": finish});
+                choice = json!({
+                    "index": index,
+                    if body["stream"] == true { "delta" } else { "message" }: message,
+                    "finish_reason": finish,
+                });
             }
             if !body["logprobs"].is_null() && !self.has("no logprobs") {
                 choice["logprobs"] = self.logprobs(request, &steps);
@@ -580,7 +593,11 @@ impl Engine {
             choices.push(choice);
         }
         *self.last_prompt.lock().unwrap() = request.prompt();
-        let usage = json!({"prompt_tokens": prompt.len(), "completion_tokens": output_tokens, "total_tokens": prompt.len() + output_tokens});
+        let usage = json!({
+            "prompt_tokens": prompt.len(),
+            "completion_tokens": output_tokens,
+            "total_tokens": prompt.len() + output_tokens,
+        });
         if body["stream"] == true {
             return Reply::stream([
                 json!({"choices": choices}),

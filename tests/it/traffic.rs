@@ -166,8 +166,8 @@ fn azures_csv_is_a_trace_too() {
     let (workspace, server) = (Workspace::new(), caching());
     workspace.write(
         "azure.csv",
-        "TIMESTAMP,ContextTokens,GeneratedTokens\n2023-11-16 18:15:46.6805900,20,2\n\
-         2023-11-16 18:15:46.7805900,30,4\n",
+        "TIMESTAMP,ContextTokens,GeneratedTokens\n2023-11-16 18:15:46.6805900,20,2\n2023-11-16 \
+         18:15:46.7805900,30,4\n",
     );
     let ran = workspace.run_on(
         &server,
@@ -207,8 +207,8 @@ fn bad_trace_rows_are_named_or_left_out_on_request() {
 fn gpus_divide_the_throughput() {
     let (workspace, server) = (Workspace::new(), Server::solving());
     let ran = workspace.run(&format!(
-        "run --backend a={},gpus=4 --task random --input-len 8 --output-len 4 --samples 4 \
-         --out run --format json",
+        "run --backend a={},gpus=4 --task random --input-len 8 --output-len 4 --samples 4 --out \
+         run --format json",
         server.url
     ));
     let result = ran.exits(0).result();
@@ -252,7 +252,14 @@ fn chats_that_a_duration_cuts_short_keep_their_slots() {
 #[test]
 fn a_duration_cuts_a_session_and_the_window_goes_by_the_forced_length() {
     let (workspace, server) = (Workspace::new(), Server::solving());
-    let row = |at: u64| json!({"timestamp": at, "input_length": 8, "output_length": 5000, "session_id": "s"});
+    let row = |at: u64| {
+        json!({
+            "timestamp": at,
+            "input_length": 8,
+            "output_length": 5000,
+            "session_id": "s",
+        })
+    };
     workspace.write_rows("trace.jsonl", [row(0), row(10), row(600_000)]);
     let flags = format!(
         "--backend a={},context=100 {TRACE} --output-len 1 --duration 1",

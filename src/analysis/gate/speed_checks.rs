@@ -51,7 +51,8 @@ fn without_a_ratio(name: &str, ratio: &Ratio, given: GivenFlags) -> Evidence {
             let advice = if given.equal_work {
                 "a server did not keep the lengths that were forced on it"
             } else {
-                "--equal-work times both sides on the same lengths, if their servers let those be forced"
+                "--equal-work times both sides on the same lengths, if their servers let those be \
+                 forced"
             };
             undecided(format!(
                 "{name} is not compared, since the replies differ too much in length; {advice}"

@@ -211,9 +211,12 @@ fn accumulates(config: &Value) -> bool {
 
 /// Up to release 25.04 two inputs had other names. Only those that the model lists are sent.
 fn classic_fields(request: &Request, streams: bool) -> Fields {
-    let mut fields = object(
-        json!({"max_tokens": request.max_tokens, "stream": streams, "exclude_input_in_output": true, "return_num_input_tokens": true}),
-    );
+    let mut fields = object(json!({
+        "max_tokens": request.max_tokens,
+        "stream": streams,
+        "exclude_input_in_output": true,
+        "return_num_input_tokens": true,
+    }));
     if request.forced {
         add(
             &mut fields,

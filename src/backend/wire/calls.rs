@@ -172,7 +172,12 @@ mod tests {
             json!({"name": "f", "arguments": "{}"}),
             json!({"name": "g", "arguments": {"a": 1}}),
         );
-        let piece = |id: &str, name: &str, arguments: &str| json!({"id": id, "function": {"name": name, "arguments": arguments}});
+        let piece = |id: &str, name: &str, arguments: &str| {
+            json!({
+                "id": id,
+                "function": {"name": name, "arguments": arguments},
+            })
+        };
         for pieces in [
             vec![
                 piece("x", "f", "{"),

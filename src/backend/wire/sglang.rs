@@ -9,9 +9,10 @@ use crate::backend::request::{Fields, Request, add, object};
 use crate::model::{Drafts, Failure, FailureKind};
 
 pub fn fields(request: &Request) -> Fields {
-    let mut params = object(
-        json!({"max_new_tokens": request.max_tokens, "skip_special_tokens": request.keep_tokens.is_empty()}),
-    );
+    let mut params = object(json!({
+        "max_new_tokens": request.max_tokens,
+        "skip_special_tokens": request.keep_tokens.is_empty(),
+    }));
     if !request.keep_tokens.is_empty() {
         add(&mut params, json!({"spaces_between_special_tokens": false}));
     }
@@ -31,7 +32,11 @@ pub fn fields(request: &Request) -> Fields {
     if let Some(count) = request.logprobs {
         add(
             &mut fields,
-            json!({"return_logprob": true, "top_logprobs_num": count, "return_text_in_logprobs": true}),
+            json!({
+                "return_logprob": true,
+                "top_logprobs_num": count,
+                "return_text_in_logprobs": true,
+            }),
         );
     }
     fields

@@ -132,9 +132,23 @@ fn compare_with_stream(subject: &Subject, ask: &Ask) -> Result<Answer, Stop> {
             ),
         );
     } else if whole.text.trim().is_empty() != streamed.text.trim().is_empty() {
-        return streamed.fails_beside(&whole, format!("expected {} in the same field both ways, but it is reasoning in one and content in the other", quoted(&wanted)));
+        return streamed.fails_beside(
+            &whole,
+            format!(
+                "expected {} in the same field both ways, but it is reasoning in one and content \
+                 in the other",
+                quoted(&wanted)
+            ),
+        );
     } else if whole.finish != streamed.finish {
-        return streamed.fails_beside(&whole, format!("expected the stream to end with `{}`, as the unstreamed reply does, but it ends with `{}`", whole.finish, streamed.finish));
+        return streamed.fails_beside(
+            &whole,
+            format!(
+                "expected the stream to end with `{}`, as the unstreamed reply does, but it ends \
+                 with `{}`",
+                whole.finish, streamed.finish
+            ),
+        );
     }
     Ok(whole)
 }
@@ -184,7 +198,11 @@ fn limit(subject: &Subject, ask: &Ask) -> Tried {
                 );
             }
         } else if !short.was_cut() {
-            return short.fails(format!("expected a reply that is cut at {limit} tokens to end with `length`, but it ends with `{}`", short.finish));
+            return short.fails(format!(
+                "expected a reply that is cut at {limit} tokens to end with `length`, but it ends \
+                 with `{}`",
+                short.finish
+            ));
         }
         tried += 1;
     }
@@ -216,8 +234,13 @@ fn stop_string(subject: &Subject, ask: &Ask) -> Tried {
             let is_tie = has_parted && !is_right && parts_at_a_tie(subject, ask, &full, &cut.text)?;
             if !is_right && !is_tie {
                 return cut.fails(format!(
-                    "expected the {} reply to be {} and end with `stop` at {}, but it is {} and ends with `{}`",
-                    stopping.mode(), quoted(wanted), quoted(&stop), quoted(&cut.text), cut.finish
+                    "expected the {} reply to be {} and end with `stop` at {}, but it is {} and \
+                     ends with `{}`",
+                    stopping.mode(),
+                    quoted(wanted),
+                    quoted(&stop),
+                    quoted(&cut.text),
+                    cut.finish
                 ));
             }
             // Under speculation, the stop string and this limit then fall into one step.
@@ -226,7 +249,13 @@ fn stop_string(subject: &Subject, ask: &Ask) -> Tried {
             {
                 let tight = subject.ask(&stopping.limited_to(tokens + 1))?;
                 if tight.text.contains(&stop) || (tight.text == cut.text && tight.was_cut()) {
-                    return tight.fails(format!("expected {} and `stop` with a limit of one token more than that takes, but got {} and `{}`", quoted(wanted), quoted(&tight.text), tight.finish));
+                    return tight.fails(format!(
+                        "expected {} and `stop` with a limit of one token more than that takes, \
+                         but got {} and `{}`",
+                        quoted(wanted),
+                        quoted(&tight.text),
+                        tight.finish
+                    ));
                 }
             }
         }
@@ -272,7 +301,13 @@ fn usage(subject: &Subject, ask: &Ask) -> Tried {
         (Some(own_prompt), Some(own_output)) => format!("{own_prompt} and {own_output}"),
         _ => "none, though `include_usage` asks for them".into(),
     };
-    streamed.fails_beside(&whole, format!("expected the stream to count {prompt} and {output} tokens, as the unstreamed reply does, but it counts {given}"))
+    streamed.fails_beside(
+        &whole,
+        format!(
+            "expected the stream to count {prompt} and {output} tokens, as the unstreamed reply \
+             does, but it counts {given}"
+        ),
+    )
 }
 
 /// The reply to `ask`, with the text that its ids spell.
@@ -469,7 +504,10 @@ fn refuses_long_prompt(subject: &Subject, ask: &Ask) -> Tried {
             Some(tokens) => format!(", and counted as {tokens} tokens"),
             None => String::new(),
         };
-        return answer.fails(format!("expected a prompt of {words} words to be refused by a window of {window} tokens, but it was answered{counted}"));
+        return answer.fails(format!(
+            "expected a prompt of {words} words to be refused by a window of {window} tokens, but \
+             it was answered{counted}"
+        ));
     };
     let names_the_length = ["context", "length", "too long", "exceed"]
         .iter()

@@ -13,7 +13,8 @@ pub const RULES: &[Rule] = &[
     Rule::new(
         "cache.warm",
         warm,
-        "A warm prefix cache gives what a cold one does, for prefixes that end on and beside block edges",
+        "A warm prefix cache gives what a cold one does, for prefixes that end on and beside \
+         block edges",
     ),
     Rule::new(
         "cache.decode",
@@ -91,7 +92,8 @@ fn warm(subject: &Subject) -> Tried {
             if is_beyond_noise(subject, &ask, cold, kl)? {
                 return Err(Stop::Fail {
                     message: format!(
-                        "expected the same candidates after a shared prefix of {} tokens, but the warm reply {} has a KL of {} from the cold one, {}",
+                        "expected the same candidates after a shared prefix of {} tokens, but the \
+                         warm reply {} has a KL of {} from the cold one, {}",
                         edge - 1 + more,
                         quoted(&warm.said()),
                         nats(kl),
@@ -115,7 +117,8 @@ fn warm(subject: &Subject) -> Tried {
             nats(largest)
         )),
         None => Ok(format!(
-            "the largest KL over {compared} prefixes is {}; the server does not tell its cache hits",
+            "the largest KL over {compared} prefixes is {}; the server does not tell its cache \
+             hits",
             nats(largest)
         )),
     }
@@ -162,7 +165,14 @@ fn decode(subject: &Subject) -> Tried {
             continue;
         };
         if is_beyond_noise(subject, &ask, &prefilled, kl)? {
-            return prefilled.fails_beside(&decoded, format!("expected token {place} of a reply to have the same candidates decoded and prefilled, but their KL is {}", nats(kl)));
+            return prefilled.fails_beside(
+                &decoded,
+                format!(
+                    "expected token {place} of a reply to have the same candidates decoded and \
+                     prefilled, but their KL is {}",
+                    nats(kl)
+                ),
+            );
         }
         largest = largest.max(kl);
         compared += 1;

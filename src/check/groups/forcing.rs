@@ -32,7 +32,10 @@ pub fn chat(turns: &[Value], tools: Option<Value>) -> Prompt {
 /// `text` is the schema of its one parameter.
 pub fn note_tool(text: &Value) -> Value {
     let parameters = json!({"type": "object", "properties": {"text": text}, "required": ["text"]});
-    json!({"type": "function", "function": {"name": "save_note", "description": "Saves it.", "parameters": parameters}})
+    json!({
+        "type": "function",
+        "function": {"name": "save_note", "description": "Saves it.", "parameters": parameters},
+    })
 }
 
 /// The server's own template comes first, since it may have been given another than the model's.

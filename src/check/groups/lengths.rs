@@ -131,7 +131,14 @@ fn check(subject: &Subject, retrieval: &Retrieval, ranges: &[RangeInclusive<u64>
                         own.reply.prompt_tokens.unwrap_or(0)
                     )
                 });
-                return answer.fails_beside(before, format!("expected the code {} alike at both lengths, but got {first} and {second}{how}; two other codes jump there too", retrieval.code));
+                return answer.fails_beside(
+                    before,
+                    format!(
+                        "expected the code {} alike at both lengths, but got {first} and \
+                         {second}{how}; two other codes jump there too",
+                        retrieval.code
+                    ),
+                );
             }
             asked += 1;
             has_candidates |= answer.logprobs.iter().any(|token| !token.top.is_empty());

@@ -116,7 +116,11 @@ fn compare(subject: &Subject, prompt: &Prompt, equivalents: &[Prompt]) -> Tried 
         if accepted.iter().any(|own| own.len() == count) {
             return Ok("the count of tokens is right, and the server tells no ids".into());
         }
-        return answer.fails(format!("expected {} prompt tokens, as the model's tokenizer gives, but the server counts {count}", wanted.len()));
+        return answer.fails(format!(
+            "expected {} prompt tokens, as the model's tokenizer gives, but the server counts \
+             {count}",
+            wanted.len()
+        ));
     };
     if accepted.contains(&&ids) {
         return Ok("the ids are the tokenizer's".into());
@@ -142,7 +146,11 @@ fn compare(subject: &Subject, prompt: &Prompt, equivalents: &[Prompt]) -> Tried 
     let before = local
         .decode(&ids[place.saturating_sub(4)..place], false)
         .unwrap_or_default();
-    answer.fails(format!("expected {ours} at token {place} of the prompt, after {before:?}, but the server has {theirs} ({count} tokens in all, against the tokenizer's {})", wanted.len()))
+    answer.fails(format!(
+        "expected {ours} at token {place} of the prompt, after {before:?}, but the server has \
+         {theirs} ({count} tokens in all, against the tokenizer's {})",
+        wanted.len()
+    ))
 }
 
 fn compare_texts(subject: &Subject, texts: &[&str]) -> Tried {
@@ -249,7 +257,11 @@ fn content_parts(subject: &Subject) -> Tried {
 }
 
 fn after_a_call(content: Value) -> Prompt {
-    let call = json!({"id": "call00001", "type": "function", "function": {"name": "save_note", "arguments": "{\"text\": \"für\"}"}});
+    let call = json!({
+        "id": "call00001",
+        "type": "function",
+        "function": {"name": "save_note", "arguments": "{\"text\": \"für\"}"},
+    });
     let turns = [
         turn("user", "Save it."),
         json!({"role": "assistant", "content": content, "tool_calls": [call]}),
@@ -295,7 +307,12 @@ fn tool_results(subject: &Subject) -> Tried {
 }
 
 fn past_reasoning(subject: &Subject) -> Tried {
-    let reasoned = json!({"role": "assistant", "content": "Two.", "reasoning": "I count.", "reasoning_content": "I count."});
+    let reasoned = json!({
+        "role": "assistant",
+        "content": "Two.",
+        "reasoning": "I count.",
+        "reasoning_content": "I count.",
+    });
     compare_chat(
         subject,
         &chat(

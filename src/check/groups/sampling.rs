@@ -26,7 +26,8 @@ pub const RULES: &[Rule] = &[
     Rule::new(
         "sampling.seed",
         seed,
-        "A seed repeats its reply. Rounding can change a draw, so it fails only if five of six do not",
+        "A seed repeats its reply. Rounding can change a draw, so it fails only if five of six do \
+         not",
     ),
     Rule::new(
         "sampling.temperature",
@@ -224,7 +225,13 @@ impl Fork {
             .unwrap_or(&draws[0]);
         shown.fails_beside(
             &self.answer,
-            format!("expected {} in {:.0}% to {:.0}% of draws with {setting}, by its logprob, but it came in {count} of {all}", quoted(first), shares.least * 100.0, shares.most * 100.0),
+            format!(
+                "expected {} in {:.0}% to {:.0}% of draws with {setting}, by its logprob, but it \
+                 came in {count} of {all}",
+                quoted(first),
+                shares.least * 100.0,
+                shares.most * 100.0
+            ),
         )
     }
 
@@ -453,7 +460,16 @@ fn logit_bias(subject: &Subject) -> Tried {
             text != second && text.trim() == biased.said().trim() && best - own < NEAR_TIE
         });
         if biased.said().trim() != wanted.trim() && !(wanted == first && is_near_first) {
-            return biased.fails_beside(&fork.answer, format!("expected {} with a bias of {bias:.2} on {}, which is {gap:.2} behind, but got {}", quoted(wanted), quoted(second), quoted(&biased.said())));
+            return biased.fails_beside(
+                &fork.answer,
+                format!(
+                    "expected {} with a bias of {bias:.2} on {}, which is {gap:.2} behind, but \
+                     got {}",
+                    quoted(wanted),
+                    quoted(second),
+                    quoted(&biased.said())
+                ),
+            );
         }
     }
     Ok("two biases had their effect".into())
@@ -512,12 +528,16 @@ fn penalty(subject: &Subject, field: &str, value: f64, cost: fn(usize) -> f64) -
         if let Some(lost) = first_other_token(&plain, &penalised) {
             check_spares_new_token(subject, &ask, &plain, &penalised, lost)?;
         } else if skeleton(&penalised.said()) == spelled(&plain.logprobs[..=place]) {
-            return penalised.fails_beside(&plain, format!(
-                "expected {field} {value} to change the reply, since the repeated {} leads {} by only {lead:.2}, but it is still {}",
-                quoted(&plain.logprobs[place].chosen.text),
-                quoted(rival),
-                quoted(&penalised.said())
-            ));
+            return penalised.fails_beside(
+                &plain,
+                format!(
+                    "expected {field} {value} to change the reply, since the repeated {} leads {} \
+                     by only {lead:.2}, but it is still {}",
+                    quoted(&plain.logprobs[place].chosen.text),
+                    quoted(rival),
+                    quoted(&penalised.said())
+                ),
+            );
         }
         return Ok(format!("{field} {value} changed the reply"));
     }

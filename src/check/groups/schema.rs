@@ -41,7 +41,12 @@ const TOKENS: u64 = 40;
 fn schema(key: &str) -> Value {
     let properties =
         json!({key: {"type": "string", "enum": ["owl", "owls"]}, "ok": {"type": "boolean"}});
-    json!({"type": "object", "properties": properties, "required": [key, "ok"], "additionalProperties": false})
+    json!({
+        "type": "object",
+        "properties": properties,
+        "required": [key, "ok"],
+        "additionalProperties": false,
+    })
 }
 
 fn asking(subject: &Subject, format: Value) -> Result<Ask, Stop> {
@@ -57,7 +62,10 @@ fn asking(subject: &Subject, format: Value) -> Result<Ask, Stop> {
 fn asking_for(subject: &Subject, schema: &Value) -> Result<Ask, Stop> {
     asking(
         subject,
-        json!({"type": "json_schema", "json_schema": {"name": "bird", "schema": schema, "strict": true}}),
+        json!({
+            "type": "json_schema",
+            "json_schema": {"name": "bird", "schema": schema, "strict": true},
+        }),
     )
 }
 
@@ -137,7 +145,11 @@ fn json_object(subject: &Subject) -> Tried {
 
 fn with_reasoning(subject: &Subject, is_on: bool) -> Tried {
     // Templates know the switch by one of these names.
-    let switch = |is_on: bool| json!({"chat_template_kwargs": {"enable_thinking": is_on, "thinking": is_on}});
+    let switch = |is_on: bool| {
+        json!({
+            "chat_template_kwargs": {"enable_thinking": is_on, "thinking": is_on},
+        })
+    };
     let ask = asking_for(subject, &schema("bird"))?;
     subject.once("reasons", || {
         let free = subject.ask(

@@ -102,7 +102,10 @@ impl Turn {
     }
 
     fn prompt(&self) -> Prompt {
-        let list = json!({"type": "function", "function": {"name": "list_notes", "parameters": {"type": "object", "properties": {}}}});
+        let list = json!({
+            "type": "function",
+            "function": {"name": "list_notes", "parameters": {"type": "object", "properties": {}}},
+        });
         let turns = [vec![question()], self.history.clone()].concat();
         chat(
             &turns,
@@ -164,7 +167,11 @@ impl Turn {
                 ));
             }
             if has_reasoning_parser && answer.reasoning.is_empty() {
-                return answer.fails(format!("expected the stream to tell the reasoning apart, as the unstreamed reply does, but its content is {}", quoted(&answer.text)));
+                return answer.fails(format!(
+                    "expected the stream to tell the reasoning apart, as the unstreamed reply \
+                     does, but its content is {}",
+                    quoted(&answer.text)
+                ));
             }
             has_reasoning_parser = !answer.reasoning.trim().is_empty();
             if answer.calls_share_an_index {

@@ -150,9 +150,15 @@ impl Serve {
         let measured = result.serve(&self.percentile_metrics, &self.metric_percentiles);
         let model = measured["model_id"].as_str().unwrap_or_default().to_owned();
         let mut fields: Map<String, Value> = serde_json::from_value(json!({
-            "date": date, "endpoint_type": self.target.backend, "backend": self.target.backend, "label": self.label,
-            "tokenizer_id": self.target.tokenizer.as_ref().unwrap_or(&model), "num_prompts": self.workload.num_prompts,
-            "request_rate": rate, "burstiness": burstiness, "max_concurrency": self.max_concurrency,
+            "date": date,
+            "endpoint_type": self.target.backend,
+            "backend": self.target.backend,
+            "label": self.label,
+            "tokenizer_id": self.target.tokenizer.as_ref().unwrap_or(&model),
+            "num_prompts": self.workload.num_prompts,
+            "request_rate": rate,
+            "burstiness": burstiness,
+            "max_concurrency": self.max_concurrency,
         }))?;
         fields.extend(
             self.metadata

@@ -25,7 +25,8 @@ impl PossibleAnswers {
         for file in &questions.files {
             let DataFile::Path(path) = file else {
                 bail!(
-                    "BFCL's answers are read from beside its questions; download both, and pass --data FILE"
+                    "BFCL's answers are read from beside its questions; download both, and pass \
+                     --data FILE"
                 );
             };
             let folder = path
@@ -78,13 +79,15 @@ impl PossibleAnswers {
         .any(|kind| id.contains(kind));
         ensure!(
             !is_other_kind && question.get(1).is_none(),
-            "`{id}` is in a category that is not scored here; use simple_python, multiple, parallel, parallel_multiple or irrelevance"
+            "`{id}` is in a category that is not scored here; use simple_python, multiple, \
+             parallel, parallel_multiple or irrelevance"
         );
         let answer = match self.by_id.get(id) {
             _ if id.contains("irrelevance") => json!([]),
             Some(calls) if calls[0].is_object() => calls.clone(),
             _ => bail!(
-                "{} has no answer to `{id}`; keep BFCL's folder `possible_answer` beside the questions",
+                "{} has no answer to `{id}`; keep BFCL's folder `possible_answer` beside the \
+                 questions",
                 self.origin
             ),
         };

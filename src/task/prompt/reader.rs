@@ -147,7 +147,10 @@ fn add_request_field(fields: &mut Map<String, Value>, key: &str, value: &Value) 
                 value["type"].as_str(),
                 Some("text" | "json_object" | "json_schema" | "structural_tag")
             ) {
-                value = json!({"type": "json_schema", "json_schema": {"name": "reply", "schema": value}});
+                value = json!({
+                    "type": "json_schema",
+                    "json_schema": {"name": "reply", "schema": value},
+                });
             }
         }
         _ => {}

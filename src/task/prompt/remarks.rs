@@ -47,21 +47,25 @@ impl Remarks {
             let rows = counted(count, "row");
             let sentence = match &remark {
                 Remark::OwnSampling => format!(
-                    "the temperature, penalties or `n` of {rows} give way to our own sampling; --row-sampling keeps them"
+                    "the temperature, penalties or `n` of {rows} give way to our own sampling; \
+                     --row-sampling keeps them"
                 ),
                 Remark::OwnLimit => format!("the output limit of {rows} stands over --max-tokens"),
                 Remark::OwnSalt => format!(
-                    "the `cache_salt` of {rows} stands over ours, so those may hit the cache even in a cold run"
+                    "the `cache_salt` of {rows} stands over ours, so those may hit the cache even \
+                     in a cold run"
                 ),
                 Remark::BesideBody(key) => {
                     format!("`{key:.40}` stands beside the `body` in {rows}, and is not sent")
                 }
                 Remark::UnsentColumn(name) => format!(
-                    "the `{}` of {rows} is not sent; use --task requests, or map `{name}` under [fields]",
+                    "the `{}` of {rows} is not sent; use --task requests, or map `{name}` under \
+                     [fields]",
                     name.replace('-', "_")
                 ),
                 Remark::ChatCut => format!(
-                    "the later turns of {rows} are over conversation.max-total-tokens, and are not sent"
+                    "the later turns of {rows} are over conversation.max-total-tokens, and are \
+                     not sent"
                 ),
                 Remark::UnusableSchema => format!(
                     "a schema of {rows} cannot be used, so replies to it are not scored ({detail})"

@@ -72,7 +72,8 @@ fn read_fields(row: &Row) -> Result<RequestRow> {
         }
         (None, Some(text)) => (read_prompt(text)?, None),
         (None, None) => bail!(
-            "the row has no `messages` or `prompt` (it has: {}); write it as the body of an OpenAI request",
+            "the row has no `messages` or `prompt` (it has: {}); write it as the body of an \
+             OpenAI request",
             some_of(&Vec::from_iter(body.keys()))
         ),
     };
@@ -92,7 +93,8 @@ fn read_fields(row: &Row) -> Result<RequestRow> {
     };
     ensure!(
         last_turn.is_none() || completion.is_none(),
-        "the row has both a last turn by the assistant and a `completion`; keep one as the reference"
+        "the row has both a last turn by the assistant and a `completion`; keep one as the \
+         reference"
     );
     if let Some(turn) = last_turn.or(completion)
         && reference.answer.is_null()
@@ -162,7 +164,8 @@ fn of_batch_line(mut line: Map<String, Value>) -> Result<Map<String, Value>> {
     if let Some(url) = line.get("url").and_then(Value::as_str) {
         ensure!(
             url.trim_end_matches('/').ends_with("completions"),
-            "the row is for {url:.80}, and only chat and completions can be sent; remove it, or pass --skip-bad-rows"
+            "the row is for {url:.80}, and only chat and completions can be sent; remove it, or \
+             pass --skip-bad-rows"
         );
     }
     let mut body: Map<String, Value> = serde_json::from_value(line["body"].take())?;
@@ -207,7 +210,8 @@ fn read_prompt(prompt: Value) -> Result<Input> {
         ids => match serde_json::from_value(ids) {
             Ok(ids) => Ok(Input::Ids(ids)),
             Err(_) => bail!(
-                "the row's `prompt` is not one text or one list of token ids; give each prompt a row"
+                "the row's `prompt` is not one text or one list of token ids; give each prompt a \
+                 row"
             ),
         },
     }

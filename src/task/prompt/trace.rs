@@ -124,14 +124,16 @@ impl Replay {
             (Some(timestamp_ms), _) => timestamp_ms,
             (None, Some(last)) => last.at_ms + row.delay_ms.unwrap_or(0.0),
             (None, None) => bail!(
-                "{}: the row has no `timestamp`, which only a later turn of a session may lack; add one",
+                "{}: the row has no `timestamp`, which only a later turn of a session may lack; \
+                 add one",
                 row.place
             ),
         };
         if let Some(first) = self.chats.first().map(|chat| &chat[0].row) {
             ensure!(
                 row.timestamp_ms.is_none() || row.is_dated == first.is_dated,
-                "{}: one of this row and {} has a date for its `timestamp`, and the other milliseconds; write all alike",
+                "{}: one of this row and {} has a date for its `timestamp`, and the other \
+                 milliseconds; write all alike",
                 row.place,
                 first.place
             );

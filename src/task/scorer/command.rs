@@ -18,7 +18,13 @@ pub fn score(command: &str, cases: &[Case]) -> Result<Vec<f64>> {
     let [mut input, mut output] = [tempfile::tempfile()?, tempfile::tempfile()?];
     for Case { answer, text, .. } in cases {
         let reference = answer.reference;
-        let mut line = json!({"id": answer.sample, "output": answer.output, "answer": text, "reference": reference.answer, "original": reference.original});
+        let mut line = json!({
+            "id": answer.sample,
+            "output": answer.output,
+            "answer": text,
+            "reference": reference.answer,
+            "original": reference.original,
+        });
         if !answer.calls.is_empty() {
             line["tool_calls"] = json!(answer.calls);
         }

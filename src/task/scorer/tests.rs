@@ -227,7 +227,9 @@ proptest! {
     #[test]
     fn every_scorer_stays_between_zero_and_one(texts in prop::array::uniform3("(\\PC|[\n `ABx0-9.#-]|```|answer is|<\\|editable_region_(start|end)\\|>){0,30}")) {
         static ALL: std::sync::LazyLock<Vec<Scoring>> = std::sync::LazyLock::new(|| {
-            let general = json!({"scorers": ["choice", "f1", "chrf", "edit-similarity", {"kind": "chrf", "words": true}, {"kind": "edit-similarity", "indel": true}]});
+            let general = json!({
+                "scorers": ["choice", "f1", "chrf", "edit-similarity", {"kind": "chrf", "words": true}, {"kind": "edit-similarity", "indel": true}],
+            });
             TASKS.iter().map(|(name, _)| scoring(name)).filter(|scoring| !scoring.executes()).chain(Scoring::from_stored(&general)).collect()
         });
         let [output, label, original] = &texts;

@@ -89,9 +89,10 @@ fn empty_deltas_with_a_growing_count_are_tokens() {
     let counted = |count: u64, text| {
         (
             90 + 10 * count,
-            event(
-                json!({"choices": [{"delta": {"content": text}}], "usage": {"completion_tokens": count}}),
-            ),
+            event(json!({
+                "choices": [{"delta": {"content": text}}],
+                "usage": {"completion_tokens": count},
+            })),
         )
     };
     let response = read(
@@ -166,7 +167,14 @@ fn the_servers_count_stands_and_without_one_chunks_are_an_estimate() {
 
 #[test]
 fn plain_json_is_a_success_without_a_ttft() {
-    let response = read([(70, json!({"choices": [{"message": {"content": "hi"}, "finish_reason": "stop"}], "usage": {"completion_tokens": 2}}).to_string())]);
+    let response = read([(
+        70,
+        json!({
+            "choices": [{"message": {"content": "hi"}, "finish_reason": "stop"}],
+            "usage": {"completion_tokens": 2},
+        })
+        .to_string(),
+    )]);
     assert_eq!(
         (
             response.is_ok(),
@@ -250,12 +258,13 @@ fn empty_chunks_that_keep_a_stream_alive_are_no_tokens() {
 #[test]
 fn replies_are_read_as_gateways_send_them() {
     let finish = event(json!({"choices": [{"delta": {}, "finish_reason": "stop"}]}));
-    let usage = event(
-        json!({"choices": [{"delta": {"role": "assistant", "content": ""}}], "usage": {"prompt_tokens": 70, "completion_tokens": 9}}),
-    );
-    let parts = delta(
-        json!({"content": [{"type": "thinking", "thinking": [{"type": "text", "text": "h"}]}, {"type": "thinking", "thinking": "m"}]}),
-    ) + &delta(json!({"content": [{"type": "text", "text": "42"}]}));
+    let usage = event(json!({
+        "choices": [{"delta": {"role": "assistant", "content": ""}}],
+        "usage": {"prompt_tokens": 70, "completion_tokens": 9},
+    }));
+    let parts = delta(json!({
+        "content": [{"type": "thinking", "thinking": [{"type": "text", "text": "h"}]}, {"type": "thinking", "thinking": "m"}],
+    })) + &delta(json!({"content": [{"type": "text", "text": "42"}]}));
     let response = read([(1, parts + "event: ping\ndata: alive\n\n" + &finish + &usage)]);
     assert_eq!(
         (response.failure, &*response.reasoning, &*response.output),

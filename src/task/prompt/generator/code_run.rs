@@ -52,5 +52,9 @@ pub fn row(mut draw: Draw) -> Value {
         .map(define)
         .collect::<Vec<_>>()
         .join("\n\n");
-    json!({"context": context, "input": format!("What does func_{}({argument}) return?", ids[0]), "answer": answer})
+    json!({
+        "context": context,
+        "input": format!("What does func_{}({argument}) return?", ids[0]),
+        "answer": answer,
+    })
 }

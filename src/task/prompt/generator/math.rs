@@ -43,7 +43,11 @@ pub fn find(mut draw: Draw) -> Value {
         }
         json!(sorted.get(target % 3))
     };
-    json!({"context": format!("{numbers:?}"), "input": format!("The {} of the list is wanted, and nothing else.", TARGETS[target]), "answer": answer})
+    json!({
+        "context": format!("{numbers:?}"),
+        "input": format!("The {} of the list is wanted, and nothing else.", TARGETS[target]),
+        "answer": answer,
+    })
 }
 
 /// Every running total stays within 0 to 99.

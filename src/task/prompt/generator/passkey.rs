@@ -14,7 +14,11 @@ fn row(draw: &Draw, name: &str, key: &str) -> Value {
     let needle = format!("The {name} is {key}. Keep it in mind: {key} is the {name}.");
     let mut lines = vec![FILLER_LINE; draw.units];
     lines.insert(draw.place(draw.units + 1), &needle);
-    json!({"context": lines.join("\n"), "input": format!("Which {name} did the text give?"), "answer": key})
+    json!({
+        "context": lines.join("\n"),
+        "input": format!("Which {name} did the text give?"),
+        "answer": key,
+    })
 }
 
 pub fn passkey(mut draw: Draw) -> Value {

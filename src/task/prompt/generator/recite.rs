@@ -20,5 +20,10 @@ pub fn row(mut draw: Draw) -> Value {
     );
     let words: Vec<&str> = passage.split(' ').collect();
     let (opening, rest) = words.split_at(OPENING_WORDS);
-    json!({"context": lines.join(" "), "name": name, "opening": opening.join(" "), "answer": rest.join(" ")})
+    json!({
+        "context": lines.join(" "),
+        "name": name,
+        "opening": opening.join(" "),
+        "answer": rest.join(" "),
+    })
 }

@@ -31,18 +31,30 @@ fn object(properties: Value) -> Value {
             .into_iter()
             .flat_map(|fields| fields.keys()),
     );
-    json!({"type": "object", "properties": properties, "required": names, "additionalProperties": false})
+    json!({
+        "type": "object",
+        "properties": properties,
+        "required": names,
+        "additionalProperties": false,
+    })
 }
 
 fn tool(name: &str, description: &str, properties: Value) -> Value {
-    json!({"type": "function", "function": {"name": name, "description": description, "parameters": object(properties)}})
+    json!({
+        "type": "function",
+        "function": {"name": name, "description": description, "parameters": object(properties)},
+    })
 }
 
 fn order_properties() -> Value {
-    let line = object(
-        json!({"item": {"type": "string", "maxLength": 80}, "count": {"type": "integer", "minimum": 1, "maximum": 99}}),
-    );
-    json!({"lines": {"type": "array", "items": line, "minItems": 1, "maxItems": 3}, "urgent": {"type": "boolean"}})
+    let line = object(json!({
+        "item": {"type": "string", "maxLength": 80},
+        "count": {"type": "integer", "minimum": 1, "maximum": 99},
+    }));
+    json!({
+        "lines": {"type": "array", "items": line, "minItems": 1, "maxItems": 3},
+        "urgent": {"type": "boolean"},
+    })
 }
 
 fn order(kind: u64, rng: &mut Rng) -> Value {
@@ -61,7 +73,8 @@ pub fn tool_call(index: u64, rng: &mut Rng) -> Value {
         _ => vec![("list_notes", json!({}))],
     };
     let mut question = format!(
-        "This is job {}. Make exactly these calls, in order, and keep every character of their values.",
+        "This is job {}. Make exactly these calls, in order, and keep every character of their \
+         values.",
         index + 1
     );
     let mut wanted = Vec::new();
@@ -91,13 +104,22 @@ pub fn json_schema(index: u64, rng: &mut Rng) -> Value {
             let noun = pick(NOUNS, rng);
             let choices = [noun.to_owned(), format!("{noun}s"), format!("{noun} (2)")];
             (
-                json!({"choice": {"enum": choices}, "remark": {"type": ["string", "null"], "maxLength": 20}}),
+                json!({
+                    "choice": {"enum": choices},
+                    "remark": {"type": ["string", "null"], "maxLength": 20},
+                }),
                 json!({"choice": choices[rng.random_range(0..3)], "remark": null}),
             )
         }
         _ => (
-            json!({"code": {"type": "string", "pattern": "^[0-9]{5}$"}, "change": {"type": "integer", "minimum": -999, "maximum": 999}}),
-            json!({"code": format!("00{}", rng.random_range(100..1000)), "change": rng.random_range(-999..0)}),
+            json!({
+                "code": {"type": "string", "pattern": "^[0-9]{5}$"},
+                "change": {"type": "integer", "minimum": -999, "maximum": 999},
+            }),
+            json!({
+                "code": format!("00{}", rng.random_range(100..1000)),
+                "change": rng.random_range(-999..0),
+            }),
         ),
     };
     let mut question =
@@ -107,7 +129,10 @@ pub fn json_schema(index: u64, rng: &mut Rng) -> Value {
     }
     json!({
         "messages": [{"role": "user", "content": question}],
-        "response_format": {"type": "json_schema", "json_schema": {"name": "values", "schema": object(properties)}},
+        "response_format": {
+            "type": "json_schema",
+            "json_schema": {"name": "values", "schema": object(properties)},
+        },
         "answer": wanted,
     })
 }
