@@ -1,5 +1,6 @@
 //! Other tools' files.
 
+mod prediction_file;
 mod predictions;
 mod vllm_result;
 

@@ -3,28 +3,22 @@
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
-use serde_json::{Value, json};
+use anyhow::{Result, ensure};
+use serde_json::json;
 
+use super::prediction_file::{self, Prediction};
 use crate::config::TaskFlags;
 use crate::drivers::{Outcome, conclude};
 use crate::model::{
-    Api, BackendInfo, Cell, Failure, FailureKind, Finish, Manifest, Origin, PlannedCell, Record,
-    Reference, Response, Sample, SampleBody, SampleEntry, ToolCall, Usage, Workload, answer_in,
-    plain_text,
+    BackendInfo, Cell, Manifest, Origin, PlannedCell, Record, Reference, Sample, SampleBody,
+    SampleEntry, Workload,
 };
 use crate::process::Sandbox;
 use crate::progress::Progress;
 use crate::run::{score_new, tell_skipped};
 use crate::store::{NewFolder, Run, Writer};
-use crate::task::dataset::{DataFile, Dataset, Row};
-use crate::task::prompt::ColumnMap;
 use crate::task::scorer::{self, Scoring};
 use crate::task::{self, Rows, Task};
-
-const ID: [&str; 3] = ["id", "question_id", "task_id"];
-const PREDICTION: [&str; 2] = ["prediction", "pred"];
-const LABEL: [&str; 2] = ["ground_truth", "label"];
 
 pub struct Predictions {
     pub task: String,
@@ -34,13 +28,6 @@ pub struct Predictions {
     pub options: TaskFlags,
     pub skip_bad_rows: bool,
     pub allow_code: bool,
-}
-
-struct Prediction {
-    id: String,
-    reference: Reference,
-    response: Response,
-    model: Option<String>,
 }
 
 pub fn import(given: &Predictions, out: &Path, progress: &Progress) -> Result<Outcome> {
@@ -75,7 +62,14 @@ pub fn import(given: &Predictions, out: &Path, progress: &Progress) -> Result<Ou
             manifest.backend(name).is_none(),
             "two files are both called `{name}`; rename one"
         );
-        let (predictions, skipped) = read(path, given, &task, &scoring, known.as_ref(), progress)?;
+        let (predictions, skipped) = prediction_file::read(
+            path,
+            given.skip_bad_rows,
+            task.api,
+            &scoring,
+            known.as_ref(),
+            progress,
+        )?;
         manifest
             .left_out
             .extend(tell_skipped(&skipped, name, progress));
@@ -202,161 +196,4 @@ fn references_in_data(
         Ok(())
     })?;
     Ok(Some(references))
-}
-
-/// With notes on the rows that were skipped.
-fn read(
-    path: &Path,
-    given: &Predictions,
-    task: &Task,
-    scoring: &Scoring,
-    known: Option<&HashMap<String, Reference>>,
-    progress: &Progress,
-) -> Result<(Vec<Prediction>, Vec<String>)> {
-    let fields = ColumnMap([("answer".to_owned(), LABEL.map(String::from).into())].into());
-    let (mut predictions, mut places) = (Vec::new(), HashMap::new());
-    let data = Dataset {
-        files: vec![DataFile::Path(path.into())],
-        skip_bad_rows: given.skip_bad_rows,
-    };
-    let skipped = data.visit_rows(|row| {
-        let id = row.id(&ID);
-        if let Some(first) = places.insert(id.clone(), row.place.clone()) {
-            bail!(
-                "{}: the id `{id}` is already that of {first}; keep one answer for each id",
-                row.place
-            );
-        }
-        let reference = match known {
-            Some(known) => {
-                if predictions.is_empty() && !row.has_column(&ID) {
-                    progress.note(format!(
-                        "{} has no `id`, so its rows are paired with the data's by position",
-                        path.display()
-                    ));
-                }
-                reference_for(&row, &id, known)?
-            }
-            None => {
-                let remedy = "add it, or name the task's rows with --data FILE";
-                let needed = [
-                    (true, &LABEL[..]),
-                    (scoring.needs_original(), &["original"]),
-                    (scoring.executes(), &["test"]),
-                ];
-                for (is_needed, columns) in needed {
-                    if is_needed && row.get(columns).is_none() {
-                        return Err(row.lacks(columns, remedy));
-                    }
-                }
-                let original = if scoring.needs_original() {
-                    row.get(&["original"])
-                } else {
-                    row.filled(&["original"])
-                };
-                let original = original.map(plain_text);
-                Reference {
-                    original,
-                    ..fields.reference(&row, scoring)?.unwrap_or_default()
-                }
-            }
-        };
-        predictions.push(Prediction {
-            id,
-            reference,
-            response: response_of(&row, task.api)?,
-            model: row.filled(&["model_id"]).map(plain_text),
-        });
-        Ok(())
-    })?;
-    Ok((predictions, skipped))
-}
-
-fn reference_for(row: &Row, id: &str, known: &HashMap<String, Reference>) -> Result<Reference> {
-    let reference = known.get(id).with_context(|| {
-        format!(
-            "{}: the data has no row with the id `{id}`; check --data",
-            row.place
-        )
-    })?;
-    // Tools write a label whole or in part, as an option's letter or a solution's result.
-    let own = Reference {
-        answer: row.get(&LABEL).cloned().unwrap_or_default(),
-        ..Reference::default()
-    }
-    .labels();
-    let overlaps = |own: &String| {
-        reference
-            .labels()
-            .iter()
-            .any(|label| label.contains(own.trim()) || own.contains(label.trim()))
-    };
-    ensure!(
-        own.is_empty() || own.iter().any(overlaps),
-        "{}: the row's label is not that of the data's row `{id}`; check --data, and that both \
-         call their ids `id`",
-        row.place
-    );
-    Ok(reference.clone())
-}
-
-fn response_of(row: &Row, api: Api) -> Result<Response> {
-    // A null prediction is an empty answer; a missing one is a file of another kind.
-    ensure!(
-        row.has_column(&PREDICTION) || row.has_column(&["tool_calls"]),
-        row.lacks(&PREDICTION, "is it a prediction file?")
-    );
-    let first = |value: &Value| {
-        value
-            .as_array()
-            .and_then(|items| items.first())
-            .unwrap_or(value)
-            .clone()
-    };
-    let failure = row.filled(&["failure"]).map(|failure| {
-        serde_json::from_value(failure.clone())
-            .unwrap_or_else(|_| Failure::new(FailureKind::ServerError, plain_text(failure)))
-    });
-    let mut text = row
-        .get(&PREDICTION)
-        .map(|prediction| plain_text(&first(prediction)))
-        .unwrap_or_default();
-    let answer = answer_in(&text, api);
-    text.truncate(answer.end);
-    Ok(Response {
-        output: text.split_off(answer.start),
-        reasoning: text,
-        tool_calls: calls_of(row)?,
-        failure,
-        finish: row
-            .get(&["finish_reason"])
-            .filter(|reason| *reason == "length")
-            .map(|_| Finish::Length),
-        usage: Usage {
-            prompt_tokens: row
-                .get(&["input_lengths"])
-                .and_then(|lengths| first(lengths).as_u64())
-                .filter(|tokens| *tokens < 1 << 32),
-            ..Usage::default()
-        },
-        ..Response::default()
-    })
-}
-
-fn calls_of(row: &Row) -> Result<Vec<ToolCall>> {
-    let written = match row.filled(&["tool_calls"]) {
-        None => return Ok(Vec::new()),
-        // A spreadsheet holds the list as text.
-        Some(Value::String(text)) => serde_json::from_str(text).unwrap_or_default(),
-        Some(list) => list.clone(),
-    };
-    let calls = ToolCall::list(&written);
-    ensure!(
-        written
-            .as_array()
-            .is_some_and(|list| list.len() == calls.len()),
-        "{}: `tool_calls` must be a list of calls, each with `name` and `arguments`",
-        row.place
-    );
-    Ok(calls)
 }

@@ -67,6 +67,13 @@ impl<'a> VllmResult<'a> {
         })
     }
 
+    pub fn model(&self) -> &'a str {
+        let backend = self.analysis.summary.backends.first();
+        backend
+            .and_then(|info| info.model.as_deref())
+            .unwrap_or_default()
+    }
+
     /// With the keys that all three files have from us: the model, the score, and what qualifies
     /// the numbers.
     fn fields(&self, own: Value) -> ResultFields {

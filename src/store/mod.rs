@@ -17,7 +17,7 @@ mod tokens;
 mod writer;
 
 pub use baseline::export_baseline;
-pub use files::{LOGS, pretty_json, replace_file};
+pub use files::{LOGS, json_line, pretty_json, replace_file};
 pub use index::Slot;
 pub use merge::merge;
 pub use new_folder::NewFolder;

@@ -1,8 +1,7 @@
 use serde_json::json;
 
 use crate::server::{Server, describe};
-use crate::workspace::Workspace;
-use crate::workspace::is_unknown;
+use crate::workspace::{Workspace, files_under, is_unknown, json_lines};
 
 #[test]
 fn serve_writes_vllms_keys() {
@@ -178,4 +177,38 @@ fn a_custom_data_set_goes_to_a_router_with_its_lengths_forced() {
         sent("--custom-output-len -1 --skip-chat-template --no-oversample"),
         [(false, 3), (false, 5)]
     );
+}
+
+#[test]
+fn a_ramp_is_named_in_the_result_and_measures_replace_metadata() {
+    let (server, workspace) = (Server::solving(), Workspace::new());
+    let flags = "--input-len 8 --output-len 2 --num-prompts 3 --ramp-up-strategy linear \
+                 --ramp-up-start-rps 200 --ramp-up-end-rps 400 --metadata errors=none \
+                 --save-detailed --append-result --label night --max-concurrency 2 \
+                 --result-dir out";
+    workspace
+        .run(&format!("bench serve --base-url {} {flags}", server.url))
+        .exits(0);
+    let [path] = &files_under(&workspace.path("out"))[..] else {
+        panic!("not one file")
+    };
+    let name = path.file_name().unwrap().to_str().unwrap();
+    assert!(name.starts_with("night-infqps-concurrency2-m-"), "{name}");
+    let line = workspace.read(&format!("out/{name}"));
+    assert_eq!(line.matches("\"errors\":").count(), 1);
+    let result = &json_lines(&line)[0];
+    assert_eq!(result["errors"], json!(["", "", ""]));
+    assert_eq!(result["ramp_up_strategy"], "linear");
+    assert_eq!(result["ramp_up_start_rps"], 200.0);
+    assert_eq!(result["ramp_up_end_rps"], 400.0);
+}
+
+#[test]
+fn no_flag_is_left_without_effect_in_silence() {
+    let (server, workspace) = (Server::solving(), Workspace::new());
+    let bench = |flags: &str| workspace.run(&format!("bench {flags} --base-url {}", server.url));
+    bench("latency --backend sglang --n 4").refuses(&["native route", "--backend sglang-oai"]);
+    bench("serve --dataset-name random --dataset-path own.jsonl --num-prompts 1")
+        .exits(0)
+        .says(&["own.jsonl is not read"]);
 }

@@ -41,9 +41,13 @@ impl Connector {
         timeout: Duration,
     ) -> anyhow::Result<Connector> {
         let server: Uri = address.route("").origin().ascii_serialization().parse()?;
-        let proxy = Matcher::from_env().intercept(&server);
+        let proxy = if address.is_local() {
+            None
+        } else {
+            Matcher::from_env().intercept(&server)
+        };
         Ok(Connector {
-            proxy: proxy.filter(|_| !address.is_local()),
+            proxy,
             server,
             resolved: OnceCell::new(),
             tls: OnceCell::new(),
@@ -54,7 +58,10 @@ impl Connector {
 
     /// A proxy that reads plain requests, and so must be told in each where it is to go.
     pub fn forwarding_proxy(&self) -> Option<&Intercept> {
-        self.proxy.as_ref().filter(|_| !is_secure(&self.server))
+        if is_secure(&self.server) {
+            return None;
+        }
+        self.proxy.as_ref()
     }
 
     pub async fn connect(&self, instants: Arc<Instants>) -> Result<Box<dyn Stream>> {

@@ -438,10 +438,10 @@ fn logit_bias(subject: &Subject) -> Tried {
         .find(|own| own.text == *second);
     // A SentencePiece token is spelled without its space, and its text then names another token.
     let by_text = || {
-        subject
-            .tokenizer
-            .filter(|_| second.starts_with(' ') || second.len() == 1)?
-            .id_of(second)
+        if !second.starts_with(' ') && second.len() != 1 {
+            return None;
+        }
+        subject.tokenizer?.id_of(second)
     };
     let Some(id) = listed.and_then(|own| own.id).or_else(by_text) else {
         return skip("no token's id is known; pass --tokenizer");

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::value_parser;
 use serde_json::json;
 
@@ -46,6 +46,11 @@ pub struct LatencyArgs {
 
 impl LatencyArgs {
     pub fn execute(self) -> Result<Exit> {
+        ensure!(
+            self.n == 1 || !self.target.is_native(),
+            "--n {} cannot be sent on SGLang's native route; use --backend sglang-oai",
+            self.n
+        );
         let mut settings = self.target.settings()?;
         settings.task = vec![TaskChoice {
             name: "random".into(),

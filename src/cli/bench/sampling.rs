@@ -45,13 +45,40 @@ impl RequestFields {
                 fields.insert(name.into(), value);
             }
         }
+        let mut extra_body = self.extra_body.clone().unwrap_or_default();
         if is_native && !fields.is_empty() {
+            if let Some(Value::Object(own)) = extra_body.shift_remove("sampling_params") {
+                fields.extend(own);
+            }
             fields = Map::from_iter([("sampling_params".into(), fields.into())]);
         }
         if let Some(options) = &self.chat_template_kwargs {
             fields.insert("chat_template_kwargs".into(), options.clone().into());
         }
-        fields.extend(self.extra_body.clone().unwrap_or_default());
+        fields.extend(extra_body);
         (!fields.is_empty()).then_some(fields)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::Parser;
+
+    use super::*;
+
+    #[derive(Parser)]
+    struct Line {
+        #[command(flatten)]
+        fields: RequestFields,
+    }
+
+    #[test]
+    fn native_sampling_fields_join_those_of_the_extra_body() {
+        let extra = r#"{"sampling_params": {"min_p": 0.5}, "rid": "a"}"#;
+        let line = Line::parse_from(["bench", "--top-k", "3", "--extra-body", extra]);
+        assert_eq!(
+            json!(line.fields.extra_body(true)),
+            json!({"sampling_params": {"top_k": 3, "min_p": 0.5}, "rid": "a"})
+        );
     }
 }

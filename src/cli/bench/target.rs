@@ -78,7 +78,20 @@ pub struct Target {
 }
 
 impl Target {
-    fn spec(&self) -> Result<BackendSpec> {
+    /// The OpenAI route that --endpoint names, or else nothing.
+    fn openai_route(&self) -> &str {
+        match &self.endpoint {
+            Some(endpoint) if endpoint.ends_with("/completions") => endpoint,
+            _ => "",
+        }
+    }
+
+    /// Whether requests go to SGLang's own route.
+    pub fn is_native(&self) -> bool {
+        self.backend == "sglang" && self.openai_route().is_empty()
+    }
+
+    fn url(&self) -> Result<String> {
         let url = match (&self.base_url, &self.launch) {
             (Some(url), _) => url.clone(),
             (None, Some(command)) if self.port.is_none() && command.contains("--port") => {
@@ -90,42 +103,30 @@ impl Target {
                 self.port.unwrap_or(8000)
             ),
         };
-        let endpoint = self
-            .endpoint
-            .as_deref()
-            .filter(|endpoint| endpoint.ends_with("/completions"))
-            .unwrap_or_default();
-        let header = |header: &String| {
-            header
+        let route = self.openai_route();
+        let mut base = url.trim_end_matches('/');
+        if route.starts_with("/v1") {
+            base = base.trim_end_matches("/v1");
+        }
+        Ok(format!("{base}{route}"))
+    }
+
+    fn spec(&self) -> Result<BackendSpec> {
+        let mut spec = BackendSpec::new("server", &self.url()?);
+        spec.model = self.served_model_name.clone().or(self.model.clone());
+        if self.is_native() {
+            spec.engine = Some(crate::backend::SGLANG_NATIVE.into());
+        }
+        if std::env::var(KEY_VARIABLE).is_ok_and(|key| !key.trim().is_empty()) {
+            spec.api_key_env = Some(KEY_VARIABLE.into());
+        }
+        for header in &self.header {
+            let (name, value) = header
                 .split_once('=')
-                .map(|(name, value)| (name.trim().into(), value.trim().into()))
-        };
-        Ok(BackendSpec {
-            engine: (self.backend == "sglang" && endpoint.is_empty())
-                .then(|| crate::backend::SGLANG_NATIVE.into()),
-            model: self.served_model_name.clone().or(self.model.clone()),
-            api_key_env: std::env::var(KEY_VARIABLE)
-                .is_ok_and(|key| !key.trim().is_empty())
-                .then(|| KEY_VARIABLE.into()),
-            headers: self
-                .header
-                .iter()
-                .map(header)
-                .collect::<Option<_>>()
-                .context("write each --header as NAME=VALUE")?,
-            ..BackendSpec::new(
-                "server",
-                &format!(
-                    "{}{endpoint}",
-                    url.trim_end_matches('/')
-                        .trim_end_matches(if endpoint.starts_with("/v1") {
-                            "/v1"
-                        } else {
-                            "/"
-                        })
-                ),
-            )
-        })
+                .context("write each --header as NAME=VALUE")?;
+            spec.headers.push((name.trim().into(), value.trim().into()));
+        }
+        Ok(spec)
     }
 
     fn api(&self) -> Result<Option<Api>> {
@@ -161,7 +162,7 @@ impl Target {
             )?;
         }
         Ok(Flags {
-            extra_body: self.fields.extra_body(spec.engine.is_some()),
+            extra_body: self.fields.extra_body(self.is_native()),
             backend: vec![spec],
             launch: self.launch.clone(),
             tokenizer: self.tokenizer.clone().or(model_as_tokenizer),
@@ -169,7 +170,6 @@ impl Target {
                 api: self.api()?,
                 ..TaskFlags::default()
             },
-
             temperature: self.temperature,
             top_p: self.top_p,
             seed: Some(self.seed),

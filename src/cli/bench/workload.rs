@@ -5,6 +5,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use clap::value_parser;
 
+use crate::cli::console;
 use crate::config::{Flags, TaskChoice, TaskFlags};
 use crate::lenient::size;
 use crate::model::Api;
@@ -50,7 +51,12 @@ pub struct DatasetFlags {
     #[arg(long, visible_aliases = ["random-input-len", "prefix-repetition-suffix-len"], value_parser = size)]
     input_len: Option<u64>,
     /// Tokens in each reply; for a data set with answers, the most
-    #[arg(long, visible_aliases = ["random-output-len", "sharegpt-output-len", "hf-output-len", "prefix-repetition-output-len"], value_parser = size)]
+    #[arg(long, value_parser = size, visible_aliases = [
+        "random-output-len",
+        "sharegpt-output-len",
+        "hf-output-len",
+        "prefix-repetition-output-len",
+    ])]
     output_len: Option<u64>,
     /// Tokens that prompts share
     #[arg(long, visible_aliases = ["prefix-len", "prefix-repetition-prefix-len"], value_parser = value_parser!(u32))]
@@ -88,11 +94,19 @@ impl DatasetFlags {
             requests: Some(self.num_prompts),
             ..settings.options.clone()
         };
-        let dataset = self.dataset_name.unwrap_or(if self.dataset_path.is_some() {
-            DatasetName::Sharegpt
-        } else {
-            DatasetName::Random
-        });
+        let dataset = match (self.dataset_name, &self.dataset_path) {
+            (Some(name), _) => name,
+            (None, Some(_)) => DatasetName::Sharegpt,
+            (None, None) => DatasetName::Random,
+        };
+        if let (DatasetName::Random | DatasetName::PrefixRepetition, Some(path)) =
+            (dataset, &self.dataset_path)
+        {
+            console::say(&format!(
+                "{path} is not read, since the prompts are generated; to send its rows, change \
+                 --dataset-name."
+            ));
+        }
         let name = match dataset {
             DatasetName::Random => self.random(&mut options, 1024, 0, 1),
             DatasetName::PrefixRepetition => {
