@@ -281,7 +281,7 @@ fn the_built_in_suites_pass_a_noisy_engine_nine_times_in_ten() {
 }
 
 #[test]
-#[ignore = "takes a minute"]
+#[ignore = "takes a few minutes"]
 fn the_manual_has_the_simulated_tables() {
     type MakeCell = fn(&mut Rng, u64, f64) -> Comparison;
     let kinds: [(&str, MakeCell, Gate); 5] = [
