@@ -37,6 +37,8 @@ pub struct PastRun {
     pub versions: BTreeMap<String, String>,
     /// It has a cell in which requests failed or are missing.
     pub incomplete: bool,
+    /// It asked for KL, but has none for a cell that had one before.
+    pub lost_kl: bool,
 }
 
 impl PastRun {
@@ -82,6 +84,8 @@ pub struct Reading {
     /// A hash of the cell's prompts, and the mean length of its replies.
     pub prompts: String,
     pub reply_tokens: Option<f64>,
+    /// Which tokens a KL covers. A fault can change that, so it must not begin another series.
+    pub coverage: Option<Coverage>,
     pub warnings: Vec<WarningKind>,
 }
 
@@ -189,18 +193,31 @@ fn kls_of(
         baseline = first;
     }
     let mut kls = kl_by_cell(run, baseline)?;
-    for own in kls.values_mut() {
-        if let Some(baseline) = baseline {
+    if let Some(baseline) = baseline {
+        for own in kls.values_mut() {
             own.reference += &format!(" of {}", baseline.run().manifest.created);
-        }
-        if own.kl.coverage == Coverage::SharedPrefix {
-            own.reference += ", over the shared prefix";
         }
     }
     Ok(kls)
 }
 
 impl History {
+    /// Adds to a title what the series follows, if its cell has another of the same measure, as it
+    /// does after a new baseline.
+    pub fn tell_apart(&self, series: &Series, title: &str) -> String {
+        let of = &series.of;
+        let has_another = self.series.iter().any(|other| {
+            other.of.measure == of.measure && other.of.cell == of.cell && other.of != *of
+        });
+        match (&of.metric, &of.revision) {
+            (Some(metric), Some(revision)) if has_another => {
+                format!("{title}, {metric} of revision {revision}")
+            }
+            (Some(reference), None) if has_another => format!("{title}, from {reference}"),
+            _ => title.into(),
+        }
+    }
+
     fn add(
         &mut self,
         run: &Analysis,
@@ -209,6 +226,7 @@ impl History {
         places: &mut HashMap<Followed, usize>,
     ) {
         let warnings = WarningsByPlace::of(&run.summary.warnings);
+        let mut lost_kl = false;
         for (cell, result) in run.summary.results.iter().enumerate() {
             // Failed requests would read as a loss of score, or as a gain in speed.
             if !result.is_complete() {
@@ -217,6 +235,14 @@ impl History {
                     result.cell
                 ));
                 continue;
+            }
+            if run.run().manifest.kl && !kls.contains_key(&cell) && self.has_kl(&result.cell) {
+                lost_kl = true;
+                // A run with no KL at all has its own warning.
+                if !kls.is_empty() {
+                    self.warnings
+                        .push(format!("{} has no KL in {name}", result.cell));
+                }
             }
             let mut hashes = String::new();
             for sample in run.run().cell(cell).samples() {
@@ -233,6 +259,10 @@ impl History {
                         kinds.push(warning.kind);
                     }
                 }
+                let coverage = match of.measure {
+                    Measure::Kl => kls.get(&cell).map(|own| own.kl.coverage),
+                    _ => None,
+                };
                 let place = *places.entry(of.clone()).or_insert(self.series.len());
                 if place == self.series.len() {
                     self.series.push(Series {
@@ -250,6 +280,7 @@ impl History {
                     reply_tokens: result
                         .output_tokens
                         .map(|all| all as f64 / result.requests.ok as f64),
+                    coverage,
                     warnings: kinds,
                 });
             }
@@ -265,7 +296,14 @@ impl History {
             labels: run.summary.labels.clone(),
             versions,
             incomplete: !run.summary.is_complete(),
+            lost_kl,
         });
+    }
+
+    fn has_kl(&self, cell: &Cell) -> bool {
+        self.series
+            .iter()
+            .any(|series| series.of.measure == Measure::Kl && series.of.cell == *cell)
     }
 
     fn find_shifts(&mut self) {

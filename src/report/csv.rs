@@ -273,6 +273,7 @@ pub fn of_history(history: &History) -> Result<String> {
             "shift",
             shift.map(|shift| if shift.worse { "worse" } else { "better" }),
         );
+        fields.add("coverage", point.and_then(|point| point.coverage));
         fields
     };
     let mut sheet = Sheet::new(fields(None))?;

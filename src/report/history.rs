@@ -7,7 +7,7 @@ use anyhow::{Result, bail};
 use super::document::{Content, Document, Entry, Table, grouped};
 use super::format::Format;
 use super::{csv, html, markdown, numbers, terminal};
-use crate::analysis::{Followed, History, Measure, PastRun, Series, Shift};
+use crate::analysis::{Coverage, Followed, History, Measure, PastRun, Series, Shift};
 use crate::stats::FEWEST_FOR_A_SHIFT;
 use crate::store::pretty_json;
 use crate::wording::{counted, nats};
@@ -71,6 +71,15 @@ fn latest_run(history: &History) -> Vec<String> {
     if let Some(first) = broken.last() {
         sentences.push(format!(
             "From {} on, requests failed or are missing, so some cells cannot be judged.",
+            first.name
+        ));
+    }
+    let without_kl = history.runs.iter().rev().take_while(|run| run.lost_kl);
+    if let Some(first) = without_kl.last() {
+        sentences.push(format!(
+            "From {} on, KL could not be measured where it was before. A fault that changes \
+             replies from their start does that; `paribench compare` with an earlier run gives \
+             the cause.",
             first.name
         ));
     }
@@ -150,6 +159,12 @@ fn describe(history: &History, shift: &Shift) -> String {
             points[0].samples, points[1].samples
         ));
     }
+    if points[0].coverage != points[1].coverage {
+        changes.push(match points[1].coverage {
+            Some(Coverage::SharedPrefix) => "KL covers only the shared prefix".into(),
+            _ => "KL covers every token".into(),
+        });
+    }
     changes.extend(changes_of_run(
         points.map(|point| &history.runs[point.place]),
         &shift.of.cell.backend,
@@ -204,10 +219,12 @@ fn value(measure: Measure, value: f64) -> String {
 
 /// The series of one cell side by side, from the run at `first` on.
 fn table(history: &History, group: &[(usize, &Series)], first: usize) -> Table {
-    let names: Vec<&str> = group
-        .iter()
-        .map(|(_, series)| numbers::with_unit(series.of.measure))
-        .collect();
+    let mut names = Vec::new();
+    for (_, series) in group {
+        let measure = numbers::with_unit(series.of.measure);
+        names.push(history.tell_apart(series, measure));
+    }
+    let names: Vec<&str> = names.iter().map(String::as_str).collect();
     let mut table = Table::new(&["run"], &names);
     let mut entries = HashMap::new();
     for (column, (place, series)) in group.iter().enumerate() {
@@ -216,7 +233,10 @@ fn table(history: &History, group: &[(usize, &Series)], first: usize) -> Table {
                 .shifts
                 .iter()
                 .find(|shift| (shift.series, shift.point) == (*place, number));
-            let text = value(series.of.measure, point.value);
+            let mut text = value(series.of.measure, point.value);
+            if point.coverage == Some(Coverage::SharedPrefix) {
+                text += " (shared prefix)";
+            }
             let entry = numbers::toned(
                 text,
                 shift.is_some(),

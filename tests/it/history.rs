@@ -66,7 +66,7 @@ fn a_lasting_loss_of_score_is_named_and_a_night_of_failures_is_left_out() {
     let csv = workspace.run("history nightly --format csv").out;
     assert!(
         csv.lines()
-            .any(|line| line.starts_with("u,") && line.ends_with(",0.5,10,worse")),
+            .any(|line| line.starts_with("u,") && line.ends_with(",0.5,10,worse,")),
         "{csv}"
     );
     assert!(
@@ -127,6 +127,54 @@ fn kl_is_followed_from_each_runs_baseline_and_reaches_the_library() {
         .json();
     assert_eq!(cell.kl, gated["comparisons"][0]["kl"]["mean"].as_f64());
     assert!(cell.kl > Some(0.003) && cell.load == "c=1" && cell.cache == "cold");
+
+    // Another baseline begins another series, and the two are told apart.
+    let healthy = model(Dialect::Vllm, 0.0);
+    night(&workspace, &healthy, "n6", 6, "--baseline base");
+    let mut manifest = workspace.json("nightly/n6/run.json");
+    manifest["suite"]["baseline"] = "nightly/n0".into();
+    workspace.write("nightly/n6/run.json", manifest.to_string());
+    let table = workspace.run("history nightly --format markdown").out;
+    assert_eq!(table.matches("| KL, from ").count(), 2, "{table}");
+}
+
+/// Five healthy nights and two faulty ones, none of them held to a baseline.
+fn nights_that_end_with(error: f64) -> Workspace {
+    let workspace = Workspace::new();
+    workspace.write_echo_task(4);
+    for day in 0..7 {
+        night(
+            &workspace,
+            &model(Dialect::Vllm, if day < 5 { 0.0 } else { error }),
+            &format!("n{day}"),
+            day,
+            "--task echo.toml --max-tokens 30 --kl",
+        );
+    }
+    workspace
+}
+
+#[test]
+fn kl_stays_one_series_when_a_fault_makes_the_replies_part() {
+    let workspace = nights_that_end_with(0.2);
+    let ran = workspace.run("history nightly --format json");
+    assert_eq!(shifts_of(&ran, "kl"), ["n5"]);
+    workspace
+        .run("history nightly --format markdown")
+        .says(&["KL covers only the shared prefix", "(shared prefix)"]);
+}
+
+#[test]
+fn replies_that_part_too_early_for_kl_are_no_all_clear() {
+    let workspace = nights_that_end_with(1.0);
+    let out = workspace.run("history nightly").out;
+    assert!(
+        out.starts_with("From n5 on, KL could not be measured"),
+        "{out}"
+    );
+    workspace
+        .run("compare nightly/n0 nightly/n5")
+        .says(&["the texts part or end so early"]);
 }
 
 #[test]

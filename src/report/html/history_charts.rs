@@ -60,7 +60,7 @@ fn chart(history: &History, place: usize) -> Chart {
         });
     }
     let (title, names) = (
-        series.of.cell.to_string(),
+        history.tell_apart(series, &series.of.cell.to_string()),
         ["run, in order of time", with_unit(measure)],
     );
     match measure {
