@@ -1,6 +1,6 @@
 //! Each cell's score, KL and speed over many runs, and the runs at which they shifted for good.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
@@ -113,6 +113,7 @@ pub fn history(folders: &[PathBuf], baseline: Option<&Analysis>) -> Result<Histo
         ..History::default()
     };
     let mut places = HashMap::new();
+    let mut cells_with_kl = HashSet::new();
     let mut first_with_kl = None;
     for (folder, name) in folders.iter().zip(names(folders)) {
         let run = match Analysis::open(folder) {
@@ -142,7 +143,7 @@ pub fn history(folders: &[PathBuf], baseline: Option<&Analysis>) -> Result<Histo
                 "{name} has no KL, since its tokens could not be compared with a baseline's"
             ));
         }
-        history.add(&run, name, &kls, &mut places);
+        history.add(&run, name, &kls, &mut places, &mut cells_with_kl);
         if manifest.kl && first_with_kl.is_none() {
             first_with_kl = Some(run);
         }
@@ -202,28 +203,13 @@ fn kls_of(
 }
 
 impl History {
-    /// Adds to a title what the series follows, if its cell has another of the same measure, as it
-    /// does after a new baseline.
-    pub fn tell_apart(&self, series: &Series, title: &str) -> String {
-        let of = &series.of;
-        let has_another = self.series.iter().any(|other| {
-            other.of.measure == of.measure && other.of.cell == of.cell && other.of != *of
-        });
-        match (&of.metric, &of.revision) {
-            (Some(metric), Some(revision)) if has_another => {
-                format!("{title}, {metric} of revision {revision}")
-            }
-            (Some(reference), None) if has_another => format!("{title}, from {reference}"),
-            _ => title.into(),
-        }
-    }
-
     fn add(
         &mut self,
         run: &Analysis,
         name: String,
         kls: &HashMap<usize, CellKl>,
         places: &mut HashMap<Followed, usize>,
+        cells_with_kl: &mut HashSet<Cell>,
     ) {
         let warnings = WarningsByPlace::of(&run.summary.warnings);
         let mut lost_kl = false;
@@ -236,7 +222,10 @@ impl History {
                 ));
                 continue;
             }
-            if run.run().manifest.kl && !kls.contains_key(&cell) && self.has_kl(&result.cell) {
+            let kl = kls.get(&cell);
+            if kl.is_some() {
+                cells_with_kl.insert(result.cell.clone());
+            } else if run.run().manifest.kl && cells_with_kl.contains(&result.cell) {
                 lost_kl = true;
                 // A run with no KL at all has its own warning.
                 if !kls.is_empty() {
@@ -252,7 +241,7 @@ impl History {
             }
             let prompts = seed::hash(hashes);
             let stopped_early = run.run().manifest.cells[cell].stopped_at.is_some();
-            for (of, value, samples) in values(result, kls.get(&cell), stopped_early) {
+            for (of, value, samples) in values(result, kl, stopped_early) {
                 let mut kinds = Vec::new();
                 for warning in warnings.about(cell) {
                     if warning.measures.contains(&of.measure) {
@@ -260,7 +249,7 @@ impl History {
                     }
                 }
                 let coverage = match of.measure {
-                    Measure::Kl => kls.get(&cell).map(|own| own.kl.coverage),
+                    Measure::Kl => kl.map(|own| own.kl.coverage),
                     _ => None,
                 };
                 let place = *places.entry(of.clone()).or_insert(self.series.len());
@@ -298,12 +287,6 @@ impl History {
             incomplete: !run.summary.is_complete(),
             lost_kl,
         });
-    }
-
-    fn has_kl(&self, cell: &Cell) -> bool {
-        self.series
-            .iter()
-            .any(|series| series.of.measure == Measure::Kl && series.of.cell == *cell)
     }
 
     fn find_shifts(&mut self) {

@@ -6,7 +6,8 @@ use anyhow::{Result, bail};
 
 use super::document::{Content, Document, Entry, Table, grouped};
 use super::format::Format;
-use super::{csv, html, markdown, numbers, terminal};
+use super::series_suffixes::series_suffixes;
+use super::{csv, html, kl, markdown, numbers, terminal};
 use crate::analysis::{Coverage, Followed, History, Measure, PastRun, Series, Shift};
 use crate::stats::FEWEST_FOR_A_SHIFT;
 use crate::store::pretty_json;
@@ -40,6 +41,7 @@ fn document(history: &History, most_runs: usize) -> Document {
     }
     document.add("Warnings", Content::Warnings(history.warnings.clone()));
     let first = history.runs.len().saturating_sub(most_runs);
+    let suffixes = series_suffixes(history);
     for group in grouped(history.series.iter().enumerate(), |(_, series)| {
         &series.of.cell
     }) {
@@ -47,7 +49,10 @@ fn document(history: &History, most_runs: usize) -> Document {
         if first > 0 {
             title += &format!(", latest {most_runs} runs");
         }
-        document.add(title, Content::Table(table(history, &group, first)));
+        document.add(
+            title,
+            Content::Table(table(history, &group, &suffixes, first)),
+        );
     }
     let mut runs = Table::new(&["run", "created", "engines", "labels"], &[]);
     for run in &history.runs[first..] {
@@ -218,11 +223,16 @@ fn value(measure: Measure, value: f64) -> String {
 }
 
 /// The series of one cell side by side, from the run at `first` on.
-fn table(history: &History, group: &[(usize, &Series)], first: usize) -> Table {
+fn table(
+    history: &History,
+    group: &[(usize, &Series)],
+    suffixes: &[String],
+    first: usize,
+) -> Table {
     let mut names = Vec::new();
-    for (_, series) in group {
+    for (place, series) in group {
         let measure = numbers::with_unit(series.of.measure);
-        names.push(history.tell_apart(series, measure));
+        names.push(format!("{measure}{}", suffixes[*place]));
     }
     let names: Vec<&str> = names.iter().map(String::as_str).collect();
     let mut table = Table::new(&["run"], &names);
@@ -233,10 +243,10 @@ fn table(history: &History, group: &[(usize, &Series)], first: usize) -> Table {
                 .shifts
                 .iter()
                 .find(|shift| (shift.series, shift.point) == (*place, number));
-            let mut text = value(series.of.measure, point.value);
-            if point.coverage == Some(Coverage::SharedPrefix) {
-                text += " (shared prefix)";
-            }
+            let text = match point.coverage {
+                Some(coverage) => kl::with_coverage(point.value, coverage),
+                None => value(series.of.measure, point.value),
+            };
             let entry = numbers::toned(
                 text,
                 shift.is_some(),

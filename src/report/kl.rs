@@ -6,9 +6,13 @@ use crate::analysis::{Coverage, Kl, WorstToken};
 use crate::wording::nats;
 
 pub fn mean(kl: &Kl) -> Entry {
-    match kl.coverage {
-        Coverage::All => nats(kl.mean).into(),
-        Coverage::SharedPrefix => format!("{} (shared prefix)", nats(kl.mean)).into(),
+    with_coverage(kl.mean, kl.coverage).into()
+}
+
+pub fn with_coverage(mean: f64, coverage: Coverage) -> String {
+    match coverage {
+        Coverage::All => nats(mean),
+        Coverage::SharedPrefix => format!("{} (shared prefix)", nats(mean)),
     }
 }
 

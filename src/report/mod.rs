@@ -28,6 +28,7 @@ mod reproduce;
 mod run_document;
 mod sample;
 mod search;
+mod series_suffixes;
 mod sides;
 mod terminal;
 mod text;

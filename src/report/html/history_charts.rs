@@ -5,8 +5,10 @@ use super::plot::{self, Chart, Point, Series};
 use crate::analysis::{History, Measure};
 use crate::model::KlLimit;
 use crate::report::numbers::with_unit;
+use crate::report::series_suffixes::series_suffixes;
 
 pub fn all(history: &History) -> Vec<Gallery> {
+    let suffixes = series_suffixes(history);
     let mut galleries = Vec::new();
     for (title, measure) in [
         ("Score", Measure::Score),
@@ -21,14 +23,14 @@ pub fn all(history: &History) -> Vec<Gallery> {
         places.sort_by_key(|place| history.shifts.iter().all(|shift| shift.series != *place));
         let charts = places
             .into_iter()
-            .map(|place| chart(history, place))
+            .map(|place| chart(history, place, &suffixes[place]))
             .collect();
         galleries.push(Gallery { title, charts });
     }
     galleries
 }
 
-fn chart(history: &History, place: usize) -> Chart {
+fn chart(history: &History, place: usize, suffix: &str) -> Chart {
     let series = &history.series[place];
     let measure = series.of.measure;
     let mut levels: Vec<Series> = Vec::new();
@@ -60,7 +62,7 @@ fn chart(history: &History, place: usize) -> Chart {
         });
     }
     let (title, names) = (
-        history.tell_apart(series, &series.of.cell.to_string()),
+        format!("{}{suffix}", series.of.cell),
         ["run, in order of time", with_unit(measure)],
     );
     match measure {
