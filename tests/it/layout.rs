@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use regex::Regex;
 
-use crate::workspace::{files_under, repository};
+use crate::support::workspace::{files_under, repository};
 
 /// Each source file's module path and its code, without its tests.
 fn modules() -> BTreeMap<Vec<String>, String> {

@@ -4,8 +4,8 @@
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 
-use crate::server::{free_port, wait_until};
-use crate::workspace::{Ran, Workspace};
+use crate::support::server::{free_port, wait_until};
+use crate::support::workspace::{Ran, Workspace};
 
 const EDITS: &str = "--task instructcoder --data bundled --max-tokens 40";
 
@@ -209,7 +209,12 @@ fn check_passes_llama_cpp_and_fails_it_for_another_chat_template() {
 #[ignore = "needs PARIBENCH_LLAMACPP and the hub"]
 fn the_embedded_engine_writes_what_llama_cpp_writes() {
     let workspace = Workspace::online();
-    let embedded = |port| format!("{} embedded-server --port {port}", crate::workspace::BINARY);
+    let embedded = |port| {
+        format!(
+            "{} embedded-server --port {port}",
+            crate::support::workspace::BINARY
+        )
+    };
     workspace.write(
         "suite.toml",
         launched("llama", serve_command) + &launched("embedded", embedded),

@@ -1,0 +1,10 @@
+//! Talking to servers, and starting them.
+
+mod dialects;
+mod failures;
+mod gateways;
+mod launching;
+mod secrets;
+mod transports;
+mod triton;
+mod trtllm;

@@ -1,0 +1,4 @@
+//! When requests are sent.
+
+mod shapes;
+mod traffic;

@@ -1,0 +1,5 @@
+//! What is printed and written for readers.
+
+mod browser;
+mod comments;
+mod formats;

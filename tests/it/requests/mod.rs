@@ -1,0 +1,6 @@
+//! A user's own requests: whole messages, tool calls and schemas, with no labels.
+
+mod built_in;
+mod parity;
+mod rows;
+mod validity;

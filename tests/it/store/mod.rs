@@ -1,0 +1,6 @@
+//! The run folder.
+
+mod damage;
+mod released;
+mod resuming;
+mod shards;
