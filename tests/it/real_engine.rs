@@ -107,7 +107,7 @@ fn speculation_keeps_parity_and_four_bit_weights_diverge() {
         ))
         .exits(0);
     assert!(
-        ran.each("results", "/speculation/acceptance_rate")[1]
+        ran.json()["results"][1]["speculation"]["acceptance_rate"]
             .as_f64()
             .unwrap()
             > 0.0

@@ -27,7 +27,7 @@ fn a_whole_reply_ends_though_its_connection_stays_open() {
         )
         .exits(0);
     let timing = &workspace.timed_records("run")[0]["timing"];
-    assert_eq!(timing["end_us"], timing["last_token_us"]);
+    assert_eq!(timing["end_us"], timing["last_token_us"].as_u64().unwrap());
 }
 
 #[test]

@@ -64,11 +64,10 @@ fn every_token_is_compared_between_any_two_engines() {
             (&found["tokens"], &found["prompts"], &found["coverage"]),
             (&json!(120), &json!(10), &json!("all"))
         );
-        assert!(
-            found["top1"].as_f64() < Some(0.9) && found["low"].as_f64() < found["high"].as_f64()
-        );
+        assert!(found["top1"].as_f64().unwrap() < 0.9);
+        assert!(found["low"].as_f64().unwrap() < found["high"].as_f64().unwrap());
         assert!(faulty.each("checks", "/measure").contains(&json!("kl")));
-        means.push(found["mean"].clone());
+        means.push(found["mean"].as_f64().unwrap());
     }
     means.dedup();
     assert_eq!(means.len(), 1, "{means:?}");
@@ -81,7 +80,8 @@ fn a_server_that_takes_no_ids_is_compared_over_the_shared_prefix() {
         let ran = gate(&workspace(), sides, &format!("--max-kl 0.003 --api {api}"))
             .exits(1)
             .says(&["over the shared prefix"]);
-        assert!(kl(&ran)["coverage"] == "shared_prefix" && kl(&ran)["tokens"].as_u64() < Some(120));
+        assert_eq!(kl(&ran)["coverage"], "shared_prefix");
+        assert!(kl(&ran)["tokens"].as_u64().unwrap() < 120);
     }
     gate(
         &workspace(),

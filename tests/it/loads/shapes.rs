@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::support::server::{Reply, Server, describe};
 use crate::support::solver::solve;
-use crate::support::workspace::{PASSKEY, Workspace};
+use crate::support::workspace::{PASSKEY, Workspace, is_unknown};
 
 const RANDOM: &str = "--task random --input-len 20 --output-len 2 --warmup 0";
 
@@ -391,10 +391,11 @@ fn goodput_is_unknown_where_its_limit_was_not_measured() {
     });
     let workspace = Workspace::new();
     workspace.write_echo_task(2);
-    let goodput = |limit: &str| {
+    let with_limit = |limit: &str| {
         let flags = format!("--task echo.toml --goodput {limit}:600000");
-        workspace.run_on(&server, &flags).exits(0).result()["goodput"].clone()
+        workspace.run_on(&server, &flags).exits(0).result()
     };
-    assert!(goodput("ttft").is_null() && goodput("tpot").is_null());
-    assert_eq!(goodput("e2e")["share"], 1.0);
+    assert!(is_unknown(&with_limit("ttft"), "goodput"));
+    assert!(is_unknown(&with_limit("tpot"), "goodput"));
+    assert_eq!(with_limit("e2e")["goodput"]["share"], 1.0);
 }

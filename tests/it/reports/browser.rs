@@ -108,7 +108,10 @@ fn filters_work_without_console_errors_or_requests() {
             0
         ]
     );
-    assert!(total("/parity/diverged") > 0 && seen["wrong"].as_u64() >= seen["flipped"].as_u64());
+    assert!(
+        total("/parity/diverged") > 0
+            && seen["wrong"].as_u64().unwrap() >= seen["flipped"].as_u64().unwrap()
+    );
 }
 
 #[test]

@@ -1,12 +1,12 @@
 //! How rows and task files become requests.
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::support::own_requests::{
     PARIS, Parser, WORK, always, asking, generating, reply, tools, with_rows, with_tool_rows,
 };
 use crate::support::server::{Server, describe};
-use crate::support::workspace::{Ran, Workspace, json_lines};
+use crate::support::workspace::{Ran, Workspace, is_unknown, json_lines};
 
 #[test]
 fn every_field_is_sent_as_written_but_the_model_streaming_and_sampling() {
@@ -272,25 +272,25 @@ fn a_local_template_is_given_the_tools_and_parsed_arguments() {
         "model/tokenizer.json",
         json!({"model": model, "pre_tokenizer": {"type": "WhitespaceSplit"}}).to_string(),
     );
-    let count = |template: &str| {
+    let totals = |template: &str| {
         workspace.write("model/chat_template.jinja", template);
         workspace
             .run(&format!(
                 "run {WORK} --tokenizer model --dry-run --format json"
             ))
             .exits(0)
-            .json()["totals"]["input_tokens"]
+            .json()["totals"]
             .clone()
     };
     let turns = "{% for m in messages %}{{ m.content or m.tool_calls[0].function.arguments.city \
                  }} {% endfor %}";
     assert_eq!(
-        count(&format!(
+        totals(&format!(
             "{{% for t in tools or [] %}}{{{{ t.function.name }}}} {{% endfor %}}{turns}"
-        )),
+        ))["input_tokens"],
         7
     );
-    assert_eq!(count(turns), Value::Null);
+    assert!(is_unknown(&totals(turns), "input_tokens"));
 }
 
 #[test]

@@ -1,12 +1,12 @@
 //! Whether calls and JSON keep to their schemas.
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::support::own_requests::{
     DELETE, PARIS, Parser, WORK, always, asking, gate, generating, tools, with_rows,
 };
 use crate::support::server::{Reply, Request, Server};
-use crate::support::workspace::Workspace;
+use crate::support::workspace::{Workspace, is_unknown};
 
 #[test]
 fn each_way_of_being_invalid_is_counted_apart_and_gated() {
@@ -38,18 +38,11 @@ fn each_way_of_being_invalid_is_counted_apart_and_gated() {
         },
     );
     let ran = gate(&workspace, [&generating(valid), &faulty], "--out run").exits(1);
-    let verdicts = Vec::from_iter(
-        ran.each("checks", "/metric")
-            .into_iter()
-            .zip(ran.each("checks", "/verdict")),
-    );
-    assert_eq!(
-        verdicts[..2],
-        [
-            (json!("valid_json"), json!("pass")),
-            (json!("valid_calls"), json!("fail"))
-        ]
-    );
+    let checks = ran.each("checks", "");
+    assert_eq!(checks[0]["metric"], "valid_json");
+    assert_eq!(checks[0]["verdict"], "pass");
+    assert_eq!(checks[1]["metric"], "valid_calls");
+    assert_eq!(checks[1]["verdict"], "fail");
     assert_eq!(
         workspace.json("run/summary.json")["results"][1]["shares"],
         json!({"bad_json": 3.0 / 16.0, "unknown_tool": 1.0 / 16.0, "schema_mismatch": 2.0 / 16.0})
@@ -83,10 +76,8 @@ fn a_schema_that_refers_elsewhere_is_neither_fetched_nor_scored() {
         .run_on(&always("{}", Parser::Right), WORK)
         .exits(0)
         .says(&["a schema of 2 rows cannot be used", "rows.jsonl:1"]);
-    assert_eq!(
-        (ran.result()["score"].clone(), host.seen().len()),
-        (Value::Null, 0)
-    );
+    assert!(is_unknown(&ran.result(), "score"));
+    assert!(host.seen().is_empty());
 }
 
 #[test]

@@ -40,6 +40,7 @@ fn shards_started_together_merge_into_the_unsharded_scores() {
             .run("merge run --out merged --format json")
             .exits(0)
             .result();
+        assert!(merged["score"]["mean"].is_f64());
         assert_eq!(
             merged["score"],
             workspace

@@ -206,13 +206,17 @@ impl Ran {
         self.json()["results"][0].clone()
     }
 
+    /// The value at `pointer` in each item of `list`. A key that is gone fails the test.
+    #[track_caller]
     pub fn each(&self, list: &str, pointer: &str) -> Vec<Value> {
-        self.json()[list]
-            .as_array()
-            .unwrap()
-            .iter()
-            .map(|item| item.pointer(pointer).cloned().unwrap_or_default())
-            .collect()
+        let mut values = Vec::new();
+        for item in self.json()[list].as_array().unwrap() {
+            let Some(value) = item.pointer(pointer) else {
+                panic!("no {pointer} in {item}");
+            };
+            values.push(value.clone());
+        }
+        values
     }
 
     #[track_caller]

@@ -148,7 +148,7 @@ fn bundled_edits_score_one_for_the_reference_and_zero_for_the_input() {
             [1.0, no_ops / 18.0],
             "{task}"
         );
-        assert_eq!(ran.each("results", "/shares/unchanged")[1], 1.0);
+        assert_eq!(ran.json()["results"][1]["shares"]["unchanged"], 1.0);
         assert_eq!(
             ran.result()["no_op_rows"]["samples"]
                 .as_f64()
