@@ -21,7 +21,7 @@ fn pinned(name: &str) -> Value {
 
 /// A later release may add keys, but changes none.
 #[track_caller]
-fn assert_keeps(released: &Value, now: &Value, path: &str) {
+pub(super) fn assert_keeps(released: &Value, now: &Value, path: &str) {
     match (released, now) {
         (Value::Object(released), Value::Object(now)) => {
             for (key, value) in released {
