@@ -1,7 +1,7 @@
 //! The headers that a backend's description asks for.
 
 use anyhow::{Context, Result, bail};
-use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderName, HeaderValue};
+use hyper::header::{AUTHORIZATION, HeaderMap, HeaderName, HeaderValue};
 
 use super::spec::BackendSpec;
 

@@ -1,7 +1,7 @@
 //! A request as a `curl` command, with variables in the place of its credentials.
 
-use reqwest::Url;
 use serde_json::Value;
+use url::Url;
 
 use super::spec::BackendSpec;
 use crate::secret;

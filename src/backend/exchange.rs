@@ -5,13 +5,13 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use bytes::Bytes;
-use reqwest::Url;
+use url::Url;
 
 use super::http::address::without_secrets;
 use super::http::client::Http;
 use super::http::clock::Clock;
 use super::http::failure;
-use super::http::transport::{Incoming, Outgoing, Stamp, Unanswered};
+use super::http::transport::{Incoming, Outgoing, Stamp};
 use super::wire::expected::Expected;
 use super::wire::format::Wire;
 use super::wire::reply::ReplyReader;
@@ -130,21 +130,18 @@ async fn attempt(
 
     let reading = async {
         let outgoing = Outgoing {
-            url: &request.url,
-            body: Some(request.body.clone()),
             fresh,
             close: request.close_connection,
+            ..Outgoing::post(&request.url, request.body.clone())
         };
-        let mut response = http.transport.send(outgoing, &stamp).await.map_err(
-            |Unanswered {
-                 failure,
-                 may_be_stale,
-             }| {
-                stale_connection =
-                    may_be_stale && clock.now_us() - stamp.sent_us() < STALE_WITHIN_US;
-                failure
-            },
-        )?;
+        let mut response = match http.transport.send(outgoing, &stamp).await {
+            Ok(response) => response,
+            Err(unanswered) => {
+                let closed_at_once = clock.now_us() - stamp.sent_us() < STALE_WITHIN_US;
+                stale_connection = unanswered.may_be_stale && closed_at_once;
+                return Err(unanswered.failure);
+            }
+        };
         if response.status() != 200 {
             retry_after = wait_asked_for(&response);
             return Err(refusal(response).await);
@@ -216,25 +213,6 @@ async fn linger(
         };
         reply.feed(&bytes, clock.at(response.arrived_us()))?;
     }
-    Ok(())
-}
-
-/// Opens connections ahead of a pass, so that its first requests need no handshake.
-pub fn open_connections(http: &Http, url: &Url, count: usize) -> anyhow::Result<()> {
-    let stamp = Stamp::new(Clock::start());
-    let call = || async {
-        let outgoing = Outgoing {
-            url,
-            body: None,
-            fresh: false,
-            close: false,
-        };
-        let mut response = http.transport.send(outgoing, &stamp).await.ok()?;
-        while response.next_part().await.ok()?.is_some() {}
-        Some(())
-    };
-    let open = |_| async { tokio::time::timeout(Duration::from_secs(2), call()).await };
-    runtime::wait(futures_util::future::join_all((0..count).map(open)))?;
     Ok(())
 }
 

@@ -50,10 +50,9 @@ async fn read(
     most_chunks: usize,
 ) -> Result<Option<Vec<u8>>, Failure> {
     let outgoing = Outgoing {
-        url: &request.url,
-        body: Some(request.body.clone()),
         fresh: true,
         close: true,
+        ..Outgoing::post(&request.url, request.body.clone())
     };
     let stamp = Stamp::new(Clock::start());
     let mut response = http

@@ -4,14 +4,15 @@ use std::net::{TcpStream, ToSocketAddrs};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use reqwest::header::HeaderMap;
+use hyper::header::HeaderMap;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::credentials;
 use super::engines::{self, Engine, ModelListing};
 use super::http::address::{Address, without_secrets};
-use super::http::client::{CallError, CallReply, Http};
+use super::http::client::{CallReply, Http};
+use super::http::transport::Unanswered;
 use super::probed::Backend;
 use super::request::Sampling;
 use super::server::{Dialect, NotReady, Server, check_admitted};
@@ -183,7 +184,7 @@ fn list_models(http: &mut Http) -> Result<CallReply> {
     let listing = match http.get(http.address.api("models")) {
         Ok(listing) => listing,
         Err(error) => {
-            let advice = match error.downcast_ref::<CallError>() {
+            let advice = match error.downcast_ref::<Unanswered>() {
                 Some(error) if error.untrusted_certificate => "give its CA with ca-file=FILE",
                 _ => "check the URL, and that the server has finished starting",
             };

@@ -193,11 +193,8 @@ impl Backend {
     }
 
     pub fn open_connections(&self, count: usize) -> Result<()> {
-        exchange::open_connections(
-            &self.server.http,
-            &self.engine.cheap_route(&self.server),
-            count,
-        )
+        let url = self.engine.cheap_route(&self.server);
+        self.server.http.open_connections(&url, count)
     }
 
     /// A server that is merely overloaded still answers, if only to refuse.

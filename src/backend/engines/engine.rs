@@ -1,8 +1,8 @@
 //! What we need to know of an engine. The defaults suit a server with only the OpenAI routes.
 
 use anyhow::{Result, bail};
-use reqwest::Url;
 use serde_json::{Value, json};
+use url::Url;
 
 use crate::backend::request::{Fields, Request, Sampling};
 use crate::backend::server::Server;

@@ -1,8 +1,8 @@
 //! SGLang, on its native route, `/generate`.
 
 use anyhow::Result;
-use reqwest::Url;
 use serde_json::{Value, json};
+use url::Url;
 
 use super::engine::{Engine, ModelListing};
 use super::sglang::{Sglang, read_server_info};

@@ -1,8 +1,8 @@
 //! Triton's generate extension, over either of TensorRT-LLM's model layouts.
 
 use anyhow::{Result, bail};
-use reqwest::Url;
 use serde_json::{Value, json};
+use url::Url;
 
 use super::engine::{Engine, ModelListing};
 use crate::backend::request::{Fields, Request, Sampling, add, object};

@@ -1,7 +1,9 @@
 //! A server's base URL, however much of a route was pasted with it.
 
 use anyhow::{Result, anyhow, ensure};
-use reqwest::Url;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use percent_encoding::percent_decode_str;
+use url::Url;
 
 use crate::secret;
 
@@ -57,6 +59,17 @@ impl Address {
 
     pub fn port(&self) -> u16 {
         self.root.port_or_known_default().unwrap_or(80)
+    }
+
+    /// The URL's user and password, as the value of an `Authorization` header.
+    pub fn basic_credentials(&self) -> Option<String> {
+        let (user, password) = (self.root.username(), self.root.password());
+        if user.is_empty() && password.is_none() {
+            return None;
+        }
+        let pair = format!("{user}:{}", password.unwrap_or_default());
+        let pair = Vec::from_iter(percent_decode_str(&pair));
+        Some(format!("Basic {}", BASE64_STANDARD.encode(pair)))
     }
 
     pub fn is_local(&self) -> bool {

@@ -1,19 +1,19 @@
 //! The HTTP client of one backend, and untimed calls through it.
 
-use std::fmt;
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
-use reqwest::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderValue, USER_AGENT};
-use reqwest::{Certificate, Client, RequestBuilder, Url};
+use anyhow::{Context, Result, anyhow, ensure};
+use hyper::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderValue, USER_AGENT};
 use rustls::pki_types::{CertificateDer, pem::PemObject};
 use serde_json::Value;
+use url::Url;
 
 use super::address::{Address, without_secrets};
+use super::clock::Clock;
 use super::connect::Connector;
 use super::failure;
-use super::transport::{IDLE_CONNECTION_LIFE, Transport};
+use super::transport::{Outgoing, Stamp, Transport, Unanswered};
 use crate::{runtime, secret};
 
 const QUICK_CALL: Duration = Duration::from_secs(30);
@@ -22,36 +22,12 @@ const SLOW_CALL: Duration = Duration::from_secs(600);
 const MAX_BODY: usize = 256 << 20;
 
 pub struct Http {
-    pub client: Client,
-    /// Timed requests go through this, and all others through `client`.
     pub transport: Transport,
+    /// Untimed calls must not take or add connections while a pass is timed.
+    untimed: Transport,
     pub address: Address,
     admin_key: Option<HeaderValue>,
 }
-
-/// Why a call got no reply.
-#[derive(Debug)]
-pub struct CallError {
-    cause: String,
-    pub untrusted_certificate: bool,
-}
-
-impl From<reqwest::Error> for CallError {
-    fn from(error: reqwest::Error) -> CallError {
-        CallError {
-            untrusted_certificate: failure::is_untrusted(&error),
-            cause: failure::describe(error),
-        }
-    }
-}
-
-impl fmt::Display for CallError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.cause)
-    }
-}
-
-impl std::error::Error for CallError {}
 
 pub struct CallReply {
     pub status: u16,
@@ -89,39 +65,17 @@ impl Http {
             HeaderValue::from_static(concat!("paribench/", env!("CARGO_PKG_VERSION"))),
         );
         headers.extend(own_headers);
-
-        let mut builder = Client::builder()
-            .default_headers(headers.clone())
-            // HTTP/2 would share one connection and cap its streams; a followed redirect would
-            // carry keys elsewhere.
-            .http1_only()
-            .redirect(reqwest::redirect::Policy::none())
-            .retry(reqwest::retry::never())
-            .connect_timeout(connect_timeout)
-            .pool_idle_timeout(IDLE_CONNECTION_LIFE);
-        if address.is_local() {
-            builder = builder.no_proxy();
+        if let Some(credentials) = address.basic_credentials() {
+            // A server may echo the header, where the password is no longer in plain text.
+            secret::remember(&credentials);
+            headers.insert(AUTHORIZATION, credentials.parse()?);
         }
         let roots = ca_file.map(read_roots).transpose()?.unwrap_or_default();
-        if !roots.is_empty() {
-            for root in &roots {
-                builder = builder.tls_certs_merge([Certificate::from_der(root)?]);
-            }
-        } else if address.route("").scheme() == "http" && address.is_local() {
-            // Reading the system's roots is slow, and fails in containers that have none.
-            builder = builder.tls_certs_only([]);
-        }
-        let client = builder.build().context("cannot set up the HTTP client")?;
-        // Credentials in the URL travel as a Basic header, which a server may echo.
-        let request = client.get(address.route("")).build()?;
-        if let Some(header) = request.headers().get(AUTHORIZATION) {
-            secret::remember(header.to_str().unwrap_or_default());
-        }
-        headers.extend(request.headers().clone());
         let connector = Connector::new(&address, roots, connect_timeout)?;
+        let transport = Transport::new(connector, headers)?;
         Ok(Http {
-            client,
-            transport: Transport::new(connector, headers)?,
+            untimed: transport.with_own_pool(),
+            transport,
             address,
             admin_key,
         })
@@ -131,8 +85,17 @@ impl Http {
         self.admin_key.is_some()
     }
 
+    /// Opens connections ahead of a pass, so that its first requests need no handshake.
+    pub fn open_connections(&self, url: &Url, count: usize) -> Result<()> {
+        // An idle connection may hold one of the server's workers.
+        self.untimed.close_idle();
+        let open = |_| call(&self.transport, Outgoing::get(url), Duration::from_secs(2));
+        runtime::wait(futures_util::future::join_all((0..count).map(open)))?;
+        Ok(())
+    }
+
     pub fn get(&self, url: Url) -> Result<CallReply> {
-        runtime::wait(call(self.client.get(url).timeout(QUICK_CALL)))?
+        runtime::wait(call(&self.untimed, Outgoing::get(&url), QUICK_CALL))?
     }
 
     /// What an optional route says, if it is there.
@@ -141,29 +104,49 @@ impl Http {
     }
 
     pub fn post(&self, route: &str, body: &Value) -> Result<CallReply> {
-        runtime::wait(call(
-            self.client
-                .post(self.address.route(route))
-                .json(body)
-                .timeout(SLOW_CALL),
-        ))?
+        let url = self.address.route(route);
+        let outgoing = Outgoing::post(&url, body.to_string().into());
+        runtime::wait(call(&self.untimed, outgoing, SLOW_CALL))?
     }
 
     /// Not cut short by an interrupt, so that a profiler is never left running.
     pub fn post_as_admin(&self, route: &str, body: &Value) -> Result<CallReply> {
-        let headers = self
-            .admin_key
-            .iter()
-            .map(|key| (AUTHORIZATION, key.clone()))
-            .collect();
-        runtime::finish(call(
-            self.client
-                .post(self.address.route(route))
-                .headers(headers)
-                .json(body)
-                .timeout(SLOW_CALL),
-        ))
+        let url = self.address.route(route);
+        let outgoing = Outgoing {
+            authorization: self.admin_key.as_ref(),
+            // A new connection cannot be stale, so a command is never sent twice.
+            fresh: true,
+            ..Outgoing::post(&url, body.to_string().into())
+        };
+        runtime::finish(call(&self.untimed, outgoing, SLOW_CALL))
     }
+}
+
+async fn call(transport: &Transport, outgoing: Outgoing<'_>, limit: Duration) -> Result<CallReply> {
+    tokio::time::timeout(limit, read_reply(transport, outgoing))
+        .await
+        .map_err(|_| anyhow!("no whole reply came in {} s", limit.as_secs()))?
+}
+
+async fn read_reply(transport: &Transport, mut outgoing: Outgoing<'_>) -> Result<CallReply> {
+    let stamp = Stamp::new(Clock::start());
+    let mut response = match transport.send(outgoing.clone(), &stamp).await {
+        Err(unanswered) if unanswered.may_be_stale => {
+            outgoing.fresh = true;
+            transport.send(outgoing, &stamp).await?
+        }
+        answered => answered?,
+    };
+    let mut body = Vec::new();
+    while let Some(bytes) = response.next_part().await.map_err(Unanswered::from)? {
+        body.extend_from_slice(&bytes);
+        ensure!(body.len() <= MAX_BODY, "its reply is over 256 MiB");
+    }
+    Ok(CallReply {
+        status: response.status(),
+        location: response.header("location").map(without_secrets),
+        body,
+    })
 }
 
 fn read_roots(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
@@ -176,28 +159,28 @@ fn read_roots(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
         "{} holds no certificate; give a PEM file",
         path.display()
     );
+    for root in &roots {
+        rustls::RootCertStore::empty()
+            .add(root.clone())
+            .with_context(|| format!("{} holds a damaged certificate", path.display()))?;
+    }
     Ok(roots)
 }
 
-async fn call(request: RequestBuilder) -> Result<CallReply> {
-    let mut response = request.send().await.map_err(CallError::from)?;
-    let mut reply = CallReply {
-        status: response.status().as_u16(),
-        location: location(&response),
-        body: Vec::new(),
-    };
-    while let Some(bytes) = response.chunk().await.map_err(CallError::from)? {
-        reply.body.extend_from_slice(&bytes);
-        ensure!(reply.body.len() <= MAX_BODY, "its reply is over 256 MiB");
-    }
-    Ok(reply)
-}
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-fn location(response: &reqwest::Response) -> Option<String> {
-    response
-        .headers()
-        .get(reqwest::header::LOCATION)?
-        .to_str()
-        .ok()
-        .map(without_secrets)
+    #[tokio::test]
+    async fn a_call_to_a_silent_server_ends_at_its_limit() {
+        let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let url = listener.local_addr().unwrap().to_string();
+        let http = Http::new(&url, HeaderMap::new(), None, None, QUICK_CALL).unwrap();
+        let url = http.address.api("models");
+        let reply = call(&http.untimed, Outgoing::get(&url), Duration::from_secs(1)).await;
+        assert_eq!(
+            reply.err().unwrap().to_string(),
+            "no whole reply came in 1 s"
+        );
+    }
 }

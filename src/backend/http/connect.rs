@@ -107,7 +107,7 @@ fn tls_connector(
         extra_roots,
         Arc::clone(&provider),
     )?;
-    // rustls calls every verifier but its own dangerous. This is the one that untimed calls use.
+    // rustls calls every verifier but its own dangerous. This one checks the system's roots.
     let mut config = rustls::ClientConfig::builder_with_provider(provider)
         .with_safe_default_protocol_versions()?
         .dangerous()

@@ -144,32 +144,12 @@ pub fn from_http(error: &hyper::Error) -> Failure {
     quoting(kind, &cause.to_string())
 }
 
-/// The innermost cause, which is the one that says something; never the URL, which may hold a
-/// secret.
-pub fn describe(error: reqwest::Error) -> String {
-    let error = error.without_url();
-    causes(&error)
-        .last()
-        .map_or_else(|| error.to_string(), ToString::to_string)
-}
-
 fn causes(error: &impl Error) -> impl Iterator<Item = &(dyn Error + 'static)> {
     std::iter::successors(error.source(), |cause| (*cause).source())
 }
 
 /// Whether the server's certificate was refused.
-pub fn is_untrusted(error: &reqwest::Error) -> bool {
-    for mut cause in causes(error) {
-        // An I/O error does not list what it wraps among its sources.
-        while let Some(inner) = cause
-            .downcast_ref::<std::io::Error>()
-            .and_then(std::io::Error::get_ref)
-        {
-            cause = inner;
-        }
-        if let Some(rustls::Error::InvalidCertificate(_)) = cause.downcast_ref() {
-            return true;
-        }
-    }
-    false
+pub fn is_untrusted(error: &std::io::Error) -> bool {
+    let cause = error.get_ref().and_then(|cause| cause.downcast_ref());
+    matches!(cause, Some(rustls::Error::InvalidCertificate(_)))
 }

@@ -1,7 +1,11 @@
-//! Sends timed requests, with hyper's HTTP/1.1 on sockets of our own. The task that reads a reply
-//! also drives its connection: a pooled client would hand each chunk from one task to another, and
-//! so lose the time at which it came.
+//! Sends every request to a backend, with hyper's HTTP/1.1 on sockets of our own. The task that
+//! reads a reply also drives its connection: a pooled client would hand each chunk from one task to
+//! another, and so lose the time at which it came.
+//!
+//! HTTP/2 would share one connection and cap its streams. Redirects are not followed, since they
+//! would carry keys elsewhere.
 
+use std::fmt;
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -13,10 +17,10 @@ use bytes::Bytes;
 use http_body_util::Full;
 use hyper::body::{Body, Frame};
 use hyper::client::conn::http1;
-use hyper::header::{CONNECTION, HOST, HeaderMap, HeaderValue, PROXY_AUTHORIZATION};
+use hyper::header::{AUTHORIZATION, CONNECTION, HOST, HeaderMap, HeaderValue, PROXY_AUTHORIZATION};
 use hyper::{Method, Request, Response};
 use hyper_util::rt::TokioIo;
-use reqwest::Url;
+use url::Url;
 
 use super::clock::Clock;
 use super::connect::{Connector, Stream};
@@ -25,8 +29,9 @@ use super::socket::Instants;
 use crate::model::{ArrivalClock, Failure, FailureKind};
 
 /// Below the 5 s after which most engines close an idle connection.
-pub const IDLE_CONNECTION_LIFE: Duration = Duration::from_secs(4);
+const IDLE_CONNECTION_LIFE: Duration = Duration::from_secs(4);
 
+#[derive(Clone)]
 pub struct Outgoing<'a> {
     pub url: &'a Url,
     /// Without one, the request is a GET.
@@ -35,19 +40,51 @@ pub struct Outgoing<'a> {
     pub fresh: bool,
     /// The connection is not to be used again.
     pub close: bool,
+    /// Replaces the backend's usual key.
+    pub authorization: Option<&'a HeaderValue>,
 }
 
+impl Outgoing<'_> {
+    pub fn get(url: &Url) -> Outgoing<'_> {
+        Outgoing {
+            url,
+            body: None,
+            fresh: false,
+            close: false,
+            authorization: None,
+        }
+    }
+
+    pub fn post(url: &Url, body: Bytes) -> Outgoing<'_> {
+        Outgoing {
+            body: Some(body),
+            ..Outgoing::get(url)
+        }
+    }
+}
+
+#[derive(Debug)]
 pub struct Unanswered {
     pub failure: Failure,
     /// The connection may have been one that the server had already closed.
     pub may_be_stale: bool,
+    pub untrusted_certificate: bool,
 }
+
+impl fmt::Display for Unanswered {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.failure.message)
+    }
+}
+
+impl std::error::Error for Unanswered {}
 
 impl From<Failure> for Unanswered {
     fn from(failure: Failure) -> Unanswered {
         Unanswered {
             failure,
             may_be_stale: false,
+            untrusted_certificate: false,
         }
     }
 }
@@ -99,7 +136,7 @@ impl Connection {
 }
 
 pub struct Transport {
-    connector: Connector,
+    connector: Arc<Connector>,
     /// Those of every request.
     headers: HeaderMap,
     idle: Mutex<Vec<(Connection, Instant)>>,
@@ -117,10 +154,19 @@ impl Transport {
             headers.insert(PROXY_AUTHORIZATION, credentials.clone());
         }
         Ok(Transport {
-            connector,
+            connector: Arc::new(connector),
             headers,
             idle: Mutex::default(),
         })
+    }
+
+    /// The same TLS, proxy and headers, with another pool of idle connections.
+    pub fn with_own_pool(&self) -> Transport {
+        Transport {
+            connector: Arc::clone(&self.connector),
+            headers: self.headers.clone(),
+            idle: Mutex::default(),
+        }
     }
 
     pub async fn send(
@@ -158,9 +204,13 @@ impl Transport {
             }),
             Err(error) => Err(Unanswered {
                 may_be_stale: was_idle && !connection.left_unread && !error.is_parse(),
-                failure: failure::from_http(&error),
+                ..failure::from_http(&error).into()
             }),
         }
+    }
+
+    pub fn close_idle(&self) {
+        self.idle().clear();
     }
 
     fn idle(&self) -> MutexGuard<'_, Vec<(Connection, Instant)>> {
@@ -176,10 +226,13 @@ impl Transport {
         }
     }
 
-    async fn connect(&self) -> Result<Connection, Failure> {
+    async fn connect(&self) -> Result<Connection, Unanswered> {
         let instants = Arc::new(Instants::default());
         let stream = self.connector.connect(Arc::clone(&instants)).await;
-        let stream = stream.map_err(|error| failure::from_connecting(&error))?;
+        let stream = stream.map_err(|error| Unanswered {
+            untrusted_certificate: failure::is_untrusted(&error),
+            ..failure::from_connecting(&error).into()
+        })?;
         let handshake = http1::handshake(TokioIo::new(stream)).await;
         let (sender, driver) = handshake.map_err(|error| failure::from_http(&error))?;
         Ok(Connection {
@@ -210,6 +263,9 @@ impl Transport {
             .body(Full::new(outgoing.body.unwrap_or_default()))
             .map_err(|error| Failure::new(FailureKind::Client, error.to_string()))?;
         request.headers_mut().clone_from(&self.headers);
+        if let Some(key) = outgoing.authorization {
+            request.headers_mut().insert(AUTHORIZATION, key.clone());
+        }
         if outgoing.close {
             request
                 .headers_mut()

@@ -1,4 +1,4 @@
-//! Timed requests behave alike to a plain server, over TLS and through a proxy.
+//! Probes and timed requests behave alike to a plain server, over TLS and through a proxy.
 
 use serde_json::json;
 
@@ -132,5 +132,104 @@ fn a_request_dropped_on_a_new_connection_fails_on_every_path() {
             server.generations().len() as u64,
             result["requests"]["failed"].as_u64().unwrap() + resends
         );
+    }
+}
+
+fn echo(request: &Request) -> Reply {
+    request.answer(&request.prompt())
+}
+
+#[test]
+fn probes_and_timed_requests_carry_the_urls_credentials() {
+    let server = Server::vllm(echo);
+    let url = server.url.replace("://", "://me:p%40ss@");
+    run(Workspace::new(), &url).exits(0);
+    let seen = server.seen();
+    for request in &seen {
+        // This is `me:p@ss`.
+        assert_eq!(request.headers["authorization"], "Basic bWU6cEBzcw==");
+    }
+    assert_eq!(seen[0].path, "/v1/models");
+    assert_eq!(seen[1].reuses, 1);
+    // Only the request that opened it ahead has used the timed connection.
+    assert_eq!(server.generations()[0].reuses, 1);
+}
+
+#[test]
+fn a_probe_on_a_connection_that_the_server_dropped_is_sent_again() {
+    let server = Server::start(|request| {
+        if request.generates() {
+            echo(request)
+        } else if request.reuses > 0 {
+            Reply::ending(Ending::NoReply)
+        } else {
+            describe("vllm", request)
+        }
+    });
+    let ran = run(Workspace::new(), &server.url).exits(0);
+    assert_eq!(ran.each("backends", "/version"), ["1.0"]);
+}
+
+#[test]
+fn a_probe_that_fails_says_how() {
+    let dropping = Server::start(|_| Reply::ending(Ending::NoReply));
+    run(Workspace::new(), &dropping.url).refuses(&["cannot reach it", "closed before a reply"]);
+    assert_eq!(dropping.seen().len(), 1);
+
+    let elsewhere = Server::vllm(echo);
+    let location = format!("location: {}/v1/models\r\n", elsewhere.url);
+    let redirecting = Server::start(move |_| Reply {
+        headers: location.clone(),
+        ..Reply::text(307, "")
+    });
+    run(Workspace::new(), &redirecting.url).refuses(&[&elsewhere.url, "not followed"]);
+    assert!(elsewhere.seen().is_empty());
+}
+
+#[test]
+fn a_probe_asks_the_proxy_for_a_tunnel_with_its_credentials() {
+    let proxy = Server::start(|_| Reply::text(403, ""));
+    let url = proxy.url.replace("://", "://me:word@");
+    let workspace = Workspace::new()
+        .with("HTTPS_PROXY", &url)
+        .with("https_proxy", &url)
+        .with("NO_PROXY", "")
+        .with("no_proxy", "");
+    run(workspace, "https://model.invalid").refuses(&["refused a tunnel with HTTP 403"]);
+    let asked = &proxy.seen()[0];
+    assert_eq!(asked.method, "CONNECT");
+    assert_eq!(asked.path, "model.invalid:443");
+    assert_eq!(asked.headers["proxy-authorization"], "Basic bWU6d29yZA==");
+}
+
+#[test]
+fn a_damaged_ca_file_is_refused_before_anything_is_sent() {
+    let (workspace, server) = (Workspace::new(), Server::start_tls(unreliable));
+    let pem = "-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICATE-----\n";
+    workspace.write("ca.pem", pem);
+    run(workspace, &format!("{},ca-file=ca.pem", server.url))
+        .refuses(&["ca.pem holds a damaged certificate"]);
+    assert!(server.seen().is_empty());
+}
+
+#[test]
+fn only_a_flush_carries_the_admin_key_and_it_takes_a_new_connection() {
+    const FLUSH: &str = "/reset_prefix_cache";
+    let server = Server::start(|request| match request.path.as_str() {
+        FLUSH => Reply::json(json!({})),
+        _ if request.generates() => echo(request),
+        _ => describe("vllm", request),
+    });
+    let workspace = Workspace::new().with("KEY", "usual").with("ADMIN", "admin");
+    let keys = "api-key-env=KEY,admin-key-env=ADMIN";
+    run(workspace, &format!("{},{keys} --cache flush", server.url)).exits(0);
+    assert!(server.seen().iter().any(|request| request.path == FLUSH));
+    for request in server.seen() {
+        if request.path == FLUSH {
+            assert_eq!(request.headers["authorization"], "Bearer admin");
+            assert_eq!(request.reuses, 0);
+        } else {
+            assert_eq!(request.headers["authorization"], "Bearer usual");
+        }
     }
 }
