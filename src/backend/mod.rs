@@ -16,7 +16,7 @@ mod server;
 mod spec;
 mod wire;
 
-pub use engines::{SGLANG_NATIVE, capabilities};
+pub use engines::{capabilities, native_engine};
 pub use exchange::{ReadyRequest, Timeouts};
 pub use http::address::{is_same_server, remember_secrets, without_secrets};
 pub use http::clock::Clock;

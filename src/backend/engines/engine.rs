@@ -17,6 +17,11 @@ pub trait Engine: Sync {
 
     fn capabilities(&self) -> Capabilities;
 
+    /// The server whose own route this speaks, where that server also has OpenAI's routes.
+    fn native_route_of(&self) -> Option<&'static str> {
+        None
+    }
+
     /// Whether `server` runs this engine, given the models that `/v1/models` lists, if it has that
     /// route.
     fn recognises(&self, server: &Server, models: Option<&[Value]>) -> bool;

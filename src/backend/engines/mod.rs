@@ -30,7 +30,14 @@ engines! {
 
 /// The engine of a server that no other recognises.
 pub const PLAIN: &dyn Engine = &plain::Plain;
-pub const SGLANG_NATIVE: &str = sglang_native::NAME;
+
+/// The engine that speaks this server's own route in place of OpenAI's, if there is one.
+pub fn native_engine(server: &str) -> Option<&'static str> {
+    let native = ALL
+        .iter()
+        .find(|engine| engine.native_route_of() == Some(server))?;
+    Some(native.name())
+}
 
 /// Takes a name as people type it, such as `llama.cpp` or `vLLM`.
 pub fn named(name: &str) -> Result<&'static dyn Engine> {

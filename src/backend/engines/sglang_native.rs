@@ -12,13 +12,15 @@ use crate::backend::wire::format::Wire;
 use crate::backend::wire::sglang;
 use crate::model::{Capabilities, ChatInput, Counters};
 
-pub const NAME: &str = "sglang-native";
-
 pub struct SglangNative;
 
 impl Engine for SglangNative {
     fn name(&self) -> &'static str {
-        NAME
+        "sglang-native"
+    }
+
+    fn native_route_of(&self) -> Option<&'static str> {
+        Some(Sglang.name())
     }
 
     fn capabilities(&self) -> Capabilities {

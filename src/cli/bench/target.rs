@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 
 use super::sampling::RequestFields;
-use crate::backend::BackendSpec;
+use crate::backend::{self, BackendSpec};
 use crate::config::{self, Flags, TaskFlags, parse};
 use crate::model::Api;
 use crate::servers;
@@ -86,9 +86,16 @@ impl Target {
         }
     }
 
-    /// Whether requests go to SGLang's own route.
+    /// The engine for the server's own route, if it has one and --endpoint names no other.
+    fn native_engine(&self) -> Option<&'static str> {
+        if !self.openai_route().is_empty() {
+            return None;
+        }
+        backend::native_engine(&self.backend)
+    }
+
     pub fn is_native(&self) -> bool {
-        self.backend == "sglang" && self.openai_route().is_empty()
+        self.native_engine().is_some()
     }
 
     fn url(&self) -> Result<String> {
@@ -114,9 +121,7 @@ impl Target {
     fn spec(&self) -> Result<BackendSpec> {
         let mut spec = BackendSpec::new("server", &self.url()?);
         spec.model = self.served_model_name.clone().or(self.model.clone());
-        if self.is_native() {
-            spec.engine = Some(crate::backend::SGLANG_NATIVE.into());
-        }
+        spec.engine = self.native_engine().map(String::from);
         if std::env::var(KEY_VARIABLE).is_ok_and(|key| !key.trim().is_empty()) {
             spec.api_key_env = Some(KEY_VARIABLE.into());
         }
