@@ -28,4 +28,4 @@ pub use probed::Backend;
 pub use request::{Authorship, CacheUse, Fields, Request, Sampling, add};
 pub use server::NotReady;
 pub use spec::{BackendSpec, Launch};
-pub use wire::transcript::{Choice, Transcript};
+pub use wire::transcript::{ReplyChoice, Transcript};

@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::Result;
 
 use super::groups::RULES;
-use super::matrix::{Outcome, RuleResult};
+use super::matrix::{RuleResult, RuleVerdict};
 use crate::{lenient, text_file};
 
 #[derive(Default)]
@@ -77,7 +77,7 @@ impl Allowed {
                 result.id == *id && backend.as_ref().is_none_or(|name| *name == result.backend)
             });
             let verdicts = Vec::from_iter(own.map(|result| result.verdict));
-            if verdicts.contains(&Outcome::Pass) && !verdicts.contains(&Outcome::Allowed) {
+            if verdicts.contains(&RuleVerdict::Pass) && !verdicts.contains(&RuleVerdict::Allowed) {
                 remarks.push(format!(
                     "{id} is allowed to fail, but passes; take it off the list"
                 ));

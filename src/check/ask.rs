@@ -4,7 +4,7 @@ use std::ops::Deref;
 
 use serde_json::{Value, json};
 
-use crate::backend::{Choice, Fields, HangUp, Transcript, add};
+use crate::backend::{Fields, HangUp, ReplyChoice, Transcript, add};
 use crate::model::{Prompt, with_calls};
 
 /// A greedy, unstreamed request that shares no cache entry, until it is changed.
@@ -105,14 +105,14 @@ impl Ask {
 #[derive(Clone)]
 pub struct Answer {
     pub reply: Transcript,
-    pub first: Choice,
+    pub first: ReplyChoice,
     pub curl: String,
 }
 
 impl Deref for Answer {
-    type Target = Choice;
+    type Target = ReplyChoice;
 
-    fn deref(&self) -> &Choice {
+    fn deref(&self) -> &ReplyChoice {
         &self.first
     }
 }

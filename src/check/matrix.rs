@@ -10,7 +10,7 @@ pub const FILE: &str = "check.json";
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Outcome {
+pub enum RuleVerdict {
     Pass,
     Fail,
     Skipped,
@@ -22,7 +22,7 @@ pub enum Outcome {
     Inconclusive,
 }
 
-impl fmt::Display for Outcome {
+impl fmt::Display for RuleVerdict {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.serialize(f)
     }
@@ -32,14 +32,14 @@ impl fmt::Display for Outcome {
 pub struct RuleResult {
     pub id: String,
     pub backend: String,
-    pub verdict: Outcome,
+    pub verdict: RuleVerdict,
     pub message: String,
     /// For a failure, the commands that show it.
     pub reproduce: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Checked {
+pub struct TestedBackend {
     #[serde(flatten)]
     pub info: BackendInfo,
     pub spent: Spent,
@@ -49,37 +49,39 @@ pub struct Checked {
 #[serde(default)]
 pub struct Matrix {
     pub format: u32,
-    pub verdict: Outcome,
+    pub verdict: RuleVerdict,
     pub version: String,
     pub created: String,
     pub command: Option<String>,
-    pub backends: Vec<Checked>,
-    pub checks: Vec<RuleResult>,
+    pub backends: Vec<TestedBackend>,
+    #[serde(rename = "checks")]
+    pub results: Vec<RuleResult>,
     pub warnings: Vec<String>,
 }
 
 impl Matrix {
-    pub fn with(&self, verdict: Outcome) -> impl Iterator<Item = &RuleResult> {
-        self.checks
+    pub fn with(&self, verdict: RuleVerdict) -> impl Iterator<Item = &RuleResult> {
+        self.results
             .iter()
             .filter(move |result| result.verdict == verdict)
     }
 
     /// A backend that was lost on the way, or on which nothing could be checked, is no pass.
     pub(super) fn judged(self) -> Matrix {
-        let was_checked = |backend: &Checked| {
+        let was_checked = |backend: &TestedBackend| {
             let mut own = self
-                .checks
+                .results
                 .iter()
                 .filter(|result| result.backend == backend.info.name);
-            backend.info.gave_up.is_none() && own.any(|result| result.verdict != Outcome::Skipped)
+            backend.info.gave_up.is_none()
+                && own.any(|result| result.verdict != RuleVerdict::Skipped)
         };
-        let verdict = if self.with(Outcome::Fail).next().is_some() {
-            Outcome::Fail
+        let verdict = if self.with(RuleVerdict::Fail).next().is_some() {
+            RuleVerdict::Fail
         } else if self.backends.iter().all(was_checked) {
-            Outcome::Pass
+            RuleVerdict::Pass
         } else {
-            Outcome::Inconclusive
+            RuleVerdict::Inconclusive
         };
         Matrix { verdict, ..self }
     }

@@ -13,6 +13,6 @@ mod ties;
 
 pub use allowed::Allowed;
 pub use groups::{RULES, chosen};
-pub use matrix::{FILE, Matrix, Outcome, RuleResult};
+pub use matrix::{FILE, Matrix, RuleResult, RuleVerdict};
 pub use runner::{Plan, run};
 pub use subject::Options;

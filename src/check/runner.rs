@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 
 use super::allowed::Allowed;
 use super::ask::Stop;
-use super::matrix::{Checked, Matrix, Outcome, RuleResult};
+use super::matrix::{Matrix, RuleResult, RuleVerdict, TestedBackend};
 use super::rule::{Rule, Tried};
 use super::subject::{Options, Subject};
 use crate::backend::BackendSpec;
@@ -52,7 +52,7 @@ pub fn run(plan: &Plan, folder: &Path, progress: &Progress) -> Result<Matrix> {
             }
             servers.give_up(&spec.name, &error);
         }
-        let mut checked = Checked {
+        let mut tested = TestedBackend {
             info: servers.infos().remove(place),
             spent: Spent::default(),
         };
@@ -70,7 +70,7 @@ pub fn run(plan: &Plan, folder: &Path, progress: &Progress) -> Result<Matrix> {
                     }
                 };
                 let subject = Subject::new(&backend, tokenizer.as_ref(), plan.options);
-                let endings = try_all(&plan.rules, &subject, &mut checked, progress)?;
+                let endings = try_all(&plan.rules, &subject, &mut tested, progress)?;
                 for (id, message) in subject.passing_failures.take() {
                     matrix.warnings.push(secret::scrub(&format!(
                         "{id} failed once on {}, and not again in four more tries: {message}",
@@ -83,30 +83,30 @@ pub fn run(plan: &Plan, folder: &Path, progress: &Progress) -> Result<Matrix> {
         };
         for (rule, ending) in plan.rules.iter().zip(endings) {
             matrix
-                .checks
+                .results
                 .push(result_of(rule, &spec.name, ending, &plan.allowed)?);
         }
-        matrix.backends.push(checked);
+        matrix.backends.push(tested);
         servers.stop_launched();
     }
-    matrix.warnings.extend(plan.allowed.stale(&matrix.checks));
+    matrix.warnings.extend(plan.allowed.stale(&matrix.results));
     Ok(matrix.judged())
 }
 
 fn try_all(
     rules: &[&Rule],
     subject: &Subject,
-    checked: &mut Checked,
+    tested: &mut TestedBackend,
     progress: &Progress,
 ) -> Result<Vec<Tried>> {
     let mut stage = progress.stage(
-        format!("checking {}", checked.info.name),
+        format!("checking {}", tested.info.name),
         Some(rules.len() as u64),
     );
     let mut endings = Vec::new();
     for rule in rules {
         runtime::check_interrupt()?;
-        if let Some(why) = &checked.info.gave_up {
+        if let Some(why) = &tested.info.gave_up {
             endings.push(Err(Stop::Skip(why.clone())));
             continue;
         }
@@ -124,12 +124,12 @@ fn try_all(
             if let Err(Stop::Fail { message, .. }) = &mut ending {
                 *message += "; the server has answered nothing since";
             }
-            checked.info.gave_up = Some(format!("the server stopped answering in {}", rule.id));
+            tested.info.gave_up = Some(format!("the server stopped answering in {}", rule.id));
         }
         endings.push(ending);
         stage.advance();
     }
-    checked.spent = subject.spent.get();
+    tested.spent = subject.spent.get();
     Ok(endings)
 }
 
@@ -163,12 +163,12 @@ fn try_until_sure(rule: &Rule, subject: &Subject) -> Tried {
 
 fn result_of(rule: &Rule, backend: &str, ending: Tried, allowed: &Allowed) -> Result<RuleResult> {
     let (verdict, message, reproduce) = match ending {
-        Ok(message) => (Outcome::Pass, message, None),
-        Err(Stop::Skip(why)) => (Outcome::Skipped, why, None),
+        Ok(message) => (RuleVerdict::Pass, message, None),
+        Err(Stop::Skip(why)) => (RuleVerdict::Skipped, why, None),
         Err(Stop::Fail { message, reproduce }) if allowed.allows(rule.id, backend) => {
-            (Outcome::Allowed, message, Some(reproduce))
+            (RuleVerdict::Allowed, message, Some(reproduce))
         }
-        Err(Stop::Fail { message, reproduce }) => (Outcome::Fail, message, Some(reproduce)),
+        Err(Stop::Fail { message, reproduce }) => (RuleVerdict::Fail, message, Some(reproduce)),
         Err(Stop::Interrupted) => bail!("interrupted"),
     };
     Ok(RuleResult {

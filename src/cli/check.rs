@@ -7,7 +7,7 @@ use super::console;
 use super::exit::Exit;
 use super::output::Output;
 use crate::backend::BackendSpec;
-use crate::check::{self, Allowed, Matrix, Options, Outcome, Plan};
+use crate::check::{self, Allowed, Matrix, Options, Plan, RuleVerdict};
 use crate::config::{self, Flags, Settings, parse};
 use crate::report::{self, Format};
 use crate::{lenient, text_file};
@@ -114,8 +114,8 @@ impl Check {
             ));
         }
         Ok(match matrix.verdict {
-            Outcome::Pass => Exit::Done,
-            Outcome::Fail => Exit::GateFailed,
+            RuleVerdict::Pass => Exit::Done,
+            RuleVerdict::Fail => Exit::GateFailed,
             _ => Exit::Inconclusive,
         })
     }

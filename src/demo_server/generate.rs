@@ -5,7 +5,7 @@ use rand::distr::Distribution;
 use rand::distr::weighted::WeightedIndex;
 
 use super::model::{Model, SequenceCache};
-use super::prefix_cache::{PrefixCache, Sequence};
+use super::prefix_cache::{CachedPrefix, PrefixCache};
 use crate::model::{Candidate, Finish, TokenLogprobs};
 use crate::seed::{self, Rng};
 use crate::task::tokenizer::LocalTokenizer;
@@ -60,7 +60,7 @@ impl Decoder {
         }
         let output = self.decode(job, &job.prompt[cached..], &mut cache, emit)?;
         if let Some(salt) = job.salt.clone() {
-            earlier.keep(Sequence {
+            earlier.keep(CachedPrefix {
                 salt,
                 ids: [&job.prompt, &output[..output.len() - 1]].concat(),
                 cache,

@@ -7,7 +7,7 @@ use super::model::SequenceCache;
 /// The KL pass has two prompts under way at a time.
 const KEPT: usize = 2;
 
-pub struct Sequence {
+pub struct CachedPrefix {
     pub salt: String,
     /// The tokens that `cache` has read.
     pub ids: Vec<u32>,
@@ -15,15 +15,15 @@ pub struct Sequence {
 }
 
 #[derive(Default)]
-pub struct PrefixCache(VecDeque<Sequence>);
+pub struct PrefixCache(VecDeque<CachedPrefix>);
 
 impl PrefixCache {
-    pub fn take(&mut self, salt: &str) -> Option<Sequence> {
+    pub fn take(&mut self, salt: &str) -> Option<CachedPrefix> {
         let place = self.0.iter().position(|sequence| sequence.salt == salt)?;
         self.0.remove(place)
     }
 
-    pub fn keep(&mut self, sequence: Sequence) {
+    pub fn keep(&mut self, sequence: CachedPrefix) {
         self.0.push_front(sequence);
         self.0.truncate(KEPT);
     }

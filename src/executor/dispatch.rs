@@ -13,7 +13,7 @@ use tokio::task::AbortHandle;
 use super::health::HealthMonitor;
 use super::job::{Ending, Job, NextTurn, Pacing};
 use super::slots::Slots;
-use super::turns::Turns;
+use super::turns::TurnQueue;
 use crate::backend::{Backend, Clock};
 use crate::model::{ClientHealth, Failure, FailureKind, Response};
 use crate::runtime;
@@ -46,7 +46,7 @@ pub struct Dispatcher<'a, Tag> {
     in_flight: HashMap<u64, AbortHandle>,
     sent: u64,
     responses: Sender<(Tag, Response)>,
-    turns: Turns<Box<Job<Tag>>>,
+    turns: TurnQueue<Box<Job<Tag>>>,
     /// Asks for the turn that follows the request with this number.
     wanted: Sender<(u64, NextTurn)>,
     news: (Sender<News<Tag>>, Receiver<News<Tag>>),
@@ -74,7 +74,7 @@ impl<'a, Tag: Send + 'static> Dispatcher<'a, Tag> {
             in_flight: HashMap::new(),
             sent: 0,
             responses,
-            turns: Turns::new(),
+            turns: TurnQueue::new(),
             wanted,
             news,
             failures_in_a_row: 0,

@@ -6,21 +6,21 @@ use super::job::NextTurn;
 
 /// A turn waits for its body, for the reply before it, and then for its time. Each is known by the
 /// number of the request before it.
-pub struct Turns<Body> {
-    expected: HashMap<u64, Expected<Body>>,
+pub struct TurnQueue<Body> {
+    expected: HashMap<u64, AwaitedTurn<Body>>,
     /// By the due time.
     ready: BTreeMap<(u64, u64), Body>,
 }
 
-struct Expected<Body> {
+struct AwaitedTurn<Body> {
     turn: NextTurn,
     body: Option<Body>,
     due_us: Option<u64>,
 }
 
-impl<Body> Turns<Body> {
+impl<Body> TurnQueue<Body> {
     pub fn new() -> Self {
-        Turns {
+        TurnQueue {
             expected: HashMap::new(),
             ready: BTreeMap::new(),
         }
@@ -33,7 +33,7 @@ impl<Body> Turns<Body> {
     pub fn expect(&mut self, after: u64, turn: NextTurn) {
         self.expected.insert(
             after,
-            Expected {
+            AwaitedTurn {
                 turn,
                 body: None,
                 due_us: None,
@@ -97,8 +97,8 @@ mod tests {
 
     use super::*;
 
-    fn expecting(due_us: Option<u64>) -> Turns<&'static str> {
-        let mut turns = Turns::new();
+    fn expecting(due_us: Option<u64>) -> TurnQueue<&'static str> {
+        let mut turns = TurnQueue::new();
         turns.expect(
             7,
             NextTurn {

@@ -6,7 +6,7 @@ use super::document::{Content, Document, Entry, Reproduction, Table, Tone, group
 use super::format::Format;
 use super::{csv, html, junit, markdown, run_document, terminal};
 use crate::analysis::Verdict;
-use crate::check::{Matrix, Outcome, RULES, RuleResult};
+use crate::check::{Matrix, RULES, RuleResult, RuleVerdict};
 use crate::store::pretty_json;
 use crate::wording::{counted, some_of};
 
@@ -45,8 +45,8 @@ pub fn rules() -> String {
 fn document(matrix: &Matrix, folds: bool) -> Document {
     let mut document = Document {
         verdict: Some(match matrix.verdict {
-            Outcome::Pass => Verdict::Pass,
-            Outcome::Fail => Verdict::Fail,
+            RuleVerdict::Pass => Verdict::Pass,
+            RuleVerdict::Fail => Verdict::Fail,
             _ => Verdict::Inconclusive,
         }),
         headline: headline(matrix),
@@ -56,13 +56,13 @@ fn document(matrix: &Matrix, folds: bool) -> Document {
             .into(),
         ..Document::default()
     };
-    document.add("Failed", failures(matrix, Outcome::Fail));
+    document.add("Failed", failures(matrix, RuleVerdict::Fail));
     document.add("Rules", Content::Table(table(matrix)));
     document.add("Warnings", Content::List(matrix.warnings.clone()));
-    document.add_folded("Allowed to fail", failures(matrix, Outcome::Allowed));
-    document.add_folded("Skipped", reasons(matrix, Outcome::Skipped));
+    document.add_folded("Allowed to fail", failures(matrix, RuleVerdict::Allowed));
+    document.add_folded("Skipped", reasons(matrix, RuleVerdict::Skipped));
     if folds {
-        document.add_folded("Passed", reasons(matrix, Outcome::Pass));
+        document.add_folded("Passed", reasons(matrix, RuleVerdict::Pass));
     }
     let mut backends = Vec::new();
     for backend in &matrix.backends {
@@ -83,7 +83,7 @@ fn document(matrix: &Matrix, folds: bool) -> Document {
 fn headline(matrix: &Matrix) -> Vec<String> {
     let count = |verdict| matrix.with(verdict).count() as u64;
     let mut sentences = Vec::new();
-    for failed in grouped(matrix.with(Outcome::Fail), |result| &result.backend) {
+    for failed in grouped(matrix.with(RuleVerdict::Fail), |result| &result.backend) {
         let ids = Vec::from_iter(failed.iter().map(|result| &result.id));
         sentences.push(format!(
             "{} breaks {}: {}.",
@@ -96,20 +96,20 @@ fn headline(matrix: &Matrix) -> Vec<String> {
         let (name, mut own) = (
             &backend.info.name,
             matrix
-                .checks
+                .results
                 .iter()
                 .filter(|result| result.backend == backend.info.name),
         );
         if let Some(why) = &backend.info.gave_up {
             sentences.push(format!("The check of {name} is incomplete: {why}."));
-        } else if own.all(|result| result.verdict == Outcome::Skipped) {
+        } else if own.all(|result| result.verdict == RuleVerdict::Skipped) {
             sentences.push(format!("No rule could be checked on {name}."));
         }
     }
-    if matrix.verdict == Outcome::Pass {
+    if matrix.verdict == RuleVerdict::Pass {
         sentences.insert(
             0,
-            if count(Outcome::Allowed) > 0 {
+            if count(RuleVerdict::Allowed) > 0 {
                 "No new rule is broken."
             } else {
                 "No rule is broken."
@@ -119,13 +119,13 @@ fn headline(matrix: &Matrix) -> Vec<String> {
     }
     let mut counts = format!(
         "Of {}, {} passed",
-        counted(matrix.checks.len() as u64, "check"),
-        count(Outcome::Pass)
+        counted(matrix.results.len() as u64, "check"),
+        count(RuleVerdict::Pass)
     );
     for (verdict, words) in [
-        (Outcome::Fail, "failed"),
-        (Outcome::Allowed, "failed as allowed"),
-        (Outcome::Skipped, "could not be made"),
+        (RuleVerdict::Fail, "failed"),
+        (RuleVerdict::Allowed, "failed as allowed"),
+        (RuleVerdict::Skipped, "could not be made"),
     ] {
         if count(verdict) > 0 {
             counts += &format!(", {} {words}", count(verdict));
@@ -144,11 +144,11 @@ fn table(matrix: &Matrix) -> Table {
             .map(|backend| backend.info.name.as_str()),
     );
     let mut table = Table::new(&names, &[]);
-    for results in grouped(&matrix.checks, |result| &result.id) {
+    for results in grouped(&matrix.results, |result| &result.id) {
         let mut row = vec![Entry::from(&results[0].id)];
         for RuleResult { verdict, .. } in results {
             row.push(match verdict {
-                Outcome::Fail => Entry {
+                RuleVerdict::Fail => Entry {
                     tone: Some(Tone::Worse),
                     ..Entry::from("FAIL")
                 },
@@ -161,7 +161,7 @@ fn table(matrix: &Matrix) -> Table {
     table
 }
 
-fn failures(matrix: &Matrix, verdict: Outcome) -> Content {
+fn failures(matrix: &Matrix, verdict: RuleVerdict) -> Content {
     let mut failures = Vec::new();
     for result in matrix.with(verdict) {
         failures.push(Reproduction {
@@ -172,7 +172,7 @@ fn failures(matrix: &Matrix, verdict: Outcome) -> Content {
     Content::Reproductions(failures)
 }
 
-fn reasons(matrix: &Matrix, verdict: Outcome) -> Content {
+fn reasons(matrix: &Matrix, verdict: RuleVerdict) -> Content {
     let mut lines = Vec::new();
     for results in grouped(matrix.with(verdict), |result| {
         (&result.backend, &result.message)

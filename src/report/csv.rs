@@ -296,7 +296,7 @@ pub fn of_check(matrix: &Matrix) -> Result<String> {
         fields
     };
     let mut sheet = Sheet::new(fields(None))?;
-    for result in &matrix.checks {
+    for result in &matrix.results {
         sheet.add(fields(Some(result)))?;
     }
     sheet.finish()

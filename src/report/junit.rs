@@ -6,7 +6,7 @@ use quick_junit::{NonSuccessKind, TestCase, TestCaseStatus, TestSuite};
 
 use super::text::visible;
 use crate::analysis::{Findings, Verdict};
-use crate::check::{Matrix, Outcome};
+use crate::check::{Matrix, RuleVerdict};
 
 fn case(name: &str, mut status: TestCaseStatus, message: &str) -> TestCase {
     // These two are no XML characters, escaped or not.
@@ -75,14 +75,14 @@ pub fn of_check(matrix: &Matrix) -> Result<String> {
         let name = &backend.info.name;
         let mut suite = TestSuite::new(format!("check of {}", visible(name)));
         for result in matrix
-            .checks
+            .results
             .iter()
             .filter(|result| result.backend == *name)
         {
             let status = match result.verdict {
-                Outcome::Pass => TestCaseStatus::success(),
-                Outcome::Fail => TestCaseStatus::non_success(NonSuccessKind::Failure),
-                _ if matrix.verdict == Outcome::Inconclusive => {
+                RuleVerdict::Pass => TestCaseStatus::success(),
+                RuleVerdict::Fail => TestCaseStatus::non_success(NonSuccessKind::Failure),
+                _ if matrix.verdict == RuleVerdict::Inconclusive => {
                     TestCaseStatus::non_success(NonSuccessKind::Error)
                 }
                 _ => TestCaseStatus::skipped(),

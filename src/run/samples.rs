@@ -14,7 +14,9 @@ use crate::progress::Progress;
 use crate::seed::{self, Fingerprint};
 use crate::store::NewFolder;
 use crate::task::dataset::Dataset;
-use crate::task::prompt::{Builder, Remark, Remarks, Replay, RowFormat, Sink, turns_of_request};
+use crate::task::prompt::{
+    Builder, Remark, Remarks, RowFormat, Sink, TraceExcerpt, turns_of_request,
+};
 use crate::task::scorer::Scoring;
 use crate::task::tokenizer::Tokenizer;
 use crate::task::{Rows, TaskKind, scorer};
@@ -179,7 +181,7 @@ impl<'a> SampleMaker<'a> {
     }
 
     /// Reads a trace, so that one that cannot be sent is refused before any prompt is made.
-    fn replay(&self, work: &Work, left_out: &mut Vec<String>) -> Result<Option<Replay>> {
+    fn replay(&self, work: &Work, left_out: &mut Vec<String>) -> Result<Option<TraceExcerpt>> {
         let TaskKind::Trace(rows, format) = &work.kind else {
             return Ok(None);
         };
@@ -189,7 +191,7 @@ impl<'a> SampleMaker<'a> {
             .map(|load| work.trace_end_ms(load))
             .fold(0.0, f64::max);
         let data = self.open(rows, work)?;
-        let replay = Replay::read(
+        let replay = TraceExcerpt::read(
             &data,
             *format,
             work.sample_count,
@@ -229,7 +231,7 @@ impl<'a> SampleMaker<'a> {
     fn build(
         &self,
         work: &Work,
-        replay: Option<&Replay>,
+        replay: Option<&TraceExcerpt>,
         most_rows: u64,
         remarks: &Remarks,
         sink: Sink,

@@ -19,8 +19,8 @@ use tokio_rustls::TlsConnector;
 use super::address::Address;
 use super::socket::{Instants, Socket};
 
-pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
-impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
+pub trait ByteStream: AsyncRead + AsyncWrite + Send + Unpin {}
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> ByteStream for T {}
 
 pub struct Connector {
     /// The scheme, host and port alone.
@@ -64,13 +64,13 @@ impl Connector {
         self.proxy.as_ref()
     }
 
-    pub async fn connect(&self, instants: Arc<Instants>) -> Result<Box<dyn Stream>> {
+    pub async fn connect(&self, instants: Arc<Instants>) -> Result<Box<dyn ByteStream>> {
         tokio::time::timeout(self.timeout, self.open(instants))
             .await
             .map_err(|_| Error::other("no connection came in time (--connect-timeout)"))?
     }
 
-    async fn open(&self, instants: Arc<Instants>) -> Result<Box<dyn Stream>> {
+    async fn open(&self, instants: Arc<Instants>) -> Result<Box<dyn ByteStream>> {
         let nearest = self.proxy.as_ref().map_or(&self.server, Intercept::uri);
         let resolve = || async {
             let found = tokio::net::lookup_host((host_of(nearest), port_of(nearest))).await?;
@@ -78,7 +78,7 @@ impl Connector {
         };
         let addresses = self.resolved.get_or_try_init(resolve).await?;
         let socket = Socket::new(TcpStream::connect(&addresses[..]).await?, instants)?;
-        let mut stream: Box<dyn Stream> = Box::new(socket);
+        let mut stream: Box<dyn ByteStream> = Box::new(socket);
         if is_secure(nearest) {
             stream = self.secure(stream, nearest).await?;
         }
@@ -91,7 +91,7 @@ impl Connector {
         Ok(stream)
     }
 
-    async fn secure(&self, stream: Box<dyn Stream>, peer: &Uri) -> Result<Box<dyn Stream>> {
+    async fn secure(&self, stream: Box<dyn ByteStream>, peer: &Uri) -> Result<Box<dyn ByteStream>> {
         let set_up = || async { tls_connector(self.extra_roots.clone()).map_err(Error::other) };
         let tls = self.tls.get_or_try_init(set_up).await?;
         let name = ServerName::try_from(host_of(peer).to_owned()).map_err(Error::other)?;
@@ -118,10 +118,10 @@ fn tls_connector(
 }
 
 async fn tunnel(
-    stream: Box<dyn Stream>,
+    stream: Box<dyn ByteStream>,
     server: &Uri,
     credentials: Option<&HeaderValue>,
-) -> Result<Box<dyn Stream>> {
+) -> Result<Box<dyn ByteStream>> {
     let target = format!("{}:{}", server.host().unwrap_or_default(), port_of(server));
     let mut request = Request::connect(&target).header(HOST, &target);
     if let Some(credentials) = credentials {

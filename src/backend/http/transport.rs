@@ -23,7 +23,7 @@ use hyper_util::rt::TokioIo;
 use url::Url;
 
 use super::clock::Clock;
-use super::connect::{Connector, Stream};
+use super::connect::{ByteStream, Connector};
 use super::failure;
 use super::socket::Instants;
 use crate::model::{ArrivalClock, Failure, FailureKind};
@@ -118,7 +118,7 @@ struct Connection {
     instants: Arc<Instants>,
 }
 
-type Driver = http1::Connection<TokioIo<Box<dyn Stream>>, Full<Bytes>>;
+type Driver = http1::Connection<TokioIo<Box<dyn ByteStream>>, Full<Bytes>>;
 
 impl Connection {
     /// Reads and writes what it can. Any error reaches the request or its reply.

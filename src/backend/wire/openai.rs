@@ -77,7 +77,7 @@ pub fn add_common_extensions(fields: &mut Fields, request: &Request) {
 #[derive(Deserialize)]
 struct OpenAiEvent<'a> {
     #[serde(borrow)]
-    choices: Option<Vec<Choice<'a>>>,
+    choices: Option<Vec<WireChoice<'a>>>,
     usage: Option<TokenCounts>,
     object: Option<Text<'a>>,
     error: Option<&'a RawValue>,
@@ -87,7 +87,7 @@ struct OpenAiEvent<'a> {
 }
 
 #[derive(Deserialize)]
-struct Choice<'a> {
+struct WireChoice<'a> {
     index: Option<u32>,
     #[serde(borrow)]
     text: Option<Text<'a>>,
@@ -176,7 +176,7 @@ pub fn parse(data: &str) -> Result<Update<'_>, Failure> {
     Ok(update)
 }
 
-fn read_choice<'a>(choice: Choice<'a>, update: &mut Update<'a>) -> Result<(), Failure> {
+fn read_choice<'a>(choice: WireChoice<'a>, update: &mut Update<'a>) -> Result<(), Failure> {
     let delta = match choice.delta {
         Some(delta) => *delta,
         None => Delta::default(),

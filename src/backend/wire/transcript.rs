@@ -12,7 +12,7 @@ use crate::model::{Failure, FailureKind, TokenLogprobs, ToolCall};
 const MOST_CHOICES: u64 = 128;
 
 #[derive(Clone, Default)]
-pub struct Choice {
+pub struct ReplyChoice {
     pub text: String,
     pub reasoning: String,
     pub calls: Vec<ToolCall>,
@@ -26,7 +26,7 @@ pub struct Choice {
 #[derive(Clone, Default)]
 pub struct Transcript {
     /// By their index.
-    pub choices: Vec<Choice>,
+    pub choices: Vec<ReplyChoice>,
     pub prompt_tokens: Option<u64>,
     pub output_tokens: Option<u64>,
     pub total_tokens: Option<u64>,
@@ -132,7 +132,7 @@ impl Reader {
         let index = index as usize;
         while self.calls.len() <= index {
             self.calls.push(Calls::default());
-            self.transcript.choices.push(Choice::default());
+            self.transcript.choices.push(ReplyChoice::default());
         }
         let choice = &mut self.transcript.choices[index];
         let message = piece.get("delta").unwrap_or(&piece["message"]);

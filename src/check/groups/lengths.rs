@@ -110,7 +110,7 @@ fn jumps_for_other_codes(
     Ok(true)
 }
 
-fn check(subject: &Subject, retrieval: &Retrieval, ranges: &[RangeInclusive<u64>]) -> Tried {
+fn sweep(subject: &Subject, retrieval: &Retrieval, ranges: &[RangeInclusive<u64>]) -> Tried {
     if ranges.is_empty() {
         return skip("no such length fits the window and --longest");
     }
@@ -158,14 +158,14 @@ fn consecutive(subject: &Subject) -> Tried {
     let (retrieval, longest) = (Retrieval::new(subject, 0)?, filler::longest(subject));
     let start = (longest / 32).max(retrieval.bare + 8);
     let range = (start + 31 <= longest).then_some(start..=start + 31);
-    check(subject, &retrieval, range.as_slice())
+    sweep(subject, &retrieval, range.as_slice())
 }
 
 fn powers_of_two(subject: &Subject) -> Tried {
     let powers = (7..24)
         .map(|exponent| 1 << exponent)
         .filter(|power| *power <= filler::longest(subject));
-    check(
+    sweep(
         subject,
         &Retrieval::new(subject, 0)?,
         &Vec::from_iter(powers.map(|power: u64| power - 1..=power + 1)),

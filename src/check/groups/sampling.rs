@@ -202,7 +202,7 @@ impl Fork {
     }
 
     /// Fails if the first token was drawn much more or less often than `shares` allow.
-    fn check_count(&self, draws: &[Answer], shares: Share, setting: &str) -> Result<(), Stop> {
+    fn judge_count(&self, draws: &[Answer], shares: Share, setting: &str) -> Result<(), Stop> {
         let first = self.top[0].0.trim();
         let (all, count) = (
             draws.len() as u64,
@@ -236,7 +236,7 @@ impl Fork {
     }
 
     /// `field` is set so that only the first two tokens are left.
-    fn check_two_are_left(&self, subject: &Subject, field: &str, value: Value) -> Tried {
+    fn judge_two_are_left(&self, subject: &Subject, field: &str, value: Value) -> Tried {
         if !subject.backend.samples_by(field) {
             return skip(format!("its engine is not known to take `{field}`"));
         }
@@ -270,7 +270,7 @@ impl Fork {
         }
         let (own, slack) = (self.probability(0), ROUNDING.exp());
         let others: f64 = near[1..].iter().map(|(_, logprob)| logprob.exp()).sum();
-        self.check_count(
+        self.judge_count(
             &draws,
             Share {
                 least: own / (own + others * slack),
@@ -391,7 +391,7 @@ fn temperature(subject: &Subject) -> Tried {
     let fork = Fork::of(subject)?;
     for temperature in [1.0, COLD] {
         let draws = fork.draw(subject, temperature, &json!({}), 40)?;
-        fork.check_count(
+        fork.judge_count(
             &draws,
             fork.share_of_first(temperature),
             &format!("temperature {temperature}"),
@@ -401,7 +401,7 @@ fn temperature(subject: &Subject) -> Tried {
 }
 
 fn top_k(subject: &Subject) -> Tried {
-    Fork::of(subject)?.check_two_are_left(subject, "top_k", json!(2))
+    Fork::of(subject)?.judge_two_are_left(subject, "top_k", json!(2))
 }
 
 fn rounded(share: f64) -> Value {
@@ -413,7 +413,7 @@ fn top_p(subject: &Subject) -> Tried {
     if fork.probability(1) < ROUNDING * fork.probability(0) {
         return skip("the model's second token is too unlikely to set `top_p` clear of rounding");
     }
-    fork.check_two_are_left(
+    fork.judge_two_are_left(
         subject,
         "top_p",
         rounded(fork.probability(0) + fork.probability(1) * 0.6),
@@ -422,7 +422,7 @@ fn top_p(subject: &Subject) -> Tried {
 
 fn min_p(subject: &Subject) -> Tried {
     let fork = Fork::of(subject)?;
-    fork.check_two_are_left(
+    fork.judge_two_are_left(
         subject,
         "min_p",
         rounded((fork.top[1].1 - fork.top[0].1 - ROUNDING).exp()),
@@ -526,7 +526,7 @@ fn penalty(subject: &Subject, field: &str, value: f64, cost: fn(usize) -> f64) -
                 .with(json!({field: value})),
         )?;
         if let Some(lost) = first_other_token(&plain, &penalised) {
-            check_spares_new_token(subject, &ask, &plain, &penalised, lost)?;
+            judge_spares_new_token(subject, &ask, &plain, &penalised, lost)?;
         } else if skeleton(&penalised.said()) == spelled(&plain.logprobs[..=place]) {
             return penalised.fails_beside(
                 &plain,
@@ -554,7 +554,7 @@ fn first_other_token(plain: &Answer, other: &Answer) -> Option<usize> {
 }
 
 /// A penalty takes only from tokens that have come before, so the first to lose must be one.
-fn check_spares_new_token(
+fn judge_spares_new_token(
     subject: &Subject,
     ask: &Ask,
     plain: &Answer,

@@ -109,7 +109,7 @@ fn conclude(whole: usize, all: usize) -> Tried {
     }
 }
 
-fn check_both_ways(subject: &Subject, ask: &Ask, schema: &Value) -> Tried {
+fn judge_both_ways(subject: &Subject, ask: &Ask, schema: &Value) -> Tried {
     let mut whole = 0;
     for ask in [ask.streamed(false), ask.streamed(true)] {
         whole += usize::from(judge(subject, &ask, subject.ask(&ask)?, schema)?);
@@ -118,7 +118,7 @@ fn check_both_ways(subject: &Subject, ask: &Ask, schema: &Value) -> Tried {
 }
 
 fn fits(subject: &Subject) -> Tried {
-    check_both_ways(
+    judge_both_ways(
         subject,
         &asking_for(subject, &schema("bird"))?,
         &schema("bird"),
@@ -160,7 +160,7 @@ fn with_reasoning(subject: &Subject, is_on: bool) -> Tried {
         }
         Ok(())
     })?;
-    check_both_ways(subject, &ask.with(switch(is_on)), &schema("bird"))
+    judge_both_ways(subject, &ask.with(switch(is_on)), &schema("bird"))
 }
 
 fn reasoning_on(subject: &Subject) -> Tried {

@@ -148,7 +148,7 @@ impl Turn {
             && answer.said().contains(self.reasoning)
     }
 
-    fn check_forced(&self, subject: &Subject) -> Tried {
+    fn judge_forced(&self, subject: &Subject) -> Tried {
         let text = self.as_text(subject)?;
         let mut has_reasoning_parser = false;
         for streamed in [false, true] {
@@ -220,7 +220,7 @@ fn to_the_end(subject: &Subject, ask: &Ask) -> Result<Answer, Stop> {
 }
 
 /// Where no call can be forced, judges only what takes no cleverness.
-fn check_by_name(subject: &Subject, value: &str) -> Tried {
+fn judge_by_name(subject: &Subject, value: &str) -> Tried {
     let ask = asking_by_name(subject, value)?;
     let makes_calls = subject.once("calls by name", || {
         Ok(!to_the_end(subject, &asking_by_name(subject, "hello")?)?
@@ -277,33 +277,33 @@ fn wrote_argument(answer: &Answer, value: &str) -> bool {
         || (!value.is_ascii() && skeleton(rest).starts_with(&skeleton(&wanted)))
 }
 
-fn check_argument(subject: &Subject, value: &str) -> Tried {
+fn judge_argument(subject: &Subject, value: &str) -> Tried {
     let turn = Turn::of([note(value)]);
     match if_possible(turn.as_text(subject))? {
-        Some(_) => turn.check_forced(subject),
-        None => check_by_name(subject, value),
+        Some(_) => turn.judge_forced(subject),
+        None => judge_by_name(subject, value),
     }
 }
 
 fn plain_call(subject: &Subject) -> Tried {
-    check_argument(subject, "hello")
+    judge_argument(subject, "hello")
 }
 
 fn outer_spaces(subject: &Subject) -> Tried {
-    check_argument(subject, "  if a:\n    b ")
+    judge_argument(subject, "  if a:\n    b ")
 }
 
 fn quotes(subject: &Subject) -> Tried {
-    check_argument(subject, "it's \"a\\b\" ü}")
+    judge_argument(subject, "it's \"a\\b\" ü}")
 }
 
 fn number_like(subject: &Subject) -> Tried {
-    check_argument(subject, "1.50")
+    judge_argument(subject, "1.50")
 }
 
 fn markup(subject: &Subject) -> Tried {
     let plain = if_possible(Turn::of([note("hello")]).as_text(subject))?.unwrap_or_default();
-    check_argument(
+    judge_argument(
         subject,
         &format!(
             "a {} b",
@@ -313,11 +313,11 @@ fn markup(subject: &Subject) -> Tried {
 }
 
 fn no_arguments(subject: &Subject) -> Tried {
-    Turn::of([ToolCall::new("list_notes", "{}")]).check_forced(subject)
+    Turn::of([ToolCall::new("list_notes", "{}")]).judge_forced(subject)
 }
 
 fn several(subject: &Subject) -> Tried {
-    Turn::of([note("one"), note("two")]).check_forced(subject)
+    Turn::of([note("one"), note("two")]).judge_forced(subject)
 }
 
 fn text_before(subject: &Subject) -> Tried {
@@ -325,7 +325,7 @@ fn text_before(subject: &Subject) -> Tried {
         text: "I will save it.",
         ..Turn::of([note("hello")])
     }
-    .check_forced(subject)
+    .judge_forced(subject)
 }
 
 fn reasoning_before(subject: &Subject) -> Tried {
@@ -333,7 +333,7 @@ fn reasoning_before(subject: &Subject) -> Tried {
         reasoning: "That takes a tool.",
         ..Turn::of([note("hello")])
     }
-    .check_forced(subject)
+    .judge_forced(subject)
 }
 
 fn after_result(subject: &Subject) -> Tried {
@@ -347,7 +347,7 @@ fn after_result(subject: &Subject) -> Tried {
     if if_possible(turn.as_text(subject))?.is_none() {
         turn.reasoning = "";
     }
-    turn.check_forced(subject)
+    turn.judge_forced(subject)
 }
 
 fn choices(subject: &Subject) -> Tried {

@@ -7,7 +7,7 @@ use clap::value_parser;
 use serde_json::json;
 
 use super::measure::{measure, write_json};
-use super::target::Target;
+use super::target::ServerFlags;
 use super::workload::DatasetFlags;
 use crate::cli::exit::Exit;
 use crate::config::{Rate, TaskChoice, TaskFlags, parse};
@@ -41,7 +41,7 @@ pub struct LatencyArgs {
     #[arg(long, value_name = "FILE")]
     output_json: Option<PathBuf>,
     #[command(flatten)]
-    target: Target,
+    target: ServerFlags,
 }
 
 impl LatencyArgs {
@@ -89,7 +89,7 @@ pub struct ThroughputArgs {
     #[command(flatten)]
     workload: DatasetFlags,
     #[command(flatten)]
-    target: Target,
+    target: ServerFlags,
 }
 
 impl ThroughputArgs {

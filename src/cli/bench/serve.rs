@@ -5,7 +5,7 @@ use serde_json::{Map, Value, json};
 
 use super::measure::measure;
 use super::result_file::ResultFlags;
-use super::target::Target;
+use super::target::ServerFlags;
 use super::workload::DatasetFlags;
 use crate::cli::exit::Exit;
 use crate::config::{Flags, Rate, parse};
@@ -45,7 +45,7 @@ pub struct Serve {
     #[command(flatten)]
     workload: DatasetFlags,
     #[command(flatten)]
-    target: Target,
+    target: ServerFlags,
 }
 
 impl Serve {

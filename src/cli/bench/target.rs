@@ -15,7 +15,7 @@ const KEY_VARIABLE: &str = "OPENAI_API_KEY";
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Server")]
-pub struct Target {
+pub struct ServerFlags {
     /// The server's URL, in place of --host and --port
     #[arg(long, visible_alias = "url", value_name = "URL")]
     base_url: Option<String>,
@@ -77,7 +77,7 @@ pub struct Target {
     fields: RequestFields,
 }
 
-impl Target {
+impl ServerFlags {
     /// The OpenAI route that --endpoint names, or else nothing.
     fn openai_route(&self) -> &str {
         match &self.endpoint {

@@ -82,7 +82,7 @@ enum JsonLayout {
 }
 
 fn read_document(layout: JsonLayout, text: &mut dyn BufRead, visit: Visit) -> Result<()> {
-    let position = Position::default();
+    let position = ParserPlace::default();
     let mut parser = serde_json::Deserializer::from_reader(Tracked {
         text,
         position: &position,
@@ -122,7 +122,7 @@ fn stop(line: usize, why: &str, visit: Visit) -> Result<()> {
 }
 
 struct RowVisitor<'a> {
-    position: &'a Position,
+    position: &'a ParserPlace,
     visit: Visit<'a>,
     /// The parser's errors hold only text, so an error of `visit` waits here.
     refusal: Option<anyhow::Error>,
@@ -161,14 +161,14 @@ impl<'de> Visitor<'de> for &mut RowVisitor<'_> {
 
 /// Where the parser is, which it tells only in its errors.
 #[derive(Default)]
-struct Position {
+struct ParserPlace {
     line_ends: Cell<usize>,
     /// How many line ends came before the row's opening brace.
     row_start: Cell<Option<usize>>,
     row_bytes: Cell<usize>,
 }
 
-impl Position {
+impl ParserPlace {
     fn row_line(&self) -> usize {
         self.row_start.get().unwrap_or(self.line_ends.get()) + 1
     }
@@ -177,12 +177,12 @@ impl Position {
 /// The parser reads a byte at a time, so this keeps step with it.
 struct Tracked<'a> {
     text: &'a mut dyn BufRead,
-    position: &'a Position,
+    position: &'a ParserPlace,
 }
 
 impl Read for Tracked<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let Position {
+        let ParserPlace {
             line_ends,
             row_start,
             row_bytes,

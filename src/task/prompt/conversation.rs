@@ -16,7 +16,7 @@ use crate::task::dataset::{Dataset, Row};
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Conversation {
-    turns: Turns,
+    turns: TurnSelection,
     /// For prompt and output alike.
     #[serde(default)]
     min_tokens: u64,
@@ -26,7 +26,7 @@ pub struct Conversation {
 
 #[derive(Clone, Copy, Debug, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-enum Turns {
+enum TurnSelection {
     /// The opening turn is the prompt, whoever spoke it, after any system turns.
     First,
     /// Each of the assistant's turns, with all that came before.
@@ -57,7 +57,8 @@ impl Builder<'_> {
             let mut rows: HashMap<usize, Option<Row>> =
                 batch.iter().map(|number| (*number, None)).collect();
             data.visit_rows(|row| {
-                rows.entry(row.number).and_modify(|slot| *slot = Some(row));
+                rows.entry(row.number)
+                    .and_modify(|entry| *entry = Some(row));
                 Ok(())
             })?;
             for row in batch.iter().filter_map(|number| rows.remove(number)?) {
@@ -134,10 +135,10 @@ impl Builder<'_> {
         let mut samples = Vec::new();
         for (place, reply) in turns.iter().enumerate().skip(1) {
             let (id, prompt) = match filters.turns {
-                Turns::First if place == opening + 1 => {
+                TurnSelection::First if place == opening + 1 => {
                     (id.to_owned(), self.opening(&turns[..place]))
                 }
-                Turns::Every if reply.role == "assistant" => {
+                TurnSelection::Every if reply.role == "assistant" => {
                     (format!("{id}#{place}"), self.history(&turns[..place]))
                 }
                 _ => continue,

@@ -24,6 +24,6 @@ pub use generator::Generator;
 pub use reader::{RowFormat, RowReader};
 pub use remarks::{Remark, Remarks};
 pub use template::Template;
-pub use trace::{Replay, TraceFormat};
+pub use trace::{TraceExcerpt, TraceFormat};
 pub use turns::turns_of_request;
 pub use words::{nonce, warm_up_text};

@@ -29,7 +29,7 @@ pub struct RandomLengths {
 }
 
 /// A stretch of a prompt, whose text follows from its key.
-pub(super) struct Block {
+pub(super) struct PromptBlock {
     pub key: u64,
     pub tokens: u64,
 }
@@ -73,7 +73,7 @@ impl Builder<'_> {
                 self.seed,
                 &format!("{} prefix {}", self.task, index % shape.prefixes),
             );
-            let mut stream = Stream {
+            let mut stream = WordDraws {
                 prefix_rng,
                 rng,
                 prefix_left: shape.prefix_length,
@@ -101,12 +101,12 @@ impl Builder<'_> {
     pub(super) fn of_blocks(
         &self,
         pieces: Option<&Pieces>,
-        blocks: &[Block],
+        blocks: &[PromptBlock],
     ) -> Result<(Prompt, u64)> {
         let (mut text, mut tokens, mut wanted) = (String::new(), 0, 0);
         for block in blocks {
             wanted += block.tokens;
-            let mut stream = Stream::of(seed::rng(self.seed, &format!("block {}", block.key)));
+            let mut stream = WordDraws::of(seed::rng(self.seed, &format!("block {}", block.key)));
             match pieces {
                 Some(pieces) => {
                     if text.is_empty() {
@@ -170,7 +170,10 @@ impl Builder<'_> {
         };
 
         let proof_words = input_length.min(PROOF_WORDS);
-        let proof = pieces.text(proof_words, &mut Stream::of(seed::rng(self.seed, "proof")));
+        let proof = pieces.text(
+            proof_words,
+            &mut WordDraws::of(seed::rng(self.seed, "proof")),
+        );
         Ok((count(proof)? == opener_tokens + proof_words).then_some(pieces))
     }
 
@@ -180,7 +183,7 @@ impl Builder<'_> {
         tokenizer: &Tokenizer,
         start: &str,
         tokens: u64,
-        mut stream: Stream,
+        mut stream: WordDraws,
     ) -> Result<Option<String>> {
         const ENDINGS: [&str; 4] = ["", ".", " a", " 1"];
         let mut text = String::new();
@@ -226,15 +229,15 @@ fn single_token_words(
 }
 
 /// Draws for the shared prefix first, then for the prompt's own part.
-struct Stream {
+struct WordDraws {
     prefix_rng: Rng,
     rng: Rng,
     prefix_left: u64,
 }
 
-impl Stream {
-    fn of(rng: Rng) -> Stream {
-        Stream {
+impl WordDraws {
+    fn of(rng: Rng) -> WordDraws {
+        WordDraws {
             prefix_rng: seed::rng(0, "no prefix"),
             rng,
             prefix_left: 0,
@@ -253,7 +256,7 @@ impl Stream {
 }
 
 impl Pieces {
-    fn text(&self, words: u64, stream: &mut Stream) -> String {
+    fn text(&self, words: u64, stream: &mut WordDraws) -> String {
         let mut text = self
             .openers
             .choose(stream.next_rng())
@@ -263,7 +266,7 @@ impl Pieces {
         text
     }
 
-    fn add_words(&self, text: &mut String, words: u64, stream: &mut Stream) {
+    fn add_words(&self, text: &mut String, words: u64, stream: &mut WordDraws) {
         for _ in 0..words {
             text.push(' ');
             text.push_str(

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 
 use super::builder::{Builder, Sink};
-use super::random::Block;
+use super::random::PromptBlock;
 use super::trace_row::TraceRow;
 use crate::model::{SampleEntry, Traffic};
 use crate::task::dataset::Dataset;
@@ -30,7 +30,7 @@ struct Arrival {
 }
 
 /// The part of a trace that is to be sent.
-pub struct Replay {
+pub struct TraceExcerpt {
     block_tokens: u64,
     /// In the order of their first turns.
     chats: Vec<Vec<Arrival>>,
@@ -40,7 +40,7 @@ pub struct Replay {
     pub left_out: Option<String>,
 }
 
-impl Replay {
+impl TraceExcerpt {
     /// Keeps at most `count` chats, and of those the turns before `end_ms`. `output_length` stands in
     /// for the recorded ones.
     pub fn read(
@@ -50,8 +50,8 @@ impl Replay {
         end_ms: f64,
         window: Option<u64>,
         output_length: Option<u64>,
-    ) -> Result<Replay> {
-        let mut replay = Replay {
+    ) -> Result<TraceExcerpt> {
+        let mut replay = TraceExcerpt {
             block_tokens: format.block_tokens.get().into(),
             chats: Vec::new(),
             notes: Vec::new(),
@@ -239,16 +239,16 @@ impl Replay {
 
 /// Two blocks have one key only if their ids, and all the ids before them, are equal. What has no
 /// id is the row's own.
-fn blocks(row: &TraceRow, block_tokens: u64) -> Vec<Block> {
+fn blocks(row: &TraceRow, block_tokens: u64) -> Vec<PromptBlock> {
     let (mut blocks, mut key, mut left) = (Vec::new(), 0, row.input_tokens);
     for id in &row.hash_ids {
         key = seed::number(key, &id.to_string());
         let tokens = left.min(block_tokens);
-        blocks.push(Block { key, tokens });
+        blocks.push(PromptBlock { key, tokens });
         left -= tokens;
     }
     if left > 0 {
-        blocks.push(Block {
+        blocks.push(PromptBlock {
             key: seed::number(key, &format!("row {}", row.number)),
             tokens: left,
         });
@@ -257,7 +257,7 @@ fn blocks(row: &TraceRow, block_tokens: u64) -> Vec<Block> {
 }
 
 impl Builder<'_> {
-    pub fn replay(&self, replay: &Replay, sink: Sink) -> Result<()> {
+    pub fn replay(&self, replay: &TraceExcerpt, sink: Sink) -> Result<()> {
         let longest = replay
             .chats
             .iter()

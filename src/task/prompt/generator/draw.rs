@@ -15,9 +15,9 @@ pub struct Draw {
 }
 
 impl Draw {
-    /// The needle's place among `slots` places.
-    pub fn place(&self, slots: usize) -> usize {
-        (self.depth * slots.saturating_sub(1) as f64).round() as usize
+    /// The needle's index among this many places.
+    pub fn place(&self, places: usize) -> usize {
+        (self.depth * places.saturating_sub(1) as f64).round() as usize
     }
 }
 
