@@ -1,4 +1,4 @@
-//! Untimed requests whose replies are to be examined, and not only read.
+//! Untimed requests whose replies are kept exactly as they came, for the rules of `check`.
 
 use std::time::Duration;
 

@@ -31,7 +31,7 @@ pub fn answers_at(url: &str) -> Result<bool> {
     Ok(sockets.any(|socket| TcpStream::connect_timeout(&socket, Duration::from_secs(1)).is_ok()))
 }
 
-/// `sampling` is how its requests will sample, which is noted in what is stored of it.
+/// `sampling` is stored with the backend's description.
 pub fn probe(
     spec: &BackendSpec,
     sampling: &Sampling,

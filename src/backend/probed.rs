@@ -153,7 +153,7 @@ impl Backend {
         self.server.wire == Wire::OpenAi
     }
 
-    /// Whether its engine has this field for sampling. OpenAI's own are common to all.
+    /// Whether this is among the sampling fields that the backend is sent.
     pub fn samples_by(&self, field: &str) -> bool {
         self.server.info.sampling.get(field).is_some()
     }

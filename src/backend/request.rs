@@ -17,7 +17,7 @@ pub struct Sampling {
 pub enum Authorship {
     #[default]
     Ours,
-    /// The reply is wanted as the prompt's own client would get it, but decoded as we say.
+    /// The prompt's own fields shape the reply, but we set how to sample.
     TheirFields,
     /// The prompt's fields also say how to sample.
     TheirSampling,

@@ -12,7 +12,7 @@ use crate::{lenient, text_file};
 pub struct Allowed {
     /// A rule or a group, and the backend for which it may fail, if not for all.
     entries: Vec<(String, Option<String>)>,
-    /// A line that allows nothing can hide no failure, so it is only told of.
+    /// Notes on lines that match nothing. They hide no failure, so they are not errors.
     pub remarks: Vec<String>,
 }
 

@@ -101,7 +101,7 @@ impl Ask {
     }
 }
 
-/// It reads as its first choice.
+/// A reply, which dereferences to its first choice.
 #[derive(Clone)]
 pub struct Answer {
     pub reply: Transcript,

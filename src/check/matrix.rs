@@ -16,7 +16,7 @@ pub enum RuleVerdict {
     Skipped,
     /// It failed, and is listed as known.
     Allowed,
-    /// Only the whole can be this.
+    /// Only for the whole matrix, never for one rule.
     #[default]
     #[serde(other)]
     Inconclusive,

@@ -133,7 +133,8 @@ fn try_all(
     Ok(endings)
 }
 
-/// A rule fails if it does so again in one of four more tries, since some faults come and go. Stress replays its own suspects.
+/// A rule fails if it does so again in one of four more tries, since some faults come and go.
+/// Stress rules replay their own suspects.
 fn try_until_sure(rule: &Rule, subject: &Subject) -> Tried {
     subject.attempt.set(0);
     let first = (rule.test)(subject);

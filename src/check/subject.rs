@@ -1,4 +1,4 @@
-//! The server under check: sends a rule's requests, and tells a refusal from a fault.
+//! The server under test: sends a rule's requests, and tells a refusal from a fault.
 
 use std::any::Any;
 use std::cell::{Cell, RefCell};
@@ -44,7 +44,7 @@ pub struct Subject<'a> {
     pub passing_failures: RefCell<Vec<(&'static str, String)>>,
     /// How many requests were turned down for load, which says nothing lasting of the server.
     overloads: Cell<u64>,
-    /// This makes cache salts unlike those of any other check.
+    /// This keeps cache salts apart from those of other runs.
     salt: String,
     slowest_token: Cell<Option<Duration>>,
     last_answered: RefCell<String>,

@@ -52,8 +52,8 @@ pub struct Dispatcher<'a, Tag> {
     news: (Sender<News<Tag>>, Receiver<News<Tag>>),
     failures_in_a_row: usize,
     unanswered_in_a_row: usize,
-    /// The question whether the server is still there, which gives the last failure's message if it
-    /// is not.
+    /// A probe of the server that is under way. It gives the last failure's message if the server
+    /// is gone.
     doubt: Option<JoinHandle<Option<String>>>,
     has_schedule: bool,
 }
@@ -150,7 +150,8 @@ impl<'a, Tag: Send + 'static> Dispatcher<'a, Tag> {
                 }
                 None => {}
             }
-            // A schedule must go on meanwhile. Without one, waiting spares a dead server the rest.
+            // A schedule cannot wait for the probe. Other loads do, so that a dead server is sent
+            // no more.
             if (!self.has_schedule || self.doubt.as_ref().is_some_and(JoinHandle::is_finished))
                 && let Some(last_words) = self.settle_doubt()
             {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use super::job::NextTurn;
 
-/// A turn waits for its body, for the reply before it, and then for its time. Each is known by the
+/// A turn waits for its body, for the reply before it, and then for its due time. Its key is the
 /// number of the request before it.
 pub struct TurnQueue<Body> {
     expected: HashMap<u64, AwaitedTurn<Body>>,
@@ -48,8 +48,8 @@ impl<Body> TurnQueue<Body> {
         }
     }
 
-    /// Returns whether the chat keeps its slot. One whose next turn would come after the pass's end
-    /// does, or new chats would fill its last pause.
+    /// Returns whether the chat keeps its slot. It also does if its next turn is due after the
+    /// pass's end, or new chats would start in its last pause.
     pub fn note_reply(&mut self, request: u64, at_us: u64, failed: bool, end_us: u64) -> bool {
         let Some(expected) = self.expected.get_mut(&request) else {
             return false;

@@ -54,8 +54,8 @@ impl Servers {
         }
     }
 
-    /// Makes these the backends, and probes those that we do not launch. One of them that we have
-    /// launched stays up.
+    /// Replaces the backends, and probes those that we do not launch. A launched server stays up if
+    /// it is among the new ones.
     pub fn connect(&mut self, specs: &[BackendSpec]) -> Result<()> {
         self.specs = specs.to_vec();
         self.given_up.clear();

@@ -40,7 +40,7 @@ impl Engine for Embedded {
         fields
     }
 
-    /// It keeps a sequence only for a request that has a salt.
+    /// The embedded server caches a prefix only for a request that has a salt.
     fn ask_for_ids(&self, _: &Server, request: &Request, _: bool, outline: &mut Outline) {
         add(
             &mut outline.fields,

@@ -37,7 +37,7 @@ impl Engine for Dynamo {
         capabilities()
     }
 
-    /// Catalogues of hosted models list this owner too.
+    /// The owner alone is not enough, since catalogues of hosted models list it too.
     fn recognises(&self, server: &Server, models: Option<&[Value]>) -> bool {
         let tells_a_window = models
             .into_iter()

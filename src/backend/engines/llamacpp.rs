@@ -132,7 +132,7 @@ impl Engine for Llamacpp {
         );
     }
 
-    /// This tells no ids, but shows a person the prompt as the model saw it.
+    /// llama.cpp returns no ids, but `verbose` shows the prompt as the model saw it.
     fn id_fields(&self) -> Value {
         json!({"verbose": true})
     }

@@ -98,7 +98,7 @@ impl Engine for Trtllm {
         let metrics = server.scrape("prometheus/metrics")?;
         let mut drafts = metrics.drafts("trtllm_");
         if let Some(drafts) = &mut drafts {
-            // It counts no steps, but each step drafts the first position.
+            // There is no counter of steps, but every step drafts position 0, so that count serves.
             let drafted =
                 metrics.by_position("trtllm_spec_decode_drafted_tokens_total", "token_position");
             drafts.steps = drafts.steps.or(drafted.first().copied());

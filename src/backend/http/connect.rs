@@ -26,7 +26,7 @@ pub struct Connector {
     /// The scheme, host and port alone.
     pub server: Uri,
     proxy: Option<Intercept>,
-    /// Of the proxy, if there is one.
+    /// The addresses of the proxy if there is one, or else of the server.
     resolved: OnceCell<Vec<SocketAddr>>,
     /// Reading the system's roots is slow, and fails in containers that have none.
     tls: OnceCell<TlsConnector>,

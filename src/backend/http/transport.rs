@@ -36,7 +36,7 @@ pub struct Outgoing<'a> {
     pub url: &'a Url,
     /// Without one, the request is a GET.
     pub body: Option<Bytes>,
-    /// Not on a connection that has been idle.
+    /// Open a new connection, and do not reuse an idle one.
     pub fresh: bool,
     /// The connection is not to be used again.
     pub close: bool,
@@ -137,7 +137,7 @@ impl Connection {
 
 pub struct Transport {
     connector: Arc<Connector>,
-    /// Those of every request.
+    /// The headers that every request carries.
     headers: HeaderMap,
     idle: Mutex<Vec<(Connection, Instant)>>,
 }

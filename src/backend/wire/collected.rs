@@ -38,7 +38,7 @@ struct Chunk {
     at_us: u64,
     /// The length of the text with this chunk in it.
     text_end: usize,
-    /// It shows nothing, and was taken for a token only because it might be one.
+    /// The chunk has no text, so it may be a keep-alive and not a token.
     is_guess: bool,
 }
 
@@ -192,7 +192,7 @@ impl Collected {
         let count = self.usage.output_tokens.filter(|count| *count > 0);
         let leading_are_none = match count {
             Some(count) => self.chunks.len() as u64 > count,
-            // Only the parts of a wide character would have come before their text.
+            // Empty chunks can be parts of a multi-byte character, but not of an ASCII one.
             None => self.text.trim_start().starts_with(|c: char| c.is_ascii()),
         };
         if leading_are_none
@@ -301,7 +301,7 @@ impl Collected {
             self.chunks.clear();
             self.first_call_us = None;
         }
-        // A count of nothing beside generated text is no count.
+        // A count of 0 beside generated text means that the server did not count.
         if self
             .usage
             .output_tokens

@@ -23,8 +23,8 @@ struct Opening {
 pub struct Envelope {
     /// An event up to the colon after its `choices` key.
     opening: Option<String>,
-    /// Set until the opening is met again, so that a server which never repeats one is spared the
-    /// work of learning each.
+    /// The opening has not come a second time yet. No other is learned meanwhile, since some
+    /// servers never repeat one.
     is_unproven: bool,
     contents: String,
 }

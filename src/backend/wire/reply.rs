@@ -15,7 +15,7 @@ use std::time::Duration;
 use crate::backend::http::failure;
 use crate::model::{Failure, FailureKind, Response};
 
-/// For the text of a reply, for a reply that is one JSON document, and for bytes that bring no
+/// The limit on each of: a reply's text, a reply that is one JSON document, and bytes that bring no
 /// token.
 const MAX_REPLY_BYTES: usize = 64 << 20;
 
@@ -132,7 +132,7 @@ impl ReplyReader {
     fn add(&mut self, data: &[u8], now_us: u64) -> Result<bool, Failure> {
         let data = str::from_utf8(data)
             .map_err(|error| failure::malformed(error, &String::from_utf8_lossy(data)))?;
-        // A fault is told from the whole event, below.
+        // If this shortcut fails, the whole event is parsed below and gives the error.
         if self.wire == Wire::OpenAi
             && let Some(contents) = self.envelope.contents_of(data)
             && let Ok(update) = openai::parse(contents)

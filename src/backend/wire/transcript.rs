@@ -17,7 +17,7 @@ pub struct ReplyChoice {
     pub reasoning: String,
     pub calls: Vec<ToolCall>,
     pub calls_share_an_index: bool,
-    /// In the server's own word.
+    /// As the server spelled it.
     pub finish: String,
     pub logprobs: Vec<TokenLogprobs>,
     pub ids: Vec<u32>,

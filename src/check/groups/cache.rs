@@ -29,7 +29,7 @@ const MOST_KL: f64 = 0.1;
 const NOISE_FACTOR: f64 = 10.0;
 const BLOCK_EDGES: [u64; 5] = [16, 32, 64, 128, 256];
 
-/// Whether `kl` is beyond what a second try of `ask` differs from `answer`.
+/// Whether `kl` exceeds the server's own noise, which is measured by sending `ask` again.
 fn is_beyond_noise(subject: &Subject, ask: &Ask, answer: &Answer, kl: f64) -> Result<bool, Stop> {
     if kl <= MOST_KL {
         return Ok(false);
@@ -82,7 +82,7 @@ fn warm(subject: &Subject) -> Tried {
                 .continuing(&format!("{opening}{}", filler.text(room + 6)), 1)?
                 .sharing(&cache),
         )?;
-        // The longest goes first, since some servers keep only the last prompt of a slot.
+        // The longest goes first, since some servers cache only the last prompt.
         for more in [2, 1, 0] {
             let (ask, cold) = (asking(more)?, &cold[more as usize]);
             let warm = subject.ask_for_logprobs(&ask.sharing(&cache))?;

@@ -89,7 +89,8 @@ impl Retrieval {
     }
 }
 
-/// A model's own quirk does not come at the same length for other codes.
+/// Tries other codes at the same length: a server's fault recurs there, and a model's quirk does
+/// not.
 fn jumps_for_other_codes(
     subject: &Subject,
     length: u64,

@@ -165,7 +165,7 @@ fn compare_texts(subject: &Subject, texts: &[&str]) -> Tried {
     Ok(tried)
 }
 
-/// Otherwise every rule on chats would fail for the one reason.
+/// Skips if a plain chat already differs, so that one cause does not fail every rule on chats.
 fn require_same_template(subject: &Subject) -> Result<(), Stop> {
     match subject.once("same template", || Ok(compare(subject, &greeting(), &[])))? {
         Err(Stop::Fail { .. }) => skip("even a plain chat differs, as `prompt.chat` shows"),

@@ -155,7 +155,7 @@ impl Fork {
         self.top[place].1.exp()
     }
 
-    /// This holds at a temperature up to 1.
+    /// How often the likeliest token should be drawn. Valid only for a temperature up to 1.
     fn share_of_first(&self, temperature: f64) -> Share {
         let weight = |logprob: f64| ((logprob - self.top[0].1) / temperature).exp();
         let listed: f64 = self.top[1..]
@@ -325,7 +325,8 @@ fn varies(subject: &Subject) -> Tried {
             } else if draw + 1 < DRAWS {
                 continue;
             }
-            // Only logprobs tell that the model is not simply sure. It is never so of a story.
+            // Equal draws are a fault only if the model is unsure. Logprobs show that, and without
+            // them a story is taken to be unsure.
             let is_unsure = match if_possible(subject.ask_for_logprobs(&ask))? {
                 Some(greedy) => {
                     greedy
@@ -544,7 +545,8 @@ fn penalty(subject: &Subject, field: &str, value: f64, cost: fn(usize) -> f64) -
     skip("the model repeated no token by a narrow lead")
 }
 
-/// It is not known where the logprobs of `other` leave out some of its text.
+/// Where the two first pick different tokens. `None` also if the logprobs of `other` leave out some
+/// of its text.
 fn first_other_token(plain: &Answer, other: &Answer) -> Option<usize> {
     if !spelled(&other.logprobs).starts_with(&skeleton(&other.said())) {
         return None;
@@ -593,7 +595,8 @@ fn frequency_penalty(subject: &Subject) -> Tried {
     })
 }
 
-/// It halves a logit, whose size logprobs do not tell; a winning one is well over 5.
+/// A penalty of 2 halves a logit. Logprobs do not give its size, but a winning logit is well over
+/// 5, so it loses at least 2.
 fn repetition_penalty(subject: &Subject) -> Tried {
     match repetition_field(subject) {
         Some(field) => penalty(subject, field, 2.0, |_| 2.0),
@@ -627,7 +630,8 @@ fn choices(subject: &Subject) -> Tried {
         if texts.iter().any(|text| *text != texts[0]) {
             continue;
         }
-        // They may be alike because the model is sure, which single draws would show too.
+        // The choices may be alike because the model is sure. Separate requests would then be alike
+        // too.
         let alone = Vec::from_iter((1..=6).map(|draw| {
             ask.sampled(1.0, subject.sampling_seed(draw))
                 .with(json!({"n": 1}))

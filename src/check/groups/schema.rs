@@ -127,8 +127,8 @@ fn fits(subject: &Subject) -> Tried {
 
 fn json_object(subject: &Subject) -> Tried {
     let for_prose = asking(subject, json!({"type": "json_object"}))?;
-    // No schema ends such a reply, so the model is also shown a short one. That alone would not
-    // do, since a model may copy it with no help from the server.
+    // With no schema the reply may never end, so a second prompt shows a short one. The first is
+    // still needed, since a model may copy that JSON with no grammar at work.
     let mut for_short_json = for_prose.clone();
     for_short_json.prompt.input = Prompt::new(
         Api::Chat,

@@ -33,7 +33,7 @@ pub const RULES: &[Rule] = &[
     ),
 ];
 
-/// A server that fails before the mix has begun breaks only the rule on hangs and errors.
+/// Skips if the mix could not begin, which only the rule on hangs and errors reports.
 fn sent(subject: &Subject) -> Result<Rc<Mix>, Stop> {
     match Mix::of(subject) {
         Err(Stop::Fail { message, .. }) => skip(format!("the mix could not begin: {message}")),

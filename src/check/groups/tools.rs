@@ -219,7 +219,8 @@ fn to_the_end(subject: &Subject, ask: &Ask) -> Result<Answer, Stop> {
     Ok(answer)
 }
 
-/// Where no call can be forced, judges only what takes no cleverness.
+/// For a server that cannot force a call: names the tool in the request, which any model can
+/// follow.
 fn judge_by_name(subject: &Subject, value: &str) -> Tried {
     let ask = asking_by_name(subject, value)?;
     let makes_calls = subject.once("calls by name", || {

@@ -45,7 +45,7 @@ impl Row {
         self.get(columns).filter(|value| *value != "")
     }
 
-    /// Even if its value is null.
+    /// A column whose value is null counts too.
     pub fn has_column(&self, columns: &[&str]) -> bool {
         self.fields
             .keys()

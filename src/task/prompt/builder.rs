@@ -28,8 +28,8 @@ pub struct Builder<'a> {
     pub max_tokens: u64,
     pub seed: u64,
     pub spread_depths: bool,
-    /// Of generated samples only this many are made, though they are those of the whole count. A
-    /// draw of more rows is refused.
+    /// The most samples to make. Generated ones are then the first of the full count, and a larger
+    /// draw of rows is refused.
     pub at_most: u64,
     pub tokenizer: Option<&'a Tokenizer>,
 }

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-/// A generator that has stopped growing is not asked for ever more.
+/// Ends the search when a generator's prompts stop growing.
 const MAX_UNITS: u64 = 1 << 26;
 
 pub struct Fitted<T> {

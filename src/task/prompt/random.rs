@@ -16,8 +16,8 @@ use crate::task::tokenizer::Tokenizer;
 const MAX_WORDS: usize = 8192;
 const FEWEST_WORDS: usize = 16;
 const OPENERS_TRIED: usize = 64;
-/// The sum is proved on a prompt of up to this length; word boundaries work the same in a longer
-/// one.
+/// That words add up to the token count is verified on this many; longer prompts tokenize the same
+/// way.
 const PROOF_WORDS: u64 = 4096;
 
 pub struct RandomLengths {

@@ -22,7 +22,7 @@ pub enum RowFormat {
 }
 
 pub enum RowReader {
-    /// It holds the request fields that the task file gives.
+    /// With the request fields that the task file gives.
     Columns(Map<String, Value>),
     Requests,
     Bfcl(PossibleAnswers),

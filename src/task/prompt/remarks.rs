@@ -10,9 +10,9 @@ pub enum Remark {
     OwnSampling,
     OwnLimit,
     OwnSalt,
-    /// It names a key beside the body of a batch line.
+    /// A key that stands beside the body of a batch line.
     BesideBody(String),
-    /// It names a column that looks like a field of a request.
+    /// A column that looks like a field of a request.
     UnsentColumn(&'static str),
     UnusableSchema,
     ChatCut,

@@ -20,7 +20,7 @@ use crate::{lenient, runtime, seed};
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum RepeatedIds {
     Refused,
-    /// Sets of chats take a hash of the opening for an id, which two may share.
+    /// Data sets of chats use a hash of the opening as an id, so two rows may share one.
     Renamed,
 }
 

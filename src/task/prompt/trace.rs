@@ -190,7 +190,7 @@ impl TraceExcerpt {
         Ok(())
     }
 
-    /// As a cache would that forgets nothing, and holds a prompt from the instant that it comes.
+    /// Assumes an ideal cache, which holds each prompt from its arrival and evicts nothing.
     fn find_reusable_tokens(&mut self) {
         let mut arrivals: Vec<&mut Arrival> = self.chats.iter_mut().flatten().collect();
         arrivals.sort_by(|a, b| a.at_ms.total_cmp(&b.at_ms));
