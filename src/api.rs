@@ -59,7 +59,7 @@ impl Suite {
                 ..self.0.clone()
             })?;
             let outcome = drivers::run(
-                &config::Suite::resolve(settings)?,
+                &config::ResolvedSuite::resolve(settings)?,
                 baseline.as_ref(),
                 None,
                 &Progress::silent(),
@@ -111,7 +111,7 @@ pub struct CellResult {
 }
 
 impl CellResult {
-    fn of(result: &analysis::CellResult, kl: Option<&analysis::Kl>) -> CellResult {
+    fn of(result: &analysis::CellSummary, kl: Option<&analysis::Kl>) -> CellResult {
         let (cell, score) = (&result.cell, result.scores.score.as_ref());
         CellResult {
             task: cell.task.clone(),

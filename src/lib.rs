@@ -41,8 +41,8 @@ mod stats;
 mod store;
 mod task;
 mod text_file;
+mod tokens;
 mod toml_file;
-mod traces;
 mod wording;
 
 pub use api::{CellResult, Error, Suite, Summary};

@@ -4,11 +4,11 @@ use std::collections::HashMap;
 
 use anyhow::Result;
 
-use super::comparison::{Comparison, Comparisons};
+use super::compare::{
+    Class, Comparison, Comparisons, FirstDifference, SamplePairs, first_difference,
+};
 use super::findings::Findings;
-use super::pairing::SamplePairs;
-use super::parity::{Class, FirstDifference, first_difference};
-use crate::store::{RunCell, Slot};
+use crate::store::{Handle, RunCell};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum ScoreMove {
@@ -33,11 +33,11 @@ pub(super) fn cells_of<'a>(findings: &Findings<'a>, comparison: &Comparison) -> 
 pub(super) fn read_difference(
     findings: &Findings,
     comparison: &Comparison,
-    slots: [Slot; 2],
+    handles: [Handle; 2],
 ) -> Result<FirstDifference> {
     first_difference(
         cells_of(findings, comparison),
-        slots,
+        handles,
         comparison.context.limits.tie_tolerance(),
     )
 }
@@ -47,7 +47,7 @@ pub fn with_every_difference(findings: &Findings) -> Result<Comparisons> {
     let mut compared = findings.compared.clone();
     for comparison in &mut compared.comparisons {
         for pair in &comparison.context.differing {
-            let difference = read_difference(findings, comparison, pair.slots)?;
+            let difference = read_difference(findings, comparison, pair.handles)?;
             comparison.first_differences.push(difference);
         }
     }
@@ -60,9 +60,9 @@ pub fn examples<'a>(findings: &'a Findings, most: usize) -> Result<(Vec<Example<
     for comparison in &findings.compared.comparisons {
         let moves = score_moves(comparison);
         let [baseline, _] = cells_of(findings, comparison);
-        for (slots, class) in pairs_to_show(findings, comparison, &moves) {
+        for (handles, class) in pairs_to_show(findings, comparison, &moves) {
             let score = moves
-                .get(&*baseline.sample_of(slots[0].index.into()).id)
+                .get(&*baseline.sample_of(handles[0].index.into()).id)
                 .copied();
             let rank = (
                 score != Some(ScoreMove::Lost),
@@ -71,17 +71,17 @@ pub fn examples<'a>(findings: &'a Findings, most: usize) -> Result<(Vec<Example<
             );
             count += 1;
             let place = chosen.partition_point(|(other, ..)| *other <= rank);
-            chosen.insert(place, (rank, comparison, score, slots));
+            chosen.insert(place, (rank, comparison, score, handles));
             chosen.truncate(most);
         }
     }
 
     let mut examples = Vec::new();
-    for (_, comparison, score, slots) in chosen {
+    for (_, comparison, score, handles) in chosen {
         examples.push(Example {
             comparison,
             score,
-            difference: read_difference(findings, comparison, slots)?,
+            difference: read_difference(findings, comparison, handles)?,
         });
     }
     Ok((examples, count))
@@ -105,13 +105,13 @@ fn pairs_to_show(
     findings: &Findings,
     comparison: &Comparison,
     moves: &HashMap<&str, ScoreMove>,
-) -> Vec<([Slot; 2], Option<Class>)> {
+) -> Vec<([Handle; 2], Option<Class>)> {
     if comparison.parity.is_some() || moves.is_empty() {
         return comparison
             .context
             .differing
             .iter()
-            .map(|pair| (pair.slots, Some(pair.class)))
+            .map(|pair| (pair.handles, Some(pair.class)))
             .collect();
     }
     // Sampled answers have no parity, so those whose score moved are shown.
@@ -123,7 +123,10 @@ fn pairs_to_show(
     let mut pairs = Vec::new();
     for [a, b] in SamplePairs::of(sides).iter() {
         if moves.contains_key(&*a.sample.id) {
-            pairs.push(([a.rounds[0].slot, b.rounds[b.rounds.len() - 1].slot], None));
+            pairs.push((
+                [a.rounds[0].handle, b.rounds[b.rounds.len() - 1].handle],
+                None,
+            ));
         }
     }
     pairs

@@ -2,11 +2,10 @@
 
 use anyhow::Result;
 
-use super::carried::carry_warnings;
-use super::comparison::{Comparisons, compare};
-use super::pairing::Across;
+use super::compare::{Across, Comparisons, compare};
+use super::reasons::Warning;
 use super::summary::Analysis;
-use super::warning::Warning;
+use super::warnings::carry_warnings;
 use crate::model::Limits;
 
 pub struct Findings<'a> {

@@ -16,15 +16,13 @@ use std::collections::HashMap;
 
 use anyhow::{Result, ensure};
 
-use self::checks::{evidence_of, floor_check, label_free_checks, requests_check};
+use self::checks::{evidence_of, label_free_checks, minimum_check, requests_check};
 use self::evidence::{Evidence, Test, undecided};
 pub use self::kl_check::FEWEST_PROMPTS;
-use super::comparison::{Comparisons, compare};
-use super::pairing::{self, Across};
+use super::cell::CellView;
+use super::compare::{Across, Comparisons, compare, pairing};
+use super::reasons::{Check, Measure, Verdict};
 use super::summary::Analysis;
-use super::verdict::{Check, Verdict};
-use super::view::CellView;
-use super::warning::Measure;
 use crate::model::Limits;
 use crate::stats::{SIGNIFICANCE, holm};
 use crate::store::Run;
@@ -40,7 +38,7 @@ struct Pending {
     on_its_own: bool,
 }
 
-pub fn has_only_a_floor(run: &Run, limits: Limits) -> bool {
+pub fn has_only_a_minimum(run: &Run, limits: Limits) -> bool {
     let all = || run.cells().map(|cell| limits.or(cell.workload().limits));
     all().any(|limits| limits.min_score.is_some()) && !all().any(|limits| limits.need_a_baseline())
 }
@@ -50,7 +48,7 @@ pub fn has_only_a_floor(run: &Run, limits: Limits) -> bool {
 pub fn usual_pairing(run: &Run, limits: Limits) -> Across {
     match pairing::first_useful(run) {
         Across::Round => Across::Backend,
-        _ if has_only_a_floor(run, limits) => Across::Backend,
+        _ if has_only_a_minimum(run, limits) => Across::Backend,
         across => across,
     }
 }
@@ -67,11 +65,11 @@ pub fn gate(
         across.get_or_insert_with(|| usual_pairing(run, limits));
     }
     let mut result = compare(baseline, candidate, across, limits)?;
-    let has_floor = run
+    let has_minimum = run
         .cells()
         .any(|cell| limits.or(cell.workload().limits).min_score.is_some());
     ensure!(
-        !result.comparisons.is_empty() || has_floor,
+        !result.comparisons.is_empty() || has_minimum,
         "{} has nothing to compare; give a baseline run before it, or a floor with --min-score \
          PERCENT",
         run.name()
@@ -168,7 +166,7 @@ fn of_cell(
         });
     };
     if let Some(floor) = limits.min_score {
-        add(Measure::Score, floor_check(view, floor));
+        add(Measure::Score, minimum_check(view, floor));
     }
     if comparison.is_none() && as_baseline.is_none() {
         let facts = view.facts;

@@ -1,68 +1,33 @@
 //! Everything that reports say, as pure functions of run folders.
 
-mod alignment;
-mod cache_use;
-mod calls;
-mod carried;
-mod caveats;
-mod client_limit;
-mod comparability;
-mod comparison;
-mod differences;
-mod distribution;
+mod cell;
+mod compare;
 mod examples;
-mod facts;
 mod findings;
 mod gate;
 mod history;
-mod kl;
-mod messages;
-mod pairing;
-mod parity;
 mod preflight;
-mod ratios;
+mod reasons;
 #[cfg(test)]
 mod recorded;
-mod reference;
-mod repeats;
-mod result;
-mod round;
 mod samples;
-mod score_change;
-mod scores;
 mod search;
-mod speculation;
-mod steady;
 mod summary;
-mod tokenization;
-mod traffic;
-mod untimed;
-mod verdict;
-mod view;
-mod warning;
-mod warning_kind;
-mod worst_tokens;
+mod warnings;
 
-pub use comparison::{Comparison, Comparisons, compare};
-pub use distribution::Distribution;
+pub use cell::{CacheHits, CellSummary, Distribution, Latency, ScoreSummary, TurnResult};
+pub use compare::{
+    Across, Comparison, Comparisons, Coverage, FirstDifference, Kl, Parity, Ratio, SampleKl,
+    ScoreChange, Speed, WorstToken, compare,
+};
 pub use examples::{Example, ScoreMove, examples, with_every_difference};
 pub use findings::Findings;
 pub use gate::{gate, verdict_so_far};
-pub use history::{Followed, History, PastRun, Reading, Series, Shift, history};
-pub use kl::{Coverage, Kl};
-pub use pairing::Across;
-pub use parity::{FirstDifference, Parity};
+pub use history::{
+    Followed, History, PastRun, Reading, Series, Shift, history, kl_by_cell, own_baseline,
+};
 pub use preflight::{check_gate_has_work, check_prompts_pair, too_few_to_pass};
-pub use ratios::{Ratio, Speed};
-pub use reference::{kl_by_cell, own_baseline};
-pub use result::CellResult;
-pub use round::Latency;
+pub use reasons::{Check, Measure, Verdict, Warning, WarningsByPlace};
 pub use samples::{SampleAnswer, SampleIndex, SampleView, Trouble};
-pub use score_change::ScoreChange;
-pub use scores::ScoreSummary;
 pub use search::{Boundary, SearchResult, Trial, judge_length, judge_load};
 pub use summary::{Analysis, Summary};
-pub use traffic::{CacheHits, TurnResult};
-pub use verdict::{Check, Verdict};
-pub use warning::{Measure, Warning, WarningsByPlace};
-pub use worst_tokens::{SampleKl, WorstToken};

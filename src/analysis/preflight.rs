@@ -2,8 +2,8 @@
 
 use anyhow::{Result, bail, ensure};
 
-use super::gate::{FEWEST_PROMPTS, has_only_a_floor, usual_pairing};
-use super::pairing;
+use super::compare::pairing;
+use super::gate::{FEWEST_PROMPTS, has_only_a_minimum, usual_pairing};
 use crate::model::{Limits, Origin};
 use crate::stats::PairedScores;
 use crate::store::Run;
@@ -56,7 +56,7 @@ pub fn check_gate_has_work(plan: &Run, baseline: Option<&Run>) -> Result<()> {
         return Ok(());
     }
     ensure!(
-        has_only_a_floor(plan, Limits::default()) || compares_within(plan),
+        has_only_a_minimum(plan, Limits::default()) || compares_within(plan),
         "--gate has nothing to check; add a second --backend or a --baseline, or give no limit \
          but --min-score PERCENT"
     );

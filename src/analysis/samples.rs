@@ -4,16 +4,15 @@ use std::collections::HashMap;
 
 use anyhow::Result;
 
-use super::comparison::Comparison;
+use super::cell::{Answers, CellView, mean_score};
+use super::compare::kl::worst_tokens;
+use super::compare::{
+    Across, Class, Comparison, DifferingPair, FirstDifference, SampleFinder, SampleKl,
+};
 use super::examples::{cells_of, read_difference, score_moves};
-use super::facts::mean_score;
 use super::findings::Findings;
-use super::pairing::{Across, SampleFinder};
-use super::parity::{Class, DifferingPair, FirstDifference};
-use super::view::{Answers, CellView};
-use super::worst_tokens::{self, SampleKl};
 use crate::model::{Cell, Origin, Response, SampleBody, SampleEntry};
-use crate::store::{Prompts, Run, RunCell, Slot};
+use crate::store::{Handle, Prompts, Run, RunCell};
 
 pub struct SampleView<'a> {
     /// What the answers have in common: the task, its size, and the load or the backend.
@@ -54,7 +53,7 @@ impl SampleView<'_> {
 pub struct SampleAnswer<'a> {
     pub label: String,
     pub cell: RunCell<'a>,
-    pub slot: Slot,
+    pub handle: Handle,
     /// This is from the round in which the two sides differed; else from one that failed; else from
     /// the first.
     pub response: Response,
@@ -274,23 +273,23 @@ impl<'a> SampleIndex<'a> {
             let (run, score, first) = (
                 member.view.of.run,
                 mean_score(answers.rounds),
-                answers.rounds[0].slot,
+                answers.rounds[0].handle,
             );
             view.entries.push((run, answers.sample));
 
-            let (slot, difference) = match differing(&member.as_candidate, 1, answers) {
+            let (handle, difference) = match differing(&member.as_candidate, 1, answers) {
                 Some((comparison, pair)) => (
-                    pair.slots[1],
-                    Some(read_difference(self.findings, comparison, pair.slots)?),
+                    pair.handles[1],
+                    Some(read_difference(self.findings, comparison, pair.handles)?),
                 ),
                 None => match differing(&member.as_baseline, 0, answers) {
-                    Some((_, pair)) => (pair.slots[0], None),
+                    Some((_, pair)) => (pair.handles[0], None),
                     None => (
                         answers
                             .rounds
                             .iter()
-                            .map(|request| request.slot)
-                            .find(|slot| slot.failed)
+                            .map(|request| request.handle)
+                            .find(|handle| handle.failed)
                             .unwrap_or(first),
                         None,
                     ),
@@ -301,7 +300,7 @@ impl<'a> SampleIndex<'a> {
                 view.answers.push(SampleAnswer {
                     label,
                     cell: member.view.of,
-                    slot: first,
+                    handle: first,
                     response: run.response(first)?,
                     score,
                     difference: None,
@@ -311,8 +310,8 @@ impl<'a> SampleIndex<'a> {
             view.answers.push(SampleAnswer {
                 label: member.label.clone(),
                 cell: member.view.of,
-                slot,
-                response: run.response(slot)?,
+                handle,
+                response: run.response(handle)?,
                 score,
                 difference,
                 kl: self.read_kl(member, answers)?,
@@ -369,7 +368,7 @@ fn flipped(view: CellView, comparisons: &[&Comparison]) -> Vec<bool> {
 }
 
 fn place_of(answers: Answers) -> usize {
-    answers.rounds[0].slot.index as usize
+    answers.rounds[0].handle.index as usize
 }
 
 /// The last of `comparisons` in which this sample's answers differed, where its cell has this
@@ -379,13 +378,13 @@ fn differing<'a>(
     role: usize,
     answers: Answers,
 ) -> Option<(&'a Comparison, &'a DifferingPair)> {
-    let index = answers.rounds[0].slot.index;
+    let index = answers.rounds[0].handle.index;
     for comparison in comparisons.iter().rev() {
         let context = &comparison.context;
         let found = match role {
             0 => context
                 .differing
-                .binary_search_by_key(&index, |pair| pair.slots[0].index)
+                .binary_search_by_key(&index, |pair| pair.handles[0].index)
                 .ok(),
             _ => context
                 .differing_by_candidate
@@ -403,7 +402,7 @@ fn trouble(all: &[(&Member, Answers)]) -> Trouble {
     let mut trouble = Trouble::default();
     for &(member, answers) in all {
         let class = differing(&member.as_candidate, 1, answers).map(|(_, pair)| pair.class);
-        trouble.failed |= answers.rounds.iter().any(|request| request.slot.failed);
+        trouble.failed |= answers.rounds.iter().any(|request| request.handle.failed);
         trouble.diverged |= class.is_some_and(Class::is_fault);
         trouble.differ |= class.is_some();
         trouble.flipped |= member.flipped[place_of(answers)];

@@ -3,10 +3,10 @@
 use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 
-use super::comparison::compare;
-use super::round::Latency;
+use super::cell::Latency;
+use super::compare::compare;
+use super::reasons::WarningKind;
 use super::summary::{Analysis, Summary};
-use super::warning_kind::WarningKind;
 use crate::model::{FORMAT, FailureKind, Limits};
 use crate::stats::{SIGNIFICANCE, quantile};
 

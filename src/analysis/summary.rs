@@ -6,11 +6,9 @@ use std::path::Path;
 use anyhow::Result;
 use serde::Serialize;
 
-use super::caveats;
-use super::result::{CellResult, batch_times_ms, result_of};
-use super::round::Latency;
-use super::view::RunFacts;
-use super::warning::Warning;
+use super::cell::{CellSummary, Latency, RunFacts, batch_times_ms, result_of};
+use super::reasons::Warning;
+use super::warnings::of_run;
 use crate::model::{BackendInfo, FORMAT};
 use crate::store::Run;
 
@@ -21,14 +19,14 @@ pub struct Summary {
     pub labels: BTreeMap<String, String>,
     pub backends: Vec<BackendInfo>,
     /// These are in the order of the manifest's cells.
-    pub results: Vec<CellResult>,
+    pub results: Vec<CellSummary>,
     pub warnings: Vec<Warning>,
 }
 
 impl Summary {
     /// Whether every request was sent, answered and scored.
     pub fn is_complete(&self) -> bool {
-        self.results.iter().all(CellResult::is_complete)
+        self.results.iter().all(CellSummary::is_complete)
     }
 }
 
@@ -44,12 +42,12 @@ impl Analysis {
 
     pub fn of(run: Run) -> Result<Analysis> {
         let facts = RunFacts::read(run)?;
-        let results: Vec<CellResult> = facts.views().map(result_of).collect();
+        let results: Vec<CellSummary> = facts.views().map(result_of).collect();
         let summary = Summary {
             format: FORMAT,
             labels: facts.run.manifest.labels.clone(),
             backends: facts.run.manifest.backends.clone(),
-            warnings: caveats::of_run(&facts, &results),
+            warnings: of_run::of_run(&facts, &results),
             results,
         };
         Ok(Analysis { facts, summary })

@@ -16,8 +16,10 @@ use crate::{lenient, text_file};
 #[command(after_help = "\
 Examples:
   paribench check http://localhost:8000
-  paribench check --backend vllm=http://localhost:8000 --backend sglang=http://localhost:30000 --only api,tools")]
-pub struct Check {
+  paribench check --backend \
+                        vllm=http://localhost:8000 --backend sglang=http://localhost:30000 \
+                        --only api,tools")]
+pub struct CheckArgs {
     /// The server, with any of the keys that --backend takes
     #[arg(value_name = "URL[,KEY=VALUE...]")]
     url: Option<String>,
@@ -71,7 +73,7 @@ pub struct Check {
     output: Output,
 }
 
-impl Check {
+impl CheckArgs {
     pub fn execute(self) -> Result<Exit> {
         if self.list {
             console::print(&report::rules())?;

@@ -36,7 +36,7 @@ enum Command {
     /// Run tasks against servers, write the run folder and print the table
     Run(Box<run::RunArgs>),
     /// Find a server's bugs by rules that hold for any model; no data or second server is needed
-    Check(Box<check::Check>),
+    Check(Box<check::CheckArgs>),
     /// Send what an interrupted run has left
     Resume(resume::Resume),
     /// Render a run again, in any format
@@ -46,9 +46,9 @@ enum Command {
     /// Show parity, score change and speed ratio, within one run or between two
     Compare(compare::Compare),
     /// Compare, and give a verdict against limits
-    Gate(compare::Gate),
+    Gate(compare::GateArgs),
     /// Follow scores, KL and speed over many runs, and name the run at which one shifted
-    History(history::History),
+    History(history::HistoryArgs),
     /// Show one sample's prompt, reference and answers, and where they part
     Show(show::Show),
     /// Export a run with only what a gate needs, small enough to commit

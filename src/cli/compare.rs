@@ -43,7 +43,7 @@ pub struct Compare {
     after_help = "Example:\n  paribench gate baselines/main reports/nightly --max-score-drop 3 \
                   --format markdown"
 )]
-pub struct Gate {
+pub struct GateArgs {
     #[command(flatten)]
     runs: Runs,
     #[command(flatten)]
@@ -74,7 +74,7 @@ impl Compare {
     }
 }
 
-impl Gate {
+impl GateArgs {
     pub fn execute(self) -> Result<Exit> {
         self.runs.judge(self.output, |first, second, across| {
             analysis::gate(first, second, across, self.limits.into())

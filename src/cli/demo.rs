@@ -7,7 +7,7 @@ use super::exit::Exit;
 use super::output::{self, Output};
 use crate::analysis::{self, Findings};
 use crate::backend::BackendSpec;
-use crate::config::{self, Flags, Suite};
+use crate::config::{self, Flags, ResolvedSuite};
 use crate::drivers;
 use crate::model::{KlLimit, Limits, ScoreDrop};
 use crate::progress::Progress;
@@ -48,7 +48,7 @@ impl Demo {
         flags.options.samples = Some(3);
         flags.options.limits.max_kl = Some(KlLimit::Floor);
         flags.options.limits.max_score_drop = Some(ScoreDrop::Off);
-        let suite = Suite::resolve(config::built_in("demo", &flags)?)?;
+        let suite = ResolvedSuite::resolve(config::built_in("demo", &flags)?)?;
         let outcome = drivers::run(&suite, None, Some(console::command_line()), &progress)?;
         let exit = if self.output.format == Format::Table && outcome.analysis.summary.is_complete()
         {

@@ -11,7 +11,7 @@ use crate::store;
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  paribench history nightly/ --format html > history.html")]
-pub struct History {
+pub struct HistoryArgs {
     /// Runs, or folders that hold runs
     #[arg(required = true, value_name = "RUN")]
     runs: Vec<PathBuf>,
@@ -22,7 +22,7 @@ pub struct History {
     output: Output,
 }
 
-impl History {
+impl HistoryArgs {
     pub fn execute(self) -> Result<Exit> {
         self.output.check()?;
         let baseline = self.baseline.as_deref().map(Analysis::open).transpose()?;

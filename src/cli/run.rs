@@ -4,7 +4,7 @@ use super::console;
 use super::exit::{Bisect, Exit};
 use super::output::{self, Output};
 use crate::analysis::{self, Analysis, Findings};
-use crate::config::{self, Flags, Suite};
+use crate::config::{self, Flags, ResolvedSuite};
 use crate::drivers::{self, Outcome};
 use crate::model::Limits;
 use crate::report::{self, Format};
@@ -41,7 +41,7 @@ impl RunArgs {
         self.output.check()?;
         let (settings, baseline) =
             drivers::with_baseline(settings(self.suite.as_deref(), self.settings)?)?;
-        let suite = Suite::resolve(settings)?;
+        let suite = ResolvedSuite::resolve(settings)?;
         ensure!(
             !self.exit.bisect || (suite.settings.gate && !self.dry_run),
             "--bisect needs a verdict, so give --gate and no --dry-run"

@@ -83,7 +83,7 @@ fn every_suite_and_task_in_the_manual_loads() {
             let outcome = match block.contains("template =") {
                 true => crate::task::load(&file, &[]).map(drop),
                 false => config::read(&file, &Flags::default())
-                    .and_then(config::Suite::resolve)
+                    .and_then(config::ResolvedSuite::resolve)
                     .map(drop),
             };
             outcome.unwrap_or_else(|error| panic!("{}: {error:#}", path.display()));

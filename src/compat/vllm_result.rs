@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
-use crate::analysis::{Analysis, CellResult, Latency};
+use crate::analysis::{Analysis, CellSummary, Latency};
 use crate::model::{Pass, Response};
 use crate::stats::{mean, quantile, standard_deviation};
 
@@ -14,7 +14,7 @@ type ResultFields = Map<String, Value>;
 
 pub struct VllmResult<'a> {
     analysis: &'a Analysis,
-    result: &'a CellResult,
+    result: &'a CellSummary,
     gaps_ms: Vec<f64>,
     most_chunks_in_a_second: Option<u64>,
 }
@@ -22,9 +22,9 @@ pub struct VllmResult<'a> {
 fn responses(analysis: &Analysis) -> impl Iterator<Item = Result<Response>> {
     let run = analysis.run();
     run.cell(0)
-        .slots(Pass::Timed)
+        .handles(Pass::Timed)
         .iter()
-        .map(|slot| run.response(*slot))
+        .map(|handle| run.response(*handle))
 }
 
 fn seconds(ms: f64) -> f64 {

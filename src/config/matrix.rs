@@ -13,7 +13,7 @@ use crate::secret;
 
 const MAX_BACKENDS: usize = 256;
 /// `{name}` stands for a value as it is, and `{name|quote}` for it as one word of a shell command.
-static SLOT: LazyLock<Regex> =
+static PLACEHOLDER: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"\{([^{}|]+)(\|quote)?\}").expect("the pattern is valid"));
 
 pub fn backends(settings: &Flags) -> Result<Vec<BackendSpec>> {
@@ -114,9 +114,11 @@ pub fn expand(mut spec: BackendSpec) -> Result<Vec<BackendSpec>> {
         .map(|launch| std::mem::take(&mut launch.matrix))
         .unwrap_or_default();
     let whole = serde_json::to_string(&spec)?;
-    let unused = matrix
-        .keys()
-        .find(|name| !SLOT.captures_iter(&whole).any(|slot| slot[1] == **name));
+    let unused = matrix.keys().find(|name| {
+        !PLACEHOLDER
+            .captures_iter(&whole)
+            .any(|placeholder| placeholder[1] == **name)
+    });
     ensure!(
         unused.is_none(),
         "backend {}: nothing uses `{{{}}}`; put it in the launch command",
@@ -167,24 +169,26 @@ fn variant(
     spec
 }
 
-/// All slots are filled in one go, so that a value that looks like a slot stays as it is.
+/// All placeholders are filled in one go, so that a value that looks like a placeholder stays as it is.
 fn filled(text: &str, values: &BTreeMap<String, String>) -> String {
-    let fill = |slot: &Captures| match (values.get(&slot[1]), slot.get(2)) {
+    let fill = |placeholder: &Captures| match (values.get(&placeholder[1]), placeholder.get(2)) {
         (Some(value), Some(_)) => shlex::try_quote(value).unwrap_or_default().into_owned(),
         (Some(value), None) => value.clone(),
-        (None, _) => slot[0].to_owned(),
+        (None, _) => placeholder[0].to_owned(),
     };
-    SLOT.replace_all(text, fill).into_owned()
+    PLACEHOLDER.replace_all(text, fill).into_owned()
 }
 
-/// A field that is only a slot takes a number or a truth value as such.
+/// A field that is only a placeholder takes a number or a truth value as such.
 fn fill_json(field: &mut Value, values: &BTreeMap<String, String>) {
     match field {
         Value::String(text) => {
-            let is_one_slot = SLOT.find(text).is_some_and(|slot| slot.len() == text.len());
+            let is_one_placeholder = PLACEHOLDER
+                .find(text)
+                .is_some_and(|placeholder| placeholder.len() == text.len());
             let text = filled(text, values);
             *field = match serde_json::from_str(&text) {
-                Ok(typed @ (Value::Number(_) | Value::Bool(_))) if is_one_slot => typed,
+                Ok(typed @ (Value::Number(_) | Value::Bool(_))) if is_one_placeholder => typed,
                 _ => text.into(),
             };
         }

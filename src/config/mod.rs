@@ -19,7 +19,7 @@ mod work;
 pub use as_suite::as_suite;
 pub use flags::{Flags, LimitFlags, Rate, TaskChoice, TaskFlags};
 pub use matrix::{backends, launched_by};
-pub use resolve::Suite;
+pub use resolve::ResolvedSuite;
 pub use settings::{Settings, WarmUp};
 pub use stored::stored_flags;
 pub use suite_file::{built_in, read};

@@ -13,7 +13,7 @@ use crate::model::Cache;
 use crate::task::prompt::RowFormat;
 use crate::task::{self, Rows, TaskKind};
 
-pub struct Suite {
+pub struct ResolvedSuite {
     pub settings: Settings,
     pub backends: Vec<BackendSpec>,
     pub work: Vec<Work>,
@@ -23,8 +23,8 @@ pub struct Suite {
     pub notes: Vec<String>,
 }
 
-impl Suite {
-    pub fn resolve(mut flags: Flags) -> Result<Suite> {
+impl ResolvedSuite {
+    pub fn resolve(mut flags: Flags) -> Result<ResolvedSuite> {
         ensure!(
             !flags.task.is_empty() || flags.options.data.is_empty(),
             "no task was given for --data; add --task requests to send its rows as OpenAI \
@@ -54,7 +54,7 @@ impl Suite {
         flags.rounds = Some(settings.rounds);
         flags.cache = settings.caches.clone();
 
-        let suite = Suite {
+        let suite = ResolvedSuite {
             stored: stored::to_stored(&flags, &backends)?,
             notes: without_effect(&flags, &work),
             settings,
@@ -84,7 +84,7 @@ impl Suite {
                 .work
                 .iter()
                 .any(|work| work.limits.max_slowdown.is_some());
-        // Shards deal out traces and timed requests differently, and only timed requests take a
+        // Shards deal out KL samples and timed requests differently, and only timed requests take a
         // nonce.
         let needs_timed_requests = settings.shard.is_some_and(|shard| shard.count > 1)
             || settings.caches.contains(&Cache::Nonce);

@@ -4,7 +4,7 @@ use clap::Parser;
 use serde_json::json;
 
 use super::stored::{from_stored, to_stored};
-use super::{Flags, Settings, Suite, built_in};
+use super::{Flags, ResolvedSuite, Settings, built_in};
 use crate::model::{Extent, Load};
 
 #[derive(Parser)]
@@ -29,8 +29,9 @@ fn a_load_is_replaced_whole_and_data_only_for_its_task() {
 
 #[test]
 fn flags_win_over_what_cannot_stand_beside_them() {
-    let over =
-        |suite: &str, line: &str| Suite::resolve(built_in(suite, &flags(line)).unwrap()).unwrap();
+    let over = |suite: &str, line: &str| {
+        ResolvedSuite::resolve(built_in(suite, &flags(line)).unwrap()).unwrap()
+    };
     assert!(!over("parity", "--temperature 0.7").settings.logprobs);
     assert!(!over("parity", "--no-logprobs").settings.logprobs);
     assert!(over("parity", "--no-logprobs --logprobs").settings.logprobs);
@@ -113,7 +114,8 @@ fn a_neural_magic_config_may_give_engine_settings_among_its_scripts() {
 #[test]
 fn a_task_that_is_only_named_keeps_what_its_suite_sets() {
     let suite =
-        Suite::resolve(built_in("demo", &flags("--task zeta --samples 2")).unwrap()).unwrap();
+        ResolvedSuite::resolve(built_in("demo", &flags("--task zeta --samples 2")).unwrap())
+            .unwrap();
     assert_eq!(suite.work.len(), 1);
     assert_eq!(
         (suite.work[0].max_tokens, suite.work[0].sample_count),
@@ -124,7 +126,7 @@ fn a_task_that_is_only_named_keeps_what_its_suite_sets() {
 #[test]
 fn limits_imply_rounds_and_logprobs() {
     let resolved = |line| {
-        Suite::resolve(flags(&format!("--task passkey --lengths 1k {line}")))
+        ResolvedSuite::resolve(flags(&format!("--task passkey --lengths 1k {line}")))
             .unwrap()
             .settings
     };

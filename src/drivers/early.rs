@@ -15,7 +15,7 @@ pub fn send_until_decided(session: &mut Session, baseline: &Run, failed: Failed)
         if send_cell(session, &baseline, cell, failed)? == Verdict::Fail {
             let mut unreached = Vec::new();
             for &later in &order[done + 1..] {
-                if session.run().cell(later).slots(Pass::Timed).is_empty() {
+                if session.run().cell(later).handles(Pass::Timed).is_empty() {
                     unreached.push((later, 0));
                 }
             }
@@ -66,9 +66,9 @@ fn send_cell(
     let mut sent = session
         .run()
         .cell(cell)
-        .slots(Pass::Timed)
+        .handles(Pass::Timed)
         .last()
-        .map_or(0, |slot| slot.index.into());
+        .map_or(0, |handle| handle.index.into());
     loop {
         sent = next_look(session.run().cell(cell), sent);
         let is_last = sent >= last || planned.requests.is_none();
@@ -80,9 +80,9 @@ fn send_cell(
         let has_failures = session
             .run()
             .cell(cell)
-            .slots(Pass::Timed)
+            .handles(Pass::Timed)
             .iter()
-            .any(|slot| slot.failed);
+            .any(|handle| handle.failed);
         if session.has_lost(&planned.cell.backend, has_failures) {
             return Ok(Verdict::Inconclusive);
         }

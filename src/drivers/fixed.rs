@@ -7,18 +7,17 @@ use anyhow::{Result, bail, ensure};
 use super::early;
 use super::outcome::{Afterwards, Outcome, finish};
 use crate::backend::NotReady;
-use crate::config::{self, Flags, Settings, Suite};
+use crate::config::{self, Flags, ResolvedSuite, Settings};
 use crate::model::{Cache, Manifest, Origin};
 use crate::progress::Progress;
 use crate::run::{self, Barrier, Failed, Making, Session};
-use crate::servers::CannotServe;
-use crate::servers::Servers;
+use crate::servers::{CannotServe, Servers};
 use crate::store::{NewFolder, Run};
 use crate::{analysis, runtime, secret};
 
 /// An error means that nothing was measured, and leaves no folder.
 pub fn run(
-    suite: &Suite,
+    suite: &ResolvedSuite,
     baseline: Option<&Run>,
     command: Option<String>,
     progress: &Progress,
@@ -47,7 +46,7 @@ pub(super) fn send_all(
 
 /// Plans a new run, and makes its folder once nothing speaks against it.
 pub(super) fn open<'a>(
-    suite: &'a Suite,
+    suite: &'a ResolvedSuite,
     servers: &'a mut Servers,
     baseline: Option<&'a Run>,
     command: Option<String>,
@@ -120,7 +119,7 @@ fn choose_nonces(manifest: &mut Manifest, settings: &Settings, baseline: Option<
 
 /// Prepares enough of the samples into `folder` and sends nothing. Servers are probed if they are
 /// up, but never launched.
-pub fn dry_run(suite: &Suite, folder: &Path, progress: &Progress) -> Result<Run> {
+pub fn dry_run(suite: &ResolvedSuite, folder: &Path, progress: &Progress) -> Result<Run> {
     let mut servers = Servers::new(&suite.settings, progress);
     servers.connect(&suite.backends)?;
     let mut folder = NewFolder::create(folder)?;

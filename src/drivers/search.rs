@@ -10,7 +10,7 @@ use super::fixed::{new_folder_name, open, send_all};
 use super::outcome::{Afterwards, finish};
 use crate::analysis::{self, Analysis, Boundary, SearchResult, Trial};
 use crate::backend::BackendSpec;
-use crate::config::{self, Flags, Rate, Settings, Suite, TaskFlags};
+use crate::config::{self, Flags, Rate, ResolvedSuite, Settings, TaskFlags};
 use crate::model::LatencyLimits;
 use crate::progress::Progress;
 use crate::run::Failed;
@@ -96,7 +96,7 @@ impl<'a> Trials<'a> {
         backend: Vec<BackendSpec>,
         options: TaskFlags,
         out: Option<PathBuf>,
-    ) -> Result<Suite> {
+    ) -> Result<ResolvedSuite> {
         let settings = Flags {
             launch: None,
             ..self.flags.clone()
@@ -107,7 +107,7 @@ impl<'a> Trials<'a> {
             out,
             ..Flags::default()
         })?;
-        let suite = Suite::resolve(settings)?;
+        let suite = ResolvedSuite::resolve(settings)?;
         ensure!(
             suite.work.len() == 1
                 && suite.work[0].loads.len() == 1

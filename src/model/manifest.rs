@@ -302,8 +302,8 @@ impl Shard {
         slot % u64::from(self.count.max(1)) == u64::from(self.index)
     }
 
-    /// Traces are dealt by sample alone, so that a shard has the references for all of its loads.
-    pub fn owns_trace(&self, index: u64) -> bool {
+    /// Walks are dealt by sample alone, so that a shard has the references for all of its loads.
+    pub fn owns_walk(&self, index: u64) -> bool {
         self.owns(index, &Load::AllAtOnce)
     }
 

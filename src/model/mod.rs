@@ -15,7 +15,7 @@ mod response;
 mod sample;
 mod stored;
 mod tokenized;
-mod trace;
+mod walk;
 
 pub use capabilities::{Capabilities, ChatInput, ColdCache};
 pub use cell::{Cache, Cell, size_label};
@@ -37,4 +37,4 @@ pub use response::{
 pub use sample::{Reference, Sample, SampleBody, SampleEntry, Traffic, plain_text};
 pub use stored::{is_default, or_default};
 pub use tokenized::{Split, Tokenized};
-pub use trace::{Listed, Spent, Token, Trace, TraceKind, TracedToken};
+pub use walk::{Listed, Spent, Token, Walk, WalkKind, WalkedToken};

@@ -1,45 +1,10 @@
-//! Lays out what `analysis` found. Formats for people share one model, `Document`.
+//! Says what `analysis` found. All English about findings is here.
 
-mod benchmark_action;
-mod check;
-mod columns;
-mod comparison_document;
-mod csv;
-mod curl;
-mod demo;
-mod diff;
 mod document;
-mod dry_run;
-mod format;
-mod headline;
-mod history;
-mod html;
-mod junit;
-mod kl;
-mod markdown;
-mod measures;
-mod next_step;
-mod notes;
-mod numbers;
-mod overview;
-mod predictions;
-mod render;
-mod reproduce;
-mod run_document;
-mod sample;
-mod search;
-mod series_suffixes;
-mod sides;
-mod terminal;
-mod text;
+mod formats;
+mod views;
+mod wording;
 
-pub use check::{matrix, rules};
-pub use curl::curl_commands;
-pub use demo::demo;
-pub use dry_run::dry_run;
-pub use format::Format;
-pub use history::history;
-pub use render::render;
-pub use sample::show;
-pub use search::search;
-pub use text::{quoted, visible, without_commands};
+pub use formats::{Format, render};
+pub use views::{curl_commands, demo, dry_run, history, matrix, rules, search, show};
+pub use wording::{quoted, visible, without_commands};

@@ -7,7 +7,7 @@ use super::pass::{PassKind, Step};
 use super::references::References;
 use super::requests::{WARM_UP_OUTPUT, WARM_UP_WORDS};
 use crate::config::Settings;
-use crate::model::{Cache, Extent, Pass, SampleEntry, TraceKind};
+use crate::model::{Cache, Extent, Pass, SampleEntry, WalkKind};
 use crate::store::{Run, RunCell};
 
 /// These are unknown where a duration ends a round.
@@ -120,9 +120,9 @@ pub fn tokens_ahead(run: &Run, baseline: Option<&Run>, settings: &Settings) -> u
         else {
             continue;
         };
-        let (mut done, mut times) = (cell.slots_in_round(step.pass, step.round).len(), 1);
+        let (mut done, mut times) = (cell.handles_in_round(step.pass, step.round).len(), 1);
         if step.pass == Pass::Kl {
-            done = cell.trace_slots(TraceKind::Main).count();
+            done = cell.walk_handles(WalkKind::Main).count();
             times += u64::from(References::of(cell, baseline).wants_floor(cell));
         } else if step.pass == Pass::Timed && cell.is_one_pass() {
             continue;

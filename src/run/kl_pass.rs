@@ -1,4 +1,4 @@
-//! The KL pass of one cell: a trace of each sample, the noise floor, and a second try at the sample
+//! The KL pass of one cell: a walk of each sample, the noise floor, and a second try at the sample
 //! that stands out.
 
 use anyhow::Result;
@@ -6,24 +6,24 @@ use anyhow::Result;
 use super::batch::Batch;
 use super::pass::SMALL_WAVE;
 use super::references::{Lead, References};
-use super::tracer::Tracer;
 use super::unsent::Failed;
+use super::walk_sender::WalkSender;
 use crate::executor::Ending;
-use crate::model::{KlLimit, Load, TraceKind};
+use crate::model::{KlLimit, Load, WalkKind};
 use crate::store::{Run, RunCell, Writer};
-use crate::traces;
+use crate::tokens::kl;
 
 /// Each of a wave's prompts is held in memory.
 const LARGEST_WAVE: u64 = 1024;
 
-/// This shard's samples, among the first `up_to`, that still need a trace of this kind.
-fn unsent(cell: RunCell, kind: TraceKind, up_to: u64, failed: Failed) -> Vec<u32> {
+/// This shard's samples, among the first `up_to`, that still need a walk of this kind.
+fn unsent(cell: RunCell, kind: WalkKind, up_to: u64, failed: Failed) -> Vec<u32> {
     let mut indices = Vec::new();
     for index in 0..cell.planned().samples_due().min(up_to) as u32 {
         let is_done = cell
-            .trace_slot(kind, index)
-            .is_some_and(|slot| !slot.failed || failed == Failed::Keep);
-        if cell.run.shard().owns_trace(index.into()) && !is_done {
+            .walk_handle(kind, index)
+            .is_some_and(|handle| !handle.failed || failed == Failed::Keep);
+        if cell.run.shard().owns_walk(index.into()) && !is_done {
             indices.push(index);
         }
     }
@@ -39,10 +39,10 @@ fn unsent_floors(
 ) -> Result<Vec<u32>> {
     let mut indices = Vec::new();
     if references.wants_floor(cell) {
-        for index in unsent(cell, TraceKind::Floor, up_to, failed) {
+        for index in unsent(cell, WalkKind::Floor, up_to, failed) {
             if cell
-                .trace(TraceKind::Main, index)?
-                .is_some_and(|trace| trace.failure.is_none() && !trace.tokens.is_empty())
+                .walk(WalkKind::Main, index)?
+                .is_some_and(|walk| walk.failure.is_none() && !walk.tokens.is_empty())
             {
                 indices.push(index);
             }
@@ -59,39 +59,39 @@ fn outlier(cell: RunCell, references: &References, failed: Failed) -> Result<Vec
         _ => KlLimit::LEAST_NATS,
     };
     let (mut worst, mut furthest) = (Vec::new(), KlLimit::OUTLIER * limit);
-    for slot in cell.trace_slots(TraceKind::Main) {
-        if let Lead::Follow(reference) = references.lead(cell, slot.index)?
-            && let Some(own) = cell.trace(TraceKind::Main, slot.index)?
-            && traces::same_prompt(&reference, &own)
-            && let Some(kl) = traces::compare(&reference, &own).mean()
+    for handle in cell.walk_handles(WalkKind::Main) {
+        if let Lead::Follow(reference) = references.lead(cell, handle.index)?
+            && let Some(own) = cell.walk(WalkKind::Main, handle.index)?
+            && kl::same_prompt(&reference, &own)
+            && let Some(kl) = kl::compare(&reference, &own).mean()
             && kl > furthest
         {
-            (worst, furthest) = (vec![slot.index], kl);
+            (worst, furthest) = (vec![handle.index], kl);
         }
     }
-    worst.retain(|index| cell.trace_slot(TraceKind::Resend, *index).is_none());
-    for slot in cell.trace_slots(TraceKind::Resend) {
-        if slot.failed && failed == Failed::Retry {
-            worst.push(slot.index);
+    worst.retain(|index| cell.walk_handle(WalkKind::Resend, *index).is_none());
+    for handle in cell.walk_handles(WalkKind::Resend) {
+        if handle.failed && failed == Failed::Retry {
+            worst.push(handle.index);
         }
     }
     Ok(worst)
 }
 
-pub fn has_unsent_traces(
+pub fn has_unsent_walks(
     cell: RunCell,
     baseline: Option<&Run>,
     up_to: u64,
     failed: Failed,
 ) -> Result<bool> {
     let references = References::of(cell, baseline);
-    Ok(!unsent(cell, TraceKind::Main, up_to, failed).is_empty()
+    Ok(!unsent(cell, WalkKind::Main, up_to, failed).is_empty()
         || !unsent_floors(cell, &references, up_to, failed)?.is_empty()
         || !outlier(cell, &references, failed)?.is_empty())
 }
 
 /// How many of this shard's samples go side by side.
-fn wave_size(cell: RunCell, kind: TraceKind) -> usize {
+fn wave_size(cell: RunCell, kind: WalkKind) -> usize {
     let planned = cell.planned();
     let requests = planned.requests.unwrap_or(u64::MAX);
     let of_load = match planned.cell.load {
@@ -103,14 +103,14 @@ fn wave_size(cell: RunCell, kind: TraceKind) -> usize {
         .div_ceil(cell.run.shard().count.max(1).into())
         .max(1);
     match (kind, size) {
-        (TraceKind::Floor, 1) => 2,
-        (TraceKind::Floor, _) => size as usize / 2,
+        (WalkKind::Floor, 1) => 2,
+        (WalkKind::Floor, _) => size as usize / 2,
         _ => size as usize,
     }
 }
 
 impl Batch<'_> {
-    pub fn send_traces(
+    pub fn send_walks(
         &self,
         baseline: Option<&Run>,
         up_to: u64,
@@ -119,19 +119,19 @@ impl Batch<'_> {
     ) -> Result<Ending> {
         let cell = writer.run().cell(self.step.cell);
         let references = References::of(cell, baseline);
-        let mut tracer = Tracer::new(cell, self.backend, self.settings, self.tokenizer)?;
+        let mut sender = WalkSender::new(cell, self.backend, self.settings, self.tokenizer)?;
         if let Some(barrier) = self.barrier {
             barrier.wait_to_start(self.step)?;
         }
         for (kind, name) in [
-            (TraceKind::Main, "KL"),
-            (TraceKind::Floor, "noise floor"),
-            (TraceKind::Resend, "the worst sample again"),
+            (WalkKind::Main, "KL"),
+            (WalkKind::Floor, "noise floor"),
+            (WalkKind::Resend, "the worst sample again"),
         ] {
             let cell = writer.run().cell(self.step.cell);
             let indices = match kind {
-                TraceKind::Floor => unsent_floors(cell, &references, up_to, failed)?,
-                TraceKind::Resend => outlier(cell, &references, failed)?,
+                WalkKind::Floor => unsent_floors(cell, &references, up_to, failed)?,
+                WalkKind::Resend => outlier(cell, &references, failed)?,
                 _ => unsent(cell, kind, up_to, failed),
             };
             if indices.is_empty() {
@@ -143,25 +143,25 @@ impl Batch<'_> {
             );
             let size = wave_size(cell, kind);
             // Only a cell with too few samples for its load is worth the cost of repeats.
-            let slots = if kind == TraceKind::Main && size as u64 > cell.planned().samples {
+            let slots = if kind == WalkKind::Main && size as u64 > cell.planned().samples {
                 size
             } else {
                 0
             };
             for group in indices.chunks(size) {
                 let cell = writer.run().cell(self.step.cell);
-                let (mut walkers, mut costs) = (Vec::new(), Vec::new());
+                let (mut walks, mut costs) = (Vec::new(), Vec::new());
                 for &index in group {
                     let reference = match references.lead(cell, index)? {
-                        _ if kind == TraceKind::Floor => cell.trace(TraceKind::Main, index)?,
+                        _ if kind == WalkKind::Floor => cell.walk(WalkKind::Main, index)?,
                         Lead::Own => None,
-                        Lead::Follow(trace) => Some(*trace),
+                        Lead::Follow(walk) => Some(*walk),
                         Lead::Wait => continue,
                     };
-                    walkers.push(tracer.walker(cell, kind, index, reference.as_ref())?);
+                    walks.push(sender.sample_walk(cell, kind, index, reference.as_ref())?);
                     costs.push(cell.sample_of(index.into()).most_tokens());
                 }
-                let ending = tracer.send(self.step.cell, walkers, slots, writer)?;
+                let ending = sender.send(self.step.cell, walks, slots, writer)?;
                 if ending != Ending::Finished {
                     return Ok(ending);
                 }

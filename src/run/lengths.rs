@@ -19,14 +19,14 @@ pub fn of_baseline(cell: RunCell, baseline: Option<&Run>) -> Result<Vec<Option<u
         .or(first_backend)
         .unwrap_or(cell);
     let mut lengths = HashMap::new();
-    for slot in source.slots_in_round(source.answer_pass(), 0) {
-        if let Some(sample) = source.samples().get(slot.index as usize)
-            && !slot.failed
+    for handle in source.handles_in_round(source.answer_pass(), 0) {
+        if let Some(sample) = source.samples().get(handle.index as usize)
+            && !handle.failed
         {
             // A reply that was not counted is given its limit.
             let tokens = source
                 .run
-                .response(*slot)?
+                .response(*handle)?
                 .usage
                 .output_tokens
                 .unwrap_or(sample.max_tokens);

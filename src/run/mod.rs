@@ -18,10 +18,10 @@ mod session;
 mod spelling;
 #[cfg(test)]
 mod tests;
-mod tracer;
 mod turns;
 mod unsent;
-mod walk;
+mod walk_sender;
+mod walker;
 mod windows;
 
 pub use barrier::Barrier;

@@ -7,11 +7,10 @@ use serde_json::json;
 
 use super::samples::{MAX_SAMPLES, Making, SampleMaker};
 use super::windows;
-use crate::config::{Suite, Work};
+use crate::config::{ResolvedSuite, Work};
 use crate::model::{Cache, Cell, Extent, InputFile, Load, Manifest, Origin, PlannedCell, Workload};
 use crate::progress::Progress;
-use crate::servers::CannotServe;
-use crate::servers::Servers;
+use crate::servers::{CannotServe, Servers};
 use crate::store::{NewFolder, Run};
 use crate::task::prompt::RowFormat;
 use crate::task::scorer::Scoring;
@@ -23,7 +22,7 @@ const MAX_REQUESTS: u64 = 10_000_000;
 
 /// Makes every sample in `folder`. Returns the run that is to be, and the tokenizer that sized it.
 pub fn plan(
-    suite: &Suite,
+    suite: &ResolvedSuite,
     servers: &Servers,
     making: Making,
     folder: &mut NewFolder,
@@ -114,7 +113,7 @@ pub fn plan(
 }
 
 /// Launched servers that are not started afresh for each round must do all their rounds in one go.
-fn can_interleave(suite: &Suite) -> bool {
+fn can_interleave(suite: &ResolvedSuite) -> bool {
     let launches: Vec<_> = suite
         .backends
         .iter()
@@ -160,7 +159,7 @@ fn workload(work: &Work, scoring: &Scoring, row_sampling: bool) -> Workload {
 }
 
 fn cells(
-    suite: &Suite,
+    suite: &ResolvedSuite,
     work: &Work,
     workload: usize,
     samples: u64,
@@ -211,7 +210,7 @@ fn cells(
 }
 
 /// Refuses a run that is too large before its prompts are made, as far as its size is known.
-fn check_size(suite: &Suite) -> Result<()> {
+fn check_size(suite: &ResolvedSuite) -> Result<()> {
     let mut planned = Vec::new();
     for work in &suite.work {
         // A data set may have fewer rows than were asked for, unless they are repeated.
@@ -227,7 +226,7 @@ fn check_size(suite: &Suite) -> Result<()> {
 }
 
 /// How many rows a piece of work may have before it alone is over the limit on requests.
-fn most_samples(suite: &Suite, work: &Work) -> u64 {
+fn most_samples(suite: &ResolvedSuite, work: &Work) -> u64 {
     let mut sending_all = cells(suite, work, 0, MAX_SAMPLES, |load| {
         work.extent(load, MAX_SAMPLES)
     });

@@ -21,14 +21,14 @@ const MISMATCHES_KEPT: usize = 3;
 const TOKENS_SHOWN: usize = 4;
 
 #[derive(Default)]
-pub struct PromptIds {
+pub struct IdsInquiry {
     /// The first backend that told each sample's ids, and those ids.
     first: HashMap<(usize, u32), (String, Vec<u32>)>,
     /// The backends and workloads that have been asked about.
     asked: HashSet<(String, usize)>,
 }
 
-impl PromptIds {
+impl IdsInquiry {
     pub fn ask(
         &mut self,
         writer: &mut Writer,
@@ -126,7 +126,7 @@ fn within_bounds(cell: RunCell) -> Vec<u32> {
             break;
         }
         tokens += sample.prompt_tokens.unwrap_or(0);
-        if cell.run.shard().owns_trace(index.into()) {
+        if cell.run.shard().owns_walk(index.into()) {
             indices.push(index);
         }
     }
@@ -136,13 +136,13 @@ fn within_bounds(cell: RunCell) -> Vec<u32> {
 /// A tokenize route that disagrees with the server's own count of a request says nothing of that
 /// request.
 fn is_what_it_generates_from(cell: RunCell, index: u32, ids: &[u32]) -> Result<bool> {
-    let Some(slot) = cell.slot(cell.answer_pass(), 0, index.into()) else {
+    let Some(handle) = cell.handle(cell.answer_pass(), 0, index.into()) else {
         return Ok(true);
     };
     if cell.is_one_pass() || cell.cell().cache == Cache::Nonce {
         return Ok(true);
     }
-    let counted = cell.run.response(slot)?.usage.prompt_tokens;
+    let counted = cell.run.response(handle)?.usage.prompt_tokens;
     Ok(counted.is_none_or(|count| count == ids.len() as u64))
 }
 

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 
 use anyhow::Result;
 
-use crate::model::{Cache, Manifest, Trace, TraceKind};
+use crate::model::{Cache, Manifest, Walk, WalkKind};
 use crate::store::{Run, RunCell};
 
 /// For each workload, the cell that writes the text: its first backend's, at the lightest load and
@@ -57,15 +57,15 @@ pub enum References<'a> {
 
 pub enum Lead {
     Own,
-    Follow(Box<Trace>),
-    /// The leader has no trace of this sample yet, so it is left for `resume`.
+    Follow(Box<Walk>),
+    /// The leader has no walk of this sample yet, so it is left for `resume`.
     Wait,
 }
 
 impl<'a> References<'a> {
     pub fn of(cell: RunCell, baseline: Option<&'a Run>) -> References<'a> {
-        let has_traces = |other: &RunCell| other.trace_slots(TraceKind::Main).next().is_some();
-        if let Some(cell) = nearest(cell, baseline, has_traces) {
+        let has_walks = |other: &RunCell| other.walk_handles(WalkKind::Main).next().is_some();
+        if let Some(cell) = nearest(cell, baseline, has_walks) {
             let places = cell
                 .samples()
                 .iter()
@@ -92,19 +92,19 @@ impl<'a> References<'a> {
     }
 
     pub fn lead(&self, cell: RunCell, index: u32) -> Result<Lead> {
-        let trace = match self {
+        let walk = match self {
             References::Own => None,
             References::InRun { leader } => {
                 let leader = cell.run.cell(*leader);
-                match leader.trace(TraceKind::Main, index)? {
+                match leader.walk(WalkKind::Main, index)? {
                     _ if u64::from(index) >= leader.planned().samples_due() => None,
-                    Some(trace)
-                        if trace
+                    Some(walk)
+                        if walk
                             .failure
                             .as_ref()
                             .is_none_or(|failure| failure.is_refusal()) =>
                     {
-                        Some(trace)
+                        Some(walk)
                     }
                     _ => return Ok(Lead::Wait),
                 }
@@ -113,13 +113,13 @@ impl<'a> References<'a> {
                 cell: stored,
                 places,
             } => match places.get(&*cell.sample_of(index.into()).id) {
-                Some(place) => stored.trace(TraceKind::Main, *place)?,
+                Some(place) => stored.walk(WalkKind::Main, *place)?,
                 None => None,
             },
         };
-        Ok(match trace {
-            Some(trace) if trace.failure.is_none() && !trace.tokens.is_empty() => {
-                Lead::Follow(Box::new(trace))
+        Ok(match walk {
+            Some(walk) if walk.failure.is_none() && !walk.tokens.is_empty() => {
+                Lead::Follow(Box::new(walk))
             }
             _ => Lead::Own,
         })

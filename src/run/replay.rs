@@ -6,8 +6,8 @@ use super::pass::{Step, TOP_LOGPROBS};
 use super::requests::RequestMaker;
 use crate::backend::{self, Backend, CacheUse, Request};
 use crate::config::{self, Settings};
-use crate::model::{Prompt, SampleBody, TraceKind};
-use crate::store::{RunCell, Slot};
+use crate::model::{Prompt, SampleBody, WalkKind};
+use crate::store::{Handle, RunCell};
 
 pub struct Replay<'a> {
     cell: RunCell<'a>,
@@ -33,11 +33,11 @@ impl<'a> Replay<'a> {
         })
     }
 
-    /// The request that got the answer in `slot`.
-    pub fn answer(&self, slot: Slot, body: SampleBody) -> Result<String> {
-        let (cell, record) = (self.cell, self.cell.run.record(slot)?);
+    /// The request that got the answer in `handle`.
+    pub fn answer(&self, handle: Handle, body: SampleBody) -> Result<String> {
+        let (cell, record) = (self.cell, self.cell.run.record(handle)?);
         // The KL pass leaves no salt in a record.
-        if cell.is_one_pass() && record.salt.is_none() && self.went_as_ids(slot.index)? {
+        if cell.is_one_pass() && record.salt.is_none() && self.went_as_ids(handle.index)? {
             let limit = cell.sample_of(record.index).max_tokens;
             return self.by_ids(body, &[], limit, &cell.workload().stop);
         }
@@ -54,22 +54,22 @@ impl<'a> Replay<'a> {
 
     /// A request for the one token at `position` of the text that the KL pass followed.
     pub fn one_token(&self, index: u32, position: usize, body: SampleBody) -> Result<String> {
-        let trace = self.cell.trace(TraceKind::Main, index)?.unwrap_or_default();
-        let before: Option<Vec<u32>> = trace
+        let walk = self.cell.walk(WalkKind::Main, index)?.unwrap_or_default();
+        let before: Option<Vec<u32>> = walk
             .tokens
             .iter()
             .take(position)
             .map(|own| own.token.id)
             .collect();
         match before {
-            Some(before) if trace.ids_hash.is_some() => self.by_ids(body, &before, 1, &[]),
+            Some(before) if walk.ids_hash.is_some() => self.by_ids(body, &before, 1, &[]),
             _ => anyhow::bail!("the server takes no token ids, so it cannot be put on that token"),
         }
     }
 
     fn went_as_ids(&self, index: u32) -> Result<bool> {
-        let trace = self.cell.trace(TraceKind::Main, index)?;
-        Ok(trace.is_some_and(|trace| trace.ids_hash.is_some()))
+        let walk = self.cell.walk(WalkKind::Main, index)?;
+        Ok(walk.is_some_and(|walk| walk.ids_hash.is_some()))
     }
 
     fn by_ids(

@@ -6,7 +6,7 @@ use serde_json::json;
 use crate::model::{Finish, Score, Workload};
 use crate::progress::Progress;
 use crate::secret;
-use crate::store::{Prompts, Run, RunCell, Slot, Writer};
+use crate::store::{Handle, Prompts, Run, RunCell, Writer};
 use crate::task::scorer::{Revision, Rules, ScorerInput, Scoring};
 use crate::task::{self, Task};
 
@@ -18,14 +18,14 @@ pub fn score_new(writer: &mut Writer, progress: &Progress) -> Result<()> {
     for index in 0..writer.run().manifest.cells.len() {
         let cell = writer.run().cell(index);
         let mut answers = answers_to_score(cell)?;
-        answers.retain(|slot| !writer.is_scored(*slot));
+        answers.retain(|handle| !writer.is_scored(*handle));
         if answers.is_empty() {
             continue;
         }
         let scoring = Scoring::from_stored(&cell.workload().scoring)?;
         let _stage = progress.stage(format!("scoring {}", cell.cell()), None);
-        for slots in answers.chunks(at_a_time(&scoring)) {
-            for score in score(writer.run().cell(index), slots, &scoring, &prompts)? {
+        for handles in answers.chunks(at_a_time(&scoring)) {
+            for score in score(writer.run().cell(index), handles, &scoring, &prompts)? {
                 writer.add_score(&score)?;
             }
         }
@@ -81,8 +81,8 @@ pub fn rescore(
         }
         let scoring = Scoring::from_stored(&workloads[cell.planned().workload].scoring)?;
         let _stage = progress.stage(format!("scoring {}", cell.cell()), None);
-        for slots in answers.chunks(at_a_time(&scoring)) {
-            for score in score(cell, slots, &scoring, &prompts)? {
+        for handles in answers.chunks(at_a_time(&scoring)) {
+            for score in score(cell, handles, &scoring, &prompts)? {
                 draft.add_line(&score)?;
             }
         }
@@ -152,25 +152,25 @@ fn replace_scorers(
 }
 
 /// A repeat that fills a load is scored only if it is not the answer that its sample first got.
-fn answers_to_score(cell: RunCell) -> Result<Vec<Slot>> {
+fn answers_to_score(cell: RunCell) -> Result<Vec<Handle>> {
     let (pass, samples) = (cell.answer_pass(), cell.planned().samples);
-    let mut slots = Vec::new();
+    let mut handles = Vec::new();
     if cell.workload().metrics.is_empty() {
-        return Ok(slots);
+        return Ok(handles);
     }
-    for &slot in cell.slots(pass).iter().filter(|slot| !slot.failed) {
-        let index = u64::from(slot.index);
-        let is_known = match cell.slot(pass, slot.round, index % samples) {
+    for &handle in cell.handles(pass).iter().filter(|handle| !handle.failed) {
+        let index = u64::from(handle.index);
+        let is_known = match cell.handle(pass, handle.round, index % samples) {
             Some(first) if index >= samples && !first.failed => {
-                cell.run.response(first)?.answer() == cell.run.response(slot)?.answer()
+                cell.run.response(first)?.answer() == cell.run.response(handle)?.answer()
             }
             _ => false,
         };
         if !is_known {
-            slots.push(slot);
+            handles.push(handle);
         }
     }
-    Ok(slots)
+    Ok(handles)
 }
 
 /// A user's command is started once for a cell, and gets all of its answers.
@@ -184,18 +184,18 @@ fn at_a_time(scoring: &Scoring) -> usize {
 
 fn score(
     cell: RunCell,
-    slots: &[Slot],
+    handles: &[Handle],
     scoring: &Scoring,
     prompts: &Prompts,
 ) -> Result<Vec<Score>> {
     let mut answered = Vec::new();
-    for slot in slots {
-        let entry = cell.sample_of(slot.index.into());
+    for handle in handles {
+        let entry = cell.sample_of(handle.index.into());
         let reference = prompts
             .read(entry)?
             .reference
             .with_context(|| format!("sample {} has no reference", entry.id))?;
-        answered.push((cell.run.record(*slot)?, reference));
+        answered.push((cell.run.record(*handle)?, reference));
     }
     let mut inputs = Vec::new();
     for (record, reference) in &answered {
@@ -218,7 +218,7 @@ fn score(
         )
     })?;
     for (place, score) in scores.iter_mut().enumerate() {
-        score.record = slots[place].line as usize;
+        score.record = handles[place].line as usize;
         score.answer_hash = Some(answered[place].0.answer_hash());
     }
     Ok(scores)

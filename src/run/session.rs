@@ -6,10 +6,10 @@ use anyhow::{Result, anyhow, bail};
 
 use super::barrier::Barrier;
 use super::batch::Batch;
-use super::kl_pass::has_unsent_traces;
+use super::kl_pass::has_unsent_walks;
 use super::order::steps;
 use super::pass::Step;
-use super::prompt_ids::PromptIds;
+use super::prompt_ids::IdsInquiry;
 use super::unsent::{Failed, unsent};
 use super::{cost, scoring, windows};
 use crate::config::Settings;
@@ -31,7 +31,7 @@ pub fn has_unsent(
     failed: Failed,
 ) -> Result<bool> {
     if step.pass == Pass::Kl {
-        return has_unsent_traces(run.cell(step.cell), baseline, up_to, failed);
+        return has_unsent_walks(run.cell(step.cell), baseline, up_to, failed);
     }
     Ok(unsent(run, settings, step, up_to, failed)?.count != Some(0))
 }
@@ -47,7 +47,7 @@ pub struct Session<'a> {
     barrier: Option<Barrier>,
     /// The cells whose server has been warmed up for them since it started.
     warmed: HashSet<usize>,
-    prompt_ids: PromptIds,
+    prompt_ids: IdsInquiry,
     progress: &'a Progress,
 }
 
@@ -74,7 +74,7 @@ impl<'a> Session<'a> {
             tokenizer,
             barrier,
             warmed: HashSet::new(),
-            prompt_ids: PromptIds::default(),
+            prompt_ids: IdsInquiry::default(),
             progress,
         }
     }
@@ -142,7 +142,7 @@ impl<'a> Session<'a> {
                 progress: self.progress,
             };
             let ending = if pass == Pass::Kl {
-                batch.send_traces(self.baseline, up_to, failed, &mut self.writer)?
+                batch.send_walks(self.baseline, up_to, failed, &mut self.writer)?
             } else {
                 let requests = unsent(self.writer.run(), self.settings, batch.step, up_to, failed)?;
                 batch.send(requests, self.baseline, &mut self.writer)?

@@ -68,8 +68,8 @@ fn unit(cell: RunCell, step: Step, index: u64) -> Range<u64> {
 /// A chat that was interrupted is sent again from its start, since its cache is lost.
 fn is_unsent(cell: RunCell, step: Step, unit: Range<u64>, failed: Failed) -> bool {
     for index in unit {
-        match cell.slot(step.pass, step.round, index) {
-            Some(slot) if slot.failed => return failed == Failed::Retry,
+        match cell.handle(step.pass, step.round, index) {
+            Some(handle) if handle.failed => return failed == Failed::Retry,
             Some(_) => {}
             None => return true,
         }
@@ -120,27 +120,27 @@ fn of_count(cell: RunCell, step: Step, count: u64, failed: Failed) -> Unsent {
 
 fn of_duration(cell: RunCell, step: Step, seconds: f64, failed: Failed) -> Result<Unsent> {
     let (load, shard) = (cell.cell().load, cell.run.shard());
-    let sent = cell.slots_in_round(step.pass, step.round);
+    let sent = cell.handles_in_round(step.pass, step.round);
     if cell.round_is_complete(step.round) || shard.slots(&load) == Some(0) {
         let again = sent
             .iter()
-            .filter(|slot| slot.failed && failed == Failed::Retry);
+            .filter(|handle| handle.failed && failed == Failed::Retry);
         return Ok(Unsent::listed(
             again
-                .map(|slot| (unit(cell, step, slot.index.into()).start, None))
+                .map(|handle| (unit(cell, step, handle.index.into()).start, None))
                 .collect(),
         ));
     }
 
     let mut busy = BusyTime::default();
-    for slot in sent {
-        if let Some(timing) = cell.run.response(*slot)?.timing {
+    for handle in sent {
+        if let Some(timing) = cell.run.response(*handle)?.timing {
             busy.add(&timing);
         }
     }
     let next = sent
         .last()
-        .map_or(0, |slot| unit(cell, step, slot.index.into()).end);
+        .map_or(0, |handle| unit(cell, step, handle.index.into()).end);
     let gaps: Vec<u64> = (0..next)
         .filter(|index| is_unsent(cell, step, unit(cell, step, *index), failed))
         .collect();

@@ -29,14 +29,14 @@ pub struct Sensitivity {
 }
 
 #[derive(Debug, PartialEq)]
-pub struct Step {
+pub struct LevelChange {
     /// The place of the first value at the new level.
     pub at: usize,
     pub before: f64,
     pub after: f64,
 }
 
-pub fn steps(all: &[f64], mut sensitivity: Sensitivity) -> Vec<Step> {
+pub fn steps(all: &[f64], mut sensitivity: Sensitivity) -> Vec<LevelChange> {
     let places = without_spikes(all, sensitivity.least_noise);
     let values: Vec<f64> = places.iter().map(|place| all[*place]).collect();
     let mut found = Vec::new();
@@ -59,7 +59,7 @@ pub fn steps(all: &[f64], mut sensitivity: Sensitivity) -> Vec<Step> {
             if let Some(([old, new], noise)) = levels_apart(before, after, sensitivity)
                 && stays(before[before.len() - 1], rest, [old, new], noise)
             {
-                found.push(Step {
+                found.push(LevelChange {
                     at: places[at],
                     before: old,
                     after: new,
@@ -161,7 +161,8 @@ fn stays(last_before: f64, rest: &[f64], [old, new]: [f64; 2], noise: f64) -> bo
 
 #[cfg(test)]
 mod tests {
-    use rand::{RngExt, SeedableRng, rngs::ChaCha8Rng};
+    use rand::rngs::ChaCha8Rng;
+    use rand::{RngExt, SeedableRng};
 
     use super::*;
 

@@ -23,7 +23,7 @@ pub fn export_baseline(
     let folder = NewFolder::create(out)?;
     copy_samples(run, out)?;
     copy_records(run, &manifest, out)?;
-    tokens::copy(&[(&run.traces, &run.prompt_ids)], backend, out)?;
+    tokens::copy(&[(&run.walks, &run.prompt_ids)], backend, out)?;
 
     let mut passes = DraftFile::create(&out.join(PASSES))?;
     for line in 0..run.passes.len() {
@@ -90,8 +90,8 @@ fn copy_records(run: &Run, kept: &Manifest, out: &Path) -> Result<()> {
         if kept.backend(&cell.cell().backend).is_none() {
             continue;
         }
-        for slot in passes.iter().flat_map(|pass| cell.slots(*pass)) {
-            let mut record: Value = run.records.read(slot.line as usize)?;
+        for handle in passes.iter().flat_map(|pass| cell.handles(*pass)) {
+            let mut record: Value = run.records.read(handle.line as usize)?;
             remove(&mut record, &["salt"]);
             if let Some(timing) = record.get_mut("timing") {
                 remove(timing, &["gaps_us"]);
@@ -100,7 +100,7 @@ fn copy_records(run: &Run, kept: &Manifest, out: &Path) -> Result<()> {
                 record["output"] = "".into();
             }
             records.add_line(&record)?;
-            if let Some(line) = run.score_lines[slot.line as usize] {
+            if let Some(line) = run.score_lines[handle.line as usize] {
                 let mut score: Value = run.scores.read(line as usize)?;
                 score["record"] = written.into();
                 scores.add_line(&score)?;

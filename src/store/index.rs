@@ -10,7 +10,7 @@ use crate::model::{Cell, Pass, PlannedCell, Record};
 /// A request that has a record, with the little that is needed to choose among records without
 /// reading them.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Slot {
+pub struct Handle {
     pub round: u32,
     /// The request's place in its pass.
     pub index: u32,
@@ -19,7 +19,7 @@ pub struct Slot {
     pub has_logprobs: bool,
 }
 
-impl Slot {
+impl Handle {
     fn key(&self) -> (u32, u32) {
         (self.round, self.index)
     }
@@ -40,7 +40,7 @@ pub struct RecordKey {
 pub struct Index {
     places: HashMap<Cell, usize>,
     /// By cell and pass, in the order of round and index.
-    slots: Vec<BTreeMap<Pass, Vec<Slot>>>,
+    handles: Vec<BTreeMap<Pass, Vec<Handle>>>,
 }
 
 impl Index {
@@ -51,12 +51,12 @@ impl Index {
         }
         Index {
             places,
-            slots: vec![BTreeMap::new(); cells.len()],
+            handles: vec![BTreeMap::new(); cells.len()],
         }
     }
 
     pub fn tells_cells_apart(&self) -> bool {
-        self.places.len() == self.slots.len()
+        self.places.len() == self.handles.len()
     }
 
     pub fn place_of(&self, cell: &Cell) -> Option<usize> {
@@ -69,41 +69,44 @@ impl Index {
         let Some(cell) = self.place_of(&key.cell) else {
             return false;
         };
-        self.slots[cell].entry(key.pass).or_default().push(Slot {
-            round: key.round,
-            index: key.index,
-            line: line as u32,
-            failed: key.failure.is_some(),
-            has_logprobs: !key.logprobs.is_empty(),
-        });
+        self.handles[cell]
+            .entry(key.pass)
+            .or_default()
+            .push(Handle {
+                round: key.round,
+                index: key.index,
+                line: line as u32,
+                failed: key.failure.is_some(),
+                has_logprobs: !key.logprobs.is_empty(),
+            });
         true
     }
 
     /// Keeps the last line for each request.
     pub fn sort(&mut self) {
-        for slots in self.slots.iter_mut().flat_map(BTreeMap::values_mut) {
-            slots.sort_unstable_by_key(|slot| (slot.key(), std::cmp::Reverse(slot.line)));
-            slots.dedup_by_key(|slot| slot.key());
+        for handles in self.handles.iter_mut().flat_map(BTreeMap::values_mut) {
+            handles.sort_unstable_by_key(|handle| (handle.key(), std::cmp::Reverse(handle.line)));
+            handles.dedup_by_key(|handle| handle.key());
         }
     }
 
     /// Adds a record that was just written. Those come nearly in order, so little has to move.
     pub fn insert(&mut self, cell: usize, line: usize, record: &Record) {
-        let slot = Slot {
+        let handle = Handle {
             round: record.round,
             index: record.index as u32,
             line: line as u32,
             failed: !record.response.is_ok(),
             has_logprobs: !record.response.logprobs.is_empty(),
         };
-        let slots = self.slots[cell].entry(record.pass).or_default();
-        match slots.binary_search_by_key(&slot.key(), Slot::key) {
-            Ok(place) => slots[place] = slot,
-            Err(place) => slots.insert(place, slot),
+        let handles = self.handles[cell].entry(record.pass).or_default();
+        match handles.binary_search_by_key(&handle.key(), Handle::key) {
+            Ok(place) => handles[place] = handle,
+            Err(place) => handles.insert(place, handle),
         }
     }
 
-    pub fn slots(&self, cell: usize, pass: Pass) -> &[Slot] {
-        self.slots[cell].get(&pass).map_or(&[], Vec::as_slice)
+    pub fn handles(&self, cell: usize, pass: Pass) -> &[Handle] {
+        self.handles[cell].get(&pass).map_or(&[], Vec::as_slice)
     }
 }

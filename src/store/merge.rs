@@ -41,7 +41,7 @@ pub fn merge(folders: &[PathBuf], out: &Path) -> Result<Writer> {
     join_records(&shards, out)?;
     let on_tokens: Vec<_> = shards
         .iter()
-        .map(|shard| (&shard.traces, &shard.prompt_ids))
+        .map(|shard| (&shard.walks, &shard.prompt_ids))
         .collect();
     tokens::copy(&on_tokens, None, out)?;
     join_passes(&shards, manifest.shards_apart, out)?;
@@ -216,10 +216,10 @@ fn check_match(first: &Run, other: &Run) -> Result<()> {
 fn sent_apart(shards: &[Run]) -> Result<bool> {
     let mut rounds: BTreeMap<(usize, u32), BusyTime> = BTreeMap::new();
     for cell in shards.iter().flat_map(Run::cells) {
-        for slot in cell.slots(Pass::Timed) {
-            if let Some(timing) = cell.run.response(*slot)?.timing {
+        for handle in cell.handles(Pass::Timed) {
+            if let Some(timing) = cell.run.response(*handle)?.timing {
                 rounds
-                    .entry((cell.index, slot.round))
+                    .entry((cell.index, handle.round))
                     .or_default()
                     .add(&timing);
             }

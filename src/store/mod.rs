@@ -2,6 +2,7 @@
 
 mod baseline;
 mod files;
+mod find_runs;
 mod index;
 mod lines;
 mod manifest;
@@ -10,7 +11,6 @@ mod new_folder;
 mod prompts;
 mod run;
 mod run_cell;
-mod search;
 #[cfg(test)]
 mod tests;
 mod tokens;
@@ -18,11 +18,11 @@ mod writer;
 
 pub use baseline::export_baseline;
 pub use files::{LOGS, json_line, pretty_json, replace_file};
-pub use index::Slot;
+pub use find_runs::runs_under;
+pub use index::Handle;
 pub use merge::merge;
 pub use new_folder::NewFolder;
 pub use prompts::Prompts;
 pub use run::Run;
 pub use run_cell::RunCell;
-pub use search::runs_under;
 pub use writer::Writer;

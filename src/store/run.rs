@@ -7,10 +7,10 @@ use anyhow::{Result, ensure};
 use serde::Deserialize;
 
 use super::files::{MANIFEST, PASSES, RECORDS, SAMPLES, SCORES};
-use super::index::{Index, RecordKey, Slot};
+use super::index::{Handle, Index, RecordKey};
 use super::lines::LineFile;
 use super::manifest;
-use super::tokens::{PromptIds, Traces};
+use super::tokens::{Tokenizations, Walks};
 use crate::model::{
     Cell, Manifest, Pass, PassLog, Record, Response, SampleEntry, Score, Shard, TokenLogprobs,
 };
@@ -30,8 +30,8 @@ pub struct Run {
     pub(super) passes: LineFile,
     /// The logs of each cell's passes.
     pub(super) logs: Vec<Vec<PassLog>>,
-    pub(super) traces: Traces,
-    pub(super) prompt_ids: PromptIds,
+    pub(super) walks: Walks,
+    pub(super) prompt_ids: Tokenizations,
 }
 
 /// A record's own fields. Its response is read from the same line apart, since flattening would
@@ -71,8 +71,8 @@ impl Run {
             scores: LineFile::empty(folder.join(SCORES)),
             score_lines: Vec::new(),
             passes: LineFile::empty(folder.join(PASSES)),
-            traces: Traces::empty(folder),
-            prompt_ids: PromptIds::empty(folder),
+            walks: Walks::empty(folder),
+            prompt_ids: Tokenizations::empty(folder),
         }
     }
 
@@ -97,8 +97,8 @@ impl Run {
         })?;
         run.index.sort();
         run.read_scores()?;
-        run.traces = Traces::read(folder, &run.index)?;
-        run.prompt_ids = PromptIds::read(folder)?;
+        run.walks = Walks::read(folder, &run.index)?;
+        run.prompt_ids = Tokenizations::read(folder)?;
         run.passes = LineFile::scan(folder.join(PASSES), |_, log: PassLog| {
             if let Some(cell) = run.index.place_of(&log.cell) {
                 run.logs[cell].push(log);
@@ -130,8 +130,8 @@ impl Run {
     }
 
     /// Reads a record without its logprobs.
-    pub fn record(&self, slot: Slot) -> Result<Record> {
-        self.record_at(slot.line as usize)
+    pub fn record(&self, handle: Handle) -> Result<Record> {
+        self.record_at(handle.line as usize)
     }
 
     pub(super) fn record_at(&self, line: usize) -> Result<Record> {
@@ -159,22 +159,22 @@ impl Run {
     }
 
     /// Reads only a record's response, without its logprobs.
-    pub fn response(&self, slot: Slot) -> Result<Response> {
-        self.records.read(slot.line as usize)
+    pub fn response(&self, handle: Handle) -> Result<Response> {
+        self.records.read(handle.line as usize)
     }
 
-    pub fn response_with_logprobs(&self, slot: Slot) -> Result<Response> {
-        let RecordLogprobs { logprobs } = self.records.read(slot.line as usize)?;
+    pub fn response_with_logprobs(&self, handle: Handle) -> Result<Response> {
+        let RecordLogprobs { logprobs } = self.records.read(handle.line as usize)?;
         Ok(Response {
             logprobs,
-            ..self.response(slot)?
+            ..self.response(handle)?
         })
     }
 
-    /// The score of the record in `slot`. One that was made for another answer, since moved or
+    /// The score of the record in `handle`. One that was made for another answer, since moved or
     /// lost, does not count.
-    pub fn score(&self, slot: Slot, record: &Record) -> Result<Option<Score>> {
-        self.score_at(slot.line as usize, record)
+    pub fn score(&self, handle: Handle, record: &Record) -> Result<Option<Score>> {
+        self.score_at(handle.line as usize, record)
     }
 
     pub(super) fn score_at(&self, record_line: usize, record: &Record) -> Result<Option<Score>> {

@@ -2,12 +2,12 @@
 
 use anyhow::Result;
 
-use super::index::Slot;
+use super::index::Handle;
 use super::run::Run;
-use super::tokens::TraceSlot;
+use super::tokens::WalkHandle;
 use crate::model::{
-    BackendInfo, Cell, Chats, Pass, PassLog, PlannedCell, Record, SampleEntry, Tokenized, Trace,
-    TraceKind, Workload,
+    BackendInfo, Cell, Chats, Pass, PassLog, PlannedCell, Record, SampleEntry, Tokenized, Walk,
+    WalkKind, Workload,
 };
 
 #[derive(Clone, Copy)]
@@ -65,36 +65,37 @@ impl<'a> RunCell<'a> {
     }
 
     /// The requests of a pass that have a record, in the order of round and index.
-    pub fn slots(&self, pass: Pass) -> &'a [Slot] {
-        self.run.index.slots(self.index, pass)
+    pub fn handles(&self, pass: Pass) -> &'a [Handle] {
+        self.run.index.handles(self.index, pass)
     }
 
-    pub fn slots_in_round(&self, pass: Pass, round: u32) -> &'a [Slot] {
-        let slots = self.slots(pass);
-        let start = slots.partition_point(|slot| slot.round < round);
-        let end = slots.partition_point(|slot| slot.round <= round);
-        &slots[start..end]
+    pub fn handles_in_round(&self, pass: Pass, round: u32) -> &'a [Handle] {
+        let handles = self.handles(pass);
+        let start = handles.partition_point(|handle| handle.round < round);
+        let end = handles.partition_point(|handle| handle.round <= round);
+        &handles[start..end]
     }
 
-    pub fn slot(&self, pass: Pass, round: u32, index: u64) -> Option<Slot> {
-        let slots = self.slots(pass);
-        let place =
-            slots.binary_search_by_key(&(round, index), |slot| (slot.round, slot.index.into()));
-        Some(slots[place.ok()?])
+    pub fn handle(&self, pass: Pass, round: u32, index: u64) -> Option<Handle> {
+        let handles = self.handles(pass);
+        let place = handles.binary_search_by_key(&(round, index), |handle| {
+            (handle.round, handle.index.into())
+        });
+        Some(handles[place.ok()?])
     }
 
-    /// The samples that have a trace of this kind, in order.
-    pub fn trace_slots(&self, kind: TraceKind) -> impl Iterator<Item = TraceSlot> + use<'a> {
-        self.run.traces.slots(self.index, kind)
+    /// The samples that have a walk of this kind, in order.
+    pub fn walk_handles(&self, kind: WalkKind) -> impl Iterator<Item = WalkHandle> + use<'a> {
+        self.run.walks.handles(self.index, kind)
     }
 
-    pub fn trace_slot(&self, kind: TraceKind, index: u32) -> Option<TraceSlot> {
-        self.run.traces.slot(self.index, kind, index)
+    pub fn walk_handle(&self, kind: WalkKind, index: u32) -> Option<WalkHandle> {
+        self.run.walks.handle(self.index, kind, index)
     }
 
-    pub fn trace(&self, kind: TraceKind, index: u32) -> Result<Option<Trace>> {
-        self.trace_slot(kind, index)
-            .map(|slot| self.run.traces.trace(slot))
+    pub fn walk(&self, kind: WalkKind, index: u32) -> Result<Option<Walk>> {
+        self.walk_handle(kind, index)
+            .map(|handle| self.run.walks.walk(handle))
             .transpose()
     }
 
@@ -141,10 +142,10 @@ impl<'a> RunCell<'a> {
     }
 
     /// Reads a timed record, and its score by the headline scorer.
-    pub fn scored_record(&self, slot: Slot) -> Result<(Record, Option<f64>)> {
-        let record = self.run.record(slot)?;
+    pub fn scored_record(&self, handle: Handle) -> Result<(Record, Option<f64>)> {
+        let record = self.run.record(handle)?;
         let value = match (
-            self.run.score(slot, &record)?,
+            self.run.score(handle, &record)?,
             self.workload().metrics.first(),
         ) {
             (Some(score), Some(headline)) => score.values.get(&headline.name).copied(),

@@ -53,9 +53,9 @@ fn record(index: u64, output: &str) -> Record {
 
 fn outputs(run: &Run) -> Vec<String> {
     run.cell(1)
-        .slots(Pass::Timed)
+        .handles(Pass::Timed)
         .iter()
-        .map(|slot| run.response(*slot).unwrap().output)
+        .map(|handle| run.response(*handle).unwrap().output)
         .collect()
 }
 
@@ -112,9 +112,12 @@ fn logprobs_are_read_only_on_demand() {
     writer.add_record(&written).unwrap();
 
     let run = Run::open(folder.path()).unwrap();
-    let slot = run.cell(1).slots(Pass::Timed)[0];
-    assert!(slot.has_logprobs && run.response(slot).unwrap().logprobs.is_empty());
-    assert_eq!(run.response_with_logprobs(slot).unwrap(), written.response);
+    let handle = run.cell(1).handles(Pass::Timed)[0];
+    assert!(handle.has_logprobs && run.response(handle).unwrap().logprobs.is_empty());
+    assert_eq!(
+        run.response_with_logprobs(handle).unwrap(),
+        written.response
+    );
 }
 
 #[test]
@@ -153,7 +156,7 @@ fn keys_and_variants_of_a_later_release_are_read_and_kept() {
         .unwrap();
     let run = writer.run();
     let failure = run
-        .response(run.cell(1).slots(Pass::Timed)[0])
+        .response(run.cell(1).handles(Pass::Timed)[0])
         .unwrap()
         .failure;
     assert_eq!(failure.unwrap().kind, FailureKind::Unknown);

@@ -8,50 +8,50 @@ use anyhow::Result;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use super::files::{DraftFile, PROMPT_IDS, TRACES};
+use super::files::{DraftFile, PROMPT_IDS, WALKS};
 use super::index::Index;
 use super::lines::LineFile;
-use crate::model::{Cell, Tokenized, Trace, TraceKind};
+use crate::model::{Cell, Tokenized, Walk, WalkKind};
 
-/// A trace that stays on disk.
+/// A walk that stays on disk.
 #[derive(Clone, Copy, Debug)]
-pub struct TraceSlot {
+pub struct WalkHandle {
     pub index: u32,
     line: usize,
     pub failed: bool,
 }
 
 #[derive(Deserialize)]
-struct TraceKey {
+struct WalkKey {
     cell: Cell,
-    kind: TraceKind,
+    kind: WalkKind,
     index: u32,
     failure: Option<IgnoredAny>,
 }
 
-pub struct Traces {
+pub struct Walks {
     file: LineFile,
     /// By cell, kind and sample.
-    slots: BTreeMap<(usize, TraceKind, u32), TraceSlot>,
+    handles: BTreeMap<(usize, WalkKind, u32), WalkHandle>,
 }
 
-impl Traces {
-    pub(super) fn empty(folder: &Path) -> Traces {
-        Traces {
-            file: LineFile::empty(folder.join(TRACES)),
-            slots: BTreeMap::new(),
+impl Walks {
+    pub(super) fn empty(folder: &Path) -> Walks {
+        Walks {
+            file: LineFile::empty(folder.join(WALKS)),
+            handles: BTreeMap::new(),
         }
     }
 
-    pub(super) fn read(folder: &Path, cells: &Index) -> Result<Traces> {
-        let mut slots = BTreeMap::new();
-        let file = LineFile::scan(folder.join(TRACES), |line, key: TraceKey| {
+    pub(super) fn read(folder: &Path, cells: &Index) -> Result<Walks> {
+        let mut handles = BTreeMap::new();
+        let file = LineFile::scan(folder.join(WALKS), |line, key: WalkKey| {
             let Some(cell) = cells.place_of(&key.cell) else {
                 return false;
             };
-            slots.insert(
+            handles.insert(
                 (cell, key.kind, key.index),
-                TraceSlot {
+                WalkHandle {
                     index: key.index,
                     line,
                     failed: key.failure.is_some(),
@@ -59,51 +59,51 @@ impl Traces {
             );
             true
         })?;
-        Ok(Traces { file, slots })
+        Ok(Walks { file, handles })
     }
 
-    pub(super) fn add(&mut self, cell: usize, trace: &Trace) -> Result<()> {
+    pub(super) fn add(&mut self, cell: usize, walk: &Walk) -> Result<()> {
         self.file.open_for_appending()?;
-        let slot = TraceSlot {
-            index: trace.index,
-            line: self.file.append(trace)?,
-            failed: trace.failure.is_some(),
+        let handle = WalkHandle {
+            index: walk.index,
+            line: self.file.append(walk)?,
+            failed: walk.failure.is_some(),
         };
-        self.slots.insert((cell, trace.kind, trace.index), slot);
+        self.handles.insert((cell, walk.kind, walk.index), handle);
         Ok(())
     }
 
-    pub(super) fn slot(&self, cell: usize, kind: TraceKind, index: u32) -> Option<TraceSlot> {
-        self.slots.get(&(cell, kind, index)).copied()
+    pub(super) fn handle(&self, cell: usize, kind: WalkKind, index: u32) -> Option<WalkHandle> {
+        self.handles.get(&(cell, kind, index)).copied()
     }
 
-    pub(super) fn slots(&self, cell: usize, kind: TraceKind) -> impl Iterator<Item = TraceSlot> {
-        self.slots
+    pub(super) fn handles(&self, cell: usize, kind: WalkKind) -> impl Iterator<Item = WalkHandle> {
+        self.handles
             .range((cell, kind, 0)..=(cell, kind, u32::MAX))
-            .map(|(_, slot)| *slot)
+            .map(|(_, handle)| *handle)
     }
 
-    pub(super) fn trace(&self, slot: TraceSlot) -> Result<Trace> {
-        self.file.read(slot.line)
+    pub(super) fn walk(&self, handle: WalkHandle) -> Result<Walk> {
+        self.file.read(handle.line)
     }
 }
 
-pub struct PromptIds {
+pub struct Tokenizations {
     file: LineFile,
     /// By backend, then by workload and sample.
     lines: HashMap<String, HashMap<(usize, u32), Tokenized>>,
 }
 
-impl PromptIds {
-    pub(super) fn empty(folder: &Path) -> PromptIds {
-        PromptIds {
+impl Tokenizations {
+    pub(super) fn empty(folder: &Path) -> Tokenizations {
+        Tokenizations {
             file: LineFile::empty(folder.join(PROMPT_IDS)),
             lines: HashMap::new(),
         }
     }
 
-    pub(super) fn read(folder: &Path) -> Result<PromptIds> {
-        let mut ids = PromptIds::empty(folder);
+    pub(super) fn read(folder: &Path) -> Result<Tokenizations> {
+        let mut ids = Tokenizations::empty(folder);
         ids.file = LineFile::scan(folder.join(PROMPT_IDS), |_, line: Tokenized| {
             ids.keep(line);
             true
@@ -131,12 +131,12 @@ impl PromptIds {
 }
 
 /// Copies the lines of both files from each of `sources`, for one backend or for all.
-pub fn copy(sources: &[(&Traces, &PromptIds)], backend: Option<&str>, out: &Path) -> Result<()> {
+pub fn copy(sources: &[(&Walks, &Tokenizations)], backend: Option<&str>, out: &Path) -> Result<()> {
     copy_lines(
-        sources.iter().map(|(traces, _)| &traces.file),
+        sources.iter().map(|(walks, _)| &walks.file),
         "/cell/backend",
         backend,
-        &out.join(TRACES),
+        &out.join(WALKS),
     )?;
     copy_lines(
         sources.iter().map(|(_, ids)| &ids.file),

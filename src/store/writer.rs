@@ -6,10 +6,10 @@ use std::path::Path;
 use anyhow::{Context, Result, bail};
 
 use super::files::{DraftFile, MANIFEST, SCORES, lock};
-use super::index::Slot;
+use super::index::Handle;
 use super::manifest;
 use super::run::Run;
-use crate::model::{Manifest, PassLog, Record, Score, Tokenized, Trace};
+use crate::model::{Manifest, PassLog, Record, Score, Tokenized, Walk};
 
 /// A run's index and its folder, kept in step.
 pub struct Writer {
@@ -71,13 +71,13 @@ impl Writer {
         Ok(line)
     }
 
-    pub fn add_trace(&mut self, trace: &Trace) -> Result<()> {
+    pub fn add_walk(&mut self, walk: &Walk) -> Result<()> {
         let cell = self
             .run
             .index
-            .place_of(&trace.cell)
-            .context("a trace belongs to no cell of the run")?;
-        self.run.traces.add(cell, trace)
+            .place_of(&walk.cell)
+            .context("a walk belongs to no cell of the run")?;
+        self.run.walks.add(cell, walk)
     }
 
     pub fn add_tokenized(&mut self, line: Tokenized) -> Result<()> {
@@ -86,8 +86,8 @@ impl Writer {
 
     /// Every score that a writer holds is known to be that of its record, so none has to be read
     /// for this.
-    pub fn is_scored(&self, slot: Slot) -> bool {
-        self.run.score_lines[slot.line as usize].is_some()
+    pub fn is_scored(&self, handle: Handle) -> bool {
+        self.run.score_lines[handle.line as usize].is_some()
     }
 
     pub fn add_score(&mut self, score: &Score) -> Result<()> {

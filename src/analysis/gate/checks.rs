@@ -3,13 +3,9 @@
 use super::evidence::{Evidence, Test, undecided};
 use super::kl_check::kl_check;
 use super::speed_checks::speed_checks;
-use crate::analysis::comparison::Comparison;
-use crate::analysis::pairing::Across;
-use crate::analysis::parity::Class;
-use crate::analysis::score_change::ScoreChange;
-use crate::analysis::verdict::Verdict;
-use crate::analysis::view::CellView;
-use crate::analysis::warning::Measure;
+use crate::analysis::cell::CellView;
+use crate::analysis::compare::{Across, Class, Comparison, ScoreChange};
+use crate::analysis::reasons::{Measure, Verdict};
 use crate::stats::{Decision, SIGNIFICANCE, bet_on_drops};
 use crate::wording::{counted, sample_ids};
 
@@ -90,7 +86,7 @@ pub fn requests_check(failed: u64, missing: u64) -> Option<Evidence> {
     })
 }
 
-pub fn floor_check(side: CellView, floor: f64) -> Evidence {
+pub fn minimum_check(side: CellView, floor: f64) -> Evidence {
     if side.workload().metrics.is_empty() && !side.workload().label_free {
         return Evidence::Skipped("the floor on a speed workload, which has no score".into());
     }
@@ -109,7 +105,7 @@ pub fn floor_check(side: CellView, floor: f64) -> Evidence {
     let (mut sent, mut failed) = (0.0, 0.0);
     for request in side.answers().flat_map(|answers| answers.rounds) {
         sent += 1.0;
-        failed += f64::from(request.slot.failed);
+        failed += f64::from(request.handle.failed);
     }
     let at_best = if score.partial && failed > 0.0 {
         1.0

@@ -1,6 +1,6 @@
 //! What one check has found, before the correction for testing many things at once.
 
-use crate::analysis::verdict::Verdict;
+use crate::analysis::reasons::Verdict;
 
 pub enum Evidence {
     Skipped(String),

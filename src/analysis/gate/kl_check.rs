@@ -1,10 +1,8 @@
 //! What `--max-kl` makes of one comparison.
 
 use super::evidence::{Evidence, Test, undecided};
-use crate::analysis::comparison::{Comparison, Sequence};
-use crate::analysis::kl::{Coverage, Kl, estimate};
-use crate::analysis::pairing::Across;
-use crate::analysis::verdict::Verdict;
+use crate::analysis::compare::{Across, Comparison, Coverage, Kl, Sequence, estimate};
+use crate::analysis::reasons::Verdict;
 use crate::model::KlLimit;
 use crate::stats::{SIGNIFICANCE, SkewedMean, least_enough, looks};
 use crate::wording::{counted, nats};

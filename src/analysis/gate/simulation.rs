@@ -1,18 +1,18 @@
 //! How often the gate passes, fails or cannot tell, on seeded made-up measurements.
 
+use std::collections::BTreeMap;
+
 use rand::RngExt;
 use rand::seq::IndexedRandom;
 use rand_distr::{Distribution, Normal};
 use rayon::prelude::*;
-use std::collections::BTreeMap;
 
 use super::*;
-use crate::analysis::Ratio;
-use crate::analysis::comparison::{Comparison, ComparisonContext, Sequence};
-use crate::analysis::kl::{Coverage, Kl, PromptKl};
-use crate::analysis::{ScoreChange, Speed};
+use crate::analysis::compare::{Comparison, ComparisonContext, Coverage, Kl, PromptKl, Sequence};
+use crate::analysis::{Ratio, ScoreChange, Speed};
 use crate::model::{KlLimit, ScoreDrop};
-use crate::seed::{self, Rng};
+use crate::seed;
+use crate::seed::Rng;
 use crate::stats::{LogRatio, bet_on_drops, mean};
 
 const TRIALS: u32 = 1000;
@@ -107,17 +107,17 @@ fn timed(rng: &mut Rng, _: u64, loss: f64) -> Comparison {
 
 /// The percentages of gates that pass, are inconclusive and fail.
 fn outcomes(purpose: &str, cells: impl FnMut(&mut Rng) -> Vec<Comparison>) -> [f64; 3] {
-    outcomes_of(Gate::Fixed, purpose, cells)
+    outcomes_of(Ending::Fixed, purpose, cells)
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Gate {
+enum Ending {
     Fixed,
     StopsEarly,
 }
 
 fn outcomes_of(
-    gate: Gate,
+    gate: Ending,
     purpose: &str,
     mut cells: impl FnMut(&mut Rng) -> Vec<Comparison>,
 ) -> [f64; 3] {
@@ -130,8 +130,8 @@ fn outcomes_of(
         let checks = result.comparisons.len();
         for comparison in &mut result.comparisons {
             match gate {
-                Gate::Fixed => comparison.context.sequence = None,
-                Gate::StopsEarly => stop_when_decided(comparison, checks),
+                Ending::Fixed => comparison.context.sequence = None,
+                Ending::StopsEarly => stop_when_decided(comparison, checks),
             }
         }
         judge(&mut result, Vec::new());
@@ -219,7 +219,7 @@ fn real_kls() -> Vec<Vec<f64>> {
     cells.into_values().collect()
 }
 
-fn kl_outcomes(gate: Gate, prompts: u64, times: f64) -> [f64; 3] {
+fn kl_outcomes(gate: Ending, prompts: u64, times: f64) -> [f64; 3] {
     let cells = real_kls();
     outcomes_of(gate, "KL", |rng| {
         let values = cells.choose(rng).unwrap();
@@ -231,7 +231,11 @@ fn kl_outcomes(gate: Gate, prompts: u64, times: f64) -> [f64; 3] {
 
 #[test]
 fn a_kl_at_its_limit_passes_or_fails_at_most_one_time_in_twenty() {
-    for (gate, prompts) in [(Gate::Fixed, 8), (Gate::Fixed, 32), (Gate::StopsEarly, 16)] {
+    for (gate, prompts) in [
+        (Ending::Fixed, 8),
+        (Ending::Fixed, 32),
+        (Ending::StopsEarly, 16),
+    ] {
         let [passed, _, failed] = kl_outcomes(gate, prompts, 1.0);
         assert!(
             passed <= 5.0 && failed <= 5.0,
@@ -266,9 +270,9 @@ fn at_most_one_in_twenty_gates_fails_when_nothing_changed() {
 
 #[test]
 fn the_built_in_suites_pass_a_noisy_engine_nine_times_in_ten() {
-    use crate::config::{Flags, Suite, built_in};
+    use crate::config::{Flags, ResolvedSuite, built_in};
     for name in ["parity", "long-context"] {
-        let suite = Suite::resolve(built_in(name, &Flags::default()).unwrap()).unwrap();
+        let suite = ResolvedSuite::resolve(built_in(name, &Flags::default()).unwrap()).unwrap();
         let [passed, ..] = outcomes(name, |rng| {
             suite
                 .work
@@ -284,16 +288,16 @@ fn the_built_in_suites_pass_a_noisy_engine_nine_times_in_ten() {
 #[ignore = "takes a few minutes"]
 fn the_manual_has_the_simulated_tables() {
     type MakeCell = fn(&mut Rng, u64, f64) -> Comparison;
-    let kinds: [(&str, MakeCell, Gate); 5] = [
-        ("Right or wrong", right_or_wrong, Gate::Fixed),
-        ("Graded", graded, Gate::Fixed),
-        ("Speed", timed, Gate::Fixed),
+    let kinds: [(&str, MakeCell, Ending); 5] = [
+        ("Right or wrong", right_or_wrong, Ending::Fixed),
+        ("Graded", graded, Ending::Fixed),
+        ("Speed", timed, Ending::Fixed),
         (
             "Right or wrong, stopping early",
             right_or_wrong,
-            Gate::StopsEarly,
+            Ending::StopsEarly,
         ),
-        ("Graded, stopping early", graded, Gate::StopsEarly),
+        ("Graded, stopping early", graded, Ending::StopsEarly),
     ];
     let row = |name: &str, times: [f64; 4], outcomes: &(dyn Fn(f64) -> [f64; 3] + Sync)| {
         let columns: Vec<String> = times
@@ -315,11 +319,11 @@ fn the_manual_has_the_simulated_tables() {
         tables[0] += &row(name, [0.0, 1.0, 2.0, 4.0], &column);
     }
     for (name, gate, prompts) in [
-        ("8", Gate::Fixed, 8),
-        ("16", Gate::Fixed, 16),
-        ("32", Gate::Fixed, 32),
-        ("16, stopping early", Gate::StopsEarly, 16),
-        ("32, stopping early", Gate::StopsEarly, 32),
+        ("8", Ending::Fixed, 8),
+        ("16", Ending::Fixed, 16),
+        ("32", Ending::Fixed, 32),
+        ("16, stopping early", Ending::StopsEarly, 16),
+        ("32, stopping early", Ending::StopsEarly, 32),
     ] {
         let column = |times: f64| kl_outcomes(gate, prompts, times);
         tables[1] += &row(name, [0.25, 1.0, 2.0, 4.0], &column);

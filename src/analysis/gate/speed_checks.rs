@@ -2,12 +2,8 @@
 //! work never passes.
 
 use super::evidence::{Evidence, Test, undecided};
-use crate::analysis::comparison::Comparison;
-use crate::analysis::comparison::GivenFlags;
-use crate::analysis::pairing::Across;
-use crate::analysis::ratios::{NotCompared, Ratio};
-use crate::analysis::warning::Measure;
-use crate::analysis::warning_kind::WarningKind;
+use crate::analysis::compare::{Across, Comparison, GivenFlags, NotCompared, Ratio};
+use crate::analysis::reasons::{Measure, WarningKind};
 use crate::stats::{LogRatio, least_enough};
 
 pub fn speed_checks(comparison: &Comparison, across: Across) -> Vec<(Measure, Evidence)> {

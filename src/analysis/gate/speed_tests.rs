@@ -98,7 +98,7 @@ fn unequal_output_widens_the_interval_and_then_leaves_it_open() {
 }
 
 #[test]
-fn under_a_rate_the_wait_for_a_slot_and_the_rate_achieved_count() {
+fn under_a_rate_the_wait_for_a_handle_and_the_rate_achieved_count() {
     let cells = both().map(|cell| Cell {
         load: Load::Rate {
             per_second: 1.0,

@@ -11,7 +11,7 @@ use crate::cli::console;
 use crate::cli::exit::Exit;
 use crate::cli::output::Output;
 use crate::compat::VllmResult;
-use crate::config::{Flags, Suite};
+use crate::config::{Flags, ResolvedSuite};
 use crate::drivers;
 
 /// Runs one cell, prints its table, and hands its result to `save`.
@@ -30,7 +30,7 @@ pub fn measure(
             path.display()
         );
     }
-    let suite = Suite::resolve(settings)?;
+    let suite = ResolvedSuite::resolve(settings)?;
     console::say(
         "Measuring over HTTP: these times include the server's front end, which vLLM's in-process \
          benchmarks leave out.",

@@ -35,7 +35,7 @@ impl std::fmt::Display for Revision {
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Rule {
+pub enum Grading {
     FirstDigits,
     Word,
     Summary,
@@ -49,12 +49,12 @@ pub enum Rule {
     MathFind,
 }
 
-impl Rule {
+impl Grading {
     pub fn metric(self) -> &'static str {
         match self {
-            Rule::Summary => "rouge_lsum",
-            Rule::Qa | Rule::ChineseQa => "f1",
-            Rule::MathCalc => "correct_prefix",
+            Grading::Summary => "rouge_lsum",
+            Grading::Qa | Grading::ChineseQa => "f1",
+            Grading::MathCalc => "correct_prefix",
             _ => "accuracy",
         }
     }
@@ -62,9 +62,9 @@ impl Rule {
     /// Rules that read a number from the answer can match no other label.
     pub fn can_match(self, label: &str) -> bool {
         match self {
-            Rule::FirstDigits => as_digits(label).bytes().all(|byte| byte.is_ascii_digit()),
-            Rule::CodeRun => label.trim().parse::<i64>().is_ok(),
-            Rule::MathFind => label.trim().parse().is_ok_and(f64::is_finite),
+            Grading::FirstDigits => as_digits(label).bytes().all(|byte| byte.is_ascii_digit()),
+            Grading::CodeRun => label.trim().parse::<i64>().is_ok(),
+            Grading::MathFind => label.trim().parse().is_ok_and(f64::is_finite),
             _ => true,
         }
     }
@@ -77,34 +77,36 @@ impl Rule {
         let september = revision == Revision::September2024;
         let trimmed = text.trim_matches(is_python_space);
         let right = match self {
-            Rule::Summary => {
+            Grading::Summary => {
                 return best(&|label| overlap::rouge(RougeVariant::Lsum, false, text, label));
             }
-            Rule::Qa => return best(&|label| overlap::word_f1(text, label)),
-            Rule::ChineseQa => return best(&|label| character_f1(text, label)),
+            Grading::Qa => return best(&|label| overlap::word_f1(text, label)),
+            Grading::ChineseQa => return best(&|label| character_f1(text, label)),
             // The authors drop the first number for this one model, whose prompt made it repeat the
             // first operand.
-            Rule::MathCalc => return correct_prefix(text, labels, usize::from(backend == "gpt4")),
-            Rule::FirstDigits => digit_runs(text).next() == Some(as_digits(label)),
-            Rule::Word => words(&blank(text, KV_PUNCTUATION)).any(|word| word == label),
-            Rule::Dialogue if september => labels
+            Grading::MathCalc => {
+                return correct_prefix(text, labels, usize::from(backend == "gpt4"));
+            }
+            Grading::FirstDigits => digit_runs(text).next() == Some(as_digits(label)),
+            Grading::Word => words(&blank(text, KV_PUNCTUATION)).any(|word| word == label),
+            Grading::Dialogue if september => labels
                 .iter()
                 .any(|label| text.to_uppercase().contains(&label.to_uppercase())),
-            Rule::Dialogue => {
+            Grading::Dialogue => {
                 words(&blank(text, KV_PUNCTUATION)).any(|word| word.to_uppercase() == label)
             }
-            Rule::Choice => {
+            Grading::Choice => {
                 (september && last_letter_is(trimmed, 'D', letter))
                     || chooses(trimmed, label, letter)
             }
-            Rule::CodeDebug => names_the_bug(trimmed, label, letter, september),
-            Rule::CodeRun => {
+            Grading::CodeDebug => names_the_bug(trimmed, label, letter, september),
+            Grading::CodeRun => {
                 let last = words(&blank(text, "\n`.'\":"))
                     .next_back()
                     .and_then(|word| word.parse::<i64>().ok());
                 last.is_some() && last == label.trim().parse().ok()
             }
-            Rule::MathFind => finds(text, label),
+            Grading::MathFind => finds(text, label),
         };
         f64::from(right)
     }

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::case::{Case, ScorerInput};
 use super::extract::Pattern;
-use super::infinitebench::{Revision, Rule};
+use super::infinitebench::{Grading, Revision};
 use super::overlap::RougeVariant;
 use super::rules::Rules;
 use super::validity::{self, Validity};
@@ -90,7 +90,7 @@ pub(super) enum Kind {
     DeltaChrf {},
     AddedLineF1 {},
     Infinitebench {
-        rule: Rule,
+        rule: Grading,
     },
     Bfcl {},
     /// By the `answer` or the last turn of a row that is a request.
@@ -192,7 +192,7 @@ impl Kind {
             self,
             Kind::Choice {}
                 | Kind::Infinitebench {
-                    rule: Rule::Choice | Rule::CodeDebug
+                    rule: Grading::Choice | Grading::CodeDebug
                 }
         )
     }

@@ -1,0 +1,96 @@
+//! How a cell's logprobs pass and KL pass went.
+
+use anyhow::Result;
+
+use crate::model::{Pass, Spent, WalkKind};
+use crate::store::RunCell;
+
+/// A server that refuses to give logprobs has lost nothing: it lacks a feature, which is said
+/// apart.
+#[derive(Default)]
+pub struct Untimed {
+    pub failed: u64,
+    pub missing: u64,
+    pub first_failure: Option<String>,
+    /// Why the logprobs pass explains nothing, if it was sent and does not.
+    pub logprobs_trouble: Option<String>,
+    /// What the KL pass cost, if there was one.
+    pub kl_spent: Option<Spent>,
+}
+
+impl Untimed {
+    pub fn read(cell: RunCell) -> Result<Untimed> {
+        let mut untimed = Untimed::default();
+        untimed.read_logprobs(cell)?;
+        if cell.run.manifest.kl {
+            untimed.read_walks(cell)?;
+        }
+        Ok(untimed)
+    }
+
+    fn note_failure(&mut self, message: &str) {
+        self.failed += 1;
+        self.first_failure.get_or_insert_with(|| message.into());
+    }
+
+    fn read_logprobs(&mut self, cell: RunCell) -> Result<()> {
+        let handles = cell.handles(Pass::Logprobs);
+        let has_none = !handles.is_empty() && handles.iter().all(|handle| !handle.has_logprobs);
+        for handle in handles.iter().filter(|handle| handle.failed) {
+            let Some(failure) = cell.run.response(*handle)?.failure else {
+                continue;
+            };
+            if has_none {
+                self.logprobs_trouble.get_or_insert_with(|| {
+                    format!(
+                        "logprobs are not supported, or their pass failed: {:.200}",
+                        failure.message
+                    )
+                });
+            }
+            if !(has_none && failure.is_refusal()) {
+                self.note_failure(&failure.message);
+            }
+        }
+        if has_none {
+            self.logprobs_trouble.get_or_insert(
+                "logprobs are not supported: the server ignored the request for them".into(),
+            );
+        }
+        if !cell.run.manifest.logprobs || cell.workload().forced {
+            return Ok(());
+        }
+        for index in 0..cell.planned().samples_due() {
+            let is_ours = cell.owns(index);
+            self.missing += u64::from(is_ours && cell.handle(Pass::Logprobs, 0, index).is_none());
+        }
+        Ok(())
+    }
+
+    fn read_walks(&mut self, cell: RunCell) -> Result<()> {
+        let mut spent = Spent::default();
+        let refuses_all = cell
+            .walk_handles(WalkKind::Main)
+            .all(|handle| handle.failed);
+        for kind in [WalkKind::Main, WalkKind::Floor, WalkKind::Resend] {
+            for handle in cell.walk_handles(kind) {
+                let Some(walk) = cell.walk(kind, handle.index)? else {
+                    continue;
+                };
+                spent.add(walk.spent);
+                if let Some(failure) = walk.failure
+                    && !(refuses_all && failure.is_refusal())
+                {
+                    self.note_failure(&failure.message);
+                }
+            }
+        }
+        self.kl_spent = Some(spent);
+        for index in 0..cell.planned().samples_due() {
+            let is_ours = cell.run.shard().owns_walk(index);
+            self.missing +=
+                u64::from(is_ours && cell.walk_handle(WalkKind::Main, index as u32).is_none());
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,62 @@
+//! The settings in which two sides differ.
+
+use crate::analysis::cell::CellView;
+use crate::model::BackendInfo;
+use crate::servers::{SettingDifference, differences, launch_differences};
+
+/// Launch flags come first, then what the servers report, then the work.
+pub fn settings_that_differ(sides: [CellView; 2]) -> Vec<SettingDifference> {
+    let [Some(a), Some(b)] = sides.map(|side| side.of.backend()) else {
+        return Vec::new();
+    };
+    let mut found = Vec::new();
+    let launches = sides.map(|side| side.run.manifest.launch_commands.get(&side.cell().backend));
+    if let [Some(ours), Some(theirs)] = launches {
+        found = launch_differences([ours, theirs], [port(a), port(b)]);
+    }
+    found.extend(differences(a, b));
+    // Imported predictions tell nothing of how they were asked for.
+    if a.engine.is_none() || b.engine.is_none() {
+        return found;
+    }
+    let mut add = |setting: &str, value: &dyn Fn(CellView) -> Option<String>| {
+        found.extend(SettingDifference::of(setting, sides.map(value)));
+    };
+    add("output limit", &|side| {
+        Some(
+            side.samples()
+                .iter()
+                .map(|sample| sample.max_tokens)
+                .max()?
+                .to_string(),
+        )
+    });
+    add("stop strings", &|side| {
+        Some(format!("{:?}", side.workload().stop))
+    });
+    add("template", &|side| side.workload().template_hash.clone());
+    add("task version", &|side| {
+        Some(side.workload().version.to_string())
+    });
+    if a.engine == b.engine {
+        add("request fields", &|side| {
+            Some(side.backend()?.sampling.to_string())
+        });
+    } else {
+        add("temperature", &|side| {
+            Some(
+                crate::config::stored_flags(side.run)
+                    .ok()?
+                    .temperature?
+                    .to_string(),
+            )
+        });
+    }
+    found
+}
+
+fn port(info: &BackendInfo) -> &str {
+    let url = info.url.as_deref().unwrap_or_default();
+    let after_host = url.rsplit(':').next().unwrap_or_default();
+    after_host.split('/').next().unwrap_or_default()
+}

@@ -1,0 +1,298 @@
+//! How far a candidate's next-token distributions are from the baseline's. The unit is the prompt.
+
+use anyhow::Result;
+use serde::Serialize;
+
+use super::worst_tokens::{WorstToken, worst_tokens};
+use crate::analysis::cell::CellView;
+use crate::analysis::compare::pairing::SamplePairs;
+use crate::model::{Walk, WalkKind, WalkedToken};
+use crate::stats::{SIGNIFICANCE, SkewedMean, mean, quantile};
+use crate::tokens::kl;
+use crate::tokens::kl::ComparedWalks;
+use crate::wording::{counted, sample_ids};
+
+/// A side may leave out the logprobs of this share of the tokens, as llama.cpp does for parts of
+/// characters.
+const MOST_UNTOLD: f64 = 0.1;
+
+/// A prompt's first token or two say little of how a server decodes.
+const FEWEST_TOKENS: u64 = 4;
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Kl {
+    /// The mean of the prompts' means, in nats. One prompt gives no interval.
+    pub mean: f64,
+    pub low: Option<f64>,
+    pub high: Option<f64>,
+    /// Over single tokens.
+    pub p99: f64,
+    /// The share of tokens at which both sides picked the same.
+    pub top1: f64,
+    pub tokens: u64,
+    pub prompts: u64,
+    /// The baseline against itself.
+    pub floor: Option<f64>,
+    pub coverage: Coverage,
+    pub worst: Option<WorstToken>,
+    /// In the order of the candidate's samples.
+    #[serde(skip)]
+    pub by_prompt: Vec<PromptKl>,
+    /// The sum and the count at each position of the reply.
+    #[serde(skip)]
+    pub by_position: Vec<(f64, u64)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Coverage {
+    All,
+    /// The candidate could not be put back on the baseline's text.
+    SharedPrefix,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct PromptKl {
+    pub sample: String,
+    pub depth: Option<f64>,
+    pub mean: f64,
+    /// Its mean on a second try, if it had one.
+    pub resent: Option<f64>,
+}
+
+/// What bears on a verdict besides the numbers.
+#[derive(Clone, Debug, Default)]
+pub struct KlDoubts {
+    /// Why some or all of the tokens could not be compared.
+    pub incomplete: Option<String>,
+    /// A NaN or a wrong pick on each side, in words.
+    pub faults: [Option<String>; 2],
+}
+
+#[derive(Default)]
+struct Tally {
+    by_prompt: Vec<PromptKl>,
+    by_token: Vec<f64>,
+    by_position: Vec<(f64, u64)>,
+    same_picks: u64,
+    /// For each side, the tokens at which it told too little to compare.
+    untold: [u64; 2],
+    /// How many tokens a comparison over the shared prefix should reach at least.
+    enough: u64,
+    cut_short: bool,
+    worst: Option<WorstToken>,
+    floors: Vec<f64>,
+    other_prompts: Vec<String>,
+    /// Samples for which a side gave no logprobs at all, and the first refusal of them.
+    silent: [u64; 2],
+    refusals: [Option<String>; 2],
+    faults: [Option<String>; 2],
+}
+
+pub fn compare(
+    sides: [CellView; 2],
+    pairs: &SamplePairs,
+    tolerance: f64,
+) -> Result<(Option<Kl>, KlDoubts)> {
+    if let Some(side) = sides.iter().position(|side| !side.run.manifest.kl) {
+        let whose = ["the baseline was recorded", "the candidate was run"][side];
+        let incomplete = Some(format!("{whose} without --kl"));
+        return Ok((
+            None,
+            KlDoubts {
+                incomplete,
+                ..KlDoubts::default()
+            },
+        ));
+    }
+    let mut places = pairs.places().to_vec();
+    places.sort_by_key(|[_, candidate]| *candidate);
+    let mut tally = Tally::default();
+    for places in places {
+        if let (Some(ours), Some(theirs)) = (
+            sides[0].walk(WalkKind::Main, places[0])?,
+            sides[1].walk(WalkKind::Main, places[1])?,
+        ) {
+            tally.add(sides, [&ours, &theirs], tolerance)?;
+        }
+    }
+    let incomplete = tally.why_incomplete(sides);
+    let faults = std::mem::take(&mut tally.faults);
+    Ok((tally.finish(), KlDoubts { incomplete, faults }))
+}
+
+impl Tally {
+    fn add(&mut self, sides: [CellView; 2], both: [&Walk; 2], tolerance: f64) -> Result<()> {
+        let [ours, theirs] = both;
+        for (side, walk) in both.into_iter().enumerate() {
+            self.faults[side] = self.faults[side].take().or_else(|| fault(walk, tolerance));
+            if walk.tokens.iter().all(|token| token.top.is_empty()) {
+                self.silent[side] += 1;
+                self.refusals[side] = self.refusals[side]
+                    .take()
+                    .or(walk.failure.clone().map(|failure| failure.message));
+            }
+        }
+        if ours.failure.is_some() || theirs.failure.is_some() {
+            return Ok(());
+        }
+        if !kl::same_prompt(ours, theirs) {
+            self.other_prompts.push(theirs.sample.clone());
+            return Ok(());
+        }
+        let compared = kl::compare(ours, theirs);
+        self.untold[1] += compared.untold;
+        for (side, walk) in both.into_iter().enumerate() {
+            self.untold[side] += walk.unlisted
+                + walk
+                    .tokens
+                    .iter()
+                    .filter(|token| lists_too_few(token))
+                    .count() as u64;
+        }
+        self.untold[0] += ours
+            .tokens
+            .iter()
+            .rev()
+            .skip(1)
+            .filter(|token| token.top.is_empty())
+            .count() as u64;
+        self.enough += (ours.tokens.len() as u64 / 2).min(FEWEST_TOKENS);
+        let Some(mean) = compared.mean() else {
+            return Ok(());
+        };
+        let again = |side: usize, kind| {
+            anyhow::Ok(
+                sides[side]
+                    .walk(kind, both[side].index)?
+                    .and_then(|again| kl::compare(ours, &again).mean()),
+            )
+        };
+        self.floors.extend(again(0, WalkKind::Floor)?);
+        self.by_prompt.push(PromptKl {
+            sample: theirs.sample.clone(),
+            depth: sides[1].sample_of(theirs.index.into()).depth,
+            mean,
+            resent: again(1, WalkKind::Resend)?,
+        });
+        self.cut_short |= compared.cut_short || theirs.ids_hash.is_none();
+        self.add_tokens(&compared);
+        if let Some(worst) = worst_tokens(both, &compared, 1).pop()
+            && self.worst.as_ref().is_none_or(|known| worst.kl > known.kl)
+        {
+            self.worst = Some(worst);
+        }
+        Ok(())
+    }
+
+    fn add_tokens(&mut self, compared: &ComparedWalks) {
+        for token in &compared.tokens {
+            self.by_token.push(token.kl);
+            self.same_picks += u64::from(token.same_pick);
+            if self.by_position.len() <= token.position {
+                self.by_position.resize(token.position + 1, (0.0, 0));
+            }
+            let (sum, count) = &mut self.by_position[token.position];
+            *sum += token.kl;
+            *count += 1;
+        }
+    }
+
+    fn why_incomplete(&self, sides: [CellView; 2]) -> Option<String> {
+        for side in [1, 0] {
+            if self.silent[side] > 0 {
+                let mut text = format!(
+                    "{} gave no logprobs for {}",
+                    sides[side].cell().backend,
+                    counted(self.silent[side], "sample")
+                );
+                if let Some(message) = &self.refusals[side] {
+                    text += &format!(" ({message:.200})");
+                }
+                return Some(text);
+            }
+        }
+        if !self.other_prompts.is_empty() {
+            return Some(format!(
+                "the two sides were given different tokens for {}; give both the same --tokenizer",
+                sample_ids(&self.other_prompts)
+            ));
+        }
+        let compared = self.by_token.len() as u64;
+        for side in [1, 0] {
+            if self.untold[side] as f64 > MOST_UNTOLD * (self.untold[side] + compared) as f64 {
+                return Some(format!(
+                    "{} gave no logprobs, or only one candidate, for {}",
+                    sides[side].cell().backend,
+                    counted(self.untold[side], "token")
+                ));
+            }
+        }
+        if compared == 0 {
+            return Some("no token was compared".into());
+        }
+        (compared < self.enough).then(|| {
+            format!(
+                "the texts part or end so early that only {} could be compared",
+                counted(compared, "token")
+            )
+        })
+    }
+
+    fn finish(mut self) -> Option<Kl> {
+        let estimate = estimate(&self.by_prompt)?;
+        let interval = estimate.interval(SIGNIFICANCE);
+        Some(Kl {
+            mean: estimate.mean,
+            low: interval.map(|(low, _)| low),
+            high: interval.map(|(_, high)| high),
+            p99: quantile(&mut self.by_token, 0.99)?,
+            top1: self.same_picks as f64 / self.by_token.len() as f64,
+            tokens: self.by_token.len() as u64,
+            prompts: estimate.count,
+            floor: mean(&self.floors),
+            coverage: if self.cut_short {
+                Coverage::SharedPrefix
+            } else {
+                Coverage::All
+            },
+            worst: self.worst,
+            by_prompt: self.by_prompt,
+            by_position: self.by_position,
+        })
+    }
+}
+
+pub fn estimate(prompts: &[PromptKl]) -> Option<SkewedMean> {
+    SkewedMean::of(&Vec::from_iter(prompts.iter().map(|prompt| prompt.mean)))
+}
+
+/// What is wrong with a server whatever the other side says.
+fn fault(walk: &Walk, tolerance: f64) -> Option<String> {
+    let sample = &walk.sample;
+    if walk.not_a_number {
+        return Some(format!("a logprob of sample {sample} is not a number"));
+    }
+    for (position, token) in walk.tokens.iter().enumerate() {
+        if token.not_a_number {
+            return Some(format!(
+                "the logprob at token {position} of sample {sample} is not a number"
+            ));
+        }
+        let shortfall = kl::shortfall(token);
+        if shortfall > tolerance {
+            return Some(format!(
+                "at token {position} of sample {sample} greedy decoding picked {:?}, at least \
+                 {shortfall:.2} nats below the server's own likeliest, {:?}",
+                token.pick().text,
+                token.top[0].token.text
+            ));
+        }
+    }
+    None
+}
+
+/// One candidate leaves unseen how the rest of the probability is spread.
+fn lists_too_few(token: &WalkedToken) -> bool {
+    matches!(&token.top[..], [only] if only.probability() < 0.9)
+}

@@ -1,0 +1,401 @@
+//! Each cell's score, KL and speed over many runs, and the runs at which they shifted for good.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+use serde::Serialize;
+
+use super::reference::{CellKl, kl_by_cell, own_baseline};
+use crate::analysis::cell::CellSummary;
+use crate::analysis::compare::Coverage;
+use crate::analysis::reasons::{Measure, WarningKind, WarningsByPlace};
+use crate::analysis::summary::Analysis;
+use crate::model::{Cell, FORMAT, KlLimit, Origin};
+use crate::seed;
+use crate::stats::{SIGNIFICANCE, Sensitivity, ends_far_off, steps};
+
+#[derive(Default, Serialize)]
+pub struct History {
+    pub format: u32,
+    pub runs: Vec<PastRun>,
+    pub series: Vec<Series>,
+    /// The earliest comes first.
+    pub shifts: Vec<Shift>,
+    /// What was left out, and why.
+    pub warnings: Vec<String>,
+}
+
+#[derive(Serialize)]
+pub struct PastRun {
+    pub name: String,
+    pub path: String,
+    pub created: String,
+    pub labels: BTreeMap<String, String>,
+    /// Each backend's engine and version.
+    pub versions: BTreeMap<String, String>,
+    /// It has a cell in which requests failed or are missing.
+    pub incomplete: bool,
+    /// It asked for KL, but has none for a cell that had one before.
+    pub lost_kl: bool,
+}
+
+impl PastRun {
+    pub fn labels_in_words(&self) -> String {
+        let pairs = self
+            .labels
+            .iter()
+            .map(|(key, value)| format!("{key}={value}"));
+        Vec::from_iter(pairs).join(", ")
+    }
+}
+
+/// What a series follows. Values that differ in any of this cannot be held against each other.
+#[derive(Clone, PartialEq, Eq, Hash, Serialize)]
+pub struct Followed {
+    #[serde(flatten)]
+    pub cell: Cell,
+    pub measure: Measure,
+    /// A score's name, or what a KL is measured from.
+    pub metric: Option<String>,
+    /// The revision of a score's rules.
+    pub revision: Option<String>,
+}
+
+#[derive(Serialize)]
+pub struct Series {
+    #[serde(flatten)]
+    pub of: Followed,
+    pub points: Vec<Reading>,
+    /// Its last value is far from those before it, which the next run may show to be a shift.
+    pub ends_far_off: bool,
+}
+
+#[derive(Serialize)]
+pub struct Reading {
+    pub run: String,
+    /// The run's place among the runs.
+    #[serde(skip)]
+    pub place: usize,
+    pub value: f64,
+    /// How many samples or requests it rests on.
+    pub samples: u64,
+    /// A hash of the cell's prompts, and the mean length of its replies.
+    pub prompts: String,
+    pub reply_tokens: Option<f64>,
+    /// Which tokens a KL covers. A fault can change that, so it must not begin another series.
+    pub coverage: Option<Coverage>,
+    pub warnings: Vec<WarningKind>,
+}
+
+#[derive(Serialize)]
+pub struct Shift {
+    /// The first run at the new level, and the one before it in the series.
+    pub run: String,
+    pub previous_run: String,
+    #[serde(flatten)]
+    pub of: Followed,
+    pub before: f64,
+    pub after: f64,
+    pub worse: bool,
+    /// The places of the series, and of the shift's first point in it.
+    #[serde(skip)]
+    pub series: usize,
+    #[serde(skip)]
+    pub point: usize,
+}
+
+/// Reads the runs one at a time. KL is from `baseline`, if one is given.
+pub fn history(folders: &[PathBuf], baseline: Option<&Analysis>) -> Result<History> {
+    let mut history = History {
+        format: FORMAT,
+        ..History::default()
+    };
+    let mut places = HashMap::new();
+    let mut cells_with_kl = HashSet::new();
+    let mut first_with_kl = None;
+    for (folder, name) in folders.iter().zip(names(folders)) {
+        let run = match Analysis::open(folder) {
+            Ok(run) => run,
+            Err(error) => {
+                history
+                    .warnings
+                    .push(format!("{name} is left out: {error:#}"));
+                continue;
+            }
+        };
+        let manifest = &run.run().manifest;
+        let is_a_copy = manifest.origin == Origin::Baseline
+            && history
+                .runs
+                .last()
+                .is_some_and(|last| last.created == manifest.created);
+        if run.run().shard().count > 1 || is_a_copy {
+            history.warnings.push(format!(
+                "{name} is left out: it is a shard or a copy of a run"
+            ));
+            continue;
+        }
+        let kls = kls_of(&run, baseline, first_with_kl.as_ref())?;
+        if manifest.kl && kls.is_empty() && first_with_kl.is_some() {
+            history.warnings.push(format!(
+                "{name} has no KL, since its tokens could not be compared with a baseline's"
+            ));
+        }
+        history.add(&run, name, &kls, &mut places, &mut cells_with_kl);
+        if manifest.kl && first_with_kl.is_none() {
+            first_with_kl = Some(run);
+        }
+    }
+    ensure!(
+        !history.runs.is_empty(),
+        "no run could be used: {}",
+        history.warnings.join("; ")
+    );
+    history.find_shifts();
+    Ok(history)
+}
+
+/// The folders' own names, or their whole paths if two would share one.
+fn names(folders: &[PathBuf]) -> Vec<String> {
+    let own_name = |folder: &Path| Some(folder.file_name()?.to_string_lossy().into_owned());
+    let mut names = Vec::new();
+    for folder in folders {
+        match own_name(folder) {
+            Some(name) if !names.contains(&name) => names.push(name),
+            _ => {
+                return folders
+                    .iter()
+                    .map(|folder| folder.display().to_string())
+                    .collect();
+            }
+        }
+    }
+    names
+}
+
+/// From the first of these that there is: the given baseline, the run's own, its first backend, and
+/// the first run. A reference of another date begins another series.
+fn kls_of(
+    run: &Analysis,
+    given: Option<&Analysis>,
+    first: Option<&Analysis>,
+) -> Result<HashMap<usize, CellKl>> {
+    if !run.run().manifest.kl {
+        return Ok(HashMap::new());
+    }
+    let own = match given {
+        Some(_) => None,
+        None => own_baseline(run),
+    };
+    let mut baseline = given.or(own.as_ref());
+    if baseline.is_none() && run.summary.backends.len() == 1 {
+        baseline = first;
+    }
+    let mut kls = kl_by_cell(run, baseline)?;
+    if let Some(baseline) = baseline {
+        for own in kls.values_mut() {
+            own.reference += &format!(" of {}", baseline.run().manifest.created);
+        }
+    }
+    Ok(kls)
+}
+
+impl History {
+    fn add(
+        &mut self,
+        run: &Analysis,
+        name: String,
+        kls: &HashMap<usize, CellKl>,
+        places: &mut HashMap<Followed, usize>,
+        cells_with_kl: &mut HashSet<Cell>,
+    ) {
+        let warnings = WarningsByPlace::of(&run.summary.warnings);
+        let mut lost_kl = false;
+        for (cell, result) in run.summary.results.iter().enumerate() {
+            // Failed requests would read as a loss of score, or as a gain in speed.
+            if !result.is_complete() {
+                self.warnings.push(format!(
+                    "{} is left out of {name}, since requests failed or are missing",
+                    result.cell
+                ));
+                continue;
+            }
+            let kl = kls.get(&cell);
+            if kl.is_some() {
+                cells_with_kl.insert(result.cell.clone());
+            } else if run.run().manifest.kl && cells_with_kl.contains(&result.cell) {
+                lost_kl = true;
+                // A run with no KL at all has its own warning.
+                if !kls.is_empty() {
+                    self.warnings
+                        .push(format!("{} has no KL in {name}", result.cell));
+                }
+            }
+            let mut hashes = String::new();
+            for sample in run.run().cell(cell).samples() {
+                if let Some(hash) = sample.prompt_hash {
+                    hashes.push_str(&hash.to_string());
+                }
+            }
+            let prompts = seed::hash(hashes);
+            let stopped_early = run.run().manifest.cells[cell].stopped_at.is_some();
+            for (of, value, samples) in values(result, kl, stopped_early) {
+                let mut kinds = Vec::new();
+                for warning in warnings.about(cell) {
+                    if warning.measures.contains(&of.measure) {
+                        kinds.push(warning.kind);
+                    }
+                }
+                let coverage = match of.measure {
+                    Measure::Kl => kl.map(|own| own.kl.coverage),
+                    _ => None,
+                };
+                let place = *places.entry(of.clone()).or_insert(self.series.len());
+                if place == self.series.len() {
+                    self.series.push(Series {
+                        of,
+                        points: Vec::new(),
+                        ends_far_off: false,
+                    });
+                }
+                self.series[place].points.push(Reading {
+                    run: name.clone(),
+                    place: self.runs.len(),
+                    value,
+                    samples,
+                    prompts: prompts.clone(),
+                    reply_tokens: result
+                        .output_tokens
+                        .map(|all| all as f64 / result.requests.ok as f64),
+                    coverage,
+                    warnings: kinds,
+                });
+            }
+        }
+        let mut versions = BTreeMap::new();
+        for info in &run.summary.backends {
+            versions.insert(info.name.clone(), info.engine_and_version());
+        }
+        self.runs.push(PastRun {
+            name,
+            path: run.run().name(),
+            created: run.run().manifest.created.clone(),
+            labels: run.summary.labels.clone(),
+            versions,
+            incomplete: !run.summary.is_complete(),
+            lost_kl,
+        });
+    }
+
+    fn find_shifts(&mut self) {
+        let level = SIGNIFICANCE / self.series.len() as f64;
+        for (place, series) in self.series.iter_mut().enumerate() {
+            let measure = series.of.measure;
+            let scaled: Vec<f64> = series
+                .points
+                .iter()
+                .map(|point| to_scale(measure, point.value))
+                .collect();
+            series.ends_far_off = ends_far_off(&scaled, sensitivity(series, level));
+            for step in steps(&scaled, sensitivity(series, level)) {
+                let more_is_better = matches!(measure, Measure::Score | Measure::Throughput);
+                // The last values of a shift are no news.
+                series.ends_far_off &= step.at + 3 < scaled.len();
+                self.shifts.push(Shift {
+                    run: series.points[step.at].run.clone(),
+                    previous_run: series.points[step.at - 1].run.clone(),
+                    of: series.of.clone(),
+                    before: from_scale(measure, step.before),
+                    after: from_scale(measure, step.after),
+                    worse: (step.after > step.before) != more_is_better,
+                    series: place,
+                    point: step.at,
+                });
+            }
+        }
+        self.shifts
+            .sort_by_key(|shift| self.series[shift.series].points[shift.point].place);
+    }
+}
+
+/// Each value of a cell, with the number of samples behind it. A cell that stopped early has other
+/// samples each night, of which only KL is steady enough to follow.
+fn values(
+    result: &CellSummary,
+    kl: Option<&CellKl>,
+    stopped_early: bool,
+) -> Vec<(Followed, f64, u64)> {
+    let followed = |measure| Followed {
+        cell: result.cell.clone(),
+        measure,
+        metric: None,
+        revision: None,
+    };
+    let mut found = Vec::new();
+    if let (Some(score), false) = (&result.scores.score, stopped_early) {
+        let of = Followed {
+            metric: Some(score.metric.clone()),
+            revision: Some(score.revision.clone()),
+            ..followed(Measure::Score)
+        };
+        found.push((of, score.mean, score.samples));
+    }
+    if let Some(CellKl { kl, reference }) = kl {
+        let of = Followed {
+            metric: Some(reference.clone()),
+            ..followed(Measure::Kl)
+        };
+        found.push((of, kl.mean, kl.prompts));
+    }
+    for (measure, value) in [
+        (Measure::Throughput, result.output_tokens_per_s),
+        (Measure::Ttft, result.ttft_ms.map(|ttft| ttft.p50)),
+        (Measure::Tpot, result.tpot_ms.map(|tpot| tpot.p50)),
+    ] {
+        if let Some(value) = value
+            && value > 0.0
+            && !stopped_early
+        {
+            found.push((followed(measure), value, result.requests.ok));
+        }
+    }
+    found
+}
+
+/// Speeds and KL vary by a factor, so they are judged on the log scale.
+fn to_scale(measure: Measure, value: f64) -> f64 {
+    match measure {
+        Measure::Score => value,
+        Measure::Kl => (value + KlLimit::LEAST_NATS).ln(),
+        _ => value.ln(),
+    }
+}
+
+fn from_scale(measure: Measure, scaled: f64) -> f64 {
+    match measure {
+        Measure::Score => scaled,
+        Measure::Kl => (scaled.exp() - KlLimit::LEAST_NATS).max(0.0),
+        _ => scaled.exp(),
+    }
+}
+
+fn sensitivity(series: &Series, level: f64) -> Sensitivity {
+    let fewest_samples = series
+        .points
+        .iter()
+        .map(|point| point.samples)
+        .min()
+        .unwrap_or(1);
+    let (least_noise, least_shift) = match series.of.measure {
+        // One sample that flips now and then has about this standard deviation.
+        Measure::Score => (0.3 / fewest_samples.max(1) as f64, 0.0),
+        Measure::Kl => (0.1, 2f64.ln()),
+        _ => (0.01, 1.03f64.ln()),
+    };
+    Sensitivity {
+        least_noise,
+        least_shift,
+        level,
+    }
+}

@@ -1,0 +1,52 @@
+//! Two answers around their first difference, written so that the difference can be seen.
+
+use super::blocks::Diff;
+use crate::analysis::{Example, ScoreMove};
+use crate::report::wording::{numbers, with_space_shown};
+
+pub fn of(
+    Example {
+        comparison,
+        score,
+        difference,
+    }: Example,
+) -> Diff {
+    let mut facts = Vec::new();
+    match score {
+        Some(ScoreMove::Lost) => facts.push("lost score".into()),
+        Some(ScoreMove::Gained) => facts.push("gained score".into()),
+        None => {}
+    }
+    if comparison.parity.is_some() {
+        facts.push(numbers::class_of(&difference));
+    }
+    let rests = [&difference.baseline, &difference.candidate];
+    if rests[0] == rests[1] {
+        facts.push("with the same answer".into());
+    } else if let [Some(a), Some(b)] = rests.map(|rest| rest.chars().next())
+        && !(a.is_ascii() && b.is_ascii())
+    {
+        // Such characters can look alike.
+        facts.push(format!(
+            "at U+{:04X} against U+{:04X}",
+            u32::from(a),
+            u32::from(b)
+        ));
+    }
+    let cut = if difference.before.len() < difference.at {
+        "…"
+    } else {
+        ""
+    };
+    Diff {
+        title: format!(
+            "{}, sample {}: {}",
+            comparison.subject(),
+            difference.sample,
+            facts.join(", ")
+        ),
+        shared: format!("{cut}{}", difference.before),
+        baseline: with_space_shown(rests[0]),
+        candidate: with_space_shown(rests[1]),
+    }
+}

@@ -1,0 +1,349 @@
+//! The sentences that a report opens with.
+
+use std::collections::HashSet;
+
+use super::blocks::Finding;
+use crate::analysis::{Check, Comparison, Comparisons, Coverage, Measure, Summary, Verdict};
+use crate::report::wording::numbers;
+use crate::wording::{counted, nats};
+
+const MOST_CAUSES: usize = 2;
+const MOST_FINDINGS: usize = 20;
+
+pub fn of_run(summary: &Summary, compared: &Comparisons) -> Vec<String> {
+    let (mut sent, mut failed, mut missing) = (0, 0, 0);
+    for result in &summary.results {
+        sent += result.requests.total;
+        failed += result.requests.failed;
+        missing += result.missing;
+    }
+    let untimed: u64 = summary
+        .results
+        .iter()
+        .map(|result| result.untimed_lost)
+        .sum();
+    let mut sentences = vec![match (failed, missing) {
+        (0, 0) if untimed > 0 => format!(
+            "The run is incomplete: the logprobs or KL pass lacks {}.",
+            counted(untimed, "sample")
+        ),
+        (0, 0) => format!("All {sent} requests were answered."),
+        (_, 0) => format!("{failed} of {sent} requests failed."),
+        _ => format!(
+            "The run is incomplete: of {sent} requests sent {failed} failed, and more were never \
+             sent."
+        ),
+    }];
+    sentences.extend(changes(compared));
+    sentences
+}
+
+pub fn of_comparison(compared: &Comparisons) -> Vec<String> {
+    let mut sentences = Vec::new();
+    if let Some(verdict) = compared.verdict {
+        let all = compared.checks.len();
+        let count = compared
+            .checks
+            .iter()
+            .filter(|check| check.verdict == verdict)
+            .count();
+        sentences.push(match verdict {
+            _ if all == 0 => "The gate is inconclusive: it had nothing to check.".into(),
+            Verdict::Pass => format!(
+                "The gate passed {all} of {all} checks{}.",
+                on_scores_alone(compared).unwrap_or_default()
+            ),
+            Verdict::Fail => format!("The gate failed {count} of {all} checks."),
+            Verdict::Inconclusive => {
+                format!("The gate is inconclusive on {count} of {all} checks.")
+            }
+        });
+    }
+    if !compared.is_complete() {
+        sentences.push("Requests failed or are missing.".into());
+    }
+    let causes = causes(compared);
+    for check in &causes {
+        sentences.push(format!("For {}: {}.", check.subject, check.message));
+    }
+    if causes.is_empty() {
+        sentences.extend(changes(compared));
+    } else {
+        // What the gate did not check can still be the news.
+        let change = largest_change(compared).filter(|change| {
+            change.beyond_noise && causes.iter().all(|check| check.measure != change.measure)
+        });
+        sentences.extend(change.map(|change| change.sentence()));
+        sentences.extend(agreement(compared));
+    }
+    sentences
+}
+
+/// The checks that made the verdict: the worst one of each measure, and the most telling first.
+pub fn causes(compared: &Comparisons) -> Vec<&Check> {
+    const ORDER: [Measure; 8] = [
+        Measure::Requests,
+        Measure::Kl,
+        Measure::Score,
+        Measure::Parity,
+        Measure::Throughput,
+        Measure::Tpot,
+        Measure::Ttft,
+        Measure::E2e,
+    ];
+    let mut causes = Vec::new();
+    for measure in ORDER {
+        let deciding = compared.checks.iter().rev().filter(|check| {
+            check.measure == measure
+                && Some(check.verdict) == compared.verdict
+                && check.verdict != Verdict::Pass
+        });
+        causes.extend(deciding.max_by(|a, b| loss(compared, a).total_cmp(&loss(compared, b))));
+    }
+    causes.truncate(MOST_CAUSES);
+    causes
+}
+
+/// This only orders the checks of one measure.
+fn loss(compared: &Comparisons, check: &Check) -> f64 {
+    let Some(comparison) = check.comparison.map(|place| &compared.comparisons[place]) else {
+        return f64::MAX;
+    };
+    match check.measure {
+        Measure::Kl => comparison.kl.as_ref().map_or(f64::MAX, |kl| kl.mean),
+        Measure::Parity => comparison
+            .parity
+            .map_or(0.0, |own| (own.diverged + own.parser) as f64),
+        measure => {
+            let own = changes_of(comparison)
+                .into_iter()
+                .filter(|change| change.measure == measure);
+            own.map(|change| change.size).fold(0.0, f64::max)
+        }
+    }
+}
+
+/// Every check that did not pass, every other change beyond noise, and every divergence.
+pub fn findings(compared: &Comparisons) -> Vec<Finding> {
+    let (mut found, mut checked) = (Vec::new(), HashSet::new());
+    for verdict in [Verdict::Fail, Verdict::Inconclusive] {
+        for check in compared
+            .checks
+            .iter()
+            .filter(|check| check.verdict == verdict)
+        {
+            checked.insert((check.comparison, check.measure));
+            found.push(Finding {
+                text: format!("{verdict}: {}: {}", check.subject, check.message),
+                row: check.comparison,
+            });
+        }
+    }
+    for (place, comparison) in compared.comparisons.iter().enumerate() {
+        let mut add = |measure, text| {
+            if !checked.contains(&(Some(place), measure)) {
+                found.push(Finding {
+                    text,
+                    row: Some(place),
+                });
+            }
+        };
+        for change in changes_of(comparison) {
+            if change.beyond_noise {
+                add(change.measure, change.text);
+            }
+        }
+        if let Some(parity) = comparison.parity
+            && parity.diverged + parity.parser > 0
+        {
+            let classes = numbers::parity(&parity, 1).text;
+            add(
+                Measure::Parity,
+                format!("{classes} on {}", comparison.subject()),
+            );
+        }
+    }
+    found.truncate(MOST_FINDINGS);
+    found
+}
+
+/// A score can stay as it was while an engine computes something else.
+fn on_scores_alone(compared: &Comparisons) -> Option<String> {
+    if compared
+        .checks
+        .iter()
+        .any(|check| matches!(check.measure, Measure::Kl | Measure::Parity))
+    {
+        return None;
+    }
+    let mut changed_most = None;
+    let (mut pairs, mut changed) = (0, 0);
+    for comparison in &compared.comparisons {
+        let Some(parity) = comparison.parity else {
+            continue;
+        };
+        let own = parity.pairs() - parity.identical;
+        if 2 * own > parity.pairs() {
+            changed_most.get_or_insert(format!(
+                "{own} of {} texts of {}",
+                parity.pairs(),
+                comparison.context.cell.work_label()
+            ));
+        }
+        pairs += parity.pairs();
+        changed += own;
+    }
+    if 2 * changed > pairs {
+        changed_most = Some(format!("{changed} of {pairs} texts"));
+    }
+    Some(format!(
+        " on scores alone, but {} changed; --max-kl would tell rounding from a fault",
+        changed_most?
+    ))
+}
+
+/// A change that may be noise comes last.
+fn changes(compared: &Comparisons) -> Vec<String> {
+    let mut sentences = Vec::new();
+    sentences.extend(largest_kl(compared));
+    sentences.extend(agreement(compared));
+    if let [limit] = &compared.speculation[..] {
+        sentences.push(format!("For {limit}."));
+    }
+    match largest_change(compared) {
+        Some(change) if change.beyond_noise => sentences.insert(0, change.sentence()),
+        _ => sentences.extend(within_noise(compared)),
+    }
+    sentences
+}
+
+fn largest_kl(compared: &Comparisons) -> Option<String> {
+    let mut measured = Vec::new();
+    for comparison in &compared.comparisons {
+        if let Some(fault) = &comparison.context.kl_doubts.faults[1] {
+            return Some(format!("For {}, {fault}.", comparison.subject()));
+        }
+        if let Some(kl) = &comparison.kl {
+            measured.push((comparison, kl));
+        }
+    }
+    let (comparison, kl) = measured
+        .into_iter()
+        .max_by(|a, b| a.1.mean.total_cmp(&b.1.mean))?;
+    let mut text = format!(
+        "The largest KL is {} on {}",
+        nats(kl.mean),
+        comparison.subject()
+    );
+    if kl.coverage == Coverage::SharedPrefix {
+        text += ", over the shared prefix only";
+    }
+    if let Some(floor) = kl.floor {
+        text += &format!("; the baseline's own noise is {}", nats(floor));
+    }
+    Some(text + ".")
+}
+
+fn agreement(compared: &Comparisons) -> Option<String> {
+    let (mut pairs, mut identical, mut diverged, mut parser, mut calls) = (0, 0, 0, 0, 0);
+    for comparison in &compared.comparisons {
+        let parity = comparison.parity.unwrap_or_default();
+        pairs += parity.pairs();
+        identical += parity.identical;
+        diverged += parity.diverged;
+        parser += parity.parser;
+        calls += comparison
+            .context
+            .differing
+            .iter()
+            .filter(|pair| pair.calls_differ)
+            .count() as u64;
+    }
+    if pairs == 0 {
+        return None;
+    }
+    let mut text = format!("{identical} of {pairs} pairs of answers are identical");
+    if diverged > 0 {
+        text += &format!(", and {diverged} diverged");
+    }
+    if parser > 0 {
+        text += &format!("; in {parser} the same tokens were parsed differently");
+    }
+    if calls > 0 {
+        text += &format!("; the tool calls differ in {calls}");
+    }
+    Some(text + ".")
+}
+
+struct Change {
+    measure: Measure,
+    beyond_noise: bool,
+    size: f64,
+    has_interval: bool,
+    text: String,
+}
+
+impl Change {
+    fn sentence(&self) -> String {
+        format!("Largest change: {}.", self.text)
+    }
+}
+
+/// Speaks only of what was measured, and of which nothing is beyond noise.
+fn within_noise(compared: &Comparisons) -> Vec<String> {
+    let all = compared.comparisons.iter().flat_map(changes_of);
+    let (scores, speeds): (Vec<Change>, Vec<Change>) =
+        all.partition(|change| change.measure == Measure::Score);
+    let mut sentences = Vec::new();
+    if scores.iter().any(|change| change.size > 0.0) {
+        sentences.push("No change of score is beyond noise.".into());
+    } else if !scores.is_empty() {
+        sentences.push("No score changed.".into());
+    }
+    if speeds.iter().any(|change| !change.has_interval) {
+        sentences.push("These rounds cannot tell a change of speed from noise.".into());
+    } else if !speeds.is_empty() {
+        sentences.push("No speed that could be compared changed beyond noise.".into());
+    }
+    sentences
+}
+
+/// A change beyond noise outranks a larger one within it.
+fn largest_change(compared: &Comparisons) -> Option<Change> {
+    let all = compared.comparisons.iter().flat_map(changes_of);
+    all.max_by(|a, b| {
+        a.beyond_noise
+            .cmp(&b.beyond_noise)
+            .then(a.size.total_cmp(&b.size))
+    })
+}
+
+fn changes_of(comparison: &Comparison) -> Vec<Change> {
+    let subject = comparison.subject();
+    let mut changes = Vec::new();
+    for score in comparison.scores().chain(&comparison.context.repeats.score) {
+        let (points, interval) = (
+            numbers::signed(score.change),
+            numbers::score_interval(score),
+        );
+        changes.push(Change {
+            measure: Measure::Score,
+            beyond_noise: score.is_beyond_noise(),
+            size: score.change.abs(),
+            has_interval: true,
+            text: format!("{} {points} points ({interval}) on {subject}", score.metric),
+        });
+    }
+    for (measure, name, ratio) in comparison.speed.iter().flat_map(|speed| speed.judged()) {
+        let Some(value) = ratio.ratio else { continue };
+        let (percent, interval) = (numbers::signed(value - 1.0), numbers::speed_interval(ratio));
+        changes.push(Change {
+            measure,
+            beyond_noise: ratio.is_beyond_noise(),
+            size: (value - 1.0).abs(),
+            has_interval: ratio.low.is_some() && !ratio.may_have_drifted,
+            text: format!("{name} {percent}% ({interval}) on {subject}"),
+        });
+    }
+    changes
+}

@@ -1,0 +1,222 @@
+//! Every measure of a comparison with both sides' values and its interval, in a table for each task.
+
+use std::collections::HashMap;
+
+use super::blocks::{Entry, Table, grouped};
+use super::notes::Notes;
+use crate::analysis::{Comparison, Comparisons, Measure, Verdict, WarningsByPlace};
+use crate::report::wording::{UNKNOWN, kl, numbers, or_unknown};
+use crate::wording::nats;
+
+/// Each table comes with its title.
+pub fn tables(compared: &Comparisons, notes: &mut Notes) -> Vec<(String, Table)> {
+    let (warnings, verdicts) = (WarningsByPlace::of(&compared.warnings), verdicts(compared));
+    let mut tables = Vec::new();
+    let places = compared.comparisons.iter().enumerate();
+    for group in grouped(places, |(_, comparison)| {
+        (&comparison.task, &comparison.labels)
+    }) {
+        let first = group[0].1;
+        let load = first.context.cell.load_label();
+        let varied_load = group
+            .iter()
+            .any(|(_, comparison)| comparison.context.cell.load_label() != load);
+        let title = if varied_load || first.speed.is_none() {
+            format!("{}: every measure", first.task)
+        } else {
+            format!("{} ({load}): every measure", first.task)
+        };
+        tables.push((
+            title,
+            table(&group, varied_load, &warnings, &verdicts, notes),
+        ));
+    }
+    tables
+}
+
+/// The worst verdict on each measure of each comparison.
+type Verdicts = HashMap<(usize, Measure, Option<String>), Verdict>;
+
+fn verdicts(compared: &Comparisons) -> Verdicts {
+    let mut verdicts = Verdicts::new();
+    for check in &compared.checks {
+        if let Some(place) = check.comparison {
+            let worst = verdicts
+                .entry((place, check.measure, check.metric.clone()))
+                .or_insert(check.verdict);
+            *worst = check.verdict.max(*worst);
+        }
+    }
+    verdicts
+}
+
+fn table(
+    group: &[(usize, &Comparison)],
+    varied_load: bool,
+    warnings: &WarningsByPlace,
+    verdicts: &Verdicts,
+    notes: &mut Notes,
+) -> Table {
+    let [baseline, candidate] = &group[0].1.labels;
+    let mut table = Table::new(
+        &["size", "load", "measure"],
+        &[baseline, candidate, "change", "interval", "gate"],
+    );
+    for &(place, comparison) in group {
+        let cell = &comparison.context.cell;
+        // Only a comparison's first line names its conditions.
+        let mut conditions = [
+            numbers::size(cell),
+            if varied_load {
+                cell.load_label()
+            } else {
+                String::new()
+            },
+        ];
+        let mut anchor = Some(place);
+        for line in lines(comparison) {
+            let (mut change, mut gate) = (Entry::default(), Entry::default());
+            if let Some(measure) = line.measure {
+                change = notes.mark(line.change, warnings.about(place), measure);
+                gate = numbers::verdict(verdicts.get(&(place, measure, line.metric)).copied());
+            }
+            let [size, load] = std::mem::take(&mut conditions).map(Entry::from);
+            let [before, after] = line.values.map(Entry::from);
+            table.rows.push(vec![
+                size,
+                load,
+                Entry {
+                    anchor: anchor.take(),
+                    ..line.name.into()
+                },
+                before,
+                after,
+                change,
+                line.interval.into(),
+                gate,
+            ]);
+        }
+    }
+    table.trimmed()
+}
+
+#[derive(Default)]
+struct MeasureLine {
+    /// This is `None` for a line that no check or warning is about.
+    measure: Option<Measure>,
+    /// This tells the checks of a label-free task's scores apart.
+    metric: Option<String>,
+    name: String,
+    values: [String; 2],
+    change: Entry,
+    interval: String,
+}
+
+impl MeasureLine {
+    fn new(measure: Measure, name: &str) -> MeasureLine {
+        MeasureLine {
+            measure: Some(measure),
+            name: name.into(),
+            ..MeasureLine::default()
+        }
+    }
+}
+
+fn lines(comparison: &Comparison) -> Vec<MeasureLine> {
+    let mut lines = Vec::new();
+    for score in comparison.scores().chain(&comparison.context.repeats.score) {
+        lines.push(MeasureLine {
+            metric: comparison.context.label_free.then(|| score.metric.clone()),
+            values: [score.baseline, score.candidate].map(numbers::percent),
+            change: numbers::score_change(score),
+            interval: numbers::score_interval(score),
+            ..MeasureLine::new(Measure::Score, &score.metric)
+        });
+    }
+    if comparison.score.is_none() && comparison.context.is_scored && !comparison.context.label_free
+    {
+        lines.push(MeasureLine {
+            change: UNKNOWN.into(),
+            ..MeasureLine::new(Measure::Score, "score")
+        });
+    }
+    if let Some(own) = &comparison.kl {
+        lines.push(MeasureLine {
+            values: [own.floor.map_or(UNKNOWN.into(), nats), String::new()],
+            change: kl::mean(own),
+            interval: kl::interval(own),
+            ..MeasureLine::new(Measure::Kl, "KL")
+        });
+        lines.push(MeasureLine {
+            name: "KL at p99".into(),
+            values: [String::new(), nats(own.p99)],
+            ..MeasureLine::default()
+        });
+        lines.push(MeasureLine {
+            name: "same top token".into(),
+            values: [
+                String::new(),
+                format!("{} of {}", numbers::percent(own.top1), own.tokens),
+            ],
+            ..MeasureLine::default()
+        });
+    } else if comparison.context.limits.checks_kl() {
+        lines.push(MeasureLine {
+            change: UNKNOWN.into(),
+            ..MeasureLine::new(Measure::Kl, "KL")
+        });
+    }
+    if let Some(parity) = &comparison.parity {
+        let others = numbers::parity(parity, 1);
+        lines.push(MeasureLine {
+            values: [
+                String::new(),
+                format!("{}/{}", parity.identical, parity.pairs()),
+            ],
+            change: if others.text.is_empty() {
+                "none".into()
+            } else {
+                others
+            },
+            ..MeasureLine::new(Measure::Parity, "identical answers")
+        });
+    }
+    if comparison.unstable.iter().any(|count| *count > Some(0)) {
+        let values = comparison
+            .unstable
+            .map(|count| count.map_or(UNKNOWN.into(), |count| count.to_string()));
+        lines.push(MeasureLine {
+            name: "vary by round".into(),
+            values,
+            ..MeasureLine::default()
+        });
+    }
+    let lost = [0, 1].map(|side| comparison.failed[side] + comparison.missing[side]);
+    if lost != [0, 0] {
+        let values = lost.map(|count| count.to_string());
+        lines.push(MeasureLine {
+            values,
+            ..MeasureLine::new(Measure::Requests, "failed or missing")
+        });
+    }
+    let Some(speed) = &comparison.speed else {
+        return lines;
+    };
+    for (measure, name, ratio) in speed.judged() {
+        if ratio.baseline.is_none() && ratio.candidate.is_none() {
+            continue;
+        }
+        let name = match (measure, &speed.under_rate) {
+            (Measure::Throughput, Some(_)) => "req/s".into(),
+            (Measure::Throughput, None) => "tok/s".into(),
+            _ => format!("{name} ms"),
+        };
+        lines.push(MeasureLine {
+            values: [ratio.baseline, ratio.candidate].map(or_unknown),
+            change: numbers::speed_change(measure, ratio),
+            interval: numbers::speed_interval(ratio),
+            ..MeasureLine::new(measure, &name)
+        });
+    }
+    lines
+}

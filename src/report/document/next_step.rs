@@ -1,0 +1,84 @@
+//! What the reader of a verdict should do now.
+
+use super::headline;
+use crate::analysis::{Check, Comparison, Findings, Measure, Verdict};
+use crate::model::size_label;
+use crate::report::wording::quoted;
+
+const MOST_NOT_CHECKED: usize = 4;
+
+pub fn of(findings: &Findings) -> Option<String> {
+    let compared = &findings.compared;
+    if compared.verdict? == Verdict::Pass {
+        return not_checked(&compared.not_checked);
+    }
+    let check = *headline::causes(compared).first()?;
+    let comparison = check.comparison.map(|place| &compared.comparisons[place]);
+    let step = match (check.verdict, check.measure) {
+        (_, Measure::Requests) => "complete the run, since missing work is never judged".into(),
+        (Verdict::Fail, Measure::Score | Measure::Kl | Measure::Parity) => {
+            match comparison.and_then(|own| show_command(findings, own, check)) {
+                Some(command) => format!("see what changed with `{command}`"),
+                None => "read the answers in the run's report.html".into(),
+            }
+        }
+        (Verdict::Fail, _) if findings.subject.run().manifest.was_given("profile") => {
+            "compare the profiles that the servers wrote".into()
+        }
+        (Verdict::Fail, _) => "run it again with --profile to see where the time goes".into(),
+        _ => more_work(&compared.checks)
+            .unwrap_or("remove that obstacle and run again, since this is no pass".into()),
+    };
+    Some(format!("Next: {step}."))
+}
+
+fn not_checked(all: &[String]) -> Option<String> {
+    let mut text = all[..all.len().min(MOST_NOT_CHECKED)].join("; ");
+    if all.len() > MOST_NOT_CHECKED {
+        text += "; and more";
+    }
+    (!all.is_empty()).then(|| format!("Not checked: {text}."))
+}
+
+fn show_command(findings: &Findings, comparison: &Comparison, check: &Check) -> Option<String> {
+    let context = &comparison.context;
+    let sample = match check.measure {
+        Measure::Kl => &comparison.kl.as_ref()?.worst.as_ref()?.sample,
+        Measure::Score => comparison.scores().find_map(|score| score.lost.first())?,
+        _ => context.sample_id(
+            context
+                .differing
+                .iter()
+                .find(|pair| pair.class.is_fault())?,
+        ),
+    };
+    let mut command = format!(
+        "paribench show RUN {} --task {}",
+        quoted(sample),
+        quoted(&comparison.task)
+    );
+    if let Some(length) = comparison.length {
+        command += &format!(" --length {}", size_label(length));
+    }
+    if findings.baseline.is_some() {
+        command += " --baseline BASELINE";
+    }
+    Some(command)
+}
+
+/// The samples and rounds that would probably decide every check that more work can decide.
+fn more_work(checks: &[Check]) -> Option<String> {
+    let (mut samples, mut rounds) = (None, None);
+    for check in checks {
+        if Measure::SPEEDS.contains(&check.measure) {
+            rounds = rounds.max(check.needed);
+        } else {
+            samples = samples.max(check.needed);
+        }
+    }
+    let mut amounts = Vec::new();
+    amounts.extend(samples.map(|count| format!("{count} samples")));
+    amounts.extend(rounds.map(|count| format!("{count} rounds")));
+    (!amounts.is_empty())
+        .then(|| format!("run both sides again with about {}", amounts.join(" and ")))
+}

@@ -1,0 +1,86 @@
+//! The demo's one screen: scores and KL side by side, and the token at which KL is worst.
+
+use crate::analysis::{Comparison, Comparisons, Verdict};
+use crate::report::document::{Content, Document, Table};
+use crate::report::formats::terminal;
+use crate::report::wording::{kl, numbers};
+use crate::wording::nats;
+
+/// `planted` says what the fault is.
+pub fn demo(compared: &Comparisons, planted: &str) -> String {
+    let Some(first) = compared.comparisons.first() else {
+        return String::new();
+    };
+    let [healthy, faulty] = &first.labels;
+    let mut table = Table::new(
+        &["task"],
+        &[
+            &format!("score, {healthy}"),
+            &format!("score, {faulty}"),
+            &format!("KL, {healthy} again"),
+            &format!("KL, {faulty}"),
+            "gate",
+        ],
+    );
+    for comparison in &compared.comparisons {
+        table.rows.push(row(comparison).map(Into::into).into());
+    }
+    let mut document = Document {
+        headline: vec![finding(compared), planted.into()],
+        legend: format!(
+            "KL is how far the next-token distributions are from those of {healthy}, in nats a \
+             token."
+        ),
+        ..Document::default()
+    };
+    document.add(format!("{faulty} against {healthy}"), Content::Table(table));
+    let tokens = compared
+        .comparisons
+        .iter()
+        .filter_map(|own| Some((&own.task, own.kl.as_ref()?.worst.as_ref()?)));
+    if let Some((task, token)) = tokens.max_by(|a, b| a.1.kl.total_cmp(&b.1.kl)) {
+        let lines = vec![
+            format!("{healthy}: {}", kl::candidates(&token.baseline, 3)),
+            format!("{faulty}: {}", kl::candidates(&token.candidate, 3)),
+        ];
+        document.add(
+            format!(
+                "It is worst in sample {} of {task}, where {}",
+                token.sample,
+                kl::place(token)
+            ),
+            Content::List(lines),
+        );
+    }
+    terminal::render(&document)
+}
+
+fn row(comparison: &Comparison) -> [String; 6] {
+    let (score, kl) = (comparison.score.as_ref(), comparison.kl.as_ref());
+    let values = [
+        Some(comparison.task.clone()),
+        score.map(|score| numbers::percent(score.baseline)),
+        score.map(|score| numbers::percent(score.candidate)),
+        kl.and_then(|kl| kl.floor).map(nats),
+        kl.map(|kl| nats(kl.mean)),
+        comparison.verdict.map(|verdict| verdict.to_string()),
+    ];
+    values.map(|value| value.unwrap_or(numbers::UNKNOWN.into()))
+}
+
+fn finding(compared: &Comparisons) -> String {
+    let (mut by_kl, mut by_score) = (0, 0);
+    for comparison in &compared.comparisons {
+        by_kl += usize::from(comparison.verdict == Some(Verdict::Fail));
+        by_score += usize::from(
+            comparison
+                .score
+                .as_ref()
+                .is_some_and(|score| score.change < 0.0 && score.is_beyond_noise()),
+        );
+    }
+    format!(
+        "KL catches the fault in {by_kl} of {} tasks, and the score in {by_score}.",
+        compared.comparisons.len()
+    )
+}

@@ -1,0 +1,17 @@
+//! What the commands print that report on no single run or comparison.
+
+mod check;
+mod curl;
+mod demo;
+mod dry_run;
+mod history;
+mod sample;
+mod search;
+
+pub use check::{matrix, rules};
+pub use curl::curl_commands;
+pub use demo::demo;
+pub use dry_run::dry_run;
+pub use history::history;
+pub use sample::{facts, show};
+pub use search::search;

@@ -1,0 +1,61 @@
+//! What a search found.
+
+use crate::analysis::{Boundary, SearchResult, Trial};
+use crate::report::document::{Content, Document, Table};
+use crate::report::formats::terminal;
+
+pub fn search(search: &SearchResult) -> String {
+    let mut document = Document::default();
+    for boundary in &search.backends {
+        let mut trials: Vec<&Trial> = boundary.trials.iter().collect();
+        trials.sort_by(|a, b| a.value.total_cmp(&b.value));
+        let mut table = Table::new(&[search.over, "result", "finding", "run"], &[]);
+        for trial in trials {
+            let row = [
+                trial.value.to_string(),
+                outcome(trial),
+                trial.finding.clone(),
+                trial.run.clone(),
+            ];
+            table.rows.push(row.map(Into::into).into());
+        }
+        document.add(&boundary.backend, Content::Table(table));
+        document.headline.push(conclusion(search.over, boundary));
+    }
+    terminal::render(&document)
+}
+
+fn outcome(trial: &Trial) -> String {
+    format!(
+        "{}{}",
+        if trial.holds { "holds" } else { "breaks" },
+        if trial.doubtful { "?" } else { "" }
+    )
+}
+
+fn conclusion(over: &str, boundary: &Boundary) -> String {
+    let found = match (boundary.holds_at, boundary.breaks_at) {
+        (Some(holds), Some(breaks)) => {
+            format!("holds at a {over} of {holds} and breaks at {breaks}")
+        }
+        (Some(holds), None) => format!("holds at a {over} of {holds}, the highest tried"),
+        (None, Some(breaks)) => format!("already breaks at a {over} of {breaks}, the lowest tried"),
+        (None, None) => "was not measured".into(),
+    };
+    let stopped = boundary.stopped.as_ref().map_or_else(String::new, |why| {
+        format!("; its search stopped early: {why}")
+    });
+    let is_edge =
+        |trial: &&Trial| [boundary.holds_at, boundary.breaks_at].contains(&Some(trial.value));
+    let doubtful = boundary
+        .trials
+        .iter()
+        .filter(is_edge)
+        .any(|trial| trial.doubtful);
+    let doubt = if doubtful {
+        " (trials marked ? go by the estimate; more --samples would make sure)"
+    } else {
+        ""
+    };
+    format!("{} {found}{doubt}{stopped}.", boundary.backend)
+}

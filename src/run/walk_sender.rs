@@ -1,0 +1,314 @@
+//! Sends the requests of several walks side by side, and stores their walks.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+
+use super::pass::TOP_LOGPROBS;
+use super::requests::{authorship, in_form_for_backend};
+use super::spelling::Speller;
+use super::walker::{Leg, Walker};
+use crate::backend::{self, Authorship, Backend, CacheUse, ReadyRequest, Request};
+use crate::config::Settings;
+use crate::executor::{self, Ending, Job, Pacing};
+use crate::model::{Api, Cache, Pass, Prompt, Record, Response, Token, Walk, WalkKind, Workload};
+use crate::runtime;
+use crate::seed::{self, Fingerprint};
+use crate::store::{Prompts, RunCell, Writer};
+use crate::task::tokenizer::Tokenizer;
+use crate::tokens::kl;
+
+/// One sample on its way.
+pub struct SampleWalk {
+    walker: Walker,
+    /// The prompt's ids, unless the server takes none.
+    ids: Option<Vec<u32>>,
+    /// The prompt as the timed pass sends it.
+    natural: Prompt,
+    /// The route that the prompt was written for.
+    api: Api,
+    max_tokens: usize,
+    /// Its first reply is also the answer that is scored.
+    gives_answer: bool,
+    /// Only its own requests share cache entries.
+    salt: String,
+}
+
+/// The place of a member in its wave, what it asked, and what came.
+type LegReply = (usize, Leg, Response);
+
+pub struct WalkSender<'a> {
+    backend: &'a Arc<Backend>,
+    settings: &'a Settings,
+    workload: Workload,
+    prompts: Prompts,
+    speller: Speller<'a>,
+    /// This is unknown until the server has answered or refused a prompt of ids.
+    takes_ids: Option<bool>,
+}
+
+impl<'a> WalkSender<'a> {
+    pub fn new(
+        cell: RunCell,
+        backend: &'a Arc<Backend>,
+        settings: &'a Settings,
+        tokenizer: Option<&'a Tokenizer>,
+    ) -> Result<WalkSender<'a>> {
+        Ok(WalkSender {
+            backend,
+            settings,
+            workload: cell.workload().clone(),
+            prompts: Prompts::open(&cell.run.folder)?,
+            speller: Speller::new(backend, tokenizer),
+            takes_ids: (!backend.capabilities().token_ids).then_some(false),
+        })
+    }
+
+    /// Without a `reference`, the server writes a text of its own.
+    pub fn sample_walk(
+        &self,
+        cell: RunCell,
+        kind: WalkKind,
+        index: u32,
+        reference: Option<&Walk>,
+    ) -> Result<SampleWalk> {
+        let sample = cell.sample_of(index.into());
+        let body = self.prompts.read(sample)?;
+        let ids = if self.takes_ids == Some(false) {
+            None
+        } else {
+            body.ids.clone()
+        };
+        let walk = Walk {
+            cell: cell.cell().clone(),
+            kind,
+            index,
+            sample: sample.id.to_string(),
+            ids_hash: ids.as_deref().map(Fingerprint::of_ids),
+            ..Walk::default()
+        };
+        let has_answer = cell
+            .handle(Pass::Timed, 0, index.into())
+            .is_some_and(|handle| !handle.failed);
+        let gives_answer = kind == WalkKind::Main && cell.is_one_pass() && !has_answer;
+        let max_tokens = sample.max_tokens as usize;
+        let walker = match reference {
+            Some(reference) if ids.is_some() && kl::same_prompt(reference, &walk) => {
+                let path: Vec<Token> = reference
+                    .tokens
+                    .iter()
+                    .map(|own| own.token.clone())
+                    .collect();
+                let limit = if gives_answer { max_tokens } else { path.len() };
+                match kind {
+                    WalkKind::Floor => Walker::in_pieces(walk, path),
+                    _ => Walker::following(walk, path, limit),
+                }
+            }
+            _ => Walker::leading(walk, max_tokens),
+        };
+        Ok(SampleWalk {
+            walker,
+            ids,
+            api: body.prompt.as_ref().map_or(self.workload.api, Prompt::api),
+            natural: in_form_for_backend(body, self.backend, self.settings)?,
+            max_tokens,
+            gives_answer,
+            salt: seed::hash(format!(
+                "{} {} {kind:?} {index}",
+                runtime::unix_micros(),
+                std::process::id()
+            )),
+        })
+    }
+
+    /// Sends waves of one request for each member, until all have ended. With fewer members than
+    /// `slots`, the first wave is filled up with repeats, so that the server still works in a full
+    /// batch.
+    pub fn send(
+        &mut self,
+        cell: usize,
+        mut members: Vec<SampleWalk>,
+        slots: usize,
+        writer: &mut Writer,
+    ) -> Result<Ending> {
+        let mut repeats = slots.saturating_sub(members.len());
+        while !members.is_empty() {
+            let (ending, replies) = self.wave(&members, std::mem::take(&mut repeats))?;
+            let mut trouble = None;
+            for (place, leg, response) in replies {
+                trouble = trouble.or(response.failure.clone());
+                if let Some(answer) = self.take(&mut members[place], leg, response) {
+                    let (of, index) = (
+                        writer.run().cell(cell),
+                        u64::from(members[place].walker.walk.index),
+                    );
+                    let sample = of.sample_of(index);
+                    writer.add_record(&Record {
+                        cell: of.cell().clone(),
+                        index,
+                        sample: sample.id.to_string(),
+                        prompt_hash: sample.prompt_hash,
+                        response: answer,
+                        ..Record::default()
+                    })?;
+                }
+            }
+            for member in members.extract_if(.., |member| member.walker.next_leg().is_none()) {
+                writer.add_walk(&member.walker.finish())?;
+            }
+            if ending != Ending::Finished {
+                return Ok(ending);
+            }
+            if let Some(failure) = trouble
+                && !failure.is_refusal()
+                && !self.backend.is_alive()
+            {
+                return Ok(Ending::BackendDied(failure.message));
+            }
+        }
+        Ok(Ending::Finished)
+    }
+
+    fn wave(&self, members: &[SampleWalk], repeats: usize) -> Result<(Ending, Vec<LegReply>)> {
+        let mut jobs = Vec::new();
+        for (place, member) in members
+            .iter()
+            .enumerate()
+            .cycle()
+            .take(members.len() + repeats)
+        {
+            let Some(leg) = member.walker.next_leg() else {
+                continue;
+            };
+            let is_repeat = jobs.len() >= members.len();
+            let salt = if is_repeat {
+                format!("{}-{}", member.salt, jobs.len())
+            } else {
+                member.salt.clone()
+            };
+            jobs.push(Job {
+                tag: (!is_repeat).then_some((place, leg)),
+                request: self.request(member, leg, salt)?,
+                due: None,
+                next_turn: None,
+            });
+        }
+        let pacing = Pacing {
+            slots: Some(jobs.len()),
+            in_batches: false,
+            stagger: Duration::ZERO,
+            duration: None,
+            timeouts: self.settings.timeouts,
+        };
+        let mut replies = Vec::new();
+        let keep = |tag: Option<(usize, Leg)>, response| {
+            if let Some((place, leg)) = tag {
+                replies.push((place, leg, response));
+            }
+            Ok(())
+        };
+        let (ending, _) = executor::execute(
+            self.backend,
+            pacing,
+            jobs.into_iter().map(Ok),
+            |_| unreachable!("these jobs have no later turns"),
+            || Ok(()),
+            keep,
+        )?;
+        Ok((ending, replies))
+    }
+
+    fn request(&self, member: &SampleWalk, leg: Leg, salt: String) -> Result<ReadyRequest> {
+        let walker = &member.walker;
+        let by_ids = member
+            .ids
+            .as_ref()
+            .map(|ids| Prompt::ids(ids.iter().copied().chain(walker.ids_before(leg)).collect()));
+        let writes_freely = walker.is_at_start() && (walker.leads() || member.gives_answer);
+        let mut stop = Vec::new();
+        if writes_freely {
+            stop.clone_from(&self.workload.stop);
+            // A prompt that goes as it was written brings its own.
+            if by_ids.is_some() {
+                stop.extend(member.natural.stop());
+            }
+        }
+        let request = Request {
+            prompt: by_ids.as_ref().unwrap_or(&member.natural),
+            max_tokens: leg.tokens as u64,
+            stop: &stop,
+            stop_after_reasoning: self.workload.stop_after_reasoning,
+            keep_tokens: &self.workload.keep_tokens,
+            forced: false,
+            sampling: self.settings.sampling,
+            seed: 0,
+            cache: match walker.walk.cell.cache {
+                Cache::Warm => CacheUse::Shared,
+                _ if walker.is_at_start() => CacheUse::Never(salt),
+                _ => CacheUse::Within(salt),
+            },
+            logprobs: Some(TOP_LOGPROBS),
+            authorship: if by_ids.is_some() {
+                Authorship::Ours
+            } else {
+                authorship(&self.workload)
+            },
+        };
+        match by_ids {
+            Some(_) => self
+                .backend
+                .prepare_by_ids(&request, member.api, walker.leads()),
+            None => self.backend.prepare(&request),
+        }
+    }
+
+    /// Returns the reply as the sample's answer, if it is that too.
+    fn take(
+        &mut self,
+        member: &mut SampleWalk,
+        leg: Leg,
+        mut response: Response,
+    ) -> Option<Response> {
+        let walker = &mut member.walker;
+        let is_first = walker.is_at_start();
+        if member.ids.is_some() && is_first {
+            match &response.failure {
+                None => self.takes_ids = Some(true),
+                Some(failure)
+                    if failure.is_refusal()
+                        && !backend::is_about_nan(failure)
+                        && self.takes_ids != Some(true) =>
+                {
+                    self.takes_ids = Some(false);
+                    member.ids = None;
+                    *walker = Walker::leading(
+                        Walk {
+                            ids_hash: None,
+                            ..walker.walk.clone()
+                        },
+                        member.max_tokens,
+                    );
+                    return None;
+                }
+                Some(_) => {}
+            }
+        }
+        self.speller.add_texts(&mut response.logprobs);
+        if walker.leads() && member.ids.is_some() {
+            self.speller.add_ids(&mut response.logprobs);
+        }
+        walker.take(leg, &response);
+        // What failed here, or came as ids without text, is left for the timed pass to ask plainly.
+        let has_text = !response.full_text().is_empty() || response.logprobs.len() <= 1;
+        if is_first && member.gives_answer && response.is_ok() && has_text {
+            return Some(Response {
+                timing: None,
+                logprobs: Vec::new(),
+                ..response
+            });
+        }
+        None
+    }
+}

@@ -1,0 +1,275 @@
+//! Holds two walks of one prompt against each other, token by token.
+
+use crate::model::{Listed, Token, Walk, WalkedToken};
+use crate::stats::{Overlap, mean};
+
+pub struct ComparedToken {
+    pub position: usize,
+    pub kl: f64,
+    pub same_pick: bool,
+}
+
+#[derive(Default)]
+pub struct ComparedWalks {
+    pub tokens: Vec<ComparedToken>,
+    /// Tokens for which the reference has logprobs, and the candidate gave none.
+    pub untold: u64,
+    /// The candidate left the reference's text, and was not put back on it.
+    pub cut_short: bool,
+}
+
+impl ComparedWalks {
+    pub fn mean(&self) -> Option<f64> {
+        mean(&Vec::from_iter(self.tokens.iter().map(|token| token.kl)))
+    }
+}
+
+/// Whether the two servers saw the same prompt, as far as can be told.
+pub fn same_prompt(a: &Walk, b: &Walk) -> bool {
+    match (a.ids_hash, b.ids_hash) {
+        (Some(own), Some(theirs)) => own == theirs,
+        _ => a
+            .prompt_tokens
+            .zip(b.prompt_tokens)
+            .is_none_or(|(own, theirs)| own == theirs),
+    }
+}
+
+/// Compares each position at which both sides had seen the same text.
+pub fn compare(reference: &Walk, candidate: &Walk) -> ComparedWalks {
+    let naming = Naming {
+        without_space: shows_spaces(reference) != shows_spaces(candidate),
+    };
+    let mut compared = ComparedWalks::default();
+    for (position, ours) in reference.tokens.iter().enumerate() {
+        let is_last = position + 1 == reference.tokens.len();
+        let Some(theirs) = candidate.tokens.get(position) else {
+            // Some servers list no end-of-sequence token.
+            compared.cut_short = !is_last;
+            break;
+        };
+        let goes_on_alike = naming.same(&ours.token, &theirs.token);
+        if !goes_on_alike && naming.cannot_tell_apart(&ours.token, &theirs.token) {
+            compared.cut_short = !is_last;
+            break;
+        }
+        if !ours.top.is_empty() && !theirs.top.is_empty() {
+            compared.tokens.push(ComparedToken {
+                position,
+                kl: naming.overlap(&ours.top, &theirs.top).kl(),
+                same_pick: naming.same(ours.pick(), theirs.pick()),
+            });
+        } else if !ours.top.is_empty() && !is_last {
+            compared.untold += 1;
+        }
+        if !goes_on_alike {
+            compared.cut_short = !is_last;
+            break;
+        }
+    }
+    compared
+}
+
+/// How many nats at least a server's greedy pick lies below its own likeliest token.
+pub fn shortfall(token: &WalkedToken) -> f64 {
+    let pick = token.pick();
+    let (Some(best), Some(last)) = (token.top.first(), token.top.last()) else {
+        return 0.0;
+    };
+    let listed = match token.top.iter().find(|listed| listed.token.is(pick)) {
+        Some(listed) => listed,
+        None if is_garbled(&pick.text) && (pick.id.is_none() || best.token.id.is_none()) => {
+            return 0.0;
+        }
+        None => last,
+    };
+    f64::from(best.logprob - listed.logprob)
+}
+
+/// Engines spell a part of a character, and a special token, each in a way of its own.
+fn is_garbled(text: &str) -> bool {
+    text.is_empty() || text.contains(char::REPLACEMENT_CHARACTER) || text.starts_with("bytes:")
+}
+
+/// A SentencePiece token that is decoded alone loses the space that it begins with.
+fn shows_spaces(walk: &Walk) -> bool {
+    let mut listed = walk.tokens.iter().flat_map(|token| &token.top);
+    listed.any(|listed| {
+        listed
+            .token
+            .text
+            .strip_prefix(' ')
+            .is_some_and(|word| word.starts_with(char::is_alphabetic))
+    })
+}
+
+/// How tokens are matched where a side gives no ids.
+struct Naming {
+    without_space: bool,
+}
+
+impl Naming {
+    fn text<'a>(&self, token: &'a Token) -> &'a str {
+        match token.text.strip_prefix(' ') {
+            Some(rest) if self.without_space => rest,
+            _ => &token.text,
+        }
+    }
+
+    fn same(&self, a: &Token, b: &Token) -> bool {
+        match (a.id, b.id) {
+            (Some(own), Some(theirs)) => own == theirs,
+            _ => self.text(a) == self.text(b),
+        }
+    }
+
+    /// A side that names tokens by text may have merged the parts of a character into one entry.
+    fn cannot_tell_apart(&self, a: &Token, b: &Token) -> bool {
+        (a.id.is_none() || b.id.is_none()) && (is_garbled(&a.text) || is_garbled(&b.text))
+    }
+
+    fn overlap(&self, reference: &[Listed], candidate: &[Listed]) -> Overlap {
+        let by_id = reference
+            .iter()
+            .chain(candidate)
+            .all(|listed| listed.token.id.is_some());
+        let same = |a: &Listed, b: &Listed| {
+            if by_id {
+                a.token.id == b.token.id
+            } else {
+                self.text(&a.token) == self.text(&b.token)
+            }
+        };
+        let is_ambiguous = |listed: &Listed| {
+            let twice_in =
+                |list: &[Listed]| list.iter().filter(|other| same(listed, other)).count() > 1;
+            (!by_id && is_garbled(self.text(&listed.token)))
+                || twice_in(reference)
+                || twice_in(candidate)
+        };
+        let mut overlap = Overlap::default();
+        for ours in reference {
+            match candidate.iter().find(|theirs| same(ours, theirs)) {
+                _ if is_ambiguous(ours) => {}
+                Some(theirs) => overlap
+                    .shared
+                    .push((ours.probability(), theirs.probability())),
+                None => overlap.only_reference.push(ours.probability()),
+            }
+        }
+        for theirs in candidate {
+            if is_ambiguous(theirs) {
+                overlap.unnamed_candidate.push(theirs.probability());
+            } else if !reference.iter().any(|ours| same(ours, theirs)) {
+                overlap.only_candidate.push(theirs.probability());
+            }
+        }
+        overlap
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn at(top: &[(&str, f64)]) -> WalkedToken {
+        let listed = |(text, probability): &(&str, f64)| {
+            Listed::from((None, text.to_string(), probability.ln() as f32))
+        };
+        let top: Vec<Listed> = top.iter().map(listed).collect();
+        WalkedToken {
+            token: top[0].token.clone(),
+            top,
+            ..WalkedToken::default()
+        }
+    }
+
+    fn walk(tokens: Vec<WalkedToken>) -> Walk {
+        Walk {
+            tokens,
+            ..Walk::default()
+        }
+    }
+
+    fn kl(reference: &[(&str, f64)], candidate: &[(&str, f64)]) -> f64 {
+        compare(&walk(vec![at(reference)]), &walk(vec![at(candidate)]))
+            .mean()
+            .unwrap()
+    }
+
+    #[test]
+    fn the_worked_values_hold() {
+        let close = |value: f64, expected: f64| {
+            assert!((value - expected).abs() < 1e-5, "{value} for {expected}")
+        };
+        close(
+            kl(&[("a", 0.7), ("b", 0.2)], &[("a", 0.6), ("b", 0.3)]),
+            0.02681,
+        );
+        close(
+            kl(&[("a", 0.7), ("b", 0.2)], &[("a", 0.6), ("c", 0.3)]),
+            0.13667,
+        );
+        close(
+            kl(&[("a", 0.9), ("b", 0.05)], &[("c", 0.9), ("d", 0.05)]),
+            2.65,
+        );
+    }
+
+    #[test]
+    fn another_spelling_of_the_same_tokens_is_no_difference() {
+        assert!(
+            kl(
+                &[("a", 0.5), ("<|end|>", 0.4), ("b", 0.01)],
+                &[("a", 0.5), ("", 0.4), ("b", 0.01)]
+            ) < 1e-6
+        );
+        assert!(
+            kl(
+                &[(" the", 0.5), (" a", 0.3), ("a", 0.1)],
+                &[("the", 0.5), ("a", 0.1)]
+            ) < 1e-6
+        );
+    }
+
+    #[test]
+    fn comparing_ends_where_the_texts_part_unless_the_candidate_was_put_back() {
+        let reference = walk(vec![at(&[("a", 0.6), ("b", 0.3)]); 3]);
+        let mut candidate = reference.clone();
+        candidate.tokens[1] = at(&[("b", 0.6), ("a", 0.3)]);
+        let compared = compare(&reference, &candidate);
+        assert_eq!((compared.tokens.len(), compared.cut_short), (2, true));
+        let put_back = std::mem::replace(
+            &mut candidate.tokens[1].token,
+            reference.tokens[1].token.clone(),
+        );
+        candidate.tokens[1].picked = Some(put_back);
+        let compared = compare(&reference, &candidate);
+        assert!(!compared.cut_short);
+        assert_eq!(
+            Vec::from_iter(compared.tokens.iter().map(|token| token.same_pick)),
+            [true, false, true]
+        );
+    }
+
+    proptest! {
+            #![proptest_config(crate::seed::property_config(500))]
+            #[test]
+            fn the_bound_never_exceeds_the_true_kl(weights in prop::collection::vec((0.01..1.0_f64, 0.01..1.0_f64), 8), listed in 1..8_usize) {
+                let names = ["a", "b", "c", "d", "e", "f", "g", "h"];
+                let normalised = |side: Vec<f64>| {
+                    let sum: f64 = side.iter().map(|weight| weight.powi(2)).sum();
+                    Vec::from_iter(names.into_iter().zip(side.iter().map(|weight| weight.powi(2) / sum)))
+                };
+                let (p, q): (Vec<f64>, Vec<f64>) = weights.into_iter().unzip();
+                let (mut p, mut q) = (normalised(p), normalised(q));
+                let exact: f64 = p.iter().zip(&q).map(|((_, p), (_, q))| p * (p / q).ln()).sum();
+                p.sort_by(|a, b| b.1.total_cmp(&a.1));
+                q.sort_by(|a, b| b.1.total_cmp(&a.1));
+                prop_assert!(kl(&p[..listed], &q[..listed]) <= exact + 0.01);
+    prop_assert!((kl(&p, &q) - exact).abs() < 1e-4);
+            }
+        }
+}
