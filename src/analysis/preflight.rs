@@ -4,7 +4,7 @@ use anyhow::{Result, bail, ensure};
 
 use super::compare::pairing;
 use super::gate::{FEWEST_PROMPTS, has_only_a_minimum, usual_pairing};
-use crate::model::{Limits, Origin};
+use crate::model::{Limits, Origin, Pass};
 use crate::stats::PairedScores;
 use crate::store::Run;
 use crate::wording::{sample_ids, some_of};
@@ -105,7 +105,7 @@ pub fn too_few_to_pass(plan: &Run, baseline: Option<&Run>) -> Vec<String> {
                  {FEWEST_PROMPTS} (--samples)"
             ));
         }
-        if limits.checks_kl() && baseline.is_some_and(|run| !run.manifest.kl) {
+        if limits.checks_kl() && baseline.is_some_and(|run| !run.manifest.has(Pass::KL)) {
             warnings.push(
                 "the check of KL cannot pass, since the baseline was recorded without --kl; \
                  record it again"

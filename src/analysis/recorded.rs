@@ -2,8 +2,8 @@
 
 use super::summary::Analysis;
 use crate::model::{
-    BackendInfo, Cell, Failure, FailureKind, Finish, Load, Manifest, Mark, Metric, Origin, PassLog,
-    PlannedCell, Record, Response, SampleEntry, Score, Timing, Usage, Workload,
+    BackendInfo, Cell, Failure, FailureKind, Finish, Load, Manifest, Mark, Metric, Origin, Pass,
+    PassLog, PlannedCell, Record, Response, SampleEntry, Score, Timing, Usage, Workload,
 };
 use crate::seed::Fingerprint;
 use crate::store::{NewFolder, Run};
@@ -148,8 +148,8 @@ pub fn recorded(
                 workload: 0,
                 samples,
                 requests: Some(samples),
-                duration_s: None,
-                stopped_at: None,
+                passes: vec![Pass::TIMED],
+                ..PlannedCell::default()
             })
             .collect(),
         ..Manifest::new(Origin::Measured)

@@ -5,6 +5,7 @@ use anyhow::{Result, ensure};
 use super::console;
 use super::exit::Exit;
 use crate::analysis::Analysis;
+use crate::model::Pass;
 use crate::report::quoted;
 use crate::store;
 
@@ -55,7 +56,7 @@ impl Baseline {
             run.name()
         );
         ensure!(
-            !self.logprobs || run.manifest.logprobs,
+            !self.logprobs || run.manifest.has(Pass::LOGPROBS),
             "{} has no logprobs; run it with --logprobs",
             run.name()
         );

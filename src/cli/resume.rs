@@ -7,10 +7,10 @@ use super::console;
 use super::exit::Exit;
 use super::output::Output;
 use crate::backend::BackendSpec;
-use crate::config::{self, Flags, parse};
-use crate::drivers;
+use crate::config::{Flags, parse};
 use crate::run::Failed;
 use crate::store::Run;
+use crate::{config, drivers};
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  paribench resume reports/nightly --retry-failed")]

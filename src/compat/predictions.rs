@@ -135,11 +135,7 @@ pub fn import(given: &Predictions, out: &Path, progress: &Progress) -> Result<Ou
         }
         manifest.cells.push(PlannedCell {
             cell,
-            workload: 0,
-            samples: 0,
-            requests: None,
-            duration_s: None,
-            stopped_at: None,
+            ..PlannedCell::default()
         });
     }
     for planned in &mut manifest.cells {

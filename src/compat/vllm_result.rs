@@ -22,7 +22,7 @@ pub struct VllmResult<'a> {
 fn responses(analysis: &Analysis) -> impl Iterator<Item = Result<Response>> {
     let run = analysis.run();
     run.cell(0)
-        .handles(Pass::Timed)
+        .handles(Pass::TIMED)
         .iter()
         .map(|handle| run.response(*handle))
 }

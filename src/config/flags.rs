@@ -1,8 +1,7 @@
 //! What `run` is told, by flags or by a suite file. One definition serves both, so a suite's keys
 //! are the flags.
 //!
-//! To add a flag, declare it here, with any default, and give it its resolved form in
-//! `settings.rs`. Suite files, overriding and storing need nothing more.
+//! `docs/architecture.md` says how to add one.
 
 use std::path::PathBuf;
 use std::str::FromStr;
@@ -15,7 +14,9 @@ use super::parse;
 use super::switches::TurnedOff;
 use crate::backend::BackendSpec;
 use crate::lenient;
-use crate::model::{Api, Arrivals, Cache, KlLimit, LatencyLimits, Limits, ScoreDrop, Shard};
+use crate::model::{
+    Api, Arrivals, Cache, KlLimit, LatencyLimits, Limits, ScoreDrop, Shard, or_default,
+};
 use crate::task::scorer::Revision;
 
 /// What holds where no flag says otherwise.
@@ -213,6 +214,7 @@ pub struct TaskFlags {
     pub max_tokens: Option<u64>,
     /// The route, in place of the task's
     #[arg(long, value_parser = parse::api(), help_heading = "Tasks")]
+    #[serde(deserialize_with = "or_default")]
     pub api: Option<Api>,
     /// A Jinja file to use in place of the task's wording
     #[arg(long, value_name = "FILE", help_heading = "Tasks")]
@@ -222,6 +224,7 @@ pub struct TaskFlags {
     pub set: Vec<String>,
     /// Which of InfiniteBench's rules to score by [default: 2024-09]
     #[arg(long, value_name = "REVISION", help_heading = "Tasks")]
+    #[serde(deserialize_with = "or_default")]
     pub scorer_revision: Option<Revision>,
 
     #[arg(help = with_default("Requests in flight, as in 1,8; with --rate, a cap", defaults::CONCURRENCY))]
@@ -232,6 +235,7 @@ pub struct TaskFlags {
     pub rate: Vec<Rate>,
     /// Of arrivals: 1 is Poisson, less is burstier, `inf` is even [default: 1]
     #[arg(long, value_parser = parse::burstiness, help_heading = "Load")]
+    #[serde(deserialize_with = "or_default")]
     pub burstiness: Option<Arrivals>,
     /// Go from --rate to this rate over each pass
     #[arg(long, value_name = "RATE", value_parser = parse::rate, help_heading = "Load")]

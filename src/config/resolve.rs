@@ -50,7 +50,8 @@ impl ResolvedSuite {
         if work.iter().any(|work| work.limits.max_slowdown.is_some()) {
             flags.rounds.get_or_insert(defaults::ROUNDS_FOR_SPEED);
         }
-        let settings = Settings::of(&flags);
+        let mut settings = Settings::of(&flags);
+        settings.one_pass &= can_go_untimed(&settings, &work);
         flags.rounds = Some(settings.rounds);
         flags.cache = settings.caches.clone();
 
@@ -71,24 +72,6 @@ impl ResolvedSuite {
         self.settings.sampling.is_greedy()
             && !self.settings.row_sampling
             && !self.backends.iter().any(BackendSpec::turns_sampling_on)
-    }
-
-    /// Whether the KL pass can stand in for the timed one. Whatever asks about speed rules that
-    /// out.
-    pub fn is_one_pass(&self) -> bool {
-        let settings = &self.settings;
-        let asks_about_speed = settings.rounds > 1
-            || settings.equal_work
-            || settings.goodput.is_some()
-            || self
-                .work
-                .iter()
-                .any(|work| work.limits.max_slowdown.is_some());
-        // Shards deal out KL samples and timed requests differently, and only timed requests take a
-        // nonce.
-        let needs_timed_requests = settings.shard.is_some_and(|shard| shard.count > 1)
-            || settings.caches.contains(&Cache::Nonce);
-        settings.one_pass && settings.kl && !asks_about_speed && !needs_timed_requests
     }
 
     fn check_size_and_modes(&self) -> Result<()> {
@@ -306,4 +289,16 @@ fn without_effect(flags: &Flags, work: &[Work]) -> Vec<String> {
         note("--profile-dir needs --profile");
     }
     notes
+}
+
+/// Whether the KL pass can stand in for the timed one. Whatever asks about speed rules that out.
+fn can_go_untimed(settings: &Settings, work: &[Work]) -> bool {
+    let asks_about_speed = settings.rounds > 1
+        || settings.equal_work
+        || settings.goodput.is_some()
+        || work.iter().any(|work| work.limits.max_slowdown.is_some());
+    // Shards deal out walks and timed requests differently, and only timed requests take a nonce.
+    let needs_timed_requests = settings.shard.is_some_and(|shard| shard.count > 1)
+        || settings.caches.contains(&Cache::Nonce);
+    settings.kl && !asks_about_speed && !needs_timed_requests
 }

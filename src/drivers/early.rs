@@ -15,7 +15,7 @@ pub fn send_until_decided(session: &mut Session, baseline: &Run, failed: Failed)
         if send_cell(session, &baseline, cell, failed)? == Verdict::Fail {
             let mut unreached = Vec::new();
             for &later in &order[done + 1..] {
-                if session.run().cell(later).handles(Pass::Timed).is_empty() {
+                if session.run().cell(later).handles(Pass::TIMED).is_empty() {
                     unreached.push((later, 0));
                 }
             }
@@ -66,7 +66,7 @@ fn send_cell(
     let mut sent = session
         .run()
         .cell(cell)
-        .handles(Pass::Timed)
+        .handles(Pass::TIMED)
         .last()
         .map_or(0, |handle| handle.index.into());
     loop {
@@ -80,7 +80,7 @@ fn send_cell(
         let has_failures = session
             .run()
             .cell(cell)
-            .handles(Pass::Timed)
+            .handles(Pass::TIMED)
             .iter()
             .any(|handle| handle.failed);
         if session.has_lost(&planned.cell.backend, has_failures) {

@@ -7,13 +7,13 @@ use anyhow::{Result, bail, ensure};
 use super::early;
 use super::outcome::{Afterwards, Outcome, finish};
 use crate::backend::NotReady;
-use crate::config::{self, Flags, ResolvedSuite, Settings};
-use crate::model::{Cache, Manifest, Origin};
+use crate::config::{Flags, ResolvedSuite, Settings};
+use crate::model::{Cache, Manifest, Origin, Pass};
 use crate::progress::Progress;
-use crate::run::{self, Barrier, Failed, Making, Session};
+use crate::run::{Barrier, Failed, Making, Session};
 use crate::servers::{CannotServe, Servers};
 use crate::store::{NewFolder, Run};
-use crate::{analysis, runtime, secret};
+use crate::{analysis, config, run, runtime, secret};
 
 /// An error means that nothing was measured, and leaves no folder.
 pub fn run(
@@ -113,7 +113,7 @@ fn choose_nonces(manifest: &mut Manifest, settings: &Settings, baseline: Option<
             manifest.nonce_seed = baseline.manifest.nonce_seed;
             manifest.nonces_reused = true;
         }
-        _ => manifest.nonce_seed = Some(runtime::unix_micros()),
+        _ => manifest.nonce_seed = runtime::unix_micros(),
     }
 }
 
@@ -143,7 +143,7 @@ pub fn with_baseline(flags: Flags) -> Result<(Flags, Option<Run>)> {
         return Ok((flags, Some(baseline)));
     }
     let mut work = config::stored_flags(&baseline)?.work_only();
-    work.logprobs = baseline.manifest.logprobs;
+    work.logprobs = baseline.manifest.has(Pass::LOGPROBS);
     ensure!(
         !secret::is_withheld(&work.options.set) || !flags.options.set.is_empty(),
         "a --set of the baseline held a credential, and is not stored; give --set again"

@@ -8,13 +8,13 @@ use anyhow::{Context, Result, bail, ensure};
 use super::fixed::send_all;
 use super::outcome::{Afterwards, Outcome, finish};
 use crate::backend::{BackendSpec, Launch};
-use crate::config::{self, Flags, Settings};
-use crate::model::{Cache, Load, Origin};
+use crate::config::{Flags, Settings};
+use crate::model::{Origin, Pass};
 use crate::progress::Progress;
-use crate::run::{self, Failed, Session};
+use crate::run::{Due, Failed, Session};
 use crate::servers::{Servers, check_same_server};
 use crate::store::{Prompts, Run, Writer};
-use crate::{secret, seed};
+use crate::{config, run, secret, seed};
 
 /// `flags` may give backends again: those that have moved, and those whose settings were too secret
 /// to store.
@@ -36,8 +36,8 @@ pub fn resume(
     let baseline = baseline_to_go_on_with(run, &settings)?;
     // A backend with nothing left to do need not be up.
     let mut needed = HashSet::new();
-    for step in run::steps(&run.manifest, settings.profile, false) {
-        if run::has_unsent(run, baseline.as_ref(), &settings, step, u64::MAX, failed)? {
+    for step in run::steps(&run.manifest, false) {
+        if Due::whole(step, baseline.as_ref(), &settings, failed).has_unsent(run)? {
             needed.insert(&run.cell(step.cell).cell().backend);
         }
     }
@@ -79,9 +79,15 @@ pub fn resume(
 /// The baseline, if what is sent depends on it.
 fn baseline_to_go_on_with(run: &Run, settings: &Settings) -> Result<Option<Run>> {
     match &settings.baseline {
-        Some(path) if run.manifest.kl || run.manifest.stop_early || run.manifest.equal_work => Ok(
-            Some(Run::open(path).context("this run follows its baseline, so restore that first")?),
-        ),
+        Some(path)
+            if run.manifest.stop_early
+                || run.manifest.has(Pass::KL)
+                || run.manifest.has(Pass::NATURAL) =>
+        {
+            Ok(Some(Run::open(path).context(
+                "this run follows its baseline, so restore that first",
+            )?))
+        }
         _ => Ok(None),
     }
 }
@@ -92,14 +98,13 @@ fn check_can_go_on(run: &Run) -> Result<()> {
         "{} was imported, merged or exported; resume the run or shard that it came from",
         run.name()
     );
-    for planned in &run.manifest.cells {
-        let is_unknown = planned.cell.cache == Cache::Unknown
-            || matches!(planned.cell.load, Load::Unknown { .. });
-        ensure!(
-            !is_unknown,
-            "{} has a load or cache mode that this paribench lacks; install a newer release",
-            run.name()
-        );
+    for pass in run
+        .manifest
+        .cells
+        .iter()
+        .flat_map(|planned| &planned.passes)
+    {
+        run::kind_of(*pass)?;
     }
     // The prompts are stored, so a file that is gone does no harm; but one that has changed means
     // other work is wanted.

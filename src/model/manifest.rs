@@ -9,16 +9,19 @@ use super::capabilities::Capabilities;
 use super::cell::Cell;
 use super::limits::{LatencyLimits, Limits};
 use super::load::Load;
+use super::pass::Pass;
 use super::prompt::Api;
 use super::stored::{is_default, or_default};
-use super::tokenized::Split;
 
 pub const FORMAT: u32 = 1;
+/// Raise this, and extend `store/migrate.rs`, when older folders of this format lack a new key.
+pub const REVISION: u32 = 1;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Manifest {
     pub format: u32,
+    pub revision: u32,
     pub version: String,
     pub created: String,
     pub origin: Origin,
@@ -39,22 +42,16 @@ pub struct Manifest {
     #[serde(rename = "took_turns")]
     pub interleaved: bool,
     pub greedy: bool,
-    pub logprobs: bool,
-    /// Next-token distributions are recorded.
-    #[serde(skip_serializing_if = "is_default")]
-    pub kl: bool,
-    /// The answers that are scored come from the KL pass, and are not timed.
-    #[serde(skip_serializing_if = "is_default")]
-    pub one_pass: bool,
+    pub temperature: f64,
+    /// Prompts were sent as our token ids.
+    pub token_ids: bool,
+    /// The time between the first requests of a pass.
+    pub stagger_s: f64,
     /// Its samples were looked at as they came, so its gate must use sequential tests.
     #[serde(skip_serializing_if = "is_default")]
     pub stop_early: bool,
-    /// Answers come from the natural pass, and timed replies are forced to the baseline's lengths.
-    #[serde(skip_serializing_if = "is_default")]
-    pub equal_work: bool,
-    /// What the nonces of `--cache nonce` are drawn from. Without one they are drawn from `seed`.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub nonce_seed: Option<u64>,
+    /// What the nonces of `--cache nonce` are drawn from.
+    pub nonce_seed: u64,
     /// They are the baseline's, so that texts can be compared; a server may have seen them before.
     #[serde(skip_serializing_if = "is_default")]
     pub nonces_reused: bool,
@@ -74,14 +71,13 @@ pub struct Manifest {
     pub backends: Vec<BackendInfo>,
     pub workloads: Vec<Workload>,
     pub cells: Vec<PlannedCell>,
-    #[serde(rename = "setups")]
-    pub prompt_mismatches: Vec<PromptMismatch>,
 }
 
 impl Manifest {
     pub fn new(origin: Origin) -> Manifest {
         Manifest {
             format: FORMAT,
+            revision: REVISION,
             version: env!("CARGO_PKG_VERSION").into(),
             created: jiff::Timestamp::now()
                 .strftime("%Y-%m-%dT%H:%M:%SZ")
@@ -121,6 +117,13 @@ impl Manifest {
         self.backend_key(name, "gpus")
             .as_u64()
             .filter(|count| *count > 0)
+    }
+
+    /// Whether any cell has a pass of this kind.
+    pub fn has(&self, pass: Pass) -> bool {
+        self.cells
+            .iter()
+            .any(|planned| planned.passes.contains(&pass))
     }
 
     pub fn backend(&self, name: &str) -> Option<&BackendInfo> {
@@ -163,7 +166,7 @@ pub struct BackendInfo {
     pub settings: BTreeMap<String, String>,
     /// The sampling fields of its requests, in its own dialect.
     pub sampling: Value,
-    /// Read this through `backend::capabilities`, since older runs did not store it.
+    /// A launched server has none until it has started.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub capabilities: Option<Capabilities>,
     /// What else shapes its requests, where that is not the usual. Only `backend` reads it.
@@ -175,6 +178,10 @@ pub struct BackendInfo {
 }
 
 impl BackendInfo {
+    pub fn can(&self) -> Capabilities {
+        self.capabilities.unwrap_or_default()
+    }
+
     /// This is empty if neither is known.
     pub fn engine_and_version(&self) -> String {
         let known: Vec<&str> = self
@@ -231,6 +238,9 @@ pub struct Workload {
     pub scoring: Value,
     /// The first is the headline. Speed workloads have none.
     pub metrics: Vec<Metric>,
+    /// This is a copy of a baseline, whose answers were scored again by a later revision.
+    #[serde(skip_serializing_if = "is_default")]
+    pub rescored: bool,
     #[serde(deserialize_with = "or_default")]
     pub limits: Limits,
 }
@@ -248,6 +258,9 @@ pub struct Metric {
 pub struct PlannedCell {
     pub cell: Cell,
     pub workload: usize,
+    /// The kinds of pass that it is sent.
+    #[serde(default)]
+    pub passes: Vec<Pass>,
     /// Request `i` carries sample `i % samples` of the workload; only the first `samples` requests
     /// are scored.
     pub samples: u64,
@@ -314,16 +327,4 @@ impl Shard {
                 .count()
         })
     }
-}
-
-/// The first difference between two servers' tokenizations of one prompt.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct PromptMismatch {
-    pub workload: usize,
-    pub sample: String,
-    pub backends: [String; 2],
-    #[serde(flatten)]
-    pub split: Split,
-    /// The text of each side's ids, taken together.
-    pub texts: [Option<String>; 2],
 }

@@ -8,6 +8,7 @@ mod limits;
 mod load;
 mod manifest;
 mod message;
+mod pass;
 mod prompt;
 mod reasoning;
 mod record;
@@ -23,13 +24,14 @@ pub use chats::Chats;
 pub use limits::{KlLimit, LatencyLimits, Limits, ScoreDrop};
 pub use load::{Arrivals, Load};
 pub use manifest::{
-    BackendInfo, Extent, FORMAT, InputFile, Manifest, Metric, Origin, PlannedCell, PromptMismatch,
-    Shard, Workload,
+    BackendInfo, Extent, FORMAT, InputFile, Manifest, Metric, Origin, PlannedCell, REVISION, Shard,
+    Workload,
 };
 pub use message::{Message, ToolCall, has_call_markup, with_calls};
+pub use pass::Pass;
 pub use prompt::{Api, Input, LIMIT_FIELDS, Prompt, SAMPLING_FIELDS};
 pub use reasoning::answer_in;
-pub use record::{ClientHealth, Counters, Mark, Pass, PassLog, Record, Score};
+pub use record::{ClientHealth, Counters, Mark, PassLog, Record, Score};
 pub use response::{
     ArrivalClock, BusyTime, Candidate, CountSource, Drafts, Failure, FailureKind, Finish, Response,
     Timing, TokenLogprobs, Usage,

@@ -5,28 +5,10 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::cell::Cell;
+use super::pass::Pass;
 use super::response::{Drafts, Response};
 use super::stored::is_default;
 use crate::seed::Fingerprint;
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Pass {
-    Warmup,
-    /// This fills the prefix cache for `--cache warm`.
-    Prime,
-    /// Under `--equal-work`, the replies that are scored. The timed ones are forced to their
-    /// lengths.
-    Natural,
-    #[default]
-    Timed,
-    Logprobs,
-    /// This records next-token distributions, in `kl.jsonl`.
-    Kl,
-    Profile,
-    #[serde(other)]
-    Unknown,
-}
 
 /// A line of `records.jsonl`. A later line for the same cell, round, pass and index replaces an
 /// earlier one.
@@ -80,9 +62,6 @@ pub struct Score {
     pub unchanged_input: BTreeMap<String, f64>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub marks: Vec<Mark>,
-    /// The headline value by revision 1, where that is another: a baseline may have been scored so.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub by_first_revision: Option<f64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

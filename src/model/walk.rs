@@ -31,6 +31,12 @@ pub struct Walk {
     pub tokens: Vec<WalkedToken>,
 }
 
+impl Walk {
+    pub fn has_text(&self) -> bool {
+        self.failure.is_none() && !self.tokens.is_empty()
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum WalkKind {

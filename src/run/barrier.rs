@@ -1,12 +1,12 @@
 //! Shards start each pass together, through files in the run folder that they share.
 
 use std::path::{Path, PathBuf};
-use std::sync::mpsc::{self, RecvTimeoutError, Sender};
+use std::sync::mpsc;
+use std::sync::mpsc::{RecvTimeoutError, Sender};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 
-use super::pass::{PassKind, Step};
 use crate::config::Settings;
 use crate::model::Shard;
 use crate::{runtime, store};
@@ -108,26 +108,17 @@ impl Barrier {
         }
     }
 
-    pub fn wait_to_flush(&self, step: Step) -> Result<()> {
-        self.wait(&point("flush", step))
+    pub fn wait_to_flush(&self, step: &str) -> Result<()> {
+        self.wait(&format!("flush-{step}"))
     }
 
-    pub fn wait_to_start(&self, step: Step) -> Result<()> {
-        self.wait(&point("start", step))
+    pub fn wait_to_start(&self, step: &str) -> Result<()> {
+        self.wait(&format!("start-{step}"))
     }
 
     /// For a step that this shard will not take.
-    pub fn pass_by(&self, step: Step) -> Result<()> {
-        self.arrive(&point("flush", step))?;
-        self.arrive(&point("start", step))
+    pub fn pass_by(&self, step: &str) -> Result<()> {
+        self.arrive(&format!("flush-{step}"))?;
+        self.arrive(&format!("start-{step}"))
     }
-}
-
-fn point(kind: &str, step: Step) -> String {
-    format!(
-        "{kind}-{}-{}-{}",
-        step.cell,
-        PassKind::of(step.pass).name,
-        step.round
-    )
 }

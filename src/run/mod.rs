@@ -1,12 +1,12 @@
 //! The plan of a run, its passes, and the session that sends them.
 
 mod barrier;
-mod batch;
 mod cost;
-mod kl_pass;
-mod lengths;
+mod forecast;
 mod order;
 mod pass;
+mod passes;
+mod plain;
 mod plan;
 mod prompt_ids;
 mod references;
@@ -25,11 +25,13 @@ mod walker;
 mod windows;
 
 pub use barrier::Barrier;
-pub use cost::{Cost, costs, of_timed_pass};
+pub use cost::{Cost, of_timed_pass};
+pub use forecast::costs;
 pub use order::steps;
+pub use pass::{Due, Failed};
+pub use passes::kind_of;
 pub use plan::{plan, reserve_connections};
 pub use replay::Replay;
 pub use samples::{Making, tell_skipped};
 pub use scoring::{recall_commands, rescore, score_new};
-pub use session::{Session, has_unsent};
-pub use unsent::Failed;
+pub use session::Session;

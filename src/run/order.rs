@@ -1,13 +1,13 @@
 //! The order of a run's passes. Backends are interleaved, first to last and then last to first, so
 //! that drift in the machine falls on all alike.
 
-use super::pass::Step;
-use super::references::leaders;
-use crate::model::{Manifest, Pass};
+use super::pass::{Step, When};
+use super::passes::KINDS;
+use crate::model::Manifest;
 
 /// `by_backend` keeps each backend's cells of a round together, for servers that must be started
 /// for them.
-pub fn steps(manifest: &Manifest, profile: bool, by_backend: bool) -> Vec<Step> {
+pub fn steps(manifest: &Manifest, by_backend: bool) -> Vec<Step> {
     let mut names = Vec::from_iter(manifest.backends.iter().map(|info| info.name.as_str()));
     // A dry run has cells of backends that it has not met.
     for planned in &manifest.cells {
@@ -19,7 +19,7 @@ pub fn steps(manifest: &Manifest, profile: bool, by_backend: bool) -> Vec<Step> 
     if !manifest.interleaved {
         for name in names {
             for round in 0..manifest.rounds {
-                add_round(&mut steps, manifest, profile, round, &[name]);
+                add_round(&mut steps, manifest, round, &[name]);
             }
         }
         return steps;
@@ -29,94 +29,48 @@ pub fn steps(manifest: &Manifest, profile: bool, by_backend: bool) -> Vec<Step> 
     for round in 0..manifest.rounds {
         if by_backend {
             for name in &turns {
-                add_round(&mut steps, manifest, profile, round, &[name]);
+                add_round(&mut steps, manifest, round, &[name]);
             }
         } else {
-            add_round(&mut steps, manifest, profile, round, &turns);
+            add_round(&mut steps, manifest, round, &turns);
         }
         turns.reverse();
     }
     steps
 }
 
-/// Adds one round of the backends in `turns`, and after the last round their untimed passes.
-fn add_round(
-    steps: &mut Vec<Step>,
-    manifest: &Manifest,
-    profile: bool,
-    round: u32,
-    turns: &[&str],
-) {
-    let cells = in_turns(manifest, turns);
-    for &cell in &cells {
-        let is_forced = manifest.workloads[manifest.cells[cell].workload].forced;
-        if manifest.equal_work && round == 0 && !is_forced {
-            steps.push(Step {
-                cell,
-                pass: Pass::Natural,
-                round,
-            });
-        }
-    }
-    // Only in the first round is the first backend sure to come before those that follow its text.
-    let traces = if manifest.kl && round == 0 {
-        kl_steps(manifest, &cells)
-    } else {
-        Vec::new()
-    };
-    let timed: Vec<Step> = cells
-        .iter()
-        .map(|&cell| Step {
-            cell,
-            pass: Pass::Timed,
-            round,
-        })
-        .collect();
-    if manifest.one_pass {
-        steps.extend([traces, timed].concat());
-    } else {
-        steps.extend([timed, traces].concat());
-    }
-    if round + 1 < manifest.rounds {
-        return;
-    }
-    for &cell in &cells {
-        let is_forced = manifest.workloads[manifest.cells[cell].workload].forced;
-        if manifest.logprobs && !is_forced {
-            steps.push(Step {
-                cell,
-                pass: Pass::Logprobs,
-                round: 0,
-            });
-        }
-    }
-    if profile {
-        for &cell in &cells {
-            steps.push(Step {
-                cell,
-                pass: Pass::Profile,
-                round: 0,
-            });
+/// Adds the passes of one round of the backends in `turns`.
+fn add_round(steps: &mut Vec<Step>, manifest: &Manifest, round: u32, turns: &[&str]) {
+    let all = in_turns(manifest, turns);
+    for &kind in KINDS {
+        let round = match kind.when {
+            When::EachRound => round,
+            When::FirstRound if round == 0 => 0,
+            When::LastRound if round + 1 == manifest.rounds => 0,
+            _ => continue,
+        };
+        let mut cells = all.clone();
+        cells.retain(|cell| manifest.cells[*cell].passes.contains(&kind.pass));
+        (kind.arrange)(manifest, &mut cells);
+        for cell in cells {
+            steps.push(Step { cell, kind, round });
         }
     }
 }
 
-/// Within each workload, the cell that writes the text goes first.
-fn kl_steps(manifest: &Manifest, cells: &[usize]) -> Vec<Step> {
-    let leaders = leaders(manifest);
-    let mut cells = cells.to_vec();
-    cells.sort_by_key(|cell| {
-        let workload = manifest.cells[*cell].workload;
-        (workload, leaders[&workload] != *cell)
-    });
-    cells
-        .into_iter()
-        .map(|cell| Step {
-            cell,
-            pass: Pass::Kl,
-            round: 0,
-        })
-        .collect()
+/// The passes that ready a server for `step`, and then the step itself. `is_first` says that the
+/// server has had no pass of this cell since it started.
+pub fn with_preparations(manifest: &Manifest, step: Step, is_first: bool) -> Vec<Step> {
+    let mut steps = Vec::new();
+    for &kind in KINDS {
+        let is_due =
+            kind.when == When::BeforeEachPass || (kind.when == When::ServerStarted && is_first);
+        if is_due && manifest.cells[step.cell].passes.contains(&kind.pass) {
+            steps.push(Step { kind, ..step });
+        }
+    }
+    steps.push(step);
+    steps
 }
 
 /// The cells of these backends. Those that differ only in their backend are neighbours, and go in

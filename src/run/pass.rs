@@ -1,125 +1,134 @@
-//! What each kind of pass is: its requests, their pacing, and what happens around them.
+//! What a kind of pass must say of itself. The kinds are in `passes/`.
 
-use crate::config::{Settings, WarmUp};
-use crate::model::{Extent, Load, Pass, PlannedCell};
+use std::sync::Arc;
+
+use anyhow::Result;
+
+use super::barrier::Barrier;
+use super::cost::Costs;
+use crate::backend::Backend;
+use crate::config::Settings;
+use crate::executor::Ending;
+use crate::model::{Extent, Manifest, Pass, PlannedCell, Workload};
+use crate::progress::Progress;
+use crate::store::{Run, Writer};
+use crate::task::Tokenizer;
 
 /// How many candidates are asked for at each token. vLLM allows 20.
 pub const TOP_LOGPROBS: u32 = 10;
 /// How many requests stand for a load that has no concurrency of its own.
 pub const SMALL_WAVE: u32 = 8;
 
-/// One pass of one cell.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Step {
-    pub cell: usize,
-    pub pass: Pass,
-    /// Untimed passes are recorded as round 0, though they come after the last.
-    pub round: u32,
-}
-
-#[derive(Clone, Copy)]
 pub struct PassKind {
-    /// Its name in progress lines and in the files through which shards meet.
+    pub pass: Pass,
+    /// Its name in progress lines, in dry runs, and in the files through which shards meet.
     pub name: &'static str,
-    pub count: RequestCount,
+    pub is_planned: fn(&Settings, &Workload, &PlannedCell) -> bool,
+    pub when: When,
+    /// Reorders the cells that are next to be sent it.
+    pub arrange: fn(&Manifest, &mut [usize]),
+    /// What ends it, over all shards.
+    pub extent: fn(&PlannedCell, &Settings) -> Extent,
+    /// How many of its requests are still to be sent, unless a duration ends it.
+    pub unsent: fn(&Run, Due) -> Result<Option<u64>>,
+    pub costs: fn(&Run, Due) -> Costs,
+    pub send: fn(&Batch, &mut Writer) -> Result<Ending>,
     /// Its prompts share no text with the samples.
     pub filler: bool,
     /// This stands in for the samples' output limit.
     pub max_tokens: Option<u64>,
     /// How many candidates to ask for at each token.
     pub logprobs: Option<u32>,
-    /// It only readies the server for another pass. So it is sent again whenever that one is,
-    /// follows no schedule, and neither waits for other shards nor flushes the cache.
-    pub preparatory: bool,
-    /// The server's counters and the client's health are logged.
-    pub logged: bool,
-    pub profiled: bool,
+    /// Its records are stored in place of that pass's, without their instants.
+    pub stands_in_for: Option<Pass>,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum When {
+    /// Before a cell's first pass, and again if its server is restarted.
+    ServerStarted,
+    BeforeEachPass,
+    FirstRound,
+    EachRound,
+    LastRound,
+}
+
+/// One pass of one cell.
 #[derive(Clone, Copy)]
-pub enum RequestCount {
-    WarmUp,
-    AsPlanned,
-    EachSample,
-    /// Each sample, and at least a full wave, since answers depend on the batch.
-    EachSampleUnderLoad,
-    OneWave,
+pub struct Step {
+    pub cell: usize,
+    pub kind: &'static PassKind,
+    /// A pass that is sent once is recorded as round 0.
+    pub round: u32,
 }
 
-impl PassKind {
-    pub fn of(pass: Pass) -> PassKind {
-        let plain = PassKind {
-            name: "untimed",
-            count: RequestCount::EachSample,
-            filler: false,
-            max_tokens: None,
-            logprobs: None,
-            preparatory: false,
-            logged: false,
-            profiled: false,
-        };
-        match pass {
-            Pass::Warmup => PassKind {
-                name: "warm-up",
-                count: RequestCount::WarmUp,
-                filler: true,
-                preparatory: true,
-                ..plain
-            },
-            Pass::Prime => PassKind {
-                name: "priming the cache",
-                max_tokens: Some(1),
-                preparatory: true,
-                ..plain
-            },
-            Pass::Natural => PassKind {
-                name: "natural replies",
-                count: RequestCount::EachSampleUnderLoad,
-                ..plain
-            },
-            Pass::Timed => PassKind {
-                name: "timed",
-                count: RequestCount::AsPlanned,
-                logged: true,
-                ..plain
-            },
-            Pass::Logprobs => PassKind {
-                name: "logprobs",
-                count: RequestCount::EachSampleUnderLoad,
-                logprobs: Some(TOP_LOGPROBS),
-                ..plain
-            },
-            Pass::Kl => PassKind {
-                name: "KL",
-                ..plain
-            },
-            Pass::Profile => PassKind {
-                name: "profiled",
-                count: RequestCount::OneWave,
-                profiled: true,
-                ..plain
-            },
-            Pass::Unknown => plain,
+impl Step {
+    /// The pass under which its records are stored.
+    pub fn pass(&self) -> Pass {
+        self.kind.stands_in_for.unwrap_or(self.kind.pass)
+    }
+
+    /// It only readies the server for another pass. So it is always sent whole, follows no schedule,
+    /// and neither waits for other shards nor flushes the cache.
+    pub fn is_preparatory(&self) -> bool {
+        matches!(self.kind.when, When::ServerStarted | When::BeforeEachPass)
+    }
+
+    /// This is the same in every shard.
+    pub fn key(&self) -> String {
+        format!("{}-{}-{}", self.cell, self.kind.name, self.round)
+    }
+}
+
+/// What to do about a request whose record is a failure.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Failed {
+    Keep,
+    Retry,
+}
+
+/// The part of a step that is asked for.
+#[derive(Clone, Copy)]
+pub struct Due<'a> {
+    pub step: Step,
+    /// Only this many of its first requests are.
+    pub up_to: u64,
+    pub failed: Failed,
+    /// The stored run whose texts the KL pass follows, and whose lengths `--equal-work` forces.
+    pub baseline: Option<&'a Run>,
+    pub settings: &'a Settings,
+}
+
+impl<'a> Due<'a> {
+    pub fn whole(
+        step: Step,
+        baseline: Option<&'a Run>,
+        settings: &'a Settings,
+        failed: Failed,
+    ) -> Due<'a> {
+        Due {
+            step,
+            up_to: u64::MAX,
+            failed,
+            baseline,
+            settings,
         }
     }
 
-    /// What ends this pass of a cell, over all shards.
-    pub fn extent(&self, planned: &PlannedCell, settings: &Settings) -> Extent {
-        let load = planned.cell.load;
-        let wave = match load {
-            Load::Rate { cap: None, .. } | Load::Trace { cap: None, .. } => 1,
-            _ => load.concurrency().unwrap_or(SMALL_WAVE),
-        };
-        let most = planned.stopped_at.or(planned.requests).unwrap_or(u64::MAX);
-        Extent::Requests(match self.count {
-            RequestCount::AsPlanned => return planned.extent(),
-            RequestCount::WarmUp => match settings.warm_up {
-                WarmUp::Requests(count) => count.into(),
-                WarmUp::OneWave { at_most } => wave.min(at_most).into(),
-            },
-            RequestCount::EachSample => planned.samples_due(),
-            RequestCount::EachSampleUnderLoad => planned.samples_due().max(most.min(wave.into())),
-            RequestCount::OneWave => most.min(load.concurrency().unwrap_or(SMALL_WAVE).into()),
-        })
+    pub fn extent(&self, run: &Run) -> Extent {
+        (self.step.kind.extent)(run.cell(self.step.cell).planned(), self.settings)
     }
+
+    pub fn has_unsent(self, run: &Run) -> Result<bool> {
+        Ok((self.step.kind.unsent)(run, self)? != Some(0))
+    }
+}
+
+/// What is due, and a server that is up.
+pub struct Batch<'a> {
+    pub due: Due<'a>,
+    pub backend: &'a Arc<Backend>,
+    pub tokenizer: Option<&'a Tokenizer>,
+    pub barrier: Option<&'a Barrier>,
+    pub progress: &'a Progress,
 }

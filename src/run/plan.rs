@@ -5,6 +5,7 @@ use std::collections::{BTreeSet, HashSet};
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
 
+use super::passes::KINDS;
 use super::samples::{MAX_SAMPLES, Making, SampleMaker};
 use super::windows;
 use crate::config::{ResolvedSuite, Work};
@@ -48,11 +49,12 @@ pub fn plan(
         rounds: settings.rounds,
         interleaved: can_interleave(suite),
         greedy: suite.is_greedy(),
-        logprobs: settings.logprobs,
-        kl: settings.kl,
-        one_pass: suite.is_one_pass(),
+        temperature: settings.sampling.temperature,
+        token_ids: settings.token_ids,
+        stagger_s: settings.stagger.as_secs_f64(),
+        nonce_seed: settings.seed,
         stop_early: settings.stop_early,
-        equal_work: settings.equal_work,
+
         goodput: settings.goodput,
         shard: settings.shard,
         tokenizer: tokenizer
@@ -102,6 +104,13 @@ pub fn plan(
         samples.push(entries);
     }
     check_cells(&manifest.cells, manifest.rounds)?;
+    for planned in &mut manifest.cells {
+        for kind in KINDS {
+            if (kind.is_planned)(settings, &manifest.workloads[planned.workload], planned) {
+                planned.passes.push(kind.pass);
+            }
+        }
+    }
 
     let run = Run::planned(folder.path(), manifest, samples);
     for info in &run.manifest.backends {
@@ -154,6 +163,7 @@ fn workload(work: &Work, scoring: &Scoring, row_sampling: bool) -> Workload {
         scores_calls: scoring.scores_calls(),
         scoring: json!(scoring),
         metrics: scoring.metrics(),
+        rescored: false,
         limits: work.limits,
     }
 }
@@ -201,7 +211,7 @@ fn cells(
                     samples,
                     requests,
                     duration_s,
-                    stopped_at: None,
+                    ..PlannedCell::default()
                 });
             }
         }

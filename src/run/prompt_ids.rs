@@ -7,7 +7,7 @@ use anyhow::Result;
 
 use crate::backend::Backend;
 use crate::config::Settings;
-use crate::model::{Api, Cache, ChatInput, Prompt, PromptMismatch, Split, Tokenized};
+use crate::model::{Api, Cache, ChatInput, Prompt, Split, Tokenized};
 use crate::runtime;
 use crate::seed::Fingerprint;
 use crate::store::{Prompts, RunCell, Writer};
@@ -17,7 +17,7 @@ use crate::task::tokenizer::Tokenizer;
 const MOST_SAMPLES: usize = 2000;
 const MOST_TOKENS: u64 = 4 << 20;
 /// For each workload and backend.
-const MISMATCHES_KEPT: usize = 3;
+const SPLITS_KEPT: usize = 3;
 const TOKENS_SHOWN: usize = 4;
 
 #[derive(Default)]
@@ -37,7 +37,7 @@ impl IdsInquiry {
         tokenizer: Option<&Tokenizer>,
     ) -> Result<()> {
         let prompts = Prompts::open(&writer.run().folder)?;
-        let mut mismatches = Vec::new();
+
         for place in 0..writer.run().manifest.cells.len() {
             let cell = writer.run().cell(place);
             let tokenizes_itself = !settings.token_ids
@@ -52,7 +52,7 @@ impl IdsInquiry {
             {
                 continue;
             }
-            let mut found = Vec::new();
+            let mut splits = 0;
             for index in within_bounds(cell) {
                 runtime::check_interrupt()?;
                 let cell = writer.run().cell(place);
@@ -73,19 +73,15 @@ impl IdsInquiry {
                 if !is_what_it_generates_from(cell, index, &ids)? {
                     continue;
                 }
-                if found.len() < MISMATCHES_KEPT {
-                    found.extend(self.against_first(cell, index, &ids, backend, tokenizer));
+                let mut line = against_model(cell, index, &prompt, &ids, backend, tokenizer);
+                if splits < SPLITS_KEPT {
+                    line.from_first = self.against_first(cell, index, &ids, backend, tokenizer);
+                    splits += usize::from(line.from_first.is_some());
                 }
-                writer.add_tokenized(against_model(
-                    cell, index, &prompt, &ids, backend, tokenizer,
-                ))?;
+                writer.add_tokenized(line)?;
             }
-            mismatches.extend(found);
         }
-        if mismatches.is_empty() {
-            return Ok(());
-        }
-        writer.update_manifest(|manifest| manifest.prompt_mismatches.extend(mismatches))
+        Ok(())
     }
 
     fn against_first(
@@ -95,7 +91,7 @@ impl IdsInquiry {
         ids: &[u32],
         backend: &Backend,
         tokenizer: Option<&Tokenizer>,
-    ) -> Option<PromptMismatch> {
+    ) -> Option<(String, Split)> {
         if cell.run.manifest.backends.len() < 2 {
             return None;
         }
@@ -104,17 +100,7 @@ impl IdsInquiry {
             .first
             .entry((workload, index))
             .or_insert_with(|| (backend.name().into(), ids.to_vec()));
-        let split = split([theirs, ids], backend, tokenizer)?;
-        Some(PromptMismatch {
-            workload,
-            sample: cell.sample_of(index.into()).id.to_string(),
-            backends: [first.clone(), backend.name().into()],
-            texts: split
-                .ids
-                .each_ref()
-                .map(|ids| decode(ids, backend, tokenizer)),
-            split,
-        })
+        Some((first.clone(), split([theirs, ids], backend, tokenizer)?))
     }
 }
 
@@ -139,7 +125,7 @@ fn is_what_it_generates_from(cell: RunCell, index: u32, ids: &[u32]) -> Result<b
     let Some(handle) = cell.handle(cell.answer_pass(), 0, index.into()) else {
         return Ok(true);
     };
-    if cell.is_one_pass() || cell.cell().cache == Cache::Nonce {
+    if cell.was_answered_by_ids() || cell.cell().cache == Cache::Nonce {
         return Ok(true);
     }
     let counted = cell.run.response(handle)?.usage.prompt_tokens;
@@ -161,7 +147,8 @@ fn against_model(
         backend: backend.name().into(),
         workload: cell.planned().workload,
         index,
-        ids_hash: Fingerprint::of_ids(ids),
+        ids_hash: Some(Fingerprint::of_ids(ids)),
+        from_first: None,
         checked: expected.is_some(),
         departure: expected.and_then(|expected| split([&expected, ids], backend, tokenizer)),
     }

@@ -118,9 +118,7 @@ impl<'a> References<'a> {
             },
         };
         Ok(match walk {
-            Some(walk) if walk.failure.is_none() && !walk.tokens.is_empty() => {
-                Lead::Follow(Box::new(walk))
-            }
+            Some(walk) if walk.has_text() => Lead::Follow(Box::new(walk)),
             _ => Lead::Own,
         })
     }

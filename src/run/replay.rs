@@ -3,11 +3,13 @@
 use anyhow::{Context, Result};
 
 use super::pass::{Step, TOP_LOGPROBS};
+use super::passes::kind_of;
 use super::requests::RequestMaker;
-use crate::backend::{self, Backend, CacheUse, Request};
-use crate::config::{self, Settings};
+use crate::backend::{Backend, CacheUse, Request};
+use crate::config::Settings;
 use crate::model::{Prompt, SampleBody, WalkKind};
 use crate::store::{Handle, RunCell};
+use crate::{backend, config};
 
 pub struct Replay<'a> {
     cell: RunCell<'a>,
@@ -37,16 +39,16 @@ impl<'a> Replay<'a> {
     pub fn answer(&self, handle: Handle, body: SampleBody) -> Result<String> {
         let (cell, record) = (self.cell, self.cell.run.record(handle)?);
         // The KL pass leaves no salt in a record.
-        if cell.is_one_pass() && record.salt.is_none() && self.went_as_ids(handle.index)? {
+        if cell.was_answered_by_ids() && record.salt.is_none() && self.went_as_ids(handle.index)? {
             let limit = cell.sample_of(record.index).max_tokens;
             return self.by_ids(body, &[], limit, &cell.workload().stop);
         }
         let step = Step {
             cell: cell.index,
-            pass: record.pass,
+            kind: kind_of(record.pass)?,
             round: record.round,
         };
-        let maker = RequestMaker::new(cell.run, step, &self.backend, &self.settings);
+        let maker = RequestMaker::new(cell.run, step, &self.backend, &self.settings, None);
         let salt = record.salt.unwrap_or_else(|| maker.salt_of(record.index));
         let (_, request) = maker.request(body, record.index, salt)?;
         Ok(self.backend.curl(&request))

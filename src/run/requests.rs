@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-use super::pass::{PassKind, Step};
+use super::pass::Step;
 use crate::backend::{Authorship, Backend, CacheUse, ReadyRequest, Request};
 use crate::config::Settings;
 use crate::executor::{Job, NextTurn};
@@ -13,10 +13,10 @@ use crate::model::{
     Api, Cache, ChatInput, Chats, Input, Pass, PlannedCell, Prompt, SampleBody, SampleEntry,
     Workload,
 };
-use crate::seed::{self, Fingerprint};
+use crate::seed::Fingerprint;
 use crate::store::{Prompts, Run, RunCell};
 use crate::task::prompt;
-use crate::{pace, runtime};
+use crate::{pace, runtime, seed};
 
 pub const WARM_UP_WORDS: u64 = 2048;
 pub const WARM_UP_OUTPUT: u64 = 16;
@@ -51,6 +51,7 @@ impl<'a> RequestMaker<'a> {
         step: Step,
         backend: &'a Backend,
         settings: &'a Settings,
+        lengths: Option<Vec<Option<u64>>>,
     ) -> RequestMaker<'a> {
         let cell = run.cell(step.cell);
         RequestMaker {
@@ -61,14 +62,10 @@ impl<'a> RequestMaker<'a> {
             workload: cell.workload().clone(),
             samples: Arc::clone(&run.samples),
 
-            nonce_seed: run.manifest.nonce_seed.unwrap_or(run.manifest.seed),
-            lengths: None,
+            nonce_seed: run.manifest.nonce_seed,
+            lengths,
             salt: salt_of_pass(cell, step, settings),
         }
-    }
-
-    pub fn force_lengths(&mut self, lengths: Vec<Option<u64>>) {
-        self.lengths = Some(lengths);
     }
 
     fn forced_length(&self, index: u64) -> Option<u64> {
@@ -98,7 +95,7 @@ impl<'a> RequestMaker<'a> {
 
     /// Only a timed pass sends chats turn by turn.
     fn next_turn(&self, index: u64, due: Option<Duration>) -> Option<NextTurn> {
-        if self.step.pass != Pass::Timed
+        if self.step.pass() != Pass::TIMED
             || self.chats().opens(index + 1)
             || !self.can_make(index + 1)
         {
@@ -134,14 +131,14 @@ impl<'a> RequestMaker<'a> {
         index: u64,
         salt: String,
     ) -> Result<(RequestLabel, ReadyRequest)> {
-        let (kind, sample) = (PassKind::of(self.step.pass), self.sample_of(index));
+        let (kind, sample) = (self.step.kind, self.sample_of(index));
         let (occasion, cache) = (self.occasion(index), self.cache_use(index, salt));
         let mut label = RequestLabel {
             index,
             sample: sample.id.to_string(),
             prompt_hash: sample.prompt_hash,
             salt: cache.salt().map(String::from),
-            tokens: if kind.preparatory {
+            tokens: if self.step.is_preparatory() {
                 0
             } else {
                 sample.most_tokens()
@@ -273,7 +270,7 @@ fn salt_of_pass(cell: RunCell, step: Step, settings: &Settings) -> String {
         && let Some(folder) = cell.run.folder.parent()
     {
         let made = folder.metadata().and_then(|facts| facts.created()).ok();
-        return seed::hash(format!("{:?} {made:?} {step:?}", folder.file_name()));
+        return seed::hash(format!("{:?} {made:?} {}", folder.file_name(), step.key()));
     }
     seed::hash(format!(
         "{} {} {}",

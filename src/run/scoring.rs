@@ -5,15 +5,18 @@ use serde_json::json;
 
 use crate::model::{Finish, Score, Workload};
 use crate::progress::Progress;
-use crate::secret;
 use crate::store::{Handle, Prompts, Run, RunCell, Writer};
-use crate::task::scorer::{Revision, Rules, ScorerInput, Scoring};
-use crate::task::{self, Task};
+use crate::task::Task;
+use crate::task::scorer::{Revision, ScorerInput, Scoring};
+use crate::{secret, task};
 
 const ANSWERS_AT_A_TIME: usize = 1024;
 
-/// Scores the answers that have no score yet.
+/// Scores the answers that have no score yet, or all of them if a scorer has changed since.
 pub fn score_new(writer: &mut Writer, progress: &Progress) -> Result<()> {
+    if writer.run().manifest.workloads.iter().any(is_outdated) {
+        return rescore(writer, None, None, true, progress);
+    }
     let prompts = Prompts::open(&writer.run().folder)?;
     for index in 0..writer.run().manifest.cells.len() {
         let cell = writer.run().cell(index);
@@ -31,6 +34,19 @@ pub fn score_new(writer: &mut Writer, progress: &Progress) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// Whether an earlier revision of its scorers gave its scores.
+pub fn is_outdated(workload: &Workload) -> bool {
+    let Ok(scoring) = Scoring::from_stored(&workload.scoring) else {
+        return false;
+    };
+    let now = scoring.metrics();
+    workload
+        .metrics
+        .iter()
+        .zip(now)
+        .any(|(then, now)| then.revision < now.revision)
 }
 
 /// Scores a stored run afresh, and the task of that name by the scorers that `task` has now. The
@@ -66,7 +82,7 @@ pub fn rescore(
             workload.task
         );
         scoring.revision = revision.unwrap_or(scoring.revision);
-        scoring.rules = Rules::LATEST;
+
         workload.metrics = scoring.metrics();
         workload.label_free = scoring.label_free;
         workload.scores_calls = scoring.scores_calls();

@@ -5,41 +5,22 @@ use std::collections::HashSet;
 use anyhow::{Result, anyhow, bail};
 
 use super::barrier::Barrier;
-use super::batch::Batch;
-use super::kl_pass::has_unsent_walks;
-use super::order::steps;
-use super::pass::Step;
+use super::order::{steps, with_preparations};
+use super::pass::{Batch, Due, Failed, Step, When};
 use super::prompt_ids::IdsInquiry;
-use super::unsent::{Failed, unsent};
-use super::{cost, scoring, windows};
+use super::{forecast, scoring, windows};
 use crate::config::Settings;
 use crate::executor::Ending;
-use crate::model::{Cache, Pass};
 use crate::progress::{Event, Progress};
 use crate::runtime;
 use crate::servers::{Servers, check_same_server};
 use crate::store::{Run, Writer};
 use crate::task::tokenizer::Tokenizer;
 
-/// Whether any of a step's first `up_to` requests is still to be sent.
-pub fn has_unsent(
-    run: &Run,
-    baseline: Option<&Run>,
-    settings: &Settings,
-    step: Step,
-    up_to: u64,
-    failed: Failed,
-) -> Result<bool> {
-    if step.pass == Pass::Kl {
-        return has_unsent_walks(run.cell(step.cell), baseline, up_to, failed);
-    }
-    Ok(unsent(run, settings, step, up_to, failed)?.count != Some(0))
-}
-
 /// The servers are borrowed, so that they can stay up from one session to the next.
 pub struct Session<'a> {
     writer: Writer,
-    /// The stored run whose texts the KL pass follows, and whose lengths `--equal-work` forces.
+
     baseline: Option<&'a Run>,
     servers: &'a mut Servers,
     settings: &'a Settings,
@@ -61,7 +42,7 @@ impl<'a> Session<'a> {
         barrier: Option<Barrier>,
         progress: &'a Progress,
     ) -> Session<'a> {
-        progress.send(Event::TokensAhead(cost::tokens_ahead(
+        progress.send(Event::TokensAhead(forecast::tokens_ahead(
             writer.run(),
             baseline,
             settings,
@@ -89,11 +70,7 @@ impl<'a> Session<'a> {
 
     /// Every step of the run, in the order that keeps its comparisons fair.
     pub fn steps(&self) -> Vec<Step> {
-        steps(
-            &self.writer.run().manifest,
-            self.settings.profile,
-            self.servers.launches_any(),
-        )
+        steps(&self.writer.run().manifest, self.servers.launches_any())
     }
 
     /// Sends what is left of a step, starting and warming up its server first if need be. A server
@@ -104,17 +81,15 @@ impl<'a> Session<'a> {
 
     /// Sends only what is left of a step's first `up_to` requests.
     pub fn send_up_to(&mut self, step: Step, up_to: u64, failed: Failed) -> Result<()> {
+        let due = Due {
+            step,
+            up_to,
+            failed,
+            baseline: self.baseline,
+            settings: self.settings,
+        };
         // Other shards wait for us at every step, even one of which we have nothing to send.
-        if self.barrier.is_none()
-            && !has_unsent(
-                self.run(),
-                self.baseline,
-                self.settings,
-                step,
-                up_to,
-                failed,
-            )?
-        {
+        if self.barrier.is_none() && !due.has_unsent(self.run())? {
             return Ok(());
         }
         let cell = self.writer.run().cell(step.cell).cell().clone();
@@ -123,31 +98,16 @@ impl<'a> Session<'a> {
             return self.pass_by(step);
         };
 
-        let mut passes = Vec::new();
-        if self.warmed.insert(step.cell) {
-            passes.push(Pass::Warmup);
-        }
-        if cell.cache == Cache::Warm {
-            passes.push(Pass::Prime);
-        }
-        passes.push(step.pass);
-
-        for pass in passes {
+        let is_first = self.warmed.insert(step.cell);
+        for own in with_preparations(&self.run().manifest, step, is_first) {
             let batch = Batch {
-                step: Step { pass, ..step },
+                due: Due { step: own, ..due },
                 backend: &backend,
-                settings: self.settings,
                 tokenizer: self.tokenizer.as_ref(),
                 barrier: self.barrier.as_ref(),
                 progress: self.progress,
             };
-            let ending = if pass == Pass::Kl {
-                batch.send_walks(self.baseline, up_to, failed, &mut self.writer)?
-            } else {
-                let requests = unsent(self.writer.run(), self.settings, batch.step, up_to, failed)?;
-                batch.send(requests, self.baseline, &mut self.writer)?
-            };
-            match ending {
+            match (own.kind.send)(&batch, &mut self.writer)? {
                 Ending::Finished => {}
                 Ending::Interrupted => bail!("interrupted"),
                 Ending::BackendDied(why) => {
@@ -162,16 +122,15 @@ impl<'a> Session<'a> {
 
     fn pass_by(&self, step: Step) -> Result<()> {
         match &self.barrier {
-            Some(barrier) => barrier.pass_by(step),
+            Some(barrier) => barrier.pass_by(&step.key()),
             None => Ok(()),
         }
     }
 
     fn bring_up(&mut self, name: &str, step: Step) -> Result<()> {
-        // The passes that come after the last round use its server.
-        let round = match step.pass {
-            Pass::Natural | Pass::Timed | Pass::Kl => step.round,
-            _ => self.run().manifest.rounds - 1,
+        let round = match step.kind.when {
+            When::LastRound => self.run().manifest.rounds - 1,
+            _ => step.round,
         };
         if !self.servers.needs_start(name, round) {
             return Ok(());

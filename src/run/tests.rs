@@ -1,8 +1,9 @@
 use std::time::Duration;
 
 use super::order::steps;
-use super::pass::Step;
-use super::unsent::{Failed, unsent};
+use super::pass::{Due, Failed, Step};
+use super::passes::kind_of;
+use super::unsent::unsent;
 use crate::config::{Flags, Settings};
 use crate::model::{
     Arrivals, BackendInfo, Cell, Failure, FailureKind, Load, Manifest, Origin, Pass, PlannedCell,
@@ -26,15 +27,15 @@ fn manifest(load: Load) -> Manifest {
                 workload: 0,
                 samples: 1,
                 requests: Some(4),
-                duration_s: None,
-                stopped_at: None,
+                passes: vec![Pass::TIMED, Pass::LOGPROBS],
+                ..PlannedCell::default()
             });
         }
     }
     Manifest {
         rounds: 2,
         interleaved: true,
-        logprobs: true,
+
         backends: ["a", "b"]
             .map(|name| BackendInfo {
                 name: name.into(),
@@ -50,9 +51,9 @@ fn manifest(load: Load) -> Manifest {
 /// Each step as its task, its backend, and its round or `L` for logprobs.
 fn order(manifest: &Manifest, by_backend: bool) -> String {
     let mut names = Vec::new();
-    for step in steps(manifest, false, by_backend) {
+    for step in steps(manifest, by_backend) {
         let cell = &manifest.cells[step.cell].cell;
-        let pass = if step.pass == Pass::Timed {
+        let pass = if step.pass() == Pass::TIMED {
             step.round.to_string()
         } else {
             "L".into()
@@ -111,17 +112,11 @@ fn left(manifest: Manifest, failed: Failed) -> (Vec<(u64, Option<u128>)>, Option
     }
     let step = Step {
         cell: 0,
-        pass: Pass::Timed,
+        kind: kind_of(Pass::TIMED).unwrap(),
         round: 0,
     };
-    let left = unsent(
-        writer.run(),
-        &Settings::of(&Flags::default()),
-        step,
-        u64::MAX,
-        failed,
-    )
-    .unwrap();
+    let settings = Settings::of(&Flags::default());
+    let left = unsent(writer.run(), Due::whole(step, None, &settings, failed)).unwrap();
     let requests = left
         .requests
         .take(4)

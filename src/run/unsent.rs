@@ -6,21 +6,13 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::pass::{PassKind, Step};
-use crate::config::Settings;
+use super::pass::{Due, Failed, Step};
 use crate::model::{BusyTime, Chats, Extent, Pass};
 use crate::pace;
 use crate::store::{Run, RunCell};
 
 /// Where the indices of a pass with a duration end, so that it cannot go on for ever.
 const MOST_REQUESTS: u64 = 10_000_000;
-
-/// What to do about a request whose record is a failure.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Failed {
-    Keep,
-    Retry,
-}
 
 pub struct Unsent {
     /// Each request's place in its pass, and its due time under a schedule. Of a chat that goes
@@ -41,26 +33,20 @@ impl Unsent {
     }
 }
 
-/// This shard's share of what is left of a step, among its first `up_to` requests.
-pub fn unsent(
-    run: &Run,
-    settings: &Settings,
-    step: Step,
-    up_to: u64,
-    failed: Failed,
-) -> Result<Unsent> {
-    let cell = run.cell(step.cell);
-    match PassKind::of(step.pass).extent(cell.planned(), settings) {
-        Extent::Requests(count) => Ok(of_count(cell, step, count.min(up_to), failed)),
-        Extent::Seconds(seconds) => of_duration(cell, step, seconds, failed),
+/// This shard's share of what is due.
+pub fn unsent(run: &Run, due: Due) -> Result<Unsent> {
+    let (cell, step) = (run.cell(due.step.cell), due.step);
+    match due.extent(run) {
+        Extent::Requests(count) => Ok(of_count(cell, step, count.min(due.up_to), due.failed)),
+        Extent::Seconds(seconds) => of_duration(cell, step, seconds, due.failed),
         Extent::Unplanned => Ok(Unsent::listed(Vec::new())),
     }
 }
 
 /// The requests that go with this one: in a timed pass its whole chat, and otherwise itself.
 fn unit(cell: RunCell, step: Step, index: u64) -> Range<u64> {
-    match step.pass {
-        Pass::Timed => cell.chats().around(index),
+    match step.pass() {
+        Pass::TIMED => cell.chats().around(index),
         _ => index..index + 1,
     }
 }
@@ -68,7 +54,7 @@ fn unit(cell: RunCell, step: Step, index: u64) -> Range<u64> {
 /// A chat that was interrupted is sent again from its start, since its cache is lost.
 fn is_unsent(cell: RunCell, step: Step, unit: Range<u64>, failed: Failed) -> bool {
     for index in unit {
-        match cell.handle(step.pass, step.round, index) {
+        match cell.handle(step.pass(), step.round, index) {
             Some(handle) if handle.failed => return failed == Failed::Retry,
             Some(_) => {}
             None => return true,
@@ -78,8 +64,8 @@ fn is_unsent(cell: RunCell, step: Step, unit: Range<u64>, failed: Failed) -> boo
 }
 
 fn of_count(cell: RunCell, step: Step, count: u64, failed: Failed) -> Unsent {
-    let (load, preparatory) = (cell.cell().load, PassKind::of(step.pass).preparatory);
-    let (chats, is_timed) = (cell.chats(), step.pass == Pass::Timed);
+    let (load, preparatory) = (cell.cell().load, step.is_preparatory());
+    let (chats, is_timed) = (cell.chats(), step.pass() == Pass::TIMED);
     let by_rate = if preparatory {
         None
     } else {
@@ -96,9 +82,10 @@ fn of_count(cell: RunCell, step: Step, count: u64, failed: Failed) -> Unsent {
     let (mut previous, mut skipped) = (Duration::ZERO, Duration::ZERO);
     let (mut requests, mut turns) = (Vec::new(), 0);
     for index in 0..count {
-        let is_ours = match step.pass {
-            Pass::Warmup => cell.run.shard().owns(index, &load),
-            _ => cell.owns(index),
+        let is_ours = if step.kind.filler {
+            cell.run.shard().owns(index, &load)
+        } else {
+            cell.owns(index)
         };
         if !is_ours || (is_timed && !chats.opens(index)) {
             continue;
@@ -120,7 +107,7 @@ fn of_count(cell: RunCell, step: Step, count: u64, failed: Failed) -> Unsent {
 
 fn of_duration(cell: RunCell, step: Step, seconds: f64, failed: Failed) -> Result<Unsent> {
     let (load, shard) = (cell.cell().load, cell.run.shard());
-    let sent = cell.handles_in_round(step.pass, step.round);
+    let sent = cell.handles_in_round(step.pass(), step.round);
     if cell.round_is_complete(step.round) || shard.slots(&load) == Some(0) {
         let again = sent
             .iter()

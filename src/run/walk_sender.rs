@@ -89,9 +89,9 @@ impl<'a> WalkSender<'a> {
             ..Walk::default()
         };
         let has_answer = cell
-            .handle(Pass::Timed, 0, index.into())
+            .handle(Pass::TIMED, 0, index.into())
             .is_some_and(|handle| !handle.failed);
-        let gives_answer = kind == WalkKind::Main && cell.is_one_pass() && !has_answer;
+        let gives_answer = kind == WalkKind::Main && cell.has(Pass::LEFTOVERS) && !has_answer;
         let max_tokens = sample.max_tokens as usize;
         let walker = match reference {
             Some(reference) if ids.is_some() && kl::same_prompt(reference, &walk) => {

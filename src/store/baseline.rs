@@ -19,6 +19,7 @@ pub fn export_baseline(
     keep_logprobs: bool,
     out: &Path,
 ) -> Result<()> {
+    run.check_can_be_written()?;
     let manifest = manifest_of(run, backend, keep_logprobs)?;
     let folder = NewFolder::create(out)?;
     copy_samples(run, out)?;
@@ -34,16 +35,20 @@ pub fn export_baseline(
     }
     passes.commit()?;
 
-    folder.finish_copy(&manifest, &run.folder)?;
+    folder.finish_copy(&manifest)?;
     Ok(std::fs::remove_file(out.join(LOCK))?)
 }
 
 fn manifest_of(run: &Run, backend: Option<&str>, keep_logprobs: bool) -> Result<Manifest> {
     let mut manifest = run.manifest.clone();
     manifest.origin = Origin::Baseline;
-    manifest.logprobs &= keep_logprobs;
+    for planned in &mut manifest.cells {
+        planned
+            .passes
+            .retain(|pass| keep_logprobs || *pass != Pass::LOGPROBS);
+    }
     manifest.inputs.clear();
-    manifest.prompt_mismatches.clear();
+
     remove(&mut manifest.suite, &["baseline", "suite-file"]);
     if let Some(name) = backend {
         manifest.backends.retain(|info| info.name == name);
@@ -78,10 +83,10 @@ fn copy_samples(run: &Run, out: &Path) -> Result<()> {
 }
 
 fn copy_records(run: &Run, kept: &Manifest, out: &Path) -> Result<()> {
-    let passes: &[Pass] = if kept.logprobs {
-        &[Pass::Natural, Pass::Timed, Pass::Logprobs]
+    let passes: &[Pass] = if kept.has(Pass::LOGPROBS) {
+        &[Pass::NATURAL, Pass::TIMED, Pass::LOGPROBS]
     } else {
-        &[Pass::Natural, Pass::Timed]
+        &[Pass::NATURAL, Pass::TIMED]
     };
     let mut records = DraftFile::create(&out.join(RECORDS))?;
     let mut scores = DraftFile::create(&out.join(SCORES))?;
@@ -96,7 +101,7 @@ fn copy_records(run: &Run, kept: &Manifest, out: &Path) -> Result<()> {
             if let Some(timing) = record.get_mut("timing") {
                 remove(timing, &["gaps_us"]);
             }
-            if cell.workload().forced || (cell.is_equal_work() && record["pass"] == "timed") {
+            if cell.workload().forced || (cell.has(Pass::NATURAL) && record["pass"] == "timed") {
                 record["output"] = "".into();
             }
             records.add_line(&record)?;

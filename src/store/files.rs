@@ -1,7 +1,7 @@
 //! The names of a run folder's files, and safe ways to write them.
 
 use std::fs::{File, TryLockError};
-use std::io::{BufWriter, Write};
+use std::io::{BufWriter, Seek, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
@@ -67,6 +67,13 @@ impl DraftFile {
     pub fn copy_line(&mut self, line: &[u8]) -> Result<()> {
         self.write(line.trim_ascii())?;
         self.write(b"\n")
+    }
+
+    pub fn commit_unless_empty(mut self) -> Result<()> {
+        if self.file.stream_position()? > 0 {
+            self.commit()?;
+        }
+        Ok(())
     }
 
     pub fn commit(mut self) -> Result<()> {

@@ -47,5 +47,5 @@ pub fn runs_under(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
 }
 
 fn created(folder: &Path) -> Option<jiff::Timestamp> {
-    manifest::read(folder).ok()?.created.parse().ok()
+    manifest::read(folder).ok()?.manifest.created.parse().ok()
 }

@@ -1,17 +1,27 @@
-//! Reads and writes `run.json`, keeping what a later release may have put in it.
+//! Reads and writes `run.json`.
 
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
-use serde_json::Value;
+use serde::Deserialize;
+use serde_json::{Value, json};
 
 use super::files::{LOCK, MANIFEST, pretty_json, replace_file};
-use crate::model::{FORMAT, Manifest};
+use super::migrate;
+use super::migrate::Setup;
+use crate::model::{FORMAT, Manifest, REVISION};
 use crate::text_file;
 
 const MAX_ROUNDS: u32 = 10_000;
 
-pub fn read(folder: &Path) -> Result<Manifest> {
+pub struct StoredManifest {
+    pub manifest: Manifest,
+    pub setups: Vec<Setup>,
+    /// It has keys or values of a later release, which writing it again would lose.
+    pub is_newer: bool,
+}
+
+pub fn read(folder: &Path) -> Result<StoredManifest> {
     let path = folder.join(MANIFEST);
     if !path.exists() {
         let advice = if folder.join("shard-0").is_dir() {
@@ -27,7 +37,7 @@ pub fn read(folder: &Path) -> Result<Manifest> {
         );
     }
     let damaged = || format!("{} is damaged; restore it, or run again", path.display());
-    let json: Value = serde_json::from_reader(text_file::open(&path)?).with_context(damaged)?;
+    let mut json: Value = serde_json::from_reader(text_file::open(&path)?).with_context(damaged)?;
     let format = json["format"].as_u64().with_context(damaged)?;
     ensure!(
         format <= FORMAT.into(),
@@ -35,58 +45,30 @@ pub fn read(folder: &Path) -> Result<Manifest> {
          release",
         path.display()
     );
-    let manifest: Manifest = serde_json::from_value(json).with_context(damaged)?;
+    let mut manifest = Manifest::deserialize(&json).with_context(damaged)?;
     ensure!(manifest.rounds <= MAX_ROUNDS, damaged());
-    Ok(manifest)
+    let setups = migrate::manifest(&mut manifest, &mut json).with_context(damaged)?;
+    Ok(StoredManifest {
+        is_newer: manifest.revision > REVISION || !is_kept(&json, &json!(manifest)),
+        manifest,
+        setups,
+    })
 }
 
-pub fn write_new(manifest: &Manifest, folder: &Path) -> Result<()> {
+pub fn write(manifest: &Manifest, folder: &Path) -> Result<()> {
     replace_file(&folder.join(MANIFEST), pretty_json(manifest)?.as_bytes())
 }
 
-/// Writes a manifest that was read from the folder `source`, and may have been changed since.
-pub fn rewrite(manifest: &Manifest, source: &Path, folder: &Path) -> Result<()> {
-    let stored: Value = serde_json::from_reader(text_file::open(&source.join(MANIFEST))?)?;
-    let understood = serde_json::to_value(read(source)?)?;
-    let mut changed = serde_json::to_value(manifest)?;
-    restore_unread(&mut changed, &understood, &stored);
-    replace_file(&folder.join(MANIFEST), pretty_json(&changed)?.as_bytes())
-}
-
-/// Puts back into `changed` the keys and variants of `stored` that were lost when it was read as
-/// `understood`.
-fn restore_unread(changed: &mut Value, understood: &Value, stored: &Value) {
-    if understood == stored {
-        return;
-    }
-    match (changed, understood, stored) {
-        (Value::Object(changed), Value::Object(understood), Value::Object(stored)) => {
-            for (key, stored) in stored {
-                match (changed.get_mut(key), understood.get(key)) {
-                    (Some(changed), Some(understood)) => {
-                        restore_unread(changed, understood, stored)
-                    }
-                    (None, None) => {
-                        changed.insert(key.clone(), stored.clone());
-                    }
-                    // We added or removed this key on purpose.
-                    _ => {}
-                }
-            }
-        }
-        (Value::Array(changed), Value::Array(understood), Value::Array(stored)) => {
-            // Items are either changed in their places, or left out.
-            let in_place = changed.len() == understood.len();
-            let mut sources = understood.iter().zip(stored);
-            for item in changed {
-                if let Some((understood, stored)) =
-                    sources.find(|(understood, _)| in_place || *understood == item)
-                {
-                    restore_unread(item, understood, stored);
-                }
-            }
-        }
-        (changed, ..) if changed == understood => changed.clone_from(stored),
-        _ => {}
+fn is_kept(stored: &Value, written: &Value) -> bool {
+    match stored {
+        Value::Object(keys) => keys.iter().all(|(key, own)| is_kept(own, &written[key])),
+        Value::Array(items) => items
+            .iter()
+            .zip(0..)
+            .all(|(own, place): (_, usize)| is_kept(own, &written[place])),
+        Value::Number(number) => number.as_f64() == written.as_f64(),
+        // These are left out when they are written.
+        Value::Null | Value::Bool(false) => true,
+        _ => stored == written,
     }
 }

@@ -18,7 +18,9 @@ use crate::model::{BackendInfo, BusyTime, Counters, Origin, Pass, PassLog};
 pub fn merge(folders: &[PathBuf], out: &Path) -> Result<Writer> {
     let mut shards = Vec::new();
     for folder in folders.iter().flat_map(|folder| shards_in(folder)) {
-        shards.push(Run::open(&folder)?);
+        let shard = Run::open(&folder)?;
+        shard.check_can_be_written()?;
+        shards.push(shard);
     }
     let first = shards.first().context("name the shards to merge")?;
     check_whole_set(&shards)?;
@@ -45,7 +47,7 @@ pub fn merge(folders: &[PathBuf], out: &Path) -> Result<Writer> {
         .collect();
     tokens::copy(&on_tokens, None, out)?;
     join_passes(&shards, manifest.shards_apart, out)?;
-    let lock = folder.finish_copy(&manifest, &first.folder)?;
+    let lock = folder.finish_copy(&manifest)?;
     drop(shards);
     Ok(Writer::new(Run::open(out)?, lock))
 }
@@ -188,7 +190,7 @@ fn check_match(first: &Run, other: &Run) -> Result<()> {
     let (a, b) = (&first.manifest, &other.manifest);
     let differences = [
         ("seed", a.seed != b.seed),
-        ("tasks, backends or loads", a.cells != b.cells),
+        ("tasks, backends, loads or passes", a.cells != b.cells),
         ("rounds", a.rounds != b.rounds),
         ("samples", first.samples != other.samples),
         ("scorers or stop strings", scoring(first) != scoring(other)),
@@ -196,9 +198,6 @@ fn check_match(first: &Run, other: &Run) -> Result<()> {
             "servers or sampling settings",
             servers(first) != servers(other),
         ),
-        ("use of --logprobs", a.logprobs != b.logprobs),
-        ("use of --kl", a.kl != b.kl),
-        ("use of --equal-work", a.equal_work != b.equal_work),
     ];
     match differences.iter().find(|(_, differs)| *differs) {
         Some((what, _)) => {
@@ -216,7 +215,7 @@ fn check_match(first: &Run, other: &Run) -> Result<()> {
 fn sent_apart(shards: &[Run]) -> Result<bool> {
     let mut rounds: BTreeMap<(usize, u32), BusyTime> = BTreeMap::new();
     for cell in shards.iter().flat_map(Run::cells) {
-        for handle in cell.handles(Pass::Timed) {
+        for handle in cell.handles(Pass::TIMED) {
             if let Some(timing) = cell.run.response(*handle)?.timing {
                 rounds
                     .entry((cell.index, handle.round))

@@ -7,6 +7,7 @@ mod index;
 mod lines;
 mod manifest;
 mod merge;
+mod migrate;
 mod new_folder;
 mod prompts;
 mod run;

@@ -82,17 +82,13 @@ impl NewFolder {
         }
         samples.commit()?;
         Writer::open_logs(&mut run)?;
-        manifest::write_new(&run.manifest, &self.path)?;
+        manifest::write(&run.manifest, &self.path)?;
         Ok(Writer::new(run, self.lock.take()))
     }
 
-    /// Ends a copy of the run in `source`, whose other files have been written.
-    pub(super) fn finish_copy(
-        mut self,
-        manifest: &Manifest,
-        source: &Path,
-    ) -> Result<Option<File>> {
-        manifest::rewrite(manifest, source, &self.path)?;
+    /// Ends a copy of a run, whose other files have been written.
+    pub(super) fn finish_copy(mut self, manifest: &Manifest) -> Result<Option<File>> {
+        manifest::write(manifest, &self.path)?;
         Ok(self.lock.take())
     }
 }
@@ -136,7 +132,7 @@ fn check_is_free(path: &Path) -> Result<()> {
         return Ok(());
     }
     let advice = match manifest::read(path) {
-        Ok(manifest) if manifest.origin == Origin::Measured => {
+        Ok(stored) if stored.manifest.origin == Origin::Measured => {
             "continue it with `paribench resume`, or choose"
         }
         _ => "choose",

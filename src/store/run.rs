@@ -9,8 +9,9 @@ use serde::Deserialize;
 use super::files::{MANIFEST, PASSES, RECORDS, SAMPLES, SCORES};
 use super::index::{Handle, Index, RecordKey};
 use super::lines::LineFile;
-use super::manifest;
+use super::manifest::StoredManifest;
 use super::tokens::{Tokenizations, Walks};
+use super::{manifest, migrate};
 use crate::model::{
     Cell, Manifest, Pass, PassLog, Record, Response, SampleEntry, Score, Shard, TokenLogprobs,
 };
@@ -22,6 +23,7 @@ pub struct Run {
     pub manifest: Manifest,
     /// The samples of each workload.
     pub samples: Arc<Vec<Vec<SampleEntry>>>,
+    is_newer: bool,
     pub(super) index: Index,
     pub(super) records: LineFile,
     pub(super) scores: LineFile,
@@ -63,6 +65,7 @@ impl Run {
     pub fn planned(folder: &Path, manifest: Manifest, samples: Vec<Vec<SampleEntry>>) -> Run {
         Run {
             folder: folder.into(),
+            is_newer: false,
             index: Index::new(&manifest.cells),
             logs: vec![Vec::new(); manifest.cells.len()],
             manifest,
@@ -83,9 +86,16 @@ impl Run {
             Some(parent) if parent.is_dir() => parent,
             _ => Path::new("."),
         };
-        let manifest = manifest::read(folder)?;
+        let StoredManifest {
+            manifest,
+            setups,
+            is_newer,
+        } = manifest::read(folder)?;
         let samples = read_samples(folder, &manifest)?;
-        let mut run = Run::planned(folder, manifest, samples);
+        let mut run = Run {
+            is_newer,
+            ..Run::planned(folder, manifest, samples)
+        };
         ensure!(
             run.index.tells_cells_apart(),
             "{} has cells that this paribench cannot tell apart; install a newer release",
@@ -99,6 +109,7 @@ impl Run {
         run.read_scores()?;
         run.walks = Walks::read(folder, &run.index)?;
         run.prompt_ids = Tokenizations::read(folder)?;
+        migrate::setups(setups, &run.samples, &mut run.prompt_ids);
         run.passes = LineFile::scan(folder.join(PASSES), |_, log: PassLog| {
             if let Some(cell) = run.index.place_of(&log.cell) {
                 run.logs[cell].push(log);
@@ -117,6 +128,15 @@ impl Run {
             }
             true
         })?;
+        Ok(())
+    }
+
+    pub(super) fn check_can_be_written(&self) -> Result<()> {
+        ensure!(
+            !self.is_newer,
+            "{} was written by a later release, so this one can only read it; install that release",
+            self.name()
+        );
         Ok(())
     }
 

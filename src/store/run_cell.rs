@@ -106,29 +106,22 @@ impl<'a> RunCell<'a> {
             .get(&self.cell().backend, self.planned().workload, index)
     }
 
-    /// Whether its timed replies are forced to the baseline's lengths. A speed workload's are
-    /// forced anyway.
-    pub fn is_equal_work(&self) -> bool {
-        self.run.manifest.equal_work && !self.workload().forced
+    pub fn has(&self, pass: Pass) -> bool {
+        self.planned().passes.contains(&pass)
     }
 
     /// The pass whose replies are scored and compared.
     pub fn answer_pass(&self) -> Pass {
-        if self.is_equal_work() {
-            Pass::Natural
+        if self.has(Pass::NATURAL) {
+            Pass::NATURAL
         } else {
-            Pass::Timed
+            Pass::TIMED
         }
     }
 
-    /// Whether its answers come from the KL pass, and have no timing. Whole messages cannot, since
-    /// that pass goes around the server's parsers.
-    pub fn is_one_pass(&self) -> bool {
-        let workload = self.workload();
-        self.run.manifest.one_pass
-            && !workload.forced
-            && !workload.whole_messages
-            && self.planned().requests.is_some()
+    /// Whether its answers are to our own token ids, as those of the KL pass are.
+    pub fn was_answered_by_ids(&self) -> bool {
+        self.has(Pass::LEFTOVERS)
     }
 
     pub fn logs(&self) -> &'a [PassLog] {

@@ -21,8 +21,8 @@ fn new_run(folder: &Path) -> Writer {
         workload: 0,
         samples: 1,
         requests: Some(3),
-        duration_s: None,
-        stopped_at: None,
+        passes: vec![Pass::TIMED],
+        ..PlannedCell::default()
     };
     let manifest = Manifest {
         backends: ["a", "b"]
@@ -53,7 +53,7 @@ fn record(index: u64, output: &str) -> Record {
 
 fn outputs(run: &Run) -> Vec<String> {
     run.cell(1)
-        .handles(Pass::Timed)
+        .handles(Pass::TIMED)
         .iter()
         .map(|handle| run.response(*handle).unwrap().output)
         .collect()
@@ -112,7 +112,7 @@ fn logprobs_are_read_only_on_demand() {
     writer.add_record(&written).unwrap();
 
     let run = Run::open(folder.path()).unwrap();
-    let handle = run.cell(1).handles(Pass::Timed)[0];
+    let handle = run.cell(1).handles(Pass::TIMED)[0];
     assert!(handle.has_logprobs && run.response(handle).unwrap().logprobs.is_empty());
     assert_eq!(
         run.response_with_logprobs(handle).unwrap(),
@@ -121,7 +121,7 @@ fn logprobs_are_read_only_on_demand() {
 }
 
 #[test]
-fn keys_and_variants_of_a_later_release_are_read_and_kept() {
+fn the_folder_of_a_later_release_is_read_but_never_written() {
     let folder = tempfile::tempdir().unwrap();
     let (path, exported) = (folder.path().join("run"), folder.path().join("baseline"));
     let mut writer = new_run(&path);
@@ -150,27 +150,15 @@ fn keys_and_variants_of_a_later_release_are_read_and_kept() {
         sample["turn"] = 1.into()
     });
 
-    let mut writer = Writer::reopen(&path).unwrap();
-    writer
-        .update_manifest(|manifest| manifest.backends[1].gave_up = Some("why".into()))
-        .unwrap();
-    let run = writer.run();
-    let failure = run
-        .response(run.cell(1).handles(Pass::Timed)[0])
-        .unwrap()
-        .failure;
-    assert_eq!(failure.unwrap().kind, FailureKind::Unknown);
-    export_baseline(run, Some("b"), false, &exported).unwrap();
-
-    for (folder, place) in [(&path, 1), (&exported, 0)] {
-        let manifest = read(&folder.join("run.json"));
-        assert_eq!(manifest["labels"]["commit"], "abc");
-        assert_eq!(manifest["backends"][place]["gpus"], 8);
-        assert_eq!(manifest["backends"][place]["gave_up"], "why");
-        assert_eq!(manifest["workloads"][0]["api"], "responses");
-        assert_eq!(manifest["cells"][place]["cell"]["load"], load);
-        assert_eq!(read(&folder.join("records.jsonl"))["finish"], "tool_calls");
-        assert_eq!(read(&folder.join("scores.jsonl"))["marks"][0], "newer");
-        assert_eq!(read(&folder.join("samples.jsonl"))["turn"], 1);
+    let before = read(&path.join("run.json"));
+    let run = Run::open(&path).unwrap();
+    let response = run.response(run.cell(1).handles(Pass::TIMED)[0]).unwrap();
+    assert_eq!(response.failure.unwrap().kind, FailureKind::Unknown);
+    for refused in [
+        Writer::reopen(&path).map(drop),
+        export_baseline(&run, None, false, &exported),
+    ] {
+        assert!(refused.unwrap_err().to_string().contains("a later release"));
     }
+    assert_eq!(read(&path.join("run.json")), before);
 }

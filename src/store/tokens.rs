@@ -1,7 +1,7 @@
 //! The two files on tokens, `kl.jsonl` and `prompt_ids.jsonl`. A folder has them only if they have
 //! lines.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::Result;
@@ -91,14 +91,16 @@ impl Walks {
 pub struct Tokenizations {
     file: LineFile,
     /// By backend, then by workload and sample.
-    lines: HashMap<String, HashMap<(usize, u32), Tokenized>>,
+    lines: BTreeMap<String, BTreeMap<(usize, u32), Tokenized>>,
+    unstored: Vec<Tokenized>,
 }
 
 impl Tokenizations {
     pub(super) fn empty(folder: &Path) -> Tokenizations {
         Tokenizations {
             file: LineFile::empty(folder.join(PROMPT_IDS)),
-            lines: HashMap::new(),
+            lines: BTreeMap::new(),
+            unstored: Vec::new(),
         }
     }
 
@@ -118,10 +120,16 @@ impl Tokenizations {
             .insert((line.workload, line.index), line);
     }
 
-    pub(super) fn add(&mut self, line: Tokenized) -> Result<()> {
-        self.file.open_for_appending()?;
-        self.file.append(&line)?;
+    pub(super) fn add_unstored(&mut self, line: Tokenized) {
+        self.unstored.push(line.clone());
         self.keep(line);
+    }
+
+    pub(super) fn store(&mut self) -> Result<()> {
+        for line in self.unstored.drain(..) {
+            self.file.open_for_appending()?;
+            self.file.append(&line)?;
+        }
         Ok(())
     }
 
@@ -132,41 +140,22 @@ impl Tokenizations {
 
 /// Copies the lines of both files from each of `sources`, for one backend or for all.
 pub fn copy(sources: &[(&Walks, &Tokenizations)], backend: Option<&str>, out: &Path) -> Result<()> {
-    copy_lines(
-        sources.iter().map(|(walks, _)| &walks.file),
-        "/cell/backend",
-        backend,
-        &out.join(WALKS),
-    )?;
-    copy_lines(
-        sources.iter().map(|(_, ids)| &ids.file),
-        "/backend",
-        backend,
-        &out.join(PROMPT_IDS),
-    )
-}
-
-fn copy_lines<'a>(
-    files: impl Iterator<Item = &'a LineFile>,
-    name_at: &str,
-    backend: Option<&str>,
-    out: &Path,
-) -> Result<()> {
-    let (mut draft, mut copied) = (DraftFile::create(out)?, 0);
-    for file in files {
+    let is_wanted = |name: &str| backend.is_none_or(|wanted| wanted == name);
+    let mut walks = DraftFile::create(&out.join(WALKS))?;
+    let mut ids = DraftFile::create(&out.join(PROMPT_IDS))?;
+    for (Walks { file, .. }, tokenizations) in sources {
         for line in 0..file.len() {
             let bytes = file.bytes(line)?;
-            let fields: serde_json::Value = file.parse(line, &bytes)?;
-            if backend.is_none()
-                || fields.pointer(name_at).and_then(|name| name.as_str()) == backend
-            {
-                draft.copy_line(&bytes)?;
-                copied += 1;
+            if is_wanted(&file.parse::<WalkKey>(line, &bytes)?.cell.backend) {
+                walks.copy_line(&bytes)?;
+            }
+        }
+        for line in tokenizations.lines.values().flat_map(BTreeMap::values) {
+            if is_wanted(&line.backend) {
+                ids.add_line(line)?;
             }
         }
     }
-    if copied > 0 {
-        draft.commit()?;
-    }
-    Ok(())
+    walks.commit_unless_empty()?;
+    ids.commit_unless_empty()
 }

@@ -35,6 +35,7 @@ impl Writer {
         }
         let lock = lock(folder)?;
         let mut writer = Writer::new(Run::open(folder)?, Some(lock));
+        writer.run.check_can_be_written()?;
 
         // Scores of records that a crash took would otherwise be read as those of the next ones
         // written.
@@ -81,7 +82,8 @@ impl Writer {
     }
 
     pub fn add_tokenized(&mut self, line: Tokenized) -> Result<()> {
-        self.run.prompt_ids.add(line)
+        self.run.prompt_ids.add_unstored(line);
+        self.run.prompt_ids.store()
     }
 
     /// Every score that a writer holds is known to be that of its record, so none has to be read
@@ -128,7 +130,8 @@ impl Writer {
     /// as they are.
     pub fn update_manifest(&mut self, change: impl FnOnce(&mut Manifest)) -> Result<()> {
         change(&mut self.run.manifest);
-        manifest::rewrite(&self.run.manifest, &self.run.folder, &self.run.folder)
+        self.run.prompt_ids.store()?;
+        manifest::write(&self.run.manifest, &self.run.folder)
     }
 
     /// Returns the run, and the lock on its folder for as long as the caller still writes there.

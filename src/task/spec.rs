@@ -10,7 +10,7 @@ use super::dataset::Dataset;
 use super::prompt::{
     ColumnMap, Conversation, Generator, REQUEST_FIELDS, RowFormat, RowReader, TraceFormat,
 };
-use super::scorer::{Extract, Revision, Rules, Scorer, Scoring};
+use super::scorer::{Extract, Revision, Scorer, Scoring};
 use crate::lenient;
 use crate::model::{Api, Message};
 
@@ -147,7 +147,6 @@ impl Task {
             scorers: self.scorers.clone(),
             extract: self.extract.clone(),
             revision,
-            rules: Rules::LATEST,
             label_free: false,
         };
         if self.label_free {

@@ -2,7 +2,7 @@
 
 use super::view::CellView;
 use crate::backend;
-use crate::model::{Api, Cache, ColdCache};
+use crate::model::{Api, Cache, ColdCache, Pass};
 
 fn tells_hits(side: CellView) -> bool {
     side.facts
@@ -13,11 +13,8 @@ fn tells_hits(side: CellView) -> bool {
 
 /// Whether a request can keep this server from using its cache.
 fn has_means(side: CellView) -> bool {
-    let sends_chat = side.workload().api == Api::Chat && !side.run.manifest.was_given("token-ids");
-    match side
-        .backend()
-        .map(|info| backend::capabilities(info).cold_cache)
-    {
+    let sends_chat = side.workload().api == Api::Chat && !side.run.manifest.token_ids;
+    match side.backend().map(|info| info.can().cold_cache) {
         Some(ColdCache::Unsupported) => false,
         Some(ColdCache::SaltOnChat) => sends_chat,
         _ => true,
@@ -46,7 +43,7 @@ pub fn may_have_hit_the_cache_unseen(side: CellView) -> bool {
                 && (sent_again
                     || repeats_samples
                     || side.facts.rounds.iter().any(|round| round.number > 0)
-                    || side.is_equal_work()
+                    || side.has(Pass::NATURAL)
                     || shares_prompts(side))
         }
         Cache::Flush => !has_means(side) && repeats_samples,

@@ -83,8 +83,6 @@ pub struct Miscount {
 pub struct CellFacts {
     /// These are in the order of index and round, so that a sample's rounds stand together.
     pub requests: Vec<RequestFacts>,
-    /// The headline scores that revision 1 would have given otherwise, by the line of their record.
-    pub by_first_revision: HashMap<u32, f64>,
     /// The values of each further metric that fits only some replies, by the line of their record.
     pub other_scores: HashMap<String, HashMap<u32, f64>>,
     /// Answers that reached their output limit.
@@ -122,19 +120,19 @@ pub struct CellFacts {
 impl CellFacts {
     /// Reads all of a cell's rounds, or only one of them.
     pub fn read(cell: RunCell, only_round: Option<u32>) -> Result<CellFacts> {
-        let mut scan = Scan::new(cell, cell.handles(Pass::Timed).len());
-        let timed = scan.add_pass(Pass::Timed, only_round)?;
+        let mut scan = Scan::new(cell, cell.handles(Pass::TIMED).len());
+        let timed = scan.add_pass(Pass::TIMED, only_round)?;
         let chats = ChatCounts::of(cell, only_round);
         let mut missing = missing(
             cell,
             only_round,
             timed + chats.map_or(0, |chats| chats.turns_not_sent),
         );
-        if cell.is_equal_work() {
-            scan.add_pass(Pass::Natural, only_round)?;
+        if cell.has(Pass::NATURAL) {
+            scan.add_pass(Pass::NATURAL, only_round)?;
             for index in 0..cell.planned().samples {
                 let is_ours = cell.owns(index);
-                missing += u64::from(is_ours && cell.handle(Pass::Natural, 0, index).is_none());
+                missing += u64::from(is_ours && cell.handle(Pass::NATURAL, 0, index).is_none());
             }
         }
         let mut facts = scan.finish();
@@ -286,7 +284,7 @@ impl<'a> Scan<'a> {
             if gives_answers {
                 self.add_answer(handle, &record, score.as_ref());
             }
-            if pass == Pass::Timed {
+            if pass == Pass::TIMED {
                 self.add_to_round(handle, &record);
             }
             scored.push((handle.failed, score));
@@ -302,9 +300,6 @@ impl<'a> Scan<'a> {
 
     fn add_answer(&mut self, handle: Handle, record: &Record, score: Option<&Score>) {
         let response = &record.response;
-        if let Some(value) = score.and_then(|score| score.by_first_revision) {
-            self.facts.by_first_revision.insert(handle.line, value);
-        }
         let workload = self.cell.workload();
         if let Some(score) = score {
             for metric in workload
@@ -463,7 +458,7 @@ impl<'a> Scan<'a> {
     fn finish(mut self) -> CellFacts {
         let (run, load) = (self.cell.run, &self.cell.cell().load);
         let planned = PlannedTimes {
-            stagger: run.manifest.suite["stagger"].as_f64().unwrap_or(0.0) / 1000.0,
+            stagger: run.manifest.stagger_s,
             duration: self.cell.planned().duration_s,
         };
         for (round, timeline) in self.rounds.values_mut().zip(self.timelines.into_values()) {

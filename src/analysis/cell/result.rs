@@ -12,7 +12,8 @@ use super::steady::Steady;
 use super::traffic::{CacheHits, ChatCounts, TurnResult, by_turn};
 use super::view::CellView;
 use crate::model::{
-    ArrivalClock, Cell, ClientHealth, Drafts, FailureKind, LatencyLimits, Load, Spent, is_default,
+    ArrivalClock, Cell, ClientHealth, Drafts, FailureKind, LatencyLimits, Load, Pass, Spent,
+    is_default,
 };
 use crate::pace;
 use crate::stats::quantile_of_counts;
@@ -280,7 +281,7 @@ fn goodput(view: CellView, rounds: &[&Round]) -> Option<Goodput> {
         .metrics
         .first()
         .is_some_and(|metric| !metric.partial)
-        && !view.is_equal_work();
+        && !view.has(Pass::NATURAL);
     Some(Goodput {
         limits,
         share: good as f64 / sent.max(1) as f64,

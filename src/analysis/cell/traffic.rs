@@ -127,7 +127,7 @@ impl ChatCounts {
             return None;
         }
         let (chats, mut counts, mut last_failed) = (cell.chats(), ChatCounts::default(), None);
-        for handle in cell.handles(Pass::Timed) {
+        for handle in cell.handles(Pass::TIMED) {
             if only_round.is_some_and(|round| round != handle.round) {
                 continue;
             }
@@ -139,7 +139,7 @@ impl ChatCounts {
                 counts.failed += 1;
                 for later in index + 1..chats.around(index).end {
                     counts.turns_not_sent +=
-                        u64::from(cell.handle(Pass::Timed, handle.round, later).is_none());
+                        u64::from(cell.handle(Pass::TIMED, handle.round, later).is_none());
                 }
             }
         }

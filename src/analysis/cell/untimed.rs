@@ -22,7 +22,7 @@ impl Untimed {
     pub fn read(cell: RunCell) -> Result<Untimed> {
         let mut untimed = Untimed::default();
         untimed.read_logprobs(cell)?;
-        if cell.run.manifest.kl {
+        if cell.has(Pass::KL) {
             untimed.read_walks(cell)?;
         }
         Ok(untimed)
@@ -34,7 +34,7 @@ impl Untimed {
     }
 
     fn read_logprobs(&mut self, cell: RunCell) -> Result<()> {
-        let handles = cell.handles(Pass::Logprobs);
+        let handles = cell.handles(Pass::LOGPROBS);
         let has_none = !handles.is_empty() && handles.iter().all(|handle| !handle.has_logprobs);
         for handle in handles.iter().filter(|handle| handle.failed) {
             let Some(failure) = cell.run.response(*handle)?.failure else {
@@ -57,12 +57,12 @@ impl Untimed {
                 "logprobs are not supported: the server ignored the request for them".into(),
             );
         }
-        if !cell.run.manifest.logprobs || cell.workload().forced {
+        if !cell.has(Pass::LOGPROBS) {
             return Ok(());
         }
         for index in 0..cell.planned().samples_due() {
             let is_ours = cell.owns(index);
-            self.missing += u64::from(is_ours && cell.handle(Pass::Logprobs, 0, index).is_none());
+            self.missing += u64::from(is_ours && cell.handle(Pass::LOGPROBS, 0, index).is_none());
         }
         Ok(())
     }

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::pairing::{Across, SamplePairs, newer_scorer, planned_apart};
+use super::pairing::{Across, SamplePairs, planned_apart};
 use super::parity::tokenization;
 use crate::analysis::cell::{
     CacheHits, CellView, ClientLimit, Latency, Round, WARM_SHARE, cache_hits,
@@ -10,7 +10,7 @@ use crate::analysis::cell::{
 };
 use crate::analysis::reasons::Measure::{E2e, Parity, Score, Throughput, Tpot, Ttft};
 use crate::analysis::reasons::{Caveats, Measure, WarningKind};
-use crate::model::{Extent, Load, SampleEntry};
+use crate::model::{Extent, Load, Pass, SampleEntry};
 use crate::stats::median;
 use crate::wording::sample_ids;
 
@@ -66,12 +66,12 @@ impl<'a> Comparability<'a> {
             caveats.add(WarningKind::ScorersDiffer, &[Score], why);
         }
 
-        if newer_scorer(sides).is_some() && score_trouble.is_none() {
+        if sides[0].workload().rescored {
             caveats.add(
                 WarningKind::ScorerRevised,
                 &[Score],
-                "one side was scored by revision 1 of the scorer, so both are compared by that; \
-                 record it again to use revision 2",
+                "the baseline was scored by an earlier revision of the scorer, so its answers \
+                 were scored again",
             );
         }
         let greedy = sides.iter().all(|side| side.run.manifest.greedy);
@@ -165,9 +165,7 @@ fn paired_samples<'a>(
 fn score_trouble(sides: [CellView; 2]) -> Option<String> {
     let [a, b] = sides.map(|side| side.of.workload());
     let (ours, theirs) = (a.metrics.first()?, b.metrics.first()?);
-    if ours.name != theirs.name
-        || (ours.revision != theirs.revision && newer_scorer(sides).is_none())
-    {
+    if ours.name != theirs.name || ours.revision != theirs.revision {
         return Some(format!(
             "the scorers differ ({} {} against {} {}); score both alike with `paribench score RUN \
              --scorer-revision`",
@@ -497,7 +495,7 @@ pub fn between_results(sides: [CellView; 2]) -> Caveats {
         found.add(WarningKind::PromptTokensDiffer, &[Score, Ttft], text);
     }
 
-    if sides[1].is_one_pass() {
+    if !sides[1].has(Pass::TIMED) {
         return found;
     }
     let rounds = sides.map(|side| side.facts.timed_rounds().collect());
@@ -520,8 +518,6 @@ pub fn between_results(sides: [CellView; 2]) -> Caveats {
 }
 
 pub fn token_ids_may_help(sides: [CellView; 2]) -> bool {
-    let were_given = sides
-        .iter()
-        .all(|side| side.run.manifest.was_given("token-ids"));
+    let were_given = sides.iter().all(|side| side.run.manifest.token_ids);
     !were_given && !sides[0].workload().whole_messages
 }

@@ -20,7 +20,7 @@ use super::{pairing, speculation};
 use crate::analysis::cell::CellView;
 use crate::analysis::reasons::{Caveats, Check, Measure, Verdict, Warning, WarningKind};
 use crate::analysis::summary::Analysis;
-use crate::model::{Cache, Cell, FORMAT, Limits, Load, Mark, SampleEntry};
+use crate::model::{Cache, Cell, FORMAT, Limits, Load, Mark, Pass, SampleEntry};
 use crate::servers::SettingDifference;
 use crate::stats::CHANGE_LEVEL;
 use crate::wording::some_of;
@@ -370,7 +370,7 @@ fn compare_cells(
         other_ids.as_ref().map(|ids| ids.text.as_str()),
         &mut caveats,
     );
-    if sides.iter().all(|side| side.run.manifest.kl)
+    if sides.iter().all(|side| side.has(Pass::KL))
         && across != Across::Round
         && after.planned().samples_due() > 0
     {
@@ -431,19 +431,19 @@ fn compare_cells(
             repeats,
             kl_doubts,
             call_doubts,
-            has_logprobs: sides.map(|side| side.run.manifest.logprobs),
+            has_logprobs: sides.map(|side| side.has(Pass::LOGPROBS)),
             given: GivenFlags {
-                token_ids: sides
-                    .iter()
-                    .all(|side| side.run.manifest.was_given("token-ids")),
+                token_ids: sides.iter().all(|side| side.run.manifest.token_ids),
                 tokenizer: sides
                     .iter()
                     .all(|side| side.run.manifest.was_given("tokenizer")),
-                equal_work: after.run.manifest.equal_work,
+                equal_work: after.has(Pass::NATURAL),
                 rounds: sides.iter().all(|side| side.run.manifest.rounds > 1),
             },
             untried_tokenizer: match other_ids {
-                Some(ids) if after.is_one_pass() && !ids.candidate_is_right => Some(ids.text),
+                Some(ids) if after.was_answered_by_ids() && !ids.candidate_is_right => {
+                    Some(ids.text)
+                }
                 _ => None,
             },
             sequence,

@@ -44,12 +44,7 @@ pub fn settings_that_differ(sides: [CellView; 2]) -> Vec<SettingDifference> {
         });
     } else {
         add("temperature", &|side| {
-            Some(
-                crate::config::stored_flags(side.run)
-                    .ok()?
-                    .temperature?
-                    .to_string(),
-            )
+            Some(side.run.manifest.temperature.to_string())
         });
     }
     found

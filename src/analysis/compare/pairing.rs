@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use anyhow::{Result, ensure};
 
-use crate::analysis::cell::{Answers, CellView, RequestFacts};
+use crate::analysis::cell::{Answers, CellView, mean_score};
 use crate::model::{Cache, Cell, Load, Origin, SampleEntry};
 use crate::store::{Run, RunCell};
 use crate::wording::some_of;
@@ -235,17 +235,6 @@ pub fn planned_apart(baseline: RunCell, candidate: RunCell) -> Vec<String> {
     ids
 }
 
-/// The side whose scorer is at revision 2 while the other's is at 1. It has stored its scores by
-/// both.
-pub fn newer_scorer(sides: [CellView; 2]) -> Option<usize> {
-    let [ours, theirs] = sides.map(|side| side.of.workload().metrics.first());
-    match (ours?.revision.as_str(), theirs?.revision.as_str()) {
-        ("2", "1") => Some(0),
-        ("1", "2") => Some(1),
-        _ => None,
-    }
-}
-
 /// The samples that two cells were both sent.
 pub struct SamplePairs<'a> {
     sides: [CellView<'a>; 2],
@@ -294,20 +283,6 @@ impl<'a> SamplePairs<'a> {
         pairs
     }
 
-    /// The mean score of one side's requests, by the revision that both sides have.
-    pub fn score(&self, side: usize, requests: &[RequestFacts]) -> Option<f64> {
-        let facts = self.sides[side].facts;
-        let by_first = newer_scorer(self.sides) == Some(side);
-        let mut scores = Vec::new();
-        for request in requests {
-            match facts.by_first_revision.get(&request.handle.line) {
-                Some(value) if by_first => scores.push(*value),
-                _ => scores.extend(request.score),
-            }
-        }
-        crate::stats::mean(&scores)
-    }
-
     pub fn places(&self) -> &[[u32; 2]] {
         &self.places
     }
@@ -317,8 +292,7 @@ impl<'a> SamplePairs<'a> {
     pub fn drops_in_order(&self) -> Vec<f64> {
         let mut drops = Vec::new();
         for [a, b] in self.iter() {
-            if let (Some(before), Some(after)) = (self.score(0, a.rounds), self.score(1, b.rounds))
-            {
+            if let (Some(before), Some(after)) = (mean_score(a.rounds), mean_score(b.rounds)) {
                 drops.push((b.rounds[0].handle.index, before - after));
             }
         }
@@ -362,8 +336,7 @@ impl<'a> SamplePairs<'a> {
     pub fn scores(&self) -> Vec<(&'a str, f64, f64)> {
         let mut scores = Vec::with_capacity(self.places.len());
         for [a, b] in self.iter() {
-            if let (Some(before), Some(after)) = (self.score(0, a.rounds), self.score(1, b.rounds))
-            {
+            if let (Some(before), Some(after)) = (mean_score(a.rounds), mean_score(b.rounds)) {
                 scores.push((&*a.sample.id, before, after));
             }
         }

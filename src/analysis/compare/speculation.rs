@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, HashSet};
 
 use super::speed::SpeedGain;
 use crate::analysis::cell::{CellView, RunFacts};
-use crate::backend;
 
 pub struct SpeedUp<'a> {
     pub sides: [CellView<'a>; 2],
@@ -43,11 +42,7 @@ fn speculating_backends(run: &RunFacts) -> HashSet<&str> {
             .drafts
             .as_ref()
             .is_some_and(|drafts| drafts.proposed > 0);
-        if drafted
-            || view
-                .backend()
-                .is_some_and(|info| backend::capabilities(info).speculation)
-        {
+        if drafted || view.backend().is_some_and(|info| info.can().speculation) {
             names.insert(view.of.cell().backend.as_str());
         }
     }

@@ -1,10 +1,9 @@
 use anyhow::Result;
 
+use crate::analysis;
 use crate::analysis::recorded::{Recorded, WELL, Went, both, cell, recorded, response};
-use crate::analysis::{
-    self, Across, Comparisons, Findings, Measure, SampleIndex, Summary, Verdict,
-};
-use crate::model::{Arrivals, Cache, Cell, Limits, Load, Pass, Record};
+use crate::analysis::{Across, Comparisons, Findings, Measure, SampleIndex, Summary, Verdict};
+use crate::model::{Arrivals, Cache, Capabilities, Cell, ColdCache, Limits, Load, Pass, Record};
 use crate::seed::Fingerprint;
 
 fn gate(
@@ -188,7 +187,7 @@ fn the_logprobs_pass_is_not_timed_and_one_without_logprobs_never_passes() {
             Record {
                 cell,
                 index,
-                pass: Pass::Logprobs,
+                pass: Pass::LOGPROBS,
                 response,
                 ..Record::default()
             },
@@ -433,9 +432,10 @@ fn the_load_at_which_speculation_stops_paying_is_named() {
             },
         }
     });
-    run.manifest.backends[1]
-        .settings
-        .insert("speculation".into(), "ngram".into());
+    run.manifest.backends[1].capabilities = Some(Capabilities {
+        speculation: true,
+        ..Capabilities::default()
+    });
     assert!(
         gated(&run, Limits::default()).speculation[0]
             .contains("speculation on b stops paying at c=64 (throughput -1")
@@ -617,7 +617,10 @@ fn speed_that_may_come_from_lighter_work_is_not_compared() {
         record.response.timing.as_mut().unwrap().epoch_us += record.index / 30 * 1_000_000_000
     });
     apart.manifest.shards_apart = true;
-    unseen.manifest.backends[1].engine = Some("openai".into());
+    unseen.manifest.backends[1].capabilities = Some(Capabilities {
+        cold_cache: ColdCache::Unsupported,
+        ..Capabilities::default()
+    });
     again(&mut unseen, &|record| {
         record.response.usage.cached_tokens = None
     });

@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use crate::analysis::compare::{Across, Kl, compare, pairing};
 use crate::analysis::summary::Analysis;
-use crate::model::Limits;
+use crate::model::{Limits, Pass};
 
 pub struct CellKl {
     pub kl: Kl,
@@ -27,7 +27,7 @@ pub fn own_baseline(run: &Analysis) -> Option<Analysis> {
 pub fn kl_by_cell(run: &Analysis, baseline: Option<&Analysis>) -> Result<HashMap<usize, CellKl>> {
     let mut found = HashMap::new();
     let compared = match baseline {
-        _ if !run.run().manifest.kl => return Ok(found),
+        _ if !run.run().manifest.has(Pass::KL) => return Ok(found),
         Some(baseline) if pairing::between(baseline.run(), run.run()).is_err() => return Ok(found),
         Some(baseline) => compare(baseline, Some(run), None, Limits::default())?,
         None => compare(run, None, Some(Across::Backend), Limits::default())?,

@@ -11,7 +11,7 @@ use crate::analysis::cell::CellSummary;
 use crate::analysis::compare::Coverage;
 use crate::analysis::reasons::{Measure, WarningKind, WarningsByPlace};
 use crate::analysis::summary::Analysis;
-use crate::model::{Cell, FORMAT, KlLimit, Origin};
+use crate::model::{Cell, FORMAT, KlLimit, Origin, Pass};
 use crate::seed;
 use crate::stats::{SIGNIFICANCE, Sensitivity, ends_far_off, steps};
 
@@ -137,13 +137,13 @@ pub fn history(folders: &[PathBuf], baseline: Option<&Analysis>) -> Result<Histo
             continue;
         }
         let kls = kls_of(&run, baseline, first_with_kl.as_ref())?;
-        if manifest.kl && kls.is_empty() && first_with_kl.is_some() {
+        if manifest.has(Pass::KL) && kls.is_empty() && first_with_kl.is_some() {
             history.warnings.push(format!(
                 "{name} has no KL, since its tokens could not be compared with a baseline's"
             ));
         }
         history.add(&run, name, &kls, &mut places, &mut cells_with_kl);
-        if manifest.kl && first_with_kl.is_none() {
+        if manifest.has(Pass::KL) && first_with_kl.is_none() {
             first_with_kl = Some(run);
         }
     }
@@ -181,7 +181,7 @@ fn kls_of(
     given: Option<&Analysis>,
     first: Option<&Analysis>,
 ) -> Result<HashMap<usize, CellKl>> {
-    if !run.run().manifest.kl {
+    if !run.run().manifest.has(Pass::KL) {
         return Ok(HashMap::new());
     }
     let own = match given {
@@ -224,7 +224,7 @@ impl History {
             let kl = kls.get(&cell);
             if kl.is_some() {
                 cells_with_kl.insert(result.cell.clone());
-            } else if run.run().manifest.kl && cells_with_kl.contains(&result.cell) {
+            } else if run.run().manifest.has(Pass::KL) && cells_with_kl.contains(&result.cell) {
                 lost_kl = true;
                 // A run with no KL at all has its own warning.
                 if !kls.is_empty() {

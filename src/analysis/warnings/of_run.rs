@@ -11,7 +11,7 @@ use crate::analysis::compare::{Across, SamplePairs, between_results, pairing};
 use crate::analysis::reasons::Measure::{E2e, Kl, Parity, Requests, Score, Throughput, Tpot, Ttft};
 use crate::analysis::reasons::{Caveats, Measure, Warning, WarningKind};
 use crate::backend;
-use crate::model::{Api, Cache, Extent, Manifest, Mark, Origin};
+use crate::model::{Api, Cache, Extent, Manifest, Mark, Origin, Pass};
 use crate::stats::{PairedScores, SIGNIFICANCE};
 use crate::wording::{counted, some_of};
 
@@ -27,7 +27,7 @@ pub fn of_run(facts: &RunFacts, results: &[CellSummary]) -> Vec<Warning> {
         completeness(view, &mut found);
         answers(view, &mut found);
         tokens(view, result, &mut found);
-        if !view.is_one_pass() {
+        if view.has(Pass::TIMED) {
             cache(view, result, &mut found);
             load(view, result, &mut found);
             steadiness(view, result, &mut found);
@@ -272,7 +272,7 @@ fn answers(view: CellView, found: &mut Caveats) {
     }
     if view
         .backend()
-        .is_some_and(|info| backend::capabilities(info).garbles_split_characters)
+        .is_some_and(|info| info.can().garbles_split_characters)
     {
         found.add(
             WarningKind::CharactersGarbled,
@@ -366,9 +366,7 @@ fn tokens(view: CellView, result: &CellSummary, found: &mut Caveats) {
 
 fn cache(view: CellView, result: &CellSummary, found: &mut Caveats) {
     let mode = view.cell().cache;
-    let can_reset = view
-        .backend()
-        .is_some_and(|info| backend::capabilities(info).cache_reset);
+    let can_reset = view.backend().is_some_and(|info| info.can().cache_reset);
     let remedy = match mode {
         Cache::Nonce if view.run.manifest.nonces_reused => {
             "the baseline's nonces were sent again so that texts can be compared, so leave out \

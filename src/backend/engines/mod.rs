@@ -51,7 +51,7 @@ pub fn named(name: &str) -> Result<&'static dyn Engine> {
     }
 }
 
-/// What a backend can do: as its run stored it, or else as far as its engine's name tells.
+/// What a backend can do: as its probe found, or else as far as its engine's name tells.
 pub fn capabilities(info: &BackendInfo) -> Capabilities {
     if let Some(stored) = info.capabilities {
         return stored;

@@ -67,10 +67,7 @@ pub fn of(findings: &Findings, as_comment: bool) -> Document {
         let varied_load = rows
             .iter()
             .any(|row| row.cell.load_label() != rows[0].cell.load_label());
-        let has_speeds = timed
-            && !rows
-                .iter()
-                .all(|row| findings.subject.run().cell(row.place).is_one_pass());
+        let has_speeds = results.iter().any(|result| result.duration_s.is_some());
         let main = table(
             &rows,
             &columns::main(&results, has_speeds),
@@ -195,8 +192,8 @@ fn warnings_of_pairs(findings: &Findings) -> Vec<Warning> {
 }
 
 fn has_speeds(findings: &Findings) -> bool {
-    let run = findings.subject.run();
-    run.manifest.origin != Origin::Imported && !run.cells().all(|cell| cell.is_one_pass())
+    let results = &findings.subject.summary.results;
+    results.iter().any(|result| result.duration_s.is_some())
 }
 
 /// One table with a row for each cell, whatever its task.

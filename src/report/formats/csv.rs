@@ -208,7 +208,7 @@ fn add_ratio(fields: &mut CsvLine, name: &str, ratio: &Ratio) {
 pub fn requests(run: &Run) -> Result<String> {
     let mut sheet = Sheet::new(request_fields(&Record::default(), None))?;
     for cell in run.cells() {
-        for handle in cell.handles(Pass::Timed) {
+        for handle in cell.handles(Pass::TIMED) {
             let (record, score) = cell.scored_record(*handle)?;
             sheet.add(request_fields(&record, score))?;
         }

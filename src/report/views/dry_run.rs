@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use serde_json::json;
 
-use crate::model::{FORMAT, Reference, SampleBody};
+use crate::model::{FORMAT, Pass, Reference, SampleBody};
 use crate::report::document::{Entry, Table};
 use crate::report::formats::{Format, terminal};
 use crate::report::wording::{section, without_middle};
@@ -148,7 +148,7 @@ fn as_text(planned: &Planned) -> String {
     } else if planned.is_estimate {
         ending += " The counts are estimated from the first few prompts.";
     }
-    if planned.run.manifest.kl {
+    if planned.run.manifest.has(Pass::KL) {
         ending += " The KL pass also sends short steps that repeat a prompt, and counts on the \
                    server's prefix cache for them. It may send one sample of each cell twice.";
     }

@@ -7,7 +7,6 @@ use regex::Regex;
 use serde::{Deserialize, Serialize};
 
 use super::result::announces_a_correction;
-use super::rules::Rules;
 use crate::model::Mark;
 
 /// With special tokens kept, some servers leave the end-of-sequence token in the text.
@@ -93,25 +92,19 @@ impl Extract {
     pub fn of_reference(&self, text: &str) -> String {
         match self {
             Extract::Fence {} => tidy(text),
-            Extract::Region { .. } => self.of_answer(text, &[], None, Rules::LATEST).text,
+            Extract::Region { .. } => self.of_answer(text, &[], None).text,
             Extract::Regex { .. } => text.into(),
         }
     }
 
-    pub fn of_answer(
-        &self,
-        output: &str,
-        labels: &[String],
-        original: Option<&str>,
-        rules: Rules,
-    ) -> Extracted {
+    pub fn of_answer(&self, output: &str, labels: &[String], original: Option<&str>) -> Extracted {
         let malformed = Extracted {
             text: String::new(),
             mark: Some(Mark::Malformed),
         };
         match self {
             Extract::Fence {} => Extracted {
-                text: fenced_code(&tidy(output), labels, original, rules),
+                text: fenced_code(&tidy(output), labels, original),
                 mark: None,
             },
             Extract::Regex { pattern } => {
@@ -148,7 +141,7 @@ impl Extract {
     }
 }
 
-fn fenced_code(answer: &str, labels: &[String], original: Option<&str>, rules: Rules) -> String {
+fn fenced_code(answer: &str, labels: &[String], original: Option<&str>) -> String {
     let known = || labels.iter().map(String::as_str).chain(original);
     if known().any(|text| text == answer) {
         return answer.into();
@@ -200,7 +193,7 @@ fn fenced_code(answer: &str, labels: &[String], original: Option<&str>, rules: R
         } else {
             code.trim_end_matches("```")
         };
-        if rules == Rules::Second && announces_a_correction(&rest[..open].join("\n")) {
+        if announces_a_correction(&rest[..open].join("\n")) {
             corrections.push(blocks.len());
         }
         blocks.push((language[fence.len()..].trim(), tidy(code)));

@@ -9,9 +9,8 @@ use super::case::{Case, ScorerInput};
 use super::extract::Pattern;
 use super::infinitebench::{Grading, Revision};
 use super::overlap::RougeVariant;
-use super::rules::Rules;
-use super::validity::{self, Validity};
-use super::{bfcl, chrf, delta_chrf, lines, matching, overlap, reference, result};
+use super::validity::Validity;
+use super::{bfcl, chrf, delta_chrf, lines, matching, overlap, reference, result, validity};
 use crate::model::Reference;
 use crate::secret;
 
@@ -147,13 +146,13 @@ impl Scorer {
 }
 
 impl Kind {
-    /// Raise a scorer's number whenever its results change: scores of different revisions are never
-    /// compared.
-    pub fn revision(&self, infinitebench: Revision, rules: Rules, reads_a_fence: bool) -> String {
+    /// Raise a scorer's number whenever its results change. A baseline with a lower one is then
+    /// scored again before it is compared.
+    pub fn revision(&self, infinitebench: Revision, reads_a_fence: bool) -> String {
         let has_changed = reads_a_fence || matches!(self, Kind::Number { .. } | Kind::Choice {});
         match self {
             Kind::Infinitebench { .. } => infinitebench.to_string(),
-            _ if has_changed && rules == Rules::Second => "2".into(),
+            _ if has_changed => "2".into(),
             _ => "1".into(),
         }
     }
@@ -235,7 +234,7 @@ impl Kind {
         Ok(())
     }
 
-    pub fn value(&self, text: &str, case: &Case, revision: Revision, rules: Rules) -> f64 {
+    pub fn value(&self, text: &str, case: &Case, revision: Revision) -> f64 {
         let best = |score: &dyn Fn(&str) -> f64| {
             case.labels
                 .iter()
@@ -278,26 +277,17 @@ impl Kind {
                     .find(text)
                     .is_some_and(|found| found.trim() == label.trim())
             }),
-            Kind::Number { tolerance } => {
-                let read = match rules {
-                    Rules::First => matching::last_number,
-                    Rules::Second => result::number,
-                };
-                any(&|label| {
-                    read(text)
-                        .zip(read(label))
-                        .is_some_and(|(a, b)| (a - b).abs() <= *tolerance)
-                })
-            }
+            Kind::Number { tolerance } => any(&|label| {
+                result::number(text)
+                    .zip(result::number(label))
+                    .is_some_and(|(a, b)| (a - b).abs() <= *tolerance)
+            }),
             Kind::Gsm8k {} => any(&|label| {
                 matching::marked_number(text)
                     .is_some_and(|number| Some(number) == matching::marked_number(label))
             }),
             Kind::Choice {} => {
-                let given = match rules {
-                    Rules::First => None,
-                    Rules::Second => result::choice(text, &case.labels),
-                };
+                let given = result::choice(text, &case.labels);
                 f64::from(matching::chooses(
                     given.as_deref().unwrap_or(text),
                     &case.labels,

@@ -37,10 +37,6 @@ pub fn numbers(text: &str) -> Vec<(Range<usize>, f64)> {
     numbers
 }
 
-pub fn last_number(text: &str) -> Option<f64> {
-    Some(numbers(text).pop()?.1)
-}
-
 /// A worked solution ends with its result, but the last number of `3,5` or `1/2` is not the value.
 pub fn gives_one_number(label: &str) -> bool {
     let result = label.rsplit("####").next().unwrap_or(label);

@@ -14,7 +14,6 @@ mod matching;
 mod overlap;
 mod reference;
 mod result;
-mod rules;
 mod scoring;
 #[cfg(test)]
 mod tests;
@@ -27,6 +26,5 @@ pub use execution::check_imports;
 pub use extract::Extract;
 pub use infinitebench::Revision;
 pub use kind::Scorer;
-pub use rules::Rules;
 pub use scoring::Scoring;
 pub use validity::unusable_schema;

@@ -7,12 +7,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::case::{Case, ScorerInput};
-use super::extract::{self, Extract, Extracted};
+use super::extract::{Extract, Extracted};
 use super::infinitebench::Revision;
 use super::kind::{Kind, Scorer};
-use super::rules::Rules;
 use super::validity::Validity;
-use super::{command, execution, matching};
+use super::{command, execution, extract, matching};
 use crate::model::{Mark, Metric, Reference, Score, is_default};
 use crate::process::Sandbox;
 use crate::secret;
@@ -24,7 +23,6 @@ pub struct Scoring {
     pub scorers: Vec<Scorer>,
     pub extract: Option<Extract>,
     pub revision: Revision,
-    pub rules: Rules,
     /// A sample need not fit every scorer.
     #[serde(skip_serializing_if = "is_default")]
     pub label_free: bool,
@@ -92,7 +90,6 @@ impl Scoring {
                 partial: self.label_free || !scorer.kind.reads_labels(),
                 revision: scorer.kind.revision(
                     self.revision,
-                    self.rules,
                     matches!(self.extract, Some(Extract::Fence {})),
                 ),
             })
@@ -186,44 +183,6 @@ impl Scoring {
 
     /// A score for each answer, in order. The caller fills in `record`.
     pub fn score(&self, answers: &[ScorerInput]) -> Result<Vec<Score>> {
-        let mut scores = self.by_own_rules(answers)?;
-        if self
-            .metrics()
-            .first()
-            .is_some_and(|headline| headline.revision == "2")
-        {
-            self.add_first_revision(answers, &mut scores)?;
-        }
-        Ok(scores)
-    }
-
-    /// A baseline cannot always be scored again, so a later run carries what its own answers would
-    /// have got.
-    fn add_first_revision(&self, answers: &[ScorerInput], scores: &mut [Score]) -> Result<()> {
-        let first = Scoring {
-            scorers: self.scorers[..1].to_vec(),
-            rules: Rules::First,
-            ..self.clone()
-        };
-        let reads_a_result = matches!(self.scorers[0].kind, Kind::Number { .. } | Kind::Choice {});
-        let mut places: Vec<usize> = (0..answers.len()).collect();
-        places.retain(|place| {
-            reads_a_result || self.case(&answers[*place]).text != first.case(&answers[*place]).text
-        });
-        if places.is_empty() {
-            return Ok(());
-        }
-        let name = self.scorers[0].name();
-        let again: Vec<ScorerInput> = places.iter().map(|place| answers[*place]).collect();
-        for (place, earlier) in places.into_iter().zip(first.by_own_rules(&again)?) {
-            if earlier.values.get(&name) != scores[place].values.get(&name) {
-                scores[place].by_first_revision = earlier.values.get(&name).copied();
-            }
-        }
-        Ok(())
-    }
-
-    fn by_own_rules(&self, answers: &[ScorerInput]) -> Result<Vec<Score>> {
         let cases: Vec<Case> = answers.iter().map(|answer| self.case(answer)).collect();
         let revision = self
             .metrics()
@@ -268,7 +227,7 @@ impl Scoring {
                 {
                     score.unchanged_input.insert(
                         scorer.name(),
-                        scorer.kind.value(original, case, self.revision, self.rules),
+                        scorer.kind.value(original, case, self.revision),
                     );
                 }
             }
@@ -302,8 +261,7 @@ impl Scoring {
         if no_edit || is_empty || case.has(Mark::Malformed) {
             return 0.0;
         }
-        kind.value(&case.text, case, self.revision, self.rules)
-            .clamp(0.0, 1.0)
+        kind.value(&case.text, case, self.revision).clamp(0.0, 1.0)
     }
 
     pub(super) fn case<'a>(&self, answer: &'a ScorerInput) -> Case<'a> {
@@ -316,9 +274,7 @@ impl Scoring {
         let labels: Vec<String> = answer.reference.labels().iter().map(of_reference).collect();
         let original = answer.reference.original.as_ref().map(of_reference);
         let Extracted { text, mark } = match &self.extract {
-            Some(extract) => {
-                extract.of_answer(answer.output, &labels, original.as_deref(), self.rules)
-            }
+            Some(extract) => extract.of_answer(answer.output, &labels, original.as_deref()),
             None => Extracted {
                 text: of_reference(&answer.output.to_owned()),
                 mark: None,

@@ -238,7 +238,7 @@ proptest! {
             let answer = ScorerInput { sample: "0", backend: "a", output, calls: &[], reached_limit: false, reference: &reference };
             let case = scoring.case(&answer);
             // Before the clamp, which would hide a fault.
-            for value in scoring.scorers.iter().map(|scorer| scorer.kind.value(&case.text, &case, scoring.revision, scoring.rules)) {
+            for value in scoring.scorers.iter().map(|scorer| scorer.kind.value(&case.text, &case, scoring.revision)) {
                 prop_assert!((0.0..=1.0 + 1e-12).contains(&value), "{value}");
             }
         }

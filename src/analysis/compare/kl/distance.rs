@@ -6,7 +6,7 @@ use serde::Serialize;
 use super::worst_tokens::{WorstToken, worst_tokens};
 use crate::analysis::cell::CellView;
 use crate::analysis::compare::pairing::SamplePairs;
-use crate::model::{Walk, WalkKind, WalkedToken};
+use crate::model::{Pass, Walk, WalkKind, WalkedToken};
 use crate::stats::{SIGNIFICANCE, SkewedMean, mean, quantile};
 use crate::tokens::kl;
 use crate::tokens::kl::ComparedWalks;
@@ -94,7 +94,7 @@ pub fn compare(
     pairs: &SamplePairs,
     tolerance: f64,
 ) -> Result<(Option<Kl>, KlDoubts)> {
-    if let Some(side) = sides.iter().position(|side| !side.run.manifest.kl) {
+    if let Some(side) = sides.iter().position(|side| !side.has(Pass::KL)) {
         let whose = ["the baseline was recorded", "the candidate was run"][side];
         let incomplete = Some(format!("{whose} without --kl"));
         return Ok((

@@ -231,7 +231,7 @@ pub fn of_sample(
 
 /// The answers of a KL pass come from our ids, whatever the servers would have made of the prompt.
 fn saw_other_ids(cells: [RunCell; 2], handles: [Handle; 2]) -> bool {
-    !cells.iter().all(RunCell::is_one_pass)
+    !cells.iter().all(RunCell::was_answered_by_ids)
         && tokenization::differs(cells, handles.map(|handle| handle.index))
 }
 
@@ -247,7 +247,7 @@ pub fn first_difference(
     ];
     let mut explaining = [None, None];
     for side in [0, 1] {
-        if let Some(handle) = cells[side].handle(Pass::Logprobs, 0, handles[side].index.into())
+        if let Some(handle) = cells[side].handle(Pass::LOGPROBS, 0, handles[side].index.into())
             && !handle.failed
         {
             explaining[side] = Some(cells[side].run.response_with_logprobs(handle)?);

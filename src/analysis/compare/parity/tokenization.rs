@@ -3,7 +3,7 @@
 use crate::analysis::cell::CellView;
 use crate::analysis::compare::pairing::SamplePairs;
 use crate::analysis::reasons::{Caveats, Measure, WarningKind};
-use crate::model::{PromptMismatch, Split};
+use crate::model::Split;
 use crate::store::RunCell;
 use crate::wording::counted;
 
@@ -16,7 +16,7 @@ pub struct TokenizationDifference {
 /// Whether both servers told their ids for these two samples, and those differ.
 pub fn differs(sides: [RunCell; 2], places: [u32; 2]) -> bool {
     match [0, 1].map(|side| sides[side].tokenized(places[side])) {
-        [Some(a), Some(b)] => a.ids_hash != b.ids_hash,
+        [Some(a), Some(b)] => a.ids_hash.zip(b.ids_hash).is_some_and(|(a, b)| a != b),
         _ => false,
     }
 }
@@ -80,7 +80,7 @@ pub fn between(sides: [CellView; 2], pairs: &SamplePairs) -> Option<Tokenization
         }
         [None, None] => text += " (--tokenizer would tell which is right)",
     }
-    if let Some(split) = stored_split(sides, sample) {
+    if let Some(split) = stored_split(sides, first[1]) {
         text += &format!("; {}", describe(sample, split, [&names[0], &names[1]]));
     } else if let Some(side) = departures.iter().rposition(Option::is_some)
         && let Some(split) = departures[side]
@@ -101,37 +101,19 @@ pub fn between(sides: [CellView; 2], pairs: &SamplePairs) -> Option<Tokenization
     })
 }
 
-fn stored_split<'a>(sides: [CellView<'a>; 2], sample: &str) -> Option<&'a Split> {
-    Some(
-        &mismatches(sides)
-            .find(|mismatch| mismatch.sample == sample)?
-            .split,
-    )
+fn stored_split<'a>(sides: [CellView<'a>; 2], place: u32) -> Option<&'a Split> {
+    let (first, split) = sides[1].of.tokenized(place)?.from_first.as_ref()?;
+    (std::ptr::eq(sides[0].run, sides[1].run) && *first == sides[0].cell().backend).then_some(split)
 }
 
-fn mismatches<'a>(sides: [CellView<'a>; 2]) -> impl Iterator<Item = &'a PromptMismatch> {
-    let names = sides.map(|side| side.cell().backend.clone());
-    let in_one_run = std::ptr::eq(sides[0].run, sides[1].run);
-    let workload = sides[1].planned().workload;
-    let all = sides[1].of.run.manifest.prompt_mismatches.iter();
-    all.filter(move |mismatch| {
-        in_one_run && mismatch.workload == workload && mismatch.backends == names
-    })
-}
-
-/// What a run that has no `prompt_ids.jsonl` stored of a difference.
 pub fn in_manifest(sides: [CellView; 2]) -> Option<String> {
-    let mismatch = mismatches(sides).next()?;
-    let mut split = mismatch.split.clone();
-    for side in [0, 1] {
-        if split.pieces[side].is_empty() {
-            split.pieces[side].extend(mismatch.texts[side].clone());
-        }
-    }
+    let place =
+        (0..sides[1].samples().len() as u32).find(|place| stored_split(sides, *place).is_some())?;
+    let names = sides.map(|side| side.of.cell().backend.as_str());
     Some(describe(
-        &mismatch.sample,
-        &split,
-        [&mismatch.backends[0], &mismatch.backends[1]],
+        &sides[1].sample_of(place.into()).id,
+        stored_split(sides, place)?,
+        names,
     ))
 }
 

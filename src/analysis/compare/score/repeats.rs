@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use super::change::ScoreChange;
-use crate::analysis::cell::{CellView, RequestFacts};
+use crate::analysis::cell::{CellView, RequestFacts, mean_score};
 use crate::analysis::compare::pairing::SamplePairs;
 
 #[derive(Clone, Debug, Default)]
@@ -12,7 +12,7 @@ pub struct Repeats {
     /// The change between the two sides' repeats, where the candidate's do not all score as its
     /// first answers do.
     pub score: Option<ScoreChange>,
-    /// Repeats with another text and no score, as an earlier release left them.
+    /// Repeats with another text and no score of their own.
     pub unscored: u64,
 }
 
@@ -61,7 +61,7 @@ pub fn compare(sides: [CellView; 2], pairs: &SamplePairs, metric: &str) -> Repea
         for (answers, places) in pairs.iter().zip(pairs.places()) {
             let [before, after] = [0, 1].map(|side| {
                 let repeats = own[side].scored.get(&places[side]);
-                pairs.score(side, repeats.map_or(answers[side].rounds, Vec::as_slice))
+                mean_score(repeats.map_or(answers[side].rounds, Vec::as_slice))
             });
             if let (Some(before), Some(after)) = (before, after) {
                 scores.push((&*answers[0].sample.id, before, after));

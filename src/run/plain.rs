@@ -1,0 +1,195 @@
+//! The usual way of a pass: one request for each place in it, and a record of each.
+
+use std::time::Duration;
+
+use anyhow::Result;
+
+use super::cost::{Cost, Costs};
+use super::pass::{Batch, Due, PassKind, SMALL_WAVE, When};
+use super::requests::{RequestLabel, RequestMaker, WARM_UP_OUTPUT, WARM_UP_WORDS};
+use super::unsent::unsent;
+use crate::config::Settings;
+use crate::executor;
+use crate::executor::{Ending, Pacing};
+use crate::model::{
+    Cache, Cell, ClientHealth, CountSource, Extent, Load, Pass, PlannedCell, Record, Response,
+    Shard,
+};
+use crate::store::{Prompts, Run, Writer};
+use crate::task::Tokenizer;
+
+/// Every kind of pass starts from this, and replaces what it does otherwise.
+pub const PLAIN: PassKind = PassKind {
+    pass: Pass(""),
+    name: "",
+    is_planned: |_, _, _| true,
+    when: When::LastRound,
+    arrange: |_, _| {},
+    extent: |planned, _| Extent::Requests(planned.samples_due()),
+    unsent: |run, due| Ok(unsent(run, due)?.count),
+    costs,
+    send: |batch, writer| Ok(send(batch, writer, None, || Ok(()))?.0),
+    filler: false,
+    max_tokens: None,
+    logprobs: None,
+    stands_in_for: None,
+};
+
+/// How many requests a load has in flight at first.
+pub fn wave(load: Load) -> u32 {
+    match load {
+        Load::Rate { cap: None, .. } | Load::Trace { cap: None, .. } => 1,
+        _ => load.concurrency().unwrap_or(SMALL_WAVE),
+    }
+}
+
+/// Each sample, and at least a full wave, since answers depend on the batch.
+pub fn each_sample_under_load(planned: &PlannedCell, _: &Settings) -> Extent {
+    let most = planned.stopped_at.or(planned.requests).unwrap_or(u64::MAX);
+    Extent::Requests(
+        most.min(wave(planned.cell.load).into())
+            .max(planned.samples_due()),
+    )
+}
+
+pub fn costs(run: &Run, due: Due) -> Costs {
+    let kind = due.step.kind;
+    let cost = Cost::of(run.cell(due.step.cell), due.extent(run), |sample| {
+        if kind.filler {
+            let words = sample
+                .prompt_tokens
+                .map(|tokens| (tokens / 2).min(WARM_UP_WORDS));
+            return (words, sample.max_tokens.min(WARM_UP_OUTPUT));
+        }
+        (
+            sample.prompt_tokens,
+            kind.max_tokens.unwrap_or(sample.max_tokens),
+        )
+    });
+    vec![(kind.name, cost)]
+}
+
+/// Replies are forced to `lengths`, if there are any. `begin` is called when the first requests
+/// are ready, just before the clock starts.
+pub fn send(
+    batch: &Batch,
+    writer: &mut Writer,
+    lengths: Option<Vec<Option<u64>>>,
+    mut begin: impl FnMut() -> Result<()>,
+) -> Result<(Ending, ClientHealth)> {
+    let (run, step) = (writer.run(), batch.due.step);
+    let (cell, shard) = (run.cell(step.cell).cell().clone(), run.shard());
+    let unsent = unsent(run, batch.due)?;
+    let maker = RequestMaker::new(run, step, batch.backend, batch.due.settings, lengths);
+    let prompts = Prompts::open(&run.folder)?;
+    let pacing = pacing(batch.due, cell.load, shard, unsent.time_left);
+    let mut stage = match unsent.count {
+        Some(0) => None,
+        count => Some(batch.progress.stage(label(batch.due, &cell), count)),
+    };
+    let jobs = unsent
+        .requests
+        .filter(|(index, _)| maker.can_make(*index))
+        .map(|(index, due)| maker.job(&prompts, index, due));
+    let store = |label: RequestLabel, mut response: Response| {
+        estimate_output_tokens(batch.tokenizer, &mut response);
+        response
+            .logprobs
+            .retain(|token| token.chosen.logprob.is_finite());
+        if step.kind.stands_in_for.is_some() {
+            response.timing = None;
+        }
+        if let Some(stage) = &mut stage {
+            stage.spend(label.tokens);
+        }
+        writer.add_record(&Record {
+            cell: cell.clone(),
+            round: step.round,
+            pass: step.pass(),
+            index: label.index,
+            sample: label.sample,
+            prompt_hash: label.prompt_hash,
+            salt: label.salt,
+            response,
+        })?;
+        Ok(())
+    };
+    let start = || {
+        if step.is_preparatory() {
+            return Ok(());
+        }
+        if cell.cache == Cache::Flush {
+            if let Some(barrier) = batch.barrier {
+                barrier.wait_to_flush(&step.key())?;
+            }
+            if shard.index == 0 {
+                batch.backend.flush_cache()?;
+            }
+        }
+        begin()?;
+        match batch.barrier {
+            Some(barrier) => barrier.wait_to_start(&step.key()),
+            None => Ok(()),
+        }
+    };
+    executor::execute(
+        batch.backend,
+        pacing,
+        jobs,
+        |turn| maker.job(&prompts, turn.index, turn.due),
+        start,
+        store,
+    )
+}
+
+fn pacing(due: Due, load: Load, shard: Shard, duration: Option<Duration>) -> Pacing {
+    let mut slots = shard.slots(&load);
+    let has_schedule = match load {
+        Load::Trace { .. } => due.step.pass() == Pass::TIMED,
+        _ => !due.step.is_preparatory(),
+    };
+    if load.is_scheduled() && !has_schedule {
+        // Without its schedule, a rate would send everything at once.
+        slots.get_or_insert(SMALL_WAVE as usize);
+    }
+    let in_batches = matches!(load, Load::Batches(_));
+    let stagger = if in_batches {
+        Duration::ZERO
+    } else {
+        due.settings.stagger
+    };
+    Pacing {
+        slots,
+        in_batches,
+        stagger,
+        duration,
+        timeouts: due.settings.timeouts,
+    }
+}
+
+fn label(due: Due, cell: &Cell) -> String {
+    match (due.step.kind.when, due.settings.rounds) {
+        (When::EachRound, 1) => cell.to_string(),
+        (When::EachRound, rounds) => format!("{cell}, round {} of {rounds}", due.step.round + 1),
+        _ => format!("{cell}, {}", due.step.kind.name),
+    }
+}
+
+/// Each chunk holds at least one token, and text can be encoded in fewer tokens than it was
+/// generated in. So both are lower bounds, and the greater is the better estimate.
+fn estimate_output_tokens(tokenizer: Option<&Tokenizer>, response: &mut Response) {
+    if response.usage.output_source != CountSource::Chunks {
+        return;
+    }
+    let Some(tokenizer) = tokenizer.and_then(Tokenizer::local) else {
+        return;
+    };
+    let Ok(ids) = tokenizer.encode(&format!("{}{}", response.reasoning, response.output), false)
+    else {
+        return;
+    };
+    if Some(ids.len() as u64) >= response.usage.output_tokens {
+        response.usage.output_tokens = Some(ids.len() as u64);
+        response.usage.output_source = CountSource::Tokenizer;
+    }
+}
