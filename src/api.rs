@@ -5,9 +5,12 @@ use std::path::Path;
 
 use anyhow::anyhow;
 
-use crate::config::{self, Flags};
+use crate::analysis::{Findings, Verdict};
+use crate::config::Flags;
 use crate::progress::Progress;
-use crate::{analysis, drivers, secret};
+use crate::report::{Focus, Report};
+use crate::store::Run;
+use crate::{analysis, config, drivers, report, secret};
 
 /// What went wrong, and what to try.
 #[derive(Debug)]
@@ -66,7 +69,7 @@ impl Suite {
             )?;
             outcome
                 .trouble
-                .map_or_else(|| Summary::of(outcome.analysis), Err)
+                .map_or_else(|| Summary::of(&outcome.findings), Err)
         };
         work().map_err(public)
     }
@@ -75,8 +78,11 @@ impl Suite {
 /// What a run measured.
 #[derive(Clone, Debug)]
 pub struct Summary {
-    summary: analysis::Summary,
     results: Vec<CellResult>,
+    verdict: Option<Verdict>,
+    is_complete: bool,
+    warnings: Vec<String>,
+    json: String,
 }
 
 /// The headline numbers of one task, size, backend and load. What was not measured is `None`.
@@ -138,26 +144,42 @@ impl CellResult {
 impl Summary {
     /// Reads a run folder.
     pub fn open(folder: impl AsRef<Path>) -> Result<Summary, Error> {
-        analysis::Analysis::open(folder.as_ref())
-            .and_then(Summary::of)
+        Run::open(folder.as_ref())
+            .and_then(drivers::findings_of)
+            .and_then(|findings| Summary::of(&findings))
             .map_err(public)
     }
 
-    fn of(run: analysis::Analysis) -> anyhow::Result<Summary> {
-        let kls = analysis::kl_by_cell(&run, analysis::own_baseline(&run).as_ref())?;
+    fn of(findings: &Findings) -> anyhow::Result<Summary> {
+        let (kls, worded) = (
+            analysis::kl_by_cell(&findings.compared),
+            Report::new(findings, Focus::Results),
+        );
         let mut results = Vec::new();
-        for (place, result) in run.summary.results.iter().enumerate() {
+        for (place, result) in findings.subject.results.iter().enumerate() {
             results.push(CellResult::of(result, kls.get(&place).map(|own| &own.kl)));
         }
         Ok(Summary {
-            summary: run.summary,
             results,
+            verdict: findings.compared.verdict,
+            is_complete: findings.subject.is_complete(),
+            warnings: worded
+                .warnings()
+                .into_iter()
+                .map(|own| own.message)
+                .collect(),
+            json: report::as_json(&worded)?.to_string(),
         })
+    }
+
+    /// The gate's verdict, if the suite has `gate = true`.
+    pub fn verdict(&self) -> Option<Verdict> {
+        self.verdict
     }
 
     /// Whether every request was sent, answered and scored.
     pub fn is_complete(&self) -> bool {
-        self.summary.is_complete()
+        self.is_complete
     }
 
     pub fn results(&self) -> Vec<CellResult> {
@@ -166,15 +188,11 @@ impl Summary {
 
     /// What a reader must know before trusting the numbers.
     pub fn warnings(&self) -> Vec<String> {
-        self.summary
-            .warnings
-            .iter()
-            .map(|warning| warning.message.clone())
-            .collect()
+        self.warnings.clone()
     }
 
     /// Everything, as in `summary.json`.
     pub fn to_json(&self) -> String {
-        serde_json::json!(self.summary).to_string()
+        self.json.clone()
     }
 }

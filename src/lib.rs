@@ -45,6 +45,7 @@ mod tokens;
 mod toml_file;
 mod wording;
 
+pub use analysis::Verdict;
 pub use api::{CellResult, Error, Suite, Summary};
 /// The binary's entry point; no part of the library's interface.
 #[doc(hidden)]

@@ -4,9 +4,7 @@ use std::collections::HashMap;
 
 use anyhow::Result;
 
-use super::compare::{
-    Class, Comparison, Comparisons, FirstDifference, SamplePairs, first_difference,
-};
+use super::compare::{Class, Comparison, FirstDifference, SamplePairs, first_difference};
 use super::findings::Findings;
 use crate::store::{Handle, RunCell};
 
@@ -22,12 +20,8 @@ pub struct Example<'a> {
     pub difference: FirstDifference,
 }
 
-pub(super) fn cells_of<'a>(findings: &Findings<'a>, comparison: &Comparison) -> [RunCell<'a>; 2] {
-    [0, 1].map(|side| {
-        findings.sides()[side]
-            .run()
-            .cell(comparison.context.cells[side])
-    })
+pub(super) fn cells_of<'a>(findings: &'a Findings, comparison: &Comparison) -> [RunCell<'a>; 2] {
+    [0, 1].map(|side| findings.sides()[side].run().cell(comparison.cells[side]))
 }
 
 pub(super) fn read_difference(
@@ -38,20 +32,19 @@ pub(super) fn read_difference(
     first_difference(
         cells_of(findings, comparison),
         handles,
-        comparison.context.limits.tie_tolerance(),
+        comparison.terms.limits.tie_tolerance(),
     )
 }
 
-/// The comparisons with the first difference of every pair that is not identical.
-pub fn with_every_difference(findings: &Findings) -> Result<Comparisons> {
-    let mut compared = findings.compared.clone();
-    for comparison in &mut compared.comparisons {
-        for pair in &comparison.context.differing {
-            let difference = read_difference(findings, comparison, pair.handles)?;
-            comparison.first_differences.push(difference);
-        }
-    }
-    Ok(compared)
+/// The first difference of every pair of answers that is not identical.
+pub fn every_difference(
+    findings: &Findings,
+    comparison: &Comparison,
+) -> Result<Vec<FirstDifference>> {
+    let pairs = comparison.texts.basis.differing.iter();
+    pairs
+        .map(|pair| read_difference(findings, comparison, pair.handles))
+        .collect()
 }
 
 /// Up to `most` samples, those that lost score or diverged first, and how many there are in all.
@@ -89,7 +82,7 @@ pub fn examples<'a>(findings: &'a Findings, most: usize) -> Result<(Vec<Example<
 
 pub(super) fn score_moves(comparison: &Comparison) -> HashMap<&str, ScoreMove> {
     let mut moves = HashMap::new();
-    for score in comparison.scores().rev() {
+    for score in comparison.scores.of_answers().rev() {
         moves.extend(score.lost.iter().map(|id| (id.as_str(), ScoreMove::Lost)));
         moves.extend(
             score
@@ -106,20 +99,17 @@ fn pairs_to_show(
     comparison: &Comparison,
     moves: &HashMap<&str, ScoreMove>,
 ) -> Vec<([Handle; 2], Option<Class>)> {
-    if comparison.parity.is_some() || moves.is_empty() {
+    if comparison.texts.parity.is_some() || moves.is_empty() {
         return comparison
-            .context
+            .texts
+            .basis
             .differing
             .iter()
             .map(|pair| (pair.handles, Some(pair.class)))
             .collect();
     }
     // Sampled answers have no parity, so those whose score moved are shown.
-    let sides = [0, 1].map(|side| {
-        findings.sides()[side]
-            .facts
-            .view(comparison.context.cells[side])
-    });
+    let sides = [0, 1].map(|side| findings.sides()[side].facts.view(comparison.cells[side]));
     let mut pairs = Vec::new();
     for [a, b] in SamplePairs::of(sides).iter() {
         if moves.contains_key(&*a.sample.id) {

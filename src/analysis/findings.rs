@@ -2,48 +2,78 @@
 
 use anyhow::Result;
 
-use super::compare::{Across, Comparisons, compare};
-use super::reasons::Warning;
+use super::cell::RunFacts;
+use super::compare::{Across, Comparisons, pairing};
+use super::gate::{gate, without_its_baseline};
+use super::reasons::Verdict;
 use super::summary::Analysis;
 use super::warnings::carry_warnings;
 use crate::model::Limits;
+use crate::store::Run;
 
-pub struct Findings<'a> {
+pub struct Findings {
     /// This is another run than the subject, if there is one.
-    pub baseline: Option<&'a Analysis>,
-    pub subject: &'a Analysis,
+    pub baseline: Option<Analysis>,
+    pub subject: Analysis,
     pub compared: Comparisons,
-    /// The report is about the comparisons, rather than about the subject's own results.
+    /// A comparison or a gate was asked for, and so is the news.
     pub is_comparison: bool,
 }
 
-impl<'a> Findings<'a> {
-    /// A run's own results, with its first backend held against the others.
-    pub fn of_run(subject: &'a Analysis) -> Result<Findings<'a>> {
-        let compared = compare(subject, None, Some(Across::Backend), Limits::default())?;
+impl Findings {
+    /// What the run asked for: its gate, a comparison with its baseline, or else its own results with
+    /// its first backend held against the others.
+    pub fn of_run(baseline: Option<Analysis>, subject: Analysis) -> Result<Findings> {
+        let (manifest, limits) = (subject.manifest(), Limits::default());
+        let baseline = baseline.filter(|own| pairing::between(own.run(), subject.run()).is_ok());
+        let compared = match (manifest.gate, baseline.is_some()) {
+            (true, false) if manifest.baseline.is_some() => {
+                let compared = without_its_baseline(subject.run());
+                return Ok(Findings::with_warnings(None, subject, compared));
+            }
+            (true, _) => return Findings::of_gate(baseline, subject, None, limits),
+            (false, true) => return Findings::of_comparison(baseline, subject, None, limits),
+            (false, false) => Comparisons::of(None, &subject.facts, Some(Across::Backend), limits)?,
+        };
         Ok(Findings {
-            baseline: None,
+            baseline,
             subject,
             compared,
             is_comparison: false,
         })
     }
 
-    /// `first` and `second` are the runs as they were given to `compare` or `gate`.
+    /// Within `subject`, unless there is a `baseline`. `limits` stand over those of the runs.
     pub fn of_comparison(
-        first: &'a Analysis,
-        second: Option<&'a Analysis>,
+        baseline: Option<Analysis>,
+        subject: Analysis,
+        across: Option<Across>,
+        limits: Limits,
+    ) -> Result<Findings> {
+        let facts = baseline.as_ref().map(|run| &run.facts);
+        let compared = Comparisons::of(facts, &subject.facts, across, limits)?;
+        Ok(Findings::with_warnings(baseline, subject, compared))
+    }
+
+    pub fn of_gate(
+        baseline: Option<Analysis>,
+        subject: Analysis,
+        across: Option<Across>,
+        limits: Limits,
+    ) -> Result<Findings> {
+        let facts = baseline.as_ref().map(|run| &run.facts);
+        let compared = gate(facts, &subject.facts, across, limits)?;
+        Ok(Findings::with_warnings(baseline, subject, compared))
+    }
+
+    fn with_warnings(
+        baseline: Option<Analysis>,
+        subject: Analysis,
         mut compared: Comparisons,
-    ) -> Findings<'a> {
-        carry_warnings(
-            &mut compared,
-            &first.summary,
-            second.map(|second| &second.summary),
-        );
-        let (baseline, subject) = match second {
-            Some(second) => (Some(first), second),
-            None => (None, first),
-        };
+    ) -> Findings {
+        let sides = [baseline.as_ref().unwrap_or(&subject), &subject];
+        let runs = sides.map(|run| (&run.warnings[..], run.results.len()));
+        carry_warnings(&mut compared, runs, baseline.is_some());
         Findings {
             baseline,
             subject,
@@ -52,21 +82,38 @@ impl<'a> Findings<'a> {
         }
     }
 
-    pub fn warnings(&self) -> &[Warning] {
-        if self.is_comparison {
-            &self.compared.warnings
-        } else {
-            &self.subject.summary.warnings
-        }
-    }
-
     /// Each run once, the baseline first.
-    pub fn runs(&self) -> Vec<&'a Analysis> {
-        self.baseline.into_iter().chain([self.subject]).collect()
+    pub fn runs(&self) -> Vec<&Analysis> {
+        self.baseline.iter().chain([&self.subject]).collect()
     }
 
     /// The runs of a comparison's two sides, which may be one.
-    pub fn sides(&self) -> [&'a Analysis; 2] {
-        [self.baseline.unwrap_or(self.subject), self.subject]
+    pub fn sides(&self) -> [&Analysis; 2] {
+        [
+            self.baseline.as_ref().unwrap_or(&self.subject),
+            &self.subject,
+        ]
     }
+
+    /// Whether the baseline is the one that the subject was run against.
+    pub fn has_own_baseline(&self) -> bool {
+        let own = self.subject.run().baseline_folder();
+        self.baseline
+            .as_ref()
+            .is_some_and(|run| Some(&run.run().folder) == own.as_ref())
+    }
+}
+
+/// The verdict on one cell of a run that is still being sent.
+pub fn verdict_so_far(baseline: &Analysis, run: Run, cell: usize) -> Result<Verdict> {
+    let gated = gate(
+        Some(&baseline.facts),
+        &RunFacts::read(run)?,
+        None,
+        Limits::default(),
+    )?;
+    let own = gated.comparisons.iter().find(|own| own.cells[1] == cell);
+    Ok(own
+        .and_then(|own| own.verdict)
+        .unwrap_or(Verdict::Inconclusive))
 }

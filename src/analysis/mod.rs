@@ -6,7 +6,7 @@ mod examples;
 mod findings;
 mod gate;
 mod history;
-mod preflight;
+
 mod reasons;
 #[cfg(test)]
 mod recorded;
@@ -17,17 +17,20 @@ mod warnings;
 
 pub use cell::{CacheHits, CellSummary, Distribution, Latency, ScoreSummary, TurnResult};
 pub use compare::{
-    Across, Comparison, Comparisons, Coverage, FirstDifference, Kl, Parity, Ratio, SampleKl,
-    ScoreChange, Speed, WorstToken, compare,
+    Across, Comparison, Comparisons, Coverage, FEWEST_PROMPTS, FLOORS_ALLOWED, FirstDifference, Kl,
+    Note, Parity, Ratio, SampleKl, ScoreChange, SpeculationLimit, Speed, WorstToken,
+    compares_anything,
 };
-pub use examples::{Example, ScoreMove, examples, with_every_difference};
-pub use findings::Findings;
-pub use gate::{gate, verdict_so_far};
+pub use examples::{Example, ScoreMove, every_difference, examples};
+pub use findings::{Findings, verdict_so_far};
+pub use gate::{Hopeless, check_gate_has_work, check_prompts_pair, hopeless_checks};
 pub use history::{
-    Followed, History, PastRun, Reading, Series, Shift, history, kl_by_cell, own_baseline,
+    Followed, History, Omission, PastRun, Reading, Series, Shift, history, kl_by_cell,
 };
-pub use preflight::{check_gate_has_work, check_prompts_pair, too_few_to_pass};
-pub use reasons::{Check, Measure, Verdict, Warning, WarningsByPlace};
+pub use reasons::{
+    About, CacheMeans, Cause, Check, Concern, KlFault, KlGap, Measure, NoLogprobs, NotChecked,
+    OtherIds, Qualifier, ScorerMismatch, Side, Unchecked, Verdict, Warning,
+};
 pub use samples::{SampleAnswer, SampleIndex, SampleView, Trouble};
-pub use search::{Boundary, SearchResult, Trial, judge_length, judge_load};
-pub use summary::{Analysis, Summary};
+pub use search::{Boundary, SearchResult, Trial, falls_behind, holds_length, holds_load};
+pub use summary::Analysis;

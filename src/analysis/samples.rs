@@ -102,7 +102,7 @@ pub struct TroubleCounts {
 
 /// Finds samples without reading any record.
 pub struct SampleIndex<'a> {
-    findings: &'a Findings<'a>,
+    findings: &'a Findings,
     groups: Vec<CellGroup<'a>>,
 }
 
@@ -129,12 +129,12 @@ pub struct SampleRef<'a> {
 }
 
 impl<'a> SampleIndex<'a> {
-    pub fn new(findings: &'a Findings<'a>) -> SampleIndex<'a> {
+    pub fn new(findings: &'a Findings) -> SampleIndex<'a> {
         let mut by_role: [HashMap<usize, Vec<&Comparison>>; 2] = Default::default();
         for comparison in &findings.compared.comparisons {
             for role in [0, 1] {
                 by_role[role]
-                    .entry(comparison.context.cells[role])
+                    .entry(comparison.cells[role])
                     .or_default()
                     .push(comparison);
             }
@@ -322,7 +322,7 @@ impl<'a> SampleIndex<'a> {
 
     fn read_kl(&self, member: &Member, answers: Answers) -> Result<Option<(String, SampleKl)>> {
         const WORST_SHOWN: usize = 3;
-        let Some(comparison) = member.as_candidate.iter().find(|own| own.kl.is_some()) else {
+        let Some(comparison) = member.as_candidate.iter().find(|own| own.kl().is_some()) else {
             return Ok(None);
         };
         let (cells, place) = (cells_of(self.findings, comparison), place_of(answers));
@@ -346,7 +346,7 @@ fn names(cell: &Cell, across: Across, imported: bool, is_subject: bool) -> (Stri
     let conditions = if imported {
         cell.task.clone()
     } else {
-        format!("{} ({})", cell.work_label(), cell.load_label())
+        cell.conditions_label()
     };
     let label = if is_subject {
         cell.backend.clone()
@@ -380,7 +380,7 @@ fn differing<'a>(
 ) -> Option<(&'a Comparison, &'a DifferingPair)> {
     let index = answers.rounds[0].handle.index;
     for comparison in comparisons.iter().rev() {
-        let context = &comparison.context;
+        let context = &comparison.texts.basis;
         let found = match role {
             0 => context
                 .differing

@@ -6,7 +6,7 @@ use super::console;
 use super::exit::Exit;
 use crate::analysis::Analysis;
 use crate::model::Pass;
-use crate::report::quoted;
+use crate::report::{quoted, quoted_path};
 use crate::store;
 
 #[derive(clap::Args)]
@@ -31,7 +31,7 @@ pub struct Baseline {
 impl Baseline {
     pub fn execute(self) -> Result<Exit> {
         let analysis = Analysis::open(&self.run)?;
-        let (run, summary) = (analysis.run(), &analysis.summary);
+        let run = analysis.run();
         ensure!(
             run.shard().count == 1,
             "{} is only one shard; export the merged run",
@@ -44,7 +44,7 @@ impl Baseline {
              that",
             run.name()
         );
-        let mut kept = summary.results.iter().filter(|result| {
+        let mut kept = analysis.results.iter().filter(|result| {
             self.backend
                 .as_ref()
                 .is_none_or(|name| *name == result.cell.backend)
@@ -53,7 +53,7 @@ impl Baseline {
             kept.all(|result| result.is_complete()),
             "{0} has failed or missing requests, so no gate could pass against it; first run \
              `paribench resume {0} --retry-failed`",
-            run.name()
+            quoted_path(&run.folder)
         );
         ensure!(
             !self.logprobs || run.manifest.has(Pass::LOGPROBS),
@@ -61,9 +61,17 @@ impl Baseline {
             run.name()
         );
         store::export_baseline(run, self.backend.as_deref(), self.logprobs, &self.out)?;
+        let mut command = String::from("paribench run");
+        for info in &run.manifest.backends {
+            if let Some(url) = &info.url
+                && self.backend.as_ref().is_none_or(|name| *name == info.name)
+            {
+                command += &format!(" --backend {}", quoted(&format!("{}={url}", info.name)));
+            }
+        }
         console::say(&format!(
-            "To gate against it: paribench run --backend NAME=URL --baseline {} --gate",
-            quoted(&self.out.to_string_lossy())
+            "To gate against it: {command} --baseline {} --gate",
+            quoted_path(&self.out)
         ));
         Ok(Exit::Done)
     }

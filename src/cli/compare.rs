@@ -4,14 +4,17 @@ use anyhow::{Result, ensure};
 
 use super::exit::{Bisect, Exit};
 use super::output::Output;
-use crate::analysis::{self, Across, Analysis, Comparisons, Findings};
+use crate::analysis::{Across, Analysis, Findings};
 use crate::config::LimitFlags;
 use crate::config::parse::non_negative;
 use crate::model::Limits;
+use crate::report::Focus;
+use crate::store::Run;
+use crate::{analysis, drivers};
 
 #[derive(clap::Args)]
 struct Runs {
-    /// A run, whose first backend is held against its others; or the baseline
+    /// A run; or, before another, its baseline
     run: PathBuf,
     /// The run to hold against that baseline
     run2: Option<PathBuf>,
@@ -61,38 +64,42 @@ impl Compare {
             tolerance: self.tolerance,
             ..Limits::default()
         };
-        self.runs.judge(self.output, |first, second, across| {
-            let compared = analysis::compare(first, second, across, limits)?;
-            ensure!(
-                !compared.comparisons.is_empty(),
-                "{} has nothing to compare in that way; give a second run, or run two backends, \
-                 loads or rounds",
-                first.run().name()
-            );
-            Ok(compared)
-        })
+        let (baseline, run) = self.runs.open(|run| !analysis::compares_anything(run))?;
+        let findings = Findings::of_comparison(baseline, run, self.runs.across, limits)?;
+        ensure!(
+            !findings.compared.comparisons.is_empty(),
+            "{} has nothing to compare in that way; give a second run, or run two backends, loads \
+             or rounds",
+            self.runs.run.display()
+        );
+        print(&findings, self.output)
     }
 }
 
 impl GateArgs {
     pub fn execute(self) -> Result<Exit> {
-        self.runs.judge(self.output, |first, second, across| {
-            analysis::gate(first, second, across, self.limits.into())
-        })
+        let (baseline, run) = self.runs.open(|_| true)?;
+        print(
+            &Findings::of_gate(baseline, run, self.runs.across, self.limits.into())?,
+            self.output,
+        )
     }
 }
 
 impl Runs {
-    fn judge(
-        self,
-        output: Output,
-        judge: impl Fn(&Analysis, Option<&Analysis>, Option<Across>) -> Result<Comparisons>,
-    ) -> Result<Exit> {
-        let first = Analysis::open(&self.run)?;
-        let second = self.run2.as_deref().map(Analysis::open).transpose()?;
-        let compared = judge(&first, second.as_ref(), self.across)?;
-        let exit = Exit::of(&compared);
-        output.print(&Findings::of_comparison(&first, second.as_ref(), compared))?;
-        Ok(exit)
+    /// The baseline, and the run. A lone run is given its own baseline if it `wants_own`.
+    fn open(&self, wants_own: fn(&Run) -> bool) -> Result<(Option<Analysis>, Analysis)> {
+        let run = Run::open(self.run2.as_ref().unwrap_or(&self.run))?;
+        let baseline = match (&self.run2, self.across) {
+            (Some(_), _) => drivers::baseline_for(&run, Some(&self.run))?,
+            (None, None) if wants_own(&run) => drivers::baseline_for(&run, None)?,
+            (None, _) => None,
+        };
+        Ok((baseline, Analysis::of(run)?))
     }
+}
+
+fn print(findings: &Findings, output: Output) -> Result<Exit> {
+    output.print(findings, Focus::Comparisons)?;
+    Ok(Exit::of(&findings.compared))
 }

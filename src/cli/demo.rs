@@ -2,16 +2,15 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use super::console;
 use super::exit::Exit;
-use super::output::{self, Output};
-use crate::analysis::{self, Findings};
+use super::output::Output;
+use super::{console, output};
 use crate::backend::BackendSpec;
-use crate::config::{self, Flags, ResolvedSuite};
-use crate::drivers;
-use crate::model::{KlLimit, Limits, ScoreDrop};
+use crate::config::{Flags, ResolvedSuite};
+use crate::model::{KlLimit, ScoreDrop};
 use crate::progress::Progress;
-use crate::report::{self, Format};
+use crate::report::{Focus, Format, Report};
+use crate::{config, drivers, report};
 
 const NEXT: &str = "That was a 135M-parameter model on a few samples. Now try your own servers:
   paribench \
@@ -43,6 +42,7 @@ impl Demo {
             out: self.out,
             kl: true,
             one_pass: true,
+            gate: true,
             ..Flags::default()
         };
         flags.options.samples = Some(3);
@@ -50,11 +50,10 @@ impl Demo {
         flags.options.limits.max_score_drop = Some(ScoreDrop::Off);
         let suite = ResolvedSuite::resolve(config::built_in("demo", &flags)?)?;
         let outcome = drivers::run(&suite, None, Some(console::command_line()), &progress)?;
-        let exit = if self.output.format == Format::Table && outcome.analysis.summary.is_complete()
-        {
-            let gated = analysis::gate(&outcome.analysis, None, None, Limits::default())?;
-            let findings = Findings::of_comparison(&outcome.analysis, None, gated);
-            self.output.add_to_summary(&findings)?;
+        let findings = &outcome.findings;
+        let exit = if self.output.format == Format::Table && findings.subject.is_complete() {
+            self.output
+                .add_to_summary(&Report::new(findings, Focus::Results))?;
             console::print(&report::demo(&findings.compared, PLANTED))?;
             output::sign_off(&outcome)
         } else {

@@ -31,7 +31,7 @@ impl HistoryArgs {
         self.output
             .append_to_summary(|| report::history(&history, Format::Markdown))?;
         if self.output.format != Format::Table {
-            for warning in &history.warnings {
+            for warning in report::omissions(&history) {
                 console::say(&format!("warning: {warning}"));
             }
         }

@@ -9,8 +9,8 @@ use super::exit::Exit;
 use crate::analysis::Findings;
 use crate::drivers::Outcome;
 use crate::model::Origin;
-use crate::report::{self, Format};
-use crate::runtime;
+use crate::report::{Focus, Format, Report};
+use crate::{report, runtime};
 
 #[derive(Clone, Copy, Default, clap::Args)]
 #[command(next_help_heading = "Output")]
@@ -47,8 +47,8 @@ impl Output {
         })?))
     }
 
-    pub fn add_to_summary(&self, findings: &Findings) -> Result<()> {
-        self.append_to_summary(|| report::render(findings, Format::Markdown))
+    pub fn add_to_summary(&self, worded: &Report) -> Result<()> {
+        self.append_to_summary(|| report::render(worded, Format::Markdown))
     }
 
     pub fn append_to_summary(&self, markdown: impl FnOnce() -> Result<String>) -> Result<()> {
@@ -58,32 +58,44 @@ impl Output {
         Ok(())
     }
 
-    pub fn print(&self, findings: &Findings) -> Result<()> {
-        self.add_to_summary(findings)?;
+    pub fn print(&self, findings: &Findings, focus: Focus) -> Result<()> {
+        let worded = Report::new(findings, focus);
+        self.add_to_summary(&worded)?;
         // On a terminal the table says them itself.
         if self.format != Format::Table || !std::io::stdout().is_terminal() {
-            for warning in findings.warnings() {
+            for warning in worded.warnings() {
                 console::say(&format!("warning: {}", warning.message));
             }
         }
-        console::print(&report::render(findings, self.format)?)
+        console::print(&report::render(&worded, self.format)?)
     }
 
     pub fn print_outcome(&self, outcome: &Outcome) -> Result<Exit> {
-        self.print(&Findings::of_run(&outcome.analysis)?)?;
+        self.print(&outcome.findings, Focus::Results)?;
         Ok(sign_off(outcome))
+    }
+
+    /// The same for a run that has just been sent, whose verdict is the exit code.
+    pub fn print_judged(&self, outcome: &Outcome) -> Result<Exit> {
+        let findings = &outcome.findings;
+        self.print(findings, Focus::Comparisons)?;
+        Ok(match (sign_off(outcome), Exit::of(&findings.compared)) {
+            (_, Exit::GateFailed) => Exit::GateFailed,
+            (Exit::Done, judged) => judged,
+            (incomplete, _) => incomplete,
+        })
     }
 }
 
 /// Says where the run is, and how to go on if it is not whole.
 pub fn sign_off(outcome: &Outcome) -> Exit {
-    let (run, summary) = (outcome.analysis.run(), &outcome.analysis.summary);
-    let folder = report::quoted(&run.name());
+    let (run, analysis) = (outcome.findings.subject.run(), &outcome.findings.subject);
+    let folder = report::quoted_path(&run.folder);
     if let Some(trouble) = &outcome.trouble {
         console::say(&format!("error: {trouble:#}"));
     }
-    let missing = summary.results.iter().any(|result| result.missing > 0);
-    let failed = summary
+    let missing = analysis.results.iter().any(|result| result.missing > 0);
+    let failed = analysis
         .results
         .iter()
         .any(|result| result.requests.failed + result.untimed_lost > 0);
@@ -101,7 +113,7 @@ pub fn sign_off(outcome: &Outcome) -> Exit {
         ""
     };
     console::say(&format!("The run is in {folder}{page}.{advice}"));
-    if summary.is_complete() && outcome.trouble.is_none() {
+    if analysis.is_complete() && outcome.trouble.is_none() {
         Exit::Done
     } else {
         Exit::Incomplete

@@ -4,7 +4,9 @@ use anyhow::Result;
 
 use super::exit::Exit;
 use super::output::Output;
-use crate::analysis::{Analysis, Findings};
+use crate::drivers;
+use crate::report::Focus;
+use crate::store::Run;
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  paribench report reports/nightly --format markdown")]
@@ -21,9 +23,9 @@ impl ReportArgs {
             super::check::print(&matrix, self.output)?;
             return Ok(Exit::Done);
         }
-        let analysis = Analysis::open(&self.run)?;
-        self.output.print(&Findings::of_run(&analysis)?)?;
-        Ok(if analysis.summary.is_complete() {
+        let findings = drivers::findings_of(Run::open(&self.run)?)?;
+        self.output.print(&findings, Focus::Results)?;
+        Ok(if findings.subject.is_complete() {
             Exit::Done
         } else {
             Exit::Incomplete

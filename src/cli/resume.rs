@@ -8,9 +8,8 @@ use super::exit::Exit;
 use super::output::Output;
 use crate::backend::BackendSpec;
 use crate::config::{Flags, parse};
+use crate::drivers;
 use crate::run::Failed;
-use crate::store::Run;
-use crate::{config, drivers};
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  paribench resume reports/nightly --retry-failed")]
@@ -51,23 +50,13 @@ impl Resume {
         } else {
             Failed::Keep
         };
-        let mut outcome = drivers::resume(
+        let outcome = drivers::resume(
             &self.run,
             failed,
             self.suite.as_deref(),
             &flags,
             &console::progress(),
         )?;
-        // A run that was to end with a verdict still does.
-        let stored = config::stored_flags(outcome.analysis.run())?;
-        match stored.baseline.as_deref().map(Run::open).transpose() {
-            Ok(baseline) => super::run::conclude(&outcome, baseline, stored.gate, self.output),
-            Err(error) => {
-                let advice = "there is no comparison, since the baseline is gone; run `paribench \
-                              gate BASELINE RUN`";
-                outcome.trouble.get_or_insert(error.context(advice));
-                self.output.print_outcome(&outcome)
-            }
-        }
+        self.output.print_judged(&outcome)
     }
 }

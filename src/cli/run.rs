@@ -2,14 +2,11 @@ use anyhow::{Result, ensure};
 
 use super::console;
 use super::exit::{Bisect, Exit};
-use super::output::{self, Output};
-use crate::analysis::{self, Analysis, Findings};
-use crate::config::{self, Flags, ResolvedSuite};
-use crate::drivers::{self, Outcome};
+use super::output::Output;
+use crate::config::{Flags, ResolvedSuite};
 use crate::model::Limits;
-use crate::report::{self, Format};
-use crate::run;
-use crate::store::Run;
+use crate::report::Format;
+use crate::{config, drivers, report, run};
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -68,8 +65,7 @@ impl RunArgs {
                 .any(|work| work.limits != Limits::default())
         {
             console::say(
-                "The limits are stored with the run, but only --gate or `paribench gate` checks \
-                 them.",
+                "The limits are stored with the run, but nothing checks them without --gate.",
             );
         }
         let outcome = drivers::run(
@@ -78,36 +74,6 @@ impl RunArgs {
             Some(console::command_line()),
             &console::progress(),
         )?;
-        conclude(&outcome, baseline, suite.settings.gate, self.output)
+        self.output.print_judged(&outcome)
     }
-}
-
-/// Prints the run and, if one was asked for, its comparison or gate.
-pub fn conclude(
-    outcome: &Outcome,
-    baseline: Option<Run>,
-    gate: bool,
-    output: Output,
-) -> Result<Exit> {
-    if (baseline.is_none() && !gate) || crate::runtime::interrupted() {
-        return output.print_outcome(outcome);
-    }
-    let baseline = baseline.map(Analysis::of).transpose()?;
-    let (first, second) = match &baseline {
-        Some(baseline) => (baseline, Some(&outcome.analysis)),
-        None => (&outcome.analysis, None),
-    };
-    let judge = if gate {
-        analysis::gate
-    } else {
-        analysis::compare
-    };
-    let compared = judge(first, second, None, Limits::default())?;
-    let exit = Exit::of(&compared);
-
-    output.print(&Findings::of_comparison(first, second, compared))?;
-    Ok(match output::sign_off(outcome) {
-        Exit::Incomplete if exit != Exit::GateFailed => Exit::Incomplete,
-        _ => exit,
-    })
 }

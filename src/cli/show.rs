@@ -4,10 +4,11 @@ use anyhow::{Result, bail};
 
 use super::console;
 use super::exit::Exit;
-use crate::analysis::{self, Across, Analysis, Findings, SampleIndex};
+use crate::analysis::{Across, Analysis, Findings, SampleIndex};
 use crate::model::{Cell, Limits};
+use crate::store::Run;
 use crate::task::same_name;
-use crate::{lenient, report};
+use crate::{drivers, lenient, report};
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  paribench show reports/engines 7 --task passkey")]
@@ -22,7 +23,8 @@ pub struct Show {
     /// Only at this length
     #[arg(long, value_parser = lenient::size, help_heading = "Where to look")]
     length: Option<u64>,
-    /// Show this run's answer first, and where the others part from it
+    /// Show this run's answer first, and where the others part from it [default: the run's
+    /// own baseline]
     #[arg(long, value_name = "RUN", help_heading = "Where to look")]
     baseline: Option<PathBuf>,
     /// What to pair within one run
@@ -38,21 +40,20 @@ pub struct Show {
 
 impl Show {
     pub fn execute(self) -> Result<Exit> {
-        let subject = Analysis::open(&self.run)?;
-        let baseline = self.baseline.as_deref().map(Analysis::open).transpose()?;
-        let (first, second) = match &baseline {
-            Some(baseline) => (baseline, Some(&subject)),
-            None => (&subject, None),
+        let run = Run::open(&self.run)?;
+        let baseline = match (&self.baseline, self.across) {
+            (None, Some(_)) => None,
+            (named, _) => drivers::baseline_for(&run, named.as_deref())?,
         };
-        let compared = analysis::compare(first, second, self.across, Limits::default())?;
-        let findings = Findings::of_comparison(first, second, compared);
+        let findings =
+            Findings::of_comparison(baseline, Analysis::of(run)?, self.across, Limits::default())?;
         let index = SampleIndex::new(&findings);
         let mut views = Vec::new();
         for sample in index.with_id(&self.sample, |cell| self.is_wanted(cell)) {
             views.push(index.read(&sample)?);
         }
         if views.is_empty() {
-            let run = subject.run();
+            let run = findings.subject.run();
             let some = run
                 .samples
                 .iter()

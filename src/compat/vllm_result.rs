@@ -6,14 +6,16 @@ use anyhow::{Context, Result};
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
-use crate::analysis::{Analysis, CellSummary, Latency};
+use crate::analysis::{Analysis, CellSummary, Findings, Latency};
 use crate::model::{Pass, Response};
+use crate::report::{Caveat, Focus, Report};
 use crate::stats::{mean, quantile, standard_deviation};
 
 type ResultFields = Map<String, Value>;
 
 pub struct VllmResult<'a> {
     analysis: &'a Analysis,
+    warnings: Vec<Caveat>,
     result: &'a CellSummary,
     gaps_ms: Vec<f64>,
     most_chunks_in_a_second: Option<u64>,
@@ -40,12 +42,9 @@ fn gaps_ms(response: &Response) -> impl Iterator<Item = f64> {
 }
 
 impl<'a> VllmResult<'a> {
-    pub fn new(analysis: &'a Analysis) -> Result<VllmResult<'a>> {
-        let result = analysis
-            .summary
-            .results
-            .first()
-            .context("the run has no result")?;
+    pub fn new(findings: &'a Findings) -> Result<VllmResult<'a>> {
+        let analysis = &findings.subject;
+        let result = analysis.results.first().context("the run has no result")?;
         let (mut all_gaps_ms, mut chunks_by_second) = (Vec::new(), HashMap::new());
         for response in responses(analysis) {
             let response = response?;
@@ -62,13 +61,14 @@ impl<'a> VllmResult<'a> {
         Ok(VllmResult {
             analysis,
             result,
+            warnings: Report::new(findings, Focus::Results).warnings(),
             gaps_ms: all_gaps_ms,
             most_chunks_in_a_second: chunks_by_second.into_values().max(),
         })
     }
 
     pub fn model(&self) -> &'a str {
-        let backend = self.analysis.summary.backends.first();
+        let backend = self.analysis.manifest().backends.first();
         backend
             .and_then(|info| info.model.as_deref())
             .unwrap_or_default()
@@ -77,16 +77,16 @@ impl<'a> VllmResult<'a> {
     /// With the keys that all three files have from us: the model, the score, and what qualifies
     /// the numbers.
     fn fields(&self, own: Value) -> ResultFields {
-        let summary = &self.analysis.summary;
+        let backends = &self.analysis.manifest().backends;
         let mut fields: ResultFields = serde_json::from_value(own).unwrap_or_default();
         fields.insert(
             "model_id".into(),
-            json!(summary.backends.first().map(|info| &info.model)),
+            json!(backends.first().map(|info| &info.model)),
         );
         fields.insert("measured_over".into(), json!("http"));
         fields.insert("failed".into(), json!(self.result.requests.failed));
         fields.insert("score".into(), json!(self.result.scores.score));
-        fields.insert("warnings".into(), json!(summary.warnings));
+        fields.insert("warnings".into(), json!(self.warnings));
         fields
     }
 

@@ -1,15 +1,17 @@
 //! `--stop-early`: sends the cheapest cells first, and looks at the gate as their samples come.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
-use crate::analysis::{self, Analysis, Verdict};
+use super::baseline::baseline_for;
+use crate::analysis;
+use crate::analysis::{Analysis, Verdict};
 use crate::model::Pass;
 use crate::run::{Failed, Session};
 use crate::stats::looks;
 use crate::store::{Run, RunCell};
 
-pub fn send_until_decided(session: &mut Session, baseline: &Run, failed: Failed) -> Result<()> {
-    let baseline = Analysis::open(&baseline.folder)?;
+pub fn send_until_decided(session: &mut Session, failed: Failed) -> Result<()> {
+    let baseline = baseline_for(session.run(), None)?.context("the baseline is gone")?;
     let order = cheapest_first(session);
     for (done, &cell) in order.iter().enumerate() {
         if send_cell(session, &baseline, cell, failed)? == Verdict::Fail {

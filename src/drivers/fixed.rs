@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
 
+use super::baseline::keep_copy;
 use super::early;
 use super::outcome::{Afterwards, Outcome, finish};
 use crate::backend::NotReady;
@@ -13,7 +14,7 @@ use crate::progress::Progress;
 use crate::run::{Barrier, Failed, Making, Session};
 use crate::servers::{CannotServe, Servers};
 use crate::store::{NewFolder, Run};
-use crate::{analysis, config, run, runtime, secret};
+use crate::{analysis, config, report, run, runtime, secret};
 
 /// An error means that nothing was measured, and leaves no folder.
 pub fn run(
@@ -24,19 +25,13 @@ pub fn run(
 ) -> Result<Outcome> {
     let mut servers = Servers::new(&suite.settings, progress);
     let mut session = open(suite, &mut servers, baseline, command, progress)?;
-    let sent = send_all(&mut session, baseline, Failed::Keep);
+    let sent = send_all(&mut session, Failed::Keep);
     finish(session, sent, Afterwards::StopServers)
 }
 
-pub(super) fn send_all(
-    session: &mut Session,
-    baseline: Option<&Run>,
-    failed: Failed,
-) -> Result<()> {
-    if let Some(baseline) = baseline
-        && session.run().manifest.stop_early
-    {
-        return early::send_until_decided(session, baseline, failed);
+pub(super) fn send_all(session: &mut Session, failed: Failed) -> Result<()> {
+    if session.run().manifest.stop_early {
+        return early::send_until_decided(session, failed);
     }
     for step in session.steps() {
         session.send(step, failed)?;
@@ -83,22 +78,24 @@ pub(super) fn open<'a>(
     }
     if settings.gate {
         analysis::check_gate_has_work(&planned, baseline)?;
-        for warning in analysis::too_few_to_pass(&planned, baseline) {
-            progress.note(warning);
+        for hopeless in analysis::hopeless_checks(&planned, baseline) {
+            progress.note(report::hopeless_text(&hopeless));
         }
     }
     run::reserve_connections(&planned)?;
     if let Some(barrier) = &barrier {
         barrier.wait("ready")?;
     }
+    // Until the copy is whole, the run must not pass for one without a baseline.
+    planned.manifest.baseline = baseline
+        .map(|own| std::path::absolute(&own.folder))
+        .transpose()?;
+    let mut writer = folder.finish(planned)?;
+    if let Some(baseline) = baseline {
+        keep_copy(&mut writer, baseline, settings.allow_code)?;
+    }
     Ok(Session::open(
-        folder.finish(planned)?,
-        baseline,
-        servers,
-        settings,
-        tokenizer,
-        barrier,
-        progress,
+        writer, baseline, servers, settings, tokenizer, barrier, progress,
     ))
 }
 

@@ -1,12 +1,14 @@
 //! What decides what to send next: a fixed run, a resumed one, one that stops early, and the
 //! searches.
 
+mod baseline;
 mod early;
 mod fixed;
 mod outcome;
 mod resume;
 mod search;
 
+pub use baseline::{baseline_for, findings_of};
 pub use fixed::{dry_run, new_folder_name, run, with_baseline};
 pub use outcome::{Outcome, conclude};
 pub use resume::resume;

@@ -1,16 +1,17 @@
-//! How every driver ends: the folder gets its summary and its page.
+//! How every driver ends: the run is judged, and its folder gets its summary and its page.
 
 use anyhow::Result;
 
-use crate::analysis::{Analysis, Findings};
-use crate::report::{self, Format};
+use super::baseline::findings_of;
+use crate::analysis::Findings;
+use crate::report::{Focus, Format, Report};
 use crate::run::Session;
-use crate::runtime;
-use crate::store::{self, Writer};
+use crate::store::Writer;
+use crate::{report, runtime, store};
 
 /// A run whose folder is written, however far it got.
 pub struct Outcome {
-    pub analysis: Analysis,
+    pub findings: Findings,
     /// What stopped it early, other than an interrupt.
     pub trouble: Option<anyhow::Error>,
     /// `report.html` was written.
@@ -38,24 +39,31 @@ pub fn finish(mut session: Session, sent: Result<()>, afterwards: Afterwards) ->
 /// Writes the files that are derived from the records, and lets go of the folder.
 pub fn conclude(writer: Writer, mut trouble: Option<anyhow::Error>) -> Result<Outcome> {
     let (run, _lock) = writer.close();
-    let analysis = Analysis::of(run)?;
+    let findings = findings_of(run)?;
     if runtime::interrupted() {
         trouble = None;
     }
-    let written = write_derived_files(&analysis);
+    let written = write_derived_files(&findings);
     Ok(Outcome {
-        analysis,
+        findings,
         has_page: written.is_ok(),
         trouble: trouble.or(written.err()),
     })
 }
 
-fn write_derived_files(analysis: &Analysis) -> Result<()> {
-    let folder = &analysis.run().folder;
-    store::replace_file(
-        &folder.join("summary.json"),
-        store::pretty_json(&analysis.summary)?.as_bytes(),
-    )?;
-    let page = report::render(&Findings::of_run(analysis)?, Format::Html)?;
-    store::replace_file(&folder.join("report.html"), page.as_bytes())
+fn write_derived_files(findings: &Findings) -> Result<()> {
+    let (folder, worded) = (
+        &findings.subject.run().folder,
+        Report::new(findings, Focus::Results),
+    );
+    for (name, format) in [
+        ("summary.json", Format::Json),
+        ("report.html", Format::Html),
+    ] {
+        store::replace_file(
+            &folder.join(name),
+            report::render(&worded, format)?.as_bytes(),
+        )?;
+    }
+    Ok(())
 }

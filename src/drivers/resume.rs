@@ -5,6 +5,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 
+use super::baseline::keep_copy;
 use super::fixed::send_all;
 use super::outcome::{Afterwards, Outcome, finish};
 use crate::backend::{BackendSpec, Launch};
@@ -25,7 +26,7 @@ pub fn resume(
     flags: &Flags,
     progress: &Progress,
 ) -> Result<Outcome> {
-    let writer = Writer::reopen(folder)?;
+    let mut writer = Writer::reopen(folder)?;
     let run = writer.run();
     check_can_go_on(run)?;
     Prompts::open(&run.folder)?.verify(run.samples.iter().flatten())?;
@@ -33,7 +34,7 @@ pub fn resume(
     let stored = config::stored_flags(run)?;
     let settings = Settings::of(&stored);
 
-    let baseline = baseline_to_go_on_with(run, &settings)?;
+    let baseline = baseline_to_go_on_with(run)?;
     // A backend with nothing left to do need not be up.
     let mut needed = HashSet::new();
     for step in run::steps(&run.manifest, false) {
@@ -63,6 +64,11 @@ pub fn resume(
         tokenizer = servers.find_tokenizer().unwrap_or_default();
     }
 
+    if let Some(baseline) = &baseline
+        && !run.has_baseline_copy()
+    {
+        keep_copy(&mut writer, baseline, settings.allow_code)?;
+    }
     let mut session = Session::open(
         writer,
         baseline.as_ref(),
@@ -72,24 +78,18 @@ pub fn resume(
         None,
         progress,
     );
-    let sent = send_all(&mut session, baseline.as_ref(), failed);
+    let sent = send_all(&mut session, failed);
     finish(session, sent, Afterwards::StopServers)
 }
 
-/// The baseline, if what is sent depends on it.
-fn baseline_to_go_on_with(run: &Run, settings: &Settings) -> Result<Option<Run>> {
-    match &settings.baseline {
-        Some(path)
-            if run.manifest.stop_early
-                || run.manifest.has(Pass::KL)
-                || run.manifest.has(Pass::NATURAL) =>
-        {
-            Ok(Some(Run::open(path).context(
-                "this run follows its baseline, so restore that first",
-            )?))
-        }
-        _ => Ok(None),
-    }
+fn baseline_to_go_on_with(run: &Run) -> Result<Option<Run>> {
+    let (manifest, baseline) = (&run.manifest, run.baseline()?);
+    let follows_it = manifest.stop_early || manifest.has(Pass::KL) || manifest.has(Pass::NATURAL);
+    ensure!(
+        baseline.is_some() || manifest.baseline.is_none() || !follows_it,
+        "this run follows its baseline, which is gone; restore that first"
+    );
+    Ok(baseline)
 }
 
 fn check_can_go_on(run: &Run) -> Result<()> {

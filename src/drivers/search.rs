@@ -4,18 +4,20 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 
 use super::fixed::{new_folder_name, open, send_all};
 use super::outcome::{Afterwards, finish};
-use crate::analysis::{self, Analysis, Boundary, SearchResult, Trial};
+use crate::analysis::{Analysis, Boundary, Findings, SearchResult, Trial};
 use crate::backend::BackendSpec;
-use crate::config::{self, Flags, Rate, ResolvedSuite, Settings, TaskFlags};
-use crate::model::LatencyLimits;
+use crate::config::{Flags, Rate, ResolvedSuite, Settings, TaskFlags};
+use crate::model::{FailureKind, LatencyLimits, Limits};
 use crate::progress::Progress;
+use crate::report::{Focus, Report};
 use crate::run::Failed;
 use crate::servers::Servers;
-use crate::{runtime, secret, store};
+use crate::store::Run;
+use crate::{analysis, config, report, runtime, secret, store};
 
 const RATE_TRIAL_S: f64 = 10.0;
 const FEWEST_IN_A_RATE_TRIAL: f64 = 16.0;
@@ -117,17 +119,32 @@ impl<'a> Trials<'a> {
         Ok(suite)
     }
 
-    fn run(&mut self, backend: &BackendSpec, options: TaskFlags) -> Result<Analysis> {
+    fn run(
+        &mut self,
+        backend: &BackendSpec,
+        options: TaskFlags,
+        baseline: Option<&Run>,
+    ) -> Result<Findings> {
         self.count += 1;
         let folder = self.folder.join(format!("trial-{}", self.count));
         let suite = self.suite(vec![backend.clone()], options, Some(folder))?;
-        let mut session = open(&suite, &mut self.servers, None, None, self.progress)?;
-        let sent = send_all(&mut session, None, Failed::Keep);
+        let mut session = open(&suite, &mut self.servers, baseline, None, self.progress)?;
+        let sent = send_all(&mut session, Failed::Keep);
         let outcome = finish(session, sent, Afterwards::KeepServers)?;
         runtime::check_interrupt()?;
         match outcome.trouble {
             Some(trouble) => Err(trouble),
-            None => Ok(outcome.analysis),
+            None => Ok(outcome.findings),
+        }
+    }
+
+    fn latest(&self, value: f64, holds: bool, doubtful: bool, finding: String) -> Trial {
+        Trial {
+            value,
+            holds,
+            doubtful,
+            finding,
+            run: format!("trial-{}", self.count),
         }
     }
 
@@ -230,8 +247,17 @@ pub fn search_load(
             &mut boundary,
             |boundary| next_value(boundary, search.range.map(round), search.precision, round),
             |trials, value| {
-                let trial = trials.run(&backend, options_at(value))?;
-                analysis::judge_load(&trial, value, search.attainment)
+                let findings = trials.run(&backend, options_at(value), None)?;
+                let (trial, result) = (&findings.subject, &findings.subject.results[0]);
+                let holds = analysis::holds_load(trial, value, search.attainment)?;
+                let is_shed = |kind: &FailureKind| {
+                    matches!(kind, FailureKind::Overloaded | FailureKind::Timeout)
+                };
+                ensure!(
+                    result.requests.ok > 0 || result.failures.keys().any(is_shed),
+                    report::why_incomplete(&Report::new(&findings, Focus::Results))
+                );
+                Ok(trials.latest(value, holds, false, report::load_trial(trial)))
             },
         )?;
         findings.backends.push(boundary);
@@ -269,16 +295,17 @@ pub fn search_length(
     let limits = work.limits;
     ensure!(
         limits.min_score.is_some() || backends.len() > 1,
-        "give a floor with --min-score PERCENT, or a baseline as the first of several backends"
+        "give a minimum with --min-score PERCENT, or a baseline as the first of several backends"
     );
-    let (baseline, candidates) = if limits.min_score.is_some() {
-        (None, &backends[..])
-    } else {
-        (backends.first(), &backends[1..])
-    };
+    let (baseline, candidates) =
+        if limits.min_score.is_some() && (!limits.need_a_baseline() || backends.len() == 1) {
+            (None, &backends[..])
+        } else {
+            (backends.first(), &backends[1..])
+        };
 
     let mut findings = SearchResult::new("length");
-    let mut baseline_runs: Vec<(f64, Analysis)> = Vec::new();
+    let mut baseline_runs: Vec<(f64, Findings)> = Vec::new();
     for backend in candidates {
         let mut boundary = Boundary::new(&backend.name);
         // Known after the first trial, which is when a launched server first tells it.
@@ -297,17 +324,24 @@ pub fn search_length(
                 if let Some(baseline) = baseline
                     && baseline_runs.iter().all(|(at, _)| *at != length)
                 {
-                    baseline_runs.push((length, trials.run(baseline, options_at(length))?));
+                    baseline_runs.push((
+                        length,
+                        complete(trials.run(baseline, options_at(length), None)?)?,
+                    ));
                 }
                 let against = baseline_runs
                     .iter()
                     .find(|(at, _)| *at == length)
-                    .map(|(_, run)| run);
-                let trial = trials.run(backend, options_at(length))?;
+                    .map(|(_, findings)| &findings.subject);
+                let trial = complete(trials.run(
+                    backend,
+                    options_at(length),
+                    against.map(Analysis::run),
+                )?)?;
                 let servers = against
                     .into_iter()
-                    .chain([&trial])
-                    .flat_map(|run| &run.summary.backends);
+                    .chain([&trial.subject])
+                    .flat_map(|run| &run.manifest().backends);
                 let told = servers
                     .flat_map(|info| [info.context, info.max_prompt])
                     .flatten()
@@ -315,12 +349,26 @@ pub fn search_length(
                 window.set(Some(search.to.or(told).context(
                     "the backend tells no window; say how far to go with --to LENGTH",
                 )?));
-                analysis::judge_length(&trial, against, limits, length)
+                let gated =
+                    Findings::of_gate(trial.baseline, trial.subject, None, Limits::default())?;
+                let worded = Report::new(&gated, Focus::Comparisons);
+                let (holds, doubtful) = analysis::holds_length(&gated)
+                    .map_err(|check| anyhow!("at {length} tokens, {}", worded.message(check)))?;
+                Ok(trials.latest(length, holds, doubtful, report::length_trial(&worded)))
             },
         )?;
         findings.backends.push(boundary);
     }
     trials.conclude(findings)
+}
+
+/// A failed request says nothing about accuracy.
+fn complete(trial: Findings) -> Result<Findings> {
+    ensure!(
+        trial.subject.is_complete(),
+        report::why_incomplete(&Report::new(&trial, Focus::Results))
+    );
+    Ok(trial)
 }
 
 #[cfg(test)]

@@ -36,6 +36,11 @@ impl Cell {
         }
     }
 
+    /// Its name without its backend.
+    pub fn conditions_label(&self) -> String {
+        format!("{} ({})", self.work_label(), self.load_label())
+    }
+
     /// The same task at the same size.
     pub fn same_work(&self, other: &Cell) -> bool {
         self.task == other.task

@@ -1,6 +1,7 @@
 //! `run.json`: what a run set out to do, and on which servers.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -47,6 +48,10 @@ pub struct Manifest {
     pub token_ids: bool,
     /// The time between the first requests of a pass.
     pub stagger_s: f64,
+    /// It ends with a verdict.
+    pub gate: bool,
+    /// The run that it is compared with, from its own folder.
+    pub baseline: Option<PathBuf>,
     /// Its samples were looked at as they came, so its gate must use sequential tests.
     #[serde(skip_serializing_if = "is_default")]
     pub stop_early: bool,
@@ -92,11 +97,6 @@ impl Manifest {
     /// Whether it joins several shards, or was exported from a run that does.
     pub fn was_sharded(&self) -> bool {
         self.shard.is_none() && self.suite.get("shard").is_some()
-    }
-
-    /// Whether the run was made with this flag, which is named without its dashes.
-    pub fn was_given(&self, flag: &str) -> bool {
-        self.suite.get(flag).is_some()
     }
 
     /// A key of a backend, as the user gave it.
@@ -146,7 +146,7 @@ pub enum Origin {
 /// A file of the user's that the prompts or scores depend on.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct InputFile {
-    pub path: std::path::PathBuf,
+    pub path: PathBuf,
     pub hash: String,
 }
 

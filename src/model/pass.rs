@@ -15,6 +15,7 @@ impl Pass {
     pub const KL: Pass = Pass("kl");
     pub const LEFTOVERS: Pass = Pass("leftovers");
     pub const LOGPROBS: Pass = Pass("logprobs");
+    pub const PROFILE: Pass = Pass("profile");
 }
 
 impl Default for Pass {

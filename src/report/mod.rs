@@ -5,6 +5,11 @@ mod formats;
 mod views;
 mod wording;
 
-pub use formats::{Format, render};
-pub use views::{curl_commands, demo, dry_run, history, matrix, rules, search, show};
-pub use wording::{quoted, visible, without_commands};
+pub use formats::{Format, as_json, render};
+pub use views::{
+    curl_commands, demo, dry_run, history, length_trial, load_trial, matrix, omissions, rules,
+    search, show, why_incomplete,
+};
+pub use wording::{
+    Caveat, Focus, Report, hopeless_text, quoted, quoted_path, visible, without_commands,
+};

@@ -33,5 +33,5 @@ pub use passes::kind_of;
 pub use plan::{plan, reserve_connections};
 pub use replay::Replay;
 pub use samples::{Making, tell_skipped};
-pub use scoring::{recall_commands, rescore, score_new};
+pub use scoring::{is_outdated, recall_commands, rescore, rescore_baseline, score_new};
 pub use session::Session;

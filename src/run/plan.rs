@@ -53,6 +53,7 @@ pub fn plan(
         token_ids: settings.token_ids,
         stagger_s: settings.stagger.as_secs_f64(),
         nonce_seed: settings.seed,
+        gate: settings.gate,
         stop_early: settings.stop_early,
 
         goodput: settings.goodput,

@@ -1,9 +1,11 @@
 //! Scores a run's records, from the run folder alone.
 
+use std::collections::HashMap;
+
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
 
-use crate::model::{Finish, Score, Workload};
+use crate::model::{Finish, SampleBody, SampleEntry, Score, Workload};
 use crate::progress::Progress;
 use crate::store::{Handle, Prompts, Run, RunCell, Writer};
 use crate::task::Task;
@@ -28,7 +30,9 @@ pub fn score_new(writer: &mut Writer, progress: &Progress) -> Result<()> {
         let scoring = Scoring::from_stored(&cell.workload().scoring)?;
         let _stage = progress.stage(format!("scoring {}", cell.cell()), None);
         for handles in answers.chunks(at_a_time(&scoring)) {
-            for score in score(writer.run().cell(index), handles, &scoring, &prompts)? {
+            for score in score(writer.run().cell(index), handles, &scoring, &|entry| {
+                prompts.read(entry)
+            })? {
                 writer.add_score(&score)?;
             }
         }
@@ -89,17 +93,73 @@ pub fn rescore(
         workload.scoring = json!(scoring);
     }
 
-    let mut draft = writer.draft_scores()?;
-    for cell in run.cells() {
-        let answers = answers_to_score(cell)?;
-        if answers.is_empty() {
-            continue;
+    replace_scores(
+        writer,
+        workloads,
+        |_| true,
+        &|entry| prompts.read(entry),
+        progress,
+    )
+}
+
+/// Scores again the outdated tasks of `copy`, which is a baseline and so has no references, with
+/// those of `run`. A task stays as it is if it would run code that `allow_code` does not allow, or
+/// if `run` lacks some of its samples.
+pub fn rescore_baseline(copy: &mut Writer, run: &Run, allow_code: bool) -> Result<()> {
+    let Ok(prompts) = Prompts::open(&run.folder) else {
+        return Ok(());
+    };
+    let mut entries = HashMap::new();
+    for entry in run.samples.iter().flatten() {
+        entries.insert((&entry.id, entry.reference_hash), entry);
+    }
+    let find = |own: &SampleEntry| entries.get(&(&own.id, own.reference_hash)).copied();
+    let mut workloads = copy.run().manifest.workloads.clone();
+    for (workload, samples) in workloads.iter_mut().zip(copy.run().samples.iter()) {
+        if is_outdated(workload) && samples.iter().all(|own| find(own).is_some()) {
+            let scoring = Scoring::from_stored(&workload.scoring)?;
+            if allow_code || !(scoring.executes() || scoring.runs_a_command()) {
+                workload.metrics = scoring.metrics();
+                workload.rescored = true;
+            }
         }
-        let scoring = Scoring::from_stored(&workloads[cell.planned().workload].scoring)?;
-        let _stage = progress.stage(format!("scoring {}", cell.cell()), None);
-        for handles in answers.chunks(at_a_time(&scoring)) {
-            for score in score(cell, handles, &scoring, &prompts)? {
-                draft.add_line(&score)?;
+    }
+    let reference_of = |own: &SampleEntry| prompts.read(find(own).context("the run lacks it")?);
+    replace_scores(
+        copy,
+        workloads,
+        |workload| workload.rescored,
+        &reference_of,
+        &Progress::silent(),
+    )
+}
+
+type ReadBody<'a> = &'a dyn Fn(&SampleEntry) -> Result<SampleBody>;
+
+/// Scores the cells of the workloads that are `wanted`. The others keep their scores.
+fn replace_scores(
+    writer: &mut Writer,
+    workloads: Vec<Workload>,
+    wanted: fn(&Workload) -> bool,
+    read: ReadBody,
+    progress: &Progress,
+) -> Result<()> {
+    let mut draft = writer.draft_scores()?;
+    for cell in writer.run().cells() {
+        let (workload, answers) = (&workloads[cell.planned().workload], answers_to_score(cell)?);
+        if !wanted(workload) {
+            for handle in answers {
+                if let Some(score) = cell.run.score(handle, &cell.run.record(handle)?)? {
+                    draft.add_line(&score)?;
+                }
+            }
+        } else if !answers.is_empty() {
+            let scoring = Scoring::from_stored(&workload.scoring)?;
+            let _stage = progress.stage(format!("scoring {}", cell.cell()), None);
+            for handles in answers.chunks(at_a_time(&scoring)) {
+                for score in score(cell, handles, &scoring, read)? {
+                    draft.add_line(&score)?;
+                }
             }
         }
     }
@@ -202,13 +262,12 @@ fn score(
     cell: RunCell,
     handles: &[Handle],
     scoring: &Scoring,
-    prompts: &Prompts,
+    read: ReadBody,
 ) -> Result<Vec<Score>> {
     let mut answered = Vec::new();
     for handle in handles {
         let entry = cell.sample_of(handle.index.into());
-        let reference = prompts
-            .read(entry)?
+        let reference = read(entry)?
             .reference
             .with_context(|| format!("sample {} has no reference", entry.id))?;
         answered.push((cell.run.record(*handle)?, reference));
@@ -230,7 +289,7 @@ fn score(
             "cannot score {} (the answers are kept: `paribench score {}` tries again, with --task \
              FILE for corrected scorers)",
             cell.workload().task,
-            cell.run.name()
+            shlex::try_quote(&cell.run.name()).unwrap_or_default()
         )
     })?;
     for (place, score) in scores.iter_mut().enumerate() {

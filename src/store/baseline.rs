@@ -1,12 +1,11 @@
-//! A copy of a run with only what a gate needs, small enough to commit. Lines are edited as JSON,
-//! so that they keep the keys of later releases.
+//! A copy of a run with only what a gate needs, small enough to commit.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use serde_json::Value;
 
-use super::files::{DraftFile, LOCK, PASSES, RECORDS, SAMPLES, SCORES};
+use super::files::{BASELINE, DraftFile, LOCK, PASSES, RECORDS, SAMPLES, SCORES};
 use super::lines::LineFile;
 use super::new_folder::NewFolder;
 use super::run::Run;
@@ -20,10 +19,30 @@ pub fn export_baseline(
     out: &Path,
 ) -> Result<()> {
     run.check_can_be_written()?;
-    let manifest = manifest_of(run, backend, keep_logprobs)?;
+    copy(
+        run,
+        &manifest_of(run, backend, keep_logprobs)?,
+        backend,
+        out,
+    )
+}
+
+/// Puts a copy of `baseline` into a run's `folder`, so that its verdict needs nothing outside it.
+/// Returns what that run's manifest must name.
+pub fn keep_baseline(baseline: &Run, folder: &Path) -> Result<PathBuf> {
+    let mut manifest = manifest_of(baseline, None, true)?;
+    // Imported predictions pair in a way of their own.
+    if baseline.manifest.origin == Origin::Imported {
+        manifest.origin = Origin::Imported;
+    }
+    copy(baseline, &manifest, None, &folder.join(BASELINE))?;
+    Ok(BASELINE.into())
+}
+
+fn copy(run: &Run, manifest: &Manifest, backend: Option<&str>, out: &Path) -> Result<()> {
     let folder = NewFolder::create(out)?;
     copy_samples(run, out)?;
-    copy_records(run, &manifest, out)?;
+    copy_records(run, manifest, out)?;
     tokens::copy(&[(&run.walks, &run.prompt_ids)], backend, out)?;
 
     let mut passes = DraftFile::create(&out.join(PASSES))?;
@@ -35,7 +54,7 @@ pub fn export_baseline(
     }
     passes.commit()?;
 
-    folder.finish_copy(&manifest)?;
+    folder.finish_copy(manifest)?;
     Ok(std::fs::remove_file(out.join(LOCK))?)
 }
 
@@ -48,6 +67,8 @@ fn manifest_of(run: &Run, backend: Option<&str>, keep_logprobs: bool) -> Result<
             .retain(|pass| keep_logprobs || *pass != Pass::LOGPROBS);
     }
     manifest.inputs.clear();
+    manifest.gate = false;
+    manifest.baseline = None;
 
     remove(&mut manifest.suite, &["baseline", "suite-file"]);
     if let Some(name) = backend {

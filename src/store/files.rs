@@ -15,6 +15,7 @@ pub const SCORES: &str = "scores.jsonl";
 pub const PASSES: &str = "passes.jsonl";
 pub const WALKS: &str = "kl.jsonl";
 pub const PROMPT_IDS: &str = "prompt_ids.jsonl";
+pub const BASELINE: &str = "baseline";
 pub const LOGS: &str = "logs";
 pub const LOCK: &str = ".lock";
 

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
 
+use super::baseline::keep_baseline;
 use super::files::{DraftFile, MANIFEST, PASSES, RECORDS, SAMPLES, SCORES};
 use super::new_folder::NewFolder;
 use super::prompts::Prompts;
@@ -47,6 +48,9 @@ pub fn merge(folders: &[PathBuf], out: &Path) -> Result<Writer> {
         .collect();
     tokens::copy(&on_tokens, None, out)?;
     join_passes(&shards, manifest.shards_apart, out)?;
+    if let Some(baseline) = first.baseline()? {
+        manifest.baseline = Some(keep_baseline(&baseline, out)?);
+    }
     let lock = folder.finish_copy(&manifest)?;
     drop(shards);
     Ok(Writer::new(Run::open(out)?, lock))

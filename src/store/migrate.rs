@@ -1,14 +1,18 @@
 //! Brings the folders of earlier releases up to date as they are read. No other code knows an old
 //! form.
 
+use std::path::{Path, PathBuf};
+
 use anyhow::Result;
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::files::{BASELINE, MANIFEST};
 use super::tokens::Tokenizations;
 use crate::backend;
 use crate::model::{
-    Cache, Extent, Manifest, Pass, PlannedCell, REVISION, SampleEntry, Split, Tokenized, Workload,
+    Cache, Extent, Manifest, Origin, Pass, PlannedCell, REVISION, SampleEntry, Split, Tokenized,
+    Workload,
 };
 
 /// The keys of revision 0 that are stored in another form now.
@@ -37,6 +41,12 @@ pub fn manifest(manifest: &mut Manifest, stored: &mut Value) -> Result<Vec<Setup
     manifest.token_ids = flags["token-ids"] == true;
     manifest.temperature = flags["temperature"].as_f64().unwrap_or(0.0);
     manifest.stagger_s = flags["stagger"].as_f64().unwrap_or(0.0) / 1000.0;
+    if manifest.origin != Origin::Baseline {
+        manifest.gate = flags["gate"] == true;
+        manifest.baseline = flags["baseline"]
+            .as_str()
+            .map(|path| baseline_at(path, &manifest.created));
+    }
     if stored["nonce_seed"].is_null() {
         manifest.nonce_seed = manifest.seed;
     }
@@ -59,6 +69,16 @@ pub fn manifest(manifest: &mut Manifest, stored: &mut Value) -> Result<Vec<Setup
     Ok(setups.unwrap_or_default())
 }
 
+/// Revision 0 kept no copy of its baseline. The original serves, unless a later one has taken its
+/// place.
+fn baseline_at(path: &str, run_created: &str) -> PathBuf {
+    let bytes = std::fs::read(Path::new(path).join(MANIFEST)).unwrap_or_default();
+    match serde_json::from_slice::<Manifest>(&bytes) {
+        Ok(baseline) if *baseline.created <= *run_created => path.into(),
+        _ => BASELINE.into(),
+    }
+}
+
 /// Revision 0 had switches for the whole run.
 fn passes(stored: &Value, workload: &Workload, planned: &PlannedCell) -> Vec<Pass> {
     let is_natural = !workload.forced;
@@ -75,7 +95,7 @@ fn passes(stored: &Value, workload: &Workload, planned: &PlannedCell) -> Vec<Pas
         (Pass::KL, stored["kl"] == true),
         (Pass::LEFTOVERS, one_pass),
         (Pass::LOGPROBS, stored["logprobs"] == true && is_natural),
-        (Pass("profile"), stored["suite"]["profile"] == true),
+        (Pass::PROFILE, stored["suite"]["profile"] == true),
     ] {
         if is_planned {
             passes.push(pass);

@@ -17,7 +17,7 @@ mod tests;
 mod tokens;
 mod writer;
 
-pub use baseline::export_baseline;
+pub use baseline::{export_baseline, keep_baseline};
 pub use files::{LOGS, json_line, pretty_json, replace_file};
 pub use find_runs::runs_under;
 pub use index::Handle;

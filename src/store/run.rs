@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 use serde::Deserialize;
 
-use super::files::{MANIFEST, PASSES, RECORDS, SAMPLES, SCORES};
+use super::files::{BASELINE, MANIFEST, PASSES, RECORDS, SAMPLES, SCORES};
 use super::index::{Handle, Index, RecordKey};
 use super::lines::LineFile;
 use super::manifest::StoredManifest;
@@ -138,6 +138,20 @@ impl Run {
             self.name()
         );
         Ok(())
+    }
+
+    pub fn baseline_folder(&self) -> Option<PathBuf> {
+        Some(self.folder.join(self.manifest.baseline.as_ref()?))
+    }
+
+    pub fn has_baseline_copy(&self) -> bool {
+        self.manifest.baseline == Some(BASELINE.into())
+    }
+
+    /// The baseline that it was run against, unless it had none or that is gone.
+    pub fn baseline(&self) -> Result<Option<Run>> {
+        let folder = self.baseline_folder().filter(|folder| folder.exists());
+        folder.as_deref().map(Run::open).transpose()
     }
 
     /// Its folder, for messages.

@@ -13,3 +13,4 @@ pub use catalogue::{SUITES, TASKS, suite_text, task_text};
 pub use file::load;
 pub use rows::{Rows, TaskKind};
 pub use spec::{Task, same_name};
+pub use tokenizer::Tokenizer;

@@ -2,7 +2,6 @@
 
 use super::facts::CellFacts;
 use super::round::Latency;
-use crate::model::Manifest;
 use crate::stats::median;
 
 /// Lags below this are ordinary scheduling.
@@ -44,13 +43,5 @@ impl ClientLimit {
         } else {
             -(-self.lag_ms / ms).ln_1p()
         }
-    }
-}
-
-pub fn advice(manifest: &Manifest) -> &'static str {
-    match (manifest.was_given("stagger"), manifest.was_given("shard")) {
-        (false, false) => "give it idle cores, or use --stagger or --shard",
-        (true, false) => "give it idle cores, or use --shard",
-        (_, true) => "give it idle cores, or use more shards",
     }
 }

@@ -185,6 +185,12 @@ impl CellFacts {
         }
     }
 
+    /// How many requests of any pass failed, and how many were not sent or not scored.
+    pub fn lost(&self) -> (u64, u64) {
+        let missing = self.missing.max(self.untimed.missing) + self.scores.unscored;
+        (self.failed.count + self.untimed.failed, missing)
+    }
+
     /// The rounds that speeds are taken from.
     pub fn timed_rounds(&self) -> impl Iterator<Item = &Round> {
         self.rounds.iter().filter(|round| !round.warm)

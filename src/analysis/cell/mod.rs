@@ -15,7 +15,7 @@ mod view;
 pub use cache_use::may_have_hit_the_cache_unseen;
 pub use client_limit::ClientLimit;
 pub use distribution::Distribution;
-pub use facts::{Miscount, RequestFacts, WARM_SHARE, mean_score};
+pub use facts::{RequestFacts, WARM_SHARE, mean_score};
 pub use result::{CellSummary, batch_times_ms, resent_chats_under_load, result_of};
 pub use round::{Latency, Round, cache_hits};
 pub use scores::ScoreSummary;

@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 
+use crate::analysis::reasons::NoLogprobs;
 use crate::model::{Pass, Spent, WalkKind};
 use crate::store::RunCell;
 
@@ -13,7 +14,7 @@ pub struct Untimed {
     pub missing: u64,
     pub first_failure: Option<String>,
     /// Why the logprobs pass explains nothing, if it was sent and does not.
-    pub logprobs_trouble: Option<String>,
+    pub logprobs_trouble: Option<NoLogprobs>,
     /// What the KL pass cost, if there was one.
     pub kl_spent: Option<Spent>,
 }
@@ -41,21 +42,15 @@ impl Untimed {
                 continue;
             };
             if has_none {
-                self.logprobs_trouble.get_or_insert_with(|| {
-                    format!(
-                        "logprobs are not supported, or their pass failed: {:.200}",
-                        failure.message
-                    )
-                });
+                self.logprobs_trouble
+                    .get_or_insert(NoLogprobs::Failed(failure.message.clone()));
             }
             if !(has_none && failure.is_refusal()) {
                 self.note_failure(&failure.message);
             }
         }
         if has_none {
-            self.logprobs_trouble.get_or_insert(
-                "logprobs are not supported: the server ignored the request for them".into(),
-            );
+            self.logprobs_trouble.get_or_insert(NoLogprobs::Ignored);
         }
         if !cell.has(Pass::LOGPROBS) {
             return Ok(());

@@ -1,23 +1,24 @@
 //! Two cells side by side. Each measure has a folder with its comparison and its check.
 
-mod comparability;
 mod comparison;
 mod differences;
+mod evidence;
 pub mod kl;
 pub mod pairing;
-pub mod parity;
+mod parity;
+mod runs;
 mod score;
 mod speculation;
 mod speed;
 
-pub use comparability::between_results;
-#[cfg(test)]
-pub use comparison::ComparisonContext;
-pub use comparison::{Comparison, Comparisons, GivenFlags, Sequence, compare};
-#[cfg(test)]
-pub use kl::PromptKl;
-pub use kl::{Coverage, Kl, SampleKl, WorstToken, estimate};
-pub use pairing::{Across, SampleFinder, SamplePairs};
-pub use parity::{Class, DifferingPair, FirstDifference, Parity, first_difference};
-pub use score::ScoreChange;
-pub use speed::{NotCompared, Ratio, Speed};
+pub use comparison::Comparison;
+pub use evidence::{Evidence, Sequence, Terms, Test, undecided};
+pub use kl::{Coverage, FEWEST_PROMPTS, FLOORS_ALLOWED, Kl, SampleKl, WorstToken, estimate};
+pub use pairing::{Across, SampleFinder, SamplePairs, compares_anything};
+pub use parity::{
+    Class, DifferingPair, FirstDifference, Note, Parity, first_difference, ids_may_help, other_ids,
+};
+pub use runs::Comparisons;
+pub use score::{ScoreChange, minimum_check};
+pub use speculation::SpeculationLimit;
+pub use speed::{Ratio, Speed, held_back, reply_lengths, speed_checks};

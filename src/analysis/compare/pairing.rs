@@ -343,3 +343,7 @@ impl<'a> SamplePairs<'a> {
         scores
     }
 }
+
+pub fn compares_anything(run: &Run) -> bool {
+    !within(run, first_useful(run)).pairs.is_empty()
+}

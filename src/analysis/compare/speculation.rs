@@ -4,15 +4,25 @@ use std::collections::{BTreeMap, HashSet};
 
 use super::speed::SpeedGain;
 use crate::analysis::cell::{CellView, RunFacts};
+use crate::model::Cell;
 
 pub struct SpeedUp<'a> {
     pub sides: [CellView<'a>; 2],
     pub gain: Option<SpeedGain>,
 }
 
+#[derive(Clone, Debug)]
+pub struct SpeculationLimit {
+    /// The speculating backend's cell at the first load that does not pay, or else at its heaviest.
+    pub cell: Cell,
+    pub plain_backend: String,
+    pub is_lightest: bool,
+    pub gain: SpeedGain,
+}
+
 /// For each backend that speculates against one that does not: the lightest load at which it is no
 /// faster.
-pub fn limits(speed_ups: &[SpeedUp], runs: [&RunFacts; 2]) -> Vec<String> {
+pub fn limits(speed_ups: &[SpeedUp], runs: [&RunFacts; 2]) -> Vec<SpeculationLimit> {
     let speculating = runs.map(speculating_backends);
     let mut by_backends: BTreeMap<[&str; 2], Vec<&SpeedUp>> = BTreeMap::new();
     for speed_up in speed_ups {
@@ -25,13 +35,13 @@ pub fn limits(speed_ups: &[SpeedUp], runs: [&RunFacts; 2]) -> Vec<String> {
         }
     }
 
-    let mut lines = Vec::new();
-    for (names, speed_ups) in by_backends {
+    let mut found = Vec::new();
+    for speed_ups in by_backends.into_values() {
         for loads in speed_ups.chunk_by(|a, b| a.sides[1].cell().same_work(b.sides[1].cell())) {
-            lines.extend(limit(names, loads));
+            found.extend(limit(loads));
         }
     }
-    lines
+    found
 }
 
 fn speculating_backends(run: &RunFacts) -> HashSet<&str> {
@@ -49,26 +59,15 @@ fn speculating_backends(run: &RunFacts) -> HashSet<&str> {
     names
 }
 
-fn limit([plain, drafting]: [&str; 2], loads: &[&SpeedUp]) -> Option<String> {
-    let mut gains: Vec<_> = loads
-        .iter()
-        .filter_map(|own| Some((own.sides[1].cell().load, own.gain?)))
-        .collect();
-    gains.sort_by_key(|(load, _)| load.rank());
-    let (finding, (load, gain)) = match gains.iter().position(|(_, gain)| !gain.is_faster()) {
-        Some(0) => ("does not pay even at", gains[0]),
-        Some(stop) => ("stops paying at", gains[stop]),
-        None => ("still pays at the heaviest load tried,", *gains.last()?),
-    };
-    let doubt = if gain.is_beyond_noise {
-        ""
-    } else {
-        ", not shown to be beyond noise"
-    };
-    let work = loads[0].sides[1].cell().work_label();
-    let (measure, percent) = (gain.measure.name(), (gain.ratio - 1.0) * 100.0);
-    Some(format!(
-        "{work}: speculation on {drafting} {finding} {load} ({measure} {percent:+.1}% against \
-         {plain}{doubt})"
-    ))
+fn limit(loads: &[&SpeedUp]) -> Option<SpeculationLimit> {
+    let mut gains = Vec::from_iter(loads.iter().filter_map(|own| Some((own.sides, own.gain?))));
+    gains.sort_by_key(|(sides, _)| sides[1].cell().load.rank());
+    let stop = gains.iter().position(|(_, gain)| !gain.is_faster());
+    let (sides, gain) = *stop.map_or(gains.last(), |stop| gains.get(stop))?;
+    Some(SpeculationLimit {
+        cell: sides[1].cell().clone(),
+        plain_backend: sides[0].cell().backend.clone(),
+        is_lightest: stop == Some(0),
+        gain,
+    })
 }

@@ -7,13 +7,15 @@ use rand::seq::IndexedRandom;
 use rand_distr::{Distribution, Normal};
 use rayon::prelude::*;
 
-use super::*;
-use crate::analysis::compare::{Comparison, ComparisonContext, Coverage, Kl, PromptKl, Sequence};
-use crate::analysis::{Ratio, ScoreChange, Speed};
-use crate::model::{KlLimit, ScoreDrop};
+use super::correction::judge;
+use super::gather::of_comparisons;
+use crate::analysis::compare::kl::PromptKl;
+use crate::analysis::compare::{Comparison, Comparisons, Coverage, Evidence, Kl, Sequence, Terms};
+use crate::analysis::{Ratio, ScoreChange, Speed, Verdict};
+use crate::model::{KlLimit, Limits, ScoreDrop};
 use crate::seed;
 use crate::seed::Rng;
-use crate::stats::{LogRatio, bet_on_drops, mean};
+use crate::stats::{LogRatio, SIGNIFICANCE, bet_on_drops, mean};
 
 const TRIALS: u32 = 1000;
 const LIMIT: f64 = 0.05;
@@ -26,24 +28,24 @@ fn scored(samples: u64, mut pair: impl FnMut() -> (f64, f64)) -> Comparison {
         .map(|_| pair())
         .map(|(before, after)| ("", before, after))
         .collect();
-    let drops = pairs
+    let mut comparison = with_limits(Limits::default(), samples);
+    comparison.scores.basis.is_scored = true;
+    comparison.scores.basis.drops = pairs
         .iter()
         .map(|(_, before, after)| before - after)
         .collect();
-    let sequence = Some(Sequence {
+    comparison.scores.score = ScoreChange::of("score", pairs);
+    comparison
+}
+
+fn with_limits(limits: Limits, samples: u64) -> Comparison {
+    let mut comparison = Comparison::default();
+    comparison.terms.limits = limits;
+    comparison.terms.sequence = Some(Sequence {
         planned: samples,
         sent: samples,
-        drops,
     });
-    Comparison {
-        score: ScoreChange::of("score", pairs),
-        context: ComparisonContext {
-            is_scored: true,
-            sequence,
-            ..ComparisonContext::default()
-        },
-        ..Comparison::default()
-    }
+    comparison
 }
 
 fn right_or_wrong(rng: &mut Rng, samples: u64, loss: f64) -> Comparison {
@@ -97,11 +99,7 @@ fn timed(rng: &mut Rng, _: u64, loss: f64) -> Comparison {
     };
     Comparison {
         speed: Some(speed),
-        context: ComparisonContext {
-            limits,
-            ..ComparisonContext::default()
-        },
-        ..Comparison::default()
+        ..with_limits(limits, 0)
     }
 }
 
@@ -130,11 +128,12 @@ fn outcomes_of(
         let checks = result.comparisons.len();
         for comparison in &mut result.comparisons {
             match gate {
-                Ending::Fixed => comparison.context.sequence = None,
+                Ending::Fixed => comparison.terms.sequence = None,
                 Ending::StopsEarly => stop_when_decided(comparison, checks),
             }
         }
-        judge(&mut result, Vec::new());
+        let pending = of_comparisons(&result);
+        judge(&mut result, pending);
         counts[result.verdict.unwrap() as usize] += 1;
     }
     counts.map(|count| f64::from(count) * 100.0 / f64::from(TRIALS))
@@ -142,20 +141,23 @@ fn outcomes_of(
 
 /// Cuts a cell's samples off where the driver would have stopped sending them.
 fn stop_when_decided(comparison: &mut Comparison, checks: usize) {
-    let Some(kl) = comparison.kl.clone() else {
-        let sequence = comparison.context.sequence.as_mut().unwrap();
+    let Some(kl) = comparison.kl().cloned() else {
+        let drops = &mut comparison.scores.basis.drops;
         let is_decided = |count: &usize| {
-            bet_on_drops(&sequence.drops[..*count], LIMIT, SIGNIFICANCE / 2.0, checks).is_some()
+            bet_on_drops(&drops[..*count], LIMIT, SIGNIFICANCE / 2.0, checks).is_some()
         };
-        let counts = Vec::from_iter(1..=sequence.drops.len());
-        sequence
-            .drops
-            .truncate(counts.partition_point(|count| !is_decided(count)) + 1);
+        let counts = Vec::from_iter(1..=drops.len());
+        drops.truncate(counts.partition_point(|count| !is_decided(count)) + 1);
         return;
     };
+    let terms = Terms {
+        tests: checks,
+        ..comparison.terms
+    };
     for look in crate::stats::looks(kl.prompts) {
-        comparison.kl.as_mut().unwrap().by_prompt = kl.by_prompt[..look as usize].to_vec();
-        match kl_check::kl_check(comparison, Across::Backend, checks) {
+        comparison.distributions.kl.as_mut().unwrap().by_prompt =
+            kl.by_prompt[..look as usize].to_vec();
+        match comparison.distributions.check(terms).unwrap() {
             Evidence::Tested(test)
                 if !test.rules_out_limit && test.p > SIGNIFICANCE / checks as f64 => {}
             Evidence::Settled(Verdict::Inconclusive, _) => {}
@@ -195,20 +197,9 @@ fn with_kl(rng: &mut Rng, values: &[f64], prompts: u64, times: f64) -> Compariso
         max_kl: Some(KlLimit::Nats(NATS)),
         ..Limits::default()
     };
-    let sequence = Some(Sequence {
-        planned: prompts,
-        sent: prompts,
-        drops: Vec::new(),
-    });
-    Comparison {
-        kl: Some(kl),
-        context: ComparisonContext {
-            limits,
-            sequence,
-            ..ComparisonContext::default()
-        },
-        ..Comparison::default()
-    }
+    let mut comparison = with_limits(limits, prompts);
+    comparison.distributions.kl = Some(kl);
+    comparison
 }
 
 /// Each cell of the fault benchmark that is above rounding, with its prompts' mean KLs over all
@@ -256,7 +247,7 @@ fn at_most_one_in_twenty_gates_fails_when_nothing_changed() {
                     .into_iter()
                     .map(|cell| cell(rng, 64, 0.0)),
             );
-            for limits in cells.iter_mut().map(|cell| &mut cell.context.limits) {
+            for limits in cells.iter_mut().map(|cell| &mut cell.terms.limits) {
                 (limits.max_score_drop, limits.max_slowdown) = (
                     Some(ScoreDrop::Points(limit * 100.0)),
                     limits.max_slowdown.map(|_| limit * 100.0),

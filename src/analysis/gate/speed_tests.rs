@@ -2,10 +2,12 @@
 
 use proptest::prelude::*;
 
+use super::gather::gate;
 use crate::analysis::recorded::{Recorded, WELL, Went, both, recorded};
-use crate::analysis::{self, Comparisons, Measure, Verdict};
+use crate::analysis::{Cause, Comparisons, Concern, Measure, Qualifier, Verdict};
 use crate::model::{
-    Arrivals, Cache, Cell, ClientHealth, Limits, Load, PassLog, Record, ScoreDrop, Timing,
+    Arrivals, Cache, Capabilities, Cell, ClientHealth, ColdCache, Limits, Load, PassLog, Record,
+    ScoreDrop, Timing,
 };
 
 fn gated(run: &Recorded, drift: Option<f64>) -> Comparisons {
@@ -15,20 +17,20 @@ fn gated(run: &Recorded, drift: Option<f64>) -> Comparisons {
         drift,
         ..Limits::default()
     };
-    analysis::gate(&run.analysis(), None, None, limits).unwrap()
+    gate(None, &run.analysis().facts, None, limits).unwrap()
 }
 
 fn verdict(run: &Recorded) -> Verdict {
     gated(run, None).verdict.unwrap()
 }
 
-fn check(run: &Recorded, measure: Measure) -> (Verdict, String) {
+fn check(run: &Recorded, measure: Measure) -> (Verdict, Cause) {
     let check = gated(run, None)
         .checks
         .into_iter()
         .find(|check| check.measure == measure)
         .unwrap();
-    (check.verdict, check.message)
+    (check.verdict, check.cause)
 }
 
 fn of_candidate(run: &mut Recorded) -> impl Iterator<Item = &mut Record> {
@@ -76,10 +78,9 @@ fn unequal_output_widens_the_interval_and_then_leaves_it_open() {
         })
     };
     assert_eq!(verdict(&stalling(125)), Verdict::Fail);
-    let (open, message) = check(&stalling(140), Measure::Throughput);
-    assert!(
-        open == Verdict::Inconclusive && message.contains("--equal-work"),
-        "{message}"
+    assert_eq!(
+        check(&stalling(140), Measure::Throughput),
+        (Verdict::Inconclusive, Cause::RepliesOfOtherLengths)
     );
     let nearly = gated(
         &against_well(&both(), |_| Went {
@@ -98,7 +99,7 @@ fn unequal_output_widens_the_interval_and_then_leaves_it_open() {
 }
 
 #[test]
-fn under_a_rate_the_wait_for_a_handle_and_the_rate_achieved_count() {
+fn under_a_rate_the_wait_for_a_slot_and_the_rate_achieved_count() {
     let cells = both().map(|cell| Cell {
         load: Load::Rate {
             per_second: 1.0,
@@ -140,7 +141,11 @@ fn rounds_that_were_sent_later_did_not_take_turns() {
     for record in of_candidate(&mut run) {
         timing(record).epoch_us += 100_000_000_000_000;
     }
-    assert!(check(&run, Measure::Ttft).1.contains("--drift"));
+    let (_, cause) = check(&run, Measure::Ttft);
+    assert_eq!(
+        cause,
+        Cause::Measured(20.0, Some(Qualifier::MayHaveDrifted))
+    );
     assert_eq!(
         [verdict(&run), gated(&run, Some(3.0)).verdict.unwrap()],
         [Verdict::Inconclusive, Verdict::Pass]
@@ -149,27 +154,30 @@ fn rounds_that_were_sent_later_did_not_take_turns() {
 
 #[test]
 fn a_server_that_tells_no_hits_is_not_taken_for_cold() {
-    let untold = |engine: &str, cache, cached| {
+    let untold = |cold_cache, cache, cached| {
         let cells = both().map(|cell| Cell { cache, ..cell });
         let mut run = recorded(&cells, 10, 5, |_, _, _| Went { cached, ..WELL });
         run.manifest.workloads[0].api = crate::model::Api::Completions;
-        run.manifest.backends[1].engine = Some(engine.into());
+        run.manifest.backends[1].capabilities = Some(Capabilities {
+            cold_cache,
+            ..Capabilities::default()
+        });
         for record in of_candidate(&mut run) {
             record.response.usage.cached_tokens = None;
         }
         gated(&run, None)
     };
-    assert_eq!(untold("vllm", Cache::Cold, 0).verdict, Some(Verdict::Pass));
     assert_eq!(
-        untold("trtllm", Cache::Cold, 0).verdict,
+        untold(ColdCache::Salt, Cache::Cold, 0).verdict,
+        Some(Verdict::Pass)
+    );
+    assert_eq!(
+        untold(ColdCache::SaltOnChat, Cache::Cold, 0).verdict,
         Some(Verdict::Inconclusive)
     );
-    let warm = untold("vllm", Cache::Warm, 960);
-    assert!(
-        warm.warnings[0]
-            .message
-            .contains("96% of prompt tokens cached, and the share on b is unknown")
-    );
+    let warm = untold(ColdCache::Salt, Cache::Warm, 960);
+    let concern = &warm.warnings[0].concern;
+    assert!(matches!(concern, Concern::HitsUntold { share: 0.96, silent, .. } if silent == "b"));
 }
 
 #[test]
@@ -184,11 +192,8 @@ fn tokens_that_a_proxy_held_back_have_no_tpot() {
         result.comparisons[0].speed.as_ref().unwrap().tpot_ms.ratio,
         None
     );
-    assert!(
-        result.warnings[0]
-            .message
-            .contains("the tokens of b came all at once")
-    );
+    let backend = "b".into();
+    assert_eq!(result.warnings[0].concern, Concern::HeldBack { backend });
 }
 
 #[derive(Clone, Debug)]
@@ -300,8 +305,15 @@ fn run_under(how: &Circumstances, slowdown: f64) -> Recorded {
         }
     }
     // A server that takes a salt has no hits to hide.
-    let engine = if how.hits == 0 { "vllm" } else { "openai" };
-    run.manifest.backends[1].engine = Some(engine.into());
+    let cold_cache = if how.hits == 0 {
+        ColdCache::Salt
+    } else {
+        ColdCache::Unsupported
+    };
+    run.manifest.backends[1].capabilities = Some(Capabilities {
+        cold_cache,
+        ..Capabilities::default()
+    });
     run.logs
         .extend(cells.iter().map(|cell| lagging(cell, how.lag_ms)));
     run

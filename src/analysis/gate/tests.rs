@@ -1,8 +1,9 @@
 use anyhow::Result;
 
 use crate::analysis;
+use crate::analysis::reasons::{Cause, Concern, Unchecked};
 use crate::analysis::recorded::{Recorded, WELL, Went, both, cell, recorded, response};
-use crate::analysis::{Across, Comparisons, Findings, Measure, SampleIndex, Summary, Verdict};
+use crate::analysis::{Across, Comparisons, Findings, Measure, SampleIndex, Verdict};
 use crate::model::{Arrivals, Cache, Capabilities, Cell, ColdCache, Limits, Load, Pass, Record};
 use crate::seed::Fingerprint;
 
@@ -12,13 +13,11 @@ fn gate(
     across: Option<Across>,
     limits: Limits,
 ) -> Result<Comparisons> {
-    let (first, second) = (first.analysis(), second.map(Recorded::analysis));
-    let compared = analysis::gate(&first, second.as_ref(), across, limits)?;
-    Ok(Findings::of_comparison(&first, second.as_ref(), compared).compared)
-}
-
-fn summarize(run: &Recorded) -> Summary {
-    run.analysis().summary
+    let (baseline, subject) = match second {
+        Some(second) => (Some(first.analysis()), second),
+        None => (None, first),
+    };
+    Ok(Findings::of_gate(baseline, subject.analysis(), across, limits)?.compared)
 }
 
 fn gated(run: &Recorded, limits: Limits) -> Comparisons {
@@ -39,7 +38,7 @@ fn flipping(samples: u64, lost: u64, gained: u64) -> Recorded {
 fn kinds(warnings: &[analysis::Warning]) -> Vec<String> {
     warnings
         .iter()
-        .map(|warning| warning.kind.to_string())
+        .map(|warning| warning.concern.kind().into())
         .collect()
 }
 
@@ -148,7 +147,7 @@ fn warm_rounds_are_marked_and_kept_out_of_a_cold_comparison() {
             WELL
         }
     });
-    let summary = summarize(&run);
+    let summary = run.analysis();
     assert_eq!(
         (
             summary.results[1].ttft_ms.as_ref().unwrap().mean,
@@ -194,10 +193,7 @@ fn the_logprobs_pass_is_not_timed_and_one_without_logprobs_never_passes() {
             None,
         ));
     }
-    assert_eq!(
-        summarize(&run).results[0].tpot_ms.as_ref().unwrap().max,
-        5.0
-    );
+    assert_eq!(run.analysis().results[0].tpot_ms.as_ref().unwrap().max, 5.0);
     let result = gated(
         &run,
         Limits {
@@ -210,7 +206,7 @@ fn the_logprobs_pass_is_not_timed_and_one_without_logprobs_never_passes() {
         result
             .checks
             .iter()
-            .any(|check| check.message.contains("not supported"))
+            .any(|check| matches!(check.cause, Cause::Unexplainable(..)))
     );
 }
 
@@ -242,12 +238,12 @@ fn a_server_that_refuses_half_is_not_called_faster_or_less_accurate() {
         (
             result.verdict,
             result.is_complete(),
-            result.comparisons[0].score.as_ref().unwrap().change
+            result.comparisons[0].scores.score.as_ref().unwrap().change
         ),
         (Some(Verdict::Inconclusive), false, 0.0)
     );
     assert_eq!(
-        summarize(&run).results[1]
+        run.analysis().results[1]
             .scores
             .score
             .as_ref()
@@ -269,11 +265,13 @@ fn with_unequal_output_only_tpot_is_compared() {
         (speed.output_tokens_per_s.ratio, speed.tpot_ms.ratio),
         (None, Some(1.0))
     );
-    assert!(
-        result.warnings[0]
-            .message
-            .contains("1024.0 tokens against 63.0")
-    );
+    assert!(matches!(
+        result.warnings[0].concern,
+        Concern::ReplyLengths {
+            means: [1024.0, 63.0],
+            ..
+        }
+    ));
 }
 
 #[test]
@@ -292,9 +290,16 @@ fn lengths_are_judged_one_by_one() {
         Vec::from_iter(result.checks.iter().map(|check| check.verdict)),
         [Verdict::Pass, Verdict::Pass, Verdict::Fail]
     );
-    assert!(
-        result.checks[2].subject.contains("128k")
-            && result.checks[2].message.contains("lost on samples 0, 1, 2")
+    assert!(result.checks[2].subject.contains("128k"));
+    assert_eq!(
+        result.comparisons[2]
+            .scores
+            .score
+            .as_ref()
+            .unwrap()
+            .lost
+            .len(),
+        40
     );
 }
 
@@ -309,7 +314,7 @@ fn a_score_that_depends_on_load_is_reported() {
             ..WELL
         },
     );
-    assert!(kinds(&summarize(&run).warnings).contains(&"load_dependent".into()));
+    assert!(kinds(&run.analysis().warnings).contains(&"load_dependent".into()));
     let result = gated(&run, Limits::default());
     assert_eq!(
         (result.across, result.verdict),
@@ -385,9 +390,7 @@ fn a_rate_at_which_latency_keeps_growing_does_not_hold() {
             },
         );
         run.manifest.goodput = crate::config::parse::latency_limits("e2e:60000").ok();
-        analysis::judge_load(&run.analysis(), 10.0, 0.99)
-            .unwrap()
-            .holds
+        analysis::holds_load(&run.analysis(), 10.0, 0.99).unwrap()
     };
     assert_eq!(
         [(0.0, 0), (5.0, 0), (25.0, 0), (0.0, 20)].map(holds),
@@ -396,16 +399,16 @@ fn a_rate_at_which_latency_keeps_growing_does_not_hold() {
 }
 
 #[test]
-fn a_floor_works_on_one_backend() {
+fn a_minimum_works_on_one_backend() {
     let run = recorded(&both()[..1], 10, 1, |_, _, index| Went {
         right: index < 7,
         ..WELL
     });
     assert_eq!(
-        [70.0, 71.0].map(|floor| gated(
+        [70.0, 71.0].map(|minimum| gated(
             &run,
             Limits {
-                min_score: Some(floor),
+                min_score: Some(minimum),
                 ..Limits::default()
             }
         )
@@ -436,13 +439,12 @@ fn the_load_at_which_speculation_stops_paying_is_named() {
         speculation: true,
         ..Capabilities::default()
     });
-    assert!(
-        gated(&run, Limits::default()).speculation[0]
-            .contains("speculation on b stops paying at c=64 (throughput -1")
-    );
+    let limit = &gated(&run, Limits::default()).speculation[0];
+    assert_eq!(limit.cell, cell("b", 4096, 64));
+    assert!(!limit.is_lightest && !limit.gain.is_faster());
 }
 
-const FLOOR: Limits = Limits {
+const MINIMUM: Limits = Limits {
     min_score: Some(40.0),
     max_slowdown: None,
     ..SLOWDOWN
@@ -469,21 +471,21 @@ fn the_lightest_load_is_the_baseline_in_any_order() {
 }
 
 #[test]
-fn a_floor_hides_no_other_limit() {
-    let only_floor = gated(&failing_at_8([1, 8]), FLOOR);
+fn a_minimum_hides_no_other_limit() {
+    let only_minimum = gated(&failing_at_8([1, 8]), MINIMUM);
     assert!(
-        only_floor
+        only_minimum
             .not_checked
             .iter()
-            .any(|what| what.contains("--across load"))
+            .any(|own| own.what == Unchecked::Loads)
     );
-    assert!(kinds(&only_floor.warnings).contains(&"load_dependent".into()));
+    assert!(kinds(&only_minimum.warnings).contains(&"load_dependent".into()));
     assert_eq!(
         gated(
             &failing_at_8([1, 8]),
             Limits {
                 max_score_drop: Some(crate::model::ScoreDrop::Points(1.0)),
-                ..FLOOR
+                ..MINIMUM
             }
         )
         .verdict,
@@ -495,7 +497,7 @@ fn a_floor_hides_no_other_limit() {
             &alone,
             Limits {
                 max_slowdown: Some(1.0),
-                ..FLOOR
+                ..MINIMUM
             }
         )
         .verdict,
@@ -520,7 +522,7 @@ fn a_warm_cache_that_costs_accuracy_is_reported_though_loads_are_gated() {
         by_load
             .not_checked
             .iter()
-            .any(|what| what.contains("--across cache"))
+            .any(|own| own.what == Unchecked::CacheModes)
     );
     assert!(kinds(&by_load.warnings).contains(&"cache_dependent".into()));
     assert_eq!(
@@ -532,7 +534,7 @@ fn a_warm_cache_that_costs_accuracy_is_reported_though_loads_are_gated() {
 }
 
 #[test]
-fn a_baselines_floor_holds_and_fails_its_comparison() {
+fn a_baselines_minimum_holds_and_fails_its_comparison() {
     let mut baseline = recorded(&both()[..1], 200, 1, |_, _, _| WELL);
     baseline.manifest.workloads[0].limits.min_score = Some(99.9);
     let candidate = recorded(&both()[..1], 200, 1, |_, _, index| Went {
@@ -547,18 +549,18 @@ fn a_baselines_floor_holds_and_fails_its_comparison() {
 }
 
 #[test]
-fn failed_requests_fail_no_floor_that_they_might_have_reached() {
+fn failed_requests_fail_no_minimum_that_they_might_have_reached() {
     let run = recorded(&both()[..1], 100, 1, |_, _, index| Went {
         right: index >= 2,
         refused: index >= 10,
         ..WELL
     });
-    let verdict = |floor| {
+    let verdict = |minimum| {
         gated(
             &run,
             Limits {
-                min_score: Some(floor),
-                ..FLOOR
+                min_score: Some(minimum),
+                ..MINIMUM
             },
         )
         .verdict
@@ -651,6 +653,7 @@ fn speed_that_may_come_from_lighter_work_is_not_compared() {
 fn a_change_is_beyond_noise_only_if_the_exact_test_agrees() {
     let is_marked = |(lost, gained)| {
         gated(&flipping(100, lost, gained), Limits::default()).comparisons[0]
+            .scores
             .score
             .as_ref()
             .unwrap()
@@ -668,8 +671,7 @@ fn both_answers_are_shown_from_the_round_in_which_they_parted() {
         right: cell.backend == "b" || round == 0,
         ..WELL
     });
-    let run = run.analysis();
-    let findings = Findings::of_run(&run).unwrap();
+    let findings = Findings::of_run(None, run.analysis()).unwrap();
     let index = SampleIndex::new(&findings);
     let view = index.read(&index.with_id("0", |_| true)[0]).unwrap();
     assert_eq!(

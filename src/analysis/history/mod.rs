@@ -3,5 +3,5 @@
 mod reference;
 mod series;
 
-pub use reference::{kl_by_cell, own_baseline};
-pub use series::{Followed, History, PastRun, Reading, Series, Shift, history};
+pub use reference::kl_by_cell;
+pub use series::{Followed, History, Omission, PastRun, Reading, Series, Shift, history};

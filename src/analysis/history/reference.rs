@@ -1,12 +1,8 @@
-//! A run's KL where nobody has said what to compare it with.
+//! Each cell's KL, where nobody has said what to compare it with.
 
 use std::collections::HashMap;
 
-use anyhow::Result;
-
-use crate::analysis::compare::{Across, Kl, compare, pairing};
-use crate::analysis::summary::Analysis;
-use crate::model::{Limits, Pass};
+use crate::analysis::compare::{Across, Comparisons, Kl};
 
 pub struct CellKl {
     pub kl: Kl,
@@ -14,29 +10,18 @@ pub struct CellKl {
     pub reference: String,
 }
 
-/// The run that `--baseline` named, if it is still there.
-pub fn own_baseline(run: &Analysis) -> Option<Analysis> {
-    let manifest = &run.run().manifest;
-    let baseline = Analysis::open(manifest.suite["baseline"].as_str()?.as_ref()).ok()?;
-    // A later one has been recorded in its place.
-    (baseline.run().manifest.created <= manifest.created).then_some(baseline)
-}
-
-/// The KL of each cell, by its place: from `baseline`, or else from the run's first backend. One
-/// that covers only some of its samples is left out.
-pub fn kl_by_cell(run: &Analysis, baseline: Option<&Analysis>) -> Result<HashMap<usize, CellKl>> {
+/// The KL of each cell from another backend, by its place. One that covers only some of its samples
+/// is left out.
+pub fn kl_by_cell(compared: &Comparisons) -> HashMap<usize, CellKl> {
     let mut found = HashMap::new();
-    let compared = match baseline {
-        _ if !run.run().manifest.has(Pass::KL) => return Ok(found),
-        Some(baseline) if pairing::between(baseline.run(), run.run()).is_err() => return Ok(found),
-        Some(baseline) => compare(baseline, Some(run), None, Limits::default())?,
-        None => compare(run, None, Some(Across::Backend), Limits::default())?,
-    };
-    for comparison in compared.comparisons {
-        if let (Some(kl), None) = (comparison.kl, comparison.context.kl_doubts.incomplete) {
-            let reference = comparison.baseline;
-            found.insert(comparison.context.cells[1], CellKl { kl, reference });
+    for comparison in &compared.comparisons {
+        if let Some(kl) = comparison.kl().cloned()
+            && comparison.distributions.gap.is_none()
+            && compared.across == Across::Backend
+        {
+            let reference = comparison.baseline.clone();
+            found.insert(comparison.cells[1], CellKl { kl, reference });
         }
     }
-    Ok(found)
+    found
 }

@@ -3,15 +3,15 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use serde::Serialize;
 
-use super::reference::{CellKl, kl_by_cell, own_baseline};
+use super::reference::{CellKl, kl_by_cell};
 use crate::analysis::cell::CellSummary;
-use crate::analysis::compare::Coverage;
-use crate::analysis::reasons::{Measure, WarningKind, WarningsByPlace};
+use crate::analysis::compare::{Across, Comparisons, Coverage, pairing};
+use crate::analysis::reasons::{Measure, by_cell};
 use crate::analysis::summary::Analysis;
-use crate::model::{Cell, FORMAT, KlLimit, Origin, Pass};
+use crate::model::{Cell, FORMAT, KlLimit, Limits, Origin, Pass};
 use crate::seed;
 use crate::stats::{SIGNIFICANCE, Sensitivity, ends_far_off, steps};
 
@@ -22,8 +22,17 @@ pub struct History {
     pub series: Vec<Series>,
     /// The earliest comes first.
     pub shifts: Vec<Shift>,
-    /// What was left out, and why.
-    pub warnings: Vec<String>,
+    #[serde(skip)]
+    pub omissions: Vec<(String, Omission)>,
+}
+
+/// What is left out of a run.
+pub enum Omission {
+    Unreadable(anyhow::Error),
+    ShardOrCopy,
+    IncompleteCell(Cell),
+    AllKl,
+    KlOfCell(Cell),
 }
 
 #[derive(Serialize)]
@@ -85,7 +94,7 @@ pub struct Reading {
     pub reply_tokens: Option<f64>,
     /// Which tokens a KL covers. A fault can change that, so it must not begin another series.
     pub coverage: Option<Coverage>,
-    pub warnings: Vec<WarningKind>,
+    pub warnings: Vec<&'static str>,
 }
 
 #[derive(Serialize)]
@@ -118,9 +127,7 @@ pub fn history(folders: &[PathBuf], baseline: Option<&Analysis>) -> Result<Histo
         let run = match Analysis::open(folder) {
             Ok(run) => run,
             Err(error) => {
-                history
-                    .warnings
-                    .push(format!("{name} is left out: {error:#}"));
+                history.omissions.push((name, Omission::Unreadable(error)));
                 continue;
             }
         };
@@ -131,27 +138,18 @@ pub fn history(folders: &[PathBuf], baseline: Option<&Analysis>) -> Result<Histo
                 .last()
                 .is_some_and(|last| last.created == manifest.created);
         if run.run().shard().count > 1 || is_a_copy {
-            history.warnings.push(format!(
-                "{name} is left out: it is a shard or a copy of a run"
-            ));
+            history.omissions.push((name, Omission::ShardOrCopy));
             continue;
         }
         let kls = kls_of(&run, baseline, first_with_kl.as_ref())?;
         if manifest.has(Pass::KL) && kls.is_empty() && first_with_kl.is_some() {
-            history.warnings.push(format!(
-                "{name} has no KL, since its tokens could not be compared with a baseline's"
-            ));
+            history.omissions.push((name.clone(), Omission::AllKl));
         }
         history.add(&run, name, &kls, &mut places, &mut cells_with_kl);
         if manifest.has(Pass::KL) && first_with_kl.is_none() {
             first_with_kl = Some(run);
         }
     }
-    ensure!(
-        !history.runs.is_empty(),
-        "no run could be used: {}",
-        history.warnings.join("; ")
-    );
     history.find_shifts();
     Ok(history)
 }
@@ -186,13 +184,28 @@ fn kls_of(
     }
     let own = match given {
         Some(_) => None,
-        None => own_baseline(run),
+        None => run
+            .run()
+            .baseline()
+            .ok()
+            .flatten()
+            .map(Analysis::of)
+            .transpose()?,
     };
     let mut baseline = given.or(own.as_ref());
-    if baseline.is_none() && run.summary.backends.len() == 1 {
+    if baseline.is_none() && run.manifest().backends.len() == 1 {
         baseline = first;
     }
-    let mut kls = kl_by_cell(run, baseline)?;
+    if baseline.is_some_and(|own| pairing::between(own.run(), run.run()).is_err()) {
+        return Ok(HashMap::new());
+    }
+    let (facts, limits) = (baseline.map(|own| &own.facts), Limits::default());
+    let mut kls = kl_by_cell(&Comparisons::of(
+        facts,
+        &run.facts,
+        Some(Across::Backend),
+        limits,
+    )?);
     if let Some(baseline) = baseline {
         for own in kls.values_mut() {
             own.reference += &format!(" of {}", baseline.run().manifest.created);
@@ -210,15 +223,13 @@ impl History {
         places: &mut HashMap<Followed, usize>,
         cells_with_kl: &mut HashSet<Cell>,
     ) {
-        let warnings = WarningsByPlace::of(&run.summary.warnings);
+        let warnings = by_cell(&run.warnings, run.results.len());
         let mut lost_kl = false;
-        for (cell, result) in run.summary.results.iter().enumerate() {
+        for (cell, result) in run.results.iter().enumerate() {
             // Failed requests would read as a loss of score, or as a gain in speed.
             if !result.is_complete() {
-                self.warnings.push(format!(
-                    "{} is left out of {name}, since requests failed or are missing",
-                    result.cell
-                ));
+                self.omissions
+                    .push((name.clone(), Omission::IncompleteCell(result.cell.clone())));
                 continue;
             }
             let kl = kls.get(&cell);
@@ -228,8 +239,8 @@ impl History {
                 lost_kl = true;
                 // A run with no KL at all has its own warning.
                 if !kls.is_empty() {
-                    self.warnings
-                        .push(format!("{} has no KL in {name}", result.cell));
+                    self.omissions
+                        .push((name.clone(), Omission::KlOfCell(result.cell.clone())));
                 }
             }
             let mut hashes = String::new();
@@ -242,9 +253,9 @@ impl History {
             let stopped_early = run.run().manifest.cells[cell].stopped_at.is_some();
             for (of, value, samples) in values(result, kl, stopped_early) {
                 let mut kinds = Vec::new();
-                for warning in warnings.about(cell) {
-                    if warning.measures.contains(&of.measure) {
-                        kinds.push(warning.kind);
+                for warning in &warnings[cell] {
+                    if warning.concern.measures().contains(&of.measure) {
+                        kinds.push(warning.concern.kind());
                     }
                 }
                 let coverage = match of.measure {
@@ -274,16 +285,16 @@ impl History {
             }
         }
         let mut versions = BTreeMap::new();
-        for info in &run.summary.backends {
+        for info in &run.manifest().backends {
             versions.insert(info.name.clone(), info.engine_and_version());
         }
         self.runs.push(PastRun {
             name,
             path: run.run().name(),
             created: run.run().manifest.created.clone(),
-            labels: run.summary.labels.clone(),
+            labels: run.manifest().labels.clone(),
             versions,
-            incomplete: !run.summary.is_complete(),
+            incomplete: !run.is_complete(),
             lost_kl,
         });
     }

@@ -2,14 +2,20 @@
 
 use serde::Serialize;
 
-use super::warning::Measure;
+use super::cause::{Cause, Unchecked};
+use super::measure::Measure;
 
+/// What a gate says of a run.
+///
 /// These go from the best to the worst, so that the verdict of several checks is their greatest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Verdict {
+    /// Every loss beyond its limit was ruled out.
     Pass,
+    /// Something could not be judged, so this is no pass.
     Inconclusive,
+    /// A loss is significant and over its limit.
     Fail,
 }
 
@@ -23,19 +29,22 @@ impl std::fmt::Display for Verdict {
 pub struct Check {
     pub subject: String,
     pub measure: Measure,
-    /// Which of a label-free task's scores it is about.
+    /// Which score it is about.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub metric: Option<String>,
     pub verdict: Verdict,
-    pub message: String,
+    #[serde(skip)]
+    pub cause: Cause,
     /// The samples or rounds that would probably decide an inconclusive check.
     pub needed: Option<u64>,
     /// Its place among the comparisons, if its cell is the candidate of one.
     pub comparison: Option<usize>,
 }
 
-impl Check {
-    pub fn is_about_missing_work(&self) -> bool {
-        self.measure == Measure::Requests
-    }
+/// Something that was not checked, and for which cells or pairs .
+#[derive(Clone, Debug)]
+pub struct NotChecked {
+    pub what: Unchecked,
+    pub subjects: Vec<String>,
+    pub is_everywhere: bool,
 }

@@ -3,74 +3,59 @@
 use std::collections::HashSet;
 
 use crate::analysis::compare::Comparisons;
-use crate::analysis::reasons::{Warning, WarningKind, WarningsByPlace};
-use crate::analysis::summary::Summary;
+use crate::analysis::reasons::{About, Concern, Side, Warning, by_cell};
 
-pub fn carry_warnings(compared: &mut Comparisons, baseline: &Summary, candidate: Option<&Summary>) {
-    let own = [
-        worth_carrying(baseline),
-        worth_carrying(candidate.unwrap_or(baseline)),
-    ];
-    let by_cell = [WarningsByPlace::of(&own[0]), WarningsByPlace::of(&own[1])];
-
+/// `runs` have the warnings of each side's run, and its number of cells.
+pub fn carry_warnings(compared: &mut Comparisons, runs: [(&[Warning], usize); 2], are_two: bool) {
+    // Comparisons find for themselves that logprobs are missing, and all that concerns two cells.
+    let is_carried = |warning: &&Warning| {
+        warning.about.cells().len() < 2 && !matches!(warning.concern, Concern::Unexplainable { .. })
+    };
+    let of_cells = runs.map(|(warnings, cells)| by_cell(warnings, cells));
     // These are the cells of the run under test that a comparison has.
     let mut compared_cells = HashSet::new();
     for (place, comparison) in compared.comparisons.iter().enumerate() {
-        let cells = comparison.context.cells;
-        compared_cells.insert(cells[1]);
-        if candidate.is_none() {
-            compared_cells.insert(cells[0]);
+        compared_cells.insert(comparison.cells[1]);
+        if !are_two {
+            compared_cells.insert(comparison.cells[0]);
         }
-
-        let on = [by_cell[0].about(cells[0]), by_cell[1].about(cells[1])];
+        let on = [0, 1].map(|side| &of_cells[side][comparison.cells[side]]);
         for side in [0, 1] {
-            for warning in on[side] {
-                let is_shared = on[1 - side]
-                    .iter()
-                    .any(|other| other.brief == warning.brief);
-                let whose = match (is_shared, side) {
-                    (false, _) => &comparison.labels[side],
-                    (true, 0) => "both sides",
+            for Warning { concern, .. } in on[side].iter().copied().filter(is_carried) {
+                let is_shared = on[1 - side].iter().any(|other| other.concern == *concern);
+                let side = match (is_shared, side) {
+                    (false, 0) => Side::Baseline,
+                    (false, _) => Side::Candidate,
+                    (true, 0) => Side::Both,
                     (true, _) => continue,
                 };
-                let brief = format!("on {whose}, {}", warning.brief);
-                let message = format!("{}: {brief}", comparison.subject());
                 compared.warnings.push(Warning {
-                    message,
-                    brief,
-                    about: vec![place],
-                    ..(*warning).clone()
+                    concern: concern.clone(),
+                    about: About::Comparison(place),
+                    side: Some(side),
                 });
             }
         }
     }
-
-    for warning in &own[1] {
+    for warning in runs[1].0.iter().filter(is_carried) {
         if !warning
             .about
+            .cells()
             .iter()
             .any(|cell| compared_cells.contains(cell))
         {
-            compared
-                .warnings
-                .push(Warning::general(warning.kind, warning.message.clone()));
+            compared.warnings.push(Warning {
+                side: Some(Side::Candidate),
+                ..warning.clone()
+            });
         }
     }
-    for warning in &own[0] {
-        if candidate.is_some() && warning.about.is_empty() {
-            compared.warnings.push(Warning::general(
-                warning.kind,
-                format!("in the baseline, {}", warning.message),
-            ));
+    for warning in runs[0].0 {
+        if are_two && warning.about == About::Run {
+            compared.warnings.push(Warning {
+                side: Some(Side::Baseline),
+                ..warning.clone()
+            });
         }
     }
-}
-
-/// Comparisons find for themselves that logprobs are missing, and all that concerns two cells.
-fn worth_carrying(summary: &Summary) -> Vec<Warning> {
-    let mut warnings = summary.warnings.clone();
-    warnings.retain(|warning| {
-        warning.about.len() < 2 && warning.kind != WarningKind::LogprobsUnsupported
-    });
-    warnings
 }

@@ -44,7 +44,7 @@ pub fn measure(
     let exit = Output::default().print_outcome(&outcome)?;
     // Half a run must not pass for a result in a dashboard.
     if !crate::runtime::interrupted() {
-        save(&VllmResult::new(&outcome.analysis)?)?;
+        save(&VllmResult::new(&outcome.findings)?)?;
     }
     Ok(exit)
 }

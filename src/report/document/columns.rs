@@ -151,17 +151,14 @@ pub fn against() -> Vec<TableColumn<Comparison>> {
     };
     vec![
         column("parity", Measure::Parity, |comparison| {
-            Some(numbers::parity(&comparison.parity?, 0))
+            Some(numbers::parity(&comparison.texts.parity?, 0))
         }),
         column("KL", Measure::Kl, |comparison| {
-            comparison.kl.as_ref().map(kl::mean)
+            comparison.kl().map(kl::mean)
         }),
         column("score (90% interval)", Measure::Score, |comparison| {
-            // A label-free task has several scores, which the comparison's own report shows.
-            if comparison.context.label_free {
-                return None;
-            }
-            let score = comparison.score.as_ref()?;
+            let scores = &comparison.scores;
+            let score = scores.score.as_ref().filter(|_| scores.has_headline())?;
             let change = numbers::score_change(score);
             Some(Entry {
                 text: format!("{} ({})", change.text, numbers::score_interval(score)),

@@ -2,7 +2,7 @@
 
 use super::blocks::Diff;
 use crate::analysis::{Example, ScoreMove};
-use crate::report::wording::{numbers, with_space_shown};
+use crate::report::wording::{class_of, with_space_shown};
 
 pub fn of(
     Example {
@@ -17,8 +17,8 @@ pub fn of(
         Some(ScoreMove::Gained) => facts.push("gained score".into()),
         None => {}
     }
-    if comparison.parity.is_some() {
-        facts.push(numbers::class_of(&difference));
+    if comparison.texts.parity.is_some() {
+        facts.push(class_of(&difference));
     }
     let rests = [&difference.baseline, &difference.candidate];
     if rests[0] == rests[1] {

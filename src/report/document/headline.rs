@@ -3,26 +3,22 @@
 use std::collections::HashSet;
 
 use super::blocks::Finding;
-use crate::analysis::{Check, Comparison, Comparisons, Coverage, Measure, Summary, Verdict};
-use crate::report::wording::numbers;
+use crate::analysis::{Analysis, Check, Comparison, Comparisons, Coverage, Measure, Verdict};
+use crate::report::wording::{Report, kl_fault, numbers};
 use crate::wording::{counted, nats};
 
 const MOST_CAUSES: usize = 2;
 const MOST_FINDINGS: usize = 20;
 
-pub fn of_run(summary: &Summary, compared: &Comparisons) -> Vec<String> {
-    let (mut sent, mut failed, mut missing) = (0, 0, 0);
-    for result in &summary.results {
+fn completeness(run: &Analysis) -> String {
+    let (mut sent, mut failed, mut missing, mut untimed) = (0, 0, 0, 0);
+    for result in &run.results {
         sent += result.requests.total;
         failed += result.requests.failed;
         missing += result.missing;
+        untimed += result.untimed_lost;
     }
-    let untimed: u64 = summary
-        .results
-        .iter()
-        .map(|result| result.untimed_lost)
-        .sum();
-    let mut sentences = vec![match (failed, missing) {
+    match (failed, missing) {
         (0, 0) if untimed > 0 => format!(
             "The run is incomplete: the logprobs or KL pass lacks {}.",
             counted(untimed, "sample")
@@ -33,12 +29,11 @@ pub fn of_run(summary: &Summary, compared: &Comparisons) -> Vec<String> {
             "The run is incomplete: of {sent} requests sent {failed} failed, and more were never \
              sent."
         ),
-    }];
-    sentences.extend(changes(compared));
-    sentences
+    }
 }
 
-pub fn of_comparison(compared: &Comparisons) -> Vec<String> {
+pub fn of(report: &Report) -> Vec<String> {
+    let (findings, compared) = (report.findings, &report.findings.compared);
     let mut sentences = Vec::new();
     if let Some(verdict) = compared.verdict {
         let all = compared.checks.len();
@@ -59,15 +54,17 @@ pub fn of_comparison(compared: &Comparisons) -> Vec<String> {
             }
         });
     }
-    if !compared.is_complete() {
+    if !findings.is_comparison {
+        sentences.push(completeness(&findings.subject));
+    } else if !compared.is_complete() {
         sentences.push("Requests failed or are missing.".into());
     }
     let causes = causes(compared);
     for check in &causes {
-        sentences.push(format!("For {}: {}.", check.subject, check.message));
+        sentences.push(format!("For {}: {}.", check.subject, report.message(check)));
     }
     if causes.is_empty() {
-        sentences.extend(changes(compared));
+        sentences.extend(changes(report));
     } else {
         // What the gate did not check can still be the news.
         let change = largest_change(compared).filter(|change| {
@@ -110,8 +107,9 @@ fn loss(compared: &Comparisons, check: &Check) -> f64 {
         return f64::MAX;
     };
     match check.measure {
-        Measure::Kl => comparison.kl.as_ref().map_or(f64::MAX, |kl| kl.mean),
+        Measure::Kl => comparison.kl().map_or(f64::MAX, |kl| kl.mean),
         Measure::Parity => comparison
+            .texts
             .parity
             .map_or(0.0, |own| (own.diverged + own.parser) as f64),
         measure => {
@@ -124,7 +122,8 @@ fn loss(compared: &Comparisons, check: &Check) -> f64 {
 }
 
 /// Every check that did not pass, every other change beyond noise, and every divergence.
-pub fn findings(compared: &Comparisons) -> Vec<Finding> {
+pub fn findings(report: &Report) -> Vec<Finding> {
+    let compared = &report.findings.compared;
     let (mut found, mut checked) = (Vec::new(), HashSet::new());
     for verdict in [Verdict::Fail, Verdict::Inconclusive] {
         for check in compared
@@ -134,7 +133,7 @@ pub fn findings(compared: &Comparisons) -> Vec<Finding> {
         {
             checked.insert((check.comparison, check.measure));
             found.push(Finding {
-                text: format!("{verdict}: {}: {}", check.subject, check.message),
+                text: format!("{verdict}: {}: {}", check.subject, report.message(check)),
                 row: check.comparison,
             });
         }
@@ -153,7 +152,7 @@ pub fn findings(compared: &Comparisons) -> Vec<Finding> {
                 add(change.measure, change.text);
             }
         }
-        if let Some(parity) = comparison.parity
+        if let Some(parity) = comparison.texts.parity
             && parity.diverged + parity.parser > 0
         {
             let classes = numbers::parity(&parity, 1).text;
@@ -179,7 +178,7 @@ fn on_scores_alone(compared: &Comparisons) -> Option<String> {
     let mut changed_most = None;
     let (mut pairs, mut changed) = (0, 0);
     for comparison in &compared.comparisons {
-        let Some(parity) = comparison.parity else {
+        let Some(parity) = comparison.texts.parity else {
             continue;
         };
         let own = parity.pairs() - parity.identical;
@@ -187,7 +186,7 @@ fn on_scores_alone(compared: &Comparisons) -> Option<String> {
             changed_most.get_or_insert(format!(
                 "{own} of {} texts of {}",
                 parity.pairs(),
-                comparison.context.cell.work_label()
+                comparison.cell.work_label()
             ));
         }
         pairs += parity.pairs();
@@ -203,11 +202,12 @@ fn on_scores_alone(compared: &Comparisons) -> Option<String> {
 }
 
 /// A change that may be noise comes last.
-fn changes(compared: &Comparisons) -> Vec<String> {
+fn changes(report: &Report) -> Vec<String> {
+    let compared = &report.findings.compared;
     let mut sentences = Vec::new();
     sentences.extend(largest_kl(compared));
     sentences.extend(agreement(compared));
-    if let [limit] = &compared.speculation[..] {
+    if let [limit] = &report.speculation()[..] {
         sentences.push(format!("For {limit}."));
     }
     match largest_change(compared) {
@@ -220,10 +220,14 @@ fn changes(compared: &Comparisons) -> Vec<String> {
 fn largest_kl(compared: &Comparisons) -> Option<String> {
     let mut measured = Vec::new();
     for comparison in &compared.comparisons {
-        if let Some(fault) = &comparison.context.kl_doubts.faults[1] {
-            return Some(format!("For {}, {fault}.", comparison.subject()));
+        if let Some(fault) = &comparison.distributions.faults[1] {
+            return Some(format!(
+                "For {}, {}.",
+                comparison.subject(),
+                kl_fault(fault)
+            ));
         }
-        if let Some(kl) = &comparison.kl {
+        if let Some(kl) = comparison.kl() {
             measured.push((comparison, kl));
         }
     }
@@ -247,13 +251,14 @@ fn largest_kl(compared: &Comparisons) -> Option<String> {
 fn agreement(compared: &Comparisons) -> Option<String> {
     let (mut pairs, mut identical, mut diverged, mut parser, mut calls) = (0, 0, 0, 0, 0);
     for comparison in &compared.comparisons {
-        let parity = comparison.parity.unwrap_or_default();
+        let parity = comparison.texts.parity.unwrap_or_default();
         pairs += parity.pairs();
         identical += parity.identical;
         diverged += parity.diverged;
         parser += parity.parser;
         calls += comparison
-            .context
+            .texts
+            .basis
             .differing
             .iter()
             .filter(|pair| pair.calls_differ)
@@ -321,7 +326,7 @@ fn largest_change(compared: &Comparisons) -> Option<Change> {
 fn changes_of(comparison: &Comparison) -> Vec<Change> {
     let subject = comparison.subject();
     let mut changes = Vec::new();
-    for score in comparison.scores().chain(&comparison.context.repeats.score) {
+    for score in comparison.scores.all() {
         let (points, interval) = (
             numbers::signed(score.change),
             numbers::score_interval(score),
@@ -334,7 +339,11 @@ fn changes_of(comparison: &Comparison) -> Vec<Change> {
             text: format!("{} {points} points ({interval}) on {subject}", score.metric),
         });
     }
-    for (measure, name, ratio) in comparison.speed.iter().flat_map(|speed| speed.judged()) {
+    let Some(speed) = &comparison.speed else {
+        return changes;
+    };
+    for (measure, ratio) in speed.judged() {
+        let name = numbers::speed_name(speed, measure);
         let Some(value) = ratio.ratio else { continue };
         let (percent, interval) = (numbers::signed(value - 1.0), numbers::speed_interval(ratio));
         changes.push(Change {

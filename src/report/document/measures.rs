@@ -4,27 +4,31 @@ use std::collections::HashMap;
 
 use super::blocks::{Entry, Table, grouped};
 use super::notes::Notes;
-use crate::analysis::{Comparison, Comparisons, Measure, Verdict, WarningsByPlace};
-use crate::report::wording::{UNKNOWN, kl, numbers, or_unknown};
+use crate::analysis::{Comparison, Comparisons, Measure, Verdict};
+use crate::report::wording::{CaveatsByPlace, Report, UNKNOWN, kl, numbers, or_unknown};
 use crate::wording::nats;
 
 /// Each table comes with its title.
-pub fn tables(compared: &Comparisons, notes: &mut Notes) -> Vec<(String, Table)> {
-    let (warnings, verdicts) = (WarningsByPlace::of(&compared.warnings), verdicts(compared));
+pub fn tables(report: &Report, notes: &mut Notes) -> Vec<(String, Table)> {
+    let compared = &report.findings.compared;
+    let (warnings, verdicts) = (
+        CaveatsByPlace::of(&report.of_comparisons),
+        verdicts(compared),
+    );
     let mut tables = Vec::new();
     let places = compared.comparisons.iter().enumerate();
     for group in grouped(places, |(_, comparison)| {
-        (&comparison.task, &comparison.labels)
+        (&comparison.cell.task, &comparison.labels)
     }) {
         let first = group[0].1;
-        let load = first.context.cell.load_label();
+        let load = first.cell.load_label();
         let varied_load = group
             .iter()
-            .any(|(_, comparison)| comparison.context.cell.load_label() != load);
+            .any(|(_, comparison)| comparison.cell.load_label() != load);
         let title = if varied_load || first.speed.is_none() {
-            format!("{}: every measure", first.task)
+            format!("{}: every measure", first.cell.task)
         } else {
-            format!("{} ({load}): every measure", first.task)
+            format!("{} ({load}): every measure", first.cell.task)
         };
         tables.push((
             title,
@@ -53,7 +57,7 @@ fn verdicts(compared: &Comparisons) -> Verdicts {
 fn table(
     group: &[(usize, &Comparison)],
     varied_load: bool,
-    warnings: &WarningsByPlace,
+    warnings: &CaveatsByPlace,
     verdicts: &Verdicts,
     notes: &mut Notes,
 ) -> Table {
@@ -63,7 +67,7 @@ fn table(
         &[baseline, candidate, "change", "interval", "gate"],
     );
     for &(place, comparison) in group {
-        let cell = &comparison.context.cell;
+        let cell = &comparison.cell;
         // Only a comparison's first line names its conditions.
         let mut conditions = [
             numbers::size(cell),
@@ -78,7 +82,10 @@ fn table(
             let (mut change, mut gate) = (Entry::default(), Entry::default());
             if let Some(measure) = line.measure {
                 change = notes.mark(line.change, warnings.about(place), measure);
-                gate = numbers::verdict(verdicts.get(&(place, measure, line.metric)).copied());
+                // A check that names no metric is about all of them.
+                let [own, common] =
+                    [line.metric, None].map(|metric| verdicts.get(&(place, measure, metric)));
+                gate = numbers::verdict(own.max(common).copied());
             }
             let [size, load] = std::mem::take(&mut conditions).map(Entry::from);
             let [before, after] = line.values.map(Entry::from);
@@ -104,7 +111,7 @@ fn table(
 struct MeasureLine {
     /// This is `None` for a line that no check or warning is about.
     measure: Option<Measure>,
-    /// This tells the checks of a label-free task's scores apart.
+    /// This tells the checks of several scores apart.
     metric: Option<String>,
     name: String,
     values: [String; 2],
@@ -124,23 +131,22 @@ impl MeasureLine {
 
 fn lines(comparison: &Comparison) -> Vec<MeasureLine> {
     let mut lines = Vec::new();
-    for score in comparison.scores().chain(&comparison.context.repeats.score) {
+    for score in comparison.scores.all() {
         lines.push(MeasureLine {
-            metric: comparison.context.label_free.then(|| score.metric.clone()),
+            metric: Some(score.metric.clone()),
             values: [score.baseline, score.candidate].map(numbers::percent),
             change: numbers::score_change(score),
             interval: numbers::score_interval(score),
             ..MeasureLine::new(Measure::Score, &score.metric)
         });
     }
-    if comparison.score.is_none() && comparison.context.is_scored && !comparison.context.label_free
-    {
+    if comparison.scores.score.is_none() && comparison.scores.has_headline() {
         lines.push(MeasureLine {
             change: UNKNOWN.into(),
             ..MeasureLine::new(Measure::Score, "score")
         });
     }
-    if let Some(own) = &comparison.kl {
+    if let Some(own) = comparison.kl() {
         lines.push(MeasureLine {
             values: [own.floor.map_or(UNKNOWN.into(), nats), String::new()],
             change: kl::mean(own),
@@ -160,13 +166,13 @@ fn lines(comparison: &Comparison) -> Vec<MeasureLine> {
             ],
             ..MeasureLine::default()
         });
-    } else if comparison.context.limits.checks_kl() {
+    } else if comparison.terms.limits.checks_kl() {
         lines.push(MeasureLine {
             change: UNKNOWN.into(),
             ..MeasureLine::new(Measure::Kl, "KL")
         });
     }
-    if let Some(parity) = &comparison.parity {
+    if let Some(parity) = &comparison.texts.parity {
         let others = numbers::parity(parity, 1);
         lines.push(MeasureLine {
             values: [
@@ -181,8 +187,14 @@ fn lines(comparison: &Comparison) -> Vec<MeasureLine> {
             ..MeasureLine::new(Measure::Parity, "identical answers")
         });
     }
-    if comparison.unstable.iter().any(|count| *count > Some(0)) {
+    if comparison
+        .texts
+        .unstable
+        .iter()
+        .any(|count| *count > Some(0))
+    {
         let values = comparison
+            .texts
             .unstable
             .map(|count| count.map_or(UNKNOWN.into(), |count| count.to_string()));
         lines.push(MeasureLine {
@@ -191,7 +203,7 @@ fn lines(comparison: &Comparison) -> Vec<MeasureLine> {
             ..MeasureLine::default()
         });
     }
-    let lost = [0, 1].map(|side| comparison.failed[side] + comparison.missing[side]);
+    let lost = comparison.lost();
     if lost != [0, 0] {
         let values = lost.map(|count| count.to_string());
         lines.push(MeasureLine {
@@ -202,14 +214,14 @@ fn lines(comparison: &Comparison) -> Vec<MeasureLine> {
     let Some(speed) = &comparison.speed else {
         return lines;
     };
-    for (measure, name, ratio) in speed.judged() {
+    for (measure, ratio) in speed.judged() {
         if ratio.baseline.is_none() && ratio.candidate.is_none() {
             continue;
         }
         let name = match (measure, &speed.under_rate) {
             (Measure::Throughput, Some(_)) => "req/s".into(),
             (Measure::Throughput, None) => "tok/s".into(),
-            _ => format!("{name} ms"),
+            _ => format!("{} ms", numbers::speed_name(speed, measure)),
         };
         lines.push(MeasureLine {
             values: [ratio.baseline, ratio.candidate].map(or_unknown),

@@ -2,7 +2,6 @@
 
 mod blocks;
 mod columns;
-pub mod comparison_document;
 mod diff;
 mod headline;
 mod measures;
@@ -10,11 +9,13 @@ mod next_step;
 mod notes;
 mod overview;
 mod reproduce;
-pub mod run_document;
+mod results;
 mod series_suffixes;
-mod sides;
+pub mod sides;
+mod whole;
 
 pub use blocks::{
     Block, Content, Diff, Diffs, Document, Entry, Reproduction, Table, Tone, grouped,
 };
 pub use series_suffixes::series_suffixes;
+pub use whole::document;

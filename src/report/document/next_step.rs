@@ -1,28 +1,30 @@
 //! What the reader of a verdict should do now.
 
 use super::headline;
-use crate::analysis::{Check, Comparison, Findings, Measure, Verdict};
-use crate::model::size_label;
-use crate::report::wording::quoted;
+use crate::analysis::{Cause, Check, Comparison, Measure, Verdict};
+use crate::model::Pass;
+use crate::report::wording::{Report, show_command};
 
 const MOST_NOT_CHECKED: usize = 4;
 
-pub fn of(findings: &Findings) -> Option<String> {
-    let compared = &findings.compared;
+pub fn of(report: &Report) -> Option<String> {
+    let (findings, compared) = (report.findings, &report.findings.compared);
     if compared.verdict? == Verdict::Pass {
-        return not_checked(&compared.not_checked);
+        return not_checked(&report.not_checked());
     }
     let check = *headline::causes(compared).first()?;
     let comparison = check.comparison.map(|place| &compared.comparisons[place]);
     let step = match (check.verdict, check.measure) {
         (_, Measure::Requests) => "complete the run, since missing work is never judged".into(),
         (Verdict::Fail, Measure::Score | Measure::Kl | Measure::Parity) => {
-            match comparison.and_then(|own| show_command(findings, own, check)) {
+            match comparison
+                .and_then(|own| Some(show_command(findings, own, telling_sample(own, check)?)))
+            {
                 Some(command) => format!("see what changed with `{command}`"),
                 None => "read the answers in the run's report.html".into(),
             }
         }
-        (Verdict::Fail, _) if findings.subject.run().manifest.was_given("profile") => {
+        (Verdict::Fail, _) if findings.subject.manifest().has(Pass::PROFILE) => {
             "compare the profiles that the servers wrote".into()
         }
         (Verdict::Fail, _) => "run it again with --profile to see where the time goes".into(),
@@ -40,30 +42,16 @@ fn not_checked(all: &[String]) -> Option<String> {
     (!all.is_empty()).then(|| format!("Not checked: {text}."))
 }
 
-fn show_command(findings: &Findings, comparison: &Comparison, check: &Check) -> Option<String> {
-    let context = &comparison.context;
-    let sample = match check.measure {
-        Measure::Kl => &comparison.kl.as_ref()?.worst.as_ref()?.sample,
-        Measure::Score => comparison.scores().find_map(|score| score.lost.first())?,
-        _ => context.sample_id(
-            context
-                .differing
-                .iter()
-                .find(|pair| pair.class.is_fault())?,
-        ),
-    };
-    let mut command = format!(
-        "paribench show RUN {} --task {}",
-        quoted(sample),
-        quoted(&comparison.task)
-    );
-    if let Some(length) = comparison.length {
-        command += &format!(" --length {}", size_label(length));
-    }
-    if findings.baseline.is_some() {
-        command += " --baseline BASELINE";
-    }
-    Some(command)
+fn telling_sample<'a>(comparison: &'a Comparison, check: &'a Check) -> Option<&'a str> {
+    Some(match (check.measure, &check.cause) {
+        (_, Cause::CandidateFault(fault)) => &fault.sample,
+        (Measure::Kl, _) => &comparison.kl()?.worst.as_ref()?.sample,
+        (Measure::Score, _) => comparison
+            .scores
+            .all()
+            .find_map(|score| score.lost.first())?,
+        _ => comparison.texts.basis.faulty().first()?,
+    })
 }
 
 /// The samples and rounds that would probably decide every check that more work can decide.

@@ -3,7 +3,8 @@
 use std::collections::{HashMap, HashSet};
 
 use super::blocks::Entry;
-use crate::analysis::{Measure, Warning};
+use crate::analysis::Measure;
+use crate::report::wording::Caveat;
 
 #[derive(Default)]
 pub struct Notes {
@@ -13,7 +14,7 @@ pub struct Notes {
 
 impl Notes {
     /// Marks `entry` with those of `warnings` that are about this measure.
-    pub fn mark(&mut self, mut entry: Entry, warnings: &[&Warning], measure: Measure) -> Entry {
+    pub fn mark(&mut self, mut entry: Entry, warnings: &[&Caveat], measure: Measure) -> Entry {
         for warning in warnings {
             if !warning.measures.contains(&measure) {
                 continue;
@@ -36,7 +37,7 @@ impl Notes {
     }
 
     /// A line for each warning that has not been said. Those about a whole run come first.
-    pub fn all_warnings(&mut self, warnings: &[Warning]) -> Vec<String> {
+    pub fn all_warnings(&mut self, warnings: &[Caveat]) -> Vec<String> {
         let mut lines = self.others(warnings);
         for (number, note) in self.take_new() {
             lines.push(format!("[{number}] {note}"));
@@ -45,7 +46,7 @@ impl Notes {
     }
 
     /// The warnings that mark no entry, so that none is lost.
-    pub fn others(&self, warnings: &[Warning]) -> Vec<String> {
+    pub fn others(&self, warnings: &[Caveat]) -> Vec<String> {
         let (mut messages, mut seen) = (Vec::new(), HashSet::new());
         for warning in warnings {
             if !self.numbers.contains_key(&warning.brief) && seen.insert(&warning.message) {

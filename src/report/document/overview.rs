@@ -4,11 +4,11 @@ use std::collections::HashMap;
 
 use super::blocks::{Entry, Table, Tone};
 use super::notes::Notes;
-use crate::analysis::{Comparison, Comparisons, Findings, Measure, Verdict, WarningsByPlace};
-use crate::report::wording::{UNKNOWN, kl, numbers};
+use crate::analysis::{Comparison, Comparisons, Measure, Verdict};
+use crate::report::wording::{CaveatsByPlace, Report, UNKNOWN, kl, numbers};
 
-pub fn table(findings: &Findings, notes: &mut Notes) -> Table {
-    let compared = &findings.compared;
+pub fn table(report: &Report, notes: &mut Notes) -> Table {
+    let (findings, compared) = (report.findings, &report.findings.compared);
     let all = &compared.comparisons;
     let varies = |key: fn(&Comparison) -> String| all.iter().any(|own| key(own) != key(&all[0]));
     let varied_candidate = varies(|own| own.labels[1].clone());
@@ -38,7 +38,7 @@ pub fn table(findings: &Findings, notes: &mut Notes) -> Table {
         ],
     );
     let (warnings, failed) = (
-        WarningsByPlace::of(&compared.warnings),
+        CaveatsByPlace::of(&report.of_comparisons),
         failed_measures(compared),
     );
     for (place, comparison) in all.iter().enumerate() {
@@ -51,14 +51,14 @@ pub fn table(findings: &Findings, notes: &mut Notes) -> Table {
             }
             notes.mark(entry, warnings.about(place), measure)
         };
-        let cell = &comparison.context.cell;
+        let cell = &comparison.cell;
         let [baseline, candidate] = &comparison.labels;
         let backend = match (varied_baseline, varied_candidate) {
             (true, _) => format!("{candidate} against {baseline}"),
             (false, true) => candidate.clone(),
             (false, false) => String::new(),
         };
-        let result = &findings.subject.summary.results[comparison.context.cells[1]];
+        let result = &findings.subject.results[comparison.cells[1]];
         let accepted = result
             .speculation
             .as_ref()
@@ -96,12 +96,13 @@ fn failed_measures(compared: &Comparisons) -> HashMap<usize, Vec<Measure>> {
 
 /// Of a label-free task's several scores, this is the one that fell most.
 fn score(comparison: &Comparison) -> Option<Entry> {
-    let context = &comparison.context;
+    let has_headline = comparison.scores.has_headline();
     let Some(score) = comparison
-        .scores()
+        .scores
+        .of_answers()
         .min_by(|a, b| a.change.total_cmp(&b.change))
     else {
-        return (context.is_scored && !context.label_free).then(|| UNKNOWN.into());
+        return has_headline.then(|| UNKNOWN.into());
     };
     let [before, after] = [score.baseline, score.candidate].map(numbers::points);
     let mut text = if before == after {
@@ -109,7 +110,7 @@ fn score(comparison: &Comparison) -> Option<Entry> {
     } else {
         format!("{before} → {after}")
     };
-    if context.label_free {
+    if !has_headline {
         text = format!("{} {text}", score.metric);
     }
     Some(numbers::toned(
@@ -120,7 +121,7 @@ fn score(comparison: &Comparison) -> Option<Entry> {
 }
 
 pub fn agreement(comparison: &Comparison) -> Option<Entry> {
-    let parity = comparison.parity?;
+    let parity = comparison.texts.parity?;
     let mut entry = Entry::from(format!("{}/{}", parity.identical, parity.pairs()));
     for (count, what) in [(parity.diverged, "diverged"), (parity.parser, "parser")] {
         if count > 0 {
@@ -132,24 +133,20 @@ pub fn agreement(comparison: &Comparison) -> Option<Entry> {
 }
 
 pub fn mean_kl(comparison: &Comparison) -> Option<Entry> {
-    match &comparison.kl {
+    match comparison.kl() {
         Some(own) => Some(kl::mean(own)),
-        None => comparison
-            .context
-            .limits
-            .checks_kl()
-            .then(|| UNKNOWN.into()),
+        None => comparison.terms.limits.checks_kl().then(|| UNKNOWN.into()),
     }
 }
 
 fn lost(comparison: &Comparison) -> Option<Entry> {
-    let count: u64 = comparison.failed.iter().chain(&comparison.missing).sum();
+    let count: u64 = comparison.lost().iter().sum();
     (count > 0).then(|| count.to_string().into())
 }
 
 pub fn speed(comparison: &Comparison, wanted: Measure) -> Option<Entry> {
     let mut judged = comparison.speed.as_ref()?.judged().into_iter();
-    let (_, _, ratio) = judged.find(|(measure, ..)| *measure == wanted)?;
+    let (_, ratio) = judged.find(|(measure, ..)| *measure == wanted)?;
     ratio.baseline.or(ratio.candidate)?;
     Some(numbers::speed_change(wanted, ratio))
 }

@@ -69,7 +69,7 @@ fn run_again(
             "cat > {folder}.toml <<'{END_OF_FILE}'\n{suite}{END_OF_FILE}"
         ));
     }
-    if run.manifest.was_given("baseline") {
+    if run.manifest.suite["baseline"].is_string() {
         let name = match baseline {
             Some(folder) => folder.into(),
             None => {

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use crate::analysis::{Comparisons, Findings};
-use crate::model::Origin;
+use crate::model::{BackendInfo, Origin};
 use crate::wording::counted;
 
 const MOST_NAMED: usize = 6;
@@ -31,7 +31,7 @@ pub fn what_ran(findings: &Findings) -> String {
             push_new(&mut rounds, counted(manifest.rounds.into(), "round"));
         }
         for (key, value) in &manifest.labels {
-            if !is_baseline || findings.subject.summary.labels.get(key) != Some(value) {
+            if !is_baseline || findings.subject.manifest().labels.get(key) != Some(value) {
                 labels.push(format!("{whose}{key}={value}"));
             }
         }
@@ -164,4 +164,18 @@ pub fn all_differences(compared: &Comparisons) -> Vec<String> {
         }
     }
     lines
+}
+
+/// What is known of a backend, in one line.
+pub fn backend(info: &BackendInfo) -> Option<String> {
+    let mut facts = vec![info.engine_and_version()];
+    facts.extend(info.model.clone());
+    if let Some(tokens) = info.context {
+        facts.push(format!("window {tokens}"));
+    }
+    for (name, value) in &info.settings {
+        facts.push(format!("{name} {value}"));
+    }
+    facts.retain(|fact| !fact.is_empty());
+    (!facts.is_empty()).then(|| format!("{}: {}", info.name, facts.join(", ")))
 }

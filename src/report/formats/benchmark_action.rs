@@ -4,7 +4,8 @@
 use anyhow::Result;
 use serde_json::json;
 
-use crate::analysis::{CellSummary, Summary, WarningsByPlace};
+use crate::analysis::CellSummary;
+use crate::report::wording::{CaveatsByPlace, Report};
 use crate::store::pretty_json;
 
 struct Datum {
@@ -13,8 +14,8 @@ struct Datum {
     value: f64,
 }
 
-pub fn bigger_is_better(summary: &Summary) -> Result<String> {
-    file(summary, |result| {
+pub fn bigger_is_better(report: &Report) -> Result<String> {
+    file(report, |result| {
         let mut readings = Vec::new();
         // A score that fits only some replies says nothing of the others, so each such is given.
         let others = result
@@ -42,8 +43,8 @@ pub fn bigger_is_better(summary: &Summary) -> Result<String> {
     })
 }
 
-pub fn smaller_is_better(summary: &Summary) -> Result<String> {
-    file(summary, |result| {
+pub fn smaller_is_better(report: &Report) -> Result<String> {
+    file(report, |result| {
         let mut readings = Vec::new();
         for (name, latency) in [
             ("TTFT", result.ttft_ms),
@@ -72,11 +73,14 @@ pub fn smaller_is_better(summary: &Summary) -> Result<String> {
     })
 }
 
-fn file(summary: &Summary, readings: fn(&CellSummary) -> Vec<Datum>) -> Result<String> {
-    let warnings = WarningsByPlace::of(&summary.warnings);
+fn file(report: &Report, readings: fn(&CellSummary) -> Vec<Datum>) -> Result<String> {
+    let warnings = CaveatsByPlace::of(&report.of_results);
     let mut entries = Vec::new();
-    for (place, result) in summary.results.iter().enumerate() {
+    for (place, result) in report.findings.subject.results.iter().enumerate() {
         let mut extra = format!("{} requests", result.requests.total);
+        if let Some(verdict) = report.findings.compared.verdict {
+            extra = format!("gate: {verdict}\n{extra}");
+        }
         for warning in warnings.about(place) {
             extra += &format!("\n{}", warning.message);
         }

@@ -5,13 +5,12 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::analysis::{
-    CellSummary, Comparison, Comparisons, Distribution, History, PastRun, Ratio, Reading, Series,
-    Speed, Summary, Verdict, Warning,
+    CellSummary, Comparison, Distribution, Findings, History, PastRun, Ratio, Reading, Series,
+    Speed, Verdict,
 };
 use crate::check::{Matrix, RuleResult};
 use crate::model::{Cell, Pass, Record, plain_text};
-use crate::report::wording::visible;
-use crate::store::Run;
+use crate::report::wording::{Caveat, Report, visible};
 
 /// One line, with the name of each of its columns.
 #[derive(Default)]
@@ -20,6 +19,12 @@ struct CsvLine(Vec<(String, Value)>);
 impl CsvLine {
     fn add(&mut self, name: impl Into<String>, value: impl Serialize) {
         self.0.push((name.into(), json!(value)));
+    }
+
+    /// The verdict of the whole run's gate.
+    fn with_gate(mut self, verdict: Option<Verdict>) -> CsvLine {
+        self.add("gate_verdict", verdict);
+        self
     }
 
     fn of_conditions(cell: Option<&Cell>) -> CsvLine {
@@ -34,14 +39,17 @@ impl CsvLine {
     }
 }
 
-pub fn cells(summary: &Summary) -> Result<String> {
-    let mut sheet = Sheet::new(cell_fields(&CellSummary::default(), ""))?;
-    for (result, warnings) in summary
-        .results
+pub fn cells(report: &Report) -> Result<String> {
+    let (results, verdict) = (
+        &report.findings.subject.results,
+        report.findings.compared.verdict,
+    );
+    let mut sheet = Sheet::new(cell_fields(&CellSummary::default(), "").with_gate(None))?;
+    for (result, warnings) in results
         .iter()
-        .zip(warning_kinds(&summary.warnings, summary.results.len()))
+        .zip(warning_kinds(&report.warnings(), results.len()))
     {
-        sheet.add(cell_fields(result, &warnings.join(" ")))?;
+        sheet.add(cell_fields(result, &warnings.join(" ")).with_gate(verdict))?;
     }
     sheet.finish()
 }
@@ -114,9 +122,10 @@ fn add_latency(fields: &mut CsvLine, name: &str, values: Option<Distribution>) {
     fields.add(format!("{name}_p99"), values.map(|values| values.p99));
 }
 
-pub fn comparisons(compared: &Comparisons) -> Result<String> {
+pub fn comparisons(report: &Report) -> Result<String> {
+    let compared = &report.findings.compared;
     let mut sheet = Sheet::new(comparison_fields(None, None, "", ""))?;
-    let warnings = warning_kinds(&compared.warnings, compared.comparisons.len());
+    let warnings = warning_kinds(&report.of_comparisons, compared.comparisons.len());
     for (comparison, warnings) in compared.comparisons.iter().zip(warnings) {
         sheet.add(comparison_fields(
             Some(comparison),
@@ -145,18 +154,18 @@ fn comparison_fields(
     warnings: &str,
     subject: &str,
 ) -> CsvLine {
-    let mut fields = CsvLine::of_conditions(comparison.map(|own| &own.context.cell));
+    let mut fields = CsvLine::of_conditions(comparison.map(|own| &own.cell));
     fields.add("baseline", comparison.map(|own| &own.baseline));
     fields.add("candidate", comparison.map(|own| &own.candidate));
     fields.add("pairs", comparison.map(|own| own.pairs));
     fields.add("verdict", verdict);
-    let parity = comparison.and_then(|own| own.parity);
+    let parity = comparison.and_then(|own| own.texts.parity);
     // Columns that came later stand last, so that the others keep their places.
     let [first_classes @ .., (_, parser)] = parity.unwrap_or_default().counts();
     for (class, count) in first_classes {
         fields.add(format!("parity_{class}"), parity.is_some().then_some(count));
     }
-    let score = comparison.and_then(|own| own.score.as_ref());
+    let score = comparison.and_then(|own| own.scores.score.as_ref());
     fields.add("score_metric", score.map(|score| &score.metric));
     fields.add("score_baseline", score.map(|score| score.baseline));
     fields.add("score_candidate", score.map(|score| score.candidate));
@@ -178,7 +187,7 @@ fn comparison_fields(
     add_ratio(&mut fields, "speed_e2e_ms", &speed.e2e_ms);
     fields.add("warnings", warnings);
     fields.add("subject", subject);
-    let kl = comparison.and_then(|own| own.kl.as_ref());
+    let kl = comparison.and_then(|own| own.kl());
     fields.add("kl_mean", kl.map(|kl| kl.mean));
     fields.add("kl_low", kl.map(|kl| kl.low));
     fields.add("kl_high", kl.map(|kl| kl.high));
@@ -187,14 +196,14 @@ fn comparison_fields(
     fields.add("kl_floor", kl.map(|kl| kl.floor));
     fields.add("kl_coverage", kl.map(|kl| kl.coverage));
     fields.add("parity_parser", parity.is_some().then_some(parser));
-    let others = comparison.iter().flat_map(|own| &own.other_scores);
+    let others = comparison.iter().flat_map(|own| &own.scores.other_scores);
     fields.add(
         "other_score_changes",
         Vec::from_iter(others.map(|score| format!("{}={}", score.metric, score.change))).join(" "),
     );
     fields.add(
         "load_speedup",
-        comparison.map(|own| own.context.cell.load.speedup()),
+        comparison.map(|own| own.cell.load.speedup()),
     );
     fields
 }
@@ -205,12 +214,12 @@ fn add_ratio(fields: &mut CsvLine, name: &str, ratio: &Ratio) {
     fields.add(format!("{name}_high"), ratio.high);
 }
 
-pub fn requests(run: &Run) -> Result<String> {
-    let mut sheet = Sheet::new(request_fields(&Record::default(), None))?;
-    for cell in run.cells() {
+pub fn requests(findings: &Findings) -> Result<String> {
+    let mut sheet = Sheet::new(request_fields(&Record::default(), None).with_gate(None))?;
+    for cell in findings.subject.run().cells() {
         for handle in cell.handles(Pass::TIMED) {
             let (record, score) = cell.scored_record(*handle)?;
-            sheet.add(request_fields(&record, score))?;
+            sheet.add(request_fields(&record, score).with_gate(findings.compared.verdict))?;
         }
     }
     sheet.finish()
@@ -303,7 +312,7 @@ pub fn of_check(matrix: &Matrix) -> Result<String> {
 }
 
 /// The kinds of warning on each line. One that is about no line in particular is about all.
-fn warning_kinds(warnings: &[Warning], lines: usize) -> Vec<Vec<String>> {
+fn warning_kinds(warnings: &[Caveat], lines: usize) -> Vec<Vec<String>> {
     let mut kinds = vec![Vec::new(); lines];
     for warning in warnings {
         let places = if warning.about.is_empty() {

@@ -4,9 +4,9 @@
 use anyhow::Result;
 use quick_junit::{NonSuccessKind, TestCase, TestCaseStatus, TestSuite};
 
-use crate::analysis::{Findings, Verdict};
+use crate::analysis::Verdict;
 use crate::check::{Matrix, RuleVerdict};
-use crate::report::wording::visible;
+use crate::report::wording::{Report, name_of, visible};
 
 fn case(name: &str, mut status: TestCaseStatus, message: &str) -> TestCase {
     // These two are no XML characters, escaped or not.
@@ -18,8 +18,8 @@ fn case(name: &str, mut status: TestCaseStatus, message: &str) -> TestCase {
     case
 }
 
-pub fn render(findings: &Findings) -> Result<String> {
-    let compared = &findings.compared;
+pub fn render(report: &Report) -> Result<String> {
+    let (findings, compared) = (report.findings, &report.findings.compared);
     let mut suite = TestSuite::new(if compared.verdict.is_some() {
         "gate"
     } else {
@@ -32,12 +32,16 @@ pub fn render(findings: &Findings) -> Result<String> {
             Verdict::Inconclusive => TestCaseStatus::non_success(NonSuccessKind::Error),
         };
         suite.add_test_case(case(
-            &format!("{}: {}", check.subject, check.measure.name()),
+            &format!("{}: {}", check.subject, name_of(check.measure)),
             status,
-            &check.message,
+            &report.message(check),
         ));
     }
-    for what in &compared.not_checked {
+    if compared.verdict.is_some() && compared.checks.is_empty() {
+        let status = TestCaseStatus::non_success(NonSuccessKind::Error);
+        suite.add_test_case(case("the gate", status, "it had nothing to check"));
+    }
+    for what in &report.not_checked() {
         suite.add_test_case(case(
             &format!("not checked: {what}"),
             TestCaseStatus::skipped(),
@@ -46,7 +50,7 @@ pub fn render(findings: &Findings) -> Result<String> {
     }
     // Without a gate nothing is judged but whether the requests were answered.
     if compared.verdict.is_none() {
-        for result in &findings.subject.summary.results {
+        for result in &findings.subject.results {
             let status = if result.is_complete() {
                 TestCaseStatus::success()
             } else {

@@ -4,6 +4,7 @@ mod benchmark_action;
 pub mod csv;
 mod format;
 pub mod html;
+mod json;
 pub mod junit;
 pub mod markdown;
 mod predictions;
@@ -11,4 +12,5 @@ mod render;
 pub mod terminal;
 
 pub use format::Format;
+pub use json::as_json;
 pub use render::render;

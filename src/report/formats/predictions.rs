@@ -3,10 +3,12 @@
 use anyhow::Result;
 use serde_json::{Value, json};
 
+use crate::analysis::Findings;
 use crate::model::{Record, Reference};
-use crate::store::{Prompts, Run};
+use crate::store::Prompts;
 
-pub fn render(run: &Run) -> Result<String> {
+pub fn render(findings: &Findings) -> Result<String> {
+    let run = findings.subject.run();
     let prompts = Prompts::open(&run.folder)?;
     let mut lines = String::new();
     for cell in run.cells() {
@@ -17,7 +19,11 @@ pub fn render(run: &Run) -> Result<String> {
             };
             let (record, score) = cell.scored_record(*handle)?;
             let reference = prompts.read(entry)?.reference.unwrap_or_default();
-            lines += &format!("{}\n", row(&record, &reference, score));
+            let mut row = row(&record, &reference, score);
+            if let Some(verdict) = findings.compared.verdict {
+                row["gate_verdict"] = json!(verdict);
+            }
+            lines += &format!("{row}\n");
         }
     }
     Ok(lines)

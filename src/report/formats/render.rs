@@ -1,38 +1,27 @@
-//! Hands findings to the writer of each format.
+//! Hands a report to the writer of each format.
 
 use anyhow::Result;
 
 use super::format::Format;
+use super::json::as_json;
 use super::{benchmark_action, csv, html, junit, markdown, predictions, terminal};
-use crate::analysis;
-use crate::analysis::Findings;
-use crate::report::document::{Document, comparison_document, run_document};
+use crate::report::document::document;
+use crate::report::wording::{Focus, Report};
 use crate::store::pretty_json;
 
-pub fn render(findings: &Findings, format: Format) -> Result<String> {
-    let (run, summary) = (findings.subject.run(), &findings.subject.summary);
+pub fn render(report: &Report, format: Format) -> Result<String> {
+    let findings = report.findings;
     match format {
-        Format::Table => Ok(terminal::render(&document(findings, format)?)),
-        Format::Json if findings.is_comparison => {
-            pretty_json(&analysis::with_every_difference(findings)?)
-        }
-        Format::Json => pretty_json(summary),
-        Format::Markdown => Ok(markdown::render(&document(findings, format)?)),
-        Format::Html => html::render(findings, &document(findings, format)?),
-        Format::Junit => junit::render(findings),
-        Format::Csv if findings.is_comparison => csv::comparisons(&findings.compared),
-        Format::Csv => csv::cells(summary),
-        Format::CsvRequests => csv::requests(run),
-        Format::Predictions => predictions::render(run),
-        Format::BenchmarkBigger => benchmark_action::bigger_is_better(summary),
-        Format::BenchmarkSmaller => benchmark_action::smaller_is_better(summary),
-    }
-}
-
-fn document(findings: &Findings, format: Format) -> Result<Document> {
-    if findings.is_comparison {
-        comparison_document::of(findings)
-    } else {
-        Ok(run_document::of(findings, format == Format::Markdown))
+        Format::Table => Ok(terminal::render(&document(report, false)?)),
+        Format::Json => pretty_json(&as_json(report)?),
+        Format::Markdown => Ok(markdown::render(&document(report, true)?)),
+        Format::Html => html::render(findings, &document(report, false)?),
+        Format::Junit => junit::render(report),
+        Format::Csv if report.focus == Focus::Comparisons => csv::comparisons(report),
+        Format::Csv => csv::cells(report),
+        Format::CsvRequests => csv::requests(findings),
+        Format::Predictions => predictions::render(findings),
+        Format::BenchmarkBigger => benchmark_action::bigger_is_better(report),
+        Format::BenchmarkSmaller => benchmark_action::smaller_is_better(report),
     }
 }

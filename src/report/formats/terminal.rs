@@ -104,7 +104,7 @@ fn diffs(diffs: &Diffs) -> String {
     }
     if diffs.total > MOST_DIFFS {
         text += &format!(
-            "  and {} more; `paribench show RUN SAMPLE` shows any of them\n",
+            "  and {} more, which --format html has\n",
             diffs.total - MOST_DIFFS
         );
     }

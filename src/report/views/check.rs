@@ -5,7 +5,7 @@ use anyhow::{Result, bail};
 use crate::analysis::Verdict;
 use crate::check::{Matrix, RULES, RuleResult, RuleVerdict};
 use crate::report::document::{
-    Content, Document, Entry, Reproduction, Table, Tone, grouped, run_document,
+    Content, Document, Entry, Reproduction, Table, Tone, grouped, sides,
 };
 use crate::report::formats::{Format, csv, html, junit, markdown, terminal};
 use crate::store::pretty_json;
@@ -68,7 +68,7 @@ fn document(matrix: &Matrix, folds: bool) -> Document {
     let mut backends = Vec::new();
     for backend in &matrix.backends {
         let (name, spent) = (
-            run_document::backend(&backend.info).unwrap_or(backend.info.name.clone()),
+            sides::backend(&backend.info).unwrap_or(backend.info.name.clone()),
             backend.spent,
         );
         backends.push(format!(

@@ -37,7 +37,7 @@ pub fn demo(compared: &Comparisons, planted: &str) -> String {
     let tokens = compared
         .comparisons
         .iter()
-        .filter_map(|own| Some((&own.task, own.kl.as_ref()?.worst.as_ref()?)));
+        .filter_map(|own| Some((&own.cell.task, own.kl()?.worst.as_ref()?)));
     if let Some((task, token)) = tokens.max_by(|a, b| a.1.kl.total_cmp(&b.1.kl)) {
         let lines = vec![
             format!("{healthy}: {}", kl::candidates(&token.baseline, 3)),
@@ -56,9 +56,9 @@ pub fn demo(compared: &Comparisons, planted: &str) -> String {
 }
 
 fn row(comparison: &Comparison) -> [String; 6] {
-    let (score, kl) = (comparison.score.as_ref(), comparison.kl.as_ref());
+    let (score, kl) = (comparison.scores.score.as_ref(), comparison.kl());
     let values = [
-        Some(comparison.task.clone()),
+        Some(comparison.cell.task.clone()),
         score.map(|score| numbers::percent(score.baseline)),
         score.map(|score| numbers::percent(score.candidate)),
         kl.and_then(|kl| kl.floor).map(nats),
@@ -74,6 +74,7 @@ fn finding(compared: &Comparisons) -> String {
         by_kl += usize::from(comparison.verdict == Some(Verdict::Fail));
         by_score += usize::from(
             comparison
+                .scores
                 .score
                 .as_ref()
                 .is_some_and(|score| score.change < 0.0 && score.is_beyond_noise()),

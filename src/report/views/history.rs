@@ -2,9 +2,10 @@
 
 use std::collections::HashMap;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
+use serde_json::json;
 
-use crate::analysis::{Coverage, Followed, History, Measure, PastRun, Series, Shift};
+use crate::analysis::{Coverage, Followed, History, Measure, Omission, PastRun, Series, Shift};
 use crate::report::document::{Content, Document, Entry, Table, grouped, series_suffixes};
 use crate::report::formats::{Format, csv, html, markdown, terminal};
 use crate::report::wording::{kl, numbers};
@@ -15,12 +16,36 @@ use crate::wording::{counted, nats};
 /// A table of text has only the latest runs.
 const MOST_RUNS_AS_TEXT: usize = 14;
 
+pub fn omissions(history: &History) -> Vec<String> {
+    let line = |(run, omission): &(String, Omission)| match omission {
+        Omission::Unreadable(error) => format!("{run} is left out: {error:#}"),
+        Omission::ShardOrCopy => format!("{run} is left out: it is a shard or a copy of a run"),
+        Omission::IncompleteCell(cell) => {
+            format!("{cell} is left out of {run}, since requests failed or are missing")
+        }
+        Omission::AllKl => {
+            format!("{run} has no KL, since its tokens could not be compared with a baseline's")
+        }
+        Omission::KlOfCell(cell) => format!("{cell} has no KL in {run}"),
+    };
+    history.omissions.iter().map(line).collect()
+}
+
 pub fn history(history: &History, format: Format) -> Result<String> {
+    ensure!(
+        !history.runs.is_empty(),
+        "no run could be used: {}",
+        omissions(history).join("; ")
+    );
     match format {
         Format::Table => Ok(terminal::render(&document(history, MOST_RUNS_AS_TEXT))),
         Format::Markdown => Ok(markdown::render(&document(history, MOST_RUNS_AS_TEXT))),
         Format::Html => html::render_history(history, &document(history, usize::MAX)),
-        Format::Json => pretty_json(history),
+        Format::Json => {
+            let mut whole = json!(history);
+            whole["warnings"] = omissions(history).into();
+            pretty_json(&whole)
+        }
         Format::Csv => csv::of_history(history),
         _ => bail!("a history is printed with --format table, markdown, html, json or csv"),
     }
@@ -38,7 +63,7 @@ fn document(history: &History, most_runs: usize) -> Document {
         let lines = history.shifts.iter().map(|shift| describe(history, shift));
         document.add("Shifts", Content::List(lines.collect()));
     }
-    document.add("Warnings", Content::Warnings(history.warnings.clone()));
+    document.add("Warnings", Content::Warnings(omissions(history)));
     let first = history.runs.len().saturating_sub(most_runs);
     let suffixes = series_suffixes(history);
     for group in grouped(history.series.iter().enumerate(), |(_, series)| {
@@ -82,8 +107,7 @@ fn latest_run(history: &History) -> Vec<String> {
     if let Some(first) = without_kl.last() {
         sentences.push(format!(
             "From {} on, KL could not be measured where it was before. A fault that changes \
-             replies from their start does that; `paribench compare` with an earlier run gives \
-             the cause.",
+             replies from their start does that; a comparison with an earlier run gives the cause.",
             first.name
         ));
     }

@@ -1,9 +1,8 @@
 //! One sample in full: its prompt, its reference, each answer, and where the answers first differ.
 
-use crate::analysis::{FirstDifference, SampleAnswer, SampleKl, SampleView};
-use crate::model::{Finish, TokenLogprobs};
-use crate::report::wording::{kl, numbers, one_line, section, without_middle};
-use crate::wording::{counted, nats};
+use crate::analysis::{FirstDifference, SampleKl, SampleView};
+use crate::model::TokenLogprobs;
+use crate::report::wording::{facts_of, kl, one_line, section, without_middle};
 
 const DIFFERENCE_MARK: &str = "⟦parts here⟧";
 const PROMPT_BYTES: usize = 2000;
@@ -35,7 +34,7 @@ pub fn show(views: &[SampleView], whole_prompt: bool) -> String {
                 text.insert_str(at, DIFFERENCE_MARK);
             }
             sections.push(section(
-                &format!("{}: {}", answer.label, facts(answer)),
+                &format!("{}: {}", answer.label, facts_of(answer)),
                 &text,
             ));
             if let Some(difference) = &answer.difference
@@ -54,44 +53,6 @@ pub fn show(views: &[SampleView], whole_prompt: bool) -> String {
         }
     }
     sections.join("\n")
-}
-
-pub fn facts(answer: &SampleAnswer) -> String {
-    let response = &answer.response;
-    let mut facts = Vec::new();
-    if let Some(failure) = &response.failure {
-        facts.push(format!("failed ({}: {})", failure.kind, failure.message));
-    }
-    if let Some(score) = answer.score {
-        let name = match answer.cell.workload().metrics.first() {
-            Some(metric) if metric.partial => &metric.name,
-            _ => "score",
-        };
-        facts.push(format!("{name} {}", numbers::points(score)));
-    }
-    if let Some(tokens) = response.usage.output_tokens {
-        facts.push(format!("{tokens} tokens"));
-    }
-    if response.finish == Some(Finish::Length) {
-        facts.push("reached its limit".into());
-    }
-    if !response.reasoning.is_empty() && !answer.cell.workload().whole_messages {
-        facts.push(format!(
-            "the first {} characters are reasoning",
-            response.plain_reasoning().chars().count()
-        ));
-    }
-    if let Some(difference) = &answer.difference {
-        facts.push(numbers::class_of(difference));
-    }
-    if let Some((_, kl)) = &answer.kl {
-        facts.push(format!(
-            "KL {} over {}",
-            nats(kl.mean),
-            counted(kl.tokens as u64, "token")
-        ));
-    }
-    facts.join(", ")
 }
 
 fn worst_tokens(sample: &SampleKl, labels: [&str; 2]) -> String {

@@ -1,8 +1,9 @@
 //! What a search found.
 
-use crate::analysis::{Boundary, SearchResult, Trial};
+use crate::analysis::{Analysis, Boundary, Concern, Measure, SearchResult, Trial, falls_behind};
 use crate::report::document::{Content, Document, Table};
 use crate::report::formats::terminal;
+use crate::report::wording::Report;
 
 pub fn search(search: &SearchResult) -> String {
     let mut document = Document::default();
@@ -58,4 +59,50 @@ fn conclusion(over: &str, boundary: &Boundary) -> String {
         ""
     };
     format!("{} {found}{doubt}{stopped}.", boundary.backend)
+}
+
+pub fn load_trial(trial: &Analysis) -> String {
+    let result = &trial.results[0];
+    let share = result.goodput.map_or(0.0, |goodput| goodput.share);
+    let mut finding = format!(
+        "{:.1}% of {} requests within the limits",
+        share * 100.0,
+        result.requests.total
+    );
+    if let Some(rate) = result.output_tokens_per_s {
+        finding += &format!(", {rate:.0} tokens/s");
+    }
+    if result.requests.failed > 0 {
+        finding += &format!(", {} failed", result.requests.failed);
+    }
+    if trial
+        .warnings
+        .iter()
+        .any(|own| matches!(own.concern, Concern::ClientLagged { .. }))
+    {
+        finding += "; the client may have been the limit";
+    }
+    if falls_behind(trial) == Some(true) {
+        finding += "; latency kept growing, so the rate is not sustained";
+    }
+    finding
+}
+
+/// The checks that are as bad as the trial's verdict.
+pub fn length_trial(trial: &Report) -> String {
+    let compared = &trial.findings.compared;
+    let worst = compared
+        .checks
+        .iter()
+        .filter(|check| Some(check.verdict) == compared.verdict);
+    Vec::from_iter(worst.map(|check| trial.message(check))).join("; ")
+}
+
+pub fn why_incomplete(trial: &Report) -> String {
+    let mut caveats = trial.of_results.iter();
+    let lost = caveats.find(|own| own.measures.contains(&Measure::Requests));
+    lost.map_or("requests are missing", |own| {
+        own.message.trim_end_matches('.')
+    })
+    .into()
 }

@@ -3,7 +3,7 @@
 use super::numbers::percent;
 use crate::analysis::{Coverage, Kl, WorstToken};
 use crate::report::document::Entry;
-use crate::wording::nats;
+use crate::wording::{counted, nats};
 
 pub fn mean(kl: &Kl) -> Entry {
     with_coverage(kl.mean, kl.coverage).into()
@@ -50,4 +50,16 @@ pub fn worst(token: &WorstToken, labels: &[String; 2]) -> String {
         labels[1],
         candidates(&token.candidate, 3)
     )
+}
+
+pub fn reading(kl: &Kl) -> String {
+    let mut text = format!("KL {}", nats(kl.mean));
+    if kl.low.is_some() {
+        text += &format!(" ({})", interval(kl));
+    }
+    text += &format!(" on {}", counted(kl.prompts, "prompt"));
+    if kl.coverage == Coverage::SharedPrefix {
+        text += ", over the shared prefix only";
+    }
+    text
 }

@@ -1,11 +1,22 @@
 //! Puts findings and numbers into words.
 
+mod advisor;
+mod answers;
+mod checks;
+mod concerns;
 pub mod kl;
 pub mod numbers;
+mod obstacles;
 mod text;
+mod worded;
 
-pub use numbers::{UNKNOWN, number, or_unknown, percent, points, size, with_unit};
+pub use advisor::show_command;
+pub use answers::{class_of, facts_of, note_text};
+pub use checks::hopeless_text;
+pub use numbers::{UNKNOWN, name_of, number, or_unknown, percent, points, size, with_unit};
+pub use obstacles::kl_fault;
 pub use text::{
-    escape_html, one_line, quoted, section, visible, with_space_shown, without_commands,
-    without_middle,
+    escape_html, one_line, quoted, quoted_path, section, visible, with_space_shown,
+    without_commands, without_middle,
 };
+pub use worded::{Caveat, CaveatsByPlace, Focus, Report};

@@ -1,8 +1,6 @@
 //! How numbers are written for people.
 
-use crate::analysis::{
-    FirstDifference, Measure, Parity, Ratio, ScoreChange, ScoreSummary, Verdict,
-};
+use crate::analysis::{Measure, Parity, Ratio, ScoreChange, ScoreSummary, Speed, Verdict};
 use crate::model::{Cell, size_label};
 use crate::report::document::{Entry, Tone};
 
@@ -66,7 +64,7 @@ pub fn with_unit(measure: Measure) -> &'static str {
         Measure::Ttft => "TTFT ms",
         Measure::Tpot => "TPOT ms",
         Measure::E2e => "E2E ms",
-        _ => measure.name(),
+        _ => name_of(measure),
     }
 }
 
@@ -150,23 +148,26 @@ pub fn parity(parity: &Parity, skipped: usize) -> Entry {
     }
 }
 
-pub fn class_of(difference: &FirstDifference) -> String {
-    let mut details = Vec::new();
-    if let Some(shift) = difference.shift {
-        let bound = if difference.shift_is_lower_bound {
-            "at least "
-        } else {
-            ""
-        };
-        details.push(format!("shift {bound}{shift:.2}"));
+pub fn name_of(measure: Measure) -> &'static str {
+    match measure {
+        Measure::Score => "score",
+        Measure::Parity => "parity",
+        Measure::Kl => "KL",
+        Measure::Requests => "requests",
+        Measure::Ttft => "TTFT",
+        Measure::Tpot => "TPOT",
+        Measure::E2e => "E2E",
+        Measure::Throughput => "throughput",
     }
-    if let Some(note) = difference.note {
-        details.push(note.to_string());
-    }
-    if details.is_empty() {
-        difference.class.to_string()
-    } else {
-        format!("{} ({})", difference.class, details.join("; "))
+}
+
+/// The name of the speed that is judged for this measure.
+pub fn speed_name(speed: &Speed, measure: Measure) -> &'static str {
+    match (measure, &speed.under_rate) {
+        (Measure::Throughput, Some(_)) => "the rate achieved",
+        (Measure::Ttft, Some(_)) => "TTFT from due",
+        (Measure::E2e, Some(_)) => "mean E2E from due",
+        _ => name_of(measure),
     }
 }
 

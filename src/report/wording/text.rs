@@ -1,5 +1,6 @@
 //! Makes users' and models' text safe, and short enough, to show.
 
+use std::path::Path;
 use std::sync::LazyLock;
 
 use regex::Regex;
@@ -90,4 +91,14 @@ pub fn section(title: &str, text: &str) -> String {
         one_line(title),
         without_commands(&visible(text))
     )
+}
+
+/// A path that no command takes for a flag.
+pub fn quoted_path(path: &Path) -> String {
+    let path = path.to_string_lossy();
+    if path.starts_with('-') {
+        quoted(&format!("./{path}"))
+    } else {
+        quoted(&path)
+    }
 }

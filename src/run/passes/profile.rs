@@ -11,7 +11,7 @@ use crate::run::plain::PLAIN;
 use crate::store::Writer;
 
 pub const KIND: PassKind = PassKind {
-    pass: Pass("profile"),
+    pass: Pass::PROFILE,
     name: "profiled",
     is_planned: |settings, _, _| settings.profile,
     extent,

@@ -1,7 +1,11 @@
 //! How far apart two sides' next-token distributions are, and what `--max-kl` makes of that.
 
-pub mod distance;
+mod check;
+mod comparison;
 pub mod worst_tokens;
 
-pub use distance::{Coverage, Kl, KlDoubts, PromptKl, estimate};
+pub use check::{FEWEST_PROMPTS, FLOORS_ALLOWED};
+#[cfg(test)]
+pub use comparison::PromptKl;
+pub use comparison::{Coverage, Kl, KlComparison, estimate};
 pub use worst_tokens::{SampleKl, WorstToken};

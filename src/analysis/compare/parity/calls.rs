@@ -4,10 +4,13 @@ use std::collections::BTreeSet;
 
 use crate::analysis::cell::{CellView, RequestFacts};
 use crate::analysis::compare::pairing::SamplePairs;
-use crate::analysis::compare::score::ScoreChange;
 
 #[derive(Clone, Debug, Default)]
 pub struct CallDoubts {
+    /// No label says which call is right.
+    pub label_free: bool,
+    /// The headline holds each reply's calls against the right ones.
+    pub are_scored: bool,
     /// The samples for which a repeat of the candidate's made calls that neither its first answer
     /// nor the baseline made. Parity sees only first answers.
     pub other_in_repeats: Vec<String>,
@@ -16,7 +19,11 @@ pub struct CallDoubts {
 }
 
 pub fn doubts(sides: [CellView; 2], pairs: &SamplePairs) -> CallDoubts {
-    let mut doubts = CallDoubts::default();
+    let mut doubts = CallDoubts {
+        label_free: sides[0].workload().label_free,
+        are_scored: sides[0].workload().scores_calls,
+        ..CallDoubts::default()
+    };
     if !sides
         .iter()
         .flat_map(|side| &side.facts.requests)
@@ -58,25 +65,4 @@ pub fn doubts(sides: [CellView; 2], pairs: &SamplePairs) -> CallDoubts {
         }
     }
     doubts
-}
-
-/// The share of replies that make any call. Sampled calls cannot be compared, but a side that stops
-/// making them would otherwise only leave fewer to score.
-pub fn share_made(pairs: &SamplePairs) -> Option<ScoreChange> {
-    let mut shares = Vec::new();
-    for both in pairs.iter() {
-        let [before, after] = both.map(|answers| {
-            let answered = answers
-                .rounds
-                .iter()
-                .filter(|request| !request.handle.failed);
-            crate::stats::mean(&Vec::from_iter(
-                answered.map(|request| f64::from(request.calls_hash.is_some())),
-            ))
-        });
-        if let (Some(before), Some(after)) = (before, after) {
-            shares.push((&*both[0].sample.id, before, after));
-        }
-    }
-    ScoreChange::of("calls_made", shares).filter(|change| change.baseline > 0.0)
 }

@@ -1,9 +1,7 @@
 //! Whether two greedy answers agree, and if not, whether rounding can explain it.
 
-use std::fmt;
-
 use anyhow::Result;
-use serde::{Serialize, Serializer};
+use serde::Serialize;
 
 use super::alignment::{TokenDifference, common_prefix};
 use super::messages::Tokens;
@@ -104,51 +102,13 @@ pub enum Note {
     NotAsUnstreamed,
 }
 
-impl fmt::Display for Note {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Note::PromptTokens(a, b) => write!(f, "the prompt was {a} tokens against {b}"),
-            Note::PromptIds => f.write_str("the servers made different ids of the prompt"),
-            Note::ReachedLimit => f.write_str("the shorter answer reached its output limit"),
-            Note::NoLogprobs => f.write_str("a server gave no logprobs"),
-            Note::SameContent => {
-                f.write_str("only the finish reason or the place of the reasoning differs")
-            }
-            Note::SameTokens => f.write_str("both servers generated the same tokens"),
-            Note::SameTokenCount => {
-                f.write_str("both have as many tokens, and one holds what the other does")
-            }
-            Note::SwallowedCall => f.write_str("one server generated a call, and delivered none"),
-            Note::NotAsUnstreamed => f.write_str(
-                "one server's stream differs from its unstreamed reply, by its parser or by the \
-                 batch",
-            ),
-            Note::NotReproduced => {
-                f.write_str("the logprobs pass did not reproduce this difference")
-            }
-            Note::NotCovered => {
-                f.write_str("the logprobs do not cover the token at which they part")
-            }
-            Note::NotACandidate => {
-                f.write_str("one side's token is not among the other's candidates")
-            }
-        }
-    }
-}
-
-impl Serialize for Note {
-    fn serialize<S: Serializer>(&self, output: S) -> Result<S::Ok, S::Error> {
-        output.collect_str(self)
-    }
-}
-
 /// Two answers to one sample, and their class. `first_difference` has the rest.
 #[derive(Clone, Copy, Debug)]
 pub struct DifferingPair {
     pub handles: [Handle; 2],
     pub class: Class,
-    /// It could still be a divergence, for all that is known.
-    pub open: bool,
+    /// Nothing has ruled out a divergence.
+    pub may_diverge: bool,
     pub calls_differ: bool,
     pub note: Option<Note>,
 }
@@ -163,14 +123,15 @@ pub struct FirstDifference {
     pub shift: Option<f64>,
     pub shift_is_lower_bound: bool,
     pub largest_difference_before: Option<f64>,
+    #[serde(skip)]
     pub note: Option<Note>,
     /// The shared text just before the difference, and each side's just after.
     pub before: String,
     pub baseline: String,
     pub candidate: String,
-    /// It could still be a divergence, for all that is known.
+    /// Nothing has ruled out a divergence.
     #[serde(skip)]
-    pub open: bool,
+    pub may_diverge: bool,
     #[serde(skip_serializing_if = "crate::model::is_default")]
     pub calls_differ: bool,
     #[serde(skip)]
@@ -201,14 +162,14 @@ pub fn of_sample(
         let mut pair = DifferingPair {
             handles,
             class: Class::Identical,
-            open: false,
+            may_diverge: false,
             calls_differ: false,
             note: None,
         };
         if outcome[0] != outcome[1] || saw_other_ids(sides.map(|side| side.of), handles) {
             let FirstDifference {
                 class,
-                open,
+                may_diverge,
                 calls_differ,
                 note,
                 ..
@@ -216,12 +177,12 @@ pub fn of_sample(
             pair = DifferingPair {
                 handles,
                 class,
-                open,
+                may_diverge,
                 calls_differ,
                 note,
             };
         }
-        let rank = |pair: DifferingPair| (pair.class, pair.open, pair.calls_differ);
+        let rank = |pair: DifferingPair| (pair.class, pair.may_diverge, pair.calls_differ);
         if worst.is_none_or(|worst| rank(pair) > rank(worst)) {
             worst = Some(pair);
         }
@@ -261,7 +222,7 @@ pub fn first_difference(
         let plain = classify_messages(sample, timed.each_ref(), [None, None], tolerance, whole);
         return Ok(FirstDifference {
             class: Class::Setup,
-            open: true,
+            may_diverge: true,
             note: Some(Note::PromptIds),
             ..plain
         });
@@ -291,7 +252,7 @@ fn excerpts(sample: &str, texts: &[String; 2]) -> FirstDifference {
             .into(),
         baseline: after(0),
         candidate: after(1),
-        open: false,
+        may_diverge: false,
         calls_differ: false,
         choices: [None, None],
     }
@@ -317,7 +278,7 @@ fn classify_messages(
     };
     let with = |class, note| FirstDifference {
         class,
-        open: matches!(class, Class::Setup | Class::Unexplained),
+        may_diverge: matches!(class, Class::Setup | Class::Unexplained),
         note,
         ..shown.clone()
     };
@@ -384,7 +345,7 @@ pub fn classify(
     {
         return FirstDifference {
             class: Class::Setup,
-            open: true,
+            may_diverge: true,
             note: Some(Note::PromptTokens(a as u32, b as u32)),
             ..difference
         };
@@ -393,7 +354,7 @@ pub fn classify(
         return difference;
     }
     let shorter = texts.iter().position(|text| text.len() == at);
-    (difference.class, difference.open) = (
+    (difference.class, difference.may_diverge) = (
         if shorter.is_some() {
             Class::Stop
         } else {
@@ -403,7 +364,7 @@ pub fn classify(
     );
     if let Some(shorter) = shorter.filter(|side| timed[*side].finish == Some(Finish::Length)) {
         // Cut inside a character, some engines end with a replacement character and others drop it.
-        difference.open = texts[1 - shorter][at..]
+        difference.may_diverge = texts[1 - shorter][at..]
             .chars()
             .any(|c| c != char::REPLACEMENT_CHARACTER && c != ' ');
         return FirstDifference {
@@ -453,7 +414,7 @@ fn judged(difference: FirstDifference, token: TokenDifference, tolerance: f64) -
     };
     FirstDifference {
         class,
-        open: class == Class::Unexplained,
+        may_diverge: class == Class::Unexplained,
         note: (class == Class::Unexplained).then_some(Note::NotACandidate),
         shift: Some(token.shift),
         shift_is_lower_bound: !token.exact,
@@ -463,8 +424,7 @@ fn judged(difference: FirstDifference, token: TokenDifference, tolerance: f64) -
     }
 }
 
-/// How many samples have different texts in different rounds: the noise floor. `None` with one
-/// round.
+/// How many samples have different texts in different rounds. `None` with one round.
 pub fn unstable(side: CellView) -> Option<u64> {
     let mut count = None;
     for answers in side.answers() {

@@ -1,10 +1,13 @@
 //! Whether two sides gave the same replies, and what `--max-diverged` makes of that.
 
 mod alignment;
-pub mod calls;
-pub mod classes;
+mod calls;
+mod check;
+mod classes;
+mod comparison;
 mod messages;
-pub mod tokenization;
+mod tokenization;
 
-pub use calls::CallDoubts;
 pub use classes::{Class, DifferingPair, FirstDifference, Note, Parity, first_difference};
+pub use comparison::ParityComparison;
+pub use tokenization::{ids_may_help, other_ids};

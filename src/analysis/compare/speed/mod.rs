@@ -1,5 +1,9 @@
 //! The ratios of speed, and what `--max-slowdown` makes of them.
 
-pub mod ratios;
+mod check;
+mod comparability;
+mod ratios;
 
-pub use ratios::{NotCompared, Ratio, Speed, SpeedGain};
+pub use check::speed_checks;
+pub use comparability::{Comparability, held_back, reply_lengths};
+pub use ratios::{Ratio, Speed, SpeedGain, speed};

@@ -2,9 +2,9 @@
 
 use serde::Serialize;
 
+use super::comparability::{Comparability, spoiling};
 use crate::analysis::cell::{Latency, Round};
-use crate::analysis::compare::comparability::Comparability;
-use crate::analysis::reasons::{Measure, WarningKind};
+use crate::analysis::reasons::Measure;
 use crate::stats::{LogRatio, mean, median};
 
 #[derive(Clone, Debug, Default, Serialize)]
@@ -37,27 +37,17 @@ impl Speed {
         ]
     }
 
-    /// The ratios that tell whether a candidate is slower, with their names. Under a rate, those
-    /// count the wait from the due time.
-    pub fn judged(&self) -> [(Measure, &'static str, &Ratio); 4] {
+    /// The ratios that tell whether a candidate is slower. Under a rate, those count the wait from
+    /// the due time.
+    pub fn judged(&self) -> [(Measure, &Ratio); 4] {
         match &self.under_rate {
             Some(paced) => [
-                (
-                    Measure::Throughput,
-                    "the rate achieved",
-                    &paced.requests_per_s,
-                ),
-                (Measure::Ttft, "TTFT from due", &paced.ttft_from_due_ms),
-                (Measure::Tpot, "TPOT", &self.tpot_ms),
-                (
-                    Measure::E2e,
-                    "mean E2E from due",
-                    &paced.mean_e2e_from_due_ms,
-                ),
+                (Measure::Throughput, &paced.requests_per_s),
+                (Measure::Ttft, &paced.ttft_from_due_ms),
+                (Measure::Tpot, &self.tpot_ms),
+                (Measure::E2e, &paced.mean_e2e_from_due_ms),
             ],
-            None => self
-                .measures()
-                .map(|(measure, ratio)| (measure, measure.name(), ratio)),
+            None => self.measures(),
         }
     }
 
@@ -75,7 +65,7 @@ impl Speed {
     }
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub struct SpeedGain {
     pub measure: Measure,
     pub ratio: f64,
@@ -137,8 +127,9 @@ impl Ratio {
 pub enum NotCompared {
     /// The rate sets the throughput.
     PacedByRate,
+    /// This has the kind of the warning that says how.
     #[serde(untagged)]
-    UnequalWork(WarningKind),
+    UnequalWork(&'static str),
 }
 
 /// `paced` says that both sides were held to one rate, and `drift` is the allowance in percent.
@@ -210,10 +201,8 @@ fn ratio(
     value: &ValueOfRounds,
     drift: Option<f64>,
 ) -> Ratio {
-    let not_compared = comparable
-        .unequal_work
-        .on(measure)
-        .map(|caveat| NotCompared::UnequalWork(caveat.kind));
+    let not_compared = spoiling(&comparable.unequal_work, measure)
+        .map(|concern| NotCompared::UnequalWork(concern.kind()));
     let [before, after] = comparable
         .rounds
         .each_ref()

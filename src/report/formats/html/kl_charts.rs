@@ -18,8 +18,8 @@ pub fn all(compared: &Comparisons) -> Vec<Gallery> {
     let measured = compared
         .comparisons
         .iter()
-        .filter_map(|own| Some((own, own.kl.as_ref()?)));
-    let tasks = grouped(measured, |(own, _)| &own.task);
+        .filter_map(|own| Some((own, own.kl()?)));
+    let tasks = grouped(measured, |(own, _)| &own.cell.task);
     let gallery = |title, chart: fn(&[Measured]) -> Option<Chart>| Gallery {
         title,
         charts: tasks.iter().filter_map(|task| chart(task)).collect(),
@@ -55,18 +55,22 @@ fn chart(
             });
         }
     }
-    (!series.is_empty())
-        .then(|| plot::log_scatter(task[0].0.task.clone(), [x_name, Y_NAME], &series, joined))
+    (!series.is_empty()).then(|| {
+        plot::log_scatter(
+            task[0].0.cell.task.clone(),
+            [x_name, Y_NAME],
+            &series,
+            joined,
+        )
+    })
 }
 
 fn by_length(task: &[Measured]) -> Option<Chart> {
     let mut lines = Vec::new();
-    for lengths in grouped(task, |(own, _)| {
-        (&own.labels, own.context.cell.load_label())
-    }) {
+    for lengths in grouped(task, |(own, _)| (&own.labels, own.cell.load_label())) {
         let (mut means, mut floors) = (Vec::new(), Vec::new());
         for (comparison, kl) in &lengths {
-            let Some(length) = comparison.length else {
+            let Some(length) = comparison.cell.length else {
                 continue;
             };
             let interval = kl
@@ -80,7 +84,7 @@ fn by_length(task: &[Measured]) -> Option<Chart> {
             floors.extend(kl.floor.map(|floor| point(length as f64, floor)));
         }
         let (first, _) = lengths[0];
-        let load = first.context.cell.load_label();
+        let load = first.cell.load_label();
         lines.push((format!("{}, {load}", first.labels[1]), means));
         let of_floor = format!("{} against itself, {load}", first.labels[0]);
         if lines.iter().all(|(label, _)| *label != of_floor) {

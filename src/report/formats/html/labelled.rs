@@ -11,14 +11,14 @@ pub struct Labelled<'a> {
     pub result: &'a CellSummary,
 }
 
-pub fn labelled<'a>(findings: &Findings<'a>) -> Vec<Labelled<'a>> {
+pub fn labelled<'a>(findings: &'a Findings) -> Vec<Labelled<'a>> {
     let (mut all, mut places) = (Vec::new(), HashMap::new());
     for (run, suffix) in [
-        (findings.baseline, " (baseline)"),
-        (Some(findings.subject), ""),
+        (findings.baseline.as_ref(), " (baseline)"),
+        (Some(&findings.subject), ""),
     ] {
         let Some(run) = run else { continue };
-        for result in &run.summary.results {
+        for result in &run.results {
             let label = format!("{}{suffix}", result.cell.backend);
             let next = places.len();
             let series = *places.entry(label.clone()).or_insert(next);

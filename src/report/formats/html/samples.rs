@@ -6,8 +6,7 @@ use serde_json::{Value, json};
 
 use crate::analysis::{Findings, SampleIndex, SampleView, Trouble};
 use crate::model::SampleBody;
-use crate::report::views::facts;
-use crate::report::wording::{with_space_shown, without_middle};
+use crate::report::wording::{facts_of, with_space_shown, without_middle};
 
 const MOST_BYTES: usize = 3 << 20;
 const MOST_SAMPLES: usize = 3000;
@@ -83,7 +82,7 @@ fn row(view: &SampleView, body: SampleBody) -> Value {
             .unwrap_or((&text, ""));
         answers.push(json!({
             "label": answer.label,
-            "facts": facts(answer),
+            "facts": facts_of(answer),
             "shared": without_middle(shared, TEXT_BYTES),
             "own": without_middle(&with_space_shown(own), TEXT_BYTES),
         }));

@@ -5,54 +5,39 @@ use std::collections::HashMap;
 use super::blocks::{Column, Content, Document, Entry, Table, grouped};
 use super::columns::TableColumn;
 use super::notes::Notes;
-use super::{columns, headline, overview, reproduce, sides};
-use crate::analysis::{
-    CellSummary, Comparison, Findings, Measure, Summary, Warning, WarningsByPlace,
-};
-use crate::model::{BackendInfo, Cell, Origin};
-use crate::report::wording::numbers;
+use super::{columns, overview};
+use crate::analysis::{Analysis, CellSummary, Comparison, Measure};
+use crate::model::{Cell, Origin};
+use crate::report::wording::{Caveat, CaveatsByPlace, Report, numbers};
 use crate::wording::counted;
 
 const MOST_TURNS: usize = 10;
 
-/// In a comment one table stands for all tasks, whose own tables are folded.
-pub fn of(findings: &Findings, as_comment: bool) -> Document {
-    let (manifest, summary) = (&findings.subject.run().manifest, &findings.subject.summary);
-    let timed = manifest.origin != Origin::Imported;
-    let mut document = Document {
-        headline: headline::of_run(summary, &findings.compared),
-        context: vec![sides::what_ran(findings)],
-        findings: headline::findings(&findings.compared),
-        commands: reproduce::commands(findings),
-        legend: legend(findings),
-        ..Document::default()
-    };
-    document
-        .context
-        .extend(sides::what_differs(&findings.compared));
-    let mut notes = Notes::default();
-    if as_comment {
-        document.add("", Content::Table(overview(findings, &mut notes)));
-        document.add_warnings(notes.all_warnings(&summary.warnings));
-    }
-    let opening_blocks = document.blocks.len();
-
-    let result_warnings = WarningsByPlace::of(&summary.warnings);
-    let of_pairs = warnings_of_pairs(findings);
-    let comparison_warnings = WarningsByPlace::of(&of_pairs);
+pub fn add_tables(document: &mut Document, report: &Report, notes: &mut Notes) {
+    let (findings, run) = (report.findings, &report.findings.subject);
+    let timed = run.manifest().origin != Origin::Imported;
+    let result_warnings = CaveatsByPlace::of(&report.of_results);
+    let comparison_warnings = CaveatsByPlace::of(&report.of_comparisons);
     let mut comparisons_by_task: HashMap<&str, Vec<PlacedRow<Comparison>>> = HashMap::new();
-    for (place, comparison) in findings.compared.comparisons.iter().enumerate() {
+    // A comparison that was asked for has fuller tables of its own.
+    for (place, comparison) in findings
+        .compared
+        .comparisons
+        .iter()
+        .enumerate()
+        .filter(|_| !findings.is_comparison)
+    {
         let row = PlacedRow {
             place,
-            cell: &comparison.context.cell,
+            cell: &comparison.cell,
             values: comparison,
         };
         comparisons_by_task
-            .entry(&comparison.task)
+            .entry(&comparison.cell.task)
             .or_default()
             .push(row);
     }
-    let rows = summary
+    let rows = run
         .results
         .iter()
         .enumerate()
@@ -67,13 +52,12 @@ pub fn of(findings: &Findings, as_comment: bool) -> Document {
         let varied_load = rows
             .iter()
             .any(|row| row.cell.load_label() != rows[0].cell.load_label());
-        let has_speeds = results.iter().any(|result| result.duration_s.is_some());
         let main = table(
             &rows,
-            &columns::main(&results, has_speeds),
+            &columns::main(&results, has_speeds(results.clone())),
             varied_load,
             &result_warnings,
-            &mut notes,
+            notes,
         );
         document.add(title(&results, timed && !varied_load), main);
         for rows in grouped(
@@ -85,7 +69,7 @@ pub fn of(findings: &Findings, as_comment: bool) -> Document {
                 &columns::against(),
                 varied_load,
                 &comparison_warnings,
-                &mut notes,
+                notes,
             );
             if let Content::Table(table) = &mut against {
                 for (entries, row) in table.rows.iter_mut().zip(&rows) {
@@ -124,7 +108,7 @@ pub fn of(findings: &Findings, as_comment: bool) -> Document {
                 &columns::turns(),
                 varied_load,
                 &result_warnings,
-                &mut notes,
+                notes,
             ),
         );
         for (subject, columns) in [
@@ -142,78 +126,35 @@ pub fn of(findings: &Findings, as_comment: bool) -> Document {
             });
             document.add_folded(
                 format!("{task}: {subject}"),
-                table(
-                    &telling,
-                    &columns,
-                    varied_load,
-                    &result_warnings,
-                    &mut notes,
-                ),
+                table(&telling, &columns, varied_load, &result_warnings, notes),
             );
         }
     }
-    if findings.compared.speculation.len() > 1 {
-        document.add(
-            "Speculation",
-            Content::List(findings.compared.speculation.clone()),
-        );
-    }
-    document.add_folded(
-        "Backends",
-        Content::List(summary.backends.iter().filter_map(backend).collect()),
-    );
-    if as_comment {
-        for block in &mut document.blocks[opening_blocks..] {
-            block.folded = true;
-        }
-    } else {
-        document.add(
-            "Warnings",
-            Content::Warnings(notes.others(&summary.warnings)),
-        );
-    }
-    document
 }
 
-/// Where the run has its own warning about the same pair of cells, that wording serves for both.
-fn warnings_of_pairs(findings: &Findings) -> Vec<Warning> {
-    let own = WarningsByPlace::of(&findings.subject.summary.warnings);
-    let mut warnings = findings.compared.warnings.clone();
-    for warning in &mut warnings {
-        let [place] = warning.about[..] else { continue };
-        let cells = findings.compared.comparisons[place].context.cells;
-        for other in own.about(cells[1]) {
-            if other.kind == warning.kind && other.about == cells {
-                warning.brief.clone_from(&other.brief);
-            }
-        }
-    }
-    warnings
-}
-
-fn has_speeds(findings: &Findings) -> bool {
-    let results = &findings.subject.summary.results;
-    results.iter().any(|result| result.duration_s.is_some())
+fn has_speeds<'a>(results: impl IntoIterator<Item = &'a CellSummary>) -> bool {
+    results
+        .into_iter()
+        .any(|result| result.duration_s.is_some())
 }
 
 /// One table with a row for each cell, whatever its task.
-pub fn overview(findings: &Findings, notes: &mut Notes) -> Table {
-    let summary = &findings.subject.summary;
-    let own_columns = columns::main(&Vec::from_iter(&summary.results), has_speeds(findings));
+pub fn overview(report: &Report, notes: &mut Notes) -> Table {
+    let (findings, run) = (report.findings, &report.findings.subject);
+    let own_columns = columns::main(&Vec::from_iter(&run.results), has_speeds(&run.results));
     let mut names: Vec<&str> = own_columns
         .iter()
         .map(|column| column.name.as_str())
         .collect();
     names.extend(["identical", "KL", "tok/s change", "drafts accepted"]);
     let mut table = Table::new(&["task", "load", "backend"], &names);
-    let own_warnings = WarningsByPlace::of(&summary.warnings);
-    let of_pairs = warnings_of_pairs(findings);
-    let pair_warnings = WarningsByPlace::of(&of_pairs);
+    let own_warnings = CaveatsByPlace::of(&report.of_results);
+    let pair_warnings = CaveatsByPlace::of(&report.of_comparisons);
     let mut comparisons = HashMap::new();
     for (place, comparison) in findings.compared.comparisons.iter().enumerate() {
-        comparisons.insert(comparison.context.cells[1], (place, comparison));
+        comparisons.insert(comparison.cells[1], (place, comparison));
     }
-    for (place, result) in summary.results.iter().enumerate() {
+    for (place, result) in run.results.iter().enumerate() {
         let cell = &result.cell;
         let mut entries = [cell.work_label(), cell.load_label(), cell.backend.clone()]
             .map(Entry::from)
@@ -245,7 +186,7 @@ pub fn overview(findings: &Findings, notes: &mut Notes) -> Table {
 fn marked<Values>(
     column: &TableColumn<Values>,
     values: &Values,
-    warnings: &[&Warning],
+    warnings: &[&Caveat],
     notes: &mut Notes,
 ) -> Entry {
     match (column.entry(values), column.measure) {
@@ -254,43 +195,16 @@ fn marked<Values>(
     }
 }
 
-pub fn legend(findings: &Findings) -> String {
-    let mut legend = legend_of_scores(&findings.subject.summary);
-    if has_speeds(findings) {
+pub fn legend(run: &Analysis) -> String {
+    let scores = || run.results.iter().flat_map(|result| result.scores.all());
+    let mut legend = String::from("Scores are percentages, with a 95% interval.");
+    if scores().next().is_some() && scores().all(|score| score.partial) {
+        legend = "Scores are percentages, each on the replies that it fits.".into();
+    }
+    if has_speeds(&run.results) {
         legend += " Latencies are medians; tok/s counts output tokens.";
     }
     legend
-}
-
-fn legend_of_scores(summary: &Summary) -> String {
-    let scores = || {
-        summary
-            .results
-            .iter()
-            .flat_map(|result| result.scores.all())
-    };
-    match (
-        scores().any(|score| score.partial),
-        scores().all(|score| score.partial),
-    ) {
-        (true, true) => "Scores are percentages, each on the replies that it fits.",
-        _ => "Scores are percentages, with a 95% interval.",
-    }
-    .into()
-}
-
-/// What is known of a backend, in one line.
-pub fn backend(info: &BackendInfo) -> Option<String> {
-    let mut facts = vec![info.engine_and_version()];
-    facts.extend(info.model.clone());
-    if let Some(tokens) = info.context {
-        facts.push(format!("window {tokens}"));
-    }
-    for (name, value) in &info.settings {
-        facts.push(format!("{name} {value}"));
-    }
-    facts.retain(|fact| !fact.is_empty());
-    (!facts.is_empty()).then(|| format!("{}: {}", info.name, facts.join(", ")))
 }
 
 fn title(results: &[&CellSummary], with_load: bool) -> String {
@@ -346,7 +260,7 @@ fn table<Values>(
     rows: &[PlacedRow<Values>],
     columns: &[TableColumn<Values>],
     varied_load: bool,
-    warnings: &WarningsByPlace,
+    warnings: &CaveatsByPlace,
     notes: &mut Notes,
 ) -> Content {
     let mut table = Table::new(&["size", "load", "backend"], &[]);

@@ -1,9 +1,11 @@
 //! What can be said of a gate before any request is sent.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Result, bail, ensure};
 
-use super::compare::pairing;
-use super::gate::{FEWEST_PROMPTS, has_only_a_minimum, usual_pairing};
+use super::gather::{has_only_a_minimum, usual_pairing};
+use crate::analysis::compare::{FEWEST_PROMPTS, pairing};
 use crate::model::{Limits, Origin, Pass};
 use crate::stats::PairedScores;
 use crate::store::Run;
@@ -69,72 +71,55 @@ fn compares_within(plan: &Run) -> bool {
         .is_empty()
 }
 
-/// Warnings for checks that cannot pass even if nothing differs.
-pub fn too_few_to_pass(plan: &Run, baseline: Option<&Run>) -> Vec<String> {
-    let has_baseline = baseline.is_some();
-    let mut warnings = Vec::new();
-    if !has_baseline && !compares_within(plan) {
-        return warnings;
+/// Why a check cannot pass even if nothing differs. Most name a task at one size.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub enum Hopeless {
+    /// How many samples it has, and the fewest that could pass.
+    TooFewForScore(String, u64, Option<u64>),
+    TooFewForKl(String, u64),
+    NothingToJudge(String),
+    BaselineHasNoKl,
+    OneRound,
+    NoDriftAllowance,
+}
+
+pub fn hopeless_checks(plan: &Run, baseline: Option<&Run>) -> BTreeSet<Hopeless> {
+    let mut found = BTreeSet::new();
+    if baseline.is_none() && !compares_within(plan) {
+        return found;
     }
     for side in plan.cells() {
-        let (limits, samples, work) = (
-            side.workload().limits,
-            side.planned().samples,
-            side.cell().work_label(),
-        );
-        match PairedScores::fewest_that_can_pass(limits.score_drop()) {
-            _ if side.workload().metrics.is_empty() || !limits.checks_score() => {}
-            _ if side.workload().label_free && limits.leave_scores_to_parity() => {}
-            Some(fewest) if fewest <= samples => {}
-            Some(fewest) => warnings.push(format!(
-                "{work}: {samples} samples cannot pass the gate even if none changes; that takes \
-                 at least {fewest} (--samples)"
-            )),
-            None => warnings.push(format!(
-                "{work}: no number of samples can rule out so small a drop; raise --max-score-drop"
-            )),
+        let (workload, samples) = (side.workload(), side.planned().samples);
+        let (limits, work) = (workload.limits, || side.cell().work_label());
+        let fewest = PairedScores::fewest_that_can_pass(limits.score_drop());
+        let is_left_to_parity = workload.label_free && limits.leave_scores_to_parity();
+        let needs_score =
+            !workload.metrics.is_empty() && limits.checks_score() && !is_left_to_parity;
+        if needs_score && fewest.is_none_or(|fewest| fewest > samples) {
+            found.insert(Hopeless::TooFewForScore(work(), samples, fewest));
         }
-        if side.workload().label_free && !limits.checks_kl() && limits.max_diverged.is_none() {
-            warnings.push(format!(
-                "{work} has no labels, so give --max-diverged or --max-kl to gate on its replies"
-            ));
+        if workload.label_free && !limits.checks_kl() && limits.max_diverged.is_none() {
+            found.insert(Hopeless::NothingToJudge(work()));
         }
         if limits.checks_kl() && samples < FEWEST_PROMPTS {
-            warnings.push(format!(
-                "{work}: {samples} samples cannot pass the check of KL; that takes at least \
-                 {FEWEST_PROMPTS} (--samples)"
-            ));
+            found.insert(Hopeless::TooFewForKl(work(), samples));
         }
         if limits.checks_kl() && baseline.is_some_and(|run| !run.manifest.has(Pass::KL)) {
-            warnings.push(
-                "the check of KL cannot pass, since the baseline was recorded without --kl; \
-                 record it again"
-                    .into(),
-            );
+            found.insert(Hopeless::BaselineHasNoKl);
         }
-        if limits.max_slowdown.is_some()
-            && baseline
-                .into_iter()
-                .chain([plan])
-                .any(|run| run.manifest.rounds < 2)
-        {
-            warnings.push(
-                "a speed check cannot pass on one round; use --rounds 5, for any baseline too"
-                    .into(),
-            );
+        if limits.max_slowdown.is_none() {
+            continue;
         }
-        if limits.max_slowdown.is_some()
-            && limits.drift.is_none()
-            && (has_baseline || !plan.manifest.interleaved)
+        if baseline
+            .into_iter()
+            .chain([plan])
+            .any(|run| run.manifest.rounds < 2)
         {
-            warnings.push(
-                "a speed check between sides that do not take turns cannot pass without --drift \
-                 PERCENT"
-                    .into(),
-            );
+            found.insert(Hopeless::OneRound);
+        }
+        if limits.drift.is_none() && (baseline.is_some() || !plan.manifest.interleaved) {
+            found.insert(Hopeless::NoDriftAllowance);
         }
     }
-    warnings.sort();
-    warnings.dedup();
-    warnings
+    found
 }

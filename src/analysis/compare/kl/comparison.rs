@@ -5,12 +5,13 @@ use serde::Serialize;
 
 use super::worst_tokens::{WorstToken, worst_tokens};
 use crate::analysis::cell::CellView;
-use crate::analysis::compare::pairing::SamplePairs;
+use crate::analysis::compare::evidence::Terms;
+use crate::analysis::compare::pairing::{Across, SamplePairs};
+use crate::analysis::reasons::{Concern, KlFault, KlGap};
 use crate::model::{Pass, Walk, WalkKind, WalkedToken};
 use crate::stats::{SIGNIFICANCE, SkewedMean, mean, quantile};
 use crate::tokens::kl;
 use crate::tokens::kl::ComparedWalks;
-use crate::wording::{counted, sample_ids};
 
 /// A side may leave out the logprobs of this share of the tokens, as llama.cpp does for parts of
 /// characters.
@@ -60,13 +61,14 @@ pub struct PromptKl {
     pub resent: Option<f64>,
 }
 
-/// What bears on a verdict besides the numbers.
-#[derive(Clone, Debug, Default)]
-pub struct KlDoubts {
-    /// Why some or all of the tokens could not be compared.
-    pub incomplete: Option<String>,
-    /// A NaN or a wrong pick on each side, in words.
-    pub faults: [Option<String>; 2],
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct KlComparison {
+    pub kl: Option<Kl>,
+    #[serde(skip)]
+    pub gap: Option<KlGap>,
+    /// The first on each side.
+    #[serde(skip)]
+    pub faults: [Option<KlFault>; 2],
 }
 
 #[derive(Default)]
@@ -86,39 +88,53 @@ struct Tally {
     /// Samples for which a side gave no logprobs at all, and the first refusal of them.
     silent: [u64; 2],
     refusals: [Option<String>; 2],
-    faults: [Option<String>; 2],
+    faults: [Option<KlFault>; 2],
 }
 
-pub fn compare(
-    sides: [CellView; 2],
-    pairs: &SamplePairs,
-    tolerance: f64,
-) -> Result<(Option<Kl>, KlDoubts)> {
-    if let Some(side) = sides.iter().position(|side| !side.has(Pass::KL)) {
-        let whose = ["the baseline was recorded", "the candidate was run"][side];
-        let incomplete = Some(format!("{whose} without --kl"));
-        return Ok((
-            None,
-            KlDoubts {
-                incomplete,
-                ..KlDoubts::default()
-            },
-        ));
-    }
-    let mut places = pairs.places().to_vec();
-    places.sort_by_key(|[_, candidate]| *candidate);
-    let mut tally = Tally::default();
-    for places in places {
-        if let (Some(ours), Some(theirs)) = (
-            sides[0].walk(WalkKind::Main, places[0])?,
-            sides[1].walk(WalkKind::Main, places[1])?,
-        ) {
-            tally.add(sides, [&ours, &theirs], tolerance)?;
+impl KlComparison {
+    pub fn of(
+        sides: [CellView; 2],
+        pairs: &SamplePairs,
+        terms: Terms,
+        concerns: &mut Vec<Concern>,
+    ) -> Result<KlComparison> {
+        let gap = match sides.map(|side| side.has(Pass::KL)) {
+            _ if terms.across == Across::Round => Some(KlGap::BetweenRounds),
+            [false, _] => Some(KlGap::BaselineHasNoKl),
+            [true, false] => Some(KlGap::CandidateHasNoKl),
+            [true, true] => None,
+        };
+        if gap.is_some() {
+            return Ok(KlComparison {
+                gap,
+                ..KlComparison::default()
+            });
         }
+        let mut places = pairs.places().to_vec();
+        places.sort_by_key(|[_, candidate]| *candidate);
+        let mut tally = Tally::default();
+        for places in places {
+            if let (Some(ours), Some(theirs)) = (
+                sides[0].walk(WalkKind::Main, places[0])?,
+                sides[1].walk(WalkKind::Main, places[1])?,
+            ) {
+                tally.add(sides, [&ours, &theirs], terms.limits.tie_tolerance())?;
+            }
+        }
+        let (gap, faults) = (tally.gap(sides), tally.faults.clone());
+        if sides[1].planned().samples_due() > 0 {
+            concerns.extend(gap.clone().map(|gap| Concern::KlIncomplete { gap }));
+        }
+        for (side, fault) in sides.iter().zip(faults.clone()) {
+            let backend = side.cell().backend.clone();
+            concerns.extend(fault.map(|fault| Concern::Faulty { backend, fault }));
+        }
+        Ok(KlComparison {
+            kl: tally.finish(),
+            gap,
+            faults,
+        })
     }
-    let incomplete = tally.why_incomplete(sides);
-    let faults = std::mem::take(&mut tally.faults);
-    Ok((tally.finish(), KlDoubts { incomplete, faults }))
 }
 
 impl Tally {
@@ -198,45 +214,27 @@ impl Tally {
         }
     }
 
-    fn why_incomplete(&self, sides: [CellView; 2]) -> Option<String> {
+    fn gap(&self, sides: [CellView; 2]) -> Option<KlGap> {
+        let name = |side: usize| sides[side].cell().backend.clone();
         for side in [1, 0] {
             if self.silent[side] > 0 {
-                let mut text = format!(
-                    "{} gave no logprobs for {}",
-                    sides[side].cell().backend,
-                    counted(self.silent[side], "sample")
-                );
-                if let Some(message) = &self.refusals[side] {
-                    text += &format!(" ({message:.200})");
-                }
-                return Some(text);
+                return Some(KlGap::Silent(
+                    name(side),
+                    self.silent[side],
+                    self.refusals[side].clone(),
+                ));
             }
         }
         if !self.other_prompts.is_empty() {
-            return Some(format!(
-                "the two sides were given different tokens for {}; give both the same --tokenizer",
-                sample_ids(&self.other_prompts)
-            ));
+            return Some(KlGap::OtherTokens(self.other_prompts.clone()));
         }
         let compared = self.by_token.len() as u64;
         for side in [1, 0] {
             if self.untold[side] as f64 > MOST_UNTOLD * (self.untold[side] + compared) as f64 {
-                return Some(format!(
-                    "{} gave no logprobs, or only one candidate, for {}",
-                    sides[side].cell().backend,
-                    counted(self.untold[side], "token")
-                ));
+                return Some(KlGap::Untold(name(side), self.untold[side]));
             }
         }
-        if compared == 0 {
-            return Some("no token was compared".into());
-        }
-        (compared < self.enough).then(|| {
-            format!(
-                "the texts part or end so early that only {} could be compared",
-                counted(compared, "token")
-            )
-        })
+        (compared < self.enough.max(1)).then_some(KlGap::TooFewTokens(compared))
     }
 
     fn finish(mut self) -> Option<Kl> {
@@ -267,26 +265,25 @@ pub fn estimate(prompts: &[PromptKl]) -> Option<SkewedMean> {
     SkewedMean::of(&Vec::from_iter(prompts.iter().map(|prompt| prompt.mean)))
 }
 
-/// What is wrong with a server whatever the other side says.
-fn fault(walk: &Walk, tolerance: f64) -> Option<String> {
-    let sample = &walk.sample;
+fn fault(walk: &Walk, tolerance: f64) -> Option<KlFault> {
+    let at = |position, wrong_pick| {
+        Some(KlFault {
+            sample: walk.sample.clone(),
+            position,
+            wrong_pick,
+        })
+    };
     if walk.not_a_number {
-        return Some(format!("a logprob of sample {sample} is not a number"));
+        return at(None, None);
     }
     for (position, token) in walk.tokens.iter().enumerate() {
         if token.not_a_number {
-            return Some(format!(
-                "the logprob at token {position} of sample {sample} is not a number"
-            ));
+            return at(Some(position), None);
         }
         let shortfall = kl::shortfall(token);
         if shortfall > tolerance {
-            return Some(format!(
-                "at token {position} of sample {sample} greedy decoding picked {:?}, at least \
-                 {shortfall:.2} nats below the server's own likeliest, {:?}",
-                token.pick().text,
-                token.top[0].token.text
-            ));
+            let (pick, likeliest) = (token.pick().text.clone(), token.top[0].token.text.clone());
+            return at(Some(position), Some((pick, likeliest, shortfall)));
         }
     }
     None

@@ -1,0 +1,15 @@
+//! Pass, fail or inconclusive. A check fails when a loss is both significant and over its limit,
+//! and passes when even the worse end of its interval is within the limit.
+
+mod correction;
+mod gather;
+mod preflight;
+#[cfg(test)]
+mod simulation;
+#[cfg(test)]
+mod speed_tests;
+#[cfg(test)]
+mod tests;
+
+pub use gather::{gate, without_its_baseline};
+pub use preflight::{Hopeless, check_gate_has_work, check_prompts_pair, hopeless_checks};

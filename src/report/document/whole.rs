@@ -1,0 +1,127 @@
+//! The document of a run, a comparison or a gate: the finding, one table, and then the details.
+
+use anyhow::Result;
+
+use super::blocks::{Content, Diffs, Document};
+use super::notes::Notes;
+use super::{diff, headline, measures, next_step, overview, reproduce, results, sides};
+use crate::analysis;
+use crate::analysis::{Comparisons, Verdict};
+use crate::model::KlLimit;
+use crate::report::wording::{Report, kl};
+
+const LEGEND: &str = "Changes are from the baseline, with 90% intervals, and only those beyond \
+                      noise are called better or worse. Latencies are medians over all rounds. A \
+                      change of speed is the mean of the rounds' own changes, so it can differ \
+                      from the change between those medians.";
+const MOST_DIFFS: usize = 20;
+
+/// In a comment one table stands for all tasks, whose own tables are folded.
+pub fn document(report: &Report, as_comment: bool) -> Result<Document> {
+    let (findings, compared) = (report.findings, &report.findings.compared);
+    let mut document = Document {
+        verdict: compared.verdict,
+        headline: headline::of(report),
+        findings: headline::findings(report),
+        commands: reproduce::commands(findings),
+        legend: results::legend(&findings.subject),
+        ..Document::default()
+    };
+    document.context.extend(next_step::of(report));
+    document.context.push(sides::what_ran(findings));
+    document.context.extend(sides::what_differs(compared));
+
+    let mut notes = Notes::default();
+    let has_overview = as_comment || findings.is_comparison;
+    if findings.is_comparison && !compared.comparisons.is_empty() {
+        add_comparisons(&mut document, report, &mut notes)?;
+    } else if has_overview {
+        document.add("", Content::Table(results::overview(report, &mut notes)));
+        document.add_warnings(notes.all_warnings(&report.of_results));
+        add_checks(&mut document, report);
+    }
+    let details = document.blocks.len();
+    results::add_tables(&mut document, report, &mut notes);
+    if compared.speculation.len() > 1 {
+        document.add("Speculation", Content::List(report.speculation()));
+    }
+    let backends = findings.subject.manifest().backends.iter();
+    document.add_folded(
+        "Backends",
+        Content::List(backends.filter_map(sides::backend).collect()),
+    );
+    if has_overview {
+        for block in &mut document.blocks[details..] {
+            block.folded = true;
+        }
+    } else {
+        document.add(
+            "Warnings",
+            Content::Warnings(notes.others(&report.of_results)),
+        );
+    }
+    Ok(document)
+}
+
+fn add_comparisons(document: &mut Document, report: &Report, notes: &mut Notes) -> Result<()> {
+    let compared = &report.findings.compared;
+    document.legend = LEGEND.into();
+    if compared.comparisons.iter().any(|own| own.kl().is_some()) {
+        document.legend += " KL is in nats a token; under the baseline stands its KL from itself.";
+    }
+    document.add("", Content::Table(overview::table(report, notes)));
+    let measures = measures::tables(report, notes);
+    document.add_warnings(notes.all_warnings(&report.of_comparisons));
+    add_checks(document, report);
+    document.add_folded("Where KL is worst", Content::List(worst_tokens(compared)));
+    let (examples, total) = analysis::examples(report.findings, MOST_DIFFS)?;
+    let shown = examples.into_iter().map(diff::of).collect();
+    document.add_folded(
+        "Samples that flipped or parted",
+        Content::Diffs(Diffs { shown, total }),
+    );
+    for (title, table) in measures {
+        document.add_folded(title, Content::Table(table));
+    }
+    document.add_folded(
+        "Settings that differ",
+        Content::List(sides::all_differences(compared)),
+    );
+    Ok(())
+}
+
+fn add_checks(document: &mut Document, report: &Report) {
+    let with = |verdict| {
+        let checks = report
+            .findings
+            .compared
+            .checks
+            .iter()
+            .filter(|check| check.verdict == verdict);
+        Content::List(
+            checks
+                .map(|check| format!("{}: {}", check.subject, report.message(check)))
+                .collect(),
+        )
+    };
+    document.add_folded("Failed", with(Verdict::Fail));
+    document.add_folded("Inconclusive", with(Verdict::Inconclusive));
+    document.add_folded("Not checked", Content::List(report.not_checked()));
+    document.add_folded("Passed", with(Verdict::Pass));
+}
+
+fn worst_tokens(compared: &Comparisons) -> Vec<String> {
+    const MOST_SHOWN: usize = 3;
+    let mut found = Vec::new();
+    for comparison in &compared.comparisons {
+        if let Some(token) = comparison.kl().and_then(|kl| kl.worst.as_ref())
+            && token.kl > KlLimit::LEAST_NATS
+        {
+            let place = kl::worst(token, &comparison.labels);
+            found.push((token.kl, format!("{}: {place}", comparison.subject())));
+        }
+    }
+    found.sort_by(|a, b| b.0.total_cmp(&a.0));
+    found.truncate(MOST_SHOWN);
+    found.into_iter().map(|(_, line)| line).collect()
+}

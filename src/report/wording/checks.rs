@@ -1,0 +1,445 @@
+//! The words of every check, and of what was not checked.
+
+use super::advisor::{Advisor, show_command};
+use super::kl;
+use super::numbers::{name_of, speed_name};
+use super::obstacles::{different_ids, kl_fault, kl_gap, no_logprobs, scorer_mismatch};
+use crate::analysis::{
+    Cause, Check, Comparison, FEWEST_PROMPTS, FLOORS_ALLOWED, Findings, Hopeless, Measure,
+    NotChecked, Qualifier, ScoreChange, Unchecked, Verdict,
+};
+use crate::stats::SIGNIFICANCE;
+use crate::wording::{counted, nats, sample_ids};
+
+/// A check, with what its words may quote.
+struct Quoting<'a> {
+    check: &'a Check,
+    comparison: &'a Comparison,
+    advisor: &'a Advisor,
+    findings: &'a Findings,
+}
+
+pub fn check_text(check: &Check, findings: &Findings, advisor: &Advisor) -> String {
+    let none = Comparison::default();
+    let comparison = check
+        .comparison
+        .map_or(&none, |place| &findings.compared.comparisons[place]);
+    Quoting {
+        check,
+        comparison,
+        advisor,
+        findings,
+    }
+    .cause()
+}
+
+impl Quoting<'_> {
+    fn cause(&self) -> String {
+        let (advisor, speed) = (self.advisor, self.speed_name());
+        let in_calls = |samples: &[String], what: &str| {
+            format!(
+                "in {}, {what}; `paribench report {} --format csv-requests` has the calls",
+                listed(samples),
+                advisor.folder
+            )
+        };
+        match &self.check.cause {
+            Cause::Measured(limit, qualifier) => {
+                let reading = self.reading(*limit).unwrap_or_default();
+                match self.qualifier(qualifier.as_ref()) {
+                    Some(qualifier) => format!("{reading}; {qualifier}"),
+                    None => reading,
+                }
+            }
+            Cause::RequestsLost(failed, missing, are_own) => {
+                let advice = match are_own {
+                    true => advisor.how_to_go_on(" --retry-failed"),
+                    false => "finish the baseline, and gate against it again".into(),
+                };
+                format!("{failed} requests failed and {missing} are missing; {advice}")
+            }
+            Cause::CellMissing => {
+                "the baseline has this cell, and the candidate run lacks it".into()
+            }
+            Cause::OneShard => "this is one shard; gate the merged run".into(),
+            Cause::NotSent => "it was not sent, since the run had failed already".into(),
+            Cause::BaselineGone => "its baseline is gone, and the folder has no copy; gate it \
+                                    with the baseline given before it"
+                .into(),
+            Cause::NeedsBaseline => {
+                "its other limits need a baseline; give that run before this one".into()
+            }
+            Cause::Unpaired(samples) => format!(
+                "{} samples do not pair ({}); a run with --baseline sends the baseline's",
+                samples.len(),
+                sample_ids(samples)
+            ),
+
+            Cause::Minimum(metric, mean, minimum) => {
+                let text = format!(
+                    "{metric} is {:.1}%, against a minimum of {minimum}%",
+                    mean * 100.0
+                );
+                match self.check.verdict {
+                    Verdict::Inconclusive => text + ", but requests failed or are missing",
+                    _ => text,
+                }
+            }
+            Cause::StoppedBeforeMinimum => {
+                "the cell stopped early, so its score is not held to the minimum".into()
+            }
+            Cause::NoScoreForMinimum => "there is no score to hold to the minimum".into(),
+            Cause::ScorersDiffer(mismatch) => scorer_mismatch(mismatch, advisor),
+            Cause::NothingScored => "no sample was scored on both sides".into(),
+
+            Cause::UntriedTokenizer(ids) => format!(
+                "{}. Both sides were sent the same ids, so no answer shows the effect; \
+                 --token-ids leaves tokenizers out of the gate",
+                different_ids(ids)
+            ),
+            Cause::Unexplainable(backend, why) => {
+                format!("divergence cannot be judged: {}", no_logprobs(backend, why))
+            }
+            Cause::Sampled => "divergence cannot be judged, since answers were sampled".into(),
+            Cause::NothingAnswered => "no prompt was answered by both sides".into(),
+            Cause::StoppedBeforeLastCall => {
+                "the cell stopped before its last request, whose calls may differ".into()
+            }
+            Cause::InvalidButRight(samples) => in_calls(
+                samples,
+                "the score takes a reply for right whose call is invalid",
+            ),
+            Cause::RepeatsCallOtherwise(samples) => {
+                in_calls(samples, "a repeat made other calls than the first answers")
+            }
+            Cause::CallsDiffer(samples) => {
+                let advice = match self.comparison.terms.limits.max_diverged {
+                    Some(_) => self.how_to_explain(&samples[0]),
+                    None => "give --max-diverged to judge them".into(),
+                };
+                format!(
+                    "the calls or their delivery differ in {}; {advice}",
+                    listed(samples)
+                )
+            }
+
+            Cause::CandidateFault(fault) => kl_fault(fault),
+            Cause::BaselineFault(fault) => format!(
+                "KL cannot be judged, since on the baseline {}",
+                kl_fault(fault)
+            ),
+            Cause::KlNotMeasured(gap) => format!("KL was not measured: {}", kl_gap(gap)),
+            Cause::NoNoiseFloor => format!(
+                "{}; the baseline has no noise floor, which only the first backend of a run \
+                 without --baseline gets; record it so, or give --max-kl a number",
+                self.kl()
+            ),
+            Cause::LimitWithinNoise(floor, limit) => format!(
+                "{}; the baseline differs from itself by {}, so a limit of {} cannot be judged; \
+                 --max-kl {} could",
+                self.kl(),
+                nats(*floor),
+                nats(*limit),
+                nats(FLOORS_ALLOWED * floor)
+            ),
+            Cause::FarBeyondNoise(floor) => format!(
+                "{}, over the limit and over {FLOORS_ALLOWED} times the baseline's own noise of {}",
+                self.kl(),
+                nats(*floor)
+            ),
+
+            Cause::ComparedWithItself => "speed is checked only against another backend or a \
+                                          baseline, and this compares a backend with itself"
+                .into(),
+            Cause::NoTimedRound => "the two sides have no timed round to compare".into(),
+            Cause::OutputUncounted => format!(
+                "throughput is unknown, since the output was not counted{}",
+                advisor.tokenizer()
+            ),
+            Cause::RepliesOfOtherLengths => {
+                let advice = match advisor.flags.equal_work {
+                    true => "a server did not keep the lengths that were forced on it",
+                    false => {
+                        "--equal-work times both sides on the same lengths, if their servers let \
+                         those be forced"
+                    }
+                };
+                format!(
+                    "{speed} is not compared, since the replies differ too much in length; \
+                     {advice}"
+                )
+            }
+            Cause::UnequalWork(kind) => format!(
+                "{speed} is not compared: the work was unequal ({})",
+                kind.replace('_', " ")
+            ),
+            Cause::KnownOnOneSide => format!("{speed} is known on one side only"),
+        }
+    }
+
+    fn qualifier(&self, qualifier: Option<&Qualifier>) -> Option<String> {
+        let Some(qualifier) = qualifier else {
+            let is_kl_pass =
+                (self.check.measure, self.check.verdict) == (Measure::Kl, Verdict::Pass);
+            let prompts = self.comparison.kl().filter(|_| is_kl_pass)?.prompts;
+            let percent = (100.0 * (1.0 - SIGNIFICANCE.powf(1.0 / prompts as f64))).ceil();
+            return Some(format!(
+                "a fault that shows in under {percent:.0}% of prompts could have been missed"
+            ));
+        };
+        let unit = if Measure::SPEEDS.contains(&self.check.measure) {
+            "rounds"
+        } else {
+            "samples"
+        };
+        Some(match qualifier {
+            Qualifier::TooFew { .. } => match self.check.needed {
+                Some(needed) => format!("about {needed} {unit} would decide it"),
+                None => format!("no practical number of {unit} would decide it at this limit"),
+            },
+            Qualifier::DecidedAfter(count) => {
+                format!("decided after {}", counted(*count, "sample"))
+            }
+            Qualifier::StoppedUndecided => "the cell stopped before this was decided".into(),
+            Qualifier::BaselineScoresTooLittle => "the baseline's whole score is within the \
+                                                   limit, so no loss could fail it; lower the \
+                                                   limit, or use a task that the model can do"
+                .into(),
+            Qualifier::BaselineCutOff(share) => format!(
+                "{:.0}% of the baseline's answers were cut off, so raise --max-tokens",
+                share * 100.0
+            ),
+            Qualifier::Unexplained => {
+                let (texts, samples) = (
+                    &self.comparison.texts,
+                    self.comparison.texts.basis.unexplained(),
+                );
+                let how = if texts.parity?.setup == samples.len() as u64 {
+                    "were given different prompts"
+                } else {
+                    "differ unexplained"
+                };
+                let advice = self.how_to_explain(samples.first()?);
+                format!(
+                    "{} more {how} ({}), so {advice}",
+                    samples.len(),
+                    sample_ids(&samples)
+                )
+            }
+            Qualifier::Gap(gap) => kl_gap(gap),
+            Qualifier::BaselineTooNoisy => "the baseline differs so much from itself that this \
+                                            limit would hide real faults; find out why, or give \
+                                            --max-kl a number"
+                .into(),
+            Qualifier::Outlier(sample, kl, Some(resent)) => format!(
+                "sample {sample} has {}, and {} when resent",
+                nats(*kl),
+                nats(*resent)
+            ),
+            Qualifier::Outlier(sample, kl, None) => format!(
+                "sample {sample} has {} and was not resent; run with this --max-kl to settle it",
+                nats(*kl)
+            ),
+            Qualifier::MayHaveDrifted => {
+                "the runs did not take turns, so state an allowance with --drift PERCENT".into()
+            }
+            Qualifier::ClientLimited => {
+                "the client may have been the limit, so give it idle cores".into()
+            }
+            Qualifier::OneRound
+                if self
+                    .findings
+                    .runs()
+                    .iter()
+                    .all(|run| run.manifest().rounds > 1) =>
+            {
+                "one round gives no interval, and the others were warm or resumed, so run both \
+                 sides again"
+                    .into()
+            }
+            Qualifier::OneRound => {
+                "one round gives no interval, and --rounds 5 on both sides would".into()
+            }
+        })
+    }
+
+    /// The numbers that were held against `limit`.
+    fn reading(&self, limit: f64) -> Option<String> {
+        let comparison = self.comparison;
+        Some(match self.check.measure {
+            Measure::Score => {
+                let mut scores = comparison.scores.all();
+                score_reading(
+                    scores.find(|own| Some(&own.metric) == self.check.metric.as_ref())?,
+                    limit,
+                )
+            }
+            Measure::Kl => format!("{}, limit {}", self.kl(), nats(limit)),
+            Measure::Parity => {
+                let (parity, faulty) = (comparison.texts.parity?, comparison.texts.basis.faulty());
+                let what = match (parity.diverged, parity.parser) {
+                    (0, 0) => "diverged".into(),
+                    (_, 0) => format!("diverged ({})", sample_ids(&faulty)),
+                    (0, _) => format!("were parsed differently ({})", sample_ids(&faulty)),
+                    _ => format!(
+                        "diverged or were parsed differently ({})",
+                        sample_ids(&faulty)
+                    ),
+                };
+                format!(
+                    "{} of {} samples {what}, limit {limit}",
+                    faulty.len(),
+                    comparison.pairs
+                )
+            }
+            measure => {
+                let (_, ratio) = comparison
+                    .speed
+                    .as_ref()?
+                    .judged()
+                    .into_iter()
+                    .find(|own| own.0 == measure)?;
+                let percent = |ratio: f64| format!("{:+.1}", (ratio - 1.0) * 100.0);
+                let mut text = format!("{} {}%", self.speed_name(), percent(ratio.ratio?));
+                if let Some((low, high)) = ratio.low.zip(ratio.high) {
+                    text += &format!(" ({} to {})", percent(low), percent(high));
+                }
+                let sign = if measure == Measure::Throughput {
+                    '-'
+                } else {
+                    '+'
+                };
+                format!("{text}, limit {sign}{limit}%")
+            }
+        })
+    }
+
+    fn kl(&self) -> String {
+        self.comparison.kl().map(kl::reading).unwrap_or_default()
+    }
+
+    fn speed_name(&self) -> &'static str {
+        self.comparison
+            .speed
+            .as_ref()
+            .map_or("speed", |speed| speed_name(speed, self.check.measure))
+    }
+
+    fn how_to_explain(&self, sample: &str) -> String {
+        let texts = &self.comparison.texts;
+        let ids_may_help =
+            texts.basis.ids_may_help && texts.parity.is_some_and(|own| own.setup > 0);
+        match (texts.basis.has_logprobs, ids_may_help) {
+            ([false, true], _) => {
+                "record the baseline with --logprobs, and export it with --logprobs too".into()
+            }
+            ([true, true], true) => "run with --token-ids".into(),
+            ([true, true], false) => format!(
+                "look at them with `{}`",
+                show_command(self.findings, self.comparison, sample)
+            ),
+            (_, true) => "run with --logprobs, and --token-ids for `setup` pairs".into(),
+            (_, false) => "run with --logprobs".into(),
+        }
+    }
+}
+
+fn listed(samples: &[String]) -> String {
+    format!(
+        "{} ({})",
+        counted(samples.len() as u64, "sample"),
+        sample_ids(samples)
+    )
+}
+
+fn score_reading(score: &ScoreChange, limit: f64) -> String {
+    let [before, after, change, low, high] = [
+        score.baseline,
+        score.candidate,
+        score.change,
+        score.low,
+        score.high,
+    ]
+    .map(|own| own * 100.0);
+    let mut text = format!(
+        "{} {before:.1} to {after:.1}, {change:+.1} points ({low:+.1} to {high:+.1}), limit \
+         -{limit}",
+        score.metric
+    );
+    for (word, ids) in [("lost", &score.lost), ("gained", &score.gained)] {
+        if !ids.is_empty() {
+            text += &format!("; {word} on {}", sample_ids(ids));
+        }
+    }
+    text
+}
+
+pub fn not_checked_text(skipped: &NotChecked) -> String {
+    let what = match &skipped.what {
+        Unchecked::CellWithoutBaseline => "a cell that has no baseline",
+        Unchecked::OtherBackends {
+            was_compared: false,
+        } => "any other backend or baseline",
+        Unchecked::OtherBackends { was_compared: true } => {
+            "any other backend or baseline: each backend was compared only with itself"
+        }
+        Unchecked::Loads => "a backend's loads against each other (give --across load)",
+        Unchecked::CacheModes => "a backend's cache modes against each other (give --across cache)",
+        Unchecked::ScoreIsOff => "the score (--max-score-drop is off)",
+        Unchecked::ScoreOfSpeedWorkload => "the score of a speed workload",
+        Unchecked::MinimumOfSpeedWorkload => "the minimum on a speed workload, which has no score",
+        Unchecked::ScoreWithoutLabels { has_metrics: false } => {
+            "the score, since there are no labels"
+        }
+        Unchecked::ScoreWithoutLabels { has_metrics: true } => {
+            "the score, since there are no labels, and no reply has another score on both sides"
+        }
+        Unchecked::RareMetric(metric) => &format!(
+            "the score {metric}: no sample lost it, but too few have it to rule out a drop"
+        ),
+        Unchecked::Repeats => {
+            "the repeats that fill a load, some of which differ from the first answers"
+        }
+        Unchecked::SampledMessages => "the texts and calls themselves, since they were sampled",
+        Unchecked::Divergence => "divergence (give --max-diverged)",
+        Unchecked::ForcedText => {
+            "divergence in a speed workload, whose forced text differs by design"
+        }
+        Unchecked::Kl => "next-token distributions (give --max-kl)",
+        Unchecked::Speed => "speed (give --max-slowdown)",
+        Unchecked::Unmeasured(measure) => &format!("{}, which neither side has", name_of(*measure)),
+    };
+    if skipped.is_everywhere {
+        what.into()
+    } else {
+        format!("{what}, for {}", skipped.subjects.join("; "))
+    }
+}
+
+pub fn hopeless_text(hopeless: &Hopeless) -> String {
+    match hopeless {
+        Hopeless::TooFewForScore(work, samples, Some(fewest)) => format!(
+            "{work}: {samples} samples cannot pass the gate even if none changes; that takes at \
+             least {fewest} (--samples)"
+        ),
+        Hopeless::TooFewForScore(work, _, None) => format!(
+            "{work}: no number of samples can rule out so small a drop; raise --max-score-drop"
+        ),
+        Hopeless::TooFewForKl(work, samples) => format!(
+            "{work}: {samples} samples cannot pass the check of KL; that takes at least \
+             {FEWEST_PROMPTS} (--samples)"
+        ),
+        Hopeless::NothingToJudge(work) => format!(
+            "{work} has no labels, so give --max-diverged or --max-kl to gate on its replies"
+        ),
+        Hopeless::BaselineHasNoKl => "the check of KL cannot pass, since the baseline was \
+                                      recorded without --kl; record it again"
+            .into(),
+        Hopeless::OneRound => {
+            "a speed check cannot pass on one round; use --rounds 5, for any baseline too".into()
+        }
+        Hopeless::NoDriftAllowance => "a speed check between sides that do not take turns cannot \
+                                       pass without --drift PERCENT"
+            .into(),
+    }
+}

@@ -1,0 +1,138 @@
+//! Words for what keeps a measure from being compared.
+
+use super::advisor::Advisor;
+use super::text::quoted;
+use crate::analysis::{CacheMeans, KlFault, KlGap, NoLogprobs, OtherIds, ScorerMismatch};
+use crate::model::{Cache, Split};
+use crate::wording::{counted, sample_ids};
+
+pub fn kl_gap(gap: &KlGap) -> String {
+    match gap {
+        KlGap::BaselineHasNoKl => "the baseline was recorded without --kl".into(),
+        KlGap::CandidateHasNoKl => "the candidate was run without --kl".into(),
+        KlGap::BetweenRounds => {
+            "the KL pass is sent once, so rounds have no KL between them".into()
+        }
+        KlGap::Silent(backend, samples, refusal) => {
+            let refusal = refusal.as_ref().map(|text| format!(" ({text:.200})"));
+            let samples = counted(*samples, "sample");
+            format!(
+                "{backend} gave no logprobs for {samples}{}",
+                refusal.unwrap_or_default()
+            )
+        }
+        KlGap::Untold(backend, tokens) => format!(
+            "{backend} gave no logprobs, or only one candidate, for {}",
+            counted(*tokens, "token")
+        ),
+        KlGap::OtherTokens(samples) => format!(
+            "the two sides were given different tokens for {}; give both the same --tokenizer",
+            sample_ids(samples)
+        ),
+        KlGap::TooFewTokens(0) => "no token was compared".into(),
+        KlGap::TooFewTokens(tokens) => format!(
+            "the texts part or end so early that only {} could be compared",
+            counted(*tokens, "token")
+        ),
+    }
+}
+
+pub fn kl_fault(fault: &KlFault) -> String {
+    let sample = &fault.sample;
+    match (fault.position, &fault.wrong_pick) {
+        (None, _) => format!("a logprob of sample {sample} is not a number"),
+        (Some(at), None) => format!("the logprob at token {at} of sample {sample} is not a number"),
+        (Some(at), Some((pick, likeliest, nats))) => format!(
+            "at token {at} of sample {sample} greedy decoding picked {pick:?}, at least {nats:.2} \
+             nats below the server's own likeliest, {likeliest:?}"
+        ),
+    }
+}
+
+pub fn no_logprobs(backend: &str, why: &NoLogprobs) -> String {
+    match why {
+        NoLogprobs::Ignored => {
+            format!("logprobs are not supported: {backend} ignored the request for them")
+        }
+        NoLogprobs::Failed(error) => {
+            format!("logprobs are not supported by {backend}, or their pass failed: {error:.200}")
+        }
+    }
+}
+
+pub fn scorer_mismatch(mismatch: &ScorerMismatch, advisor: &Advisor) -> String {
+    let by_file = "score the run again with the baseline's task file as --task";
+    let ScorerMismatch::Headlines([before, after]) = mismatch else {
+        return format!("the scorers' settings differ; {by_file}");
+    };
+    let folder = &advisor.folder;
+    let advice = match before.revision.parse::<u32>() {
+        _ if before.name != after.name => by_file.into(),
+        Ok(_) if before.revision < after.revision => "record the baseline again".into(),
+        Ok(_) => format!("`paribench score {folder}` scores both alike"),
+        Err(_) => format!(
+            "`paribench score {folder} --scorer-revision {}` scores both alike",
+            quoted(&before.revision)
+        ),
+    };
+    format!(
+        "the scorers differ ({} {} against {} {}); {advice}",
+        before.name, before.revision, after.name, after.revision
+    )
+}
+
+pub fn different_ids(ids: &OtherIds) -> String {
+    let [first, second] = ids.backends.each_ref().map(String::as_str);
+    let first = if first == second {
+        "the baseline"
+    } else {
+        first
+    };
+    let departs = |name| format!(", and {name} departs from the model's tokenizer");
+    let (blame, example) = match &ids.departures {
+        [Some(_), Some(split)] => (
+            ", and both depart from the model's tokenizer".into(),
+            Some((split, second)),
+        ),
+        [None, Some(split)] => (departs(second), Some((split, second))),
+        [Some(split), None] => (departs(first), Some((split, first))),
+        [None, None] => (" (--tokenizer would tell which is right)".into(), None),
+    };
+    let prompts = counted(ids.prompts, "prompt");
+    let text = format!("{first} and {second} make different token ids of {prompts}{blame}");
+    let place = match (&ids.between, example) {
+        (Some(split), _) => parting(&ids.sample, split, [first, second]),
+        (None, Some((split, name))) => parting(&ids.sample, split, ["the tokenizer", name]),
+        (None, None) => return text,
+    };
+    format!("{text}; {place}")
+}
+
+pub fn parting(sample: &str, split: &Split, names: [&str; 2]) -> String {
+    let [first, second] = [0, 1].map(|side| {
+        let mut text = format!("{} has {:?}", names[side], split.ids[side]);
+        // Tables wrap at spaces, and a run of them cannot be counted by eye.
+        for piece in &split.pieces[side] {
+            text += &format!(" {:?}", piece.replace(' ', "␣"));
+        }
+        text
+    });
+    let position = split.position;
+    format!("the prompts of sample {sample} part at token {position}: {first}, {second}")
+}
+
+pub fn how_to_stay_cold(means: &CacheMeans) -> &'static str {
+    match means.mode {
+        Cache::Nonce if means.nonces_reused => {
+            "the baseline's nonces were sent again so that texts can be compared, so leave out \
+             --logprobs and --max-diverged, or restart the server"
+        }
+        Cache::Nonce => "run it again, since these nonces had been sent before",
+        Cache::Flush => {
+            "a flush cannot keep the requests of one pass from sharing their openings, so use \
+             --cache cold or nonce"
+        }
+        _ if means.can_reset => "use --cache flush, or --cache nonce",
+        _ => "use --cache nonce",
+    }
+}
