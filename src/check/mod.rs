@@ -2,7 +2,6 @@
 
 mod allowed;
 mod ask;
-mod distance;
 mod filler;
 mod groups;
 mod matrix;

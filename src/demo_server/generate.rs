@@ -6,7 +6,7 @@ use rand::distr::weighted::WeightedIndex;
 
 use super::model::{Model, SequenceCache};
 use super::prefix_cache::{CachedPrefix, PrefixCache};
-use crate::model::{Candidate, Finish, TokenLogprobs};
+use crate::model::{Finish, Token, TokenLogprobs};
 use crate::seed::{self, Rng};
 use crate::task::tokenizer::LocalTokenizer;
 
@@ -113,7 +113,7 @@ impl Decoder {
             }
             .max(sent);
             let candidate = |id: &u32| {
-                anyhow::Ok(Candidate {
+                anyhow::Ok(Token {
                     text: self.tokenizer.decode(&[*id], false)?,
                     id: Some(*id),
                     logprob: logprobs[*id as usize].into(),
@@ -127,7 +127,7 @@ impl Decoder {
                         .take(count)
                         .map(candidate)
                         .collect::<Result<_>>()?,
-                    untold: false,
+                    ..TokenLogprobs::default()
                 })
             };
             let step = GeneratedToken {

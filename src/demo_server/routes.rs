@@ -17,7 +17,7 @@ use tokio::sync::mpsc;
 use super::generate::{Decoder, GeneratedToken, Generation};
 use super::model::MODEL;
 use super::prefix_cache::PrefixCache;
-use crate::model::{Candidate, Message, Prompt};
+use crate::model::{Message, Prompt, Token};
 use crate::{lenient, runtime};
 
 const MOST_LOGPROBS: usize = 20;
@@ -202,7 +202,7 @@ fn event(
     output_tokens: usize,
 ) -> Value {
     let text: String = steps.iter().map(|step| step.text.as_str()).collect();
-    let entry = |candidate: &Candidate| {
+    let entry = |candidate: &Token| {
         json!({
             "id": candidate.id,
             "token": candidate.text,

@@ -15,6 +15,7 @@ mod record;
 mod response;
 mod sample;
 mod stored;
+mod token;
 mod tokenized;
 mod walk;
 
@@ -33,10 +34,11 @@ pub use prompt::{Api, Input, LIMIT_FIELDS, Prompt, SAMPLING_FIELDS};
 pub use reasoning::answer_in;
 pub use record::{ClientHealth, Counters, Mark, PassLog, Record, Score};
 pub use response::{
-    ArrivalClock, BusyTime, Candidate, CountSource, Drafts, Failure, FailureKind, Finish, Response,
-    Timing, TokenLogprobs, Usage,
+    ArrivalClock, BusyTime, CountSource, Drafts, Failure, FailureKind, Finish, Response, Timing,
+    Usage,
 };
 pub use sample::{Reference, Sample, SampleBody, SampleEntry, Traffic, plain_text};
 pub use stored::{is_default, or_default};
+pub use token::{Token, TokenLogprobs};
 pub use tokenized::{Split, Tokenized};
-pub use walk::{Listed, Spent, Token, Walk, WalkKind, WalkedToken};
+pub use walk::{Spent, Walk, WalkKind};

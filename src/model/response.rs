@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::message::{ToolCall, with_calls};
 use super::reasoning::without_markers;
 use super::stored::is_default;
+use super::token::TokenLogprobs;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -318,31 +319,5 @@ pub enum FailureKind {
 impl std::fmt::Display for FailureKind {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         self.serialize(f)
-    }
-}
-
-/// A generated token, and the likeliest candidates for its place.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct TokenLogprobs {
-    /// Its logprob is NaN if the server's was not a number, or if it gave none for this token.
-    pub chosen: Candidate,
-    pub top: Vec<Candidate>,
-    /// The server told which token it was, and nothing of its probability.
-    #[serde(skip)]
-    pub untold: bool,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Candidate {
-    pub text: String,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub id: Option<u32>,
-    pub logprob: f64,
-}
-
-impl Candidate {
-    /// Servers write -9999 or less for a token that a grammar rules out, which is no measurement.
-    pub fn is_possible(&self) -> bool {
-        self.logprob > -9000.0
     }
 }

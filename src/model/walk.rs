@@ -1,10 +1,11 @@
 //! The lines of `kl.jsonl`: what a server would have said at each token of one text.
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::cell::Cell;
 use super::response::Failure;
 use super::stored::is_default;
+use super::token::{Token, TokenLogprobs};
 use crate::seed::Fingerprint;
 
 /// A later line for the same cell, kind and index replaces an earlier one.
@@ -28,7 +29,9 @@ pub struct Walk {
     #[serde(skip_serializing_if = "is_default")]
     pub unlisted: u64,
     pub spent: Spent,
-    pub tokens: Vec<WalkedToken>,
+    /// Their candidates are in order, and there are none where the server gave no logprobs.
+    #[serde(serialize_with = "write_tokens", deserialize_with = "read_tokens")]
+    pub tokens: Vec<TokenLogprobs>,
 }
 
 impl Walk {
@@ -72,84 +75,41 @@ impl Spent {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+/// Tokens are stored as `[id, text]` or `[id, text, logprob]`, since a baseline holds many.
+#[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct WalkedToken {
-    /// The token with which the text goes on.
-    pub token: Token,
-    /// What this server picked, if that was another token.
+struct StoredToken {
+    token: (Option<u32>, String),
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub picked: Option<Token>,
-    /// The likeliest candidates, in order. There are none where the server gave no logprobs.
-    pub top: Vec<Listed>,
+    picked: Option<(Option<u32>, String)>,
+    top: Vec<(Option<u32>, String, f32)>,
     #[serde(skip_serializing_if = "is_default")]
-    pub not_a_number: bool,
+    not_a_number: bool,
 }
 
-impl WalkedToken {
-    pub fn pick(&self) -> &Token {
-        self.picked.as_ref().unwrap_or(&self.token)
-    }
+fn write_tokens<S: Serializer>(tokens: &[TokenLogprobs], output: S) -> Result<S::Ok, S::Error> {
+    let named = |token: &Token| (token.id, token.text.clone());
+    let listed = |token: &Token| (token.id, token.text.clone(), token.logprob as f32);
+    output.collect_seq(tokens.iter().map(|own| StoredToken {
+        token: named(own.next_in_text()),
+        picked: own.overruled_by.as_ref().map(|_| named(&own.chosen)),
+        top: own.top.iter().map(listed).collect(),
+        not_a_number: own.is_not_a_number(),
+    }))
 }
 
-/// It is stored as `[id, text]`, since a baseline holds many.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(from = "(Option<u32>, String)", into = "(Option<u32>, String)")]
-pub struct Token {
-    pub id: Option<u32>,
-    pub text: String,
-}
-
-impl Token {
-    /// Ids decide where both are known, since engines spell some tokens differently.
-    pub fn is(&self, other: &Token) -> bool {
-        match (self.id, other.id) {
-            (Some(own), Some(theirs)) => own == theirs,
-            _ => self.text == other.text,
-        }
-    }
-}
-
-impl From<(Option<u32>, String)> for Token {
-    fn from((id, text): (Option<u32>, String)) -> Token {
-        Token { id, text }
-    }
-}
-
-impl From<Token> for (Option<u32>, String) {
-    fn from(token: Token) -> (Option<u32>, String) {
-        (token.id, token.text)
-    }
-}
-
-/// A candidate, stored as `[id, text, logprob]`.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(
-    from = "(Option<u32>, String, f32)",
-    into = "(Option<u32>, String, f32)"
-)]
-pub struct Listed {
-    pub token: Token,
-    pub logprob: f32,
-}
-
-impl Listed {
-    pub fn probability(&self) -> f64 {
-        f64::from(self.logprob).exp()
-    }
-}
-
-impl From<(Option<u32>, String, f32)> for Listed {
-    fn from((id, text, logprob): (Option<u32>, String, f32)) -> Listed {
-        Listed {
-            token: Token { id, text },
-            logprob,
-        }
-    }
-}
-
-impl From<Listed> for (Option<u32>, String, f32) {
-    fn from(listed: Listed) -> (Option<u32>, String, f32) {
-        (listed.token.id, listed.token.text, listed.logprob)
-    }
+fn read_tokens<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<TokenLogprobs>, D::Error> {
+    let listed = |(id, text, logprob): (_, _, f32)| Token {
+        text,
+        id,
+        logprob: logprob.into(),
+    };
+    let named = |(id, text)| listed((id, text, f32::NAN));
+    let token = |stored: StoredToken| TokenLogprobs {
+        overruled_by: stored.picked.is_some().then(|| named(stored.token.clone())),
+        chosen: named(stored.picked.unwrap_or(stored.token)),
+        top: stored.top.into_iter().map(listed).collect(),
+        untold: !stored.not_a_number,
+    };
+    Ok(Vec::deserialize(input)?.into_iter().map(token).collect())
 }

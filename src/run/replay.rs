@@ -61,7 +61,7 @@ impl<'a> Replay<'a> {
             .tokens
             .iter()
             .take(position)
-            .map(|own| own.token.id)
+            .map(|own| own.next_in_text().id)
             .collect();
         match before {
             Some(before) if walk.ids_hash.is_some() => self.by_ids(body, &before, 1, &[]),

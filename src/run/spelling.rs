@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use crate::backend::Backend;
-use crate::model::{Candidate, TokenLogprobs};
+use crate::model::{Token, TokenLogprobs};
 use crate::task::tokenizer::Tokenizer;
 
 /// It remembers each answer, since one may take a call to the server.
@@ -34,7 +34,7 @@ impl<'a> Speller<'a> {
         }
     }
 
-    fn add_text(&mut self, candidate: &mut Candidate) {
+    fn add_text(&mut self, candidate: &mut Token) {
         let (Some(id), "") = (candidate.id, candidate.text.as_str()) else {
             return;
         };

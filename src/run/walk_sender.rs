@@ -98,7 +98,7 @@ impl<'a> WalkSender<'a> {
                 let path: Vec<Token> = reference
                     .tokens
                     .iter()
-                    .map(|own| own.token.clone())
+                    .map(|own| own.next_in_text().clone())
                     .collect();
                 let limit = if gives_answer { max_tokens } else { path.len() };
                 match kind {

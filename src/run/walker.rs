@@ -2,7 +2,7 @@
 //! token. Nothing is sent from here.
 
 use crate::backend;
-use crate::model::{Listed, Response, Spent, Token, TokenLogprobs, Walk, WalkKind, WalkedToken};
+use crate::model::{Response, Spent, Token, TokenLogprobs, Walk, WalkKind};
 
 /// After a server has left the text, it is asked for this many tokens, and for twice as many each
 /// time that it stays.
@@ -23,7 +23,7 @@ pub struct Leg {
 #[derive(Clone, Default)]
 struct Told {
     pick: Option<Token>,
-    top: Vec<Listed>,
+    top: Vec<Token>,
     not_a_number: bool,
     /// A request has begun here, so asking again would tell no more.
     began_here: bool,
@@ -155,12 +155,16 @@ impl Walker {
             let tells_nothing = response
                 .logprobs
                 .iter()
-                .all(|token| token.top.is_empty() && !is_nan(token));
+                .all(|token| token.top.is_empty() && !token.is_not_a_number());
             self.ended = tells_nothing && (self.leads || !response.full_text().is_empty());
             if self.leads {
                 let listed = response.logprobs.len() as u64 + ENDING_TOKENS;
                 self.walk.unlisted = usage.output_tokens.unwrap_or(0).saturating_sub(listed);
-                self.path = response.logprobs.iter().map(chosen).collect();
+                self.path = response
+                    .logprobs
+                    .iter()
+                    .map(|own| own.chosen.clone())
+                    .collect();
                 self.positions = vec![Told::default(); self.path.len()];
             }
         }
@@ -170,7 +174,7 @@ impl Walker {
         self.step = self.step.saturating_mul(2);
         for (place, told) in (leg.from..self.path.len()).zip(&response.logprobs) {
             self.positions[place].learn(told);
-            if !chosen(told).is(&self.path[place]) {
+            if !told.chosen.is(&self.path[place]) {
                 self.step = FIRST_STEP;
                 break;
             }
@@ -193,19 +197,21 @@ impl Walker {
         for (token, mut own) in self.path.into_iter().zip(self.positions).take(length) {
             // A floor is held only against its own server, so ids will do, and keep a baseline
             // small.
-            if self.walk.kind == WalkKind::Floor
-                && own.top.iter().all(|listed| listed.token.id.is_some())
+            if self.walk.kind == WalkKind::Floor && own.top.iter().all(|listed| listed.id.is_some())
             {
                 for listed in &mut own.top {
-                    listed.token.text.clear();
+                    listed.text.clear();
                 }
             }
             let picked = own.pick.filter(|pick| !pick.is(&token));
-            self.walk.tokens.push(WalkedToken {
-                token,
-                picked,
+            self.walk.tokens.push(TokenLogprobs {
+                overruled_by: picked.is_some().then(|| token.clone()),
+                chosen: Token {
+                    logprob: f64::NAN,
+                    ..picked.unwrap_or(token)
+                },
                 top: own.top,
-                not_a_number: own.not_a_number,
+                untold: !own.not_a_number,
             });
         }
         self.walk
@@ -216,46 +222,32 @@ impl Told {
     /// The first pick stands, so that a wrongly accepted draft is held against the candidates that
     /// come later.
     fn learn(&mut self, told: &TokenLogprobs) {
-        self.pick.get_or_insert_with(|| chosen(told));
-        self.not_a_number |= is_nan(told);
+        self.pick.get_or_insert_with(|| told.chosen.clone());
+        self.not_a_number |= told.is_not_a_number();
         if !self.top.is_empty() {
             return;
         }
         for candidate in &told.top {
-            let mut listed = Listed::from((
-                candidate.id,
-                candidate.text.clone(),
-                candidate.logprob.clamp(-1e4, 0.0) as f32,
-            ));
+            let mut listed = candidate.clone();
             // Where candidates are keyed by text, a less likely one with the same text may have
             // replaced the pick.
             if candidate.id.is_none()
                 && candidate.text == told.chosen.text
                 && told.chosen.logprob.is_finite()
             {
-                listed.logprob = told.chosen.logprob.clamp(-1e4, 0.0) as f32;
+                listed.logprob = told.chosen.logprob;
             }
+            listed.logprob = listed.logprob.clamp(-1e4, 0.0);
             self.top.push(listed);
         }
         self.top.sort_by(|a, b| b.logprob.total_cmp(&a.logprob));
     }
 }
 
-fn chosen(told: &TokenLogprobs) -> Token {
-    Token {
-        id: told.chosen.id,
-        text: told.chosen.text.clone(),
-    }
-}
-
-fn is_nan(told: &TokenLogprobs) -> bool {
-    told.chosen.logprob.is_nan() && !told.untold
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::Candidate;
+    use crate::model::Token;
     use crate::seed::Fingerprint;
 
     fn by_ids() -> Walk {
@@ -269,7 +261,7 @@ mod tests {
         (0..length)
             .map(|id| Token {
                 id: Some(id),
-                text: String::new(),
+                ..Token::default()
             })
             .collect()
     }
@@ -285,9 +277,9 @@ mod tests {
         while let Some(leg) = walk.next_leg() {
             let mut response = Response::default();
             for position in leg.from..leg.from + leg.tokens {
-                let chosen = Candidate {
+                let chosen = Token {
                     id: Some(pick(position as u32)),
-                    ..Candidate::default()
+                    ..Token::default()
                 };
                 let top = if drafts && position > leg.from {
                     Vec::new()
@@ -297,7 +289,7 @@ mod tests {
                 response.logprobs.push(TokenLogprobs {
                     chosen,
                     top,
-                    untold: false,
+                    ..TokenLogprobs::default()
                 });
             }
             legs.push((leg.from, leg.tokens));
@@ -315,10 +307,10 @@ mod tests {
             |position| if position == 4 { 99 } else { position },
         );
         assert_eq!(legs, [(0, 40), (5, 8), (13, 16), (29, 11)]);
-        assert_eq!(walk.tokens[4].pick().id, Some(99));
+        assert_eq!(walk.tokens[4].chosen.id, Some(99));
         assert_eq!(
-            Vec::from_iter(walk.tokens.into_iter().map(|own| own.token)),
-            path(40)
+            Vec::from_iter(walk.tokens.iter().map(|own| own.next_in_text().id)),
+            Vec::from_iter((0..40).map(Some))
         );
     }
 

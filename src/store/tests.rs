@@ -4,8 +4,8 @@ use serde_json::{Value, json};
 
 use super::{NewFolder, Run, Writer, export_baseline};
 use crate::model::{
-    BackendInfo, Candidate, Cell, FailureKind, Manifest, Origin, Pass, PlannedCell, Record,
-    Response, SampleEntry, Score, TokenLogprobs, Workload,
+    BackendInfo, Cell, FailureKind, Manifest, Origin, Pass, PlannedCell, Record, Response,
+    SampleEntry, Score, TokenLogprobs, Workload,
 };
 
 fn cell(backend: &str) -> Cell {
@@ -104,11 +104,7 @@ fn logprobs_are_read_only_on_demand() {
     let folder = tempfile::tempdir().unwrap();
     let mut writer = new_run(folder.path());
     let mut written = record(0, "a");
-    written.response.logprobs = vec![TokenLogprobs {
-        untold: false,
-        chosen: Candidate::default(),
-        top: Vec::new(),
-    }];
+    written.response.logprobs = vec![TokenLogprobs::default()];
     writer.add_record(&written).unwrap();
 
     let run = Run::open(folder.path()).unwrap();

@@ -1,24 +1,24 @@
-//! Holds two walks of one prompt against each other, token by token.
+//! The KL between two servers' candidates along one text.
 
-use crate::model::{Listed, Token, Walk, WalkedToken};
+use crate::model::{Token, TokenLogprobs, Walk};
 use crate::stats::{Overlap, mean};
 
-pub struct ComparedToken {
+pub struct TokenKl {
     pub position: usize,
     pub kl: f64,
     pub same_pick: bool,
 }
 
 #[derive(Default)]
-pub struct ComparedWalks {
-    pub tokens: Vec<ComparedToken>,
+pub struct ComparedTokens {
+    pub tokens: Vec<TokenKl>,
     /// Tokens for which the reference has logprobs, and the candidate gave none.
     pub untold: u64,
     /// The candidate left the reference's text, and was not put back on it.
     pub cut_short: bool,
 }
 
-impl ComparedWalks {
+impl ComparedTokens {
     pub fn mean(&self) -> Option<f64> {
         mean(&Vec::from_iter(self.tokens.iter().map(|token| token.kl)))
     }
@@ -36,28 +36,28 @@ pub fn same_prompt(a: &Walk, b: &Walk) -> bool {
 }
 
 /// Compares each position at which both sides had seen the same text.
-pub fn compare(reference: &Walk, candidate: &Walk) -> ComparedWalks {
+pub fn compare(reference: &[TokenLogprobs], candidate: &[TokenLogprobs]) -> ComparedTokens {
     let naming = Naming {
         without_space: shows_spaces(reference) != shows_spaces(candidate),
     };
-    let mut compared = ComparedWalks::default();
-    for (position, ours) in reference.tokens.iter().enumerate() {
-        let is_last = position + 1 == reference.tokens.len();
-        let Some(theirs) = candidate.tokens.get(position) else {
+    let mut compared = ComparedTokens::default();
+    for (position, ours) in reference.iter().enumerate() {
+        let is_last = position + 1 == reference.len();
+        let Some(theirs) = candidate.get(position) else {
             // Some servers list no end-of-sequence token.
             compared.cut_short = !is_last;
             break;
         };
-        let goes_on_alike = naming.same(&ours.token, &theirs.token);
-        if !goes_on_alike && naming.cannot_tell_apart(&ours.token, &theirs.token) {
+        let goes_on_alike = naming.same(ours.next_in_text(), theirs.next_in_text());
+        if !goes_on_alike && naming.cannot_tell_apart(ours.next_in_text(), theirs.next_in_text()) {
             compared.cut_short = !is_last;
             break;
         }
         if !ours.top.is_empty() && !theirs.top.is_empty() {
-            compared.tokens.push(ComparedToken {
+            compared.tokens.push(TokenKl {
                 position,
                 kl: naming.overlap(&ours.top, &theirs.top).kl(),
-                same_pick: naming.same(ours.pick(), theirs.pick()),
+                same_pick: naming.same(&ours.chosen, &theirs.chosen),
             });
         } else if !ours.top.is_empty() && !is_last {
             compared.untold += 1;
@@ -70,20 +70,26 @@ pub fn compare(reference: &Walk, candidate: &Walk) -> ComparedWalks {
     compared
 }
 
+/// The largest KL at any token that both reached by the same text, if both list candidates there.
+pub fn largest_kl(reference: &[TokenLogprobs], candidate: &[TokenLogprobs]) -> Option<f64> {
+    let tokens = compare(reference, candidate).tokens;
+    tokens.iter().map(|token| token.kl).reduce(f64::max)
+}
+
 /// How many nats at least a server's greedy pick lies below its own likeliest token.
-pub fn shortfall(token: &WalkedToken) -> f64 {
-    let pick = token.pick();
+pub fn shortfall(token: &TokenLogprobs) -> f64 {
+    let pick = &token.chosen;
     let (Some(best), Some(last)) = (token.top.first(), token.top.last()) else {
         return 0.0;
     };
-    let listed = match token.top.iter().find(|listed| listed.token.is(pick)) {
+    let listed = match token.top.iter().find(|listed| listed.is(pick)) {
         Some(listed) => listed,
-        None if is_garbled(&pick.text) && (pick.id.is_none() || best.token.id.is_none()) => {
+        None if is_garbled(&pick.text) && (pick.id.is_none() || best.id.is_none()) => {
             return 0.0;
         }
         None => last,
     };
-    f64::from(best.logprob - listed.logprob)
+    best.logprob - listed.logprob
 }
 
 /// Engines spell a part of a character, and a special token, each in a way of its own.
@@ -92,11 +98,10 @@ fn is_garbled(text: &str) -> bool {
 }
 
 /// A SentencePiece token that is decoded alone loses the space that it begins with.
-fn shows_spaces(walk: &Walk) -> bool {
-    let mut listed = walk.tokens.iter().flat_map(|token| &token.top);
+fn shows_spaces(walk: &[TokenLogprobs]) -> bool {
+    let mut listed = walk.iter().flat_map(|token| &token.top);
     listed.any(|listed| {
         listed
-            .token
             .text
             .strip_prefix(' ')
             .is_some_and(|word| word.starts_with(char::is_alphabetic))
@@ -128,24 +133,22 @@ impl Naming {
         (a.id.is_none() || b.id.is_none()) && (is_garbled(&a.text) || is_garbled(&b.text))
     }
 
-    fn overlap(&self, reference: &[Listed], candidate: &[Listed]) -> Overlap {
+    fn overlap(&self, reference: &[Token], candidate: &[Token]) -> Overlap {
         let by_id = reference
             .iter()
             .chain(candidate)
-            .all(|listed| listed.token.id.is_some());
-        let same = |a: &Listed, b: &Listed| {
+            .all(|listed| listed.id.is_some());
+        let same = |a: &Token, b: &Token| {
             if by_id {
-                a.token.id == b.token.id
+                a.id == b.id
             } else {
-                self.text(&a.token) == self.text(&b.token)
+                self.text(a) == self.text(b)
             }
         };
-        let is_ambiguous = |listed: &Listed| {
+        let is_ambiguous = |listed: &Token| {
             let twice_in =
-                |list: &[Listed]| list.iter().filter(|other| same(listed, other)).count() > 1;
-            (!by_id && is_garbled(self.text(&listed.token)))
-                || twice_in(reference)
-                || twice_in(candidate)
+                |list: &[Token]| list.iter().filter(|other| same(listed, other)).count() > 1;
+            (!by_id && is_garbled(self.text(listed))) || twice_in(reference) || twice_in(candidate)
         };
         let mut overlap = Overlap::default();
         for ours in reference {
@@ -174,29 +177,22 @@ mod tests {
 
     use super::*;
 
-    fn at(top: &[(&str, f64)]) -> WalkedToken {
-        let listed = |(text, probability): &(&str, f64)| {
-            Listed::from((None, text.to_string(), probability.ln() as f32))
+    fn at(top: &[(&str, f64)]) -> TokenLogprobs {
+        let listed = |(text, probability): &(&str, f64)| Token {
+            text: text.to_string(),
+            id: None,
+            logprob: probability.ln(),
         };
-        let top: Vec<Listed> = top.iter().map(listed).collect();
-        WalkedToken {
-            token: top[0].token.clone(),
+        let top: Vec<Token> = top.iter().map(listed).collect();
+        TokenLogprobs {
+            chosen: top[0].clone(),
             top,
-            ..WalkedToken::default()
-        }
-    }
-
-    fn walk(tokens: Vec<WalkedToken>) -> Walk {
-        Walk {
-            tokens,
-            ..Walk::default()
+            ..TokenLogprobs::default()
         }
     }
 
     fn kl(reference: &[(&str, f64)], candidate: &[(&str, f64)]) -> f64 {
-        compare(&walk(vec![at(reference)]), &walk(vec![at(candidate)]))
-            .mean()
-            .unwrap()
+        compare(&[at(reference)], &[at(candidate)]).mean().unwrap()
     }
 
     #[test]
@@ -236,16 +232,12 @@ mod tests {
 
     #[test]
     fn comparing_ends_where_the_texts_part_unless_the_candidate_was_put_back() {
-        let reference = walk(vec![at(&[("a", 0.6), ("b", 0.3)]); 3]);
+        let reference = vec![at(&[("a", 0.6), ("b", 0.3)]); 3];
         let mut candidate = reference.clone();
-        candidate.tokens[1] = at(&[("b", 0.6), ("a", 0.3)]);
+        candidate[1] = at(&[("b", 0.6), ("a", 0.3)]);
         let compared = compare(&reference, &candidate);
         assert_eq!((compared.tokens.len(), compared.cut_short), (2, true));
-        let put_back = std::mem::replace(
-            &mut candidate.tokens[1].token,
-            reference.tokens[1].token.clone(),
-        );
-        candidate.tokens[1].picked = Some(put_back);
+        candidate[1].overruled_by = Some(reference[1].chosen.clone());
         let compared = compare(&reference, &candidate);
         assert!(!compared.cut_short);
         assert_eq!(
@@ -255,21 +247,21 @@ mod tests {
     }
 
     proptest! {
-            #![proptest_config(crate::seed::property_config(500))]
-            #[test]
-            fn the_bound_never_exceeds_the_true_kl(weights in prop::collection::vec((0.01..1.0_f64, 0.01..1.0_f64), 8), listed in 1..8_usize) {
-                let names = ["a", "b", "c", "d", "e", "f", "g", "h"];
-                let normalised = |side: Vec<f64>| {
-                    let sum: f64 = side.iter().map(|weight| weight.powi(2)).sum();
-                    Vec::from_iter(names.into_iter().zip(side.iter().map(|weight| weight.powi(2) / sum)))
-                };
-                let (p, q): (Vec<f64>, Vec<f64>) = weights.into_iter().unzip();
-                let (mut p, mut q) = (normalised(p), normalised(q));
-                let exact: f64 = p.iter().zip(&q).map(|((_, p), (_, q))| p * (p / q).ln()).sum();
-                p.sort_by(|a, b| b.1.total_cmp(&a.1));
-                q.sort_by(|a, b| b.1.total_cmp(&a.1));
-                prop_assert!(kl(&p[..listed], &q[..listed]) <= exact + 0.01);
-    prop_assert!((kl(&p, &q) - exact).abs() < 1e-4);
-            }
+        #![proptest_config(crate::seed::property_config(500))]
+        #[test]
+        fn the_bound_never_exceeds_the_true_kl(weights in prop::collection::vec((0.01..1.0_f64, 0.01..1.0_f64), 8), listed in 1..8_usize) {
+            let names = ["a", "b", "c", "d", "e", "f", "g", "h"];
+            let normalised = |side: Vec<f64>| {
+                let sum: f64 = side.iter().map(|weight| weight.powi(2)).sum();
+                Vec::from_iter(names.into_iter().zip(side.iter().map(|weight| weight.powi(2) / sum)))
+            };
+            let (p, q): (Vec<f64>, Vec<f64>) = weights.into_iter().unzip();
+            let (mut p, mut q) = (normalised(p), normalised(q));
+            let exact: f64 = p.iter().zip(&q).map(|((_, p), (_, q))| p * (p / q).ln()).sum();
+            p.sort_by(|a, b| b.1.total_cmp(&a.1));
+            q.sort_by(|a, b| b.1.total_cmp(&a.1));
+            prop_assert!(kl(&p[..listed], &q[..listed]) <= exact + 0.01);
+            prop_assert!((kl(&p, &q) - exact).abs() < 1e-4);
         }
+    }
 }

@@ -1,3 +1,8 @@
 //! Holds the tokens of two replies against each other, for `run`, `analysis` and `check`.
 
+pub mod alignment;
 pub mod kl;
+pub mod ties;
+
+pub use alignment::common_prefix;
+pub use ties::{TokenDifference, has_tie_for, is_end, skeleton, spelled};

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::model::{Candidate, TokenLogprobs};
+use crate::model::{Token, TokenLogprobs};
 
 fn items(list: &Value) -> &[Value] {
     list.as_array().map_or(&[], Vec::as_slice)
@@ -43,15 +43,15 @@ fn from_chat(content: &Value) -> Vec<TokenLogprobs> {
 
 /// JSON has no NaN, so servers write `null` for it. vLLM can be asked to write `token_id:N` for a
 /// text.
-fn named(text: &str, id: Option<u32>, logprob: &Value) -> Candidate {
+fn named(text: &str, id: Option<u32>, logprob: &Value) -> Token {
     let logprob = logprob.as_f64().unwrap_or(f64::NAN);
     match text.strip_prefix("token_id:").map(str::parse) {
-        Some(Ok(id)) => Candidate {
+        Some(Ok(id)) => Token {
             text: String::new(),
             id: Some(id),
             logprob,
         },
-        _ => Candidate {
+        _ => Token {
             text: text.into(),
             id,
             logprob,
@@ -60,13 +60,13 @@ fn named(text: &str, id: Option<u32>, logprob: &Value) -> Candidate {
 }
 
 /// Among the candidates, `null` also stands for an impossible token.
-fn among(chosen: Candidate, top: impl Iterator<Item = Candidate>) -> TokenLogprobs {
+fn among(chosen: Token, top: impl Iterator<Item = Token>) -> TokenLogprobs {
     TokenLogprobs {
         chosen,
         top: top
             .filter(|candidate| candidate.logprob.is_finite())
             .collect(),
-        untold: false,
+        ..TokenLogprobs::default()
     }
 }
 
@@ -101,8 +101,8 @@ pub fn from_llamacpp(ids: &[u32], entries: &Value) -> Vec<TokenLogprobs> {
     for &id in ids {
         let untold = TokenLogprobs {
             chosen: named("", Some(id), &Value::Null),
-            top: Vec::new(),
             untold: true,
+            ..TokenLogprobs::default()
         };
         tokens.push(
             entries

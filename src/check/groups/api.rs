@@ -7,9 +7,10 @@ use crate::check::ask::{Answer, Ask, Stop, if_possible, quoted, skip};
 use crate::check::filler::Filler;
 use crate::check::rule::{Rule, Tried};
 use crate::check::subject::{Subject, is_refusal};
-use crate::check::ties::{parts_at_a_tie, skeleton, spelled};
+use crate::check::ties::parts_at_a_tie;
 use crate::model::{Api, FailureKind, Prompt};
 use crate::task::tokenizer::Tokenizer;
+use crate::tokens::ties::{skeleton, spelled};
 
 pub const RULES: &[Rule] = &[
     Rule::new(

@@ -1,12 +1,12 @@
 //! What a server has kept of a text gives the same distributions as computing it afresh.
 
 use crate::check::ask::{Answer, Ask, Stop, quoted, skip};
-use crate::check::distance::largest_kl;
 use crate::check::filler::{self, Filler};
 use crate::check::rule::{Rule, Tried};
 use crate::check::subject::Subject;
 use crate::model::{Api, ColdCache};
 use crate::runtime;
+use crate::tokens::kl::largest_kl;
 use crate::wording::nats;
 
 pub const RULES: &[Rule] = &[

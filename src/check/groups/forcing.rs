@@ -8,9 +8,9 @@ use serde_json::{Value, json};
 
 use crate::check::ask::{Ask, Stop, if_possible, skip};
 use crate::check::subject::Subject;
-use crate::check::ties::{skeleton, spelled};
 use crate::model::{Api, Prompt};
 use crate::task::tokenizer::Tokenizer;
+use crate::tokens::ties::{skeleton, spelled};
 
 /// What looks like a special token.
 static MARKER: LazyLock<Regex> =

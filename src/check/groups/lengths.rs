@@ -4,10 +4,10 @@
 use std::ops::RangeInclusive;
 
 use crate::check::ask::{Answer, Stop, if_possible, quoted, skip};
-use crate::check::distance::largest_kl;
 use crate::check::filler::{self, Filler};
 use crate::check::rule::{Rule, Tried};
 use crate::check::subject::Subject;
+use crate::tokens::kl::largest_kl;
 use crate::wording::nats;
 
 pub const RULES: &[Rule] = &[

@@ -8,8 +8,9 @@ use statrs::distribution::{Binomial, DiscreteCDF};
 use crate::check::ask::{Answer, Ask, Stop, if_possible, quoted, skip};
 use crate::check::rule::{Rule, Tried};
 use crate::check::subject::Subject;
-use crate::check::ties::{NEAR_TIE, parts_at_a_tie, ranked, skeleton, spelled};
+use crate::check::ties::parts_at_a_tie;
 use crate::model::Api;
+use crate::tokens::ties::{NEAR_TIE, ranked, skeleton, spelled};
 use crate::wording::counted;
 
 pub const RULES: &[Rule] = &[

@@ -6,8 +6,8 @@ use super::forcing::{self, chat, note_tool};
 use crate::check::ask::{Answer, Ask, Stop, if_possible, quoted, skip};
 use crate::check::rule::{Rule, Tried};
 use crate::check::subject::Subject;
-use crate::check::ties::skeleton;
 use crate::model::{Api, Prompt, ToolCall, answer_in, with_calls};
+use crate::tokens::ties::skeleton;
 
 pub const RULES: &[Rule] = &[
     Rule::new(

@@ -100,7 +100,7 @@ fn outlier(cell: RunCell, references: &References, failed: Failed) -> Result<Vec
         if let Lead::Follow(reference) = references.lead(cell, handle.index)?
             && let Some(own) = cell.walk(WalkKind::Main, handle.index)?
             && kl::same_prompt(&reference, &own)
-            && let Some(kl) = kl::compare(&reference, &own).mean()
+            && let Some(kl) = kl::compare(&reference.tokens, &own.tokens).mean()
             && kl > furthest
         {
             (worst, furthest) = (vec![handle.index], kl);

@@ -8,10 +8,10 @@ use crate::analysis::cell::CellView;
 use crate::analysis::compare::evidence::Terms;
 use crate::analysis::compare::pairing::{Across, SamplePairs};
 use crate::analysis::reasons::{Concern, KlFault, KlGap};
-use crate::model::{Pass, Walk, WalkKind, WalkedToken};
+use crate::model::{Pass, TokenLogprobs, Walk, WalkKind};
 use crate::stats::{SIGNIFICANCE, SkewedMean, mean, quantile};
 use crate::tokens::kl;
-use crate::tokens::kl::ComparedWalks;
+use crate::tokens::kl::ComparedTokens;
 
 /// A side may leave out the logprobs of this share of the tokens, as llama.cpp does for parts of
 /// characters.
@@ -156,7 +156,7 @@ impl Tally {
             self.other_prompts.push(theirs.sample.clone());
             return Ok(());
         }
-        let compared = kl::compare(ours, theirs);
+        let compared = kl::compare(&ours.tokens, &theirs.tokens);
         self.untold[1] += compared.untold;
         for (side, walk) in both.into_iter().enumerate() {
             self.untold[side] += walk.unlisted
@@ -181,7 +181,7 @@ impl Tally {
             anyhow::Ok(
                 sides[side]
                     .walk(kind, both[side].index)?
-                    .and_then(|again| kl::compare(ours, &again).mean()),
+                    .and_then(|again| kl::compare(&ours.tokens, &again.tokens).mean()),
             )
         };
         self.floors.extend(again(0, WalkKind::Floor)?);
@@ -201,7 +201,7 @@ impl Tally {
         Ok(())
     }
 
-    fn add_tokens(&mut self, compared: &ComparedWalks) {
+    fn add_tokens(&mut self, compared: &ComparedTokens) {
         for token in &compared.tokens {
             self.by_token.push(token.kl);
             self.same_picks += u64::from(token.same_pick);
@@ -277,12 +277,12 @@ fn fault(walk: &Walk, tolerance: f64) -> Option<KlFault> {
         return at(None, None);
     }
     for (position, token) in walk.tokens.iter().enumerate() {
-        if token.not_a_number {
+        if token.is_not_a_number() {
             return at(Some(position), None);
         }
         let shortfall = kl::shortfall(token);
         if shortfall > tolerance {
-            let (pick, likeliest) = (token.pick().text.clone(), token.top[0].token.text.clone());
+            let (pick, likeliest) = (token.chosen.text.clone(), token.top[0].text.clone());
             return at(Some(position), Some((pick, likeliest, shortfall)));
         }
     }
@@ -290,6 +290,6 @@ fn fault(walk: &Walk, tolerance: f64) -> Option<KlFault> {
 }
 
 /// One candidate leaves unseen how the rest of the probability is spread.
-fn lists_too_few(token: &WalkedToken) -> bool {
+fn lists_too_few(token: &TokenLogprobs) -> bool {
     matches!(&token.top[..], [only] if only.probability() < 0.9)
 }

@@ -5,7 +5,7 @@ use serde::Serialize;
 
 use crate::model::{Walk, WalkKind};
 use crate::store::RunCell;
-use crate::tokens::kl::{self, ComparedWalks};
+use crate::tokens::kl::{self, ComparedTokens};
 
 const TOKENS_BEFORE: usize = 8;
 const CANDIDATES_SHOWN: usize = 5;
@@ -29,7 +29,7 @@ pub struct SampleKl {
     pub worst: Vec<WorstToken>,
 }
 
-pub fn worst_tokens(both: [&Walk; 2], compared: &ComparedWalks, most: usize) -> Vec<WorstToken> {
+pub fn worst_tokens(both: [&Walk; 2], compared: &ComparedTokens, most: usize) -> Vec<WorstToken> {
     let mut ranked: Vec<_> = compared
         .tokens
         .iter()
@@ -43,7 +43,7 @@ pub fn worst_tokens(both: [&Walk; 2], compared: &ComparedWalks, most: usize) -> 
                 .top
                 .iter()
                 .take(CANDIDATES_SHOWN);
-            top.map(|listed| (listed.token.text.clone(), listed.probability()))
+            top.map(|listed| (listed.text.clone(), listed.probability()))
                 .collect()
         });
         let before = &both[0].tokens[token.position.saturating_sub(TOKENS_BEFORE)..token.position];
@@ -51,7 +51,10 @@ pub fn worst_tokens(both: [&Walk; 2], compared: &ComparedWalks, most: usize) -> 
             sample: both[1].sample.clone(),
             position: token.position,
             kl: token.kl,
-            before: before.iter().map(|own| own.token.text.as_str()).collect(),
+            before: before
+                .iter()
+                .map(|own| own.next_in_text().text.as_str())
+                .collect(),
             baseline,
             candidate,
         });
@@ -67,7 +70,7 @@ pub fn of_sample(cells: [RunCell; 2], places: [u32; 2], most: usize) -> Result<O
     ) else {
         return Ok(None);
     };
-    let compared = kl::compare(&ours, &theirs);
+    let compared = kl::compare(&ours.tokens, &theirs.tokens);
     match compared.mean() {
         Some(mean) if kl::same_prompt(&ours, &theirs) => Ok(Some(SampleKl {
             mean,

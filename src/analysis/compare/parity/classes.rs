@@ -3,12 +3,12 @@
 use anyhow::Result;
 use serde::Serialize;
 
-use super::alignment::{TokenDifference, common_prefix};
 use super::messages::Tokens;
-use super::{alignment, messages, tokenization};
+use super::{messages, tokenization};
 use crate::analysis::cell::{Answers, CellView, RequestFacts};
 use crate::model::{Finish, Pass, Response, TokenLogprobs};
 use crate::store::{Handle, RunCell};
+use crate::tokens::{TokenDifference, alignment, common_prefix};
 
 #[cfg(test)]
 mod tests;

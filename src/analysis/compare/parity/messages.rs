@@ -3,8 +3,8 @@
 
 use serde_json::Value;
 
-use super::alignment::{self, TokenDifference};
 use crate::model::{Finish, Response, TokenLogprobs, ToolCall, has_call_markup, plain_text};
+use crate::tokens::{TokenDifference, alignment, is_end};
 
 pub enum Tokens {
     Same,
@@ -59,11 +59,7 @@ pub fn swallows_a_call(timed: &Response, again: &Response) -> bool {
 }
 
 fn generated(response: &Response) -> String {
-    response
-        .logprobs
-        .iter()
-        .map(|token| token.chosen.text.as_str())
-        .collect()
+    alignment::text_of(&response.logprobs, false)
 }
 
 /// Whether a parser could have made this message of `raw`.
@@ -123,38 +119,24 @@ fn wide_characters(response: &Response) -> Vec<char> {
     wide
 }
 
-/// Stretches of wide characters may be spelled differently only if `same_wide_characters`.
-fn first_other_token(
-    [mut ours, mut theirs]: [&[TokenLogprobs]; 2],
-    same_wide_characters: bool,
-) -> Tokens {
-    let is_wide =
-        |token: &TokenLogprobs| token.chosen.text.is_empty() || !token.chosen.text.is_ascii();
-    loop {
-        let (a, b) = (ours.first(), theirs.first());
-        // Not every engine lists the end-of-sequence token.
-        let [ours_ended, theirs_ended] = [ours, theirs].map(|rest| match rest {
-            [] => true,
-            [last] => alignment::is_end(&last.chosen),
-            _ => false,
-        });
-        match (a, b) {
-            (Some(a), Some(b)) if a.chosen.text == b.chosen.text => {
-                (ours, theirs) = (&ours[1..], &theirs[1..])
-            }
-            _ if ours_ended && theirs_ended => return Tokens::Same,
-            (Some(a), Some(b)) if is_wide(a) && is_wide(b) && same_wide_characters => {
-                ours = &ours[ours.iter().take_while(|token| is_wide(token)).count()..];
-                theirs = &theirs[theirs.iter().take_while(|token| is_wide(token)).count()..];
-            }
-            _ => {
-                let is_unsure = a.into_iter().chain(b).any(is_wide);
-                return match alignment::judge([a, b], None) {
-                    Some(token) if token.exact || !is_unsure => Tokens::Differ(Box::new(token)),
-                    _ => Tokens::Unknown,
-                };
-            }
+/// No reply holds the raw text of its tokens, so they are aligned along their own. Stretches of wide
+/// characters may be spelled differently only if `same_wide_characters`.
+fn first_other_token(tokens: [&[TokenLogprobs]; 2], same_wide_characters: bool) -> Tokens {
+    let text_of = |tokens: &[TokenLogprobs]| alignment::text_of(tokens, same_wide_characters);
+    let texts = tokens.map(text_of);
+    // Not every engine lists the end-of-sequence token.
+    let [ours, theirs] = tokens.map(|all| match all {
+        [rest @ .., last] if is_end(&last.chosen) => text_of(rest),
+        _ => text_of(all),
+    });
+    if ours == theirs || ours == texts[1] || texts[0] == theirs {
+        return Tokens::Same;
+    }
+    match alignment::first_differing_token([&texts[0], &texts[1]], tokens) {
+        Some(token) if token.exact || !token.choices.iter().flatten().any(alignment::is_wide) => {
+            Tokens::Differ(Box::new(token))
         }
+        _ => Tokens::Unknown,
     }
 }
 

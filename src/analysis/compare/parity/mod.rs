@@ -1,6 +1,5 @@
 //! Whether two sides gave the same replies, and what `--max-diverged` makes of that.
 
-mod alignment;
 mod calls;
 mod check;
 mod classes;

@@ -1,16 +1,17 @@
 use super::*;
 use crate::backend::captures::completion;
-use crate::model::{Candidate, Usage};
+use crate::model::{Token, Usage};
 
 /// Each token is the chosen text, and the candidates for its place.
 fn answer(tokens: &[(&str, &[(&str, f64)])]) -> Response {
-    let candidate = |(text, logprob): &(&str, f64)| Candidate {
+    let candidate = |(text, logprob): &(&str, f64)| Token {
         text: (*text).into(),
         id: None,
         logprob: *logprob,
     };
     let token = |(chosen, top): &(&str, &[(&str, f64)])| TokenLogprobs {
         untold: false,
+        overruled_by: None,
         chosen: candidate(top.iter().find(|(text, _)| text == chosen).unwrap()),
         top: top.iter().map(candidate).collect(),
     };

@@ -6,17 +6,14 @@
 
 use std::ops::Range;
 
-use crate::model::{Candidate, TokenLogprobs};
+use super::ties::{TokenDifference, judge, looks_special};
+use crate::model::TokenLogprobs;
 
 /// The bytes of the answer that one token, or one stretch of partial characters, produced.
 struct Span<'a> {
     bytes: Range<usize>,
     /// `None` for a stretch of partial characters.
     token: Option<&'a TokenLogprobs>,
-}
-
-fn looks_special(text: &str) -> bool {
-    text.starts_with('<') && text.ends_with('>') && text.len() > 3
 }
 
 /// llama.cpp gives a merged entry the whole character as its text, but only the last piece among
@@ -91,18 +88,6 @@ fn begins_with_wide_character(text: &str) -> bool {
         && !text.trim().is_empty()
 }
 
-#[derive(Clone, Debug)]
-pub struct TokenDifference {
-    pub shift: f64,
-    /// False when a token was missing from the other's candidates, so that `shift` is only a lower
-    /// bound.
-    pub exact: bool,
-    /// The largest difference between the two sides' logprobs before this token.
-    pub largest_before: Option<f64>,
-    /// `None` for a side that ended here, on an engine that lists no end-of-sequence token.
-    pub choices: [Option<TokenLogprobs>; 2],
-}
-
 /// `None` if the logprobs do not reach the place where `texts` first differ.
 pub fn first_differing_token(
     texts: [&str; 2],
@@ -164,59 +149,26 @@ pub fn first_differing_token(
     }
 }
 
-pub fn is_end(candidate: &Candidate) -> bool {
-    candidate.text.is_empty() || looks_special(&candidate.text)
-}
-
-pub fn judge(
-    tokens: [Option<&TokenLogprobs>; 2],
-    largest_before: Option<f64>,
-) -> Option<TokenDifference> {
-    let margins = [0, 1].map(|side| {
-        tokens[side].and_then(|own| margin(own, tokens[1 - side].map(|other| &other.chosen)))
-    });
-    margins
-        .iter()
-        .any(Option::is_some)
-        .then(|| TokenDifference {
-            shift: margins.iter().flatten().map(|(margin, _)| margin).sum(),
-            exact: margins
-                .iter()
-                .all(|margin| margin.is_some_and(|(_, exact)| exact)),
-            largest_before,
-            choices: tokens.map(Option::<&TokenLogprobs>::cloned),
-        })
-}
-
-/// How far one side preferred its own token to the other's, and whether that is exact rather than a
-/// lower bound.
-fn margin(own: &TokenLogprobs, other: Option<&Candidate>) -> Option<(f64, bool)> {
-    let rivals = || {
-        own.top
-            .iter()
-            .filter(|rival| rival.text != own.chosen.text && rival.is_possible())
-    };
-    let is_other = |rival: &&Candidate| match other {
-        Some(other) if rival.id.is_some() && other.id.is_some() => rival.id == other.id,
-        // Engines differ in whether they spell out the end-of-sequence token.
-        Some(other) => {
-            rival.text == other.text
-                || (is_end(rival)
-                    && is_end(other)
-                    && (rival.text.is_empty() || other.text.is_empty()))
-        }
-        None => is_end(rival),
-    };
-    match rivals().find(is_other) {
-        Some(rival) => Some(((own.chosen.logprob - rival.logprob).abs(), true)),
-        None => rivals()
-            .map(|rival| rival.logprob)
-            .reduce(f64::min)
-            .map(|least| ((own.chosen.logprob - least).max(0.0), false)),
-    }
-}
-
 /// In bytes, at a character's boundary.
 pub fn common_prefix(a: &str, b: &str) -> usize {
     a.floor_char_boundary(a.bytes().zip(b.bytes()).take_while(|(a, b)| a == b).count())
+}
+
+pub fn is_wide(token: &TokenLogprobs) -> bool {
+    token.chosen.text.is_empty() || !token.chosen.text.is_ascii()
+}
+
+/// The text that tokens spell. With `hide_wide`, one character that no token has stands for each
+/// stretch of wide ones, which is then stepped over.
+pub fn text_of(tokens: &[TokenLogprobs], hide_wide: bool) -> String {
+    const STRETCH: char = '\u{10fffd}';
+    let mut text = String::new();
+    for token in tokens {
+        if !(hide_wide && is_wide(token)) {
+            text += &token.chosen.text;
+        } else if !text.ends_with(STRETCH) && !token.chosen.text.is_empty() {
+            text.push(STRETCH);
+        }
+    }
+    text
 }
