@@ -6,7 +6,6 @@ mod examples;
 mod findings;
 mod gate;
 mod history;
-
 mod reasons;
 #[cfg(test)]
 mod recorded;

@@ -20,7 +20,7 @@ pub struct SampleView<'a> {
     /// The sample as each answer's run has it.
     entries: Vec<(&'a Run, &'a SampleEntry)>,
     pub answers: Vec<SampleAnswer<'a>>,
-    pub trouble: Trouble,
+    pub troubles: Troubles,
 }
 
 impl SampleView<'_> {
@@ -77,28 +77,19 @@ impl SampleAnswer<'_> {
     }
 }
 
-/// What went wrong with some answer to a sample. The fields go from the worst to the mildest, and
-/// so order samples.
-#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Trouble {
-    pub failed: bool,
-    pub diverged: bool,
-    pub flipped: bool,
+/// What went wrong with some answer to a sample, from the worst to the mildest.
+#[derive(Clone, Copy)]
+pub enum Trouble {
+    Failed,
+    Diverged,
+    Flipped,
     /// Some answer is not identical to the baseline's, for whatever reason.
-    pub differ: bool,
-    pub wrong: bool,
+    Differ,
+    Wrong,
 }
 
-/// How many samples there are, and how many have each trouble.
-#[derive(Default)]
-pub struct TroubleCounts {
-    pub all: usize,
-    pub failed: usize,
-    pub diverged: usize,
-    pub flipped: usize,
-    pub differ: usize,
-    pub wrong: usize,
-}
+/// Whether a sample has each `Trouble`. This orders samples too.
+type Troubles = [bool; 5];
 
 /// Finds samples without reading any record.
 pub struct SampleIndex<'a> {
@@ -125,7 +116,7 @@ struct Member<'a> {
 pub struct SampleRef<'a> {
     group: &'a CellGroup<'a>,
     answers: Vec<(&'a Member<'a>, Answers<'a>)>,
-    trouble: Trouble,
+    troubles: Troubles,
 }
 
 impl<'a> SampleIndex<'a> {
@@ -203,7 +194,7 @@ impl<'a> SampleIndex<'a> {
                     }
                     visit(SampleRef {
                         group,
-                        trouble: trouble(&answers),
+                        troubles: troubles(&answers),
                         answers,
                     });
                 }
@@ -224,42 +215,31 @@ impl<'a> SampleIndex<'a> {
         found
     }
 
-    /// Up to `most` samples, troubled ones first. A speed workload's answers are filler, of which a
-    /// few are enough.
+    /// Up to `most` samples, troubled ones first, and how many there are in all and with each trouble.
+    /// A speed workload's answers are filler, of which a few are enough.
     pub fn most_troubled(
         &'a self,
         most: usize,
         most_filler: usize,
-    ) -> (Vec<SampleRef<'a>>, TroubleCounts) {
-        let (mut chosen, mut counts, mut filler) =
-            (Vec::<SampleRef>::new(), TroubleCounts::default(), 0);
+    ) -> (Vec<SampleRef<'a>>, usize, [usize; 5]) {
+        let (mut chosen, mut all, mut counts, mut filler) = (Vec::<SampleRef>::new(), 0, [0; 5], 0);
         self.scan(|sample| {
-            let Trouble {
-                failed,
-                diverged,
-                flipped,
-                differ,
-                wrong,
-            } = sample.trouble;
-            counts.all += 1;
-            counts.failed += usize::from(failed);
-            counts.diverged += usize::from(diverged);
-            counts.flipped += usize::from(flipped);
-            counts.differ += usize::from(differ);
-            counts.wrong += usize::from(wrong);
-
-            let is_filler = sample.answers[0].0.view.workload().forced;
-            if is_filler && !failed && !diverged {
+            all += 1;
+            for (count, has_it) in counts.iter_mut().zip(sample.troubles) {
+                *count += usize::from(has_it);
+            }
+            let [failed, diverged, ..] = sample.troubles;
+            if sample.answers[0].0.view.workload().forced && !failed && !diverged {
                 filler += 1;
                 if filler > most_filler {
                     return;
                 }
             }
-            let place = chosen.partition_point(|other| other.trouble >= sample.trouble);
+            let place = chosen.partition_point(|other| other.troubles >= sample.troubles);
             chosen.insert(place, sample);
             chosen.truncate(most);
         });
-        (chosen, counts)
+        (chosen, all, counts)
     }
 
     pub fn read(&self, sample: &SampleRef<'a>) -> Result<SampleView<'a>> {
@@ -267,7 +247,7 @@ impl<'a> SampleIndex<'a> {
             conditions: &sample.group.conditions,
             entries: Vec::new(),
             answers: Vec::new(),
-            trouble: sample.trouble,
+            troubles: sample.troubles,
         };
         for &(member, answers) in &sample.answers {
             let (run, score, first) = (
@@ -277,44 +257,34 @@ impl<'a> SampleIndex<'a> {
             );
             view.entries.push((run, answers.sample));
 
-            let (handle, difference) = match differing(&member.as_candidate, 1, answers) {
-                Some((comparison, pair)) => (
-                    pair.handles[1],
-                    Some(read_difference(self.findings, comparison, pair.handles)?),
-                ),
-                None => match differing(&member.as_baseline, 0, answers) {
-                    Some((_, pair)) => (pair.handles[0], None),
-                    None => (
-                        answers
-                            .rounds
-                            .iter()
-                            .map(|request| request.handle)
-                            .find(|handle| handle.failed)
-                            .unwrap_or(first),
-                        None,
-                    ),
-                },
-            };
-            if self.findings.compared.across == Across::Round && difference.is_some() {
-                let label = format!("{} (round 1)", member.label);
-                view.answers.push(SampleAnswer {
+            let failed = answers.rounds.iter().find(|request| request.handle.failed);
+            let (mut handle, mut difference) =
+                (failed.map_or(first, |request| request.handle), None);
+            if let Some((comparison, pair)) = differing(&member.as_candidate, 1, answers) {
+                handle = pair.handles[1];
+                difference = Some(read_difference(self.findings, comparison, pair.handles)?);
+            } else if let Some((_, pair)) = differing(&member.as_baseline, 0, answers) {
+                handle = pair.handles[0];
+            }
+            let answer = |label, handle| {
+                anyhow::Ok(SampleAnswer {
                     label,
                     cell: member.view.of,
-                    handle: first,
-                    response: run.response(first)?,
+                    handle,
+                    response: run.response(handle)?,
                     score,
                     difference: None,
                     kl: None,
-                });
+                })
+            };
+            if self.findings.compared.across == Across::Round && difference.is_some() {
+                view.answers
+                    .push(answer(format!("{} (round 1)", member.label), first)?);
             }
             view.answers.push(SampleAnswer {
-                label: member.label.clone(),
-                cell: member.view.of,
-                handle,
-                response: run.response(handle)?,
-                score,
                 difference,
                 kl: self.read_kl(member, answers)?,
+                ..answer(member.label.clone(), handle)?
             });
         }
         Ok(view)
@@ -398,15 +368,15 @@ fn differing<'a>(
     None
 }
 
-fn trouble(all: &[(&Member, Answers)]) -> Trouble {
-    let mut trouble = Trouble::default();
+fn troubles(all: &[(&Member, Answers)]) -> Troubles {
+    let mut found = Troubles::default();
     for &(member, answers) in all {
         let class = differing(&member.as_candidate, 1, answers).map(|(_, pair)| pair.class);
-        trouble.failed |= answers.rounds.iter().any(|request| request.handle.failed);
-        trouble.diverged |= class.is_some_and(Class::is_fault);
-        trouble.differ |= class.is_some();
-        trouble.flipped |= member.flipped[place_of(answers)];
-        trouble.wrong |= mean_score(answers.rounds).is_some_and(|score| score < 1.0);
+        found[Trouble::Failed as usize] |= answers.rounds.iter().any(|own| own.handle.failed);
+        found[Trouble::Diverged as usize] |= class.is_some_and(Class::is_fault);
+        found[Trouble::Flipped as usize] |= member.flipped[place_of(answers)];
+        found[Trouble::Differ as usize] |= class.is_some();
+        found[Trouble::Wrong as usize] |= mean_score(answers.rounds).is_some_and(|own| own < 1.0);
     }
-    trouble
+    found
 }

@@ -79,6 +79,13 @@ impl Compare {
 impl GateArgs {
     pub fn execute(self) -> Result<Exit> {
         let (baseline, run) = self.runs.open(|_| true)?;
+        let is_lost = baseline.is_none() && run.manifest().baseline.is_some();
+        ensure!(
+            !is_lost || self.runs.across.is_some(),
+            "the baseline of {} is gone; give it before the run, or pass --across backend to gate \
+             the run by itself",
+            run.run().name()
+        );
         print(
             &Findings::of_gate(baseline, run, self.runs.across, self.limits.into())?,
             self.output,

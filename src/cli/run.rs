@@ -65,7 +65,7 @@ impl RunArgs {
                 .any(|work| work.limits != Limits::default())
         {
             console::say(
-                "The limits are stored with the run, but nothing checks them without --gate.",
+                "The limits are stored with the run, but only --gate or a later gate checks them.",
             );
         }
         let outcome = drivers::run(

@@ -288,7 +288,7 @@ pub struct LimitFlags {
     /// How many samples of a cell may diverge; needs logprobs
     #[arg(long, value_name = "N")]
     pub max_diverged: Option<u64>,
-    /// A floor on each cell's mean score; works on a single backend
+    /// A minimum for each cell's mean score; works on a single backend
     #[arg(long, value_name = "PERCENT", value_parser = parse::percent)]
     pub min_score: Option<f64>,
     /// How far speed may drift between runs that did not take turns

@@ -169,7 +169,7 @@ fn variant(
     spec
 }
 
-/// All placeholders are filled in one go, so that a value that looks like a placeholder stays as it is.
+/// All placeholders are filled in one go, so that a value that looks like one stays as it is.
 fn filled(text: &str, values: &BTreeMap<String, String>) -> String {
     let fill = |placeholder: &Captures| match (values.get(&placeholder[1]), placeholder.get(2)) {
         (Some(value), Some(_)) => shlex::try_quote(value).unwrap_or_default().into_owned(),

@@ -82,7 +82,7 @@ fn a_rate_is_a_lighter_load_than_inf() {
 }
 
 #[test]
-fn a_matrix_fills_each_slot_once_wherever_it_stands() {
+fn a_matrix_fills_each_placeholder_once_wherever_it_stands() {
     let spec = "name = 'a'\nurl = 'h'\nextra-body = { top_k = '{k}', tag = ['x{k}'] \
                 }\n[launch]\ncommand = 'serve {path|quote} {flags} {b}'\nmatrix = { k = [5], path \
                 = ['my model'], flags = ['-x {path}'], b = ['{flags}'] }";

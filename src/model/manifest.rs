@@ -43,14 +43,19 @@ pub struct Manifest {
     #[serde(rename = "took_turns")]
     pub interleaved: bool,
     pub greedy: bool,
+    #[serde(skip_serializing_if = "is_default")]
     pub temperature: f64,
     /// Prompts were sent as our token ids.
+    #[serde(skip_serializing_if = "is_default")]
     pub token_ids: bool,
     /// The time between the first requests of a pass.
+    #[serde(skip_serializing_if = "is_default")]
     pub stagger_s: f64,
     /// It ends with a verdict.
+    #[serde(skip_serializing_if = "is_default")]
     pub gate: bool,
     /// The run that it is compared with, from its own folder.
+    #[serde(skip_serializing_if = "is_default")]
     pub baseline: Option<PathBuf>,
     /// Its samples were looked at as they came, so its gate must use sequential tests.
     #[serde(skip_serializing_if = "is_default")]

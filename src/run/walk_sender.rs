@@ -1,4 +1,4 @@
-//! Sends the requests of several walks side by side, and stores their walks.
+//! Sends the requests of several walks side by side, and stores them.
 
 use std::sync::Arc;
 use std::time::Duration;

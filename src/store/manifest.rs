@@ -25,7 +25,7 @@ pub fn read(folder: &Path) -> Result<StoredManifest> {
     let path = folder.join(MANIFEST);
     if !path.exists() {
         let advice = if folder.join("shard-0").is_dir() {
-            "join its shards with `paribench merge` first"
+            "merge its shards first"
         } else if folder.join(LOCK).exists() {
             "it ended before anything was sent, so give the same `run` command again"
         } else {

@@ -132,9 +132,7 @@ fn check_is_free(path: &Path) -> Result<()> {
         return Ok(());
     }
     let advice = match manifest::read(path) {
-        Ok(stored) if stored.manifest.origin == Origin::Measured => {
-            "continue it with `paribench resume`, or choose"
-        }
+        Ok(stored) if stored.manifest.origin == Origin::Measured => "resume it, or choose",
         _ => "choose",
     };
     bail!(

@@ -51,9 +51,8 @@ fn named_paths(own: &[String], code: &str) -> Vec<Vec<String>> {
     paths
 }
 
-/// Imports are taken where the two paths part, so that this also holds for whole folders.
-#[test]
-fn no_two_modules_import_each_other() {
+/// Each pair is a module and one that it imports, taken where their two paths part.
+fn imports() -> BTreeSet<(String, String)> {
     let modules = modules();
     let mut imports = BTreeSet::new();
     for (own, code) in &modules {
@@ -66,18 +65,125 @@ fn no_two_modules_import_each_other() {
                 modules.contains_key(&path[..=shared]),
                 "{own:?} imports {path:?} from its parent"
             );
-            imports.insert((own[..=shared].join("::"), path[..=shared].join("::")));
+            imports.insert((own[..=shared].join("/"), path[..=shared].join("/")));
         }
     }
     assert!(imports.contains(&("report".into(), "analysis".into())));
+    imports
+}
+
+#[test]
+fn no_two_modules_import_each_other() {
+    let imports = imports();
     let mut mutual = imports.clone();
     mutual.retain(|(from, to)| imports.contains(&(to.clone(), from.clone())));
     assert_eq!(mutual, BTreeSet::new());
 }
 
+/// The modules of the manual's table, in its order.
+fn layers() -> Vec<String> {
+    let manual = std::fs::read_to_string(repository("docs/architecture.md")).unwrap();
+    let table = manual
+        .split("| Module | Owns |")
+        .nth(1)
+        .unwrap()
+        .split("\n\n")
+        .next()
+        .unwrap();
+    let mut layers = Vec::new();
+    for first_cell in table.lines().filter_map(|row| row.split('|').nth(1)) {
+        layers.extend(first_cell.split('`').skip(1).step_by(2).map(String::from));
+    }
+    layers
+}
+
+#[test]
+fn a_module_imports_only_those_before_it_in_the_manual() {
+    let layers = layers();
+    let first = |module: &str| {
+        layers
+            .iter()
+            .position(|own| own == module || own.starts_with(&format!("{module}/")))
+    };
+    for path in modules()
+        .keys()
+        .filter(|path| !["lib", "main"].contains(&path[0].as_str()))
+    {
+        let depth = if ["analysis", "report"].contains(&path[0].as_str()) {
+            path.len().min(2)
+        } else {
+            1
+        };
+        assert!(
+            first(&path[..depth].join("/")).is_some(),
+            "the table lacks {path:?}"
+        );
+    }
+    for (from, to) in imports() {
+        if let (Some(own), Some(theirs)) = (first(&from), first(&to)) {
+            assert!(theirs < own, "{from} imports {to}");
+        }
+    }
+}
+
+#[test]
+fn no_two_types_have_one_name() {
+    let declaration =
+        Regex::new(r"(?m)^(?:pub(?:\(\w+\))? )?(?:struct|enum|trait|type) (\w+)").unwrap();
+    let mut files: BTreeMap<String, Vec<String>> = BTreeMap::new();
+    for (path, code) in modules() {
+        for found in declaration.captures_iter(&code) {
+            files
+                .entry(found[1].into())
+                .or_default()
+                .push(path.join("/"));
+        }
+    }
+    assert!(files.contains_key("Verdict"));
+    files.retain(|_, paths| paths.len() > 1);
+    assert_eq!(files, BTreeMap::new());
+}
+
+/// Errors are no findings, and keep their words where they are raised.
+#[test]
+fn analysis_reads_no_flag_and_words_no_finding() {
+    let not_code =
+        Regex::new(r"(?m)//.*|(?s:(?:ensure!|bail!|let cause = ).*?;$)|\.context\(.*").unwrap();
+    let forbidden =
+        Regex::new(r#"config::|\.suite\b|"[^"\n]*[a-z]+ [a-z]+ [a-z]+[^"\n]*""#).unwrap();
+    assert!(forbidden.is_match(r#"format!("{count} requests were retried")"#));
+    for (path, code) in modules() {
+        if path[0] == "analysis" {
+            assert_eq!(
+                forbidden.find(&not_code.replace_all(&code, "")),
+                None,
+                "{path:?}"
+            );
+        }
+    }
+}
+
+#[test]
+fn the_manual_has_every_kind_of_warning_and_no_other() {
+    let names = |file: &str, pattern: &str| {
+        let text = std::fs::read_to_string(repository(file)).unwrap();
+        BTreeSet::from_iter(
+            Regex::new(pattern)
+                .unwrap()
+                .captures_iter(&text)
+                .map(|found| found[1].to_owned()),
+        )
+    };
+    let kinds = names("src/analysis/reasons/concern.rs", r"(?m)^    (\w+):");
+    assert!(kinds.contains("drift"));
+    assert_eq!(kinds, names("docs/warnings.md", r"(?m)^\| `(\w+)`"));
+}
+
 #[test]
 fn only_the_backend_module_knows_engines() {
-    let engine = Regex::new(r"\b(Engine|engines)::").unwrap();
+    let engine =
+        Regex::new(r#"\b(Engine|engines)::|engine[^\n]*"(vllm|sglang|llamacpp|trtllm|triton)"#)
+            .unwrap();
     let mut knowing = BTreeSet::new();
     for (path, code) in modules() {
         if engine.is_match(&code) {

@@ -2,7 +2,7 @@
 
 mod comparison;
 mod differences;
-mod evidence;
+pub mod evidence;
 pub mod kl;
 pub mod pairing;
 mod parity;
@@ -12,8 +12,8 @@ mod speculation;
 mod speed;
 
 pub use comparison::Comparison;
-pub use evidence::{Evidence, Sequence, Terms, Test, undecided};
-pub use kl::{Coverage, FEWEST_PROMPTS, FLOORS_ALLOWED, Kl, SampleKl, WorstToken, estimate};
+pub use evidence::{Evidence, Terms, Test, undecided};
+pub use kl::{Coverage, FEWEST_PROMPTS, FLOORS_ALLOWED, Kl, SampleKl, WorstToken};
 pub use pairing::{Across, SampleFinder, SamplePairs, compares_anything};
 pub use parity::{
     Class, DifferingPair, FirstDifference, Note, Parity, first_difference, ids_may_help, other_ids,

@@ -9,8 +9,9 @@ use rayon::prelude::*;
 
 use super::correction::judge;
 use super::gather::of_comparisons;
+use crate::analysis::compare::evidence::Sequence;
 use crate::analysis::compare::kl::PromptKl;
-use crate::analysis::compare::{Comparison, Comparisons, Coverage, Evidence, Kl, Sequence, Terms};
+use crate::analysis::compare::{Comparison, Comparisons, Coverage, Evidence, Kl, Terms};
 use crate::analysis::{Ratio, ScoreChange, Speed, Verdict};
 use crate::model::{KlLimit, Limits, ScoreDrop};
 use crate::seed;

@@ -137,7 +137,7 @@ pub struct Table {
     pub notes: Vec<(usize, String)>,
 }
 
-#[derive(Serialize)]
+#[derive(Clone, Serialize)]
 pub struct Column {
     pub name: String,
     pub numeric: bool,

@@ -1,15 +1,15 @@
 //! The columns of a run's tables, each with its name and its value in one place.
 
-use super::blocks::Entry;
-use crate::analysis::{CacheHits, CellSummary, Comparison, Measure, ScoreSummary, TurnResult};
+use super::blocks::{Column, Entry};
+use super::notes::Notes;
+use crate::analysis::{CacheHits, CellSummary, Measure, ScoreSummary, TurnResult};
 use crate::model::{Load, Mark};
-use crate::report::wording::{UNKNOWN, kl, number, numbers, or_unknown, percent, points};
+use crate::report::wording::{Caveat, UNKNOWN, number, numbers, or_unknown, percent, points};
 
 type EntryOf<Values> = Box<dyn Fn(&Values) -> Option<Entry>>;
 
 pub struct TableColumn<Values> {
-    pub name: String,
-    pub numeric: bool,
+    pub heading: Column,
     /// Warnings about this measure mark the column's entries.
     pub measure: Option<Measure>,
     entry: EntryOf<Values>,
@@ -18,8 +18,10 @@ pub struct TableColumn<Values> {
 impl<Values> TableColumn<Values> {
     pub fn new(name: &str, entry: impl Fn(&Values) -> Option<Entry> + 'static) -> Self {
         TableColumn {
-            name: name.into(),
-            numeric: true,
+            heading: Column {
+                name: name.into(),
+                numeric: true,
+            },
             measure: None,
             entry: Box::new(entry),
         }
@@ -29,12 +31,29 @@ impl<Values> TableColumn<Values> {
         (self.entry)(values)
     }
 
-    fn about(self, measure: Measure) -> Self {
+    pub fn about(self, measure: Measure) -> Self {
         TableColumn {
             measure: Some(measure),
             ..self
         }
     }
+}
+
+/// A row's entries, each marked with the warnings on its measure.
+pub fn marked<Values>(
+    columns: &[TableColumn<Values>],
+    values: Option<&Values>,
+    warnings: &[&Caveat],
+    notes: &mut Notes,
+) -> Vec<Entry> {
+    let entry = |column: &TableColumn<Values>| match (
+        values.and_then(|own| column.entry(own)),
+        column.measure,
+    ) {
+        (Some(entry), Some(measure)) => notes.mark(entry, warnings, measure),
+        (entry, _) => entry.unwrap_or_default(),
+    };
+    columns.iter().map(entry).collect()
 }
 
 type ResultColumn = TableColumn<CellSummary>;
@@ -47,7 +66,7 @@ fn amount(name: &str, value: fn(&CellSummary) -> Option<f64>) -> ResultColumn {
     text(name, move |result| value(result).map(number))
 }
 
-pub fn main(results: &[&CellSummary], timed: bool) -> Vec<ResultColumn> {
+pub fn main(results: &[&CellSummary]) -> Vec<ResultColumn> {
     let mut columns = Vec::new();
     let is_partial = |result: &&CellSummary| result.scores.all().all(|score| score.partial);
     if results.iter().all(is_partial) {
@@ -76,7 +95,7 @@ pub fn main(results: &[&CellSummary], timed: bool) -> Vec<ResultColumn> {
         ))
     });
     columns.push(failed.about(Measure::Requests));
-    if timed {
+    if results.iter().any(|result| result.duration_s.is_some()) {
         columns.extend([
             speed("TTFT ms", Measure::Ttft, |result| Some(result.ttft_ms?.p50)),
             speed("TPOT ms", Measure::Tpot, |result| Some(result.tpot_ms?.p50)),
@@ -140,44 +159,6 @@ fn on_rows(rows: &ScoreSummary) -> String {
 
 fn speed(name: &str, measure: Measure, value: fn(&CellSummary) -> Option<f64>) -> ResultColumn {
     text(name, move |result| Some(or_unknown(value(result)))).about(measure)
-}
-
-pub fn against() -> Vec<TableColumn<Comparison>> {
-    let column = |name: &str, measure, entry: fn(&Comparison) -> Option<Entry>| TableColumn {
-        name: name.into(),
-        numeric: measure != Measure::Parity,
-        measure: Some(measure),
-        entry: Box::new(entry),
-    };
-    vec![
-        column("parity", Measure::Parity, |comparison| {
-            Some(numbers::parity(&comparison.texts.parity?, 0))
-        }),
-        column("KL", Measure::Kl, |comparison| {
-            comparison.kl().map(kl::mean)
-        }),
-        column("score (90% interval)", Measure::Score, |comparison| {
-            let scores = &comparison.scores;
-            let score = scores.score.as_ref().filter(|_| scores.has_headline())?;
-            let change = numbers::score_change(score);
-            Some(Entry {
-                text: format!("{} ({})", change.text, numbers::score_interval(score)),
-                ..change
-            })
-        }),
-        column("tok/s", Measure::Throughput, |comparison| {
-            Some(numbers::speed_change(
-                Measure::Throughput,
-                &comparison.speed.as_ref()?.output_tokens_per_s,
-            ))
-        }),
-        column("TPOT", Measure::Tpot, |comparison| {
-            Some(numbers::speed_change(
-                Measure::Tpot,
-                &comparison.speed.as_ref()?.tpot_ms,
-            ))
-        }),
-    ]
 }
 
 pub fn other_scores(results: &[&CellSummary]) -> Vec<ResultColumn> {
@@ -296,9 +277,7 @@ fn under_load(name: &str, value: fn(&CellSummary) -> Option<f64>) -> ResultColum
 pub fn engine() -> Vec<ResultColumn> {
     let if_any = |count: u64| (count > 0).then(|| count.to_string());
     vec![
-        text("drafts accepted", |result| {
-            Some(percent(result.speculation.as_ref()?.acceptance_rate))
-        }),
+        drafts_accepted(),
         amount("tokens a step", |result| {
             result.speculation.as_ref()?.acceptance_length
         }),
@@ -317,4 +296,10 @@ pub fn engine() -> Vec<ResultColumn> {
         text("cached tokens", move |result| if_any(result.cached_tokens?)),
         text("preemptions", move |result| if_any(result.preemptions?)),
     ]
+}
+
+pub fn drafts_accepted() -> ResultColumn {
+    text("drafts accepted", |result| {
+        Some(percent(result.speculation.as_ref()?.acceptance_rate))
+    })
 }

@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 
 use super::blocks::Finding;
+use super::entries;
 use crate::analysis::{Analysis, Check, Comparison, Comparisons, Coverage, Measure, Verdict};
 use crate::report::wording::{Report, kl_fault, numbers};
 use crate::wording::{counted, nats};
@@ -155,7 +156,7 @@ pub fn findings(report: &Report) -> Vec<Finding> {
         if let Some(parity) = comparison.texts.parity
             && parity.diverged + parity.parser > 0
         {
-            let classes = numbers::parity(&parity, 1).text;
+            let classes = entries::parity(&parity, 1).text;
             add(
                 Measure::Parity,
                 format!("{classes} on {}", comparison.subject()),

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use super::blocks::{Entry, Table, grouped};
+use super::entries;
 use super::notes::Notes;
 use crate::analysis::{Comparison, Comparisons, Measure, Verdict};
 use crate::report::wording::{CaveatsByPlace, Report, UNKNOWN, kl, numbers, or_unknown};
@@ -85,7 +86,7 @@ fn table(
                 // A check that names no metric is about all of them.
                 let [own, common] =
                     [line.metric, None].map(|metric| verdicts.get(&(place, measure, metric)));
-                gate = numbers::verdict(own.max(common).copied());
+                gate = entries::verdict(own.max(common).copied());
             }
             let [size, load] = std::mem::take(&mut conditions).map(Entry::from);
             let [before, after] = line.values.map(Entry::from);
@@ -135,7 +136,7 @@ fn lines(comparison: &Comparison) -> Vec<MeasureLine> {
         lines.push(MeasureLine {
             metric: Some(score.metric.clone()),
             values: [score.baseline, score.candidate].map(numbers::percent),
-            change: numbers::score_change(score),
+            change: entries::score_change(score),
             interval: numbers::score_interval(score),
             ..MeasureLine::new(Measure::Score, &score.metric)
         });
@@ -149,7 +150,7 @@ fn lines(comparison: &Comparison) -> Vec<MeasureLine> {
     if let Some(own) = comparison.kl() {
         lines.push(MeasureLine {
             values: [own.floor.map_or(UNKNOWN.into(), nats), String::new()],
-            change: kl::mean(own),
+            change: kl::mean(own).into(),
             interval: kl::interval(own),
             ..MeasureLine::new(Measure::Kl, "KL")
         });
@@ -173,7 +174,7 @@ fn lines(comparison: &Comparison) -> Vec<MeasureLine> {
         });
     }
     if let Some(parity) = &comparison.texts.parity {
-        let others = numbers::parity(parity, 1);
+        let others = entries::parity(parity, 1);
         lines.push(MeasureLine {
             values: [
                 String::new(),
@@ -225,7 +226,7 @@ fn lines(comparison: &Comparison) -> Vec<MeasureLine> {
         };
         lines.push(MeasureLine {
             values: [ratio.baseline, ratio.candidate].map(or_unknown),
-            change: numbers::speed_change(measure, ratio),
+            change: entries::speed_change(measure, ratio),
             interval: numbers::speed_interval(ratio),
             ..MeasureLine::new(measure, &name)
         });

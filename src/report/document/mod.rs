@@ -3,6 +3,7 @@
 mod blocks;
 mod columns;
 mod diff;
+pub mod entries;
 mod headline;
 mod measures;
 mod next_step;

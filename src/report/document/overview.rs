@@ -1,97 +1,100 @@
-//! The table that a comparison opens with: a row for each cell.
+//! The columns of comparisons, and the table that a comparison opens with.
 
-use std::collections::HashMap;
+use std::collections::HashSet;
 
 use super::blocks::{Entry, Table, Tone};
+use super::columns::{TableColumn, drafts_accepted, marked};
+use super::entries;
 use super::notes::Notes;
-use crate::analysis::{Comparison, Comparisons, Measure, Verdict};
+use crate::analysis::{Comparison, Measure, Verdict};
 use crate::report::wording::{CaveatsByPlace, Report, UNKNOWN, kl, numbers};
 
+type PairColumn = TableColumn<Comparison>;
+
 pub fn table(report: &Report, notes: &mut Notes) -> Table {
-    let (findings, compared) = (report.findings, &report.findings.compared);
-    let all = &compared.comparisons;
-    let varies = |key: fn(&Comparison) -> String| all.iter().any(|own| key(own) != key(&all[0]));
-    let varied_candidate = varies(|own| own.labels[1].clone());
-    let varied_baseline = varies(|own| own.labels[0].clone());
-    let under_rate = |own: &Comparison| {
-        own.speed
-            .as_ref()
-            .is_some_and(|speed| speed.under_rate.is_some())
+    let (findings, all) = (report.findings, &report.findings.compared.comparisons);
+    let varies = |side: usize| {
+        all.iter()
+            .any(|own| own.labels[side] != all[0].labels[side])
     };
-    let throughput = if all.iter().any(under_rate) {
-        "throughput"
-    } else {
-        "tok/s"
-    };
-    let mut table = Table::new(
-        &["task", "load", "backend"],
-        &[
-            "score",
-            "identical",
-            "KL",
-            "failed",
-            throughput,
-            "TTFT",
-            "TPOT",
-            "drafts accepted",
-            "gate",
-        ],
-    );
-    let (warnings, failed) = (
-        CaveatsByPlace::of(&report.of_comparisons),
-        failed_measures(compared),
-    );
+    let varied = [varies(0), varies(1)];
+    let under_rate = all
+        .iter()
+        .flat_map(|own| &own.speed)
+        .any(|speed| speed.under_rate.is_some());
+    let columns = [
+        PairColumn::new("score", score).about(Measure::Score),
+        PairColumn::new("identical", agreement).about(Measure::Parity),
+        PairColumn::new("KL", mean_kl).about(Measure::Kl),
+        PairColumn::new("failed", lost).about(Measure::Requests),
+        speed(
+            if under_rate { "throughput" } else { "tok/s" },
+            Measure::Throughput,
+        ),
+        speed("TTFT", Measure::Ttft),
+        speed("TPOT", Measure::Tpot),
+    ];
+    let mut names = Vec::from_iter(columns.iter().map(|own| own.heading.name.as_str()));
+    names.extend(["drafts accepted", "gate"]);
+    let mut table = Table::new(&["task", "load", "backend"], &names);
+    let warnings = CaveatsByPlace::of(&report.of_comparisons);
+    let mut failed = HashSet::new();
+    for check in &findings.compared.checks {
+        if check.verdict == Verdict::Fail {
+            failed.insert((check.comparison, Some(check.measure)));
+        }
+    }
     for (place, comparison) in all.iter().enumerate() {
-        let mut marked = |measure, entry: Option<Entry>| {
-            let Some(mut entry) = entry else {
-                return Entry::default();
-            };
-            if failed.get(&place).is_some_and(|own| own.contains(&measure)) {
+        let (cell, [baseline, candidate]) = (&comparison.cell, &comparison.labels);
+        let backend = match varied {
+            [true, _] => format!("{candidate} against {baseline}"),
+            [false, true] => candidate.clone(),
+            [false, false] => String::new(),
+        };
+        let mut row = Vec::from([cell.work_label(), cell.load_label(), backend].map(Entry::from));
+        row[0].link = Some(place);
+        let entries = marked(&columns, Some(comparison), warnings.about(place), notes);
+        for (column, mut entry) in columns.iter().zip(entries) {
+            if failed.contains(&(Some(place), column.measure)) && !entry.text.is_empty() {
                 entry.tone = Some(Tone::Worse);
             }
-            notes.mark(entry, warnings.about(place), measure)
-        };
-        let cell = &comparison.cell;
-        let [baseline, candidate] = &comparison.labels;
-        let backend = match (varied_baseline, varied_candidate) {
-            (true, _) => format!("{candidate} against {baseline}"),
-            (false, true) => candidate.clone(),
-            (false, false) => String::new(),
-        };
+            row.push(entry);
+        }
         let result = &findings.subject.results[comparison.cells[1]];
-        let accepted = result
-            .speculation
-            .as_ref()
-            .map(|own| numbers::percent(own.acceptance_rate));
-        table.rows.push(vec![
-            Entry {
-                link: Some(place),
-                ..cell.work_label().into()
-            },
-            cell.load_label().into(),
-            backend.into(),
-            marked(Measure::Score, score(comparison)),
-            marked(Measure::Parity, agreement(comparison)),
-            marked(Measure::Kl, mean_kl(comparison)),
-            marked(Measure::Requests, lost(comparison)),
-            marked(Measure::Throughput, speed(comparison, Measure::Throughput)),
-            marked(Measure::Ttft, speed(comparison, Measure::Ttft)),
-            marked(Measure::Tpot, speed(comparison, Measure::Tpot)),
-            accepted.unwrap_or_default().into(),
-            numbers::verdict(comparison.verdict),
-        ]);
+        row.push(drafts_accepted().entry(result).unwrap_or_default());
+        row.push(entries::verdict(comparison.verdict));
+        table.rows.push(row);
     }
     table.trimmed()
 }
 
-fn failed_measures(compared: &Comparisons) -> HashMap<usize, Vec<Measure>> {
-    let mut failed: HashMap<usize, Vec<Measure>> = HashMap::new();
-    for check in &compared.checks {
-        if let (Verdict::Fail, Some(place)) = (check.verdict, check.comparison) {
-            failed.entry(place).or_default().push(check.measure);
-        }
-    }
-    failed
+/// For the one table of a run's own results.
+pub fn beside_results() -> [PairColumn; 3] {
+    [
+        PairColumn::new("identical", agreement).about(Measure::Parity),
+        PairColumn::new("KL", mean_kl).about(Measure::Kl),
+        speed("tok/s change", Measure::Throughput),
+    ]
+}
+
+/// For the table that follows each task's own results.
+pub fn against() -> [PairColumn; 5] {
+    let mut classes = PairColumn::new("parity", |own| Some(entries::parity(&own.texts.parity?, 0)));
+    classes.heading.numeric = false;
+    [
+        classes.about(Measure::Parity),
+        PairColumn::new("KL", mean_kl).about(Measure::Kl),
+        PairColumn::new("score (90% interval)", headline_change).about(Measure::Score),
+        speed("tok/s", Measure::Throughput),
+        speed("TPOT", Measure::Tpot),
+    ]
+}
+
+fn headline_change(Comparison { scores, .. }: &Comparison) -> Option<Entry> {
+    let score = scores.score.as_ref().filter(|_| scores.has_headline())?;
+    let mut entry = entries::score_change(score);
+    entry.text += &format!(" ({})", numbers::score_interval(score));
+    Some(entry)
 }
 
 /// Of a label-free task's several scores, this is the one that fell most.
@@ -113,14 +116,14 @@ fn score(comparison: &Comparison) -> Option<Entry> {
     if !has_headline {
         text = format!("{} {text}", score.metric);
     }
-    Some(numbers::toned(
+    Some(entries::toned(
         text,
         score.is_beyond_noise(),
         score.change > 0.0,
     ))
 }
 
-pub fn agreement(comparison: &Comparison) -> Option<Entry> {
+fn agreement(comparison: &Comparison) -> Option<Entry> {
     let parity = comparison.texts.parity?;
     let mut entry = Entry::from(format!("{}/{}", parity.identical, parity.pairs()));
     for (count, what) in [(parity.diverged, "diverged"), (parity.parser, "parser")] {
@@ -132,9 +135,9 @@ pub fn agreement(comparison: &Comparison) -> Option<Entry> {
     Some(entry)
 }
 
-pub fn mean_kl(comparison: &Comparison) -> Option<Entry> {
+fn mean_kl(comparison: &Comparison) -> Option<Entry> {
     match comparison.kl() {
-        Some(own) => Some(kl::mean(own)),
+        Some(own) => Some(kl::mean(own).into()),
         None => comparison.terms.limits.checks_kl().then(|| UNKNOWN.into()),
     }
 }
@@ -144,9 +147,11 @@ fn lost(comparison: &Comparison) -> Option<Entry> {
     (count > 0).then(|| count.to_string().into())
 }
 
-pub fn speed(comparison: &Comparison, wanted: Measure) -> Option<Entry> {
-    let mut judged = comparison.speed.as_ref()?.judged().into_iter();
-    let (_, ratio) = judged.find(|(measure, ..)| *measure == wanted)?;
-    ratio.baseline.or(ratio.candidate)?;
-    Some(numbers::speed_change(wanted, ratio))
+fn speed(name: &str, measure: Measure) -> PairColumn {
+    let entry = move |comparison: &Comparison| {
+        let ratio = comparison.speed.as_ref()?.judged_as(measure)?;
+        ratio.baseline.or(ratio.candidate)?;
+        Some(entries::speed_change(measure, ratio))
+    };
+    PairColumn::new(name, entry).about(measure)
 }

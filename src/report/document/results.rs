@@ -2,115 +2,67 @@
 
 use std::collections::HashMap;
 
-use super::blocks::{Column, Content, Document, Entry, Table, grouped};
-use super::columns::TableColumn;
+use super::blocks::{Content, Document, Entry, Table, grouped};
+use super::columns::{TableColumn, marked};
 use super::notes::Notes;
 use super::{columns, overview};
-use crate::analysis::{Analysis, CellSummary, Comparison, Measure};
+use crate::analysis::{Analysis, CellSummary, Comparison};
 use crate::model::{Cell, Origin};
-use crate::report::wording::{Caveat, CaveatsByPlace, Report, numbers};
+use crate::report::wording::{CaveatsByPlace, Report, numbers};
 use crate::wording::counted;
 
 const MOST_TURNS: usize = 10;
 
 pub fn add_tables(document: &mut Document, report: &Report, notes: &mut Notes) {
     let (findings, run) = (report.findings, &report.findings.subject);
-    let timed = run.manifest().origin != Origin::Imported;
-    let result_warnings = CaveatsByPlace::of(&report.of_results);
-    let comparison_warnings = CaveatsByPlace::of(&report.of_comparisons);
-    let mut comparisons_by_task: HashMap<&str, Vec<PlacedRow<Comparison>>> = HashMap::new();
+    let of_results = CaveatsByPlace::of(&report.of_results);
+    let of_comparisons = CaveatsByPlace::of(&report.of_comparisons);
+    let mut comparisons: HashMap<&str, Vec<PlacedRow<Comparison>>> = HashMap::new();
     // A comparison that was asked for has fuller tables of its own.
-    for (place, comparison) in findings
-        .compared
-        .comparisons
-        .iter()
-        .enumerate()
-        .filter(|_| !findings.is_comparison)
-    {
-        let row = PlacedRow {
-            place,
-            cell: &comparison.cell,
-            values: comparison,
-        };
-        comparisons_by_task
-            .entry(&comparison.cell.task)
-            .or_default()
-            .push(row);
+    if !findings.is_comparison {
+        for (place, own) in findings.compared.comparisons.iter().enumerate() {
+            comparisons
+                .entry(&own.cell.task)
+                .or_default()
+                .push((place, &own.cell, own));
+        }
     }
-    let rows = run
-        .results
-        .iter()
-        .enumerate()
-        .map(|(place, result)| PlacedRow {
-            place,
-            cell: &result.cell,
-            values: result,
-        });
-    for rows in grouped(rows, |row| &row.cell.task) {
-        let task = rows[0].cell.task.as_str();
-        let results: Vec<&CellSummary> = rows.iter().map(|row| row.values).collect();
-        let varied_load = rows
-            .iter()
-            .any(|row| row.cell.load_label() != rows[0].cell.load_label());
-        let main = table(
-            &rows,
-            &columns::main(&results, has_speeds(results.clone())),
-            varied_load,
-            &result_warnings,
-            notes,
-        );
-        document.add(title(&results, timed && !varied_load), main);
-        for rows in grouped(
-            comparisons_by_task.remove(task).unwrap_or_default(),
-            |row| &row.values.baseline,
-        ) {
-            let mut against = table(
-                &rows,
-                &columns::against(),
-                varied_load,
-                &comparison_warnings,
-                notes,
-            );
-            if let Content::Table(table) = &mut against {
-                for (entries, row) in table.rows.iter_mut().zip(&rows) {
-                    entries[0].anchor = Some(row.place);
-                }
+    let all = run.results.iter().enumerate();
+    for rows in grouped(all.map(|(place, own)| (place, &own.cell, own)), |row| {
+        &row.1.task
+    }) {
+        let (task, load) = (rows[0].1.task.as_str(), rows[0].1.load_label());
+        let results: Vec<&CellSummary> = rows.iter().map(|row| row.2).collect();
+        let varied_load = results.iter().any(|own| own.cell.load_label() != load);
+        let mut tables = TaskTables { varied_load, notes };
+        let main = tables.table(&rows, &columns::main(&results), &of_results);
+        let with_load = !varied_load && run.manifest().origin != Origin::Imported;
+        document.add(title(&results, with_load), Content::Table(main));
+        for rows in grouped(comparisons.remove(task).unwrap_or_default(), |row| {
+            &row.2.baseline
+        }) {
+            let mut against = tables.table(&rows, &overview::against(), &of_comparisons);
+            for (entries, (place, ..)) in against.rows.iter_mut().zip(&rows) {
+                entries[0].anchor = Some(*place);
             }
-            document.add(
-                format!("{task}: against {}", rows[0].values.baseline),
-                against,
+            let title = format!("{task}: against {}", rows[0].2.baseline);
+            document.add(title, Content::Table(against));
+        }
+        let (mut turns, mut title) = (Vec::new(), format!("{task}: by turn"));
+        for &(place, cell, result) in &rows {
+            turns.extend(
+                result
+                    .by_turn
+                    .iter()
+                    .take(MOST_TURNS)
+                    .map(|turn| (place, cell, turn)),
             );
         }
-        let mut turns = Vec::new();
-        for row in &rows {
-            for turn in row.values.by_turn.iter().take(MOST_TURNS) {
-                turns.push(PlacedRow {
-                    place: row.place,
-                    cell: row.cell,
-                    values: turn,
-                });
-            }
+        if results.iter().any(|own| own.by_turn.len() > MOST_TURNS) {
+            title += " (the JSON has the later ones)";
         }
-        let has_more = results
-            .iter()
-            .any(|result| result.by_turn.len() > MOST_TURNS);
-        document.add_folded(
-            format!(
-                "{task}: by turn{}",
-                if has_more {
-                    " (the JSON has the later ones)"
-                } else {
-                    ""
-                }
-            ),
-            table(
-                &turns,
-                &columns::turns(),
-                varied_load,
-                &result_warnings,
-                notes,
-            ),
-        );
+        let turns = tables.table(&turns, &columns::turns(), &of_results);
+        document.add_folded(title, Content::Table(turns));
         for (subject, columns) in [
             ("other scores", columns::other_scores(&results)),
             ("answers", columns::answers()),
@@ -119,80 +71,51 @@ pub fn add_tables(document: &mut Document, report: &Report, notes: &mut Notes) {
             ("engine", columns::engine()),
         ] {
             let mut telling = rows.clone();
-            telling.retain(|row| {
-                columns
-                    .iter()
-                    .any(|column| column.entry(row.values).is_some())
-            });
-            document.add_folded(
-                format!("{task}: {subject}"),
-                table(&telling, &columns, varied_load, &result_warnings, notes),
-            );
+            telling.retain(|row| columns.iter().any(|column| column.entry(row.2).is_some()));
+            let table = tables.table(&telling, &columns, &of_results);
+            document.add_folded(format!("{task}: {subject}"), Content::Table(table));
         }
     }
-}
-
-fn has_speeds<'a>(results: impl IntoIterator<Item = &'a CellSummary>) -> bool {
-    results
-        .into_iter()
-        .any(|result| result.duration_s.is_some())
 }
 
 /// One table with a row for each cell, whatever its task.
 pub fn overview(report: &Report, notes: &mut Notes) -> Table {
-    let (findings, run) = (report.findings, &report.findings.subject);
-    let own_columns = columns::main(&Vec::from_iter(&run.results), has_speeds(&run.results));
-    let mut names: Vec<&str> = own_columns
+    let (results, compared) = (&report.findings.subject.results, &report.findings.compared);
+    let own_columns = columns::main(&Vec::from_iter(results));
+    let pair_columns = overview::beside_results();
+    let mut table = Table::new(&["task", "load", "backend"], &[]);
+    table
+        .columns
+        .extend(own_columns.iter().map(|own| own.heading.clone()));
+    table
+        .columns
+        .extend(pair_columns.iter().map(|own| own.heading.clone()));
+    table.columns.push(columns::drafts_accepted().heading);
+    let of_results = CaveatsByPlace::of(&report.of_results);
+    let of_comparisons = CaveatsByPlace::of(&report.of_comparisons);
+    let pairs: HashMap<usize, usize> = compared
+        .comparisons
         .iter()
-        .map(|column| column.name.as_str())
+        .map(|own| own.cells[1])
+        .zip(0..)
         .collect();
-    names.extend(["identical", "KL", "tok/s change", "drafts accepted"]);
-    let mut table = Table::new(&["task", "load", "backend"], &names);
-    let own_warnings = CaveatsByPlace::of(&report.of_results);
-    let pair_warnings = CaveatsByPlace::of(&report.of_comparisons);
-    let mut comparisons = HashMap::new();
-    for (place, comparison) in findings.compared.comparisons.iter().enumerate() {
-        comparisons.insert(comparison.cells[1], (place, comparison));
-    }
-    for (place, result) in run.results.iter().enumerate() {
-        let cell = &result.cell;
-        let mut entries = [cell.work_label(), cell.load_label(), cell.backend.clone()]
-            .map(Entry::from)
-            .to_vec();
-        for column in &own_columns {
-            entries.push(marked(column, result, own_warnings.about(place), notes));
-        }
-        for measure in [Measure::Parity, Measure::Kl, Measure::Throughput] {
-            let entry = comparisons.get(&place).and_then(|(pair, comparison)| {
-                let entry = match measure {
-                    Measure::Parity => overview::agreement(comparison),
-                    Measure::Kl => overview::mean_kl(comparison),
-                    _ => overview::speed(comparison, measure),
-                };
-                Some(notes.mark(entry?, pair_warnings.about(*pair), measure))
-            });
-            entries.push(entry.unwrap_or_default());
-        }
-        let accepted = result
-            .speculation
-            .as_ref()
-            .map(|own| numbers::percent(own.acceptance_rate));
-        entries.push(accepted.unwrap_or_default().into());
+    for (place, result) in results.iter().enumerate() {
+        let (cell, pair) = (&result.cell, pairs.get(&place));
+        let labels = [cell.work_label(), cell.load_label(), cell.backend.clone()];
+        let mut entries = Vec::from(labels.map(Entry::from));
+        entries.extend(marked(
+            &own_columns,
+            Some(result),
+            of_results.about(place),
+            notes,
+        ));
+        let comparison = pair.map(|pair| &compared.comparisons[*pair]);
+        let warnings = pair.map_or(&[][..], |pair| of_comparisons.about(*pair));
+        entries.extend(marked(&pair_columns, comparison, warnings, notes));
+        entries.push(columns::drafts_accepted().entry(result).unwrap_or_default());
         table.rows.push(entries);
     }
     table.trimmed()
-}
-
-fn marked<Values>(
-    column: &TableColumn<Values>,
-    values: &Values,
-    warnings: &[&Caveat],
-    notes: &mut Notes,
-) -> Entry {
-    match (column.entry(values), column.measure) {
-        (Some(entry), Some(measure)) => notes.mark(entry, warnings, measure),
-        (entry, _) => entry.unwrap_or_default(),
-    }
 }
 
 pub fn legend(run: &Analysis) -> String {
@@ -201,7 +124,7 @@ pub fn legend(run: &Analysis) -> String {
     if scores().next().is_some() && scores().all(|score| score.partial) {
         legend = "Scores are percentages, each on the replies that it fits.".into();
     }
-    if has_speeds(&run.results) {
+    if run.results.iter().any(|result| result.duration_s.is_some()) {
         legend += " Latencies are medians; tok/s counts output tokens.";
     }
     legend
@@ -247,45 +170,43 @@ fn title(results: &[&CellSummary], with_load: bool) -> String {
     }
 }
 
-/// A result or a comparison, with its place among all of them.
-#[derive(Clone)]
-struct PlacedRow<'a, Values> {
-    place: usize,
-    cell: &'a Cell,
-    values: &'a Values,
+/// A result or a comparison, after its place among all of them and its cell.
+type PlacedRow<'a, Values> = (usize, &'a Cell, &'a Values);
+
+struct TaskTables<'a> {
+    /// A load that does not vary stands in the title instead.
+    varied_load: bool,
+    notes: &'a mut Notes,
 }
 
-/// A load that does not vary stands in the title instead.
-fn table<Values>(
-    rows: &[PlacedRow<Values>],
-    columns: &[TableColumn<Values>],
-    varied_load: bool,
-    warnings: &CaveatsByPlace,
-    notes: &mut Notes,
-) -> Content {
-    let mut table = Table::new(&["size", "load", "backend"], &[]);
-    for column in columns {
-        table.columns.push(Column {
-            name: column.name.clone(),
-            numeric: column.numeric,
-        });
-    }
-    for row in rows {
-        let load = if varied_load {
-            row.cell.load_label()
-        } else {
-            String::new()
-        };
-        let mut entries: Vec<Entry> = vec![
-            numbers::size(row.cell).into(),
-            load.into(),
-            row.cell.backend.clone().into(),
-        ];
-        for column in columns {
-            entries.push(marked(column, row.values, warnings.about(row.place), notes));
+impl TaskTables<'_> {
+    fn table<Values>(
+        &mut self,
+        rows: &[PlacedRow<Values>],
+        columns: &[TableColumn<Values>],
+        warnings: &CaveatsByPlace,
+    ) -> Table {
+        let mut table = Table::new(&["size", "load", "backend"], &[]);
+        table
+            .columns
+            .extend(columns.iter().map(|own| own.heading.clone()));
+        for &(place, cell, values) in rows {
+            let load = self.varied_load.then(|| cell.load_label());
+            let labels = [
+                numbers::size(cell),
+                load.unwrap_or_default(),
+                cell.backend.clone(),
+            ];
+            let mut entries = Vec::from(labels.map(Entry::from));
+            entries.extend(marked(
+                columns,
+                Some(values),
+                warnings.about(place),
+                self.notes,
+            ));
+            table.rows.push(entries);
         }
-        table.rows.push(entries);
+        table.notes = self.notes.take_new();
+        table.trimmed()
     }
-    table.notes = notes.take_new();
-    Content::Table(table.trimmed())
 }

@@ -5,10 +5,9 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::analysis::{
-    CellSummary, Comparison, Distribution, Findings, History, PastRun, Ratio, Reading, Series,
-    Speed, Verdict,
+    CellSummary, Comparison, Findings, History, PastRun, Reading, Series, Verdict,
 };
-use crate::check::{Matrix, RuleResult};
+use crate::check::Matrix;
 use crate::model::{Cell, Pass, Record, plain_text};
 use crate::report::wording::{Caveat, Report, visible};
 
@@ -21,6 +20,14 @@ impl CsvLine {
         self.0.push((name.into(), json!(value)));
     }
 
+    /// Adds keys of the object at `path` in `whole`. An empty path is `whole` itself.
+    fn copy(&mut self, whole: &Value, path: &[&str], keys: &[&str]) {
+        let object = path.iter().fold(whole, |value, key| &value[key]);
+        for key in keys {
+            self.add([path, &[key]].concat().join("_"), &object[key]);
+        }
+    }
+
     /// The verdict of the whole run's gate.
     fn with_gate(mut self, verdict: Option<Verdict>) -> CsvLine {
         self.add("gate_verdict", verdict);
@@ -28,13 +35,10 @@ impl CsvLine {
     }
 
     fn of_conditions(cell: Option<&Cell>) -> CsvLine {
-        let mut fields = CsvLine::default();
-        fields.add("task", cell.map(|cell| &cell.task));
-        fields.add("length", cell.map(|cell| cell.length));
-        fields.add("output_length", cell.map(|cell| cell.output_length));
-        fields.add("load_concurrency", cell.map(|cell| cell.load.concurrency()));
-        fields.add("load_rate", cell.map(|cell| cell.load.rate()));
-        fields.add("cache", cell.map(|cell| cell.cache));
+        let (mut fields, json) = (CsvLine::default(), json!(cell));
+        fields.copy(&json, &[], &["task", "length", "output_length"]);
+        fields.copy(&json, &["load"], &["concurrency", "rate"]);
+        fields.copy(&json, &[], &["cache"]);
         fields
     }
 }
@@ -55,71 +59,42 @@ pub fn cells(report: &Report) -> Result<String> {
 }
 
 fn cell_fields(result: &CellSummary, warnings: &str) -> CsvLine {
-    let mut fields = CsvLine::of_conditions(Some(&result.cell));
-    fields.add("backend", &result.cell.backend);
-    fields.add("requests_total", result.requests.total);
-    fields.add("requests_ok", result.requests.ok);
-    fields.add("requests_failed", result.requests.failed);
-    fields.add("missing", result.missing);
-    let score = result.scores.score.as_ref();
-    fields.add("score_metric", score.map(|score| &score.metric));
-    fields.add("score_mean", score.map(|score| score.mean));
-    fields.add("score_low", score.map(|score| score.low));
-    fields.add("score_high", score.map(|score| score.high));
-    fields.add("input_tokens", result.input_tokens);
-    fields.add("output_tokens", result.output_tokens);
-    fields.add("cached_tokens", result.cached_tokens);
-    fields.add("duration_s", result.duration_s);
-    fields.add("requests_per_s", result.requests_per_s);
-    fields.add("output_tokens_per_s", result.output_tokens_per_s);
-    add_latency(&mut fields, "ttft_ms", result.ttft_ms);
-    add_latency(&mut fields, "tpot_ms", result.tpot_ms);
-    add_latency(&mut fields, "e2e_ms", result.e2e_ms);
-    add_latency(&mut fields, "chunk_gap_ms", result.chunk_gap_ms);
-    add_latency(&mut fields, "queue_ms", result.queue_ms);
-    fields.add(
-        "goodput_requests_per_s",
-        result.goodput.map(|goodput| goodput.requests_per_s),
+    let (mut fields, json) = (CsvLine::of_conditions(Some(&result.cell)), json!(result));
+    fields.copy(&json, &[], &["backend"]);
+    fields.copy(&json, &["requests"], &["total", "ok", "failed"]);
+    fields.copy(&json, &[], &["missing"]);
+    fields.copy(&json, &["score"], &["metric", "mean", "low", "high"]);
+    fields.copy(
+        &json,
+        &[],
+        &["input_tokens", "output_tokens", "cached_tokens"],
     );
-    fields.add(
-        "speculation_acceptance_rate",
-        result.speculation.as_ref().map(|own| own.acceptance_rate),
+    fields.copy(
+        &json,
+        &[],
+        &["duration_s", "requests_per_s", "output_tokens_per_s"],
     );
+    for latency in ["ttft_ms", "tpot_ms", "e2e_ms", "chunk_gap_ms", "queue_ms"] {
+        fields.copy(&json, &[latency], &["mean", "p50", "p90", "p99"]);
+    }
+    fields.copy(&json, &["goodput"], &["requests_per_s"]);
+    fields.copy(&json, &["speculation"], &["acceptance_rate"]);
     fields.add("warnings", warnings);
-    let others = result.scores.other_scores.iter();
-    fields.add(
-        "other_scores",
-        Vec::from_iter(others.map(|score| format!("{}={}", score.metric, score.mean))).join(" "),
-    );
-    fields.add(
-        "steady_output_tokens_per_s",
-        result.steady.map(|steady| steady.output_tokens_per_s),
-    );
-    fields.add(
-        "steady_duration_s",
-        result.steady.map(|steady| steady.duration_s),
-    );
-    fields.add(
-        "output_tokens_per_s_per_gpu",
-        result.output_tokens_per_s_per_gpu,
-    );
-    fields.add(
-        "cache_hits_achieved",
-        result.cache_hits.map(|hits| hits.achieved),
-    );
-    fields.add(
-        "cache_hits_allowed",
-        result.cache_hits.map(|hits| hits.allowed),
-    );
+    fields.add("other_scores", by_metric(&json["other_scores"], "mean"));
+    fields.copy(&json, &["steady"], &["output_tokens_per_s", "duration_s"]);
+    fields.copy(&json, &[], &["output_tokens_per_s_per_gpu"]);
+    fields.copy(&json, &["cache_hits"], &["achieved", "allowed"]);
     fields.add("load_speedup", result.cell.load.speedup());
     fields
 }
 
-fn add_latency(fields: &mut CsvLine, name: &str, values: Option<Distribution>) {
-    fields.add(format!("{name}_mean"), values.map(|values| values.mean));
-    fields.add(format!("{name}_p50"), values.map(|values| values.p50));
-    fields.add(format!("{name}_p90"), values.map(|values| values.p90));
-    fields.add(format!("{name}_p99"), values.map(|values| values.p99));
+fn by_metric(scores: &Value, key: &str) -> String {
+    let mut pairs = Vec::new();
+    for score in scores.as_array().into_iter().flatten() {
+        let value = score[key].as_f64().unwrap_or(f64::NAN);
+        pairs.push(format!("{}={value}", plain_text(&score["metric"])));
+    }
+    pairs.join(" ")
 }
 
 pub fn comparisons(report: &Report) -> Result<String> {
@@ -154,64 +129,33 @@ fn comparison_fields(
     warnings: &str,
     subject: &str,
 ) -> CsvLine {
-    let mut fields = CsvLine::of_conditions(comparison.map(|own| &own.cell));
-    fields.add("baseline", comparison.map(|own| &own.baseline));
-    fields.add("candidate", comparison.map(|own| &own.candidate));
-    fields.add("pairs", comparison.map(|own| own.pairs));
+    let (cell, json) = (comparison.map(|own| &own.cell), json!(comparison));
+    let mut fields = CsvLine::of_conditions(cell);
+    fields.copy(&json, &[], &["baseline", "candidate", "pairs"]);
     fields.add("verdict", verdict);
-    let parity = comparison.and_then(|own| own.texts.parity);
-    // Columns that came later stand last, so that the others keep their places.
-    let [first_classes @ .., (_, parser)] = parity.unwrap_or_default().counts();
-    for (class, count) in first_classes {
-        fields.add(format!("parity_{class}"), parity.is_some().then_some(count));
-    }
-    let score = comparison.and_then(|own| own.scores.score.as_ref());
-    fields.add("score_metric", score.map(|score| &score.metric));
-    fields.add("score_baseline", score.map(|score| score.baseline));
-    fields.add("score_candidate", score.map(|score| score.candidate));
-    fields.add("score_change", score.map(|score| score.change));
-    fields.add("score_low", score.map(|score| score.low));
-    fields.add("score_high", score.map(|score| score.high));
-    fields.add("score_p", score.map(|score| score.p));
-    let unknown = Speed::default();
-    let speed = comparison
-        .and_then(|own| own.speed.as_ref())
-        .unwrap_or(&unknown);
-    add_ratio(
-        &mut fields,
-        "speed_output_tokens_per_s",
-        &speed.output_tokens_per_s,
+    fields.copy(
+        &json,
+        &["parity"],
+        &["identical", "stop", "tie", "diverged"],
     );
-    add_ratio(&mut fields, "speed_ttft_ms", &speed.ttft_ms);
-    add_ratio(&mut fields, "speed_tpot_ms", &speed.tpot_ms);
-    add_ratio(&mut fields, "speed_e2e_ms", &speed.e2e_ms);
+    fields.copy(&json, &["parity"], &["setup", "unexplained"]);
+    fields.copy(&json, &["score"], &["metric", "baseline", "candidate"]);
+    fields.copy(&json, &["score"], &["change", "low", "high", "p"]);
+    for speed in ["output_tokens_per_s", "ttft_ms", "tpot_ms", "e2e_ms"] {
+        fields.copy(&json, &["speed", speed], &["ratio", "low", "high"]);
+    }
     fields.add("warnings", warnings);
     fields.add("subject", subject);
-    let kl = comparison.and_then(|own| own.kl());
-    fields.add("kl_mean", kl.map(|kl| kl.mean));
-    fields.add("kl_low", kl.map(|kl| kl.low));
-    fields.add("kl_high", kl.map(|kl| kl.high));
-    fields.add("kl_p99", kl.map(|kl| kl.p99));
-    fields.add("kl_top1", kl.map(|kl| kl.top1));
-    fields.add("kl_floor", kl.map(|kl| kl.floor));
-    fields.add("kl_coverage", kl.map(|kl| kl.coverage));
-    fields.add("parity_parser", parity.is_some().then_some(parser));
-    let others = comparison.iter().flat_map(|own| &own.scores.other_scores);
+    // Columns that came later stand last, so that the others keep their places.
+    fields.copy(&json, &["kl"], &["mean", "low", "high", "p99", "top1"]);
+    fields.copy(&json, &["kl"], &["floor", "coverage"]);
+    fields.copy(&json, &["parity"], &["parser"]);
     fields.add(
         "other_score_changes",
-        Vec::from_iter(others.map(|score| format!("{}={}", score.metric, score.change))).join(" "),
+        by_metric(&json["other_scores"], "change"),
     );
-    fields.add(
-        "load_speedup",
-        comparison.map(|own| own.cell.load.speedup()),
-    );
+    fields.add("load_speedup", cell.map(|cell| cell.load.speedup()));
     fields
-}
-
-fn add_ratio(fields: &mut CsvLine, name: &str, ratio: &Ratio) {
-    fields.add(format!("{name}_ratio"), ratio.ratio);
-    fields.add(format!("{name}_low"), ratio.low);
-    fields.add(format!("{name}_high"), ratio.high);
 }
 
 pub fn requests(findings: &Findings) -> Result<String> {
@@ -231,13 +175,10 @@ fn request_fields(record: &Record, score: Option<f64>) -> CsvLine {
     fields.add("backend", &record.cell.backend);
     fields.add("round", record.round);
     fields.add("sample", &record.sample);
-    fields.add(
-        "failure_kind",
-        response.failure.as_ref().map(|failure| failure.kind),
-    );
-    fields.add(
-        "failure_message",
-        response.failure.as_ref().map(|failure| &failure.message),
+    fields.copy(
+        &json!({"failure": response.failure}),
+        &["failure"],
+        &["kind", "message"],
     );
     fields.add("finish", response.finish);
     fields.add("score", score);
@@ -295,18 +236,18 @@ pub fn of_history(history: &History) -> Result<String> {
 }
 
 pub fn of_check(matrix: &Matrix) -> Result<String> {
-    let fields = |result: Option<&RuleResult>| {
+    let fields = |result: Value| {
         let mut fields = CsvLine::default();
-        fields.add("id", result.map(|own| &own.id));
-        fields.add("backend", result.map(|own| &own.backend));
-        fields.add("verdict", result.map(|own| own.verdict));
-        fields.add("message", result.map(|own| &own.message));
-        fields.add("reproduce", result.map(|own| &own.reproduce));
+        fields.copy(
+            &result,
+            &[],
+            &["id", "backend", "verdict", "message", "reproduce"],
+        );
         fields
     };
-    let mut sheet = Sheet::new(fields(None))?;
+    let mut sheet = Sheet::new(fields(Value::Null))?;
     for result in &matrix.results {
-        sheet.add(fields(Some(result)))?;
+        sheet.add(fields(json!(result)))?;
     }
     sheet.finish()
 }

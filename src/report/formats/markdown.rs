@@ -1,12 +1,8 @@
 //! GitHub's Markdown, within the size of a comment.
 
-use std::sync::LazyLock;
-
-use regex::Regex;
-
 use crate::analysis::Verdict;
 use crate::report::document::{Block, Content, Diff, Document, Entry, Table};
-use crate::report::wording::{escape_html, one_line, visible};
+use crate::report::wording::{COMMAND, escape_html, one_line, visible};
 
 /// GitHub takes 65,536 characters. This leaves room for a workflow's marker.
 const MOST_BYTES: usize = 65_000;
@@ -240,11 +236,8 @@ fn without_references(text: &str) -> String {
         .replace("www.", "www\u{200b}.")
 }
 
-/// A command of ours stays code, if nothing in it could be markup.
+/// A command of ours stays code.
 fn escape(text: &str) -> String {
-    static COMMAND: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r"`paribench [a-zA-Z0-9 _.=/-]+`").expect("the pattern is valid")
-    });
     let text = shortened(&one_line(text));
     let (mut escaped, mut done) = (String::new(), 0);
     for command in COMMAND.find_iter(&text) {

@@ -1,25 +1,29 @@
 //! Plain text, at most 100 columns wide.
 
 use comfy_table::{CellAlignment, ContentArrangement, presets};
+use regex::Captures;
 
 use crate::report::document::{Content, Diffs, Document, Table};
-use crate::report::wording::{one_line, visible, without_commands};
+use crate::report::wording::{COMMAND, one_line, visible, without_commands};
 
 const WIDTH: u16 = 100;
 const SCREEN_LINES: usize = 40;
 const MOST_DIFFS: usize = 5;
 
-/// Wrapped to the width, with `marker` before the first line and the others indented as far.
+/// Wrapped to the width, with `marker` before the first line and the others indented as far. A
+/// command stays on one line, so that it can be pasted.
 pub fn paragraph(marker: &str, text: &str) -> String {
+    // This private character is as wide as a space, and no line breaks at it.
+    const GLUE: &str = "\u{e000}";
     let text = one_line(text);
+    let glued = COMMAND.replace_all(&text, |command: &Captures| command[0].replace(' ', GLUE));
     let indent = " ".repeat(marker.len());
-    textwrap::fill(
-        &text,
-        textwrap::Options::new(WIDTH.into())
-            .initial_indent(marker)
-            .subsequent_indent(&indent)
-            .word_splitter(textwrap::WordSplitter::NoHyphenation),
-    ) + "\n"
+    let options = textwrap::Options::new(WIDTH.into())
+        .initial_indent(marker)
+        .subsequent_indent(&indent)
+        .word_splitter(textwrap::WordSplitter::NoHyphenation)
+        .break_words(!glued.contains(GLUE));
+    textwrap::fill(&glued, options).replace(GLUE, " ") + "\n"
 }
 
 pub fn render(document: &Document) -> String {

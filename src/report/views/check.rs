@@ -120,13 +120,13 @@ fn headline(matrix: &Matrix) -> Vec<String> {
     }
     let mut counts = format!(
         "Of {}, {} passed",
-        counted(matrix.results.len() as u64, "check"),
+        counted(matrix.results.len() as u64, "result"),
         count(RuleVerdict::Pass)
     );
     for (verdict, words) in [
         (RuleVerdict::Fail, "failed"),
         (RuleVerdict::Allowed, "failed as allowed"),
-        (RuleVerdict::Skipped, "could not be made"),
+        (RuleVerdict::Skipped, "were skipped"),
     ] {
         if count(verdict) > 0 {
             counts += &format!(", {} {words}", count(verdict));

@@ -6,7 +6,7 @@ use anyhow::{Result, bail, ensure};
 use serde_json::json;
 
 use crate::analysis::{Coverage, Followed, History, Measure, Omission, PastRun, Series, Shift};
-use crate::report::document::{Content, Document, Entry, Table, grouped, series_suffixes};
+use crate::report::document::{Content, Document, Entry, Table, entries, grouped, series_suffixes};
 use crate::report::formats::{Format, csv, html, markdown, terminal};
 use crate::report::wording::{kl, numbers};
 use crate::stats::FEWEST_FOR_A_SHIFT;
@@ -270,7 +270,7 @@ fn table(
                 Some(coverage) => kl::with_coverage(point.value, coverage),
                 None => value(series.of.measure, point.value),
             };
-            let entry = numbers::toned(
+            let entry = entries::toned(
                 text,
                 shift.is_some(),
                 shift.is_some_and(|shift| !shift.worse),

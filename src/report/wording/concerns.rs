@@ -5,6 +5,7 @@ use std::fmt;
 use super::advisor::Advisor;
 use super::obstacles::{
     different_ids, how_to_stay_cold, kl_fault, kl_gap, no_logprobs, parting, scorer_mismatch,
+    told_apart,
 };
 use crate::analysis::Concern::{self, *};
 use crate::model::Api;
@@ -340,10 +341,11 @@ pub fn concern_text(concern: &Concern, advisor: &Advisor) -> String {
             advisor.tokenizer()
         ),
         ReplyLengths {
-            backends: [first, other],
+            backends,
             means: [a, b],
             are_far,
         } => {
+            let [first, other] = told_apart(backends);
             let effect = match are_far {
                 true => "throughput and E2E are not compared; TPOT is",
                 false => "throughput and E2E can differ by as much for that alone",

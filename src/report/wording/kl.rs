@@ -2,11 +2,10 @@
 
 use super::numbers::percent;
 use crate::analysis::{Coverage, Kl, WorstToken};
-use crate::report::document::Entry;
 use crate::wording::{counted, nats};
 
-pub fn mean(kl: &Kl) -> Entry {
-    with_coverage(kl.mean, kl.coverage).into()
+pub fn mean(kl: &Kl) -> String {
+    with_coverage(kl.mean, kl.coverage)
 }
 
 pub fn with_coverage(mean: f64, coverage: Coverage) -> String {

@@ -82,12 +82,7 @@ pub fn scorer_mismatch(mismatch: &ScorerMismatch, advisor: &Advisor) -> String {
 }
 
 pub fn different_ids(ids: &OtherIds) -> String {
-    let [first, second] = ids.backends.each_ref().map(String::as_str);
-    let first = if first == second {
-        "the baseline"
-    } else {
-        first
-    };
+    let [first, second] = told_apart(&ids.backends);
     let departs = |name| format!(", and {name} departs from the model's tokenizer");
     let (blame, example) = match &ids.departures {
         [Some(_), Some(split)] => (
@@ -134,5 +129,13 @@ pub fn how_to_stay_cold(means: &CacheMeans) -> &'static str {
         }
         _ if means.can_reset => "use --cache flush, or --cache nonce",
         _ => "use --cache nonce",
+    }
+}
+
+pub fn told_apart([first, second]: &[String; 2]) -> [&str; 2] {
+    if first == second {
+        ["the baseline", second]
+    } else {
+        [first, second]
     }
 }

@@ -5,6 +5,10 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
+/// A command of ours in a sentence, if nothing in it could be markup.
+pub static COMMAND: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r#"`paribench [\w .,:=+@'"/-]+`"#).expect("the pattern is valid"));
+
 /// Spells out control characters, but for line ends and tabs, so that text cannot drive a terminal.
 pub fn visible(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
@@ -21,12 +25,12 @@ pub fn visible(text: &str) -> String {
 
 /// GitHub Actions obeys a line of a log that begins with one of these, also after spaces.
 pub fn without_commands(text: &str) -> String {
-    static COMMAND: LazyLock<Regex> = LazyLock::new(|| {
+    static DIRECTIVE: LazyLock<Regex> = LazyLock::new(|| {
         let names = "error|warning|notice|debug|group|endgroup|echo|stop-commands|save-state|(?:\
                      add|set|remove)-[a-z]+";
         Regex::new(&format!(r"(?mi)^([ \t]*::(?:{names})[ :])")).expect("the pattern is valid")
     });
-    COMMAND.replace_all(text, "  | $1").into_owned()
+    DIRECTIVE.replace_all(text, "  | $1").into_owned()
 }
 
 /// Spells out the white space that a text begins with, for where that is a difference.

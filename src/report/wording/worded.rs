@@ -5,9 +5,10 @@ use std::collections::HashMap;
 use serde::Serialize;
 
 use super::advisor::Advisor;
-use super::checks::{check_text, not_checked_text};
+use super::checks::check_text;
 use super::concerns::concern_text;
 use super::numbers::name_of;
+use super::unchecked::not_checked_text;
 use crate::analysis::{About, Check, Findings, Measure, Side, SpeculationLimit, Warning};
 
 pub struct Report<'a> {

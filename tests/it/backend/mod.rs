@@ -1,5 +1,6 @@
 //! Talking to servers, and starting them.
 
+mod bodies;
 mod dialects;
 mod failures;
 mod gateways;

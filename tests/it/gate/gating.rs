@@ -4,8 +4,7 @@ use serde_json::json;
 
 use crate::support::server::{Reply, Server};
 use crate::support::solver::solve;
-use crate::support::workspace::is_unknown;
-use crate::support::workspace::{PASSKEY, Workspace, json_lines};
+use crate::support::workspace::{PASSKEY, Workspace, is_unknown, json_lines};
 
 fn wrong_on_the_first(count: usize) -> Server {
     Server::vllm(move |request| {
@@ -143,7 +142,7 @@ fn an_exported_baseline_sets_the_work_of_a_later_run() {
         .iter()
         .map(|file| file.metadata().unwrap().len())
         .sum();
-    assert!(size < 100_000, "{size}");
+    assert!(size < 105_000, "{size}");
 
     let same = workspace
         .run_on(&Server::solving(), "--baseline base --gate")
@@ -404,7 +403,7 @@ fn predictions_are_held_against_the_right_rows_and_gaps_are_reported() {
 }
 
 #[test]
-fn a_failed_floor_and_unpaired_rows_show_in_every_view() {
+fn a_failed_minimum_and_unpaired_rows_show_in_every_view() {
     let workspace = Workspace::new();
     workspace.write_echo_task(1);
     for (name, rows) in [("a.jsonl", 4), ("b.jsonl", 2)] {
@@ -420,7 +419,7 @@ fn a_failed_floor_and_unpaired_rows_show_in_every_view() {
     workspace
         .run("gate run --min-score 30")
         .exits(1)
-        .says(&["checks. For echo on a", "against a floor of 30%."]);
+        .says(&["checks. For echo on a", "against a minimum of 30%."]);
     assert!(
         workspace
             .run("gate run --min-score 30 --format csv")

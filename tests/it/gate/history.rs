@@ -132,7 +132,7 @@ fn kl_is_followed_from_each_runs_baseline_and_reaches_the_library() {
     let healthy = model(Dialect::Vllm, 0.0);
     night(&workspace, &healthy, "n6", 6, "--baseline base");
     let mut manifest = workspace.json("nightly/n6/run.json");
-    manifest["suite"]["baseline"] = "nightly/n0".into();
+    manifest["baseline"] = "../n0".into();
     workspace.write("nightly/n6/run.json", manifest.to_string());
     let table = workspace.run("history nightly --format markdown").out;
     assert_eq!(table.matches("| KL, from ").count(), 2, "{table}");

@@ -200,7 +200,7 @@ fn a_limit_within_the_baselines_own_noise_cannot_be_judged() {
         .run("gate run --max-kl off --format json")
         .exits(4);
     assert!(
-        ungated.json()["checks"].is_null()
+        ungated.json()["checks"] == json!([])
             && ungated.json()["not_checked"]
                 .to_string()
                 .contains("--max-score-drop is off")

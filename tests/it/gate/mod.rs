@@ -5,3 +5,4 @@ mod gating;
 mod history;
 mod kl;
 mod stopping_early;
+mod stored_verdict;

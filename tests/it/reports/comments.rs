@@ -51,7 +51,7 @@ fn ten_cells_fit_in_25_lines_that_open_with_the_verdict_its_cause_and_the_next_s
 
     let advised = lines[1].split('`').nth(1).unwrap();
     workspace
-        .run(&advised.replace("paribench show RUN", "show run"))
+        .run(advised.strip_prefix("paribench ").unwrap())
         .exits(0)
         .says(&["has KL"]);
     assert!(

@@ -23,6 +23,7 @@ fn snapshots() {
         "benchmark-bigger",
         "benchmark-smaller",
     ];
+    std::os::unix::fs::symlink(stored(), workspace.path("run")).unwrap();
     let of_gates = ["table", "json", "markdown", "junit", "csv", "html"];
     for (command, limits, code, formats) in [
         ("report", "", 0, &of_runs[..]),
@@ -35,10 +36,7 @@ fn snapshots() {
     ] {
         for format in formats {
             let out = workspace
-                .run(&format!(
-                    "{command} {} {limits} --format {format}",
-                    stored()
-                ))
+                .run(&format!("{command} run {limits} --format {format}"))
                 .exits(code)
                 .out;
             let out = long_fraction.replace_all(&out, "$1");

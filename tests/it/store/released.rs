@@ -3,12 +3,8 @@
 
 use serde_json::{Map, Value, json};
 
-use crate::support::dialects::replaying;
 use crate::support::server::Server;
 use crate::support::task_rows::{GENERATED, tasks_with_rows};
-use crate::support::tokenizer::write_tokenizer;
-use crate::support::triton::triton;
-use crate::support::trtllm::{Schema, trtllm};
 use crate::support::workspace::{Workspace, files_under, json_lines, repository};
 
 fn fixture(name: &str) -> String {
@@ -46,6 +42,12 @@ pub(super) fn assert_keeps(released: &Value, now: &Value, path: &str) {
         }
         _ => assert_eq!(released, now, "{path}"),
     }
+}
+
+pub(super) fn items<'a>(json: &'a mut Value, key: &str) -> &'a mut [Value] {
+    json.get_mut(key)
+        .and_then(Value::as_array_mut)
+        .map_or(&mut [], |items| items)
 }
 
 fn copy(workspace: &Workspace, name: &str, to: &str) {
@@ -132,99 +134,6 @@ fn every_built_in_task_has_its_released_prompts() {
     assert_keeps(&pinned("prompt-hashes.json"), &now, "hashes");
 }
 
-/// Each run has nonces of its own.
-fn without_nonce(body: &str) -> String {
-    regex::Regex::new(r#""(?:[a-z] ){7}[a-z]\\n"#)
-        .unwrap()
-        .replace(body, "\"NONCE")
-        .into()
-}
-
-/// The release's requests that gave wrong results, as they are now.
-fn corrected(name: &str, body: String) -> String {
-    match name {
-        "trtllm, markers" => body.replace(
-            r#""max_tokens""#,
-            r#""include_stop_str_in_output":true,"max_tokens""#,
-        ),
-        "triton llm-api, markers" => body.replace(r#""sampling_param_stop":["END"],"#, ""),
-        _ => body,
-    }
-}
-
-#[test]
-fn each_engine_is_sent_its_released_bodies() {
-    type Start = fn() -> Server;
-    let engines: [(&str, &str, Start); 9] = [
-        ("vllm", "", || replaying("vllm-0.32.0")),
-        ("sglang", "", || replaying("sglang-1.0.1")),
-        ("sglang-native", ",engine=sglang-native", || {
-            replaying("sglang-1.0.1")
-        }),
-        ("llamacpp", "", || replaying("llama.cpp-b9222")),
-        ("openai", "", || replaying("ollama-0.24.0")),
-        ("embedded", ",engine=embedded", || {
-            replaying("ollama-0.24.0")
-        }),
-        ("trtllm", "", || trtllm(Schema::Newer)),
-        ("triton classic", ",model=ensemble", || {
-            triton("classic-r25.05")
-        }),
-        ("triton llm-api", ",model=decoupled", || {
-            triton("llmapi-r25.05")
-        }),
-    ];
-    let kinds = [
-        ("text", "--task echo.toml --logprobs"),
-        ("chat", "--task echo.toml --api chat --logprobs"),
-        (
-            "sampled",
-            "--task echo.toml --temperature 0.7 --top-p 0.9 --cache nonce",
-        ),
-        (
-            "markers",
-            "--task echo.toml --set stop=END --set keep-tokens=MARK --cache warm",
-        ),
-        (
-            "forced",
-            "--task random --input-len 4 --output-len 2 --samples 1",
-        ),
-    ];
-    let workspace = Workspace::new();
-    workspace.write_echo_task(1);
-    write_tokenizer(&workspace);
-
-    let mut now = Map::new();
-    for (engine, keys, start) in engines {
-        for (kind, flags) in kinds {
-            let server = start();
-            workspace.run(&format!(
-                "run --backend a={}{keys} --tokenizer tokenizer --warmup 0 {flags}",
-                server.url
-            ));
-            let mut sent = Vec::new();
-            for mut request in server.generations() {
-                if let Some(salt) = request.body.get_mut("cache_salt") {
-                    *salt = "SALT".into();
-                }
-                request.body.sort_all_objects();
-                let path = request.path.replace("decoupled", "tensorrt_llm");
-                sent.push(without_nonce(&format!("{path} {}", request.body)));
-            }
-            assert!(!sent.is_empty(), "{engine}, {kind}");
-            now.insert(format!("{engine}, {kind}"), sent.into());
-        }
-    }
-    let now = Value::Object(now);
-    let mut released = pinned("request-bodies.json");
-    for (name, bodies) in released.as_object_mut().unwrap() {
-        for body in bodies.as_array_mut().unwrap() {
-            *body = corrected(name, without_nonce(body.as_str().unwrap())).into();
-        }
-    }
-    assert_keeps(&released, &now, "bodies");
-}
-
 #[test]
 fn released_run_folders_give_their_released_results() {
     let workspace = Workspace::new();
@@ -249,9 +158,12 @@ fn released_run_folders_give_their_released_results() {
     let now = Value::Object(now);
     let mut released = pinned("results.json");
     // Messages are for people, and their wording may change.
-    let gate = &mut released["gate chat-logprobs --max-diverged 0"];
-    for check in gate["checks"].as_array_mut().unwrap() {
-        check.as_object_mut().unwrap().remove("message");
+    for printed in released.as_object_mut().unwrap().values_mut() {
+        for list in ["checks", "warnings"] {
+            for own in items(printed, list) {
+                own.as_object_mut().unwrap().remove("message");
+            }
+        }
     }
     assert_keeps(&released, &now, "results");
 }
@@ -271,33 +183,4 @@ fn a_released_run_that_was_interrupted_resumes() {
         (&resumed["score"]["mean"], server.generations().len()),
         (&json!(1.0), 3)
     );
-}
-
-#[test]
-fn every_released_flag_is_stored_as_it_was() {
-    let (workspace, server) = (Workspace::new(), Server::solving());
-    workspace.write(
-        "suite.toml",
-        "[[task]]\nname = 'passkey'\nlabel = 'keys'\nbackends = 'a'\nbatch-size = 2\nrequests = \
-         2\n[[task]]\nname = 'random'\nrate = 100\nramp-to = 200\nramp-exponential = \
-         true\nduration = 0.05",
-    );
-    let flags = "suite.toml --seed 3 --truncate --skip-bad-rows --allow-code --data zeta=bundled \
-                 --split test --samples 2 --lengths 200 --input-len 8 --output-len 2 --max-tokens \
-                 9 --api chat --set version=1 --scorer-revision 2024-06 --waves 1 \
-                 --max-score-drop 4 --max-slowdown 9 --max-diverged 1 --min-score 1 --drift 2 \
-                 --tolerance 0.4 --rounds 1 --warmup 0 --cache cold --stagger 1 --goodput \
-                 ttft:500 --temperature 0 --top-p 1 --extra-body '{\"a\": 1}' --logprobs \
-                 --profile-dir traces --timeout 90 --connect-timeout 9 --first-token-timeout 80 \
-                 --silence-timeout 70 --retries 1 --shard 0/1 --shard-wait 5 --out run";
-    workspace
-        .run(&format!(
-            "run --backend a={},engine=vllm,context=8k {flags}",
-            server.url
-        ))
-        .exits(0);
-    let mut now = workspace.json("run/shard-0/run.json")["suite"].clone();
-    now["suite-file"] = "FILE".into();
-    now["backend"][0]["url"] = "URL".into();
-    assert_keeps(&pinned("stored-flags.json"), &now, "suite");
 }

@@ -3,7 +3,7 @@
 
 use serde_json::{Value, json};
 
-use super::released::assert_keeps;
+use super::released::{assert_keeps, items};
 use crate::support::language_model::{Dialect, Told, respond, tokenize};
 use crate::support::own_requests::{DELETE, PARIS, Parser, always};
 use crate::support::server::{Reply, Request, Server};
@@ -82,7 +82,17 @@ fn server(name: &str, is_faulty: bool) -> Server {
 #[track_caller]
 fn assert_says_the_same(released: &Value, ran: Ran, place: &str) {
     assert_eq!(json!(ran.code), released["exit"], "{place}: {}", ran.err);
-    assert_keeps(&released["output"], &ran.json(), place);
+    let mut output = released["output"].clone();
+    // The release left this unknown for replies with calls.
+    for comparison in items(&mut output, "comparisons") {
+        for parted in items(comparison, "parted") {
+            parted
+                .as_object_mut()
+                .unwrap()
+                .retain(|key, value| key != "largest_difference_before" || !value.is_null());
+        }
+    }
+    assert_keeps(&output, &ran.json(), place);
     for kind in released["warnings"].as_array().unwrap() {
         let kinds = ran.each("warnings", "/kind");
         assert!(kinds.contains(kind), "{place}: no {kind} in {kinds:?}");

@@ -302,8 +302,8 @@ fn a_gated_run_resumes_from_any_folder_and_without_its_baseline() {
     std::fs::remove_dir_all(workspace.path("base")).unwrap();
     workspace
         .run("resume run")
-        .exits(3)
-        .says(&["0/2", "baseline is gone"]);
+        .exits(4)
+        .says(&["0/2", "a against a (baseline)"]);
 }
 
 #[test]

@@ -90,15 +90,19 @@ fn a_baseline_scored_by_an_earlier_revision_still_gates() {
         .run_on(&by_both, "--baseline stored --gate")
         .exits(0)
         .warns("scorer_revised");
-    // Revision 1 would have read the baseline's replies wrongly too, had they been like this.
-    let only_by_the_second = Server::vllm(|request| request.answer("The answer is 18, in 2 steps"));
-    workspace
-        .run_on(&only_by_the_second, "--baseline stored --gate --out new")
+    // The stored scores are replaced by what the stored answers get now.
+    let zeros = workspace
+        .read("stored/scores.jsonl")
+        .replace(":1.0", ":0.0");
+    workspace.write("stored/scores.jsonl", &zeros);
+    let wrong = Server::vllm(|request| request.answer("The answer is 2, not 18"));
+    let ran = workspace
+        .run_on(&wrong, "--baseline stored --gate --out new")
         .exits(1);
-    assert_eq!(
-        workspace.run("report new --format json").result()["score"]["mean"],
-        1.0
-    );
+    assert_eq!(ran.each("comparisons", "/score/baseline"), [1.0]);
+    let again = workspace.run("gate stored new --format json").exits(1);
+    assert_eq!(again.json()["checks"], ran.json()["checks"]);
+    assert_eq!(workspace.read("stored/scores.jsonl"), zeros);
 }
 
 #[test]

@@ -1,8 +1,8 @@
 //! What `--max-kl` makes of one comparison.
 
-use super::comparison::KlComparison;
-use crate::analysis::compare::evidence::{Evidence, Terms, Test, doubted, undecided};
-use crate::analysis::compare::{Across, Kl, Sequence, estimate};
+use super::comparison::{Kl, KlComparison, estimate};
+use crate::analysis::compare::evidence::{Evidence, Sequence, Terms, Test, doubted, undecided};
+use crate::analysis::compare::pairing::Across;
 use crate::analysis::reasons::{Cause, KlGap, Qualifier, Unchecked, Verdict};
 use crate::model::KlLimit;
 use crate::stats::{SIGNIFICANCE, SkewedMean, least_enough, looks};

@@ -7,5 +7,5 @@ pub mod worst_tokens;
 pub use check::{FEWEST_PROMPTS, FLOORS_ALLOWED};
 #[cfg(test)]
 pub use comparison::PromptKl;
-pub use comparison::{Coverage, Kl, KlComparison, estimate};
+pub use comparison::{Coverage, Kl, KlComparison};
 pub use worst_tokens::{SampleKl, WorstToken};

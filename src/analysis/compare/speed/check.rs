@@ -1,9 +1,9 @@
 //! What `--max-slowdown` makes of one comparison. A measure that could not be compared on equal
 //! work never passes.
 
-use super::ratios::{NotCompared, Speed};
+use super::ratios::{NotCompared, Ratio, Speed};
 use crate::analysis::compare::evidence::{Evidence, Terms, Test, doubted, undecided};
-use crate::analysis::compare::{Across, Ratio};
+use crate::analysis::compare::pairing::Across;
 use crate::analysis::reasons::{Cause, Concern, Measure, Qualifier, Unchecked};
 use crate::stats::{LogRatio, least_enough};
 

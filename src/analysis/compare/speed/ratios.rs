@@ -51,6 +51,10 @@ impl Speed {
         }
     }
 
+    pub fn judged_as(&self, measure: Measure) -> Option<&Ratio> {
+        Some(self.judged().into_iter().find(|own| own.0 == measure)?.1)
+    }
+
     /// Throughput, or where that cannot be compared, TPOT.
     pub fn speed_up(&self) -> Option<SpeedGain> {
         let (measure, ratio) = match self.output_tokens_per_s.ratio {

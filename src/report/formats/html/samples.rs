@@ -15,11 +15,18 @@ const MOST_FILLER: usize = 100;
 /// Reading a long prompt back is slow, and only its ends are shown.
 const MOST_PROMPT_BYTES_READ: u64 = 32 << 20;
 const TEXT_BYTES: usize = 1500;
+const FILTERS: [(&str, Trouble); 5] = [
+    ("failed", Trouble::Failed),
+    ("differ", Trouble::Differ),
+    ("diverged", Trouble::Diverged),
+    ("flipped", Trouble::Flipped),
+    ("wrong", Trouble::Wrong),
+];
 
 #[derive(Serialize)]
 pub struct Browser {
     /// Each filter's name, and how many samples it shows.
-    filters: [(&'static str, usize); 6],
+    filters: Vec<(&'static str, usize)>,
     held: usize,
     total: usize,
     escaped_json: String,
@@ -27,7 +34,7 @@ pub struct Browser {
 
 pub fn browser(findings: &Findings) -> Result<Browser> {
     let index = SampleIndex::new(findings);
-    let (samples, counts) = index.most_troubled(MOST_SAMPLES, MOST_FILLER);
+    let (samples, total, counts) = index.most_troubled(MOST_SAMPLES, MOST_FILLER);
     let (mut rows, mut bytes, mut prompt_bytes) = (Vec::new(), 0, 0);
     for sample in &samples {
         let view = index.read(sample)?;
@@ -44,17 +51,14 @@ pub fn browser(findings: &Findings) -> Result<Browser> {
         }
         rows.push(row);
     }
+    let mut filters = vec![("all", total)];
+    for (name, trouble) in FILTERS {
+        filters.push((name, counts[trouble as usize]));
+    }
     Ok(Browser {
-        filters: [
-            ("all", counts.all),
-            ("failed", counts.failed),
-            ("differ", counts.differ),
-            ("diverged", counts.diverged),
-            ("flipped", counts.flipped),
-            ("wrong", counts.wrong),
-        ],
+        filters,
         held: rows.len(),
-        total: counts.all,
+        total,
         escaped_json: rows.join(",\n"),
     })
 }
@@ -87,29 +91,13 @@ fn row(view: &SampleView, body: SampleBody) -> Value {
             "own": without_middle(&with_space_shown(own), TEXT_BYTES),
         }));
     }
-    let Trouble {
-        failed,
-        diverged,
-        flipped,
-        differ,
-        wrong,
-    } = view.trouble;
     let reference = body.reference.unwrap_or_default().display();
-    let mut kinds = Vec::new();
-    for (name, holds) in [
-        ("failed", failed),
-        ("differ", differ),
-        ("diverged", diverged),
-        ("flipped", flipped),
-        ("wrong", wrong),
-    ] {
-        if holds {
-            kinds.push(name);
-        }
-    }
+    let kinds = FILTERS
+        .iter()
+        .filter(|(_, trouble)| view.troubles[*trouble as usize]);
     json!({
         "title": format!("{}, sample {}", view.conditions, view.entry().id),
-        "kinds": kinds,
+        "kinds": Vec::from_iter(kinds.map(|(name, _)| name)),
         "prompt": body.prompt.map(|prompt| without_middle(&prompt.display(), TEXT_BYTES)),
         "reference": (!reference.is_empty()).then(|| without_middle(&reference, TEXT_BYTES)),
         "answers": answers,
