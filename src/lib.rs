@@ -26,6 +26,8 @@ mod demo_server;
 mod drivers;
 mod executor;
 mod hub;
+mod json;
+mod lazy_regex;
 mod lenient;
 mod model;
 mod pace;

@@ -7,6 +7,8 @@ use std::sync::{LazyLock, PoisonError, RwLock};
 use regex::{Captures, Regex};
 use serde_json::Value;
 
+use crate::lazy_regex::{LazyRegex, pattern};
+
 pub const HIDDEN: &str = "[hidden]";
 
 /// Striking out anything shorter would garble ordinary words.
@@ -15,34 +17,25 @@ const SHORTEST: usize = 4;
 static KNOWN: RwLock<Vec<String>> = RwLock::new(Vec::new());
 /// The commands that `withhold` has changed, by their stored form.
 static WITHHELD: LazyLock<RwLock<HashMap<String, String>>> = LazyLock::new(RwLock::default);
-static CAMEL_HUMP: LazyLock<Regex> = LazyLock::new(|| pattern("([a-z0-9])([A-Z])"));
-static VARIABLE: LazyLock<Regex> = LazyLock::new(|| pattern(r#"^\\?['"]?(?:Bearer )?\$\{?(\w+)"#));
+static CAMEL_HUMP: LazyRegex = LazyRegex::new("([a-z0-9])([A-Z])");
+static VARIABLE: LazyRegex = LazyRegex::new(r#"^\\?['"]?(?:Bearer )?\$\{?(\w+)"#);
 
 const SECRET_NAME: &str = r"(?:(?:[\w.-]*[_.-])?(?:(?:api|access|auth|secret|private|hf|session|refresh|id)?(?:keys?|token)|[a-z]*(?:secrets?|password|passwd)|passphrase|pwd|credentials?|auth|authorization|bearer|cookie|signature|jwt|pat|secret[_-]value|(?:db|user|admin)[_-]?pass)(?:[_-]?[0-9]+)?)";
 static IS_SECRET_NAME: LazyLock<Regex> = LazyLock::new(|| pattern(&format!("(?i)^{SECRET_NAME}$")));
-static IS_HARMLESS_NAME: LazyLock<Regex> = LazyLock::new(|| {
-    pattern(
-        r"(?i)(?:^|[_-])(?:(?:cache|sort|input|output|answer|prompt|text)[_-]key|(?:bos|eos|pad|unk|stop)[_-]token)$",
-    )
-});
+static IS_HARMLESS_NAME: LazyRegex = LazyRegex::new(
+    r"(?i)(?:^|[_-])(?:(?:cache|sort|input|output|answer|prompt|text)[_-]key|(?:bos|eos|pad|unk|stop)[_-]token)$",
+);
 /// `--api-key VALUE`, `HF_TOKEN=VALUE` and `"token": "VALUE"`.
-static SETTING: LazyLock<Regex> = LazyLock::new(|| {
-    pattern(
-        r#"(?:^|[\s,;'"{(?&])(?:--?([\w.-]+)[= ]+|([\w.-]+)=|([\w-]+)\\?['"]\s*:\s*\[?\\?['"]|((?i:authorization|cookie|[\w-]*api[_-]key|x-[\w-]+)): *(?:(?i:bearer|basic|token|key) +)?)"#,
-    )
-});
-static VALUE: LazyLock<Regex> = LazyLock::new(|| pattern(r#"^\[?['"]?([^\s'"$\\\[-][^\s'"\\]*)"#));
+static SETTING: LazyRegex = LazyRegex::new(
+    r#"(?:^|[\s,;'"{(?&])(?:--?([\w.-]+)[= ]+|([\w.-]+)=|([\w-]+)\\?['"]\s*:\s*\[?\\?['"]|((?i:authorization|cookie|[\w-]*api[_-]key|x-[\w-]+)): *(?:(?i:bearer|basic|token|key) +)?)"#,
+);
+static VALUE: LazyRegex = LazyRegex::new(r#"^\[?['"]?([^\s'"$\\\[-][^\s'"\\]*)"#);
 /// curl's user and password.
-static USER: LazyLock<Regex> =
-    LazyLock::new(|| pattern(r#" (?:-u|--user) +['"]?[\w.@-]*:([^\s'"$]+)"#));
+static USER: LazyRegex = LazyRegex::new(r#" (?:-u|--user) +['"]?[\w.@-]*:([^\s'"$]+)"#);
 /// vLLM takes several keys after one flag.
-static SEVERAL_KEYS: LazyLock<Regex> =
-    LazyLock::new(|| pattern(r#"--api[_-]key((?: +['"]?\w[\w.+/=-]*['"]?){2,})"#));
-static URL_CREDENTIALS: LazyLock<Regex> = LazyLock::new(|| pattern(r"://[^/\s]*@"));
-
-fn pattern(source: &str) -> Regex {
-    Regex::new(source).expect("the pattern is valid")
-}
+static SEVERAL_KEYS: LazyRegex =
+    LazyRegex::new(r#"--api[_-]key((?: +['"]?\w[\w.+/=-]*['"]?){2,})"#);
+static URL_CREDENTIALS: LazyRegex = LazyRegex::new(r"://[^/\s]*@");
 
 pub fn remember(secret: &str) {
     let mut known = KNOWN.write().unwrap_or_else(PoisonError::into_inner);
@@ -143,23 +136,17 @@ pub fn scrub_settings(text: &str) -> String {
 /// A launch command as reports may show it. It is made to be published, so what only looks like a
 /// key is hidden too.
 pub fn hide_in_command(command: &str) -> String {
-    static NAMED: LazyLock<Regex> = LazyLock::new(|| {
-        pattern(
-            r#"((?:^|[\s'"])(?:--?([\w.-]+)(?:=|(?:\s|\\\n)+)|(\w+)=))('[^']*'|"[^"]*"|[^\s'"-][^\s'";]*)"#,
-        )
-    });
-    static ONLY_A_VARIABLE: LazyLock<Regex> =
-        LazyLock::new(|| pattern(r#"^"?\$(?:\(.*|\w+"?|\{\w+\}"?)$"#));
-    static QUERY: LazyLock<Regex> = LazyLock::new(|| pattern(r#"(://[^\s'"?]*\?)[^\s'"]+"#));
+    static NAMED: LazyRegex = LazyRegex::new(
+        r#"((?:^|[\s'"])(?:--?([\w.-]+)(?:=|(?:\s|\\\n)+)|(\w+)=))('[^']*'|"[^"]*"|[^\s'"-][^\s'";]*)"#,
+    );
+    static ONLY_A_VARIABLE: LazyRegex = LazyRegex::new(r#"^"?\$(?:\(.*|\w+"?|\{\w+\}"?)$"#);
+    static QUERY: LazyRegex = LazyRegex::new(r#"(://[^\s'"?]*\?)[^\s'"]+"#);
     // A revision or an image's digest is taken with what leads to it, and so looks like no key.
-    static WORD: LazyLock<Regex> = LazyLock::new(|| {
-        pattern(r#"(?:[\w-]*revision[ =]|:)[0-9a-f]{40}(?:[0-9a-f]{24})?\b|[^\s'"=,:;\\]+"#)
-    });
-    static KEY_LIKE: LazyLock<Regex> = LazyLock::new(|| {
-        pattern(
-            r"^(?:(?:sk-|hf_[A-Za-z0-9]{8}|gh[opsu]_|glpat-|nvapi-|xox.-|eyJ).*|[\w+-]*[A-Za-z0-9]{20}[\w+-]*)$",
-        )
-    });
+    static WORD: LazyRegex =
+        LazyRegex::new(r#"(?:[\w-]*revision[ =]|:)[0-9a-f]{40}(?:[0-9a-f]{24})?\b|[^\s'"=,:;\\]+"#);
+    static KEY_LIKE: LazyRegex = LazyRegex::new(
+        r"^(?:(?:sk-|hf_[A-Za-z0-9]{8}|gh[opsu]_|glpat-|nvapi-|xox.-|eyJ).*|[\w+-]*[A-Za-z0-9]{20}[\w+-]*)$",
+    );
     let scrubbed = scrub_settings(&QUERY.replace_all(command, format!("${{1}}{HIDDEN}")));
     let by_name = NAMED.replace_all(&scrubbed, |found: &Captures| {
         let name = found

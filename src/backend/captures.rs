@@ -16,12 +16,8 @@ pub fn folder() -> PathBuf {
 }
 
 fn body(file: &Path) -> String {
-    std::fs::read_to_string(file)
-        .unwrap()
-        .split_once("\r\n\r\n")
-        .unwrap()
-        .1
-        .to_owned()
+    let reply = std::fs::read_to_string(file).unwrap();
+    reply.split_once("\r\n\r\n").unwrap().1.to_owned()
 }
 
 fn read(body: &str, route: &str) -> Response {
@@ -30,31 +26,24 @@ fn read(body: &str, route: &str) -> Response {
     } else {
         Wire::OpenAi
     };
-    let mut reply = ReplyReader::new(
-        wire,
-        Expected {
-            api: if route.contains("chat") {
-                Api::Chat
-            } else {
-                Api::Completions
-            },
-            max_tokens: 1000,
-            ..Expected::default()
-        },
-    );
-    let fed = body
-        .as_bytes()
-        .chunks(7)
-        .zip(1..)
-        .try_for_each(|(bytes, now)| reply.feed(bytes, now));
+    let mut expected = Expected {
+        max_tokens: 1000,
+        ..Expected::default()
+    };
+    expected.api = if route.contains("chat") {
+        Api::Chat
+    } else {
+        Api::Completions
+    };
+    let mut reply = ReplyReader::new(wire, expected);
+    let mut reads = body.as_bytes().chunks(7).zip(1..);
+    let fed = reads.try_for_each(|(bytes, now)| reply.feed(bytes, now));
     reply.finish(fed, 1_000_000)
 }
 
 pub fn completion(engine: &str, name: &str) -> Response {
-    read(
-        &body(&folder().join(engine).join(format!("{name}.response"))),
-        "/v1/completions",
-    )
+    let file = folder().join(engine).join(format!("{name}.response"));
+    read(&body(&file), "/v1/completions")
 }
 
 fn events(body: &str) -> Vec<Value> {
@@ -67,21 +56,16 @@ fn events(body: &str) -> Vec<Value> {
 fn check_generation(name: &str, body: &str, route: &str) {
     let (response, events) = (read(body, route), events(body));
     let all = |pointers: &[&str]| {
-        Vec::from_iter(
-            events
-                .iter()
-                .flat_map(|event| pointers.iter().filter_map(|pointer| event.pointer(pointer)))
-                .filter(|value| !value.is_null()),
-        )
+        let mut values = Vec::new();
+        for event in &events {
+            values.extend(pointers.iter().filter_map(|pointer| event.pointer(pointer)));
+        }
+        values.retain(|value| !value.is_null());
+        values
     };
     if let Some(error) = all(&["/error/message"]).first() {
-        assert!(
-            error
-                .as_str()
-                .unwrap()
-                .starts_with(&response.failure.expect(name).message),
-            "{name}"
-        );
+        let message = response.failure.expect(name).message;
+        assert!(error.as_str().unwrap().starts_with(&message), "{name}");
         return;
     }
     assert_eq!(response.failure, None, "{name}");
@@ -99,10 +83,8 @@ fn check_generation(name: &str, body: &str, route: &str) {
     assert_eq!(response.output, text, "{name}");
 
     let last_count = |pointers: &[&str]| {
-        all(pointers)
-            .iter()
-            .filter_map(|count| count.as_u64())
-            .rfind(|count| *count > 0)
+        let mut counts = all(pointers).into_iter().filter_map(Value::as_u64);
+        counts.rfind(|count| *count > 0)
     };
     assert_eq!(
         response.usage.prompt_tokens,
@@ -120,15 +102,12 @@ fn check_generation(name: &str, body: &str, route: &str) {
     let reason = all(&["/choices/0/finish_reason", "/meta_info/finish_reason/type"])
         .pop()
         .expect(name);
-    assert_eq!(
-        response.finish,
-        Some(if reason == "length" {
-            Finish::Length
-        } else {
-            Finish::Stop
-        }),
-        "{name}"
-    );
+    let finish = if reason == "length" {
+        Finish::Length
+    } else {
+        Finish::Stop
+    };
+    assert_eq!(response.finish, Some(finish), "{name}");
     assert_eq!(
         response.ttft_ms().is_some(),
         !body.starts_with('{'),
@@ -160,17 +139,13 @@ fn check_generation(name: &str, body: &str, route: &str) {
 /// Returns how many replies to generation requests there were.
 fn check_all(captures: &Path) -> usize {
     let mut checked = 0;
-    for engine in std::fs::read_dir(captures)
-        .unwrap()
-        .map(|entry| entry.unwrap().path())
-    {
+    for entry in std::fs::read_dir(captures).unwrap() {
+        let engine = entry.unwrap().path();
         let index: Value =
             serde_json::from_slice(&std::fs::read(engine.join("index.json")).unwrap()).unwrap();
         for (name, about) in index.as_object().unwrap() {
-            let (route, status) = (
-                about["path"].as_str().unwrap(),
-                about["status"].as_str().unwrap().parse().unwrap(),
-            );
+            let route = about["path"].as_str().unwrap();
+            let status = about["status"].as_str().unwrap().parse().unwrap();
             if !route.contains("completion") && !route.contains("generate") {
                 continue;
             }

@@ -8,10 +8,8 @@ use super::spec::BackendSpec;
 pub fn headers(spec: &BackendSpec) -> Result<HeaderMap> {
     let mut headers = HeaderMap::new();
     if let Some(variable) = &spec.api_key_env {
-        headers.insert(
-            AUTHORIZATION,
-            from_env("Bearer ", variable).context("api-key-env")?,
-        );
+        let key = from_env("Bearer ", variable).context("api-key-env")?;
+        headers.insert(AUTHORIZATION, key);
     }
     for (name, variable) in &spec.headers_env {
         let value = from_env("", variable).with_context(|| format!("the header {name}"))?;
@@ -27,12 +25,9 @@ pub fn headers(spec: &BackendSpec) -> Result<HeaderMap> {
 }
 
 pub fn admin_key(spec: &BackendSpec) -> Result<Option<HeaderValue>> {
-    match &spec.admin_key_env {
-        Some(variable) => Ok(Some(
-            from_env("Bearer ", variable).context("admin-key-env")?,
-        )),
-        None => Ok(None),
-    }
+    let variable = spec.admin_key_env.as_ref();
+    let key = variable.map(|variable| from_env("Bearer ", variable));
+    key.transpose().context("admin-key-env")
 }
 
 fn header_name(name: &str) -> Result<HeaderName> {

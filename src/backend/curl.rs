@@ -28,11 +28,8 @@ pub fn command(spec: &BackendSpec, url: &Url, body: &[u8]) -> String {
         words.push(format!("-H \"Authorization: Bearer ${}\"", variable(name)));
     }
     for (header, name) in &spec.headers_env {
-        words.push(format!(
-            "-H {}\"${}\"",
-            quoted(&format!("{header}: ")),
-            variable(name)
-        ));
+        let start = quoted(&format!("{header}: "));
+        words.push(format!("-H {start}\"${}\"", variable(name)));
     }
 
     let body = shown_body(spec, body);

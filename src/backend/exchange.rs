@@ -55,15 +55,11 @@ impl Timeouts {
     /// When the wait for a reply sent at `sent_us` ends, and which flag sets that.
     fn deadline(&self, sent_us: u64, last_token_us: Option<u64>) -> (u64, &'static str) {
         let after = |start: u64, wait: Duration| start + wait.as_micros() as u64;
+        let silent = "the stream went silent (--silence-timeout)";
+        let late = "no first token came in time (--first-token-timeout)";
         let next_token = match last_token_us {
-            Some(last) => (
-                after(last, self.silence),
-                "the stream went silent (--silence-timeout)",
-            ),
-            None => (
-                after(sent_us, self.first_token),
-                "no first token came in time (--first-token-timeout)",
-            ),
+            Some(last) => (after(last, self.silence), silent),
+            None => (after(sent_us, self.first_token), late),
         };
         self.total.map_or(next_token, |total| {
             next_token.min((after(sent_us, total), "the reply took too long (--timeout)"))
@@ -85,12 +81,9 @@ pub async fn exchange(
 ) -> Response {
     let (mut retried, mut resends) = (Vec::new(), 0);
     loop {
-        let Attempt {
-            response,
-            stale_connection,
-            retry_after,
-        } = attempt(http, request, clock, timeouts, resends > 0).await;
-        if stale_connection && resends < MAX_RESENDS {
+        let tried = attempt(http, request, clock, timeouts, resends > 0).await;
+        let response = tried.response;
+        if tried.stale_connection && resends < MAX_RESENDS {
             resends += 1;
             continue;
         }
@@ -98,7 +91,7 @@ pub async fn exchange(
             Some(status @ (429 | 503)) if retried.len() < timeouts.retries as usize => {
                 let back_off = Duration::from_millis(500 << retried.len().min(6));
                 retried.push(status);
-                tokio::time::sleep(retry_after.unwrap_or(back_off).min(MAX_RETRY_WAIT)).await;
+                tokio::time::sleep(tried.retry_after.unwrap_or(back_off).min(MAX_RETRY_WAIT)).await;
             }
             _ => {
                 return Response {
@@ -223,11 +216,8 @@ pub(super) async fn refusal(mut response: Incoming<'_>) -> Failure {
     {
         body.extend_from_slice(&bytes);
     }
-    failure::from_status(
-        response.status(),
-        response.header("location").map(without_secrets).as_deref(),
-        &body,
-    )
+    let location = response.header("location").map(without_secrets);
+    failure::from_status(response.status(), location.as_deref(), &body)
 }
 
 /// `Retry-After`, in seconds or as a date.
@@ -235,11 +225,8 @@ fn wait_asked_for(response: &Incoming) -> Option<Duration> {
     let value = response.header("retry-after")?;
     let seconds = value.parse().ok().or_else(|| {
         let date = jiff::fmt::rfc2822::parse(value).ok()?;
-        Some(
-            date.timestamp()
-                .duration_since(jiff::Timestamp::now())
-                .as_secs_f64(),
-        )
+        let wait = date.timestamp().duration_since(jiff::Timestamp::now());
+        Some(wait.as_secs_f64())
     })?;
     Duration::try_from_secs_f64(f64::max(seconds, 0.0)).ok()
 }

@@ -5,7 +5,9 @@ use std::time::Duration;
 use super::exchange::{ReadyRequest, refusal};
 use super::http::client::Http;
 use super::http::clock::Clock;
+use super::http::failure;
 use super::http::transport::{Outgoing, Stamp};
+use super::probed::Backend;
 use super::wire::transcript::Transcript;
 use crate::model::{Failure, FailureKind};
 
@@ -18,28 +20,28 @@ pub enum HangUp {
     AtChunk(usize),
 }
 
-/// `None` if we hung up.
-pub async fn transcribe(
-    http: &Http,
-    request: &ReadyRequest,
-    limit: Duration,
-    hang_up: Option<HangUp>,
-) -> Option<Transcript> {
-    let (wait, most_chunks) = match hang_up {
-        Some(HangUp::After(wait)) => (wait, usize::MAX),
-        Some(HangUp::AtChunk(chunks)) => (limit, chunks),
-        None => (limit, usize::MAX),
-    };
-    match tokio::time::timeout(wait, read(http, request, most_chunks)).await {
-        Ok(Ok(body)) => Some(Transcript::read(&body?)),
-        Ok(Err(failure)) => Some(Transcript::of_failure(failure)),
-        Err(_) if wait < limit => None,
-        Err(_) => {
-            let message = format!("no whole reply came in {} s", limit.as_secs());
-            Some(Transcript::of_failure(Failure::new(
-                FailureKind::Timeout,
-                message,
-            )))
+impl Backend {
+    /// `None` if we hung up.
+    pub async fn transcribe(
+        &self,
+        request: &ReadyRequest,
+        limit: Duration,
+        hang_up: Option<HangUp>,
+    ) -> Option<Transcript> {
+        let (wait, most_chunks) = match hang_up {
+            Some(HangUp::After(wait)) => (wait, usize::MAX),
+            Some(HangUp::AtChunk(chunks)) => (limit, chunks),
+            None => (limit, usize::MAX),
+        };
+        match tokio::time::timeout(wait, read(&self.server.http, request, most_chunks)).await {
+            Ok(Ok(body)) => Some(Transcript::read(&body?)),
+            Ok(Err(failure)) => Some(Transcript::of_failure(failure)),
+            Err(_) if wait < limit => None,
+            Err(_) => {
+                let message = format!("no whole reply came in {} s", limit.as_secs());
+                let failure = Failure::new(FailureKind::Timeout, message);
+                Some(Transcript::of_failure(failure))
+            }
         }
     }
 }
@@ -55,11 +57,8 @@ async fn read(
         ..Outgoing::post(&request.url, request.body.clone())
     };
     let stamp = Stamp::new(Clock::start());
-    let mut response = http
-        .transport
-        .send(outgoing, &stamp)
-        .await
-        .map_err(|unanswered| unanswered.failure)?;
+    let sent = http.transport.send(outgoing, &stamp).await;
+    let mut response = sent.map_err(|unanswered| unanswered.failure)?;
     if response.status() != 200 {
         return Err(refusal(response).await);
     }
@@ -74,10 +73,7 @@ async fn read(
             return Ok(None);
         }
         if body.len() > MAX_REPLY_BYTES {
-            return Err(Failure::new(
-                FailureKind::TooLarge,
-                "the reply is over 16 MiB",
-            ));
+            return Err(failure::too_large("the reply is over 16 MiB"));
         }
     }
     Ok(Some(body))

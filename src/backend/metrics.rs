@@ -27,20 +27,15 @@ impl Metrics {
 
     /// The sum over all label sets, if there is such a metric.
     pub fn total(&self, name: &str) -> Option<u64> {
-        let sum = self
-            .series(name)
-            .map(|(_, value)| value)
-            .reduce(|a, b| a + b)?;
-        Some(sum as u64)
+        let values = self.series(name).map(|(_, value)| value);
+        Some(values.reduce(|a, b| a + b)? as u64)
     }
 
     pub fn by_position(&self, name: &str, label: &str) -> Vec<u64> {
         let mut counts = Vec::new();
         for (labels, value) in self.series(name) {
-            if let Some(position) = label_in(labels, label)
-                .and_then(|text| text.parse::<u8>().ok())
-                .map(usize::from)
-            {
+            if let Some(Ok(position)) = label_in(labels, label).map(str::parse::<u8>) {
+                let position = usize::from(position);
                 counts.resize(counts.len().max(position + 1), 0u64);
                 counts[position] = counts[position].saturating_add(value as u64);
             }
@@ -64,10 +59,8 @@ impl Metrics {
 
 fn label_in<'a>(labels: &'a str, label: &str) -> Option<&'a str> {
     labels.split(['{', ',']).find_map(|pair| {
-        pair.trim()
-            .strip_prefix(label)?
-            .strip_prefix("=\"")?
-            .strip_suffix('"')
+        let value = pair.trim().strip_prefix(label)?;
+        value.strip_prefix("=\"")?.strip_suffix('"')
     })
 }
 
@@ -77,20 +70,15 @@ pub fn growth(before: &Counters, after: &Counters) -> Counters {
     let grown = |before: Option<u64>, after: Option<u64>| after?.checked_sub(before.unwrap_or(0));
     let drafts = after.drafts.as_ref().and_then(|after| {
         let before = before.drafts.clone().unwrap_or_default();
-        let earlier = before
-            .accepted_by_position
-            .iter()
-            .chain(std::iter::repeat(&0));
+        let mut accepted_by_position = after.accepted_by_position.clone();
+        for (now, then) in std::iter::zip(&mut accepted_by_position, before.accepted_by_position) {
+            *now = now.saturating_sub(then);
+        }
         Some(Drafts {
             steps: grown(before.steps, after.steps),
             proposed: after.proposed.checked_sub(before.proposed)?,
             accepted: after.accepted.checked_sub(before.accepted)?,
-            accepted_by_position: after
-                .accepted_by_position
-                .iter()
-                .zip(earlier)
-                .map(|(now, then)| now.saturating_sub(*then))
-                .collect(),
+            accepted_by_position,
         })
     });
     Counters {

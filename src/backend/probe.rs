@@ -18,16 +18,15 @@ use super::request::Sampling;
 use super::server::{Dialect, NotReady, Server, check_admitted};
 use super::spec::BackendSpec;
 use super::wire::format::Wire;
+use crate::json::items;
 use crate::model::{BackendInfo, Capabilities, ChatInput, ColdCache};
 use crate::runtime;
 
 /// Whether anything accepts connections at the URL's host and port.
 pub fn answers_at(url: &str) -> Result<bool> {
     let address = Address::parse(url)?;
-    let mut sockets = (address.host(), address.port())
-        .to_socket_addrs()
-        .into_iter()
-        .flatten();
+    let found = (address.host(), address.port()).to_socket_addrs();
+    let mut sockets = found.unwrap_or_default();
     Ok(sockets.any(|socket| TcpStream::connect_timeout(&socket, Duration::from_secs(1)).is_ok()))
 }
 
@@ -52,13 +51,9 @@ pub fn probe(
     // A router tells 0 for a window that it does not know.
     server.info.context = server.info.context.filter(|tokens| *tokens > 0);
     server.capabilities.forced_length |= spec.force_length;
-    let overrides_our_means = ["cache_salt", "cache_prompt"].iter().any(|name| {
-        server
-            .extra_body
-            .get(*name)
-            .is_some_and(|value| *value != false)
-    });
-    if overrides_our_means {
+    let is_set = |name: &str| server.extra_body.get(name).is_some_and(|own| *own != false);
+    // The user's own field would replace the one by which we keep the cache cold.
+    if is_set("cache_salt") || is_set("cache_prompt") {
         server.capabilities.cold_cache = ColdCache::Unsupported;
     }
     server.model_sources.extend(server.info.model.clone());
@@ -96,13 +91,8 @@ pub fn restore(spec: &BackendSpec, info: &BackendInfo, sampling: &Sampling) -> R
 
 fn connect(spec: &BackendSpec, connect_timeout: Duration) -> Result<Server> {
     let (headers, admin_key) = (credentials::headers(spec)?, credentials::admin_key(spec)?);
-    let http = Http::new(
-        &spec.url,
-        headers,
-        admin_key,
-        spec.ca_file.as_deref(),
-        connect_timeout,
-    )?;
+    let ca_file = spec.ca_file.as_deref();
+    let http = Http::new(&spec.url, headers, admin_key, ca_file, connect_timeout)?;
     Ok(server_of(spec, http))
 }
 
@@ -140,12 +130,7 @@ fn identify(server: &mut Server, stated: Option<&str>) -> Result<&'static dyn En
     let models = listed["data"].as_array().map(Vec::as_slice);
     let engine = match stated {
         Some(name) => engines::named(name)?,
-        None => {
-            let recognised = engines::ALL
-                .iter()
-                .find(|engine| engine.recognises(server, models));
-            recognised.copied().unwrap_or(engines::PLAIN)
-        }
+        None => engines::recognise(server, models),
     };
     server.capabilities = engine.capabilities();
     if engine.model_listing() == ModelListing::Absent {
@@ -193,9 +178,7 @@ fn list_models(http: &mut Http) -> Result<CallReply> {
     };
     if listing.status == 404
         && let Ok(unversioned) = http.get(http.address.route("models"))
-        && unversioned
-            .json()
-            .is_some_and(|listing| listing["data"].is_array())
+        && unversioned.json().unwrap_or_default()["data"].is_array()
     {
         http.address.versioned = false;
         return Ok(unversioned);
@@ -206,19 +189,12 @@ fn list_models(http: &mut Http) -> Result<CallReply> {
 /// Returns the model's entry in the list, which is null if it has none.
 fn choose_model(server: &mut Server, engine: &dyn Engine, models: &[Value]) -> Result<Value> {
     let listing = engine.model_listing();
-    let names: Vec<&str> = models
-        .iter()
-        .filter_map(|model| model["id"].as_str())
-        .take(20)
-        .collect();
-    let names = names.join(", ");
+    let ids = models.iter().filter_map(|model| model["id"].as_str());
+    let names = Vec::from_iter(ids.take(20)).join(", ");
 
     if let Some(wanted) = &server.info.model {
         for model in models {
-            let aliases = model["aliases"].as_array();
-            if model["id"] == **wanted
-                || aliases.is_some_and(|aliases| aliases.contains(&json!(wanted)))
-            {
+            if model["id"] == **wanted || items(&model["aliases"]).contains(&json!(wanted)) {
                 return Ok(model.clone());
             }
         }

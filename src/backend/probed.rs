@@ -9,17 +9,15 @@ use super::curl;
 use super::engines::{Engine, Outline};
 use super::exchange::{self, ReadyRequest, Timeouts};
 use super::http::clock::Clock;
-use super::inquiry::{self, HangUp};
-use super::request::{Fields, Request, Sampling, add, object, with_extra};
+use super::request::{Fields, Request, Sampling, object, with_extra};
 use super::server::Server;
 use super::wire::expected::{Expected, Stopping};
 use super::wire::format::Wire;
-use super::wire::transcript::Transcript;
 use crate::model::{Api, BackendInfo, Capabilities, Counters, Input, Prompt, Response};
 use crate::{runtime, secret};
 
 pub struct Backend {
-    server: Server,
+    pub(super) server: Server,
     engine: &'static dyn Engine,
 }
 
@@ -87,21 +85,15 @@ impl Backend {
             Api::Chat if request.stop_after_reasoning => Stopping::NotTold,
             _ => engine.stopping(server, request),
         };
-        let told = Request {
-            stop: if stopping == Stopping::NotTold {
-                &[]
-            } else {
-                request.stop
-            },
-            ..request.clone()
-        };
+        let mut told = request.clone();
+        if stopping == Stopping::NotTold {
+            told.stop = &[];
+        }
+        let sampling = engine.sampling_fields(server, &told.sampling);
         let mut outline = Outline {
             url: engine.route(server, &told),
             wire: server.wire,
-            fields: with_extra(
-                engine.fields(server, &told),
-                &engine.sampling_fields(server, &told.sampling),
-            ),
+            fields: with_extra(engine.fields(server, &told), &sampling),
         };
         adapt(&told, &mut outline);
         server.keep_known_fields(request.api(), &mut outline.fields);
@@ -168,16 +160,6 @@ impl Backend {
         self.engine.id_fields()
     }
 
-    /// `None` if we hung up.
-    pub async fn transcribe(
-        &self,
-        request: &ReadyRequest,
-        limit: Duration,
-        hang_up: Option<HangUp>,
-    ) -> Option<Transcript> {
-        inquiry::transcribe(&self.server.http, request, limit, hang_up).await
-    }
-
     /// The request as a command for a shell.
     pub fn curl(&self, request: &ReadyRequest) -> String {
         curl::command(&self.server.spec, &request.url, &request.body)
@@ -218,10 +200,8 @@ impl Backend {
                 if let Some(options) = server.extra_body.get("chat_template_kwargs") {
                     chat = with_extra(chat, &object(json!({"chat_template_kwargs": options})));
                 }
-                add(
-                    &mut chat,
-                    json!({"model": server.model(), "messages": messages}),
-                );
+                chat.insert("model".into(), server.model().into());
+                chat.insert("messages".into(), json!(messages));
                 engine.tokenize_chat(server, chat)
             }
         }
@@ -231,10 +211,8 @@ impl Backend {
         let body =
             json!({"model": self.server.model(), "tokens": ids, "skip_special_tokens": false});
         let reply = self.server.ask("detokenize", &body).ok()?;
-        ["prompt", "text", "content"]
-            .into_iter()
-            .find_map(|key| reply[key].as_str())
-            .map(String::from)
+        let text_at = |key: &str| reply[key].as_str().map(String::from);
+        ["prompt", "text", "content"].into_iter().find_map(text_at)
     }
 
     pub fn counters(&self) -> Option<Counters> {
@@ -279,12 +257,7 @@ impl Backend {
 
     fn command_profiler(&self, route: &str, body: &Value) -> Result<()> {
         let reply = self.server.http.post_as_admin(route, body)?;
-        ensure!(
-            reply.status == 200,
-            "backend {} refused /{route}: {}",
-            self.name(),
-            reply.complaint()
-        );
+        ensure!(reply.status == 200, self.server.refusal(route, &reply));
         Ok(())
     }
 }

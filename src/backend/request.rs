@@ -96,10 +96,8 @@ impl<'a> Request<'a> {
 
     /// Lays the prompt's own fields over `ours`, for an OpenAI route.
     pub(super) fn add_prompt_fields(&self, ours: &mut Fields) {
-        let (theirs, keeps_sampling) = (
-            &self.prompt.fields,
-            self.authorship == Authorship::TheirSampling,
-        );
+        let theirs = &self.prompt.fields;
+        let keeps_sampling = self.authorship == Authorship::TheirSampling;
         if self.authorship != Authorship::Ours {
             // The server's parsers may need special tokens, so the choice is left to it.
             if self.keep_tokens.is_empty() {

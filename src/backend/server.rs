@@ -82,25 +82,19 @@ impl Server {
 
     pub fn ask(&self, route: &str, body: &Value) -> Result<Value> {
         let reply = self.http.post(route, body)?;
-        reply.json().with_context(|| {
-            format!(
-                "backend {} refused /{route}: {}",
-                self.name(),
-                reply.complaint()
-            )
-        })
+        reply.json().with_context(|| self.refusal(route, &reply))
+    }
+
+    pub fn refusal(&self, route: &str, reply: &CallReply) -> String {
+        let (name, complaint) = (self.name(), reply.complaint());
+        format!("backend {name} refused /{route}: {complaint}")
     }
 
     /// Calls a route that answers with token ids.
     pub fn ask_for_ids(&self, route: &str, body: &Value) -> Result<Vec<u32>> {
-        let mut reply = self.ask(route, body)?;
-        let tokens = reply.get_mut("tokens").map(Value::take).unwrap_or_default();
-        serde_json::from_value(tokens).ok().with_context(|| {
-            format!(
-                "backend {} gave no token ids on its tokenize route",
-                self.name()
-            )
-        })
+        let (name, reply) = (self.name(), self.ask(route, body)?);
+        let ids = Vec::deserialize(&reply["tokens"]).ok();
+        ids.with_context(|| format!("backend {name} gave no token ids on its tokenize route"))
     }
 
     /// Whether its OpenAPI description shows that it has no such route.
@@ -145,12 +139,8 @@ impl Server {
 
     /// Older releases of engines that take a salt ignore it in silence.
     pub fn note_if_salt_is_unknown(&mut self) {
-        if self
-            .listed_fields()
-            .iter()
-            .flatten()
-            .any(|known| !known.contains("cache_salt"))
-        {
+        let mut listed = self.listed_fields().into_iter().flatten();
+        if listed.any(|known| !known.contains("cache_salt")) {
             self.capabilities.cold_cache = ColdCache::Unsupported;
         }
     }

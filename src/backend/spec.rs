@@ -138,12 +138,8 @@ impl BackendSpec {
     pub fn remember_secrets(&self) {
         address::remember_secrets(&self.url);
         secret::remember_in_json(&Value::Object(self.extra_body.clone()));
-        for name in self
-            .api_key_env
-            .iter()
-            .chain(&self.admin_key_env)
-            .chain(self.headers_env.values())
-        {
+        let keys = self.api_key_env.iter().chain(&self.admin_key_env);
+        for name in keys.chain(self.headers_env.values()) {
             secret::remember(std::env::var(name).unwrap_or_default().trim());
         }
         for (name, value) in &self.settings {
@@ -163,13 +159,12 @@ impl BackendSpec {
     /// changed.
     pub fn without_secrets(&self) -> BackendSpec {
         let launch = self.launch.as_ref().map(|launch| {
-            let settings = launch
-                .env
-                .iter()
-                .filter(|(name, _)| !secret::is_secret_name(name));
-            let whole = settings.fold(launch.command.clone(), |text, (name, value)| {
-                format!("{name}={value} {text}")
-            });
+            let mut whole = launch.command.clone();
+            for (name, value) in &launch.env {
+                if !secret::is_secret_name(name) {
+                    whole = format!("{name}={value} {whole}");
+                }
+            }
             Launch {
                 command: format!("{} {}", secret::HIDDEN, seed::hash(secret::scrub(&whole))),
                 ..Launch::default()
@@ -264,9 +259,9 @@ impl FromStr for BackendSpec {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let mut parts = text.split(',');
-        let named = parts
-            .next()
-            .and_then(|first| first.split_once('='))
+        let first = parts.next().unwrap_or_default();
+        let named = first
+            .split_once('=')
             .filter(|(name, _)| !name.contains("://"));
         let (name, url) = named.ok_or("write NAME=URL, as in vllm=http://localhost:8000")?;
         let mut spec = BackendSpec::new(name.trim(), url.trim());

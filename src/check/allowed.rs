@@ -20,27 +20,18 @@ impl Allowed {
     /// Each line is a rule's id or a group, and optionally the names of backends. `#` begins a comment.
     pub fn read(path: &Path, backends: &[&str]) -> Result<Allowed> {
         let names = || {
-            RULES
-                .into_iter()
-                .flatten()
-                .flat_map(|rule| [rule.id, rule.group()])
+            let rules = RULES.into_iter().flatten();
+            rules.flat_map(|rule| [rule.id, rule.group()])
         };
         let mut allowed = Allowed::default();
-        for (number, line) in (1..).zip(
-            text_file::read(path)?
-                .replace("\r\n", "\n")
-                .split(['\n', '\r']),
-        ) {
+        for (number, line) in (1..).zip(text_file::read(path)?.lines()) {
             let line = line.split('#').next().unwrap_or_default().trim();
             let place = format!("{}:{number}", path.display());
-            let mut words = line
+            let words = line
                 .split(|c: char| c.is_whitespace() || ",:`".contains(c))
                 .filter(|word| !["", "-", "*", "on"].contains(word));
-            let Some(first) = words.next() else {
-                continue;
-            };
             let (mut ids, mut named) = (Vec::new(), Vec::new());
-            for word in [first].into_iter().chain(words) {
+            for word in words {
                 let name = word.trim_end_matches(".*").to_lowercase();
                 let is_known = names().any(|known| known == name);
                 if backends.contains(&word) && !(is_known && ids.is_empty()) {
@@ -61,9 +52,9 @@ impl Allowed {
                 named.push(None);
             }
             for id in ids {
-                allowed
-                    .entries
-                    .extend(named.iter().map(|backend| (id.clone(), backend.clone())));
+                for backend in &named {
+                    allowed.entries.push((id.clone(), backend.clone()));
+                }
             }
         }
         Ok(allowed)

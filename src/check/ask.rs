@@ -2,10 +2,10 @@
 
 use std::ops::Deref;
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::backend::{Fields, HangUp, ReplyChoice, Transcript, add};
-use crate::model::{Prompt, with_calls};
+use crate::model::{Api, Prompt, with_calls};
 
 /// A greedy, unstreamed request that shares no cache entry, until it is changed.
 #[derive(Clone)]
@@ -35,6 +35,10 @@ impl Ask {
             changes: Fields::new(),
             hang_up: None,
         }
+    }
+
+    pub fn chat(question: &str, max_tokens: u64) -> Ask {
+        Ask::new(Prompt::new(Api::Chat, question.into()), max_tokens)
     }
 
     pub fn streamed(&self, streamed: bool) -> Ask {
@@ -88,17 +92,6 @@ impl Ask {
             "unstreamed"
         }
     }
-
-    pub fn all_changes(&self) -> Fields {
-        let mut changes = self.changes.clone();
-        if !self.streamed {
-            add(
-                &mut changes,
-                json!({"stream": false, "stream_options": null}),
-            );
-        }
-        changes
-    }
 }
 
 /// A reply, which dereferences to its first choice.
@@ -135,12 +128,17 @@ impl Answer {
         })
     }
 
-    /// The failure shows only beside `earlier`.
-    pub fn fails_beside<T>(&self, earlier: &Answer, message: String) -> Result<T, Stop> {
-        Err(Stop::Fail {
-            message,
-            reproduce: format!("{}\n{}", earlier.curl, self.curl),
-        })
+    /// For a failure that shows only if `earlier` is sent too.
+    pub fn beside(&self, earlier: &Answer) -> Answer {
+        let mut both = self.clone();
+        both.curl = format!("{}\n{}", earlier.curl, self.curl);
+        both
+    }
+
+    /// The place of the first token whose logprob is NaN.
+    pub fn first_nan(&self) -> Option<usize> {
+        let mut tokens = self.logprobs.iter();
+        tokens.position(|token| token.chosen.logprob.is_nan())
     }
 }
 

@@ -45,11 +45,8 @@ impl Filler {
 
 /// How many tokens the server makes of a request to go on with `text`.
 pub fn count(subject: &Subject, text: &str) -> Result<u64, Stop> {
-    match subject
-        .ask(&subject.continuing(text, 1)?)?
-        .reply
-        .prompt_tokens
-    {
+    let answer = subject.ask(&subject.continuing(text, 1)?)?;
+    match answer.reply.prompt_tokens {
         Some(tokens @ 1..1_000_000) => Ok(tokens),
         _ => skip("the server does not count a prompt's tokens"),
     }

@@ -72,7 +72,7 @@ impl Matrix {
             let mut own = self
                 .results
                 .iter()
-                .filter(|result| result.backend == backend.info.name);
+                .filter(|own| own.backend == backend.info.name);
             backend.info.gave_up.is_none()
                 && own.any(|result| result.verdict != RuleVerdict::Skipped)
         };

@@ -28,16 +28,11 @@ pub struct Plan {
 
 /// Launched servers write their logs under `folder`.
 pub fn run(plan: &Plan, folder: &Path, progress: &Progress) -> Result<Matrix> {
-    let Manifest {
-        format,
-        version,
-        created,
-        ..
-    } = Manifest::new(Origin::Measured);
+    let manifest = Manifest::new(Origin::Measured);
     let mut matrix = Matrix {
-        format,
-        version,
-        created,
+        format: manifest.format,
+        version: manifest.version,
+        created: manifest.created,
         warnings: plan.allowed.remarks.clone(),
         ..Matrix::default()
     };
@@ -82,9 +77,8 @@ pub fn run(plan: &Plan, folder: &Path, progress: &Progress) -> Result<Matrix> {
             None => vec![Err(Stop::Skip("the server did not start".into())); plan.rules.len()],
         };
         for (rule, ending) in plan.rules.iter().zip(endings) {
-            matrix
-                .results
-                .push(result_of(rule, &spec.name, ending, &plan.allowed)?);
+            let result = result_of(rule, &spec.name, ending, &plan.allowed)?;
+            matrix.results.push(result);
         }
         matrix.backends.push(tested);
         servers.stop_launched();
@@ -99,10 +93,8 @@ fn try_all(
     tested: &mut TestedBackend,
     progress: &Progress,
 ) -> Result<Vec<Tried>> {
-    let mut stage = progress.stage(
-        format!("checking {}", tested.info.name),
-        Some(rules.len() as u64),
-    );
+    let label = format!("checking {}", tested.info.name);
+    let mut stage = progress.stage(label, Some(rules.len() as u64));
     let mut endings = Vec::new();
     for rule in rules {
         runtime::check_interrupt()?;
@@ -155,10 +147,8 @@ fn try_until_sure(rule: &Rule, subject: &Subject) -> Tried {
             stopped => return stopped,
         }
     }
-    subject
-        .passing_failures
-        .borrow_mut()
-        .push((rule.id, message.clone()));
+    let mut passing_failures = subject.passing_failures.borrow_mut();
+    passing_failures.push((rule.id, message.clone()));
     outcome
 }
 

@@ -3,15 +3,13 @@
 use std::any::Any;
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
-use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
-use regex::Regex;
-
 use super::ask::{Answer, Ask, Stop, if_possible, skip};
-use crate::backend::{self, Authorship, Backend, CacheUse, ReadyRequest, Request, Sampling};
+use crate::backend::{self, Authorship, Backend, CacheUse, ReadyRequest, Request};
+use crate::lazy_regex::LazyRegex;
 use crate::model::{Api, Failure, FailureKind, Prompt, Spent};
-use crate::task::tokenizer::Tokenizer;
+use crate::task::tokenizer::{LocalTokenizer, Tokenizer};
 use crate::{runtime, seed};
 
 const TOP_LOGPROBS: u32 = 10;
@@ -80,31 +78,28 @@ impl<'a> Subject<'a> {
         name: &'static str,
         find: impl FnOnce() -> Result<T, Stop>,
     ) -> Result<T, Stop> {
-        let known = self
-            .known
-            .borrow()
-            .get(name)
-            .and_then(|known| known.downcast_ref::<Result<T, Stop>>())
-            .cloned();
-        if let Some(known) = known {
-            return known;
+        if let Some(known) = self.known.borrow().get(name)
+            && let Some(known) = known.downcast_ref::<Result<T, Stop>>()
+        {
+            return known.clone();
         }
         let overloads = self.overloads.get();
         let found = find();
         // A failure must be seen again before it counts.
         if matches!(found, Ok(_) | Err(Stop::Skip(_))) && self.overloads.get() == overloads {
-            self.known
-                .borrow_mut()
-                .insert(name, Box::new(found.clone()));
+            let mut known = self.known.borrow_mut();
+            known.insert(name, Box::new(found.clone()));
         }
         found
     }
 
     pub fn number(&self, purpose: &str) -> u64 {
-        seed::number(
-            self.options.seed,
-            &format!("{purpose} {}", self.attempt.get()),
-        )
+        let purpose = format!("{purpose} {}", self.attempt.get());
+        seed::number(self.options.seed, &purpose)
+    }
+
+    pub fn local_tokenizer(&self) -> Option<&'a LocalTokenizer> {
+        self.tokenizer?.local()
     }
 
     pub fn sampling_seed(&self, draw: usize) -> u32 {
@@ -116,12 +111,7 @@ impl<'a> Subject<'a> {
         if !self.backend.has_openai_routes() {
             return skip("the rules need the OpenAI routes");
         }
-        let name = if api == Api::Chat {
-            "chat route"
-        } else {
-            "completions route"
-        };
-        self.once(name, || {
+        self.once(route_name(api), || {
             self.ask(&Ask::new(Prompt::new(api, "Hello".into()), 1))
                 .map(drop)
         })
@@ -137,10 +127,8 @@ impl<'a> Subject<'a> {
 
     pub fn continuing_in_chat(&self, text: &str, max_tokens: u64) -> Result<Ask, Stop> {
         self.require(Api::Chat)?;
-        Ok(Ask::new(
-            Prompt::new(Api::Chat, format!("Go on with this text.\n\n{text}")),
-            max_tokens,
-        ))
+        let question = format!("Go on with this text.\n\n{text}");
+        Ok(Ask::chat(&question, max_tokens))
     }
 
     /// A request to go on with `text` on each route that the server has.
@@ -157,11 +145,8 @@ impl<'a> Subject<'a> {
         for api in [Api::Completions, Api::Chat] {
             let replies = self.send(&[Ask::new(Prompt::new(api, "Hello".into()), 1)]);
             for answer in replies.unwrap_or_default().into_iter().flatten() {
-                if answer
-                    .reply
-                    .failure
-                    .is_none_or(|failure| failure.status == Some(429))
-                {
+                let failure = answer.reply.failure;
+                if failure.is_none_or(|failure| failure.status == Some(429)) {
                     return true;
                 }
             }
@@ -189,11 +174,7 @@ impl<'a> Subject<'a> {
     /// The same as `ask`, for a rule that has nothing to judge without logprobs.
     pub fn ask_for_logprobs(&self, ask: &Ask) -> Result<Answer, Stop> {
         let answer = self.ask(&ask.with_logprobs())?;
-        if let Some(place) = answer
-            .logprobs
-            .iter()
-            .position(|token| token.chosen.logprob.is_nan())
-        {
+        if let Some(place) = answer.first_nan() {
             return answer.fails(format!(
                 "expected a number as the logprob of token {place}, but it is NaN"
             ));
@@ -234,10 +215,8 @@ impl<'a> Subject<'a> {
         for ask in asks {
             requests.push(self.prepare(ask).or_else(|why| skip(format!("{why:#}")))?);
         }
-        let tokens: u64 = asks
-            .iter()
-            .map(|ask| ask.prompt.display().len() as u64 / 3 + ask.max_tokens)
-            .sum();
+        let size = |ask: &Ask| ask.prompt.display().len() as u64 / 3 + ask.max_tokens;
+        let tokens: u64 = asks.iter().map(size).sum();
         let (limit, start) = (self.wait_for(tokens), Instant::now());
         let replies = requests
             .iter()
@@ -245,11 +224,7 @@ impl<'a> Subject<'a> {
             .map(|(request, ask)| self.backend.transcribe(request, limit, ask.hang_up));
         let replies =
             runtime::wait(futures_util::future::join_all(replies)).or(Err(Stop::Interrupted))?;
-        if replies
-            .iter()
-            .flatten()
-            .all(|reply| reply.failure.is_none())
-        {
+        if replies.iter().flatten().all(|own| own.failure.is_none()) {
             let per_token = start.elapsed().div_f64(tokens.max(1) as f64);
             self.slowest_token
                 .set(self.slowest_token.get().max(Some(per_token)));
@@ -272,14 +247,12 @@ impl<'a> Subject<'a> {
 
     fn count(&self, answer: &Answer) {
         let mut spent = self.spent.get();
+        let capped = |tokens: u64| tokens.min(u32::MAX.into());
         spent.add(Spent {
             requests: 1,
-            prompt_tokens: answer.reply.prompt_tokens.unwrap_or(0).min(u32::MAX.into()),
-            cached_tokens: answer
-                .reply
-                .cached_tokens
-                .map(|tokens| tokens.min(u32::MAX.into())),
-            output_tokens: answer.reply.output_tokens.unwrap_or(0).min(u32::MAX.into()),
+            prompt_tokens: answer.reply.prompt_tokens.map_or(0, capped),
+            cached_tokens: answer.reply.cached_tokens.map(capped),
+            output_tokens: answer.reply.output_tokens.map_or(0, capped),
         });
         self.spent.set(spent);
         let Some(failure) = &answer.reply.failure else {
@@ -307,22 +280,21 @@ impl<'a> Subject<'a> {
             Some(name) => CacheUse::Within(format!("{}-{name}-{}", self.salt, self.attempt.get())),
             None => CacheUse::Never(seed::hash(format!("{} {:?}", self.salt, Instant::now()))),
         };
-        let request = Request {
-            sampling: Sampling {
-                temperature: ask.temperature,
-                top_p: 1.0,
-            },
+        let mut request = Request {
             seed: ask.seed,
             cache,
             logprobs: ask.logprobs.then_some(TOP_LOGPROBS),
-            authorship: if ask.prompt.fields.is_empty() {
-                Authorship::Ours
-            } else {
-                Authorship::TheirFields
-            },
             ..Request::greedy(&ask.prompt, ask.max_tokens)
         };
-        let mut changes = ask.all_changes();
+        request.sampling.temperature = ask.temperature;
+        if !ask.prompt.fields.is_empty() {
+            request.authorship = Authorship::TheirFields;
+        }
+        let mut changes = ask.changes.clone();
+        if !ask.streamed {
+            changes.insert("stream".into(), false.into());
+            changes.insert("stream_options".into(), serde_json::Value::Null);
+        }
         if self.backend.capabilities().seed_may_crash {
             changes.insert("seed".into(), serde_json::Value::Null);
         }
@@ -330,30 +302,31 @@ impl<'a> Subject<'a> {
     }
 }
 
+pub fn route_name(api: Api) -> &'static str {
+    match api {
+        Api::Chat => "chat",
+        Api::Completions => "completions",
+    }
+}
+
+pub fn is_for_lack_of_room(failure: &Failure) -> bool {
+    use FailureKind::{Client, OverWindow, Overloaded};
+    matches!(failure.kind, Overloaded | OverWindow | Client)
+}
+
 /// Some servers say with a 500, or inside a stream, that they lack a feature.
 pub fn is_refusal(failure: &Failure) -> bool {
-    static LACKING: LazyLock<Regex> = LazyLock::new(|| {
-        pattern(
-            r"not (?:yet |currently )?(?:supported|implemented|enabled|available)|n[o']t support|unsupported|requires --|no chat template|only .* (?:allowed|available|supported)",
-        )
-    });
+    static LACKING: LazyRegex = LazyRegex::new(
+        r"(?i)not (?:yet |currently )?(?:supported|implemented|enabled|available)|n[o']t support|unsupported|requires --|no chat template|only .* (?:allowed|available|supported)",
+    );
     // These are crashes, and a parser's failure on what the model wrote, whatever their status.
-    static FAULT: LazyLock<Regex> = LazyLock::new(|| {
-        pattern(
-            r"cuda error|traceback|unsupported operand|pars\w* (?:the )?(?:tool|function)[ _]call",
-        )
-    });
+    static FAULT: LazyRegex = LazyRegex::new(
+        r"(?i)cuda error|traceback|unsupported operand|pars\w* (?:the )?(?:tool|function)[ _]call",
+    );
     let is_clients_fault = failure
         .status
         .is_some_and(|status| (400..500).contains(&status) || status == 501);
-    let is_for_room = matches!(
-        failure.kind,
-        FailureKind::Overloaded | FailureKind::OverWindow | FailureKind::Client
-    );
+    let is_for_room = is_for_lack_of_room(failure);
     let is_fault = backend::is_about_nan(failure) || FAULT.is_match(&failure.message);
     !is_fault && (is_clients_fault || is_for_room || LACKING.is_match(&failure.message))
-}
-
-fn pattern(source: &str) -> Regex {
-    Regex::new(&format!("(?i){source}")).expect("the pattern is valid")
 }

@@ -16,12 +16,8 @@ pub fn parts_at_a_tie(
     other: &str,
 ) -> Result<bool, Stop> {
     let said = reference.said();
-    let shared = said
-        .chars()
-        .zip(other.chars())
-        .take_while(|(a, b)| a == b)
-        .map(|(c, _)| c)
-        .collect::<String>();
+    let pairs = said.chars().zip(other.chars());
+    let shared = String::from_iter(pairs.map_while(|(a, b)| (a == b).then_some(a)));
     let plain = ask.streamed(false);
     let again = match if_possible(subject.ask(&plain.with_logprobs()))? {
         Some(again) => again,
@@ -54,9 +50,6 @@ pub fn parts_at_a_tie(
     };
     let mut step = plain.limited_to(1).with_logprobs();
     step.prompt.input = Input::Text(format!("{prompt}{}", shared.trim_end_matches(' ')));
-    Ok(has_tie_for(
-        &subject.ask(&step)?.logprobs,
-        "",
-        [&said[shared.len()..], &other[shared.len()..]],
-    ))
+    let rests = [&said[shared.len()..], &other[shared.len()..]];
+    Ok(has_tie_for(&subject.ask(&step)?.logprobs, "", rests))
 }

@@ -1,20 +1,19 @@
 //! The backends of a run, with each launch matrix spelled out.
 
 use std::collections::BTreeMap;
-use std::sync::LazyLock;
 
 use anyhow::{Context, Result, ensure};
-use regex::{Captures, Regex};
+use regex::Captures;
 use serde_json::Value;
 
 use super::flags::Flags;
 use crate::backend::{BackendSpec, Launch};
+use crate::lazy_regex::LazyRegex;
 use crate::secret;
 
 const MAX_BACKENDS: usize = 256;
 /// `{name}` stands for a value as it is, and `{name|quote}` for it as one word of a shell command.
-static PLACEHOLDER: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new(r"\{([^{}|]+)(\|quote)?\}").expect("the pattern is valid"));
+static PLACEHOLDER: LazyRegex = LazyRegex::new(r"\{([^{}|]+)(\|quote)?\}");
 
 pub fn backends(settings: &Flags) -> Result<Vec<BackendSpec>> {
     let mut given = settings.backend.clone();

@@ -4,9 +4,8 @@ use anyhow::Result;
 use serde_json::{Value, json};
 
 use super::engine::{Engine, Outline, is_owned_by};
-use crate::backend::request::{Fields, Request, add};
+use crate::backend::request::Request;
 use crate::backend::server::Server;
-use crate::backend::wire::openai;
 use crate::model::{Capabilities, ColdCache};
 
 pub struct Embedded;
@@ -32,19 +31,9 @@ impl Engine for Embedded {
         Ok(())
     }
 
-    fn fields(&self, server: &Server, request: &Request) -> Fields {
-        let mut fields = openai::fields(server.model(), &server.limit_field, request);
-        if request.forced {
-            add(&mut fields, json!({"ignore_eos": true}));
-        }
-        fields
-    }
 
     /// The embedded server caches a prefix only for a request that has a salt.
     fn ask_for_ids(&self, _: &Server, request: &Request, _: bool, outline: &mut Outline) {
-        add(
-            &mut outline.fields,
-            json!({"cache_salt": request.cache.salt()}),
-        );
+        outline.fields.insert("cache_salt".into(), json!(request.cache.salt()));
     }
 }

@@ -23,8 +23,10 @@ pub trait Engine: Sync {
     }
 
     /// Whether `server` runs this engine, given the models that `/v1/models` lists, if it has that
-    /// route.
-    fn recognises(&self, server: &Server, models: Option<&[Value]>) -> bool;
+    /// route. By default an engine is used only when it is named.
+    fn recognises(&self, _: &Server, _models: Option<&[Value]>) -> bool {
+        false
+    }
 
     /// Without `/v1/models`, `inspect` must find the model itself.
     fn model_listing(&self) -> ModelListing {
@@ -41,7 +43,7 @@ pub trait Engine: Sync {
 
     /// The fields that say how to sample, with every penalty and filter turned off.
     fn sampling_fields(&self, _: &Server, sampling: &Sampling) -> Fields {
-        openai::sampling_fields(sampling)
+        openai::sampling_fields(sampling, json!({}))
     }
 
     fn route(&self, server: &Server, request: &Request) -> Url {
@@ -49,7 +51,9 @@ pub trait Engine: Sync {
     }
 
     /// The request's fields, other than the prompt and those for sampling.
-    fn fields(&self, server: &Server, request: &Request) -> Fields;
+    fn fields(&self, server: &Server, request: &Request) -> Fields {
+        usual_fields(server, request)
+    }
 
     fn stopping(&self, _: &Server, _: &Request) -> Stopping {
         Stopping::Cuts
@@ -138,6 +142,15 @@ pub enum ModelListing {
     /// Its requests name no model, so it need not list one.
     Optional,
     Absent,
+}
+
+/// OpenAI's fields, and `ignore_eos` for a server that takes it.
+pub fn usual_fields(server: &Server, request: &Request) -> Fields {
+    let mut fields = openai::fields(server.model(), &server.limit_field, request);
+    if request.forced && server.capabilities.forced_length {
+        fields.insert("ignore_eos".into(), true.into());
+    }
+    fields
 }
 
 /// Whether the first of the listed models has this `owned_by`.

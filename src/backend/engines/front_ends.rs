@@ -2,52 +2,29 @@
 //! that they do not know.
 
 use anyhow::Result;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::engine::{Engine, ModelListing, is_owned_by};
-use crate::backend::request::{Fields, Request, add};
 use crate::backend::server::Server;
-use crate::backend::wire::openai;
 use crate::model::{Capabilities, ColdCache};
 
 pub struct Dynamo;
 pub struct TritonOpenAi;
 
-fn capabilities() -> Capabilities {
-    Capabilities {
-        cold_cache: ColdCache::Unsupported,
-        ..Capabilities::default()
-    }
-}
 
-fn fields(server: &Server, request: &Request) -> Fields {
-    let mut fields = openai::fields(server.model(), &server.limit_field, request);
-    if request.forced {
-        add(&mut fields, json!({"ignore_eos": true}));
-    }
-    fields
-}
 
 impl Engine for Dynamo {
     fn name(&self) -> &'static str {
         "dynamo"
     }
 
-    fn capabilities(&self) -> Capabilities {
-        capabilities()
-    }
+    fn capabilities(&self) -> Capabilities { Capabilities { cold_cache: ColdCache::Unsupported, ..Capabilities::default() } }
 
     /// The owner alone is not enough, since catalogues of hosted models list it too.
     fn recognises(&self, server: &Server, models: Option<&[Value]>) -> bool {
-        let tells_a_window = models
-            .into_iter()
-            .flatten()
-            .any(|model| model.get("context_window").is_some());
-        is_owned_by(models, "nvidia")
-            && (tells_a_window
-                || server
-                    .scrape("metrics")
-                    .is_some_and(|metrics| metrics.mentions("dynamo_")))
+        let tells_a_window = |model: &Value| model.get("context_window").is_some();
+let has_own_metrics = || server.scrape("metrics").is_some_and(|metrics| metrics.mentions("dynamo_"));
+is_owned_by(models, "nvidia") && (models.unwrap_or_default().iter().any(tells_a_window) || has_own_metrics())
     }
 
     fn model_listing(&self) -> ModelListing {
@@ -58,9 +35,6 @@ impl Engine for Dynamo {
         Ok(())
     }
 
-    fn fields(&self, server: &Server, request: &Request) -> Fields {
-        fields(server, request)
-    }
 }
 
 impl Engine for TritonOpenAi {
@@ -71,7 +45,7 @@ impl Engine for TritonOpenAi {
     fn capabilities(&self) -> Capabilities {
         Capabilities {
             token_ids: false,
-            ..capabilities()
+            ..Dynamo.capabilities()
         }
     }
 
@@ -89,7 +63,4 @@ impl Engine for TritonOpenAi {
         Ok(())
     }
 
-    fn fields(&self, server: &Server, request: &Request) -> Fields {
-        fields(server, request)
-    }
 }

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
-use super::engine::{Engine, Outline, is_owned_by};
+use super::engine::{Engine, Outline, is_owned_by, usual_fields};
 use crate::backend::request::{CacheUse, Fields, Request, Sampling, add};
 use crate::backend::server::{Server, check_admitted};
 use crate::backend::wire::format::Wire;
@@ -71,32 +71,16 @@ impl Engine for Llamacpp {
     }
 
     fn sampling_fields(&self, _: &Server, sampling: &Sampling) -> Fields {
-        let mut fields = openai::sampling_fields(sampling);
-        add(
-            &mut fields,
-            json!({
-                "top_k": u8::from(sampling.is_greedy()),
-                "min_p": 0.0,
-                "typical_p": 1.0,
-                "repeat_penalty": 1.0,
-                "dry_multiplier": 0.0,
-                "xtc_probability": 0.0,
-                "mirostat": 0,
-            }),
-        );
-        fields
+        let own = json!({
+            "top_k": u8::from(sampling.is_greedy()), "min_p": 0.0, "typical_p": 1.0,
+            "repeat_penalty": 1.0, "dry_multiplier": 0.0, "xtc_probability": 0.0, "mirostat": 0,
+        }); openai::sampling_fields(sampling, own)
     }
 
     fn fields(&self, server: &Server, request: &Request) -> Fields {
-        let mut fields = openai::fields(server.model(), &server.limit_field, request);
-        if request.forced {
-            add(&mut fields, json!({"ignore_eos": true}));
-        }
+        let mut fields = usual_fields(server, request);
         if !request.keep_tokens.is_empty() {
-            add(
-                &mut fields,
-                json!({"preserved_tokens": request.keep_tokens}),
-            );
+            fields.insert("preserved_tokens".into(), json!(request.keep_tokens));
         }
         let may_use_cache = !matches!(request.cache, CacheUse::Never(_));
         add(&mut fields, json!({"cache_prompt": may_use_cache}));
@@ -144,10 +128,7 @@ impl Engine for Llamacpp {
     }
 
     fn tokenize_text(&self, server: &Server, text: &str) -> Result<Vec<u32>> {
-        server.ask_for_ids(
-            "tokenize",
-            &json!({"model": server.model(), "content": text, "add_special": true}),
-        )
+        let body = json!({"model": server.model(), "content": text, "add_special": true}); server.ask_for_ids("tokenize", &body)
     }
 
     fn tokenize_chat(&self, server: &Server, chat: Fields) -> Result<Vec<u32>> {

@@ -2,9 +2,11 @@
 
 mod engine;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result};
+use serde_json::Value;
 
 pub use self::engine::{Engine, ModelListing, Outline};
+use super::server::Server;
 use crate::model::{BackendInfo, Capabilities};
 
 macro_rules! engines {
@@ -28,8 +30,11 @@ engines! {
     plain::Plain,
 }
 
-/// The engine of a server that no other recognises.
-pub const PLAIN: &dyn Engine = &plain::Plain;
+/// A server that no engine recognises is taken to be a plain one.
+pub(super) fn recognise(server: &Server, models: Option<&[Value]>) -> &'static dyn Engine {
+    let found = ALL.iter().find(|engine| engine.recognises(server, models));
+    found.copied().unwrap_or(&plain::Plain)
+}
 
 /// The engine that speaks this server's own route in place of OpenAI's, if there is one.
 pub fn native_engine(server: &str) -> Option<&'static str> {
@@ -42,13 +47,11 @@ pub fn native_engine(server: &str) -> Option<&'static str> {
 /// Takes a name as people type it, such as `llama.cpp` or `vLLM`.
 pub fn named(name: &str) -> Result<&'static dyn Engine> {
     let wanted = name.trim().replace('.', "").to_lowercase();
-    match ALL.iter().find(|engine| engine.name() == wanted) {
-        Some(engine) => Ok(*engine),
-        None => {
-            let names: Vec<&str> = ALL.iter().map(|engine| engine.name()).collect();
-            bail!("`{name}` is not an engine; use one of {}", names.join(", "))
-        }
-    }
+    let found = ALL.iter().find(|engine| engine.name() == wanted);
+    found.copied().with_context(|| {
+        let names: Vec<&str> = ALL.iter().map(|engine| engine.name()).collect();
+        format!("`{name}` is not an engine; use one of {}", names.join(", "))
+    })
 }
 
 /// What a backend can do: as its probe found, or else as far as its engine's name tells.

@@ -4,10 +4,9 @@
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use super::engine::{Engine, ModelListing};
-use crate::backend::request::{Fields, Request, add};
+use super::engine::{Engine, ModelListing, usual_fields};
+use crate::backend::request::{Fields, Request};
 use crate::backend::server::Server;
-use crate::backend::wire::openai;
 use crate::model::{Api, Capabilities, ColdCache};
 
 /// OpenAI itself allows no more on its completions route.
@@ -28,10 +27,6 @@ impl Engine for Plain {
         }
     }
 
-    /// It stands in when no engine is recognised.
-    fn recognises(&self, _: &Server, _: Option<&[Value]>) -> bool {
-        false
-    }
 
     fn model_listing(&self) -> ModelListing {
         ModelListing::Partial
@@ -44,15 +39,9 @@ impl Engine for Plain {
     }
 
     fn fields(&self, server: &Server, request: &Request) -> Fields {
-        let mut fields = openai::fields(server.model(), &server.limit_field, request);
-        if request.forced && server.capabilities.forced_length {
-            add(&mut fields, json!({"ignore_eos": true}));
-        }
+        let mut fields = usual_fields(server, request);
         if let (Some(count), Api::Completions) = (request.logprobs, request.api()) {
-            add(
-                &mut fields,
-                json!({"logprobs": count.min(MOST_COMPLETION_LOGPROBS)}),
-            );
+            fields.insert("logprobs".into(), json!(count.min(MOST_COMPLETION_LOGPROBS)));
         }
         fields
     }

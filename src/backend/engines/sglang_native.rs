@@ -30,10 +30,6 @@ impl Engine for SglangNative {
         }
     }
 
-    /// This route is used only when it is asked for.
-    fn recognises(&self, _: &Server, _: Option<&[Value]>) -> bool {
-        false
-    }
 
     fn model_listing(&self) -> ModelListing {
         ModelListing::Optional

@@ -11,6 +11,7 @@ use crate::backend::wire::expected::Stopping;
 use crate::backend::wire::format::Wire;
 use crate::backend::wire::triton::Layout;
 use crate::model::{Capabilities, ChatInput, ColdCache};
+use crate::json::items;
 
 pub struct Triton;
 
@@ -29,11 +30,7 @@ impl Engine for Triton {
     }
 
     fn recognises(&self, server: &Server, models: Option<&[Value]>) -> bool {
-        models.is_none()
-            && server
-                .http
-                .get_json("v2")
-                .is_some_and(|about| about["name"] == "triton")
+        models.is_none() && server.http.get_json("v2").unwrap_or_default()["name"] == "triton"
     }
 
     fn model_listing(&self) -> ModelListing {
@@ -48,10 +45,7 @@ impl Engine for Triton {
         };
         let mut usable = Vec::new();
         for name in &names {
-            let config = server
-                .http
-                .get_json(&format!("v2/models/{name}/config"))
-                .unwrap_or_default();
+            let route = format!("v2/models/{name}/config"); let config = server.http.get_json(&route).unwrap_or_default();
             if let Some(layout) = layout_of(&config) {
                 usable.push((name, layout, config));
             }
@@ -75,20 +69,8 @@ impl Engine for Triton {
             streams,
         };
         server.capabilities.garbles_split_characters = streams && !cumulative;
-        let inputs = config["input"].as_array().into_iter().flatten();
-        server.known_fields[0] = Some(
-            inputs
-                .filter_map(|input| input["name"].as_str().map(String::from))
-                .collect(),
-        );
-        server.note_setting(
-            "layout",
-            &json!(if *layout == Layout::Classic {
-                "classic"
-            } else {
-                "llm-api"
-            }),
-        );
+        let inputs = items(&config["input"]).iter(); let names = inputs.filter_map(|input| input["name"].as_str().map(String::from)); server.known_fields[0] = Some(names.collect());
+let layout = match layout { Layout::Classic => "classic", Layout::LlmApi => "llm-api", }; server.note_setting("layout", &json!(layout));
         server.info.model = Some((*name).clone());
         Ok(())
     }
@@ -100,7 +82,7 @@ impl Engine for Triton {
         } else {
             (sampling.temperature, 0)
         };
-        if is_classic(server) {
+        if server.wire.is_classic_triton() {
             return object(json!({
                 "temperature": temperature,
                 "top_k": top_k,
@@ -121,14 +103,11 @@ impl Engine for Triton {
         } else {
             "generate"
         };
-        server
-            .http
-            .address
-            .route(&format!("v2/models/{}/{route}", server.model()))
+        let path = format!("v2/models/{}/{route}", server.model()); server.http.address.route(&path)
     }
 
     fn fields(&self, server: &Server, request: &Request) -> Fields {
-        if is_classic(server) {
+        if server.wire.is_classic_triton() {
             classic_fields(request, streams(server))
         } else {
             llm_api_fields(request, streams(server))
@@ -137,7 +116,7 @@ impl Engine for Triton {
 
     /// The LLM API model hands a stop string to its tokenizer as bytes, which fails the request.
     fn stopping(&self, server: &Server, _: &Request) -> Stopping {
-        if is_classic(server) {
+        if server.wire.is_classic_triton() {
             Stopping::Cuts
         } else {
             Stopping::NotTold
@@ -157,15 +136,6 @@ impl Engine for Triton {
     }
 }
 
-fn is_classic(server: &Server) -> bool {
-    matches!(
-        server.wire,
-        Wire::Triton {
-            layout: Layout::Classic,
-            ..
-        }
-    )
-}
 
 fn streams(server: &Server) -> bool {
     matches!(server.wire, Wire::Triton { streams: true, .. })
@@ -177,7 +147,7 @@ fn model_names(server: &Server) -> Vec<String> {
     let index = server
         .ask("v2/repository/index", &json!({"ready": true}))
         .unwrap_or_default();
-    for model in index.as_array().into_iter().flatten() {
+    for model in items(&index) {
         if let Some(name) = model["name"].as_str()
             && !names.iter().any(|known| known == name)
         {
@@ -191,15 +161,7 @@ fn model_names(server: &Server) -> Vec<String> {
 fn layout_of(config: &Value) -> Option<Layout> {
     let inputs = config["input"].as_array()?;
     let has = |name: &str| inputs.iter().any(|input| input["name"] == name);
-    match (
-        has("text_input"),
-        has("sampling_param_max_tokens"),
-        has("max_tokens"),
-    ) {
-        (true, true, _) => Some(Layout::LlmApi),
-        (true, _, true) => Some(Layout::Classic),
-        _ => None,
-    }
+    match has("text_input") { true if has("sampling_param_max_tokens") => Some(Layout::LlmApi), true if has("max_tokens") => Some(Layout::Classic), _ => None, }
 }
 
 fn accumulates(config: &Value) -> bool {
@@ -218,16 +180,10 @@ fn classic_fields(request: &Request, streams: bool) -> Fields {
         "return_num_input_tokens": true,
     }));
     if request.forced {
-        add(
-            &mut fields,
-            json!({"min_tokens": request.max_tokens, "min_length": request.max_tokens}),
-        );
+        fields.insert("min_tokens".into(), request.max_tokens.into()); fields.insert("min_length".into(), request.max_tokens.into());
     }
     if !request.sampling.is_greedy() {
-        add(
-            &mut fields,
-            json!({"seed": request.seed, "random_seed": request.seed}),
-        );
+        fields.insert("seed".into(), request.seed.into()); fields.insert("random_seed".into(), request.seed.into());
     }
     if !request.stop.is_empty() {
         add(&mut fields, json!({"stop_words": request.stop}));

@@ -31,10 +31,7 @@ impl Engine for Trtllm {
     fn inspect(&self, server: &mut Server, _: &Value) -> Result<()> {
         server.read_version("version");
         server.known_fields = server.listed_fields();
-        if server.known_fields[0]
-            .as_ref()
-            .is_some_and(|known| known.contains("cache_salt"))
-        {
+        if server.known_fields[0].is_some() && server.knows(Api::Completions, "cache_salt") {
             server.capabilities.cold_cache = ColdCache::Salt;
         } else if !server.knows(Api::Chat, "cache_salt") {
             server.capabilities.cold_cache = ColdCache::Unsupported;
@@ -43,13 +40,7 @@ impl Engine for Trtllm {
     }
 
     fn sampling_fields(&self, _: &Server, sampling: &Sampling) -> Fields {
-        let mut fields = openai::sampling_fields(sampling);
-        let top_k = u8::from(sampling.is_greedy());
-        add(
-            &mut fields,
-            json!({"top_k": top_k, "min_p": 0.0, "repetition_penalty": 1.0}),
-        );
-        fields
+        let top_k = u8::from(sampling.is_greedy()); let own = json!({"top_k": top_k, "min_p": 0.0, "repetition_penalty": 1.0}); openai::sampling_fields(sampling, own)
     }
 
     fn fields(&self, server: &Server, request: &Request) -> Fields {

@@ -34,10 +34,7 @@ impl Engine for Vllm {
             if metrics.mentions("vllm:spec_decode_") {
                 server.note_setting("speculation", &json!("on"));
             }
-            server.note_setting(
-                "kv_cache_dtype",
-                &json!(metrics.label("vllm:cache_config_info", "cache_dtype")),
-            );
+            let dtype = metrics.label("vllm:cache_config_info", "cache_dtype"); server.note_setting("kv_cache_dtype", &json!(dtype));
         }
 
         // This route is there only in development mode.
@@ -52,20 +49,12 @@ impl Engine for Vllm {
         }
         server.note_setting("quantization", &config["model_config"]["quantization"]);
         server.note_setting("speculation", &config["speculative_config"]["method"]);
-        server.note_setting(
-            "tensor_parallel",
-            &config["parallel_config"]["tensor_parallel_size"],
-        );
+        let parallel = &config["parallel_config"]; server.note_setting("tensor_parallel", &parallel["tensor_parallel_size"]);
         Ok(())
     }
 
     fn sampling_fields(&self, _: &Server, sampling: &Sampling) -> Fields {
-        let mut fields = openai::sampling_fields(sampling);
-        add(
-            &mut fields,
-            json!({"top_k": 0, "min_p": 0.0, "repetition_penalty": 1.0}),
-        );
-        fields
+        let own = json!({"top_k": 0, "min_p": 0.0, "repetition_penalty": 1.0}); openai::sampling_fields(sampling, own)
     }
 
     fn fields(&self, server: &Server, request: &Request) -> Fields {
@@ -81,10 +70,7 @@ impl Engine for Vllm {
     }
 
     fn ask_for_ids(&self, _: &Server, _: &Request, _: bool, outline: &mut Outline) {
-        add(
-            &mut outline.fields,
-            json!({"return_tokens_as_token_ids": true}),
-        );
+        outline.fields.insert("return_tokens_as_token_ids".into(), json!(true));
     }
 
     fn forcing_fields(&self, pattern: &str) -> Option<Value> {

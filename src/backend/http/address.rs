@@ -51,10 +51,8 @@ impl Address {
     }
 
     pub fn host(&self) -> &str {
-        self.root
-            .host_str()
-            .unwrap_or_default()
-            .trim_matches(['[', ']'])
+        let host = self.root.host_str().unwrap_or_default();
+        host.trim_matches(['[', ']'])
     }
 
     pub fn port(&self) -> u16 {
@@ -73,11 +71,9 @@ impl Address {
     }
 
     pub fn is_local(&self) -> bool {
-        let local_ip = self
-            .host()
-            .parse()
-            .is_ok_and(|ip: std::net::IpAddr| ip.is_loopback() || ip.is_unspecified());
-        local_ip || self.host() == "localhost" || self.host().ends_with(".localhost")
+        let host = self.host();
+        let is_local_ip = |ip: std::net::IpAddr| ip.is_loopback() || ip.is_unspecified();
+        host.parse().is_ok_and(is_local_ip) || host == "localhost" || host.ends_with(".localhost")
     }
 }
 
@@ -104,15 +100,13 @@ pub fn is_same_server(a: &str, b: &str) -> bool {
 pub fn without_secrets(url: &str) -> String {
     // A password may hold a question mark.
     let url = &*secret::without_credentials(url);
-    let (base, query) = url
-        .split_once('?')
-        .map_or((url, None), |(base, query)| (base, Some(query)));
+    let base = url.split('?').next().unwrap_or(url);
     let scheme_length = base.find("://").map_or(0, |end| end + 3);
     let mut shown = match base.rsplit_once('@') {
         Some((_, rest)) => format!("{}{}@{rest}", &base[..scheme_length], secret::HIDDEN),
         None => base.to_owned(),
     };
-    if query.is_some() {
+    if url.contains('?') {
         shown = format!("{shown}?{}", secret::HIDDEN);
     }
     shown

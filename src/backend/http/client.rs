@@ -60,10 +60,8 @@ impl Http {
         let mut headers = HeaderMap::new();
         headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
         headers.insert(ACCEPT, HeaderValue::from_static("*/*"));
-        headers.insert(
-            USER_AGENT,
-            HeaderValue::from_static(concat!("paribench/", env!("CARGO_PKG_VERSION"))),
-        );
+        let agent = concat!("paribench/", env!("CARGO_PKG_VERSION"));
+        headers.insert(USER_AGENT, HeaderValue::from_static(agent));
         headers.extend(own_headers);
         if let Some(credentials) = address.basic_credentials() {
             // A server may echo the header, where the password is no longer in plain text.
@@ -150,19 +148,18 @@ async fn read_reply(transport: &Transport, mut outgoing: Outgoing<'_>) -> Result
 }
 
 fn read_roots(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
-    let pem = std::fs::read(path)
-        .with_context(|| format!("cannot read the CA file {}", path.display()))?;
+    let name = path.display();
+    let pem = std::fs::read(path).with_context(|| format!("cannot read the CA file {name}"))?;
     let roots: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(&pem).collect();
     let roots = roots.unwrap_or_default();
     ensure!(
         !roots.is_empty(),
-        "{} holds no certificate; give a PEM file",
-        path.display()
+        "{name} holds no certificate; give a PEM file"
     );
     for root in &roots {
         rustls::RootCertStore::empty()
             .add(root.clone())
-            .with_context(|| format!("{} holds a damaged certificate", path.display()))?;
+            .with_context(|| format!("{name} holds a damaged certificate"))?;
     }
     Ok(roots)
 }

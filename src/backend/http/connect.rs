@@ -41,13 +41,9 @@ impl Connector {
         timeout: Duration,
     ) -> anyhow::Result<Connector> {
         let server: Uri = address.route("").origin().ascii_serialization().parse()?;
-        let proxy = if address.is_local() {
-            None
-        } else {
-            Matcher::from_env().intercept(&server)
-        };
+        let proxy = Matcher::from_env().intercept(&server);
         Ok(Connector {
-            proxy,
+            proxy: proxy.filter(|_| !address.is_local()),
             server,
             resolved: OnceCell::new(),
             tls: OnceCell::new(),
@@ -58,10 +54,7 @@ impl Connector {
 
     /// A proxy that reads plain requests, and so must be told in each where it is to go.
     pub fn forwarding_proxy(&self) -> Option<&Intercept> {
-        if is_secure(&self.server) {
-            return None;
-        }
-        self.proxy.as_ref()
+        self.proxy.as_ref().filter(|_| !is_secure(&self.server))
     }
 
     pub async fn connect(&self, instants: Arc<Instants>) -> Result<Box<dyn ByteStream>> {
@@ -133,17 +126,13 @@ async fn tunnel(
     let handshake = hyper::client::conn::http1::handshake(TokioIo::new(stream));
     let (mut sender, connection) = handshake.await.map_err(Error::other)?;
     let asking = async {
-        let status = sender
-            .send_request(request)
-            .await
-            .map_err(Error::other)?
-            .status();
+        let reply = sender.send_request(request).await;
+        let status = reply.map_err(Error::other)?.status();
         if status.is_success() {
             return Ok(());
         }
-        Err(Error::other(format!(
-            "the proxy refused a tunnel with HTTP {status}"
-        )))
+        let why = format!("the proxy refused a tunnel with HTTP {status}");
+        Err(Error::other(why))
     };
     let driving = async { connection.without_shutdown().await.map_err(Error::other) };
     let ((), parts) = tokio::try_join!(asking, driving)?;

@@ -22,14 +22,8 @@ const OVER_WINDOW_SIGNS: [&str; 7] = [
 
 /// A failure whose message may hold the server's words.
 pub fn quoting(kind: FailureKind, message: &str) -> Failure {
-    Failure::new(
-        kind,
-        secret::scrub(message)
-            .trim()
-            .chars()
-            .take(MAX_MESSAGE_CHARS)
-            .collect::<String>(),
-    )
+    let message = secret::scrub(message);
+    Failure::new(kind, format!("{:.MAX_MESSAGE_CHARS$}", message.trim()))
 }
 
 /// The message in any of the error envelopes: nested, flat, a string, or FastAPI's `detail`.
@@ -40,12 +34,8 @@ fn message_in(envelope: &Value) -> String {
         &envelope["error"],
         &envelope["detail"],
     ];
-    plain_text(
-        places
-            .into_iter()
-            .find(|place| !place.is_null())
-            .unwrap_or(envelope),
-    )
+    let message = places.into_iter().find(|place| !place.is_null());
+    plain_text(message.unwrap_or(envelope))
 }
 
 fn kind_of(status: Option<u64>, text: &str, otherwise: FailureKind) -> FailureKind {
@@ -81,12 +71,10 @@ pub fn from_event(data: &str) -> Failure {
         .as_u64()
         .or(envelope["code"].as_u64());
     let status = code.and_then(|code| u16::try_from(code).ok());
+    let kind = kind_of(code, data, FailureKind::ServerError);
     Failure {
         status,
-        ..quoting(
-            kind_of(code, data, FailureKind::ServerError),
-            &message_in(&envelope),
-        )
+        ..quoting(kind, &message_in(&envelope))
     }
 }
 
@@ -96,10 +84,16 @@ pub fn is_about_nan(failure: &Failure) -> bool {
 }
 
 pub fn malformed(why: impl std::fmt::Display, data: &str) -> Failure {
-    quoting(
-        FailureKind::Malformed,
-        &format!("cannot read the reply ({why}): {data}"),
-    )
+    let message = format!("cannot read the reply ({why}): {data}");
+    quoting(FailureKind::Malformed, &message)
+}
+
+pub fn too_large(message: impl Into<String>) -> Failure {
+    Failure::new(FailureKind::TooLarge, message)
+}
+
+pub fn cut(message: &str) -> Failure {
+    Failure::new(FailureKind::StreamCut, message)
 }
 
 /// Whether this machine ran out of something.
@@ -121,23 +115,17 @@ pub fn from_connecting(error: &std::io::Error) -> Failure {
 
 pub fn from_http(error: &hyper::Error) -> Failure {
     if error.is_parse() {
-        return quoting(
-            FailureKind::Malformed,
-            &format!("the reply is not HTTP ({error})"),
-        );
+        let message = format!("the reply is not HTTP ({error})");
+        return quoting(FailureKind::Malformed, &message);
     }
     let Some(cause) = causes(error).find_map(|cause| cause.downcast_ref::<std::io::Error>()) else {
-        return Failure::new(
-            FailureKind::StreamCut,
-            "the connection closed before a reply",
-        );
+        return cut("the connection closed before a reply");
     };
     let kind = match cause.kind() {
         _ if is_exhaustion(cause) => FailureKind::Client,
         ErrorKind::InvalidData | ErrorKind::InvalidInput => FailureKind::Malformed,
         ErrorKind::UnexpectedEof => {
-            let message = "the connection closed before the end of the reply";
-            return Failure::new(FailureKind::StreamCut, message);
+            return cut("the connection closed before the end of the reply");
         }
         _ => FailureKind::StreamCut,
     };

@@ -133,12 +133,7 @@ impl AsyncRead for Socket {
     ) -> Poll<Result<()>> {
         let socket = self.get_mut();
         let has_moved = socket.follow_task()?;
-        let Socket {
-            watched,
-            emptied,
-            instants,
-            ..
-        } = socket;
+        let (watched, emptied, instants) = (&socket.watched, &mut socket.emptied, &socket.instants);
         // The new event loop has not looked at it yet.
         if has_moved {
             match receive(watched.get_ref(), buffer, instants, emptied) {

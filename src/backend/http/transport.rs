@@ -18,7 +18,7 @@ use http_body_util::Full;
 use hyper::body::{Body, Frame};
 use hyper::client::conn::http1;
 use hyper::header::{AUTHORIZATION, CONNECTION, HOST, HeaderMap, HeaderValue, PROXY_AUTHORIZATION};
-use hyper::{Method, Request, Response};
+use hyper::{Request, Response};
 use hyper_util::rt::TokioIo;
 use url::Url;
 
@@ -147,10 +147,8 @@ impl Transport {
         if let Some(host) = connector.server.authority() {
             headers.entry(HOST).or_insert(host.as_str().parse()?);
         }
-        if let Some(credentials) = connector
-            .forwarding_proxy()
-            .and_then(|proxy| proxy.basic_auth())
-        {
+        let proxy = connector.forwarding_proxy();
+        if let Some(credentials) = proxy.and_then(|proxy| proxy.basic_auth()) {
             headers.insert(PROXY_AUTHORIZATION, credentials.clone());
         }
         Ok(Transport {
@@ -174,11 +172,7 @@ impl Transport {
         outgoing: Outgoing<'_>,
         stamp: &Stamp,
     ) -> Result<Incoming<'_>, Unanswered> {
-        let idle = if outgoing.fresh {
-            None
-        } else {
-            self.take_idle()
-        };
+        let idle = (!outgoing.fresh).then(|| self.take_idle()).flatten();
         let was_idle = idle.is_some();
         let mut connection = match idle {
             Some(connection) => connection,
@@ -252,24 +246,20 @@ impl Transport {
         if let Some(query) = outgoing.url.query() {
             target = format!("{target}?{query}");
         }
-        let method = if outgoing.body.is_some() {
-            Method::POST
-        } else {
-            Method::GET
+        let builder = match outgoing.body {
+            Some(_) => Request::post(target),
+            None => Request::get(target),
         };
-        let mut request = Request::builder()
-            .method(method)
-            .uri(target)
+        let mut request = builder
             .body(Full::new(outgoing.body.unwrap_or_default()))
             .map_err(|error| Failure::new(FailureKind::Client, error.to_string()))?;
-        request.headers_mut().clone_from(&self.headers);
+        let headers = request.headers_mut();
+        headers.clone_from(&self.headers);
         if let Some(key) = outgoing.authorization {
-            request.headers_mut().insert(AUTHORIZATION, key.clone());
+            headers.insert(AUTHORIZATION, key.clone());
         }
         if outgoing.close {
-            request
-                .headers_mut()
-                .insert(CONNECTION, HeaderValue::from_static("close"));
+            headers.insert(CONNECTION, HeaderValue::from_static("close"));
         }
         Ok(request)
     }

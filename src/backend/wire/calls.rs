@@ -3,7 +3,8 @@
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::model::{Failure, FailureKind, ToolCall, plain_text};
+use crate::backend::http::failure;
+use crate::model::{Failure, ToolCall, plain_text};
 
 const MOST_CALLS: usize = 4096;
 
@@ -95,13 +96,10 @@ impl Calls {
 
     fn add(&mut self, piece: CallPiece, is_listed_apart: bool) -> Result<(), Failure> {
         let FunctionPiece { name, arguments } = piece.function.unwrap_or_default();
+        let told = piece.index.as_ref().map(plain_text);
+        let last = self.calls.last().map_or(0, |call| call.index);
         let new = Call {
-            index: piece
-                .index
-                .as_ref()
-                .and_then(|index| plain_text(index).parse().ok())
-                .or(self.calls.last().map(|call| call.index))
-                .unwrap_or(0),
+            index: told.and_then(|index| index.parse().ok()).unwrap_or(last),
             id: piece.id.filter(|id| id != ""),
             name: name.unwrap_or_default(),
             arguments: arguments.as_ref().map(plain_text).unwrap_or_default(),
@@ -122,10 +120,9 @@ impl Calls {
             _ => self.calls.push(new),
         }
         if self.calls.len() > MOST_CALLS {
-            return Err(Failure::new(
-                FailureKind::TooLarge,
-                format!("the reply has over {MOST_CALLS} tool calls"),
-            ));
+            return Err(failure::too_large(format!(
+                "the reply has over {MOST_CALLS} tool calls"
+            )));
         }
         Ok(())
     }
@@ -139,10 +136,8 @@ impl Calls {
 
     pub fn finish(mut self) -> Vec<ToolCall> {
         self.calls.sort_by_key(|call| call.index);
-        self.calls
-            .iter()
-            .map(|call| ToolCall::new(&call.name, &call.arguments))
-            .collect()
+        let whole = |call: &Call| ToolCall::new(&call.name, &call.arguments);
+        self.calls.iter().map(whole).collect()
     }
 }
 

@@ -1,14 +1,17 @@
 //! Decides which events of a reply are tokens, and gathers their text, counts and instants.
 
+use std::collections::BTreeSet;
+
 use super::calls::Calls;
 use super::expected::{Expected, Stopping};
 use super::update::Update;
+use crate::backend::http::failure;
 use crate::model::{
     Api, CountSource, Failure, FailureKind, Finish, Response, Timing, TokenLogprobs, Usage,
     answer_in,
 };
-use std::collections::BTreeSet;
 
+#[derive(Default)]
 pub struct Collected {
     expected: Expected,
     /// Each event repeats all the text so far.
@@ -46,22 +49,8 @@ impl Collected {
     pub fn new(expected: Expected, cumulative: bool) -> Collected {
         Collected {
             expected,
-            others_finished: BTreeSet::new(),
-            stop_string: None,
-            stopped_here: false,
-            usage_after_finish: false,
             cumulative,
-            text: String::new(),
-            reasoning: String::new(),
-            calls: Calls::default(),
-            first_call_us: None,
-            logprobs: Vec::new(),
-            usage: Usage::default(),
-            finish: None,
-            bare_finish_us: None,
-            running_usage: false,
-            final_usage: false,
-            chunks: Vec::new(),
+            ..Collected::default()
         }
     }
 
@@ -112,9 +101,7 @@ impl Collected {
         }
         self.text.push_str(&update.text);
         self.reasoning.push_str(&update.reasoning);
-        if !update.logprobs.is_empty() {
-            self.logprobs.extend(update.logprobs);
-        }
+        self.logprobs.extend(update.logprobs);
         if !update.calls.is_empty() {
             self.calls.add_all(update.calls)?;
             if self.calls.size() > 0 {
@@ -163,25 +150,14 @@ impl Collected {
 
     /// In a chat, only the end of the reply tells whether a stop string stood in its reasoning.
     fn look_for_stop(&mut self, length_before: usize) {
-        if self.expected.api == Api::Chat || self.expected.more_choices > 0 {
+        let Collected { expected, text, .. } = self;
+        if expected.api == Api::Chat || expected.more_choices > 0 {
             return;
         }
-        let longest = self
-            .expected
-            .stop
-            .iter()
-            .map(String::len)
-            .max()
-            .unwrap_or(0);
-        let tail = &self.text[self
-            .text
-            .floor_char_boundary(length_before.saturating_sub(longest))..];
-        if self.expected.stop_in(tail).is_some()
-            && self
-                .expected
-                .stop_in(&self.text[answer_in(&self.text, Api::Completions)])
-                .is_some()
-        {
+        let longest = expected.stop.iter().map(String::len).max().unwrap_or(0);
+        let tail = &text[text.floor_char_boundary(length_before.saturating_sub(longest))..];
+        let has_stop = |text: &str| expected.stop_in(text).is_some();
+        if has_stop(tail) && has_stop(&text[answer_in(text, Api::Completions)]) {
             self.stopped_here = true;
             self.finish = Some(Finish::Stop);
         }
@@ -229,52 +205,25 @@ impl Collected {
         const MAX_COUNT: Option<u64> = Some(1 << 32);
         // Generous, since a gateway may send each character as a chunk, or leave reasoning out of
         // the limit.
-        let most_chunks = self
-            .expected
-            .max_tokens
-            .saturating_mul(8)
-            .saturating_add(65_536);
-        if self
-            .chunks
-            .len()
-            .max(self.logprobs.len())
-            .max(self.others_finished.len()) as u64
-            > most_chunks
-        {
+        let limit = self.expected.max_tokens;
+        let most_chunks = limit.saturating_mul(8).saturating_add(65_536);
+        let chunks = self.chunks.len().max(self.logprobs.len());
+        if chunks.max(self.others_finished.len()) as u64 > most_chunks {
             let message = format!(
-                "the stream went on past {most_chunks} chunks, for a limit of {} tokens",
-                self.expected.max_tokens
+                "the stream went on past {most_chunks} chunks, for a limit of {limit} tokens"
             );
-            return Err(Failure::new(FailureKind::TooLarge, message));
+            return Err(failure::too_large(message));
         }
-        let Usage {
-            prompt_tokens,
-            output_tokens,
-            cached_tokens,
-            preemptions,
-            drafts,
-            ..
-        } = &self.usage;
-        let drafted = drafts.as_ref().map(|drafts| {
-            drafts
-                .proposed
-                .max(drafts.accepted)
-                .max(drafts.steps.unwrap_or(0))
-        });
-        if [
-            prompt_tokens,
-            output_tokens,
-            cached_tokens,
-            preemptions,
-            &drafted,
-        ]
-        .into_iter()
-        .any(|count| *count > MAX_COUNT)
-        {
-            return Err(Failure::new(
-                FailureKind::Malformed,
-                "the reply's token counts are impossibly large",
-            ));
+        let usage = &self.usage;
+        let mut largest = usage.prompt_tokens.max(usage.output_tokens);
+        largest = largest.max(usage.cached_tokens).max(usage.preemptions);
+        if let Some(drafts) = &usage.drafts {
+            let drafted = Some(drafts.proposed.max(drafts.accepted));
+            largest = largest.max(drafted).max(drafts.steps);
+        }
+        if largest > MAX_COUNT {
+            let message = "the reply's token counts are impossibly large";
+            return Err(Failure::new(FailureKind::Malformed, message));
         }
         Ok(())
     }
@@ -302,11 +251,8 @@ impl Collected {
             self.first_call_us = None;
         }
         // A count of 0 beside generated text means that the server did not count.
-        if self
-            .usage
-            .output_tokens
-            .is_none_or(|count| count == 0 && self.size() > 0)
-        {
+        let count = self.usage.output_tokens;
+        if count.is_none_or(|count| count == 0 && self.size() > 0) {
             self.usage.output_tokens = streamed.then_some(self.chunks.len() as u64);
             self.usage.output_source = CountSource::Chunks;
         }

@@ -87,13 +87,7 @@ impl Wire {
         }
     }
 
-    pub fn tells_finish_reason(self) -> bool {
-        !matches!(
-            self,
-            Wire::Triton {
-                layout: triton::Layout::Classic,
-                ..
-            }
-        )
+    pub fn is_classic_triton(self) -> bool {
+        matches!(self, Wire::Triton { layout, .. } if layout == triton::Layout::Classic)
     }
 }

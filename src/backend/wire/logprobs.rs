@@ -2,11 +2,8 @@
 
 use serde_json::Value;
 
+use crate::json::items;
 use crate::model::{Token, TokenLogprobs};
-
-fn items(list: &Value) -> &[Value] {
-    list.as_array().map_or(&[], Vec::as_slice)
-}
 
 fn id(value: &Value) -> Option<u32> {
     value.as_u64()?.try_into().ok()
@@ -23,19 +20,14 @@ pub fn from_openai(shape: &Value) -> Vec<TokenLogprobs> {
 
 fn from_chat(content: &Value) -> Vec<TokenLogprobs> {
     let candidate = |entry: &Value| {
-        Some(named(
-            entry["token"].as_str()?,
-            id(&entry["id"]),
-            &entry["logprob"],
-        ))
+        let text = entry["token"].as_str()?;
+        Some(named(text, id(&entry["id"]), &entry["logprob"]))
     };
     let mut tokens = Vec::new();
     for entry in items(content) {
         if let Some(chosen) = candidate(entry) {
-            tokens.push(among(
-                chosen,
-                items(&entry["top_logprobs"]).iter().filter_map(candidate),
-            ));
+            let top = items(&entry["top_logprobs"]).iter().filter_map(candidate);
+            tokens.push(among(chosen, top));
         }
     }
     tokens
@@ -45,27 +37,18 @@ fn from_chat(content: &Value) -> Vec<TokenLogprobs> {
 /// text.
 fn named(text: &str, id: Option<u32>, logprob: &Value) -> Token {
     let logprob = logprob.as_f64().unwrap_or(f64::NAN);
-    match text.strip_prefix("token_id:").map(str::parse) {
-        Some(Ok(id)) => Token {
-            text: String::new(),
-            id: Some(id),
-            logprob,
-        },
-        _ => Token {
-            text: text.into(),
-            id,
-            logprob,
-        },
-    }
+    let (text, id) = match text.strip_prefix("token_id:").map(str::parse) {
+        Some(Ok(id)) => (String::new(), Some(id)),
+        _ => (text.into(), id),
+    };
+    Token { text, id, logprob }
 }
 
 /// Among the candidates, `null` also stands for an impossible token.
 fn among(chosen: Token, top: impl Iterator<Item = Token>) -> TokenLogprobs {
     TokenLogprobs {
         chosen,
-        top: top
-            .filter(|candidate| candidate.logprob.is_finite())
-            .collect(),
+        top: top.filter(|token| token.logprob.is_finite()).collect(),
         ..TokenLogprobs::default()
     }
 }
@@ -81,14 +64,10 @@ fn from_legacy(shape: &Value) -> Vec<TokenLogprobs> {
         if place == 0 && logprob.is_null() && shape["top_logprobs"].get(0) == Some(&Value::Null) {
             continue;
         }
-        let top = shape["top_logprobs"][place]
-            .as_object()
-            .into_iter()
-            .flatten();
-        tokens.push(among(
-            named(text, None, logprob),
-            top.map(|(text, logprob)| named(text, None, logprob)),
-        ));
+        let listed = shape["top_logprobs"][place].as_object().into_iter();
+        let token = |(text, logprob): (&String, _)| named(text, None, logprob);
+        let top = listed.flatten().map(token);
+        tokens.push(among(named(text, None, logprob), top));
     }
     tokens
 }
@@ -104,11 +83,8 @@ pub fn from_llamacpp(ids: &[u32], entries: &Value) -> Vec<TokenLogprobs> {
             untold: true,
             ..TokenLogprobs::default()
         };
-        tokens.push(
-            entries
-                .next_if(|entry| entry.chosen.id == Some(id))
-                .unwrap_or(untold),
-        );
+        let told = entries.next_if(|entry| entry.chosen.id == Some(id));
+        tokens.push(told.unwrap_or(untold));
     }
     tokens
 }
@@ -116,18 +92,13 @@ pub fn from_llamacpp(ids: &[u32], entries: &Value) -> Vec<TokenLogprobs> {
 /// SGLang's `[logprob, id, text]`.
 pub fn from_triples(chosen: &Value, top: &Value) -> Vec<TokenLogprobs> {
     let candidate = |triple: &Value| {
-        named(
-            triple[2].as_str().unwrap_or_default(),
-            id(&triple[1]),
-            &triple[0],
-        )
+        let text = triple[2].as_str().unwrap_or_default();
+        named(text, id(&triple[1]), &triple[0])
     };
     let mut tokens = Vec::new();
     for (place, triple) in items(chosen).iter().enumerate() {
-        tokens.push(among(
-            candidate(triple),
-            items(&top[place]).iter().map(candidate),
-        ));
+        let others = items(&top[place]).iter().map(candidate);
+        tokens.push(among(candidate(triple), others));
     }
     tokens
 }

@@ -21,14 +21,16 @@ pub fn route(api: Api) -> &'static str {
 }
 
 /// Every setting is spelled out, since a model's own defaults would otherwise apply on some engines
-/// and not others.
-pub fn sampling_fields(sampling: &Sampling) -> Fields {
-    object(json!({
+/// and not others. `own` has the settings that only this engine takes.
+pub fn sampling_fields(sampling: &Sampling, own: Value) -> Fields {
+    let mut fields = object(json!({
         "temperature": sampling.temperature,
         "top_p": sampling.top_p,
         "presence_penalty": 0.0,
         "frequency_penalty": 0.0,
-    }))
+    }));
+    add(&mut fields, own);
+    fields
 }
 
 /// `chat_limit_field` is the name of the output limit on the chat route.
@@ -62,13 +64,10 @@ pub fn fields(model: &str, chat_limit_field: &str, request: &Request) -> Fields 
 
 /// Adds the extensions that vLLM brought in, and SGLang and trtllm-serve took up.
 pub fn add_common_extensions(fields: &mut Fields, request: &Request) {
-    add(
-        fields,
-        json!({
-            "stream_options": {"include_usage": true, "continuous_usage_stats": true},
-            "skip_special_tokens": request.keep_tokens.is_empty(),
-        }),
-    );
+    let options = json!({"include_usage": true, "continuous_usage_stats": true});
+    let skips = request.keep_tokens.is_empty();
+    fields.insert("stream_options".into(), options);
+    fields.insert("skip_special_tokens".into(), skips.into());
     if request.forced {
         add(fields, json!({"ignore_eos": true}));
     }
@@ -163,11 +162,8 @@ pub fn parse(data: &str) -> Result<Update<'_>, Failure> {
     }
     if let Some(extension) = event.metrics.or(event.sglext).and_then(as_value) {
         update.drafts = sglang::drafts(&extension["spec_tokens_details"]).or_else(|| {
-            drafts(
-                &extension["speculative_decoding"],
-                "num_draft_tokens",
-                "num_accepted_draft_tokens",
-            )
+            let counts = &extension["speculative_decoding"];
+            drafts(counts, "num_draft_tokens", "num_accepted_draft_tokens")
         });
     }
     for choice in event.choices.unwrap_or_default() {
@@ -177,10 +173,7 @@ pub fn parse(data: &str) -> Result<Update<'_>, Failure> {
 }
 
 fn read_choice<'a>(choice: WireChoice<'a>, update: &mut Update<'a>) -> Result<(), Failure> {
-    let delta = match choice.delta {
-        Some(delta) => *delta,
-        None => Delta::default(),
-    };
+    let delta = choice.delta.map(|delta| *delta).unwrap_or_default();
     let refusal = delta.refusal.filter(|text| !text.0.is_empty());
     let text = refusal.or(choice.text).or(delta.content).map(|text| text.0);
     let mut calls = delta.tool_calls.unwrap_or_default();
@@ -193,11 +186,7 @@ fn read_choice<'a>(choice: WireChoice<'a>, update: &mut Update<'a>) -> Result<()
         (Some(text), _) | (_, Some(text)) if !text.0.is_empty() => Some(text),
         _ => None,
     };
-    let finish = choice
-        .finish_reason
-        .map(|reason| finish_from(&reason.0))
-        .transpose()?
-        .flatten();
+    let finish = finish_from(choice.finish_reason.as_ref().map_or("", |reason| &reason.0))?;
     let has_output = text.as_ref().is_some_and(|text| !text.is_empty())
         || reasoning.is_some()
         || !calls.is_empty();
@@ -217,10 +206,8 @@ fn read_choice<'a>(choice: WireChoice<'a>, update: &mut Update<'a>) -> Result<()
         update.stop_string = choice
             .stop_reason
             .and_then(|reason| serde_json::from_str(reason.get()).ok());
-        update.logprobs = choice
-            .logprobs
-            .and_then(as_value)
-            .map_or_else(Vec::new, |shape| logprobs::from_openai(&shape));
+        let shape = choice.logprobs.and_then(as_value);
+        update.logprobs = shape.map_or_else(Vec::new, |shape| logprobs::from_openai(&shape));
         if let Some(ids) = choice.token_ids
             && ids.len() == update.logprobs.len()
         {
@@ -248,12 +235,8 @@ pub fn as_plain_json(data: &str) -> Option<Value> {
 /// Rewrites each `content` that is a list of parts, as some gateways send it, as text and
 /// reasoning.
 fn join_parts(event: &mut Value) {
-    for choice in event
-        .get_mut("choices")
-        .and_then(Value::as_array_mut)
-        .into_iter()
-        .flatten()
-    {
+    let choices = event.get_mut("choices").and_then(Value::as_array_mut);
+    for choice in choices.into_iter().flatten() {
         for name in ["delta", "message"] {
             let Some(message) = choice.get_mut(name) else {
                 continue;

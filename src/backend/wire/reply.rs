@@ -4,13 +4,14 @@
 #[cfg(test)]
 mod tests;
 
+use std::time::Duration;
+
 use super::collected::Collected;
 use super::envelope::Envelope;
 use super::expected::Expected;
 use super::format::Wire;
 use super::openai;
 use super::sse::{EventName, Splitter, SseEvent};
-use std::time::Duration;
 
 use crate::backend::http::failure;
 use crate::model::{Failure, FailureKind, Response};
@@ -22,13 +23,16 @@ const MAX_REPLY_BYTES: usize = 64 << 20;
 /// More than a message quotes, so that a secret is struck out whole before that is shortened.
 const HEAD_BYTES: usize = 4096;
 
+#[derive(Default)]
 enum Framing {
     /// Only white space so far. The content type is no guide: proxies mislabel it.
+    #[default]
     Unknown,
     Events(Splitter),
     Document(Vec<u8>),
 }
 
+#[derive(Default)]
 pub struct ReplyReader {
     wire: Wire,
     framing: Framing,
@@ -43,16 +47,10 @@ pub struct ReplyReader {
 
 impl ReplyReader {
     pub fn new(wire: Wire, expected: Expected) -> ReplyReader {
-        let collected = Collected::new(expected, wire.is_cumulative());
         ReplyReader {
             wire,
-            framing: Framing::Unknown,
-            envelope: Envelope::default(),
-            collected,
-            bytes_since_token: 0,
-            head: Vec::new(),
-            events: 0,
-            done: false,
+            collected: Collected::new(expected, wire.is_cumulative()),
+            ..ReplyReader::default()
         }
     }
 
@@ -89,7 +87,7 @@ impl ReplyReader {
             }
         }
         self.bytes_since_token += bytes.len();
-        let mut framing = std::mem::replace(&mut self.framing, Framing::Unknown);
+        let mut framing = std::mem::take(&mut self.framing);
         match &mut framing {
             Framing::Events(splitter) => {
                 splitter.feed(bytes, &mut |event| self.read_event(event, now_us))?
@@ -99,10 +97,7 @@ impl ReplyReader {
         }
         self.framing = framing;
         if self.bytes_since_token.max(self.collected.size()) > MAX_REPLY_BYTES {
-            return Err(Failure::new(
-                FailureKind::TooLarge,
-                "the reply is over 64 MiB",
-            ));
+            return Err(failure::too_large("the reply is over 64 MiB"));
         }
         Ok(())
     }
@@ -161,35 +156,25 @@ impl ReplyReader {
         let failure = match ending {
             Ok(()) => self
                 .read_the_rest(now_us)
-                .and_then(|()| self.check_complete())
-                .err(),
+                .err()
+                .or_else(|| self.check_complete().err()),
             // Nothing is lost if the connection breaks or hangs after everything has come.
-            Err(failure)
-                if matches!(failure.kind, FailureKind::StreamCut | FailureKind::Timeout) =>
-            {
-                if self.collected.has_finish_and_usage() {
-                    None
-                } else {
-                    Some(failure)
-                }
-            }
+            Err(Failure {
+                kind: FailureKind::StreamCut | FailureKind::Timeout,
+                ..
+            }) if self.collected.has_finish_and_usage() => None,
             Err(failure) => Some(failure),
         };
         self.collected.into_response(failure, streamed, now_us)
     }
 
     fn read_the_rest(&mut self, now_us: u64) -> Result<(), Failure> {
-        match std::mem::replace(&mut self.framing, Framing::Unknown) {
+        match std::mem::take(&mut self.framing) {
             Framing::Events(mut splitter) => splitter
                 .finish(&mut |event| self.read_event(event, now_us))
-                .map_err(|failure| {
-                    let cut =
-                        Failure::new(FailureKind::StreamCut, "the stream ended inside an event");
-                    if failure.kind == FailureKind::Malformed {
-                        cut
-                    } else {
-                        failure
-                    }
+                .map_err(|failure| match failure.kind {
+                    FailureKind::Malformed => failure::cut("the stream ended inside an event"),
+                    _ => failure,
                 }),
             Framing::Document(document) => self.add(&document, now_us).map(drop),
             Framing::Unknown => Ok(()),
@@ -197,13 +182,12 @@ impl ReplyReader {
     }
 
     fn check_complete(&self) -> Result<(), Failure> {
-        let tells_no_finish = !self.wire.tells_finish_reason();
+        let tells_no_finish = self.wire.is_classic_triton();
         if self.collected.is_finished() || (tells_no_finish && self.last_token_us().is_some()) {
             return Ok(());
         }
         if self.collected.first_choice_is_finished() {
-            return Err(Failure::new(
-                FailureKind::StreamCut,
+            return Err(failure::cut(
                 "the stream ended before each of the choices asked for had finished",
             ));
         }
@@ -211,9 +195,6 @@ impl ReplyReader {
         if self.events == 0 && !head.trim().is_empty() && !head.starts_with(':') {
             return Err(failure::malformed("it is no completion", &head));
         }
-        Err(Failure::new(
-            FailureKind::StreamCut,
-            "the stream ended without a finish reason",
-        ))
+        Err(failure::cut("the stream ended without a finish reason"))
     }
 }

@@ -6,6 +6,7 @@ use super::logprobs;
 use super::update::{Text, Update, finish_from};
 use crate::backend::http::failure;
 use crate::backend::request::{Fields, Request, add, object};
+use crate::json::items;
 use crate::model::{Drafts, Failure, FailureKind};
 
 pub fn fields(request: &Request) -> Fields {
@@ -50,10 +51,9 @@ pub fn parse(data: &str) -> Result<Update<'_>, Failure> {
         #[serde(default)]
         meta_info: Value,
     }
-    let NativeEvent {
-        text,
-        meta_info: meta,
-    } = serde_json::from_str(data).map_err(|error| failure::malformed(error, data))?;
+    let event: NativeEvent =
+        serde_json::from_str(data).map_err(|error| failure::malformed(error, data))?;
+    let meta = event.meta_info;
     if meta.is_null() {
         return Err(if data.contains("\"error\"") {
             failure::from_event(data)
@@ -62,27 +62,19 @@ pub fn parse(data: &str) -> Result<Update<'_>, Failure> {
         });
     }
     let reason = &meta["finish_reason"];
-    let finish = reason["type"]
-        .as_str()
-        .or(reason.as_str())
-        .map(finish_from)
-        .transpose()
-        .map_err(|aborted| {
-            let status = reason["status_code"]
-                .as_u64()
-                .and_then(|code| u16::try_from(code).ok());
-            let said = reason["message"]
-                .as_str()
-                .map(|message| failure::quoting(FailureKind::Aborted, message));
-            Failure {
-                status,
-                ..said.unwrap_or(aborted)
-            }
-        })?;
+    let kind = reason["type"].as_str().or(reason.as_str());
+    let finish = finish_from(kind.unwrap_or_default()).map_err(|mut aborted| {
+        if let Some(message) = reason["message"].as_str() {
+            aborted = failure::quoting(FailureKind::Aborted, message);
+        }
+        let code = reason["status_code"].as_u64();
+        aborted.status = code.and_then(|code| u16::try_from(code).ok());
+        aborted
+    })?;
     Ok(Update {
-        text: text.map(|text| text.0).unwrap_or_default(),
+        text: event.text.map(|text| text.0).unwrap_or_default(),
         has_choice: true,
-        finish: finish.flatten(),
+        finish,
         prompt_tokens: meta["prompt_tokens"].as_u64(),
         output_tokens: meta["completion_tokens"].as_u64(),
         cached_tokens: meta["cached_tokens"].as_u64(),
@@ -109,19 +101,8 @@ pub fn drafts(counts: &Value) -> Option<Drafts> {
 /// accepted in all steps that accepted more than `p`.
 pub fn by_position(histogram: &Value) -> Vec<u64> {
     const MAX_POSITIONS: usize = 256;
-    let steps: Vec<u64> = histogram
-        .as_array()
-        .into_iter()
-        .flatten()
-        .filter_map(Value::as_u64)
-        .take(MAX_POSITIONS)
-        .collect();
-    (1..steps.len())
-        .map(|accepted| {
-            steps[accepted..]
-                .iter()
-                .copied()
-                .fold(0, u64::saturating_add)
-        })
-        .collect()
+    let counts = items(histogram).iter().filter_map(Value::as_u64);
+    let steps = Vec::from_iter(counts.take(MAX_POSITIONS));
+    let sum = |steps: &[u64]| steps.iter().copied().fold(0, u64::saturating_add);
+    Vec::from_iter((1..steps.len()).map(|accepted| sum(&steps[accepted..])))
 }

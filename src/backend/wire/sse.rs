@@ -1,6 +1,7 @@
 //! Splits a byte stream into server-sent events, wherever the reads happen to end.
 
-use crate::model::{Failure, FailureKind};
+use crate::backend::http::failure;
+use crate::model::Failure;
 
 const MAX_EVENT_BYTES: usize = 16 << 20;
 
@@ -116,10 +117,7 @@ impl Splitter {
 
     fn check_size(&self, line: usize) -> Fed {
         if self.data.len() + line > MAX_EVENT_BYTES {
-            return Err(Failure::new(
-                FailureKind::TooLarge,
-                "an event of the stream is over 16 MiB",
-            ));
+            return Err(failure::too_large("an event of the stream is over 16 MiB"));
         }
         Ok(())
     }

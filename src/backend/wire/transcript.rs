@@ -7,7 +7,8 @@ use super::calls::{CallPiece, Calls};
 use super::sse::{EventName, Splitter, SseEvent};
 use super::{logprobs, openai, update};
 use crate::backend::http::failure;
-use crate::model::{Failure, FailureKind, TokenLogprobs, ToolCall};
+use crate::json::items;
+use crate::model::{Failure, TokenLogprobs, ToolCall};
 
 const MOST_CHOICES: u64 = 128;
 
@@ -61,26 +62,15 @@ impl Transcript {
             reader.add(body)
         };
 
-        let Reader {
-            mut transcript,
-            calls,
-            ended_badly,
-        } = reader;
-        for (choice, calls) in transcript.choices.iter_mut().zip(calls) {
+        let mut transcript = reader.transcript;
+        for (choice, calls) in transcript.choices.iter_mut().zip(reader.calls) {
             choice.calls_share_an_index = transcript.was_streamed && calls.share_an_index();
             choice.calls = calls.finish();
         }
-        transcript.failure = read.err().or(ended_badly);
-        if transcript.choices.is_empty()
-            || transcript
-                .choices
-                .iter()
-                .any(|choice| choice.finish.is_empty())
-        {
-            let cut = Failure::new(
-                FailureKind::StreamCut,
-                "the reply ended without a finish reason",
-            );
+        transcript.failure = read.err().or(reader.ended_badly);
+        let choices = &transcript.choices;
+        if choices.is_empty() || choices.iter().any(|choice| choice.finish.is_empty()) {
+            let cut = failure::cut("the reply ended without a finish reason");
             transcript.failure.get_or_insert(cut);
         }
         transcript
@@ -117,7 +107,7 @@ impl Reader {
                 own.prompt_ids = Some(ids);
             }
         }
-        for choice in event["choices"].as_array().into_iter().flatten() {
+        for choice in items(&event["choices"]) {
             self.add_choice(choice)
                 .map_err(|why| failure::malformed(why, data))?;
         }
@@ -137,31 +127,23 @@ impl Reader {
         let choice = &mut self.transcript.choices[index];
         let message = piece.get("delta").unwrap_or(&piece["message"]);
         let first_text = |places: [&Value; 2]| {
-            places
-                .into_iter()
-                .filter_map(Value::as_str)
-                .find(|text| !text.is_empty())
-                .unwrap_or_default()
-                .to_owned()
+            let mut texts = places.into_iter().filter_map(Value::as_str);
+            texts.find(|text| !text.is_empty()).unwrap_or("").to_owned()
         };
         choice.text += &first_text([&piece["text"], &message["content"]]);
         choice.reasoning += &first_text([&message["reasoning"], &message["reasoning_content"]]);
-        if let Some(reason) = piece["finish_reason"]
-            .as_str()
-            .filter(|reason| !reason.is_empty())
-        {
+        let reason = piece["finish_reason"].as_str().unwrap_or_default();
+        if !reason.is_empty() {
             choice.finish = reason.into();
             if let Err(failure) = update::finish_from(reason) {
                 self.ended_badly = Some(failure);
             }
         }
-        choice
-            .logprobs
-            .extend(logprobs::from_openai(&piece["logprobs"]));
+        let tokens = logprobs::from_openai(&piece["logprobs"]);
+        choice.logprobs.extend(tokens);
         for name in ["token_ids", "response_token_ids"] {
-            choice
-                .ids
-                .extend(Vec::<u32>::deserialize(&piece[name]).unwrap_or_default());
+            let ids = Vec::<u32>::deserialize(&piece[name]);
+            choice.ids.extend(ids.unwrap_or_default());
         }
         let calls = Option::<Vec<CallPiece>>::deserialize(&message["tool_calls"])
             .map_err(|error| error.to_string())?;

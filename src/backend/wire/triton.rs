@@ -24,10 +24,7 @@ pub fn parse(data: &str) -> Result<Update<'static>, Failure> {
     let text_of = |name: &str| event[name].as_str().or(event[name][0].as_str());
     let text =
         text_of("text_output").ok_or_else(|| failure::malformed("no `text_output`", data))?;
-    let finish = text_of("finish_reason")
-        .map(finish_from)
-        .transpose()?
-        .flatten();
+    let finish = finish_from(text_of("finish_reason").unwrap_or_default())?;
     let count_of = |name: &str| event[name].as_u64().or(event[name][0].as_u64());
     Ok(Update {
         prompt_tokens: count_of("num_input_tokens"),

@@ -37,10 +37,8 @@ pub struct Update<'a> {
 /// `None` for the words that mean "not finished yet".
 pub fn finish_from(reason: &str) -> Result<Option<Finish>, Failure> {
     let ended = |kind| {
-        Err(Failure::new(
-            kind,
-            format!("the server ended the reply with the finish reason `{reason}`"),
-        ))
+        let message = format!("the server ended the reply with the finish reason `{reason}`");
+        Err(Failure::new(kind, message))
     };
     match reason.to_ascii_lowercase().as_str() {
         "" | "none" | "null" => Ok(None),

@@ -6,10 +6,9 @@ use serde_json::json;
 use crate::check::ask::{Answer, Ask, Stop, if_possible, quoted, skip};
 use crate::check::filler::Filler;
 use crate::check::rule::{Rule, Tried};
-use crate::check::subject::{Subject, is_refusal};
+use crate::check::subject::{Subject, is_refusal, route_name};
 use crate::check::ties::parts_at_a_tie;
-use crate::model::{Api, FailureKind, Prompt};
-use crate::task::tokenizer::Tokenizer;
+use crate::model::{Api, FailureKind};
 use crate::tokens::ties::{skeleton, spelled};
 
 pub const RULES: &[Rule] = &[
@@ -66,11 +65,7 @@ const TOKENS: u64 = 20;
 fn on_each_route(subject: &Subject, text: &str, test: fn(&Subject, &Ask) -> Tried) -> Tried {
     let mut results = Vec::new();
     for ask in subject.on_each_route(text, TOKENS)? {
-        let route = if ask.prompt.api() == Api::Chat {
-            "chat"
-        } else {
-            "completions"
-        };
+        let route = route_name(ask.prompt.api());
         match test(subject, &ask) {
             Err(Stop::Fail { message, reproduce }) => {
                 return Err(Stop::Fail {
@@ -114,42 +109,30 @@ fn compare_with_stream(subject: &Subject, ask: &Ask) -> Result<Answer, Stop> {
     let [wanted, given] = [&whole, &streamed].map(whole_characters);
     if wanted.trim() != given.trim() {
         if !parts_at_a_tie(subject, ask, &whole, &given)? {
-            return streamed.fails_beside(
-                &whole,
-                format!(
-                    "expected the stream to say {}, as the unstreamed reply does, but it says {}",
-                    quoted(&wanted),
-                    quoted(&given)
-                ),
-            );
-        }
-    } else if ask.prompt.api() == Api::Completions && wanted.trim_end() != given.trim_end() {
-        return streamed.fails_beside(
-            &whole,
-            format!(
-                "expected the stream to begin as {} does, but it says {}",
+            return streamed.beside(&whole).fails(format!(
+                "expected the stream to say {}, as the unstreamed reply does, but it says {}",
                 quoted(&wanted),
                 quoted(&given)
-            ),
-        );
+            ));
+        }
+    } else if ask.prompt.api() == Api::Completions && wanted.trim_end() != given.trim_end() {
+        return streamed.beside(&whole).fails(format!(
+            "expected the stream to begin as {} does, but it says {}",
+            quoted(&wanted),
+            quoted(&given)
+        ));
     } else if whole.text.trim().is_empty() != streamed.text.trim().is_empty() {
-        return streamed.fails_beside(
-            &whole,
-            format!(
-                "expected {} in the same field both ways, but it is reasoning in one and content \
+        return streamed.beside(&whole).fails(format!(
+            "expected {} in the same field both ways, but it is reasoning in one and content \
                  in the other",
-                quoted(&wanted)
-            ),
-        );
+            quoted(&wanted)
+        ));
     } else if whole.finish != streamed.finish {
-        return streamed.fails_beside(
-            &whole,
-            format!(
-                "expected the stream to end with `{}`, as the unstreamed reply does, but it ends \
+        return streamed.beside(&whole).fails(format!(
+            "expected the stream to end with `{}`, as the unstreamed reply does, but it ends \
                  with `{}`",
-                whole.finish, streamed.finish
-            ),
-        );
+            whole.finish, streamed.finish
+        ));
     }
     Ok(whole)
 }
@@ -164,12 +147,7 @@ fn limit(subject: &Subject, ask: &Ask) -> Tried {
     let mut tried = 0;
     for (limit, streamed) in [(1, false), (2, true), (5, false), (7, true)] {
         // The reply may end by itself, and its last token may be the end-of-sequence.
-        if !full.was_cut()
-            && full
-                .reply
-                .output_tokens
-                .is_none_or(|tokens| tokens <= limit + 1)
-        {
+        if !full.was_cut() && full.reply.output_tokens <= Some(limit + 1) {
             continue;
         }
         let short = subject.ask(&ask.limited_to(limit).streamed(streamed))?;
@@ -178,10 +156,8 @@ fn limit(subject: &Subject, ask: &Ask) -> Tried {
             || (said.len() > 40 * limit as usize)
             || (full.was_cut() && !said.is_empty() && said == whole_characters(&full))
         {
-            let count = short
-                .reply
-                .output_tokens
-                .map_or(String::new(), |tokens| format!(", counted as {tokens}"));
+            let count = short.reply.output_tokens;
+            let count = count.map_or(String::new(), |tokens| format!(", counted as {tokens}"));
             return short.fails(format!(
                 "expected at most {limit} tokens, but got {}{count}",
                 quoted(&said)
@@ -189,14 +165,11 @@ fn limit(subject: &Subject, ask: &Ask) -> Tried {
         }
         if !full.said().trim_start().starts_with(said.trim()) {
             if !parts_at_a_tie(subject, ask, &full, &said)? {
-                return short.fails_beside(
-                    &full,
-                    format!(
-                        "expected a limit of {limit} to give the start of {}, but got {}",
-                        quoted(&full.said()),
-                        quoted(&said)
-                    ),
-                );
+                return short.beside(&full).fails(format!(
+                    "expected a limit of {limit} to give the start of {}, but got {}",
+                    quoted(&full.said()),
+                    quoted(&said)
+                ));
             }
         } else if !short.was_cut() {
             return short.fails(format!(
@@ -302,13 +275,10 @@ fn usage(subject: &Subject, ask: &Ask) -> Tried {
         (Some(own_prompt), Some(own_output)) => format!("{own_prompt} and {own_output}"),
         _ => "none, though `include_usage` asks for them".into(),
     };
-    streamed.fails_beside(
-        &whole,
-        format!(
-            "expected the stream to count {prompt} and {output} tokens, as the unstreamed reply \
+    streamed.beside(&whole).fails(format!(
+        "expected the stream to count {prompt} and {output} tokens, as the unstreamed reply \
              does, but it counts {given}"
-        ),
-    )
+    ))
 }
 
 /// The reply to `ask`, with the text that its ids spell.
@@ -316,23 +286,14 @@ fn with_spelled_ids(subject: &Subject, ask: &Ask) -> Result<(Answer, String), St
     let mut answer = subject.ask(&ask.with(subject.backend.id_fields()))?;
     if answer.ids.is_empty() {
         answer = if_possible(subject.ask_for_logprobs(ask))?.unwrap_or(answer);
-        answer.first.ids = answer
-            .logprobs
-            .iter()
-            .filter_map(|token| token.chosen.id)
-            .collect();
+        let ids = answer.logprobs.iter().filter_map(|token| token.chosen.id);
+        answer.first.ids = ids.collect();
         if answer.ids.is_empty() || answer.reply.output_tokens != Some(answer.ids.len() as u64) {
             return skip("the server does not tell the id of every token");
         }
     }
     let by_server = subject.backend.detokenize(&answer.ids);
-    let by_tokenizer = || {
-        subject
-            .tokenizer
-            .and_then(Tokenizer::local)?
-            .decode(&answer.ids, false)
-            .ok()
-    };
+    let by_tokenizer = || subject.local_tokenizer()?.decode(&answer.ids, false).ok();
     match by_server.or_else(by_tokenizer) {
         Some(text) => Ok((answer, text)),
         None => skip("nothing can spell the ids; pass --tokenizer"),
@@ -386,12 +347,9 @@ fn logprobs(subject: &Subject, ask: &Ask) -> Tried {
             ));
         }
         for (place, token) in answer.logprobs.iter().enumerate() {
-            let (chosen, mass) = (
-                &token.chosen,
-                token.top.iter().map(|own| own.logprob.exp()).sum::<f64>(),
-            );
-            let listed = token
-                .top
+            let (chosen, top) = (&token.chosen, &token.top);
+            let mass: f64 = top.iter().map(|own| own.logprob.exp()).sum();
+            let listed = top
                 .iter()
                 .find(|own| own.text == chosen.text && own.id == chosen.id);
             let fault = if chosen.logprob.is_nan() || chosen.logprob > 1e-3 {
@@ -447,17 +405,11 @@ fn ignore_eos(subject: &Subject) -> Tried {
         return skip("its engine is not known to take `ignore_eos`");
     }
     subject.require(Api::Chat)?;
-    let ask = Ask::new(
-        Prompt::new(Api::Chat, "What is 1 + 1? Give only the number.".into()),
-        24,
-    );
+    let ask = Ask::chat("What is 1 + 1? Give only the number.", 24);
     let natural = subject.ask(&ask)?;
-    let Some(tokens) = natural
-        .reply
-        .output_tokens
-        .filter(|tokens| !natural.was_cut() && *tokens <= ask.max_tokens)
-    else {
-        return skip("the model did not end a short reply by itself");
+    let tokens = match natural.reply.output_tokens {
+        Some(tokens) if !natural.was_cut() && tokens <= ask.max_tokens => tokens,
+        _ => return skip("the model did not end a short reply by itself"),
     };
     let forced = subject.ask(&ask.limited_to(tokens + 4).with(json!({"ignore_eos": true})))?;
     if !forced.was_cut() {
@@ -476,11 +428,8 @@ fn long_prompt(subject: &Subject) -> Tried {
     let Some(window @ ..=LARGEST_WINDOW) = subject.backend.info().context else {
         return skip("the server tells no window; add context=N to its URL");
     };
-    on_each_route(
-        subject,
-        &Filler::Words.text(words_over(window)),
-        refuses_long_prompt,
-    )
+    let text = Filler::Words.text(words_over(window));
+    on_each_route(subject, &text, refuses_long_prompt)
 }
 
 fn words_over(window: u64) -> u64 {

@@ -61,10 +61,8 @@ fn opening(subject: &Subject, purpose: &str) -> String {
 fn warm(subject: &Subject) -> Tried {
     let filler = Filler::of(subject)?;
     let (mut largest, mut compared, mut hits) = (0.0_f64, 0, Vec::new());
-    for edge in BLOCK_EDGES
-        .into_iter()
-        .filter(|edge| *edge <= filler::longest(subject))
-    {
+    let longest = filler::longest(subject);
+    for edge in BLOCK_EDGES.into_iter().filter(|edge| *edge <= longest) {
         let opening = opening(subject, &format!("edge {edge}"));
         let Some(room) = (edge - 1).checked_sub(filler::count(subject, &opening)?) else {
             continue;
@@ -77,11 +75,8 @@ fn warm(subject: &Subject) -> Tried {
             cold.push(subject.ask_for_logprobs(&asking(more)?)?);
         }
         let cache = format!("edge-{edge}");
-        let primer = subject.ask(
-            &subject
-                .continuing(&format!("{opening}{}", filler.text(room + 6)), 1)?
-                .sharing(&cache),
-        )?;
+        let primer = subject.continuing(&format!("{opening}{}", filler.text(room + 6)), 1)?;
+        let primer = subject.ask(&primer.sharing(&cache))?;
         // The longest goes first, since some servers cache only the last prompt.
         for more in [2, 1, 0] {
             let (ask, cold) = (asking(more)?, &cold[more as usize]);
@@ -90,37 +85,29 @@ fn warm(subject: &Subject) -> Tried {
                 continue;
             };
             if is_beyond_noise(subject, &ask, cold, kl)? {
-                return Err(Stop::Fail {
-                    message: format!(
-                        "expected the same candidates after a shared prefix of {} tokens, but the \
+                return warm.beside(&primer).beside(cold).fails(format!(
+                    "expected the same candidates after a shared prefix of {} tokens, but the \
                          warm reply {} has a KL of {} from the cold one, {}",
-                        edge - 1 + more,
-                        quoted(&warm.said()),
-                        nats(kl),
-                        quoted(&cold.said())
-                    ),
-                    reproduce: [&cold.curl, &primer.curl, &warm.curl]
-                        .map(String::as_str)
-                        .join("\n"),
-                });
+                    edge - 1 + more,
+                    quoted(&warm.said()),
+                    nats(kl),
+                    quoted(&cold.said())
+                ));
             }
             largest = largest.max(kl);
             compared += 1;
             hits.extend(warm.reply.cached_tokens);
         }
     }
+    let held = format!(
+        "the largest KL over {compared} prefixes is {}",
+        nats(largest)
+    );
     match hits.iter().max() {
         _ if compared == 0 => skip("no prefix fits --longest, or none had logprobs to compare"),
         Some(0) => skip("the server reports no cache hits"),
-        Some(_) => Ok(format!(
-            "the largest KL over {compared} prefixes is {}",
-            nats(largest)
-        )),
-        None => Ok(format!(
-            "the largest KL over {compared} prefixes is {}; the server does not tell its cache \
-             hits",
-            nats(largest)
-        )),
+        Some(_) => Ok(held),
+        None => Ok(held + "; the server does not tell its cache hits"),
     }
 }
 
@@ -140,39 +127,27 @@ fn decode(subject: &Subject) -> Tried {
     let decoded = subject.ask_for_logprobs(&ask)?;
     let (mut largest, mut compared) = (0.0_f64, 0);
     for place in [1, 12, tokens * 2 / 3, tokens - 1] {
-        let Some(token) = decoded
-            .logprobs
-            .get(place)
-            .filter(|token| !token.top.is_empty())
-        else {
+        let token = decoded.logprobs.get(place);
+        let Some(token) = token.filter(|token| !token.top.is_empty()) else {
             continue;
         };
-        let before = String::from_iter(
-            decoded.logprobs[..place]
-                .iter()
-                .map(|token| token.chosen.text.as_str()),
-        );
+        let earlier = decoded.logprobs[..place].iter();
+        let before = String::from_iter(earlier.map(|token| token.chosen.text.as_str()));
         let ask = subject.continuing(&format!("{text}{before}"), 1)?;
         let prefilled = subject.ask_for_logprobs(&ask)?;
         // As text, the reply may be split into other tokens than those that were generated.
-        let has_same_tokens = decoded
-            .reply
-            .prompt_tokens
-            .map(|tokens| tokens.saturating_add(place as u64))
-            == prefilled.reply.prompt_tokens;
+        let [first, now] = [&decoded, &prefilled].map(|answer| answer.reply.prompt_tokens);
+        let has_same_tokens = first.map(|tokens| tokens.saturating_add(place as u64)) == now;
         let kl = largest_kl(&prefilled.logprobs, std::slice::from_ref(token));
         let (Some(kl), true) = (kl, has_same_tokens && decoded.text.starts_with(&before)) else {
             continue;
         };
         if is_beyond_noise(subject, &ask, &prefilled, kl)? {
-            return prefilled.fails_beside(
-                &decoded,
-                format!(
-                    "expected token {place} of a reply to have the same candidates decoded and \
+            return prefilled.beside(&decoded).fails(format!(
+                "expected token {place} of a reply to have the same candidates decoded and \
                      prefilled, but their KL is {}",
-                    nats(kl)
-                ),
-            );
+                nats(kl)
+            ));
         }
         largest = largest.max(kl);
         compared += 1;

@@ -1,31 +1,23 @@
 //! Makes any model write a given turn, exactly as its chat template would, so that only the
 //! server's parser is tested.
 
-use std::sync::LazyLock;
-
-use regex::Regex;
 use serde_json::{Value, json};
 
 use crate::check::ask::{Ask, Stop, if_possible, skip};
 use crate::check::subject::Subject;
+use crate::lazy_regex::LazyRegex;
 use crate::model::{Api, Prompt};
-use crate::task::tokenizer::Tokenizer;
 use crate::tokens::ties::{skeleton, spelled};
 
 /// What looks like a special token.
-static MARKER: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new(r"<[^<>\s]+>|\[[A-Z_/]+\]").expect("the pattern is valid"));
+static MARKER: LazyRegex = LazyRegex::new(r"<[^<>\s]+>|\[[A-Z_/]+\]");
 
 pub fn chat(turns: &[Value], tools: Option<Value>) -> Prompt {
-    let mut prompt = Prompt::chat(
-        turns
-            .iter()
-            .filter_map(|turn| serde_json::from_value(turn.clone()).ok())
-            .collect(),
-    );
-    prompt
-        .fields
-        .extend(tools.map(|tools| ("tools".into(), tools)));
+    let read = |turn: &Value| serde_json::from_value(turn.clone()).ok();
+    let mut prompt = Prompt::chat(turns.iter().filter_map(read).collect());
+    if let Some(tools) = tools {
+        prompt.fields.insert("tools".into(), tools);
+    }
     prompt
 }
 
@@ -40,18 +32,9 @@ pub fn note_tool(text: &Value) -> Value {
 
 /// The server's own template comes first, since it may have been given another than the model's.
 fn rendered(subject: &Subject, prompt: &Prompt) -> Result<String, Stop> {
-    let by_server = subject
-        .backend
-        .tokenize(prompt)
-        .ok()
-        .and_then(|ids| subject.backend.detokenize(&ids));
-    match by_server.or_else(|| {
-        subject
-            .tokenizer
-            .and_then(Tokenizer::local)?
-            .render_chat(prompt)
-            .ok()
-    }) {
+    let ids = subject.backend.tokenize(prompt).ok();
+    let by_server = ids.and_then(|ids| subject.backend.detokenize(&ids));
+    match by_server.or_else(|| subject.local_tokenizer()?.render_chat(prompt).ok()) {
         Some(text) => Ok(text),
         None => skip("no chat template with tools is known; pass --tokenizer or --chat-template"),
     }
@@ -64,15 +47,13 @@ pub fn text_of_turn(subject: &Subject, prompt: &Prompt, turn: &Value) -> Result<
         let mut turns = Vec::from_iter(prompt.messages().iter().map(|message| json!(message)));
         // Some servers leave a last turn by the assistant open, and then another must follow it.
         turns.extend([turn.clone(), json!({"role": "user", "content": "Next."})]);
-        let mut ended = chat(
-            &turns[..turns.len() - 1],
-            prompt.fields.get("tools").cloned(),
-        );
+        let tools = prompt.fields.get("tools").cloned();
+        let mut ended = chat(&turns[..turns.len() - 1], tools.clone());
         ended
             .fields
             .insert("add_generation_prompt".into(), false.into());
         let opening = rendered(subject, prompt)?;
-        for whole in [ended, chat(&turns, prompt.fields.get("tools").cloned())] {
+        for whole in [ended, chat(&turns, tools)] {
             if let Some(text) = if_possible(rendered(subject, &whole))?
                 && let Some(rest) = text.strip_prefix(&opening)
                 && (rest.contains(PLAIN) || rest.contains("_note"))
@@ -82,10 +63,8 @@ pub fn text_of_turn(subject: &Subject, prompt: &Prompt, turn: &Value) -> Result<
         }
         skip("the chat template writes no calls, or not as the model would generate them")
     };
-    let (text, plain) = (
-        after(turn)?,
-        after(&json!({"role": "assistant", "content": PLAIN}))?,
-    );
+    let text = after(turn)?;
+    let plain = after(&json!({"role": "assistant", "content": PLAIN}))?;
     let ending = plain.split_once(PLAIN).map_or("", |(_, ending)| ending);
     match text.strip_suffix(ending) {
         Some(text) => Ok(text.into()),
@@ -124,12 +103,8 @@ pub fn require_forcing(subject: &Subject, prompt: &Prompt) -> Result<(), Stop> {
     const SENTENCE: &str = "Nine owls.";
     subject.require(Api::Chat)?;
     subject.once("forcing", || {
-        if subject
-            .ask(&forced(subject, prompt, SENTENCE)?)?
-            .said()
-            .trim()
-            != SENTENCE
-        {
+        let answer = subject.ask(&forced(subject, prompt, SENTENCE)?)?;
+        if answer.said().trim() != SENTENCE {
             return skip("the server does not keep to a regular expression beside tools");
         }
         Ok(())
@@ -143,30 +118,22 @@ pub fn require_was_written(subject: &Subject, ask: &Ask, text: &str) -> Result<(
     };
     // Engines spell the parts of a wide character each in its own way.
     let written = spelled(&answer.logprobs);
-    if !text
-        .split(|c: char| !c.is_ascii())
-        .all(|part| written.contains(&skeleton(part)))
-    {
+    let mut ascii_parts = text.split(|c: char| !c.is_ascii());
+    if !ascii_parts.all(|part| written.contains(&skeleton(part))) {
         return skip("the server did not make the model write the call");
     }
     // A grammar can only spell a special token out, and a parser may look for its id.
     for marker in MARKER.find_iter(text).map(|marker| marker.as_str()) {
-        let is_one_token = match subject.tokenizer.and_then(Tokenizer::local) {
-            Some(_) => subject
-                .tokenizer
-                .is_some_and(|tokenizer| tokenizer.id_of(marker).is_some()),
+        let is_one_token = match subject.tokenizer.filter(|own| own.local().is_some()) {
+            Some(tokenizer) => tokenizer.id_of(marker).is_some(),
             // A server may put a BOS token before it.
             None => subject
                 .backend
                 .tokenize(&Prompt::text(marker.into()))
                 .is_ok_and(|ids| ids.len() <= 2),
         };
-        if is_one_token
-            && !answer
-                .logprobs
-                .iter()
-                .any(|token| token.chosen.text == marker)
-        {
+        let mut tokens = answer.logprobs.iter();
+        if is_one_token && !tokens.any(|token| token.chosen.text == marker) {
             return skip(format!(
                 "the model cannot be forced to write {marker} as one token"
             ));

@@ -65,10 +65,8 @@ impl Retrieval {
         range: &RangeInclusive<u64>,
     ) -> Result<Answer, Stop> {
         let after = range.start().saturating_sub(self.bare) / 2;
-        let mut ask = subject.continuing(
-            &self.text(length.saturating_sub(self.bare + after), after),
-            5,
-        )?;
+        let text = self.text(length.saturating_sub(self.bare + after), after);
+        let mut ask = subject.continuing(&text, 5)?;
         ask.logprobs = self.has_logprobs;
         subject.ask(&ask)
     }
@@ -98,13 +96,9 @@ fn jumps_for_other_codes(
 ) -> Result<bool, Stop> {
     for variant in [1, 2] {
         let other = Retrieval::new(subject, variant)?;
-        if other
-            .jump([
-                &other.at(subject, length - 1, range)?,
-                &other.at(subject, length, range)?,
-            ])
-            .is_none()
-        {
+        let shorter = other.at(subject, length - 1, range)?;
+        let longer = other.at(subject, length, range)?;
+        if other.jump([&shorter, &longer]).is_none() {
             return Ok(false);
         }
     }
@@ -126,20 +120,14 @@ fn sweep(subject: &Subject, retrieval: &Retrieval, ranges: &[RangeInclusive<u64>
                 && jumps_for_other_codes(subject, length, range)?
             {
                 let [first, second] = [before, &answer].map(|own| {
-                    format!(
-                        "{} at {} tokens",
-                        quoted(&own.said()),
-                        own.reply.prompt_tokens.unwrap_or(0)
-                    )
+                    let tokens = own.reply.prompt_tokens.unwrap_or(0);
+                    format!("{} at {tokens} tokens", quoted(&own.said()))
                 });
-                return answer.fails_beside(
-                    before,
-                    format!(
-                        "expected the code {} alike at both lengths, but got {first} and \
+                return answer.beside(before).fails(format!(
+                    "expected the code {} alike at both lengths, but got {first} and \
                          {second}{how}; two other codes jump there too",
-                        retrieval.code
-                    ),
-                );
+                    retrieval.code
+                ));
             }
             asked += 1;
             has_candidates |= answer.logprobs.iter().any(|token| !token.top.is_empty());
@@ -166,9 +154,6 @@ fn powers_of_two(subject: &Subject) -> Tried {
     let powers = (7..24)
         .map(|exponent| 1 << exponent)
         .filter(|power| *power <= filler::longest(subject));
-    sweep(
-        subject,
-        &Retrieval::new(subject, 0)?,
-        &Vec::from_iter(powers.map(|power: u64| power - 1..=power + 1)),
-    )
+    let ranges = Vec::from_iter(powers.map(|power: u64| power - 1..=power + 1));
+    sweep(subject, &Retrieval::new(subject, 0)?, &ranges)
 }

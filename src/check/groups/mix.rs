@@ -9,8 +9,7 @@ use rand::RngExt;
 use crate::backend::HangUp;
 use crate::check::ask::{Answer, Ask, Stop, if_possible, skip};
 use crate::check::filler;
-use crate::check::subject::Subject;
-use crate::model::FailureKind;
+use crate::check::subject::{Subject, is_for_lack_of_room};
 use crate::seed::{self, Rng};
 use crate::task::prompt::warm_up_text;
 
@@ -70,9 +69,8 @@ impl Mix {
             let mut asks: Vec<Ask> = std::mem::take(&mut retries);
             for _ in 0..rng.random_range(2..=LARGEST_BURST) {
                 let prefix = &prefixes[rng.random_range(0..prefixes.len())];
-                let mut ask = mix
-                    .request(subject, prefix, &mut rng)?
-                    .streamed(rng.random_bool(0.7));
+                let mut ask = mix.request(subject, prefix, &mut rng)?;
+                ask.streamed = rng.random_bool(0.7);
                 ask.logprobs = rng.random_bool(0.3) && mix.has_logprobs;
                 ask.hang_up = match rng.random_range(0..8) {
                     0 => Some(HangUp::After(Duration::from_millis(
@@ -126,23 +124,14 @@ impl Mix {
                 return keep(&mut self.not_numbers);
             }
             // A server may shed load.
-            Some(failure)
-                if matches!(
-                    failure.kind,
-                    FailureKind::Overloaded | FailureKind::OverWindow | FailureKind::Client
-                ) =>
-            {
+            Some(failure) if is_for_lack_of_room(failure) => {
                 self.shed += 1;
                 return;
             }
             Some(_) => return keep(&mut self.failed),
             None => self.answered += 1,
         }
-        if answer
-            .logprobs
-            .iter()
-            .any(|token| token.chosen.logprob.is_nan())
-        {
+        if answer.first_nan().is_some() {
             keep(&mut self.not_numbers);
         }
         if is_loop(&answer.said()) {
@@ -157,12 +146,9 @@ impl Mix {
 
     pub fn foreign_marker(&self, ask: &Ask, answer: &Answer) -> Option<String> {
         let (prompt, said) = (ask.prompt.display(), answer.said());
-        let pieces = said
-            .as_bytes()
-            .windows(MARKER_DIGITS)
-            .filter_map(|piece| str::from_utf8(piece).ok());
+        let pieces = said.as_bytes().windows(MARKER_DIGITS);
         pieces
-            .into_iter()
+            .filter_map(|piece| str::from_utf8(piece).ok())
             .find(|piece| self.markers.contains(*piece) && !prompt.contains(piece))
             .map(String::from)
     }

@@ -7,7 +7,7 @@ use crate::check::ask::{Answer, Ask, Stop, skip};
 use crate::check::rule::{Rule, Tried};
 use crate::check::subject::Subject;
 use crate::model::{Api, Prompt};
-use crate::task::tokenizer::{LocalTokenizer, Tokenizer};
+use crate::task::tokenizer::LocalTokenizer;
 
 pub const RULES: &[Rule] = &[
     Rule::new(
@@ -47,7 +47,7 @@ pub const RULES: &[Rule] = &[
     ),
     Rule::new(
         "prompt.tool-results",
-        tool_results,
+        |subject| compare_chat(subject, &after_a_call("Saving.".into())),
         "A past call and its result are written as they were given",
     ),
     Rule::new(
@@ -58,7 +58,7 @@ pub const RULES: &[Rule] = &[
 ];
 
 fn tokenizer<'a>(subject: &Subject<'a>) -> Result<&'a LocalTokenizer, Stop> {
-    match subject.tokenizer.and_then(Tokenizer::local) {
+    match subject.local_tokenizer() {
         Some(local) => Ok(local),
         None => skip("the model's tokenizer is not known; pass --tokenizer"),
     }
@@ -77,11 +77,8 @@ fn seen_by_server(subject: &Subject, prompt: &Prompt) -> Result<Seen, Stop> {
     let counted = answer.reply.prompt_tokens.map(|tokens| tokens as usize);
     // A tokenize route is believed only if it agrees with the request's own count.
     let by_route = || {
-        subject
-            .backend
-            .tokenize(prompt)
-            .ok()
-            .filter(|ids| counted.is_none_or(|count| count == ids.len()))
+        let ids = subject.backend.tokenize(prompt).ok();
+        ids.filter(|ids| counted.is_none_or(|count| count == ids.len()))
     };
     let ids = answer.reply.prompt_ids.clone().or_else(by_route);
     match ids.as_ref().map(Vec::len).or(counted) {
@@ -94,22 +91,13 @@ fn seen_by_server(subject: &Subject, prompt: &Prompt) -> Result<Seen, Stop> {
 /// `equivalents`.
 fn compare(subject: &Subject, prompt: &Prompt, equivalents: &[Prompt]) -> Tried {
     let local = tokenizer(subject)?;
-    let encoded = Vec::from_iter(
-        [prompt]
-            .into_iter()
-            .chain(equivalents)
-            .map(|own| local.encode_prompt(own)),
-    );
+    let prompts = [prompt].into_iter().chain(equivalents);
+    let encoded = Vec::from_iter(prompts.map(|own| local.encode_prompt(own)));
     let accepted = Vec::from_iter(encoded.iter().flatten());
     let Some(&wanted) = accepted.first() else {
-        let why = encoded
-            .iter()
-            .find_map(|own| own.as_ref().err())
-            .map(|why| format!("{why:#}"));
-        return skip(format!(
-            "{:.200}; --chat-template names another",
-            why.unwrap_or_default()
-        ));
+        let why = encoded.iter().find_map(|own| own.as_ref().err());
+        let why = why.map(|why| format!("{why:#}")).unwrap_or_default();
+        return skip(format!("{why:.200}; --chat-template names another"));
     };
     let Seen { answer, ids, count } = seen_by_server(subject, prompt)?;
     let Some(ids) = ids else {
@@ -126,16 +114,9 @@ fn compare(subject: &Subject, prompt: &Prompt, equivalents: &[Prompt]) -> Tried 
         return Ok("the ids are the tokenizer's".into());
     }
     let place = wanted.iter().zip(&ids).take_while(|(a, b)| a == b).count();
+    let text = |ids: &[u32]| local.decode(ids, false).unwrap_or_default();
+    let piece = |id: &u32| format!("{:?}", text(&[*id]).replace(' ', "␣"));
     let [ours, theirs] = [wanted, &ids].map(|ids| {
-        let piece = |id: &u32| {
-            format!(
-                "{:?}",
-                local
-                    .decode(&[*id], false)
-                    .unwrap_or_default()
-                    .replace(' ', "␣")
-            )
-        };
         let pieces = Vec::from_iter(ids[place..].iter().take(6).map(piece));
         if pieces.is_empty() {
             "nothing".into()
@@ -143,9 +124,7 @@ fn compare(subject: &Subject, prompt: &Prompt, equivalents: &[Prompt]) -> Tried 
             pieces.join(" ")
         }
     });
-    let before = local
-        .decode(&ids[place.saturating_sub(4)..place], false)
-        .unwrap_or_default();
+    let before = text(&ids[place.saturating_sub(4)..place]);
     answer.fails(format!(
         "expected {ours} at token {place} of the prompt, after {before:?}, but the server has \
          {theirs} ({count} tokens in all, against the tokenizer's {})",
@@ -173,9 +152,9 @@ fn require_same_template(subject: &Subject) -> Result<(), Stop> {
     }
 }
 
-fn compare_chat(subject: &Subject, prompt: &Prompt, equivalents: &[Prompt]) -> Tried {
+fn compare_chat(subject: &Subject, prompt: &Prompt) -> Tried {
     require_same_template(subject)?;
-    compare(subject, prompt, equivalents)
+    compare(subject, prompt, &[])
 }
 
 fn greeting() -> Prompt {
@@ -194,9 +173,8 @@ fn one_bos(subject: &Subject) -> Tried {
         && (ids.get(1..) == Some(&wanted) || wanted.get(1..) == Some(&ids))
     {
         let [ours, theirs] = [&wanted, &ids].map(|ids| {
-            local
-                .decode(&ids[..ids.len().min(3)], false)
-                .unwrap_or_default()
+            let start = &ids[..ids.len().min(3)];
+            local.decode(start, false).unwrap_or_default()
         });
         return answer.fails(format!(
             "expected a chat to begin with {ours:?}, but it begins with {theirs:?}"
@@ -206,25 +184,21 @@ fn one_bos(subject: &Subject) -> Tried {
 }
 
 fn spaces(subject: &Subject) -> Tried {
-    compare_texts(
-        subject,
-        &[
-            "a  1, and total:                     12",
-            "  two  words \t\tand   3.5  ",
-            "one\n\n\ntwo\r\n\n    return x\n \n",
-        ],
-    )
+    let texts = [
+        "a  1, and total:                     12",
+        "  two  words \t\tand   3.5  ",
+        "one\n\n\ntwo\r\n\n    return x\n \n",
+    ];
+    compare_texts(subject, &texts)
 }
 
 fn unicode(subject: &Subject) -> Tried {
-    compare_texts(
-        subject,
-        &[
-            "café cafe\u{301} ǅ ﬁ ２３",
-            "👩‍🔬 🇳🇴 東京 مرحبا नमस्ते",
-            "a\u{a0}b\u{200b}c\u{3000}d I'LL 1234567",
-        ],
-    )
+    let texts = [
+        "café cafe\u{301} ǅ ﬁ ２３",
+        "👩‍🔬 🇳🇴 東京 مرحبا नमस्ते",
+        "a\u{a0}b\u{200b}c\u{3000}d I'LL 1234567",
+    ];
+    compare_texts(subject, &texts)
 }
 
 fn turn(role: &str, content: impl Into<Value>) -> Value {
@@ -243,17 +217,8 @@ fn plain_chat(subject: &Subject) -> Tried {
 }
 
 fn content_parts(subject: &Subject) -> Tried {
-    compare_chat(
-        subject,
-        &chat(
-            &[turn(
-                "user",
-                json!([{"type": "text", "text": "Hello there"}]),
-            )],
-            None,
-        ),
-        &[],
-    )
+    let parts = json!([{"type": "text", "text": "Hello there"}]);
+    compare_chat(subject, &chat(&[turn("user", parts)], None))
 }
 
 fn after_a_call(content: Value) -> Prompt {
@@ -271,39 +236,20 @@ fn after_a_call(content: Value) -> Prompt {
 }
 
 fn empty_content(subject: &Subject) -> Tried {
-    compare_chat(
-        subject,
-        &chat(
-            &[
-                turn("user", "Hi"),
-                turn("assistant", ""),
-                turn("user", "Well?"),
-            ],
-            None,
-        ),
-        &[],
-    )?;
+    let turns = [
+        turn("user", "Hi"),
+        turn("assistant", ""),
+        turn("user", "Well?"),
+    ];
+    compare_chat(subject, &chat(&turns, None))?;
     // A template that cannot take null is given empty text by every engine.
-    compare(
-        subject,
-        &after_a_call(Value::Null),
-        &[after_a_call("".into())],
-    )
+    let (null, empty) = (after_a_call(Value::Null), after_a_call("".into()));
+    compare(subject, &null, &[empty])
 }
 
 fn tools(subject: &Subject) -> Tried {
-    compare_chat(
-        subject,
-        &chat(
-            &[turn("user", "Hi")],
-            Some(json!([note_tool(&json!({"type": "string"}))])),
-        ),
-        &[],
-    )
-}
-
-fn tool_results(subject: &Subject) -> Tried {
-    compare_chat(subject, &after_a_call("Saving.".into()), &[])
+    let tools = json!([note_tool(&json!({"type": "string"}))]);
+    compare_chat(subject, &chat(&[turn("user", "Hi")], Some(tools)))
 }
 
 fn past_reasoning(subject: &Subject) -> Tried {
@@ -313,12 +259,6 @@ fn past_reasoning(subject: &Subject) -> Tried {
         "reasoning": "I count.",
         "reasoning_content": "I count.",
     });
-    compare_chat(
-        subject,
-        &chat(
-            &[turn("user", "How many?"), reasoned, turn("user", "Sure?")],
-            None,
-        ),
-        &[],
-    )
+    let turns = [turn("user", "How many?"), reasoned, turn("user", "Sure?")];
+    compare_chat(subject, &chat(&turns, None))
 }

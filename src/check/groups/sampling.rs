@@ -37,7 +37,7 @@ pub const RULES: &[Rule] = &[
     ),
     Rule::new(
         "sampling.top-k",
-        top_k,
+        |subject| Fork::of(subject)?.judge_two_are_left(subject, "top_k", json!(2)),
         "`top_k` draws from just that many tokens",
     ),
     Rule::new(
@@ -57,12 +57,12 @@ pub const RULES: &[Rule] = &[
     ),
     Rule::new(
         "sampling.presence-penalty",
-        presence_penalty,
+        |subject| penalty(subject, "presence_penalty", |_| 2.0),
         "It changes a reply in which a repeated token won narrowly",
     ),
     Rule::new(
         "sampling.frequency-penalty",
-        frequency_penalty,
+        |subject| penalty(subject, "frequency_penalty", |times| 2.0 * times as f64),
         "It lowers a repeated token by how often that has come",
     ),
     Rule::new(
@@ -116,11 +116,8 @@ impl Fork {
             for opening in OPENINGS {
                 let ask = subject.continuing(opening, 1)?;
                 let answer = subject.ask_for_logprobs(&ask)?;
-                let top = Vec::from_iter(
-                    ranked(&answer.logprobs[0])
-                        .into_iter()
-                        .map(|(text, logprob)| (text.to_owned(), logprob)),
-                );
+                let listed = ranked(&answer.logprobs[0]).into_iter();
+                let top = Vec::from_iter(listed.map(|(text, logprob)| (text.to_owned(), logprob)));
                 let fork = Fork { ask, answer, top };
                 if fork.is_usable() {
                     forks.push(fork);
@@ -140,10 +137,7 @@ impl Fork {
     /// A draw is known only by its text, so the first tokens must be plain and distinct.
     fn is_usable(&self) -> bool {
         let is_plain = |(text, _): &(String, f64)| {
-            let alike = self
-                .top
-                .iter()
-                .filter(|(other, _)| other.trim() == text.trim());
+            let alike = self.top.iter().filter(|own| own.0.trim() == text.trim());
             !skeleton(text).is_empty() && !text.starts_with('<') && alike.count() == 1
         };
         self.top.len() >= 3
@@ -159,17 +153,9 @@ impl Fork {
     /// How often the likeliest token should be drawn. Valid only for a temperature up to 1.
     fn share_of_first(&self, temperature: f64) -> Share {
         let weight = |logprob: f64| ((logprob - self.top[0].1) / temperature).exp();
-        let listed: f64 = self.top[1..]
-            .iter()
-            .map(|(_, logprob)| weight(*logprob))
-            .sum();
-        let unlisted_mass = (1.0
-            - self
-                .top
-                .iter()
-                .map(|(_, logprob)| logprob.exp())
-                .sum::<f64>())
-        .max(0.0);
+        let logprobs = || self.top.iter().map(|(_, logprob)| *logprob);
+        let listed: f64 = logprobs().skip(1).map(weight).sum();
+        let unlisted_mass = (1.0 - logprobs().map(f64::exp).sum::<f64>()).max(0.0);
         let last = self.top[self.top.len() - 1].1;
         let unlisted = unlisted_mass / last.exp().max(1e-300) * weight(last);
         let least_rest = if temperature == 1.0 {
@@ -205,13 +191,9 @@ impl Fork {
     /// Fails if the first token was drawn much more or less often than `shares` allow.
     fn judge_count(&self, draws: &[Answer], shares: Share, setting: &str) -> Result<(), Stop> {
         let first = self.top[0].0.trim();
-        let (all, count) = (
-            draws.len() as u64,
-            draws
-                .iter()
-                .filter(|draw| draw.said().trim() == first)
-                .count() as u64,
-        );
+        let is_first = |draw: &&Answer| draw.said().trim() == first;
+        let all = draws.len() as u64;
+        let count = draws.iter().filter(is_first).count() as u64;
         let at_most = |share: f64, count| {
             Binomial::new(share.clamp(0.0, 1.0), all).map_or(0.5, |draws| draws.cdf(count))
         };
@@ -220,20 +202,15 @@ impl Fork {
         if !is_too_rare && !is_too_common {
             return Ok(());
         }
-        let shown = draws
-            .iter()
-            .find(|draw| (draw.said().trim() == first) == is_too_common)
-            .unwrap_or(&draws[0]);
-        shown.fails_beside(
-            &self.answer,
-            format!(
-                "expected {} in {:.0}% to {:.0}% of draws with {setting}, by its logprob, but it \
+        let shown = draws.iter().find(|draw| is_first(draw) == is_too_common);
+        let shown = shown.unwrap_or(&draws[0]);
+        shown.beside(&self.answer).fails(format!(
+            "expected {} in {:.0}% to {:.0}% of draws with {setting}, by its logprob, but it \
                  came in {count} of {all}",
-                quoted(first),
-                shares.least * 100.0,
-                shares.most * 100.0
-            ),
-        )
+            quoted(first),
+            shares.least * 100.0,
+            shares.most * 100.0
+        ))
     }
 
     /// `field` is set so that only the first two tokens are left.
@@ -241,44 +218,30 @@ impl Fork {
         if !subject.backend.samples_by(field) {
             return skip(format!("its engine is not known to take `{field}`"));
         }
-        let near: Vec<&(String, f64)> = self
-            .top
-            .iter()
-            .filter(|(_, logprob)| *logprob > self.top[1].1 - 2.0 * ROUNDING)
-            .collect();
+        let mut near = self.top.clone();
+        near.retain(|(_, logprob)| *logprob > self.top[1].1 - 2.0 * ROUNDING);
         if near.len() == self.top.len() {
             return skip("too many of the model's next tokens are equally likely");
         }
-        let (setting, draws) = (
-            format!("{field} {value}"),
-            self.draw(subject, 1.0, &json!({field: value}), 32)?,
-        );
+        let setting = format!("{field} {value}");
+        let draws = self.draw(subject, 1.0, &json!({field: value}), 32)?;
         for draw in &draws {
-            if !draw.said().trim().is_empty()
-                && !near
-                    .iter()
-                    .any(|(text, _)| text.trim() == draw.said().trim())
-            {
+            let said = draw.said();
+            if !said.trim().is_empty() && !near.iter().any(|(text, _)| text.trim() == said.trim()) {
                 let [first, second] = [0, 1].map(|place| quoted(&self.top[place].0));
-                return draw.fails_beside(
-                    &self.answer,
-                    format!(
-                        "expected {setting} to leave only {first} and {second}, but {} was drawn",
-                        quoted(&draw.said())
-                    ),
-                );
+                return draw.beside(&self.answer).fails(format!(
+                    "expected {setting} to leave only {first} and {second}, but {} was drawn",
+                    quoted(&draw.said())
+                ));
             }
         }
         let (own, slack) = (self.probability(0), ROUNDING.exp());
         let others: f64 = near[1..].iter().map(|(_, logprob)| logprob.exp()).sum();
-        self.judge_count(
-            &draws,
-            Share {
-                least: own / (own + others * slack),
-                most: own / (own + self.probability(1) / slack),
-            },
-            &setting,
-        )?;
+        let shares = Share {
+            least: own / (own + others * slack),
+            most: own / (own + self.probability(1) / slack),
+        };
+        self.judge_count(&draws, shares, &setting)?;
         Ok(format!("{} draws with {setting}", draws.len()))
     }
 }
@@ -330,12 +293,8 @@ fn varies(subject: &Subject) -> Tried {
             // them a story is taken to be unsure.
             let is_unsure = match if_possible(subject.ask_for_logprobs(&ask))? {
                 Some(greedy) => {
-                    greedy
-                        .logprobs
-                        .iter()
-                        .map(|token| token.chosen.logprob)
-                        .sum::<f64>()
-                        < -1.5
+                    let logprobs = greedy.logprobs.iter().map(|token| token.chosen.logprob);
+                    logprobs.sum::<f64>() < -1.5
                 }
                 None => ask.prompt.api() == Api::Completions,
             };
@@ -371,39 +330,27 @@ fn seed(subject: &Subject) -> Tried {
     }
     if unrepeated.len() >= SEEDS - 1 {
         let (first, second) = &unrepeated[0];
-        return second.fails_beside(
-            first,
-            format!(
-                "expected one seed to give one reply, but got {} and then {}",
-                quoted(&first.said()),
-                quoted(&second.said())
-            ),
-        );
+        return second.beside(first).fails(format!(
+            "expected one seed to give one reply, but got {} and then {}",
+            quoted(&first.said()),
+            quoted(&second.said())
+        ));
     }
     if texts.len() == 1 && unrepeated.is_empty() {
         return skip("every seed gives the same reply, which `sampling.varies` judges");
     }
-    Ok(format!(
-        "{} of {SEEDS} seeds repeated",
-        SEEDS - unrepeated.len()
-    ))
+    let repeated = SEEDS - unrepeated.len();
+    Ok(format!("{repeated} of {SEEDS} seeds repeated"))
 }
 
 fn temperature(subject: &Subject) -> Tried {
     let fork = Fork::of(subject)?;
     for temperature in [1.0, COLD] {
         let draws = fork.draw(subject, temperature, &json!({}), 40)?;
-        fork.judge_count(
-            &draws,
-            fork.share_of_first(temperature),
-            &format!("temperature {temperature}"),
-        )?;
+        let setting = format!("temperature {temperature}");
+        fork.judge_count(&draws, fork.share_of_first(temperature), &setting)?;
     }
     Ok(format!("40 draws each at 1 and at {COLD}"))
-}
-
-fn top_k(subject: &Subject) -> Tried {
-    Fork::of(subject)?.judge_two_are_left(subject, "top_k", json!(2))
 }
 
 fn rounded(share: f64) -> Value {
@@ -415,29 +362,21 @@ fn top_p(subject: &Subject) -> Tried {
     if fork.probability(1) < ROUNDING * fork.probability(0) {
         return skip("the model's second token is too unlikely to set `top_p` clear of rounding");
     }
-    fork.judge_two_are_left(
-        subject,
-        "top_p",
-        rounded(fork.probability(0) + fork.probability(1) * 0.6),
-    )
+    let reach = fork.probability(0) + fork.probability(1) * 0.6;
+    fork.judge_two_are_left(subject, "top_p", rounded(reach))
 }
 
 fn min_p(subject: &Subject) -> Tried {
     let fork = Fork::of(subject)?;
-    fork.judge_two_are_left(
-        subject,
-        "min_p",
-        rounded((fork.top[1].1 - fork.top[0].1 - ROUNDING).exp()),
-    )
+    let least = (fork.top[1].1 - fork.top[0].1 - ROUNDING).exp();
+    fork.judge_two_are_left(subject, "min_p", rounded(least))
 }
 
 fn logit_bias(subject: &Subject) -> Tried {
     let fork = Fork::of(subject)?;
     let ((first, best), (second, logprob)) = (&fork.top[0], &fork.top[1]);
-    let listed = fork.answer.logprobs[0]
-        .top
-        .iter()
-        .find(|own| own.text == *second);
+    let candidates = &fork.answer.logprobs[0].top;
+    let listed = candidates.iter().find(|own| own.text == *second);
     // A SentencePiece token is spelled without its space, and its text then names another token.
     let by_text = || {
         if !second.starts_with(' ') && second.len() != 1 {
@@ -453,25 +392,19 @@ fn logit_bias(subject: &Subject) -> Tried {
         (gap + 2.0 * NEAR_TIE, second),
         (gap - 2.0 * NEAR_TIE, first),
     ] {
-        let biased = subject.ask(
-            &fork
-                .ask
-                .with(json!({"logit_bias": {id.to_string(): rounded(bias)}})),
-        )?;
+        let fields = json!({"logit_bias": {id.to_string(): rounded(bias)}});
+        let biased = subject.ask(&fork.ask.with(fields))?;
         let is_near_first = fork.top.iter().any(|(text, own)| {
             text != second && text.trim() == biased.said().trim() && best - own < NEAR_TIE
         });
         if biased.said().trim() != wanted.trim() && !(wanted == first && is_near_first) {
-            return biased.fails_beside(
-                &fork.answer,
-                format!(
-                    "expected {} with a bias of {bias:.2} on {}, which is {gap:.2} behind, but \
+            return biased.beside(&fork.answer).fails(format!(
+                "expected {} with a bias of {bias:.2} on {}, which is {gap:.2} behind, but \
                      got {}",
-                    quoted(wanted),
-                    quoted(second),
-                    quoted(&biased.said())
-                ),
-            );
+                quoted(wanted),
+                quoted(second),
+                quoted(&biased.said())
+            ));
         }
     }
     Ok("two biases had their effect".into())
@@ -511,7 +444,8 @@ fn first_narrow_repeat<'a>(
 
 /// `cost` is the least that the penalty takes from a token that has come this many times. Engines
 /// differ in whether the prompt's tokens count, so nothing here depends on that.
-fn penalty(subject: &Subject, field: &str, value: f64, cost: fn(usize) -> f64) -> Tried {
+fn penalty(subject: &Subject, field: &str, cost: fn(usize) -> f64) -> Tried {
+    let value = 2.0;
     for (name, opening) in [
         ("story", "One day a"),
         ("list", "They saw a cat, a"),
@@ -522,24 +456,18 @@ fn penalty(subject: &Subject, field: &str, value: f64, cost: fn(usize) -> f64) -
         let Some((place, rival, lead)) = first_narrow_repeat(&ask, &plain, cost) else {
             continue;
         };
-        let penalised = subject.ask(
-            &ask.limited_to(place as u64 + 1)
-                .with_logprobs()
-                .with(json!({field: value})),
-        )?;
+        let up_to_it = ask.limited_to(place as u64 + 1).with_logprobs();
+        let penalised = subject.ask(&up_to_it.with(json!({field: value})))?;
         if let Some(lost) = first_other_token(&plain, &penalised) {
             judge_spares_new_token(subject, &ask, &plain, &penalised, lost)?;
         } else if skeleton(&penalised.said()) == spelled(&plain.logprobs[..=place]) {
-            return penalised.fails_beside(
-                &plain,
-                format!(
-                    "expected {field} {value} to change the reply, since the repeated {} leads {} \
+            return penalised.beside(&plain).fails(format!(
+                "expected {field} {value} to change the reply, since the repeated {} leads {} \
                      by only {lead:.2}, but it is still {}",
-                    quoted(&plain.logprobs[place].chosen.text),
-                    quoted(rival),
-                    quoted(&penalised.said())
-                ),
-            );
+                quoted(&plain.logprobs[place].chosen.text),
+                quoted(rival),
+                quoted(&penalised.said())
+            ));
         }
         return Ok(format!("{field} {value} changed the reply"));
     }
@@ -569,15 +497,12 @@ fn judge_spares_new_token(
     if before.contains(&skeleton(lost)) || parts_at_a_tie(subject, ask, plain, &penalised.said())? {
         return Ok(());
     }
-    penalised.fails_beside(
-        plain,
-        format!(
-            "expected a penalty to spare {}, which had not come before, but {} became {}",
-            quoted(lost),
-            quoted(&plain.said()),
-            quoted(&penalised.said())
-        ),
-    )
+    penalised.beside(plain).fails(format!(
+        "expected a penalty to spare {}, which had not come before, but {} became {}",
+        quoted(lost),
+        quoted(&plain.said()),
+        quoted(&penalised.said())
+    ))
 }
 
 fn repetition_field(subject: &Subject) -> Option<&'static str> {
@@ -586,21 +511,11 @@ fn repetition_field(subject: &Subject) -> Option<&'static str> {
         .find(|field| subject.backend.samples_by(field))
 }
 
-fn presence_penalty(subject: &Subject) -> Tried {
-    penalty(subject, "presence_penalty", 2.0, |_| 2.0)
-}
-
-fn frequency_penalty(subject: &Subject) -> Tried {
-    penalty(subject, "frequency_penalty", 2.0, |times| {
-        2.0 * times as f64
-    })
-}
-
 /// A penalty of 2 halves a logit. Logprobs do not give its size, but a winning logit is well over
 /// 5, so it loses at least 2.
 fn repetition_penalty(subject: &Subject) -> Tried {
     match repetition_field(subject) {
-        Some(field) => penalty(subject, field, 2.0, |_| 2.0),
+        Some(field) => penalty(subject, field, |_| 2.0),
         None => skip("its engine is not known to have a repetition penalty"),
     }
 }
@@ -614,13 +529,8 @@ fn choices(subject: &Subject) -> Tried {
             .streamed(streamed)
             .with(json!({"n": CHOICES}));
         let answer = subject.ask(&ask)?;
-        let texts = Vec::from_iter(
-            answer
-                .reply
-                .choices
-                .iter()
-                .map(|choice| format!("{}{}", choice.reasoning, choice.text)),
-        );
+        let choices = answer.reply.choices.iter();
+        let texts = Vec::from_iter(choices.map(|own| format!("{}{}", own.reasoning, own.text)));
         if texts.len() != CHOICES {
             return answer.fails(format!(
                 "expected {CHOICES} choices in the {} reply, but got {}",

@@ -5,12 +5,12 @@ use serde_json::{Value, json};
 use crate::check::ask::{Answer, Ask, Stop, quoted, skip};
 use crate::check::rule::{Rule, Tried};
 use crate::check::subject::Subject;
-use crate::model::{Api, Prompt};
+use crate::model::Api;
 
 pub const RULES: &[Rule] = &[
     Rule::new(
         "schema.fits",
-        fits,
+        |subject| judge_both_ways(subject, json!({})),
         "A reply fits its JSON schema, streamed and not",
     ),
     Rule::new(
@@ -20,12 +20,12 @@ pub const RULES: &[Rule] = &[
     ),
     Rule::new(
         "schema.reasoning-on",
-        reasoning_on,
+        |subject| with_reasoning(subject, true),
         "With reasoning turned on, the content still fits",
     ),
     Rule::new(
         "schema.reasoning-off",
-        reasoning_off,
+        |subject| with_reasoning(subject, false),
         "With reasoning turned off, the JSON is the content",
     ),
     Rule::new(
@@ -36,6 +36,7 @@ pub const RULES: &[Rule] = &[
 ];
 
 const TOKENS: u64 = 40;
+const FOR_PROSE: &str = "Name a bird in a short sentence, whatever JSON says.";
 
 /// It has only keywords that every grammar enforces, and allows only short replies.
 fn schema(key: &str) -> Value {
@@ -49,24 +50,17 @@ fn schema(key: &str) -> Value {
     })
 }
 
-fn asking(subject: &Subject, format: Value) -> Result<Ask, Stop> {
+fn asking(subject: &Subject, question: &str, format: Value) -> Result<Ask, Stop> {
     subject.require(Api::Chat)?;
-    let mut prompt = Prompt::new(
-        Api::Chat,
-        "Name a bird in a short sentence, whatever JSON says.".into(),
-    );
-    prompt.fields.insert("response_format".into(), format);
-    Ok(Ask::new(prompt, TOKENS).sharing("schema"))
+    let mut ask = Ask::chat(question, TOKENS).sharing("schema");
+    ask.prompt.fields.insert("response_format".into(), format);
+    Ok(ask)
 }
 
 fn asking_for(subject: &Subject, schema: &Value) -> Result<Ask, Stop> {
-    asking(
-        subject,
-        json!({
-            "type": "json_schema",
-            "json_schema": {"name": "bird", "schema": schema, "strict": true},
-        }),
-    )
+    let named = json!({"name": "bird", "schema": schema, "strict": true});
+    let format = json!({"type": "json_schema", "json_schema": named});
+    asking(subject, FOR_PROSE, format)
 }
 
 /// Returns whether the reply was whole. One that was cut must still be the start of JSON.
@@ -109,7 +103,9 @@ fn conclude(whole: usize, all: usize) -> Tried {
     }
 }
 
-fn judge_both_ways(subject: &Subject, ask: &Ask, schema: &Value) -> Tried {
+fn judge_both_ways(subject: &Subject, fields: Value) -> Tried {
+    let schema = &schema("bird");
+    let ask = asking_for(subject, schema)?.with(fields);
     let mut whole = 0;
     for ask in [ask.streamed(false), ask.streamed(true)] {
         whole += usize::from(judge(subject, &ask, subject.ask(&ask)?, schema)?);
@@ -117,27 +113,14 @@ fn judge_both_ways(subject: &Subject, ask: &Ask, schema: &Value) -> Tried {
     conclude(whole, 2)
 }
 
-fn fits(subject: &Subject) -> Tried {
-    judge_both_ways(
-        subject,
-        &asking_for(subject, &schema("bird"))?,
-        &schema("bird"),
-    )
-}
-
 fn json_object(subject: &Subject) -> Tried {
-    let for_prose = asking(subject, json!({"type": "json_object"}))?;
     // With no schema the reply may never end, so a second prompt shows a short one. The first is
     // still needed, since a model may copy that JSON with no grammar at work.
-    let mut for_short_json = for_prose.clone();
-    for_short_json.prompt.input = Prompt::new(
-        Api::Chat,
-        "Say yes in a sentence, or as JSON: {\"yes\": true}".into(),
-    )
-    .input;
+    let for_short_json = "Say yes in a sentence, or as JSON: {\"yes\": true}";
     let object = json!({"type": "object"});
     let mut whole = 0;
-    for ask in [for_prose, for_short_json] {
+    for question in [FOR_PROSE, for_short_json] {
+        let ask = asking(subject, question, json!({"type": "json_object"}))?;
         whole += usize::from(judge(subject, &ask, subject.ask(&ask)?, &object)?);
     }
     conclude(whole, 2)
@@ -150,25 +133,15 @@ fn with_reasoning(subject: &Subject, is_on: bool) -> Tried {
             "chat_template_kwargs": {"enable_thinking": is_on, "thinking": is_on},
         })
     };
-    let ask = asking_for(subject, &schema("bird"))?;
+    subject.require(Api::Chat)?;
     subject.once("reasons", || {
-        let free = subject.ask(
-            &Ask::new(Prompt::new(Api::Chat, "What is 17 times 23?".into()), 8).with(switch(true)),
-        )?;
+        let free = subject.ask(&Ask::chat("What is 17 times 23?", 8).with(switch(true)))?;
         if free.reasoning.is_empty() {
             return skip("the model gives no reasoning, or the server has no parser for it");
         }
         Ok(())
     })?;
-    judge_both_ways(subject, &ask.with(switch(is_on)), &schema("bird"))
-}
-
-fn reasoning_on(subject: &Subject) -> Tried {
-    with_reasoning(subject, true)
-}
-
-fn reasoning_off(subject: &Subject) -> Tried {
-    with_reasoning(subject, false)
+    judge_both_ways(subject, switch(is_on))
 }
 
 fn batch(subject: &Subject) -> Tried {
@@ -178,7 +151,7 @@ fn batch(subject: &Subject) -> Tried {
         asks.push(asking_for(subject, schema)?.streamed(place == 1));
     }
     // A request with no grammar stands among them.
-    asks.push(Ask::new(Prompt::new(Api::Chat, "Name a bird.".into()), 12));
+    asks.push(Ask::chat("Name a bird.", 12));
     let answers = subject.ask_together(&asks)?;
     let together =
         Vec::from_iter(answers.iter().map(|answer| answer.curl.as_str())).join(" &\n") + " &\nwait";

@@ -41,11 +41,11 @@ fn sent(subject: &Subject) -> Result<Rc<Mix>, Stop> {
     }
 }
 
-fn alone(suspect: &Suspect) -> Ask {
+fn alone(ask: &Ask) -> Ask {
     Ask {
         cache: None,
         hang_up: None,
-        ..suspect.ask.clone()
+        ..ask.clone()
     }
 }
 
@@ -56,7 +56,7 @@ fn fail(
     message: String,
     shows_fault: impl Fn(&Answer) -> bool,
 ) -> Tried {
-    let again = match subject.ask(&alone(suspect)) {
+    let again = match subject.ask(&alone(&suspect.ask)) {
         Ok(answer) if shows_fault(&answer) => "it does so alone too",
         Ok(_) => "alone it does not",
         Err(Stop::Fail { .. }) => "sent again alone, the request fails",
@@ -96,18 +96,10 @@ fn foreign_marker(subject: &Subject) -> Tried {
 
 fn not_a_number(subject: &Subject) -> Tried {
     let mix = sent(subject)?;
+    let message = "expected numbers, but a logprob was NaN".into();
+    let has_nan = |answer: &Answer| answer.first_nan().is_some();
     match mix.not_numbers.first() {
-        Some(suspect) => fail(
-            subject,
-            suspect,
-            "expected numbers, but a logprob was NaN".into(),
-            |answer| {
-                answer
-                    .logprobs
-                    .iter()
-                    .any(|token| token.chosen.logprob.is_nan())
-            },
-        ),
+        Some(suspect) => fail(subject, suspect, message, has_nan),
         None if !mix.has_logprobs => skip("the server gives no logprobs"),
         None => held(&mix),
     }
@@ -117,15 +109,9 @@ fn hang(subject: &Subject) -> Tried {
     let mix = Mix::of(subject)?;
     for suspect in &mix.failed {
         if let Some(failure) = &suspect.answer.reply.failure {
-            return fail(
-                subject,
-                suspect,
-                format!(
-                    "expected a reply, but a request failed ({:.200})",
-                    failure.message
-                ),
-                |_| false,
-            );
+            let why = &failure.message;
+            let message = format!("expected a reply, but a request failed ({why:.200})");
+            return fail(subject, suspect, message, |_| false);
         }
     }
     held(&mix)
@@ -134,19 +120,12 @@ fn hang(subject: &Subject) -> Tried {
 fn endless_loop(subject: &Subject) -> Tried {
     let mix = sent(subject)?;
     for suspect in &mix.looping {
-        let (ask, said) = (alone(suspect), suspect.answer.said());
+        let (ask, said) = (alone(&suspect.ask), suspect.answer.said());
         let calm = subject.ask(&ask)?;
         if !is_loop(&calm.said()) && !parts_at_a_tie(subject, &ask, &calm, &said)? {
-            return fail(
-                subject,
-                suspect,
-                format!(
-                    "expected {}, but got the loop {}",
-                    quoted(&calm.said()),
-                    quoted(&said)
-                ),
-                |answer| is_loop(&answer.said()),
-            );
+            let (wanted, given) = (quoted(&calm.said()), quoted(&said));
+            let message = format!("expected {wanted}, but got the loop {given}");
+            return fail(subject, suspect, message, |answer| is_loop(&answer.said()));
         }
     }
     held(&mix)
@@ -161,12 +140,8 @@ fn afterwards(subject: &Subject) -> Tried {
         if start(&after) == start(before) || start(&subject.ask(ask)?) == start(before) {
             continue;
         }
-        let cold = Ask {
-            cache: None,
-            ..ask.clone()
-        };
         if !ask.prompt.display().contains(start(before).trim())
-            && parts_at_a_tie(subject, &cold, before, &after.said())?
+            && parts_at_a_tie(subject, &alone(ask), before, &after.said())?
         {
             continue;
         }

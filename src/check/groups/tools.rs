@@ -12,22 +12,22 @@ use crate::tokens::ties::skeleton;
 pub const RULES: &[Rule] = &[
     Rule::new(
         "tools.call",
-        plain_call,
+        |subject| judge_argument(subject, "hello"),
         "A plain call comes back, with the finish reason `tool_calls`",
     ),
     Rule::new(
         "tools.outer-spaces",
-        outer_spaces,
+        |subject| judge_argument(subject, "  if a:\n    b "),
         "An argument keeps its outer spaces and its lines",
     ),
     Rule::new(
         "tools.quotes",
-        quotes,
+        |subject| judge_argument(subject, "it's \"a\\b\" ü}"),
         "An argument keeps its quotes, backslashes and wide characters",
     ),
     Rule::new(
         "tools.number-like",
-        number_like,
+        |subject| judge_argument(subject, "1.50"),
         "A string that looks like a number stays a string",
     ),
     Rule::new(
@@ -37,12 +37,12 @@ pub const RULES: &[Rule] = &[
     ),
     Rule::new(
         "tools.no-arguments",
-        no_arguments,
+        |subject| Turn::of([ToolCall::new("list_notes", "{}")]).judge_forced(subject),
         "A call with no arguments has `{}`",
     ),
     Rule::new(
         "tools.several",
-        several,
+        |subject| Turn::of([note("one"), note("two")]).judge_forced(subject),
         "Several calls stay apart, and in order",
     ),
     Rule::new(
@@ -89,10 +89,6 @@ fn note(text: &str) -> ToolCall {
     }
 }
 
-fn question() -> Value {
-    json!({"role": "user", "content": "Save a note."})
-}
-
 impl Turn {
     fn of(calls: impl Into<Vec<ToolCall>>) -> Turn {
         Turn {
@@ -106,11 +102,10 @@ impl Turn {
             "type": "function",
             "function": {"name": "list_notes", "parameters": {"type": "object", "properties": {}}},
         });
-        let turns = [vec![question()], self.history.clone()].concat();
-        chat(
-            &turns,
-            Some(json!([note_tool(&json!({"type": "string"})), list])),
-        )
+        let question = json!({"role": "user", "content": "Save a note."});
+        let turns = [vec![question], self.history.clone()].concat();
+        let tools = json!([note_tool(&json!({"type": "string"})), list]);
+        chat(&turns, Some(tools))
     }
 
     fn message(&self) -> Value {
@@ -200,10 +195,8 @@ fn asking_by_name(subject: &Subject, value: &str) -> Result<Ask, Stop> {
     tool["function"]["strict"] = true.into();
     tool["function"]["parameters"]["additionalProperties"] = false.into();
     let mut prompt = chat(&[question], Some(json!([tool])));
-    prompt.fields.insert(
-        "tool_choice".into(),
-        json!({"type": "function", "function": {"name": "save_note"}}),
-    );
+    let choice = json!({"type": "function", "function": {"name": "save_note"}});
+    prompt.fields.insert("tool_choice".into(), choice);
     Ok(Ask::new(prompt, 64 + value.len() as u64).sharing("tools"))
 }
 
@@ -224,17 +217,14 @@ fn to_the_end(subject: &Subject, ask: &Ask) -> Result<Answer, Stop> {
 fn judge_by_name(subject: &Subject, value: &str) -> Tried {
     let ask = asking_by_name(subject, value)?;
     let makes_calls = subject.once("calls by name", || {
-        Ok(!to_the_end(subject, &asking_by_name(subject, "hello")?)?
-            .calls
-            .is_empty())
+        let answer = to_the_end(subject, &asking_by_name(subject, "hello")?)?;
+        Ok(!answer.calls.is_empty())
     })?;
     if !makes_calls {
         return skip("the server can be neither forced nor told to make a call");
     }
-    let (whole, streamed) = (
-        to_the_end(subject, &ask)?,
-        to_the_end(subject, &ask.streamed(true))?,
-    );
+    let whole = to_the_end(subject, &ask)?;
+    let streamed = to_the_end(subject, &ask.streamed(true))?;
     let wanted = [note(value)];
     let (wrong, ask) = match (whole.calls == wanted, streamed.calls == wanted) {
         (true, true) => return Ok("the named call came back exactly, streamed and not".into()),
@@ -261,19 +251,12 @@ fn judge_by_name(subject: &Subject, value: &str) -> Tried {
 /// Whether the last `text` argument among a reply's tokens is `value`. The model may have quoted
 /// it earlier, as it reasoned.
 fn wrote_argument(answer: &Answer, value: &str) -> bool {
-    let tokens = String::from_iter(
-        answer
-            .logprobs
-            .iter()
-            .map(|token| token.chosen.text.as_str()),
-    );
+    let tokens = String::from_iter(answer.logprobs.iter().map(|token| &*token.chosen.text));
     let Some((_, rest)) = tokens.rsplit_once("\"text\"") else {
         return false;
     };
-    let (rest, wanted) = (
-        rest.trim_start_matches([':', ' ', '\n']),
-        json!(value).to_string(),
-    );
+    let rest = rest.trim_start_matches([':', ' ', '\n']);
+    let wanted = json!(value).to_string();
     rest.starts_with(&wanted)
         || (!value.is_ascii() && skeleton(rest).starts_with(&skeleton(&wanted)))
 }
@@ -286,55 +269,22 @@ fn judge_argument(subject: &Subject, value: &str) -> Tried {
     }
 }
 
-fn plain_call(subject: &Subject) -> Tried {
-    judge_argument(subject, "hello")
-}
-
-fn outer_spaces(subject: &Subject) -> Tried {
-    judge_argument(subject, "  if a:\n    b ")
-}
-
-fn quotes(subject: &Subject) -> Tried {
-    judge_argument(subject, "it's \"a\\b\" ü}")
-}
-
-fn number_like(subject: &Subject) -> Tried {
-    judge_argument(subject, "1.50")
-}
-
 fn markup(subject: &Subject) -> Tried {
     let plain = if_possible(Turn::of([note("hello")]).as_text(subject))?.unwrap_or_default();
-    judge_argument(
-        subject,
-        &format!(
-            "a {} b",
-            forcing::last_marker(&plain).unwrap_or("</tool_call>")
-        ),
-    )
-}
-
-fn no_arguments(subject: &Subject) -> Tried {
-    Turn::of([ToolCall::new("list_notes", "{}")]).judge_forced(subject)
-}
-
-fn several(subject: &Subject) -> Tried {
-    Turn::of([note("one"), note("two")]).judge_forced(subject)
+    let marker = forcing::last_marker(&plain).unwrap_or("</tool_call>");
+    judge_argument(subject, &format!("a {marker} b"))
 }
 
 fn text_before(subject: &Subject) -> Tried {
-    Turn {
-        text: "I will save it.",
-        ..Turn::of([note("hello")])
-    }
-    .judge_forced(subject)
+    let mut turn = Turn::of([note("hello")]);
+    turn.text = "I will save it.";
+    turn.judge_forced(subject)
 }
 
 fn reasoning_before(subject: &Subject) -> Tried {
-    Turn {
-        reasoning: "That takes a tool.",
-        ..Turn::of([note("hello")])
-    }
-    .judge_forced(subject)
+    let mut turn = Turn::of([note("hello")]);
+    turn.reasoning = "That takes a tool.";
+    turn.judge_forced(subject)
 }
 
 fn after_result(subject: &Subject) -> Tried {
@@ -357,13 +307,9 @@ fn choices(subject: &Subject) -> Tried {
     // Engines refuse several choices under greedy decoding.
     let ask = ask.sampled(0.01, subject.sampling_seed(0));
     let answer = subject.ask(&ask.with(json!({"n": 2})))?;
-    let Some(wrong) = answer
-        .reply
-        .choices
-        .iter()
-        .position(|choice| choice.calls != turn.calls)
-    else {
-        return match answer.reply.choices.len() {
+    let choices = &answer.reply.choices;
+    let Some(wrong) = choices.iter().position(|choice| choice.calls != turn.calls) else {
+        return match choices.len() {
             2 => Ok("both choices had the call".into()),
             _ => skip("the server gives one choice, which `sampling.choices` judges"),
         };
@@ -371,7 +317,7 @@ fn choices(subject: &Subject) -> Tried {
     if subject.ask(&ask)?.calls != turn.calls {
         return skip("even a single choice lacks the call, which `tools.call` judges");
     }
-    let choice = &answer.reply.choices[wrong];
+    let choice = &choices[wrong];
     answer.fails(format!(
         "expected choice {wrong} to be `{}`, but it is `{:.300}`",
         with_calls(String::new(), &turn.calls),
@@ -383,12 +329,8 @@ fn named(subject: &Subject) -> Tried {
     for streamed in [false, true] {
         let ask = asking_by_name(subject, "hello")?.streamed(streamed);
         let answer = to_the_end(subject, &ask)?;
-        if answer.calls.is_empty()
-            || answer
-                .calls
-                .iter()
-                .any(|call| call.name != "save_note" || !call.arguments.is_object())
-        {
+        let is_right = |call: &ToolCall| call.name == "save_note" && call.arguments.is_object();
+        if answer.calls.is_empty() || !answer.calls.iter().all(is_right) {
             return answer.fails(format!(
                 "expected the {} reply to call save_note, as `tool_choice` demands, but it is {}",
                 ask.mode(),

@@ -1,14 +1,12 @@
 //! pass@1: runs an answer against its row's test, in the sandbox.
 
 use std::collections::BTreeSet;
-use std::sync::LazyLock;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use regex::Regex;
 
 use super::case::Case;
-use super::matching::pattern;
+use crate::lazy_regex::LazyRegex;
 use crate::model::{Mark, Reference};
 use crate::process::{Execution, Sandbox};
 
@@ -49,8 +47,7 @@ pub fn check_imports<'a>(
     sandbox: &Sandbox,
     references: impl Iterator<Item = &'a Reference>,
 ) -> Result<()> {
-    static IMPORT: LazyLock<Regex> =
-        LazyLock::new(|| pattern(r"(?m)^(?:import (\w+)|from (\w+)[\w.]* import )"));
+    static IMPORT: LazyRegex = LazyRegex::new(r"(?m)^(?:import (\w+)|from (\w+)[\w.]* import )");
     let mut modules = BTreeSet::new();
     for program in
         references.filter_map(|reference| program(&reference.labels().join("\n"), reference))

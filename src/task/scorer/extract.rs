@@ -1,21 +1,17 @@
 //! Takes the part that is scored out of an answer.
 
-use std::sync::LazyLock;
-
 use anyhow::{Result, ensure};
 use regex::Regex;
 use serde::{Deserialize, Serialize};
 
 use super::result::announces_a_correction;
+use crate::lazy_regex::LazyRegex;
 use crate::model::Mark;
 
 /// With special tokens kept, some servers leave the end-of-sequence token in the text.
-static TRAILING_END_TOKEN: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(
-        r"(?:<\|(?:endoftext|end_of_text|im_end|eot_id|end)\|>|</s>|<eos>|<end_of_turn>)\s*$",
-    )
-    .expect("the pattern is valid")
-});
+static TRAILING_END_TOKEN: LazyRegex = LazyRegex::new(
+    r"(?:<\|(?:endoftext|end_of_text|im_end|eot_id|end)\|>|</s>|<eos>|<end_of_turn>)\s*$",
+);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]

@@ -1,13 +1,10 @@
 //! InfiniteBench's scoring rules (Zhang et al., 2024), quirks included, since published scores
 //! depend on them.
 
-use std::sync::LazyLock;
-
-use regex::Regex;
 use serde::{Deserialize, Serialize};
 
-use super::matching::pattern;
 use super::overlap::{self, Bag, Matches, RougeVariant, is_python_space, words};
+use crate::lazy_regex::LazyRegex;
 
 const KV_PUNCTUATION: &str = "\n:\"'.,?!{}";
 const CHINESE_PUNCTUATION: &str = "！？｡。＂＃＄％＆＇（）＊＋，－／：；＜＝＞＠［＼\
@@ -145,7 +142,7 @@ fn correct_prefix(text: &str, labels: &[String], skipped: usize) -> f64 {
 }
 
 fn finds(text: &str, label: &str) -> bool {
-    static NUMBER: LazyLock<Regex> = LazyLock::new(|| pattern(r"\d+\.\d+|\d+"));
+    static NUMBER: LazyRegex = LazyRegex::new(r"\d+\.\d+|\d+");
     let found = NUMBER
         .find(text)
         .map(|found| found.as_str())
@@ -163,7 +160,7 @@ fn finds(text: &str, label: &str) -> bool {
 
 /// Every script's digits come in runs of ten, from zero.
 fn ascii_digit(c: char) -> char {
-    static DIGIT: LazyLock<Regex> = LazyLock::new(|| pattern(r"\d"));
+    static DIGIT: LazyRegex = LazyRegex::new(r"\d");
     if c.is_ascii() {
         return c;
     }

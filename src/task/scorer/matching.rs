@@ -7,11 +7,8 @@ use anyhow::{Context, Result};
 use regex::Regex;
 use serde_json::{Value, json};
 
+use crate::lazy_regex::{LazyRegex, pattern};
 use crate::model::{Reference, plain_text};
-
-pub fn pattern(source: &str) -> Regex {
-    Regex::new(source).expect("the pattern is valid")
-}
 
 /// A dash after a letter, digit or bracket is a hyphen or a subtraction, not a sign.
 static NUMBER: LazyLock<Regex> = LazyLock::new(|| {
@@ -46,7 +43,7 @@ pub fn gives_one_number(label: &str) -> bool {
 
 /// GSM8K's own rule: what follows `#### `, as text.
 pub fn marked_number(text: &str) -> Option<String> {
-    static MARKED: LazyLock<Regex> = LazyLock::new(|| pattern(r"#### (-?[0-9.,]+)"));
+    static MARKED: LazyRegex = LazyRegex::new(r"#### (-?[0-9.,]+)");
     Some(MARKED.captures(text)?[1].replace(',', ""))
 }
 

@@ -2,10 +2,10 @@
 
 use std::collections::HashMap;
 use std::hash::Hash;
-use std::sync::LazyLock;
 
-use regex::Regex;
 use serde::{Deserialize, Serialize};
+
+use crate::lazy_regex::LazyRegex;
 
 /// A multiset.
 pub struct Bag<T>(HashMap<T, u64>);
@@ -105,8 +105,7 @@ pub fn words(text: &str) -> impl DoubleEndedIterator<Item = &str> {
 
 /// SQuAD's F1: on words, without case, ASCII punctuation or articles.
 pub fn word_f1(text: &str, label: &str) -> f64 {
-    static ARTICLES: LazyLock<Regex> =
-        LazyLock::new(|| Regex::new(r"\b(?:a|an|the)\b").expect("the pattern is valid"));
+    static ARTICLES: LazyRegex = LazyRegex::new(r"\b(?:a|an|the)\b");
     let normalise = |text: &str| {
         ARTICLES
             .replace_all(

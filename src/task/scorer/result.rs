@@ -1,20 +1,17 @@
 //! Finds what a reply gives as its result, where it holds several candidates.
 
-use std::sync::LazyLock;
+use regex::Captures;
 
-use regex::{Captures, Regex};
+use super::matching;
+use crate::lazy_regex::LazyRegex;
 
-use super::matching::{self, pattern};
-
-static CUE: LazyLock<Regex> = LazyLock::new(|| {
-    pattern(
-        r#"(?im)\\(?:boxed|fbox)\s*\{|####|<answer>|^[#* ]*(?:final )?answer\**$|\b(?:answer|result|correct (?:option|choice))\b["*]*(?: is\b|\s*[:=]| (?:should|would|must) be\b)"#,
-    )
-});
+static CUE: LazyRegex = LazyRegex::new(
+    r#"(?im)\\(?:boxed|fbox)\s*\{|####|<answer>|^[#* ]*(?:final )?answer\**$|\b(?:answer|result|correct (?:option|choice))\b["*]*(?: is\b|\s*[:=]| (?:should|would|must) be\b)"#,
+);
 
 /// The parts of a reply that it marks as a result, the last first.
 fn marked(text: &str) -> Vec<&str> {
-    static SENTENCE_END: LazyLock<Regex> = LazyLock::new(|| pattern(r"\n|[.!?;](?:\s|$)"));
+    static SENTENCE_END: LazyRegex = LazyRegex::new(r"\n|[.!?;](?:\s|$)");
     let mut parts = Vec::new();
     for cue in CUE.find_iter(text) {
         let rest =
@@ -66,15 +63,12 @@ fn closing_brace(text: &str) -> usize {
 
 /// Without the LaTeX that only dresses a number, and with each fraction as `a/b`.
 fn plain(text: &str) -> String {
-    static DRESSING: LazyLock<Regex> = LazyLock::new(|| {
-        pattern(r"\\(?:text|textbf|mathbf|mathrm)\s*\{([^{}]*)\}|\\([$%])|\\[,!;]|\{(,)\}")
-    });
-    static FRACTION: LazyLock<Regex> =
-        LazyLock::new(|| pattern(r"\\[dt]?frac\s*\{(-?[0-9.,]+)\}\s*\{([0-9.,]+)\}"));
-    static SHORT_FRACTION: LazyLock<Regex> =
-        LazyLock::new(|| pattern(r"(\\[dt]?frac)([0-9])([0-9])"));
-    static MIXED_NUMBER: LazyLock<Regex> =
-        LazyLock::new(|| pattern(r"\b([0-9]{1,9}) ?\\[dt]?frac\{([0-9]{1,9})\}\{([0-9]{1,9})\}"));
+    static DRESSING: LazyRegex =
+        LazyRegex::new(r"\\(?:text|textbf|mathbf|mathrm)\s*\{([^{}]*)\}|\\([$%])|\\[,!;]|\{(,)\}");
+    static FRACTION: LazyRegex = LazyRegex::new(r"\\[dt]?frac\s*\{(-?[0-9.,]+)\}\s*\{([0-9.,]+)\}");
+    static SHORT_FRACTION: LazyRegex = LazyRegex::new(r"(\\[dt]?frac)([0-9])([0-9])");
+    static MIXED_NUMBER: LazyRegex =
+        LazyRegex::new(r"\b([0-9]{1,9}) ?\\[dt]?frac\{([0-9]{1,9})\}\{([0-9]{1,9})\}");
     let text = DRESSING.replace_all(text, "$1$2$3");
     let text = SHORT_FRACTION.replace_all(&text, "$1{$2}{$3}");
     let text = MIXED_NUMBER.replace_all(&text, |found: &Captures| {
@@ -100,11 +94,11 @@ fn numbers(text: &str) -> Vec<f64> {
 
 /// The number that is marked as the result, or else the last.
 pub fn number(text: &str) -> Option<f64> {
-    static ASIDE: LazyLock<Regex> = LazyLock::new(|| pattern(r"^([^(=]*[0-9][^(=]*)\([a-z].*"));
-    static POWER_OR_ROOT: LazyLock<Regex> =
-        LazyLock::new(|| pattern(r"^[\s$]*-?[0-9.]*\s*(?:\\sqrt|\\pi\b|\^\s*\{?-?[0-9])"));
-    static OPENS_WITH_PROSE: LazyLock<Regex> =
-        LazyLock::new(|| pattern(r"(?i)^\s*(?:not|after|in|on|over|with|since)\b"));
+    static ASIDE: LazyRegex = LazyRegex::new(r"^([^(=]*[0-9][^(=]*)\([a-z].*");
+    static POWER_OR_ROOT: LazyRegex =
+        LazyRegex::new(r"^[\s$]*-?[0-9.]*\s*(?:\\sqrt|\\pi\b|\^\s*\{?-?[0-9])");
+    static OPENS_WITH_PROSE: LazyRegex =
+        LazyRegex::new(r"(?i)^\s*(?:not|after|in|on|over|with|since)\b");
     let text = plain(text);
     for part in marked(&text) {
         let part = ASIDE.replace(part, "$1");
@@ -129,11 +123,9 @@ pub fn number(text: &str) -> Option<f64> {
 /// Whether a label's result is a plain number, and not a part of an expression such as
 /// `\frac{1}{2}` or `2^{10}`.
 pub fn is_plain_number(label: &str) -> bool {
-    static EXPRESSION: LazyLock<Regex> = LazyLock::new(|| {
-        pattern(
-            r"[0-9})]\s*[/^]\s*[-0-9{(]|[0-9]:[0-9]|\\(?:[dt]?frac|sqrt|pi|times|cdot|pm)|[√π±½⅓¼¾²³]",
-        )
-    });
+    static EXPRESSION: LazyRegex = LazyRegex::new(
+        r"[0-9})]\s*[/^]\s*[-0-9{(]|[0-9]:[0-9]|\\(?:[dt]?frac|sqrt|pi|times|cdot|pm)|[√π±½⅓¼¾²³]",
+    );
     let label = plain(label);
     let result = match marked(&label).first() {
         Some(part) => part,
@@ -144,15 +136,12 @@ pub fn is_plain_number(label: &str) -> bool {
 
 /// The last part that is marked as a result and names an option, as a reply of its own.
 pub fn choice(text: &str, labels: &[String]) -> Option<String> {
-    static OPTION: LazyLock<Regex> = LazyLock::new(|| {
-        pattern(
-            r"^[\s*($]*(?:(?i:option|choice)\s*\(?)?(?:([B-HJ])\b|([AI])(?:[.):,*$]|$| -| (?:because|since|is)\b))",
-        )
-    });
+    static OPTION: LazyRegex = LazyRegex::new(
+        r"^[\s*($]*(?:(?i:option|choice)\s*\(?)?(?:([B-HJ])\b|([AI])(?:[.):,*$]|$| -| (?:because|since|is)\b))",
+    );
     let text = plain(text);
-    static REJECTED: LazyLock<Regex> =
-        LazyLock::new(|| pattern(r"^not \(?[A-J]\)?,? (?:but|it is) "));
-    static HEDGE: LazyLock<Regex> = LazyLock::new(|| pattern(r"^\(?[A-J]\)? or \(?[A-J]\b"));
+    static REJECTED: LazyRegex = LazyRegex::new(r"^not \(?[A-J]\)?,? (?:but|it is) ");
+    static HEDGE: LazyRegex = LazyRegex::new(r"^\(?[A-J]\)? or \(?[A-J]\b");
     for part in marked(&text) {
         let part = &*REJECTED.replace(part, "");
         if HEDGE.is_match(part) {
@@ -180,13 +169,11 @@ pub fn choice(text: &str, labels: &[String]) -> Option<String> {
 
 /// Whether the prose before a block of code says that it replaces the blocks before it.
 pub fn announces_a_correction(prose: &str) -> bool {
-    static CORRECTION: LazyLock<Regex> = LazyLock::new(|| {
-        pattern(
-            r"(?i)\b(?:corrected|correction|correct (?:version|code|one)|final|revised|fixed (?:version|code)|wait|oops|actually|mistake)\b",
-        )
-    });
-    static ASIDE: LazyLock<Regex> =
-        LazyLock::new(|| pattern(r"(?i)\b(?:example|usage|output|test|tests|run|use|call)\b"));
+    static CORRECTION: LazyRegex = LazyRegex::new(
+        r"(?i)\b(?:corrected|correction|correct (?:version|code|one)|final|revised|fixed (?:version|code)|wait|oops|actually|mistake)\b",
+    );
+    static ASIDE: LazyRegex =
+        LazyRegex::new(r"(?i)\b(?:example|usage|output|test|tests|run|use|call)\b");
     CORRECTION.is_match(prose)
         && !ASIDE.is_match(prose.trim_end().rsplit('\n').next().unwrap_or_default())
 }

@@ -17,8 +17,12 @@ fn text(text: &str) -> String {
     delta(json!({"content": text}))
 }
 
+fn finish(reason: &str) -> String {
+    event(json!({"choices": [{"delta": {}, "finish_reason": reason}]}))
+}
+
 fn ending(tokens: u64) -> String {
-    event(json!({"choices": [{"delta": {}, "finish_reason": "length"}]}))
+    finish("length")
         + &event(json!({"choices": [], "usage": {"completion_tokens": tokens}}))
         + "data: [DONE]\n\n"
 }
@@ -29,16 +33,11 @@ fn read<B: AsRef<[u8]>>(reads: impl IntoIterator<Item = (u64, B)>) -> Response {
 }
 
 fn read_as<B: AsRef<[u8]>>(
-    expected: Expected,
+    mut expected: Expected,
     reads: impl IntoIterator<Item = (u64, B)>,
 ) -> Response {
-    let mut reply = ReplyReader::new(
-        Wire::OpenAi,
-        Expected {
-            max_tokens: 200,
-            ..expected
-        },
-    );
+    expected.max_tokens = 200;
+    let mut reply = ReplyReader::new(Wire::OpenAi, expected);
     let fed = reads
         .into_iter()
         .try_for_each(|(ms, bytes)| reply.feed(bytes.as_ref(), ms * 1000));
@@ -157,7 +156,7 @@ fn the_servers_count_stands_and_without_one_chunks_are_an_estimate() {
         (spaces.usage.output_tokens, spaces.usage.output_source),
         (Some(101), CountSource::Server)
     );
-    let finish = event(json!({"choices": [{"delta": {}, "finish_reason": "stop"}]}));
+    let finish = finish("stop");
     let uncounted = read((0..50).map(|ms| (ms, text("a"))).chain([(200, finish)]));
     assert_eq!(
         (uncounted.usage.output_tokens, uncounted.usage.output_source),
@@ -188,9 +187,7 @@ fn plain_json_is_a_success_without_a_ttft() {
 
 #[test]
 fn each_way_of_breaking_has_its_kind() {
-    let finishing = |reason: &str| {
-        text("a") + &event(json!({"choices": [{"delta": {}, "finish_reason": reason}]}))
-    };
+    let finishing = |reason: &str| text("a") + &finish(reason);
     for (body, kind) in [
         (delta(json!({"role": "assistant"})), FailureKind::StreamCut),
         (text("a") + "data: [DONE]\n\n", FailureKind::StreamCut),
@@ -257,7 +254,7 @@ fn empty_chunks_that_keep_a_stream_alive_are_no_tokens() {
 
 #[test]
 fn replies_are_read_as_gateways_send_them() {
-    let finish = event(json!({"choices": [{"delta": {}, "finish_reason": "stop"}]}));
+    let finish = finish("stop");
     let usage = event(json!({
         "choices": [{"delta": {"role": "assistant", "content": ""}}],
         "usage": {"prompt_tokens": 70, "completion_tokens": 9},
@@ -299,15 +296,13 @@ fn every_choice_must_finish() {
 #[test]
 fn an_answer_is_cut_at_a_stop_string_however_the_server_treats_it() {
     let answer = |api, stopping, body: String| {
-        let response = read_as(
-            Expected {
-                api,
-                stop: vec!["END.".into()],
-                stopping,
-                ..Expected::default()
-            },
-            [(1, body)],
-        );
+        let expected = Expected {
+            api,
+            stop: vec!["END.".into()],
+            stopping,
+            ..Expected::default()
+        };
+        let response = read_as(expected, [(1, body)]);
         assert_eq!(
             (response.failure, response.finish),
             (None, Some(Finish::Stop))
