@@ -25,7 +25,7 @@ pub use inquiry::HangUp;
 pub use metrics::growth;
 pub use probe::{answers_at, probe, restore};
 pub use probed::Backend;
-pub use request::{Authorship, CacheUse, Fields, Request, Sampling, add};
+pub use request::{Authorship, CacheUse, Fields, Request, Sampling, add, object};
 pub use server::NotReady;
 pub use spec::{BackendSpec, Launch};
 pub use wire::transcript::{ReplyChoice, Transcript};

@@ -26,7 +26,7 @@ impl Filler {
                     return Ok(filler);
                 }
             }
-            // The lengths are then only near those that were meant.
+            // Neither adds exactly one token a unit, so the lengths will be approximate.
             Ok(Filler::Words)
         })
     }

@@ -31,9 +31,10 @@ impl Engine for Embedded {
         Ok(())
     }
 
-
     /// The embedded server caches a prefix only for a request that has a salt.
     fn ask_for_ids(&self, _: &Server, request: &Request, _: bool, outline: &mut Outline) {
-        outline.fields.insert("cache_salt".into(), json!(request.cache.salt()));
+        outline
+            .fields
+            .insert("cache_salt".into(), json!(request.cache.salt()));
     }
 }

@@ -11,20 +11,28 @@ use crate::model::{Capabilities, ColdCache};
 pub struct Dynamo;
 pub struct TritonOpenAi;
 
-
-
 impl Engine for Dynamo {
     fn name(&self) -> &'static str {
         "dynamo"
     }
 
-    fn capabilities(&self) -> Capabilities { Capabilities { cold_cache: ColdCache::Unsupported, ..Capabilities::default() } }
+    fn capabilities(&self) -> Capabilities {
+        Capabilities {
+            cold_cache: ColdCache::Unsupported,
+            ..Capabilities::default()
+        }
+    }
 
     /// The owner alone is not enough, since catalogues of hosted models list it too.
     fn recognises(&self, server: &Server, models: Option<&[Value]>) -> bool {
         let tells_a_window = |model: &Value| model.get("context_window").is_some();
-let has_own_metrics = || server.scrape("metrics").is_some_and(|metrics| metrics.mentions("dynamo_"));
-is_owned_by(models, "nvidia") && (models.unwrap_or_default().iter().any(tells_a_window) || has_own_metrics())
+        let has_own_metrics = || {
+            server
+                .scrape("metrics")
+                .is_some_and(|metrics| metrics.mentions("dynamo_"))
+        };
+        is_owned_by(models, "nvidia")
+            && (models.unwrap_or_default().iter().any(tells_a_window) || has_own_metrics())
     }
 
     fn model_listing(&self) -> ModelListing {
@@ -34,7 +42,6 @@ is_owned_by(models, "nvidia") && (models.unwrap_or_default().iter().any(tells_a_
     fn inspect(&self, _: &mut Server, _: &Value) -> Result<()> {
         Ok(())
     }
-
 }
 
 impl Engine for TritonOpenAi {
@@ -62,5 +69,4 @@ impl Engine for TritonOpenAi {
         server.known_fields = server.listed_fields();
         Ok(())
     }
-
 }

@@ -74,7 +74,8 @@ impl Engine for Llamacpp {
         let own = json!({
             "top_k": u8::from(sampling.is_greedy()), "min_p": 0.0, "typical_p": 1.0,
             "repeat_penalty": 1.0, "dry_multiplier": 0.0, "xtc_probability": 0.0, "mirostat": 0,
-        }); openai::sampling_fields(sampling, own)
+        });
+        openai::sampling_fields(sampling, own)
     }
 
     fn fields(&self, server: &Server, request: &Request) -> Fields {
@@ -128,7 +129,8 @@ impl Engine for Llamacpp {
     }
 
     fn tokenize_text(&self, server: &Server, text: &str) -> Result<Vec<u32>> {
-        let body = json!({"model": server.model(), "content": text, "add_special": true}); server.ask_for_ids("tokenize", &body)
+        let body = json!({"model": server.model(), "content": text, "add_special": true});
+        server.ask_for_ids("tokenize", &body)
     }
 
     fn tokenize_chat(&self, server: &Server, chat: Fields) -> Result<Vec<u32>> {

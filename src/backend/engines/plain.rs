@@ -27,7 +27,6 @@ impl Engine for Plain {
         }
     }
 
-
     fn model_listing(&self) -> ModelListing {
         ModelListing::Partial
     }
@@ -41,7 +40,10 @@ impl Engine for Plain {
     fn fields(&self, server: &Server, request: &Request) -> Fields {
         let mut fields = usual_fields(server, request);
         if let (Some(count), Api::Completions) = (request.logprobs, request.api()) {
-            fields.insert("logprobs".into(), json!(count.min(MOST_COMPLETION_LOGPROBS)));
+            fields.insert(
+                "logprobs".into(),
+                json!(count.min(MOST_COMPLETION_LOGPROBS)),
+            );
         }
         fields
     }

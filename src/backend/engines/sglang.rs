@@ -65,7 +65,8 @@ impl Engine for Sglang {
     }
 
     fn sampling_fields(&self, _: &Server, sampling: &Sampling) -> Fields {
-        let own = json!({"top_k": -1, "min_p": 0.0, "repetition_penalty": 1.0}); openai::sampling_fields(sampling, own)
+        let own = json!({"top_k": -1, "min_p": 0.0, "repetition_penalty": 1.0});
+        openai::sampling_fields(sampling, own)
     }
 
     fn fields(&self, server: &Server, request: &Request) -> Fields {
@@ -83,7 +84,10 @@ impl Engine for Sglang {
     /// Only the native route gives the ids of the candidates.
     fn ask_for_ids(&self, server: &Server, request: &Request, _: bool, outline: &mut Outline) {
         let sampling = self.sampling_fields(server, &request.sampling);
-        let own = object(json!({"sampling_params": sampling, "stream": false})); outline.url = server.http.address.route("generate"); outline.wire = Wire::SglangNative { cumulative: false }; outline.fields = with_extra(sglang::fields(request), &own);
+        let own = object(json!({"sampling_params": sampling, "stream": false}));
+        outline.url = server.http.address.route("generate");
+        outline.wire = Wire::SglangNative { cumulative: false };
+        outline.fields = with_extra(sglang::fields(request), &own);
     }
 
     fn forcing_fields(&self, pattern: &str) -> Option<Value> {

@@ -30,7 +30,6 @@ impl Engine for SglangNative {
         }
     }
 
-
     fn model_listing(&self) -> ModelListing {
         ModelListing::Optional
     }

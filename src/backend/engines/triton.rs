@@ -10,8 +10,8 @@ use crate::backend::server::{NotReady, Server};
 use crate::backend::wire::expected::Stopping;
 use crate::backend::wire::format::Wire;
 use crate::backend::wire::triton::Layout;
-use crate::model::{Capabilities, ChatInput, ColdCache};
 use crate::json::items;
+use crate::model::{Capabilities, ChatInput, ColdCache};
 
 pub struct Triton;
 
@@ -45,7 +45,8 @@ impl Engine for Triton {
         };
         let mut usable = Vec::new();
         for name in &names {
-            let route = format!("v2/models/{name}/config"); let config = server.http.get_json(&route).unwrap_or_default();
+            let route = format!("v2/models/{name}/config");
+            let config = server.http.get_json(&route).unwrap_or_default();
             if let Some(layout) = layout_of(&config) {
                 usable.push((name, layout, config));
             }
@@ -69,8 +70,14 @@ impl Engine for Triton {
             streams,
         };
         server.capabilities.garbles_split_characters = streams && !cumulative;
-        let inputs = items(&config["input"]).iter(); let names = inputs.filter_map(|input| input["name"].as_str().map(String::from)); server.known_fields[0] = Some(names.collect());
-let layout = match layout { Layout::Classic => "classic", Layout::LlmApi => "llm-api", }; server.note_setting("layout", &json!(layout));
+        let inputs = items(&config["input"]).iter();
+        let names = inputs.filter_map(|input| input["name"].as_str().map(String::from));
+        server.known_fields[0] = Some(names.collect());
+        let layout = match layout {
+            Layout::Classic => "classic",
+            Layout::LlmApi => "llm-api",
+        };
+        server.note_setting("layout", &json!(layout));
         server.info.model = Some((*name).clone());
         Ok(())
     }
@@ -103,7 +110,8 @@ let layout = match layout { Layout::Classic => "classic", Layout::LlmApi => "llm
         } else {
             "generate"
         };
-        let path = format!("v2/models/{}/{route}", server.model()); server.http.address.route(&path)
+        let path = format!("v2/models/{}/{route}", server.model());
+        server.http.address.route(&path)
     }
 
     fn fields(&self, server: &Server, request: &Request) -> Fields {
@@ -136,7 +144,6 @@ let layout = match layout { Layout::Classic => "classic", Layout::LlmApi => "llm
     }
 }
 
-
 fn streams(server: &Server) -> bool {
     matches!(server.wire, Wire::Triton { streams: true, .. })
 }
@@ -161,7 +168,13 @@ fn model_names(server: &Server) -> Vec<String> {
 fn layout_of(config: &Value) -> Option<Layout> {
     let inputs = config["input"].as_array()?;
     let has = |name: &str| inputs.iter().any(|input| input["name"] == name);
-    match has("text_input") { true if has("sampling_param_max_tokens") => Some(Layout::LlmApi), true if has("max_tokens") => Some(Layout::Classic), _ => None, }
+    if !has("text_input") {
+        None
+    } else if has("sampling_param_max_tokens") {
+        Some(Layout::LlmApi)
+    } else {
+        has("max_tokens").then_some(Layout::Classic)
+    }
 }
 
 fn accumulates(config: &Value) -> bool {
@@ -180,10 +193,12 @@ fn classic_fields(request: &Request, streams: bool) -> Fields {
         "return_num_input_tokens": true,
     }));
     if request.forced {
-        fields.insert("min_tokens".into(), request.max_tokens.into()); fields.insert("min_length".into(), request.max_tokens.into());
+        fields.insert("min_tokens".into(), request.max_tokens.into());
+        fields.insert("min_length".into(), request.max_tokens.into());
     }
     if !request.sampling.is_greedy() {
-        fields.insert("seed".into(), request.seed.into()); fields.insert("random_seed".into(), request.seed.into());
+        fields.insert("seed".into(), request.seed.into());
+        fields.insert("random_seed".into(), request.seed.into());
     }
     if !request.stop.is_empty() {
         add(&mut fields, json!({"stop_words": request.stop}));

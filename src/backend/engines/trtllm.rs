@@ -40,7 +40,9 @@ impl Engine for Trtllm {
     }
 
     fn sampling_fields(&self, _: &Server, sampling: &Sampling) -> Fields {
-        let top_k = u8::from(sampling.is_greedy()); let own = json!({"top_k": top_k, "min_p": 0.0, "repetition_penalty": 1.0}); openai::sampling_fields(sampling, own)
+        let top_k = u8::from(sampling.is_greedy());
+        let own = json!({"top_k": top_k, "min_p": 0.0, "repetition_penalty": 1.0});
+        openai::sampling_fields(sampling, own)
     }
 
     fn fields(&self, server: &Server, request: &Request) -> Fields {

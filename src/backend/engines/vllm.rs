@@ -34,7 +34,8 @@ impl Engine for Vllm {
             if metrics.mentions("vllm:spec_decode_") {
                 server.note_setting("speculation", &json!("on"));
             }
-            let dtype = metrics.label("vllm:cache_config_info", "cache_dtype"); server.note_setting("kv_cache_dtype", &json!(dtype));
+            let dtype = metrics.label("vllm:cache_config_info", "cache_dtype");
+            server.note_setting("kv_cache_dtype", &json!(dtype));
         }
 
         // This route is there only in development mode.
@@ -49,12 +50,14 @@ impl Engine for Vllm {
         }
         server.note_setting("quantization", &config["model_config"]["quantization"]);
         server.note_setting("speculation", &config["speculative_config"]["method"]);
-        let parallel = &config["parallel_config"]; server.note_setting("tensor_parallel", &parallel["tensor_parallel_size"]);
+        let parallel = &config["parallel_config"];
+        server.note_setting("tensor_parallel", &parallel["tensor_parallel_size"]);
         Ok(())
     }
 
     fn sampling_fields(&self, _: &Server, sampling: &Sampling) -> Fields {
-        let own = json!({"top_k": 0, "min_p": 0.0, "repetition_penalty": 1.0}); openai::sampling_fields(sampling, own)
+        let own = json!({"top_k": 0, "min_p": 0.0, "repetition_penalty": 1.0});
+        openai::sampling_fields(sampling, own)
     }
 
     fn fields(&self, server: &Server, request: &Request) -> Fields {
@@ -70,7 +73,9 @@ impl Engine for Vllm {
     }
 
     fn ask_for_ids(&self, _: &Server, _: &Request, _: bool, outline: &mut Outline) {
-        outline.fields.insert("return_tokens_as_token_ids".into(), json!(true));
+        outline
+            .fields
+            .insert("return_tokens_as_token_ids".into(), json!(true));
     }
 
     fn forcing_fields(&self, pattern: &str) -> Option<Value> {

@@ -133,7 +133,8 @@ impl AsyncRead for Socket {
     ) -> Poll<Result<()>> {
         let socket = self.get_mut();
         let has_moved = socket.follow_task()?;
-        let (watched, emptied, instants) = (&socket.watched, &mut socket.emptied, &socket.instants);
+        let (watched, instants) = (&socket.watched, &socket.instants);
+        let emptied = &mut socket.emptied;
         // The new event loop has not looked at it yet.
         if has_moved {
             match receive(watched.get_ref(), buffer, instants, emptied) {

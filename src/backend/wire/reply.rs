@@ -12,7 +12,6 @@ use super::expected::Expected;
 use super::format::Wire;
 use super::openai;
 use super::sse::{EventName, Splitter, SseEvent};
-
 use crate::backend::http::failure;
 use crate::model::{Failure, FailureKind, Response};
 
@@ -182,6 +181,7 @@ impl ReplyReader {
     }
 
     fn check_complete(&self) -> Result<(), Failure> {
+        // Triton's classic layout gives no finish reason.
         let tells_no_finish = self.wire.is_classic_triton();
         if self.collected.is_finished() || (tells_no_finish && self.last_token_us().is_some()) {
             return Ok(());

@@ -91,7 +91,7 @@ const ROUNDING: f64 = 0.15;
 const UNLIKELY: f64 = 1e-4;
 const COLD: f64 = 0.15;
 
-/// How often a token may be drawn, for all that rounding allows.
+/// The share of draws that a token may get, allowing for rounding.
 struct Share {
     least: f64,
     most: f64,

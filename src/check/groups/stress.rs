@@ -134,7 +134,7 @@ fn endless_loop(subject: &Subject) -> Tried {
 fn afterwards(subject: &Subject) -> Tried {
     let mix = sent(subject)?;
     for (ask, before) in &mix.canaries {
-        // The marker is far from any tie, which the text after it may not be.
+        // Only the marker is compared, since the text after it may part at a near tie.
         let start = |answer: &Answer| String::from_iter(answer.said().chars().take(9));
         let after = subject.ask(ask)?;
         if start(&after) == start(before) || start(&subject.ask(ask)?) == start(before) {
