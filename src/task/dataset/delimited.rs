@@ -56,21 +56,15 @@ pub fn read(mut text: Box<dyn BufRead>, visit: Visit) -> Result<()> {
                 spaced = names.iter().skip(1).all(|name| name.starts_with(' '));
                 header = names.iter().map(|name| name.trim().to_owned()).collect();
                 let mut seen = HashSet::new();
-                let twice = header
-                    .iter()
-                    .find(|name| !loose(name).is_empty() && !seen.insert(loose(name)));
-                ensure!(
-                    twice.is_none(),
-                    "line {line}: the header has `{}` twice; rename one",
-                    twice.map_or("", String::as_str)
-                );
+                for name in &header {
+                    ensure!(
+                        loose(name).is_empty() || seen.insert(loose(name)),
+                        "line {line}: the header has `{name}` twice; rename one"
+                    );
+                }
             }
             // Files joined end to end repeat their header.
-            Ok(cells)
-                if cells
-                    .iter()
-                    .map(|cell| cell.trim())
-                    .eq(header.iter().map(String::as_str)) => {}
+            Ok(cells) if cells.iter().map(|cell| cell.trim()).eq(&header) => {}
             Ok(cells) => {
                 let cells = if spaced {
                     without_separating_spaces(cells)
@@ -88,7 +82,7 @@ pub fn read(mut text: Box<dyn BufRead>, visit: Visit) -> Result<()> {
 }
 
 /// For a file typed as `a, b, c`.
-fn without_separating_spaces(cells: Vec<String>) -> Result<Vec<String>, String> {
+fn without_separating_spaces(mut cells: Vec<String>) -> Result<Vec<String>, String> {
     if cells.iter().any(|cell| cell.starts_with(" \"")) {
         return Err(
             "a quoted cell has a space before its opening quote (remove the spaces after \
@@ -96,14 +90,14 @@ fn without_separating_spaces(cells: Vec<String>) -> Result<Vec<String>, String> 
                 .into(),
         );
     }
-    Ok(cells
-        .iter()
-        .enumerate()
-        .map(|(place, cell)| match cell.strip_prefix(' ') {
-            Some(rest) if place > 0 => rest.into(),
-            _ => cell.into(),
-        })
-        .collect())
+    for cell in cells
+        .iter_mut()
+        .skip(1)
+        .filter(|cell| cell.starts_with(' '))
+    {
+        cell.remove(0);
+    }
+    Ok(cells)
 }
 
 fn fields(
@@ -186,11 +180,9 @@ impl CsvLayout {
         );
         // The header names every column, but for an index column that a data frame leaves unnamed.
         let is_header = |record: &ByteRecord| {
-            let unnamed_index =
-                usize::from(record.get(0).is_some_and(<[u8]>::is_empty) && filled(record) > 0);
-            let is_comment = record
-                .get(0)
-                .is_some_and(|cell| cell.starts_with(b"# ") || cell.starts_with(b"sep="));
+            let first = record.get(0).unwrap_or_default();
+            let unnamed_index = usize::from(first.is_empty() && filled(record) > 0);
+            let is_comment = first.starts_with(b"# ") || first.starts_with(b"sep=");
             filled(record) + unnamed_index >= usually_filled && !is_comment
         };
         CsvLayout {

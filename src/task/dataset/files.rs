@@ -109,15 +109,11 @@ pub struct Dataset {
 
 impl Dataset {
     pub fn name(&self) -> String {
-        let more = if self.files.len() > 1 {
-            format!(" and {} more", self.files.len() - 1)
-        } else {
-            String::new()
-        };
-        format!(
-            "{}{more}",
-            self.files.first().map(DataFile::name).unwrap_or_default()
-        )
+        match &self.files[..] {
+            [] => String::new(),
+            [only] => only.name(),
+            [first, more @ ..] => format!("{} and {} more", first.name(), more.len()),
+        }
     }
 
     /// Hands each row to `visit`, and returns a note on each row that was skipped or repaired.
@@ -126,7 +122,6 @@ impl Dataset {
         for file in &self.files {
             let (name, source) = (file.name(), file.open()?);
             let only_text = matches!(source, RowSource::Delimited(_));
-            let mut repairable = false;
             source.read(&name, &mut |(line, fields)| {
                 runtime::check_interrupt()?;
                 let place = format!("{name}:{line}");
@@ -144,19 +139,13 @@ impl Dataset {
                     Err(why) if !self.skip_bad_rows => {
                         bail!("{place}: {why}; correct it, or pass --skip-bad-rows")
                     }
-                    Err(why) => {
-                        repairable = why == json::STRAY_TEXT;
-                        notes.push(format!(
-                            "{place}: {why}; {} skipped",
-                            if repairable {
-                                "that text was"
-                            } else {
-                                "the row was"
-                            }
-                        ));
+                    Err(why) if why == json::STRAY_TEXT => {
+                        notes.push(format!("{place}: {why}; that text was skipped"));
+                        return Ok(());
                     }
+                    Err(why) => notes.push(format!("{place}: {why}; the row was skipped")),
                 }
-                number += usize::from(!std::mem::take(&mut repairable));
+                number += 1;
                 Ok(())
             })?;
         }

@@ -15,12 +15,8 @@ const TOO_LARGE: &str = "the row is over 64 MiB";
 
 /// `head` is how `text` begins.
 pub fn read(head: &[u8], text: &mut dyn BufRead, visit: Visit) -> Result<()> {
-    let first_line = head
-        .trim_ascii_start()
-        .split(|byte| *byte == b'\n')
-        .next()
-        .unwrap_or_default();
-    match first_line.trim_ascii() {
+    let mut lines = head.trim_ascii_start().split(|byte| *byte == b'\n');
+    match lines.next().unwrap_or_default().trim_ascii() {
         [b'[', ..] => read_document(JsonLayout::Array, text, visit),
         b"{" => read_document(JsonLayout::Objects, text, visit),
         _ => read_lines(text, visit),
@@ -31,11 +27,8 @@ fn read_lines(text: &mut dyn BufRead, visit: Visit) -> Result<()> {
     let mut bytes = Vec::new();
     for line in 1.. {
         bytes.clear();
-        if text
-            .take(MAX_ROW_BYTES as u64 + 1)
-            .read_until(b'\n', &mut bytes)?
-            == 0
-        {
+        let mut limited = text.take(MAX_ROW_BYTES as u64 + 1);
+        if limited.read_until(b'\n', &mut bytes)? == 0 {
             break;
         }
         if bytes.len() > MAX_ROW_BYTES {

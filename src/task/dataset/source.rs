@@ -23,24 +23,15 @@ pub struct HubData {
 impl HubData {
     /// `OWNER/NAME[@REVISION][:CONFIG]`, where a config with a dot or a star names files.
     pub fn parse(text: &str) -> HubData {
-        let (name, part) = text
-            .split_once(':')
-            .map_or((text, None), |(name, part)| (name, Some(part.to_owned())));
-        let (repo, revision) = name
-            .split_once('@')
-            .map_or((name, None), |(repo, revision)| {
-                (repo, Some(revision.to_owned()))
-            });
-        let names_files = part
-            .as_ref()
-            .is_some_and(|part| part.contains('*') || format_of(part).is_some());
-        let (files, config) = if names_files {
-            (part, None)
-        } else {
-            (None, part)
+        let split = |text: &str, mark| match text.split_once(mark) {
+            Some((start, rest)) => (start.to_owned(), Some(rest.to_owned())),
+            None => (text.to_owned(), None),
         };
+        let (name, mut config) = split(text, ':');
+        let (repo, revision) = split(&name, '@');
+        let files = config.take_if(|part| part.contains('*') || format_of(part).is_some());
         HubData {
-            repo: repo.into(),
+            repo,
             revision,
             config,
             split: None,
@@ -49,16 +40,14 @@ impl HubData {
     }
 
     pub fn describe(&self) -> String {
-        let revision = self
-            .revision
-            .as_ref()
-            .map_or_else(String::new, |revision| format!("@{revision}"));
-        let parts = [&self.config, &self.files, &self.split]
-            .into_iter()
-            .flatten();
-        parts.fold(format!("hf:{}{revision}", self.repo), |text, part| {
-            format!("{text} {part}")
-        })
+        let mut text = format!("hf:{}", self.repo);
+        if let Some(revision) = &self.revision {
+            text += &format!("@{revision}");
+        }
+        for part in self.config.iter().chain(&self.files).chain(&self.split) {
+            text += &format!(" {part}");
+        }
+        text
     }
 
     pub fn download(&self, progress: &Progress) -> Result<Vec<DataFile>> {
@@ -77,14 +66,7 @@ impl HubData {
 
     fn choose(&self, mut listing: Vec<String>) -> Result<Vec<String>> {
         listing.retain(|file| format_of(file).is_some() && !file.ends_with("dataset_infos.json"));
-        let shown = || {
-            listing
-                .iter()
-                .take(20)
-                .cloned()
-                .collect::<Vec<_>>()
-                .join(", ")
-        };
+        let shown = || listing[..listing.len().min(20)].join(", ");
         let mut files = listing.clone();
         if let Some(glob) = &self.files {
             // Only `*` is special, and the pattern may begin in any folder.
@@ -182,12 +164,8 @@ fn is_of_split(file: &str, split: &str) -> bool {
 
 /// 3 for `train-00000-of-00003.parquet`.
 fn shard_count(file: &str) -> Option<usize> {
-    file.rsplit_once("-of-")?
-        .1
-        .split(['.', '-'])
-        .next()?
-        .parse()
-        .ok()
+    let (_, rest) = file.rsplit_once("-of-")?;
+    rest.split(['.', '-']).next()?.parse().ok()
 }
 
 #[cfg(test)]

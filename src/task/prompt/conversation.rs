@@ -152,13 +152,9 @@ impl Builder<'_> {
                 && within(input, filters.max_prompt_tokens)
                 && within(input + output, filters.max_total_tokens)
             {
-                samples.push(
-                    Builder {
-                        max_tokens: output,
-                        ..*self
-                    }
-                    .sample(id, prompt, Some(input)),
-                );
+                let mut sample = self.sample(id, prompt, Some(input));
+                sample.entry.max_tokens = output;
+                samples.push(sample);
             }
         }
         Ok(samples)
@@ -227,13 +223,10 @@ impl Builder<'_> {
         }
         match self.api {
             Api::Chat => Prompt::chat(messages),
-            Api::Completions => Prompt::text(
-                messages
-                    .iter()
-                    .map(|turn| format!("{}: {}\n\n", turn.role, turn.text()))
-                    .collect::<String>()
-                    + "assistant:",
-            ),
+            Api::Completions => {
+                let line = |turn: &Message| format!("{}: {}\n\n", turn.role, turn.text());
+                Prompt::text(String::from_iter(messages.iter().map(line)) + "assistant:")
+            }
         }
     }
 }
@@ -245,10 +238,8 @@ fn read_turns(chat: &Value) -> Option<Vec<Message>> {
             "system" | "developer" => "system",
             _ => "assistant",
         };
-        Some(Message::new(
-            role,
-            turn["content"].as_str().or(turn["value"].as_str())?,
-        ))
+        let text = turn["content"].as_str().or(turn["value"].as_str())?;
+        Some(Message::new(role, text))
     };
     chat.as_array()?.iter().map(turn).collect()
 }

@@ -106,19 +106,12 @@ impl ColumnMap {
                 .transpose()
         };
         let answer = self.answer(row, scoring)?;
+        let options = self.get(row, "options").filter(|options| options != "");
+        let label = scoring.label(&answer, options.as_ref());
+        let has_original = scoring.needs_original() || self.0.contains_key("original");
         let reference = Reference {
-            answer: scoring
-                .label(
-                    &answer,
-                    self.get(row, "options")
-                        .filter(|options| options != "")
-                        .as_ref(),
-                )
-                .with_context(|| row.place.clone())?,
-            original: text_if(
-                scoring.needs_original() || self.0.contains_key("original"),
-                "original",
-            )?,
+            answer: label.with_context(|| row.place.clone())?,
+            original: text_if(has_original, "original")?,
             test: text_if(scoring.executes(), "test")?,
             program: match self.get(row, "program") {
                 Some(program) if scoring.executes() && program != "" => Some(plain_text(&program)),

@@ -5,6 +5,7 @@
 use anyhow::{Context, Result, ensure};
 use rand::RngExt;
 use rand::seq::IndexedRandom;
+use serde::Deserialize;
 
 use super::builder::{Builder, Sink};
 use super::fit::fit;
@@ -20,11 +21,15 @@ const OPENERS_TRIED: usize = 64;
 /// way.
 const PROOF_WORDS: u64 = 4096;
 
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
 pub struct RandomLengths {
     /// Lengths are drawn evenly from this share below the asked ones to this share above.
-    pub range_ratio: f64,
-    pub prefixes: u64,
+    #[serde(default)]
+    range_ratio: f64,
+    prefixes: Option<u64>,
     /// Part of the input length.
+    #[serde(default)]
     pub prefix_length: u64,
 }
 
@@ -58,21 +63,14 @@ impl Builder<'_> {
             let mut rng = seed::rng(self.seed, &format!("{} {input_length} {index}", self.task));
             let mut vary = |length: u64| {
                 let spread = length as f64 * shape.range_ratio;
-                rng.random_range(
-                    (length as f64 - spread).floor() as u64
-                        ..=(length as f64 + spread).ceil() as u64,
-                )
-                .max(1)
+                let (least, most) = (length as f64 - spread, length as f64 + spread);
+                rng.random_range(least.floor() as u64..=most.ceil() as u64)
+                    .max(1)
             };
             let tokens = shape.prefix_length + vary(input_length - shape.prefix_length);
-            let builder = Builder {
-                max_tokens: vary(self.max_tokens),
-                ..*self
-            };
-            let prefix_rng = seed::rng(
-                self.seed,
-                &format!("{} prefix {}", self.task, index % shape.prefixes),
-            );
+            let max_tokens = vary(self.max_tokens);
+            let prefix = index % shape.prefixes.unwrap_or(1);
+            let prefix_rng = seed::rng(self.seed, &format!("{} prefix {prefix}", self.task));
             let mut stream = WordDraws {
                 prefix_rng,
                 rng,
@@ -92,7 +90,9 @@ impl Builder<'_> {
                      template included; raise --input-len"
                 )
             })?;
-            sink(builder.sample(index.to_string(), prompt, Some(tokens)))?;
+            let mut sample = self.sample(index.to_string(), prompt, Some(tokens));
+            sample.entry.max_tokens = max_tokens;
+            sink(sample)?;
         }
         Ok(())
     }
@@ -139,10 +139,7 @@ impl Builder<'_> {
             .map(|local| local.vocabulary_words())
             .unwrap_or_default();
         if candidates.len() < words::COMMON.len() {
-            candidates = words::COMMON
-                .iter()
-                .map(|word| (*word).to_owned())
-                .collect();
+            candidates = Vec::from_iter(words::COMMON.iter().map(ToString::to_string));
         }
         candidates.truncate(MAX_WORDS);
         let count = |text: String| tokenizer.count(&self.prompt(text));
@@ -170,10 +167,8 @@ impl Builder<'_> {
         };
 
         let proof_words = input_length.min(PROOF_WORDS);
-        let proof = pieces.text(
-            proof_words,
-            &mut WordDraws::of(seed::rng(self.seed, "proof")),
-        );
+        let mut stream = WordDraws::of(seed::rng(self.seed, "proof"));
+        let proof = pieces.text(proof_words, &mut stream);
         Ok((count(proof)? == opener_tokens + proof_words).then_some(pieces))
     }
 
@@ -221,11 +216,9 @@ fn single_token_words(
         return Ok(Vec::new());
     }
     let (first, second) = words.split_at(words.len() / 2);
-    Ok([
-        single_token_words(first, empty, count)?,
-        single_token_words(second, empty, count)?,
-    ]
-    .concat())
+    let mut found = single_token_words(first, empty, count)?;
+    found.extend(single_token_words(second, empty, count)?);
+    Ok(found)
 }
 
 /// Draws for the shared prefix first, then for the prompt's own part.
@@ -282,7 +275,7 @@ impl RandomLengths {
             (0.0..1.0).contains(&self.range_ratio),
             "`range-ratio` must be at least 0 and below 1"
         );
-        ensure!(self.prefixes > 0, "`prefixes` must be at least 1");
+        ensure!(self.prefixes != Some(0), "`prefixes` must be at least 1");
         ensure!(
             self.prefix_length < input_length,
             "the prefix ({} tokens) is part of the input; raise --input-len above it",

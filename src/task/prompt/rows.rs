@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use rayon::prelude::*;
+use serde_json::Value;
 
 use super::builder::{Builder, Sink};
 use super::fields::OUTPUT_TOKENS;
@@ -83,11 +84,8 @@ impl Builder<'_> {
         room: Option<u64>,
         sink: Sink,
     ) -> Result<Vec<String>> {
-        let Shuffled {
-            order: mut drawn,
-            mut notes,
-            ..
-        } = self.shuffled_rows(data, count, RepeatedIds::Refused)?;
+        let shuffled = self.shuffled_rows(data, count, RepeatedIds::Refused)?;
+        let (mut drawn, mut notes) = (shuffled.order, shuffled.notes);
         let mut made = 0;
         drawn.truncate(count.map_or(usize::MAX, |count| count as usize));
         drawn.sort_unstable();
@@ -140,11 +138,9 @@ impl Builder<'_> {
             RowReader::Requests => request_row::read(row)?,
         };
         let remark = |remark| self.remarks.add(remark, row.number, "");
-        let samples = |name: &&str| match request.prompt.fields.get(*name) {
-            Some(value) => {
-                !value.is_null() && (*name != "temperature" || value.as_f64() != Some(0.0))
-            }
-            None => false,
+        let field = |name: &str| request.prompt.fields.get(name).unwrap_or(&Value::Null);
+        let samples = |name: &&str| {
+            !field(name).is_null() && (*name != "temperature" || field(name).as_f64() != Some(0.0))
         };
         if SAMPLING_FIELDS.iter().any(samples) {
             remark(Remark::OwnSampling);
@@ -152,12 +148,7 @@ impl Builder<'_> {
         if request.max_tokens.is_some() {
             remark(Remark::OwnLimit);
         }
-        if request
-            .prompt
-            .fields
-            .get("cache_salt")
-            .is_some_and(|salt| !salt.is_null())
-        {
+        if !field("cache_salt").is_null() {
             remark(Remark::OwnSalt);
         }
         for key in request.beside_body {
@@ -195,20 +186,13 @@ impl Builder<'_> {
             }
         };
         if let Some(needle) = needle {
-            let haystack = self
-                .fields
-                .get(row, "context")
-                .map(|context| plain_text(&context))
-                .unwrap_or_default();
+            let context = self.fields.get(row, "context");
+            let haystack = context.as_ref().map(plain_text).unwrap_or_default();
             sample.entry.depth = haystack
                 .find(&needle)
                 .map(|place| place as f64 / haystack.len().max(1) as f64);
-            let kept = sample
-                .body
-                .prompt
-                .as_mut()
-                .and_then(Prompt::last_text)
-                .is_some_and(|text| text.contains(&needle));
+            let sent = sample.body.prompt.as_mut().and_then(Prompt::last_text);
+            let kept = sent.is_some_and(|text| text.contains(&needle));
             sample.entry.lost_needle = sample.entry.truncated && !kept;
         }
         sample.entry.max_tokens = max_tokens;
@@ -257,12 +241,8 @@ fn without_middle(
         let tokens = tokenizer.count(&prompt)?;
         Ok((prompt, tokens))
     };
-    let fitted = fit(
-        cuts.len() as u64 * room / tokens,
-        room.saturating_sub(SLACK),
-        room,
-        build,
-    )?;
+    let guess = cuts.len() as u64 * room / tokens;
+    let fitted = fit(guess, room.saturating_sub(SLACK), room, build)?;
     let fitted = fitted.with_context(|| {
         format!("no part of the prompt fits in {room} tokens; lower --max-tokens")
     })?;

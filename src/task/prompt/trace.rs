@@ -73,10 +73,7 @@ impl TraceExcerpt {
             arrival.at_ms -= start_ms;
             arrival.row.output_tokens = output_length.unwrap_or(arrival.row.output_tokens);
         }
-        for chat in &mut replay.chats {
-            chat.retain(|arrival| arrival.at_ms < end_ms);
-        }
-        replay.chats.retain(|chat| !chat.is_empty());
+        replay.keep_turns(|arrival| arrival.at_ms < end_ms);
         replay
             .chats
             .truncate(count.map_or(usize::MAX, |count| count as usize));
@@ -85,6 +82,17 @@ impl TraceExcerpt {
         }
         replay.find_reusable_tokens();
         Ok(replay)
+    }
+
+    fn keep_turns(&mut self, is_kept: impl Fn(&Arrival) -> bool) {
+        self.chats.retain_mut(|chat| {
+            chat.retain(&is_kept);
+            !chat.is_empty()
+        });
+    }
+
+    fn arrivals(&self) -> impl Iterator<Item = &Arrival> {
+        self.chats.iter().flatten()
     }
 
     fn read_rows(&mut self, data: &Dataset) -> Result<()> {
@@ -154,16 +162,11 @@ impl TraceExcerpt {
     fn fit_window(&mut self, window: u64, data: &Dataset) -> Result<()> {
         let is_over =
             |arrival: &Arrival| arrival.row.input_tokens + arrival.row.output_tokens > window;
-        let over: Vec<&Arrival> = self
-            .chats
-            .iter()
-            .flatten()
-            .filter(|arrival| is_over(arrival))
-            .collect();
+        let over = Vec::from_iter(self.arrivals().filter(|arrival| is_over(arrival)));
         let Some(Arrival { row: first, .. }) = over.first() else {
             return Ok(());
         };
-        let rows = self.chats.iter().flatten().count();
+        let rows = self.arrivals().count();
         let finding = format!(
             "the window of {window} tokens is too small for {} of {}",
             over.len(),
@@ -182,10 +185,7 @@ impl TraceExcerpt {
             }
         );
         self.left_out = Some(format!("{finding}, which are left out"));
-        for chat in &mut self.chats {
-            chat.retain(|arrival| !is_over(arrival));
-        }
-        self.chats.retain(|chat| !chat.is_empty());
+        self.keep_turns(|arrival| !is_over(arrival));
         self.chats.sort_by(|a, b| a[0].at_ms.total_cmp(&b[0].at_ms));
         Ok(())
     }
@@ -258,12 +258,7 @@ fn blocks(row: &TraceRow, block_tokens: u64) -> Vec<PromptBlock> {
 
 impl Builder<'_> {
     pub fn replay(&self, replay: &TraceExcerpt, sink: Sink) -> Result<()> {
-        let longest = replay
-            .chats
-            .iter()
-            .flatten()
-            .map(|arrival| arrival.row.input_tokens)
-            .max();
+        let longest = replay.arrivals().map(|own| own.row.input_tokens).max();
         let pieces = self.pieces(self.needed_tokenizer()?, longest.unwrap_or(1))?;
         for (row, entry) in replay.rows() {
             runtime::check_interrupt()?;

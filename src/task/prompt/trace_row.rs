@@ -120,25 +120,12 @@ fn hash_ids(row: &Row) -> Result<Vec<u64>> {
     let in_text: Option<Value> = value
         .as_str()
         .and_then(|text| serde_json::from_str(text).ok());
-    let mut ids = Vec::new();
-    let wrong = || {
-        format!(
-            "the row's `hash_ids` is {:.40}; give a list of whole numbers",
-            plain_text(value)
-        )
-    };
-    for id in in_text
-        .as_ref()
-        .unwrap_or(value)
-        .as_array()
-        .with_context(wrong)?
-    {
-        // Hashes are often written signed.
-        ids.push(
-            id.as_u64()
-                .or(id.as_i64().map(i64::cast_unsigned))
-                .with_context(wrong)?,
-        );
-    }
-    Ok(ids)
+    let list = in_text.as_ref().unwrap_or(value).as_array();
+    // Hashes are often written signed.
+    let read = |id: &Value| id.as_u64().or(id.as_i64().map(i64::cast_unsigned));
+    let ids = list.and_then(|ids| ids.iter().map(read).collect());
+    ids.with_context(|| {
+        let shown = plain_text(value);
+        format!("the row's `hash_ids` is {shown:.40}; give a list of whole numbers")
+    })
 }

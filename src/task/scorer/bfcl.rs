@@ -3,6 +3,7 @@
 
 use serde_json::{Map, Value};
 
+use crate::json::items;
 use crate::model::{Reference, ToolCall};
 
 pub fn is_right(reference: &Reference, calls: &[ToolCall]) -> bool {
@@ -27,10 +28,6 @@ pub fn is_right(reference: &Reference, calls: &[ToolCall]) -> bool {
         };
     }
     unmatched.is_empty()
-}
-
-fn items(list: &Value) -> &[Value] {
-    list.as_array().map_or(&[], Vec::as_slice)
 }
 
 fn fits(arguments: &Value, parameters: &Value, accepted: &Value) -> bool {

@@ -1,28 +1,25 @@
 //! chrF and chrF++, as sacreBLEU computes them for a sentence.
 
+use std::hash::Hash;
+
 use super::overlap::{Bag, Matches, f_score, is_python_space, words};
 
 pub fn chrf(text: &str, label: &str, with_words: bool) -> f64 {
-    let [given, wanted] = [text, label].map(|text| {
-        text.chars()
-            .filter(|c| !is_python_space(*c))
-            .collect::<Vec<_>>()
-    });
-    let mut orders: Vec<Matches> = (1..=6)
-        .map(|n| Matches::between(&Bag::of(wanted.windows(n)), &Bag::of(given.windows(n))))
-        .collect();
+    let characters = |text: &str| Vec::from_iter(text.chars().filter(|c| !is_python_space(*c)));
+    let mut orders = n_grams([text, label].map(characters), 6);
     if with_words {
-        let [given, wanted] = [text, label].map(words_and_punctuation);
-        orders
-            .extend((1..=2).map(|n| {
-                Matches::between(&Bag::of(wanted.windows(n)), &Bag::of(given.windows(n)))
-            }));
+        orders.extend(n_grams([text, label].map(words_and_punctuation), 2));
     }
     orders.retain(|order| order.wanted > 0 && order.given > 0);
     let mean = |measure: fn(&Matches) -> f64| {
         orders.iter().map(measure).sum::<f64>() / orders.len().max(1) as f64
     };
     f_score(mean(Matches::precision), mean(Matches::recall), 2.0)
+}
+
+fn n_grams<T: Eq + Hash>([given, wanted]: [Vec<T>; 2], longest: usize) -> Vec<Matches> {
+    let of_order = |n| Matches::between(&Bag::of(wanted.windows(n)), &Bag::of(given.windows(n)));
+    (1..=longest).map(of_order).collect()
 }
 
 /// One punctuation mark is split off a word's end, or else its start.

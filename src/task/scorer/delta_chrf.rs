@@ -41,16 +41,8 @@ pub fn measure(original: &str, expected: &str, actual: &str) -> DeltaChrf {
 
 /// Each run of newlines becomes one, and each run of other white space a space.
 fn squeeze(text: &str) -> Vec<char> {
-    let mut chars: Vec<char> = text
-        .chars()
-        .map(|c| {
-            if c != '\n' && c.is_whitespace() {
-                ' '
-            } else {
-                c
-            }
-        })
-        .collect();
+    let spaced = text.replace(|c: char| c != '\n' && c.is_whitespace(), " ");
+    let mut chars: Vec<char> = spaced.chars().collect();
     chars.dedup_by(|a, b| a == b && a.is_whitespace());
     chars
 }

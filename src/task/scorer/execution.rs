@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail};
 
 use super::case::Case;
 use crate::lazy_regex::LazyRegex;
@@ -63,16 +63,13 @@ pub fn check_imports<'a>(
          importlib.util.find_spec(m)]\nif missing: sys.exit(' '.join(missing))",
         Vec::from_iter(modules)
     );
-    let outcome = sandbox.run(&check, Duration::from_secs(60))?;
-    let missing = if let Execution::Failed(modules) = &outcome {
-        modules
-    } else {
-        ""
+    let missing = match sandbox.run(&check, Duration::from_secs(60))? {
+        Execution::Passed => return Ok(()),
+        Execution::Failed(modules) => modules,
+        Execution::TimedOut => String::new(),
     };
-    ensure!(
-        outcome == Execution::Passed,
+    bail!(
         "the tests need Python modules that are missing; run `pip install {missing}`, or set \
          PARIBENCH_PYTHON"
-    );
-    Ok(())
+    )
 }

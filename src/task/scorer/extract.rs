@@ -57,11 +57,6 @@ pub enum Extract {
     },
 }
 
-pub struct Extracted {
-    pub text: String,
-    pub mark: Option<Mark>,
-}
-
 /// Line ends and the blank space around an edit are not part of it.
 pub fn tidy(text: &str) -> String {
     let text = text.replace("\r\n", "\n");
@@ -88,27 +83,24 @@ impl Extract {
     pub fn of_reference(&self, text: &str) -> String {
         match self {
             Extract::Fence {} => tidy(text),
-            Extract::Region { .. } => self.of_answer(text, &[], None).text,
+            Extract::Region { .. } => self.of_answer(text, &[], None).0,
             Extract::Regex { .. } => text.into(),
         }
     }
 
-    pub fn of_answer(&self, output: &str, labels: &[String], original: Option<&str>) -> Extracted {
-        let malformed = Extracted {
-            text: String::new(),
-            mark: Some(Mark::Malformed),
-        };
+    /// The part that is scored, and what was amiss with its form.
+    pub fn of_answer(
+        &self,
+        output: &str,
+        labels: &[String],
+        original: Option<&str>,
+    ) -> (String, Option<Mark>) {
+        let malformed = (String::new(), Some(Mark::Malformed));
         match self {
-            Extract::Fence {} => Extracted {
-                text: fenced_code(&tidy(output), labels, original),
-                mark: None,
-            },
-            Extract::Regex { pattern } => {
-                pattern.find(output).map_or(malformed, |text| Extracted {
-                    text: text.into(),
-                    mark: None,
-                })
-            }
+            Extract::Fence {} => (fenced_code(&tidy(output), labels, original), None),
+            Extract::Regex { pattern } => pattern
+                .find(output)
+                .map_or(malformed, |text| (text.into(), None)),
             Extract::Region { start, end, remove } => {
                 let text = remove.iter().fold(
                     TRAILING_END_TOKEN.replace(output, "").into_owned(),
@@ -125,10 +117,8 @@ impl Extract {
                     Some(region)
                         if start.as_ref().is_none_or(|marker| !region.contains(marker)) =>
                     {
-                        Extracted {
-                            text: tidy(region),
-                            mark: (start.is_some() && from.is_none()).then_some(Mark::Unmarked),
-                        }
+                        let lacks_start = start.is_some() && from.is_none();
+                        (tidy(region), lacks_start.then_some(Mark::Unmarked))
                     }
                     _ => malformed,
                 }
@@ -145,12 +135,7 @@ fn fenced_code(answer: &str, labels: &[String], original: Option<&str>) -> Strin
     // Code that has fences of its own ends only at the last one.
     let nested = known().any(|text| text.contains("```"));
     let lines: Vec<&str> = answer.split('\n').collect();
-    let ticks = |line: &str| {
-        line.trim_start()
-            .bytes()
-            .take_while(|byte| *byte == b'`')
-            .count()
-    };
+    let ticks = |line: &str| line.trim_start().chars().take_while(|c| *c == '`').count();
     let is_opening =
         |line: &&str| ticks(line) >= 3 && !line.trim_start().trim_start_matches('`').contains('`');
     let (mut blocks, mut corrections, mut rest) = (Vec::new(), Vec::new(), &lines[..]);

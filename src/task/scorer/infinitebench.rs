@@ -68,9 +68,7 @@ impl Grading {
 
     pub fn score(self, text: &str, labels: &[String], revision: Revision, backend: &str) -> f64 {
         let [label, letter] = [0, 1].map(|place| labels.get(place).map_or("", String::as_str));
-        let best = |score: &dyn Fn(&str) -> f64| {
-            labels.iter().map(|label| score(label)).fold(0.0, f64::max)
-        };
+        let best = |score: &dyn Fn(&str) -> f64| overlap::best(labels, score);
         let september = revision == Revision::September2024;
         let trimmed = text.trim_matches(is_python_space);
         let right = match self {
@@ -147,14 +145,8 @@ fn finds(text: &str, label: &str) -> bool {
         .find(text)
         .map(|found| found.as_str())
         .filter(|found| label.contains('.') || !found.contains('.'));
-    let number = found.and_then(|found| {
-        found
-            .chars()
-            .map(ascii_digit)
-            .collect::<String>()
-            .parse::<f64>()
-            .ok()
-    });
+    let digits = String::from_iter(found.unwrap_or_default().chars().map(ascii_digit));
+    let number = digits.parse::<f64>().ok();
     number.is_some() && number == label.trim().parse().ok()
 }
 

@@ -173,12 +173,7 @@ impl Kind {
 
     /// `None` for a scorer that judges more than a reply's form.
     pub fn validity(&self, answer: &ScorerInput) -> Option<Validity> {
-        let ScorerInput {
-            reference,
-            output,
-            calls,
-            ..
-        } = *answer;
+        let (reference, output, calls) = (answer.reference, answer.output, answer.calls);
         match self {
             Kind::ValidJson {} => Some(validity::of_json(reference, output, calls)),
             Kind::ValidCalls {} => Some(validity::of_calls(reference, output, calls)),
@@ -235,12 +230,7 @@ impl Kind {
     }
 
     pub fn value(&self, text: &str, case: &Case, revision: Revision) -> f64 {
-        let best = |score: &dyn Fn(&str) -> f64| {
-            case.labels
-                .iter()
-                .map(|label| score(label))
-                .fold(0.0, f64::max)
-        };
+        let best = |score: &dyn Fn(&str) -> f64| overlap::best(&case.labels, score);
         let any = |matches: &dyn Fn(&str) -> bool| {
             f64::from(case.labels.iter().any(|label| matches(label)))
         };

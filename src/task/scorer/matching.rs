@@ -25,10 +25,8 @@ pub fn numbers(text: &str) -> Vec<(Range<usize>, f64)> {
         if let Some(digits) = found.get(2)
             && let Ok(size) = digits.as_str().replace(',', "").parse::<f64>()
         {
-            numbers.push((
-                digits.range(),
-                if found.get(1).is_some() { -size } else { size },
-            ));
+            let value = if found.get(1).is_some() { -size } else { size };
+            numbers.push((digits.range(), value));
         }
     }
     numbers

@@ -85,6 +85,11 @@ impl Matches {
     }
 }
 
+/// The score against the label that suits the answer best.
+pub fn best(labels: &[String], score: impl Fn(&str) -> f64) -> f64 {
+    labels.iter().map(|label| score(label)).fold(0.0, f64::max)
+}
+
 pub fn f_score(precision: f64, recall: f64, beta: f64) -> f64 {
     let weight = beta * beta;
     if precision * recall == 0.0 {
@@ -107,14 +112,10 @@ pub fn words(text: &str) -> impl DoubleEndedIterator<Item = &str> {
 pub fn word_f1(text: &str, label: &str) -> f64 {
     static ARTICLES: LazyRegex = LazyRegex::new(r"\b(?:a|an|the)\b");
     let normalise = |text: &str| {
-        ARTICLES
-            .replace_all(
-                &text
-                    .to_lowercase()
-                    .replace(|c: char| c.is_ascii_punctuation(), ""),
-                " ",
-            )
-            .into_owned()
+        let bare = text
+            .to_lowercase()
+            .replace(|c: char| c.is_ascii_punctuation(), "");
+        ARTICLES.replace_all(&bare, " ").into_owned()
     };
     let [given, wanted] = [text, label].map(normalise);
     Matches::between(&Bag::of(words(&wanted)), &Bag::of(words(&given))).f1()

@@ -32,14 +32,9 @@ pub fn score(reference: &Reference, text: &str, calls: &[ToolCall]) -> f64 {
 fn are_same_calls(wanted: &[ToolCall], given: &[ToolCall]) -> bool {
     let [wanted, given] = [wanted, given].map(|calls| {
         let mut lines = Vec::new();
-        for call in calls {
-            lines.push(
-                ToolCall {
-                    name: call.name.clone(),
-                    arguments: with_plain_numbers(&call.arguments),
-                }
-                .to_string(),
-            );
+        for mut call in calls.iter().cloned() {
+            call.arguments = with_plain_numbers(&call.arguments);
+            lines.push(call.to_string());
         }
         lines.sort();
         lines

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::case::{Case, ScorerInput};
-use super::extract::{Extract, Extracted};
+use super::extract::Extract;
 use super::infinitebench::Revision;
 use super::kind::{Kind, Scorer};
 use super::validity::Validity;
@@ -41,11 +41,7 @@ impl Scoring {
                 || matches!(scorer.kind, Kind::Reference {} | Kind::Command { .. })
         });
         for kind in [Kind::ValidJson {}, Kind::ValidCalls {}] {
-            if !self
-                .scorers
-                .iter()
-                .any(|scorer| discriminant(&scorer.kind) == discriminant(&kind))
-            {
+            if !self.has(|own| discriminant(own) == discriminant(&kind)) {
                 self.scorers.push(kind.into());
             }
         }
@@ -72,8 +68,12 @@ impl Scoring {
         scoring
     }
 
+    fn has(&self, is_it: impl Fn(&Kind) -> bool) -> bool {
+        self.scorers.iter().any(|scorer| is_it(&scorer.kind))
+    }
+
     pub fn reads_labels(&self) -> bool {
-        self.scorers.iter().any(|scorer| scorer.kind.reads_labels())
+        self.has(Kind::reads_labels)
     }
 
     /// Whether the headline holds every reply's calls against the right ones.
@@ -98,21 +98,15 @@ impl Scoring {
 
     /// Whether scoring runs a model's code.
     pub fn executes(&self) -> bool {
-        self.scorers
-            .iter()
-            .any(|scorer| matches!(scorer.kind, Kind::Execution { .. }))
+        self.has(|kind| matches!(kind, Kind::Execution { .. }))
     }
 
     pub fn runs_a_command(&self) -> bool {
-        self.scorers
-            .iter()
-            .any(|scorer| matches!(scorer.kind, Kind::Command { .. }))
+        self.has(|kind| matches!(kind, Kind::Command { .. }))
     }
 
     pub fn needs_original(&self) -> bool {
-        self.scorers
-            .iter()
-            .any(|scorer| matches!(scorer.kind, Kind::DeltaChrf {} | Kind::AddedLineF1 {}))
+        self.has(|kind| matches!(kind, Kind::DeltaChrf {} | Kind::AddedLineF1 {}))
     }
 
     /// Whether the text of a list could itself be the right answer.
@@ -123,7 +117,7 @@ impl Scoring {
                 Kind::Number { .. } | Kind::Choice {} | Kind::Infinitebench { .. }
             )
         };
-        !self.scorers.iter().all(|scorer| picks(&scorer.kind))
+        self.has(|kind| !picks(kind))
     }
 
     /// The label as these scorers want it: for a choice, its text and its letter.
@@ -137,9 +131,8 @@ impl Scoring {
         {
             return Ok(json!([whole as i64, answer]));
         }
-        let chooses = self.scorers.iter().any(|scorer| scorer.kind.chooses());
         match options {
-            Some(options) if chooses => matching::choice_label(answer, options),
+            Some(options) if self.has(Kind::chooses) => matching::choice_label(answer, options),
             _ => Ok(answer.clone()),
         }
     }
@@ -149,8 +142,7 @@ impl Scoring {
         if self.label_free || !self.reads_labels() {
             return Ok(());
         }
-        let has = |is_it: fn(&Kind) -> bool| self.scorers.iter().any(|scorer| is_it(&scorer.kind));
-        if has(|kind| matches!(kind, Kind::Bfcl {})) {
+        if self.has(|kind| matches!(kind, Kind::Bfcl {})) {
             ensure!(
                 reference.asked.contains_key("functions"),
                 "the scorer `bfcl` needs BFCL's own rows; set rows = \"bfcl\""
@@ -166,7 +158,7 @@ impl Scoring {
         );
         ensure!(
             !reference.answer.is_object()
-                || has(|kind| matches!(kind, Kind::Command { .. } | Kind::Reference {})),
+                || self.has(|kind| matches!(kind, Kind::Command { .. } | Kind::Reference {})),
             "the row's answer is an object; name its part under [fields], as in answer = \
              \"answers.text\", or if the file holds columns, write it as rows"
         );
@@ -184,19 +176,11 @@ impl Scoring {
     /// A score for each answer, in order. The caller fills in `record`.
     pub fn score(&self, answers: &[ScorerInput]) -> Result<Vec<Score>> {
         let cases: Vec<Case> = answers.iter().map(|answer| self.case(answer)).collect();
-        let revision = self
-            .metrics()
-            .into_iter()
-            .next()
-            .map(|metric| metric.revision)
-            .unwrap_or_default();
-        let mut scores = vec![
-            Score {
-                revision,
-                ..Score::default()
-            };
-            cases.len()
-        ];
+        let mut blank = Score::default();
+        if let Some(headline) = self.metrics().into_iter().next() {
+            blank.revision = headline.revision;
+        }
+        let mut scores = vec![blank; cases.len()];
         for scorer in &self.scorers {
             if !scorer.kind.reads_labels() {
                 for (score, answer) in scores.iter_mut().zip(answers) {
@@ -273,12 +257,9 @@ impl Scoring {
         };
         let labels: Vec<String> = answer.reference.labels().iter().map(of_reference).collect();
         let original = answer.reference.original.as_ref().map(of_reference);
-        let Extracted { text, mark } = match &self.extract {
+        let (text, mark) = match &self.extract {
             Some(extract) => extract.of_answer(answer.output, &labels, original.as_deref()),
-            None => Extracted {
-                text: of_reference(&answer.output.to_owned()),
-                mark: None,
-            },
+            None => (of_reference(&answer.output.to_owned()), None),
         };
         // Deleting everything can be the right edit, but saying nothing never is.
         let deletes_rightly = is_edit && labels.contains(&text) && !answer.output.trim().is_empty();

@@ -3,6 +3,7 @@
 use jsonschema::Validator;
 use serde_json::Value;
 
+use crate::json::items;
 use crate::model::{Mark, Reference, ToolCall, has_call_markup};
 
 /// What is wrong with a reply, if it can be judged at all.
@@ -38,11 +39,7 @@ pub fn offered(reference: &Reference) -> Vec<&Value> {
             .iter()
             .filter_map(|tool| tool.get("function").or(tool.get("custom")))
             .collect(),
-        None => asked(reference, "functions")
-            .as_array()
-            .into_iter()
-            .flatten()
-            .collect(),
+        None => items(asked(reference, "functions")).iter().collect(),
     }
 }
 
@@ -60,10 +57,13 @@ pub fn unusable_schema(reference: &Reference) -> Option<String> {
     let parameters = offered(reference)
         .into_iter()
         .map(|function| &function["parameters"]);
-    let mut schemas = parameters
+    parameters
         .chain(reply_schema(reference))
-        .filter(|schema| !schema.is_null());
-    schemas.find_map(|schema| compile(schema).err())
+        .find_map(why_unusable)
+}
+
+fn why_unusable(schema: &Value) -> Option<String> {
+    compile(schema).err().filter(|_| !schema.is_null())
 }
 
 pub fn of_json(reference: &Reference, text: &str, calls: &[ToolCall]) -> Validity {
@@ -71,7 +71,7 @@ pub fn of_json(reference: &Reference, text: &str, calls: &[ToolCall]) -> Validit
     let (Some(schema), []) = (reply_schema(reference), calls) else {
         return Validity::NotJudged;
     };
-    if !schema.is_null() && compile(schema).is_err() {
+    if why_unusable(schema).is_some() {
         return Validity::NotJudged;
     }
     match serde_json::from_str::<Value>(text) {
@@ -120,9 +120,10 @@ fn name_of(tool: &Value) -> Option<&str> {
 pub fn of_calls(reference: &Reference, text: &str, calls: &[ToolCall]) -> Validity {
     let (functions, choice) = (offered(reference), Choice::of(reference));
     // Such a row could fail but never pass, which would bend the mean.
-    if functions.iter().any(|function| {
-        !function["parameters"].is_null() && compile(&function["parameters"]).is_err()
-    }) {
+    if functions
+        .iter()
+        .any(|function| why_unusable(&function["parameters"]).is_some())
+    {
         return Validity::NotJudged;
     }
     if calls.is_empty() {
@@ -146,10 +147,8 @@ pub fn of_calls(reference: &Reference, text: &str, calls: &[ToolCall]) -> Validi
         else {
             return Validity::Invalid(Mark::UnknownTool);
         };
-        let takes_text = asked(reference, "tools")
-            .as_array()
-            .into_iter()
-            .flatten()
+        let takes_text = items(asked(reference, "tools"))
+            .iter()
             .any(|tool| tool["custom"]["name"] == call.name);
         let own = match &call.arguments {
             _ if takes_text => Validity::Valid,

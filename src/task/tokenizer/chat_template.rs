@@ -7,6 +7,8 @@ use minijinja::{Environment, Error, ErrorKind};
 use serde_json::{Map, Value, json};
 
 use super::python_json;
+use crate::json::items;
+use crate::lazy_regex::pattern;
 use crate::model::{Message, Prompt};
 
 pub struct ChatTemplate {
@@ -50,15 +52,11 @@ impl ChatTemplate {
             "only a server can apply a request's own template, or go on with its last message"
         );
         let mut variables = self.special_tokens.clone();
-        variables.extend([
-            (
-                "messages".into(),
-                prompt.messages().iter().map(as_templates_take_it).collect(),
-            ),
-            ("add_generation_prompt".into(), json!(true)),
-            ("tools".into(), Value::Null),
-            ("documents".into(), Value::Null),
-        ]);
+        let messages = prompt.messages().iter().map(as_templates_take_it);
+        variables.insert("messages".into(), messages.collect());
+        variables.insert("add_generation_prompt".into(), true.into());
+        variables.insert("tools".into(), Value::Null);
+        variables.insert("documents".into(), Value::Null);
         if let Some(Value::Object(own_options)) = own.shift_remove("chat_template_kwargs") {
             own.extend(own_options);
         }
@@ -67,10 +65,7 @@ impl ChatTemplate {
 
         let text = self.fill(&variables)?;
         // The server then has a template of its own, or refuses the request.
-        if variables["tools"]
-            .as_array()
-            .is_some_and(|tools| !tools.is_empty())
-        {
+        if !items(&variables["tools"]).is_empty() {
             variables["tools"] = Value::Null;
             ensure!(
                 self.fill(&variables).ok().as_ref() != Some(&text),
@@ -98,12 +93,8 @@ fn as_templates_take_it(message: &Message) -> Value {
     if turn["content"].is_array() {
         turn["content"] = message.text().into();
     }
-    for call in turn
-        .get_mut("tool_calls")
-        .and_then(Value::as_array_mut)
-        .into_iter()
-        .flatten()
-    {
+    let calls = turn.get_mut("tool_calls").and_then(Value::as_array_mut);
+    for call in calls.into_iter().flatten() {
         if let Some(arguments) = call.pointer_mut("/function/arguments")
             && let Some(Ok(parsed)) = arguments.as_str().map(serde_json::from_str)
         {
@@ -132,8 +123,7 @@ fn environment(source: String) -> Result<Environment<'static>, Error> {
     });
     environment.add_filter("tojson", python_json::tojson);
     // These tags only mark the assistant's text for training.
-    let generation_tags =
-        regex::Regex::new(r"\{%(-?)\s*(end)?generation\s*(-?)%\}").expect("the pattern is valid");
+    let generation_tags = pattern(r"\{%(-?)\s*(end)?generation\s*(-?)%\}");
     environment.add_template_owned(
         "chat",
         generation_tags

@@ -34,16 +34,18 @@ impl Tokenizer {
         chat_options: &Map<String, Value>,
         progress: &Progress,
     ) -> Result<Option<Tokenizer>> {
+        let able_to_tokenize = |prompt: Prompt| {
+            let is_able = |backend: &&Arc<Backend>| {
+                backend.tokenize(&prompt).is_ok_and(|ids| !ids.is_empty())
+            };
+            backends.iter().find(is_able).cloned()
+        };
         let local = |source: &str, description: String| {
             let mut tokenizer = LocalTokenizer::load(source, progress)?;
             tokenizer.chat_options.clone_from(chat_options);
             let mut chats_by = None;
             if !tokenizer.can_render_chats() {
-                let chat = Prompt::new(Api::Chat, "a b".into());
-                chats_by = backends
-                    .iter()
-                    .find(|backend| backend.tokenize(&chat).is_ok_and(|ids| !ids.is_empty()))
-                    .cloned();
+                chats_by = able_to_tokenize(Prompt::new(Api::Chat, "a b".into()));
             }
             anyhow::Ok(Tokenizer {
                 chats_by,
@@ -66,16 +68,12 @@ impl Tokenizer {
             })
         });
         let by_route = || {
-            let backend = backends.iter().find(|backend| {
-                backend
-                    .tokenize(&Prompt::text("a b".into()))
-                    .is_ok_and(|ids| !ids.is_empty())
-            })?;
+            let backend = able_to_tokenize(Prompt::text("a b".into()))?;
             let description = format!("{}'s tokenize route", backend.name());
             Some(Tokenizer {
                 chats_by: None,
                 servers: Vec::new(),
-                source: TokenizerSource::Server(Arc::clone(backend)),
+                source: TokenizerSource::Server(backend),
                 description,
                 prefix: None,
             })

@@ -49,22 +49,13 @@ pub fn tojson(
 impl Style {
     fn write(&self, value: &Value, depth: usize) -> String {
         match value {
-            Value::Array(items) => self.enclose(
-                ['[', ']'],
-                items
-                    .iter()
-                    .map(|item| self.write(item, depth + 1))
-                    .collect(),
-                depth,
-            ),
+            Value::Array(items) => {
+                let items = items.iter().map(|item| self.write(item, depth + 1));
+                self.enclose(['[', ']'], items.collect(), depth)
+            }
             Value::Object(fields) => {
                 let entry = |(key, value): (&String, &Value)| {
-                    format!(
-                        "{}{}{}",
-                        self.text(key),
-                        self.key_separator,
-                        self.write(value, depth + 1)
-                    )
+                    self.text(key) + &self.key_separator + &self.write(value, depth + 1)
                 };
                 self.enclose(['{', '}'], fields.iter().map(entry).collect(), depth)
             }

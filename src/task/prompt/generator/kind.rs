@@ -10,17 +10,12 @@ use super::{code_run, counting, key_value, math, needles, passkey, recite, struc
 use crate::model::{Prompt, Sample};
 use crate::task::dataset::Row;
 use crate::task::prompt::builder::{Builder, Sink};
-use crate::task::prompt::fit::{Fitted, fit};
+use crate::task::prompt::fit::fit;
 use crate::task::prompt::random::RandomLengths;
 use crate::{runtime, seed};
 
 #[derive(Clone, Debug, Deserialize)]
-#[serde(
-    tag = "kind",
-    rename_all = "kebab-case",
-    rename_all_fields = "kebab-case",
-    deny_unknown_fields
-)]
+#[serde(tag = "kind", rename_all = "kebab-case", deny_unknown_fields)]
 pub enum Generator {
     Passkey {},
     NumberString {},
@@ -35,19 +30,13 @@ pub enum Generator {
     Recite {},
     ToolCalls {},
     JsonSchema {},
-    Random {
-        #[serde(default)]
-        range_ratio: f64,
-        prefixes: Option<u64>,
-        #[serde(default)]
-        prefix_length: u64,
-    },
+    Random(RandomLengths),
 }
 
 impl Generator {
     /// Whether it makes a speed workload, sized by `--input-len` and `--output-len`.
     pub fn is_random(&self) -> bool {
-        matches!(self, Generator::Random { .. })
+        matches!(self, Generator::Random(_))
     }
 
     /// Whether its prompts grow to a length that is asked for.
@@ -56,13 +45,7 @@ impl Generator {
     }
 
     pub fn shares_prefix(&self) -> bool {
-        matches!(
-            self,
-            Generator::Random {
-                prefix_length: 1..,
-                ..
-            }
-        )
+        matches!(self, Generator::Random(shape) if shape.prefix_length > 0)
     }
 
     /// The output limit within a window of `length`, for tasks whose answer grows with the prompt.
@@ -96,7 +79,7 @@ impl Generator {
             Generator::CommonWords {} => counting::common_words(draw),
             Generator::FrequentWords {} => counting::frequent_words(draw),
             Generator::Recite {} => recite::row(draw),
-            Generator::Random { .. } => unreachable!("random prompts are made without rows"),
+            Generator::Random(_) => unreachable!("random prompts are made without rows"),
         }
     }
 }
@@ -111,19 +94,9 @@ impl Builder<'_> {
         count: u64,
         sink: Sink,
     ) -> Result<()> {
-        if let Generator::Random {
-            range_ratio,
-            prefixes,
-            prefix_length,
-        } = *generator
-        {
-            let shape = RandomLengths {
-                range_ratio,
-                prefixes: prefixes.unwrap_or(1),
-                prefix_length,
-            };
+        if let Generator::Random(shape) = generator {
             shape.check(length).with_context(|| self.task.to_owned())?;
-            return self.random(&shape, length, count.min(self.at_most), sink);
+            return self.random(shape, length, count.min(self.at_most), sink);
         }
         let generate =
             |index: u64, guess: u64| self.generate_one(generator, length, index, count, guess);
@@ -149,15 +122,13 @@ impl Builder<'_> {
         for index in 0..count {
             runtime::check_interrupt()?;
             let rng = seed::rng(self.seed, &format!("{} {index}", self.task));
-            let row = self.generated_row(
-                generator,
-                Draw {
-                    rng,
-                    index,
-                    units: 0,
-                    depth: 0.0,
-                },
-            );
+            let draw = Draw {
+                rng,
+                index,
+                units: 0,
+                depth: 0.0,
+            };
+            let row = self.generated_row(generator, draw);
             sink(self.of_row(&row, false, None)?)?;
         }
         Ok(())
@@ -202,21 +173,18 @@ impl Builder<'_> {
             Ok(((row, prompt), tokens))
         };
         let room = length.saturating_sub(self.max_tokens);
-        let Fitted {
-            units,
-            tokens,
-            built: (row, prompt),
-        } = fit(guess, room.saturating_sub(length / 100), room, build)?.with_context(|| {
+        let fitted = fit(guess, room.saturating_sub(length / 100), room, build)?.with_context(|| {
             format!(
                 "{} does not fit in {length} tokens with an output limit of {}; raise --lengths, \
                  or lower --max-tokens",
                 self.task, self.max_tokens
             )
         })?;
-        let mut sample = self.sample(index.to_string(), prompt, Some(tokens));
+        let (row, prompt) = fitted.built;
+        let mut sample = self.sample(index.to_string(), prompt, Some(fitted.tokens));
         sample.entry.depth = generator.has_depth().then_some(depth);
         sample.body.reference = self.reader.reference(&row, self.fields, self.scoring)?;
-        Ok((sample, units))
+        Ok((sample, fitted.units))
     }
 }
 
