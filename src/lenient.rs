@@ -19,15 +19,12 @@ pub fn size(text: &str) -> Result<u64, String> {
         (_, Some(digits)) => (digits, 1 << 20),
         _ => (lower.as_str(), 1),
     };
-    let tokens = digits
-        .parse::<u64>()
-        .ok()
-        .and_then(|number| number.checked_mul(unit));
-    tokens
-        .filter(|tokens| (1..=MAX_SIZE).contains(tokens))
-        .ok_or_else(|| {
-            format!("`{text}` is not a number of tokens from 1 to 16m; write it as 4096 or 4k")
-        })
+    match digits.parse().map(|number: u64| number.checked_mul(unit)) {
+        Ok(Some(tokens @ 1..=MAX_SIZE)) => Ok(tokens),
+        _ => Err(format!(
+            "`{text}` is not a number of tokens from 1 to 16m; write it as 4096 or 4k"
+        )),
+    }
 }
 
 pub fn optional_size<'de, D: Deserializer<'de>>(input: D) -> Result<Option<u64>, D::Error> {

@@ -25,23 +25,15 @@ pub fn schedule(load: &Load, requests: u64, seed: u64, round: u32) -> Option<Vec
     let mut rng = seed::rng(seed, &format!("arrivals {round}"));
     let (mut expected, mut drawn, mut times) = (0.0, 0.0, Vec::new());
     for request in 0..requests {
-        let gap = 1.0
-            / rate_at(
-                per_second,
-                arrivals,
-                request as f64 / (requests - 1).max(1) as f64,
-            );
+        let share_sent = request as f64 / (requests - 1).max(1) as f64;
+        let gap = 1.0 / rate_at(per_second, arrivals, share_sent);
         expected += gap;
         drawn += gap * unit_gaps.map_or(1.0, |gaps| gaps.sample(&mut rng).max(1e-12));
         times.push(drawn);
     }
     // The times are scaled so that the rate offered is the rate asked for, however the draw fell.
-    Some(
-        times
-            .iter()
-            .map(|time| Duration::from_secs_f64(time * expected / drawn))
-            .collect(),
-    )
+    let scaled = times.iter().map(|time| time * expected / drawn);
+    Some(scaled.map(Duration::from_secs_f64).collect())
 }
 
 /// A time that a trace records, or that a user gave, at `speedup` times the pace.
@@ -69,14 +61,8 @@ pub fn mean_rate(load: &Load) -> Option<f64> {
 
 fn rate_at(rate: f64, arrivals: Arrivals, share_sent: f64) -> f64 {
     match arrivals {
-        Arrivals::Ramp {
-            to,
-            exponential: true,
-        } => rate * (to / rate).powf(share_sent),
-        Arrivals::Ramp {
-            to,
-            exponential: false,
-        } => rate + (to - rate) * share_sent,
+        Arrivals::Ramp { to, exponential } if exponential => rate * (to / rate).powf(share_sent),
+        Arrivals::Ramp { to, .. } => rate + (to - rate) * share_sent,
         _ => rate,
     }
 }
@@ -86,18 +72,16 @@ mod tests {
     use super::*;
     use crate::stats::{mean, standard_deviation};
 
+    fn load(per_second: f64, arrivals: Arrivals) -> Load {
+        Load::Rate {
+            per_second,
+            arrivals,
+            cap: None,
+        }
+    }
+
     fn gaps(arrivals: Arrivals, requests: u64) -> Vec<f64> {
-        let times = schedule(
-            &Load::Rate {
-                per_second: 10.0,
-                arrivals,
-                cap: None,
-            },
-            requests,
-            7,
-            0,
-        )
-        .unwrap();
+        let times = schedule(&load(10.0, arrivals), requests, 7, 0).unwrap();
         times
             .windows(2)
             .map(|pair| (pair[1] - pair[0]).as_secs_f64())
@@ -106,11 +90,7 @@ mod tests {
 
     #[test]
     fn the_last_request_is_due_at_count_over_rate() {
-        let load = Load::Rate {
-            per_second: 4.0,
-            arrivals: Arrivals::Poisson,
-            cap: None,
-        };
+        let load = load(4.0, Arrivals::Poisson);
         let times = schedule(&load, 100, 1, 0).unwrap();
         assert!((times[99].as_secs_f64() - 25.0).abs() < 1e-6);
         assert_eq!(times, schedule(&load, 100, 1, 0).unwrap());

@@ -85,12 +85,8 @@ fn values_in(text: &str) -> Vec<&str> {
         values.extend(found.get(1).map(|password| password.as_str()));
     }
     for found in SEVERAL_KEYS.captures_iter(text) {
-        values.extend(
-            found
-                .get(1)
-                .into_iter()
-                .flat_map(|keys| keys.as_str().split([' ', '\'', '"'])),
-        );
+        let (_, [keys]) = found.extract();
+        values.extend(keys.split([' ', '\'', '"']));
     }
     values
 }
@@ -118,14 +114,8 @@ pub fn scrub_settings(text: &str) -> String {
     let mut scrubbed = scrub(text);
     for value in values_in(text) {
         let value = value.trim_end_matches([',', ')', ']', '}']);
-        let is_unset = ["none", "null", "true", "false"].contains(
-            &value
-                .split(',')
-                .next()
-                .unwrap_or_default()
-                .to_lowercase()
-                .as_str(),
-        );
+        let first = value.split(',').next().unwrap_or_default().to_lowercase();
+        let is_unset = matches!(&*first, "none" | "null" | "true" | "false");
         if value.len() >= SHORTEST && !is_unset {
             scrubbed = scrubbed.replace(value, HIDDEN);
         }

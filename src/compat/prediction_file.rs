@@ -6,6 +6,7 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
 
+use crate::json::items;
 use crate::model::{
     Api, Failure, FailureKind, Finish, Reference, Response, ToolCall, Usage, answer_in, plain_text,
 };
@@ -106,9 +107,9 @@ fn reference_for(row: &Row, id: &str, known: &HashMap<String, Reference>) -> Res
         ..Reference::default()
     }
     .labels();
+    let labels = reference.labels();
     let overlaps = |own: &String| {
-        reference
-            .labels()
+        labels
             .iter()
             .any(|label| label.contains(own.trim()) || own.contains(label.trim()))
     };
@@ -127,13 +128,7 @@ fn response_of(row: &Row, api: Api) -> Result<Response> {
         row.has_column(&PREDICTION) || row.has_column(&["tool_calls"]),
         row.lacks(&PREDICTION, "is it a prediction file?")
     );
-    let first = |value: &Value| {
-        value
-            .as_array()
-            .and_then(|items| items.first())
-            .unwrap_or(value)
-            .clone()
-    };
+    let first = |value: &Value| items(value).first().unwrap_or(value).clone();
     let failure = row.filled(&["failure"]).map(|failure| {
         serde_json::from_value(failure.clone())
             .unwrap_or_else(|_| Failure::new(FailureKind::ServerError, plain_text(failure)))

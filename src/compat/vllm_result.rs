@@ -7,6 +7,7 @@ use serde::Serialize;
 use serde_json::{Map, Value, json};
 
 use crate::analysis::{Analysis, CellSummary, Findings, Latency};
+use crate::backend::object;
 use crate::model::{Pass, Response};
 use crate::report::{Caveat, Focus, Report};
 use crate::stats::{mean, quantile, standard_deviation};
@@ -78,15 +79,14 @@ impl<'a> VllmResult<'a> {
     /// the numbers.
     fn fields(&self, own: Value) -> ResultFields {
         let backends = &self.analysis.manifest().backends;
-        let mut fields: ResultFields = serde_json::from_value(own).unwrap_or_default();
-        fields.insert(
-            "model_id".into(),
-            json!(backends.first().map(|info| &info.model)),
-        );
-        fields.insert("measured_over".into(), json!("http"));
-        fields.insert("failed".into(), json!(self.result.requests.failed));
-        fields.insert("score".into(), json!(self.result.scores.score));
-        fields.insert("warnings".into(), json!(self.warnings));
+        let mut fields = object(own);
+        fields.extend(object(json!({
+            "model_id": backends.first().map(|info| &info.model),
+            "measured_over": "http",
+            "failed": self.result.requests.failed,
+            "score": self.result.scores.score,
+            "warnings": self.warnings,
+        })));
         fields
     }
 
@@ -151,35 +151,26 @@ impl<'a> VllmResult<'a> {
                 None => self.gaps_ms.clone(),
             };
             let (average, deviation) = (mean(&values), standard_deviation(&values));
-            fields.insert(format!("mean_{name}_ms"), json!(average));
-            fields.insert(
-                format!("median_{name}_ms"),
-                json!(quantile(&mut values, 0.5)),
-            );
-            fields.insert(format!("std_{name}_ms"), json!(deviation));
+            let mut add = |measure: &str, ms: Option<f64>| {
+                fields.insert(format!("{measure}_{name}_ms"), json!(ms));
+            };
+            add("mean", average);
+            add("median", quantile(&mut values, 0.5));
+            add("std", deviation);
             for percentile in percentiles {
-                fields.insert(
-                    format!("p{percentile}_{name}_ms"),
-                    json!(quantile(&mut values, percentile / 100.0)),
-                );
+                let ms = quantile(&mut values, percentile / 100.0);
+                add(&format!("p{percentile}"), ms);
             }
         }
         if let Some(speculation) = &result.speculation {
-            let values = [
-                (
-                    "acceptance_rate",
-                    json!(speculation.acceptance_rate * 100.0),
-                ),
-                ("acceptance_length", json!(speculation.acceptance_length)),
-                ("num_drafts", json!(speculation.drafts.steps)),
-                ("draft_tokens", json!(speculation.drafts.proposed)),
-                ("accepted_tokens", json!(speculation.drafts.accepted)),
-                (
-                    "per_position_acceptance_rates",
-                    json!(speculation.acceptance_by_position),
-                ),
-            ];
-            fields.extend(values.map(|(name, value)| (format!("spec_decode_{name}"), value)));
+            fields.extend(object(json!({
+                "spec_decode_acceptance_rate": speculation.acceptance_rate * 100.0,
+                "spec_decode_acceptance_length": speculation.acceptance_length,
+                "spec_decode_num_drafts": speculation.drafts.steps,
+                "spec_decode_draft_tokens": speculation.drafts.proposed,
+                "spec_decode_accepted_tokens": speculation.drafts.accepted,
+                "spec_decode_per_position_acceptance_rates": speculation.acceptance_by_position,
+            })));
         }
         fields
     }
@@ -211,11 +202,8 @@ pub struct Details {
 impl Details {
     fn add(&mut self, response: &Response) {
         self.input_lens.push(response.usage.prompt_tokens);
-        self.output_lens.push(if response.is_ok() {
-            response.usage.output_tokens
-        } else {
-            None
-        });
+        let output_tokens = response.usage.output_tokens.filter(|_| response.is_ok());
+        self.output_lens.push(output_tokens);
         self.ttfts.push(response.ttft_ms().map(seconds));
         self.itls.push(gaps_ms(response).map(seconds).collect());
         self.latencies.push(response.e2e_ms().map(seconds));

@@ -11,30 +11,20 @@ use crate::store::Run;
 
 pub fn as_suite(run: &Run) -> Result<String> {
     let mut flags = stored_flags(run)?;
-    let (backends, tasks) = (
-        std::mem::take(&mut flags.backend),
-        std::mem::take(&mut flags.task),
-    );
+    let backends = std::mem::take(&mut flags.backend);
+    let tasks = std::mem::take(&mut flags.task);
     let mut suite = keys_of_run(&flags)?;
 
     let mut tables = Vec::new();
     for mut backend in backends {
-        if let Some(launch) = &mut backend.launch
-            && let Some(command) = run.manifest.launch_commands.get(&backend.name)
-        {
-            launch.command.clone_from(command);
-        }
         let launch = backend.launch.take();
         let mut table = given(&backend)?;
         table.retain(|_, value| *value != json!({}));
         if let Some(launch) = launch {
-            let mut keys = run
-                .manifest
-                .launch_options
-                .get(&backend.name)
-                .cloned()
-                .unwrap_or_default();
-            keys.insert("command".into(), launch.command.into());
+            let options = run.manifest.launch_options.get(&backend.name);
+            let command = run.manifest.launch_commands.get(&backend.name);
+            let mut keys = options.cloned().unwrap_or_default();
+            keys.insert("command".into(), json!(command.unwrap_or(&launch.command)));
             table.insert("launch".into(), keys.into());
         }
         // TOML has no null, so the fields that one removes are listed.
@@ -42,9 +32,9 @@ pub fn as_suite(run: &Run) -> Result<String> {
         if let Some(Value::Object(fields)) = table.get_mut("extra-body") {
             removed.extend(
                 fields
-                    .iter()
-                    .filter(|(_, value)| value.is_null())
-                    .map(|(name, _)| name.clone()),
+                    .keys()
+                    .filter(|name| fields[*name].is_null())
+                    .cloned(),
             );
             fields.retain(|_, value| !value.is_null());
         }

@@ -31,11 +31,9 @@ pub fn backends(settings: &Flags) -> Result<Vec<BackendSpec>> {
     }
     let mut backends = Vec::new();
     for mut spec in given {
-        let own_fields = std::mem::replace(
-            &mut spec.extra_body,
-            settings.extra_body.clone().unwrap_or_default(),
-        );
-        spec.extra_body.extend(own_fields);
+        let mut fields = settings.extra_body.clone().unwrap_or_default();
+        fields.extend(spec.extra_body);
+        spec.extra_body = fields;
         for backend in expand(spec)? {
             backend.remember_secrets();
             ensure!(
@@ -63,21 +61,14 @@ pub fn backends(settings: &Flags) -> Result<Vec<BackendSpec>> {
 /// The backend that a command with `--port` starts.
 pub fn launched_by(command: &str) -> Result<BackendSpec> {
     secret::remember_in_command(command);
-    let mut words = command
-        .split([' ', '=', '\n'])
-        .filter(|word| !word.is_empty());
-    let port = words
-        .by_ref()
-        .find(|word| *word == "--port")
-        .and(words.next())
-        .and_then(|port| port.parse::<u16>().ok());
-    let port = port.context(
+    let words = command.split([' ', '=', '\n']);
+    let mut after_flag = words.skip_while(|word| *word != "--port").skip(1);
+    let port = after_flag.find(|word| !word.is_empty());
+    let port: u16 = port.and_then(|port| port.parse().ok()).context(
         "the --launch command has no --port, so its URL is unknown; add one, or --backend NAME=URL",
     )?;
-    Ok(BackendSpec::new(
-        "server",
-        &format!("http://127.0.0.1:{port}"),
-    ))
+    let url = format!("http://127.0.0.1:{port}");
+    Ok(BackendSpec::new("server", &url))
 }
 
 pub fn combinations<T: Clone>(
@@ -113,17 +104,15 @@ pub fn expand(mut spec: BackendSpec) -> Result<Vec<BackendSpec>> {
         .map(|launch| std::mem::take(&mut launch.matrix))
         .unwrap_or_default();
     let whole = serde_json::to_string(&spec)?;
-    let unused = matrix.keys().find(|name| {
-        !PLACEHOLDER
-            .captures_iter(&whole)
-            .any(|placeholder| placeholder[1] == **name)
-    });
-    ensure!(
-        unused.is_none(),
-        "backend {}: nothing uses `{{{}}}`; put it in the launch command",
-        spec.name,
-        unused.map_or("", String::as_str)
-    );
+    for name in matrix.keys() {
+        ensure!(
+            PLACEHOLDER
+                .captures_iter(&whole)
+                .any(|found| found[1] == **name),
+            "backend {}: nothing uses `{{{name}}}`; put it in the launch command",
+            spec.name
+        );
+    }
     let variants =
         combinations(&matrix, MAX_BACKENDS).with_context(|| format!("backend {}", spec.name))?;
     Ok(variants

@@ -17,7 +17,7 @@ mod tests;
 mod work;
 
 pub use as_suite::as_suite;
-pub use flags::{Flags, LimitFlags, Rate, TaskChoice, TaskFlags};
+pub use flags::{Flags, LimitFlags, Rate, TaskFlags};
 pub use matrix::{backends, launched_by};
 pub use resolve::ResolvedSuite;
 pub use settings::{Settings, WarmUp};

@@ -40,13 +40,10 @@ pub fn translate(text: &str, flags: &Flags) -> Result<Flags> {
     let (mut tasks, mut launched) = (Vec::<TaskChoice>::new(), Vec::<BackendSpec>::new());
     for (number, config) in (1..).zip(&file.configs) {
         let context = || format!("config {number}");
-        let backends = flags
-            .launch
-            .as_ref()
-            .map(|command| config.backends(command, flags))
-            .transpose()
-            .with_context(context)?
-            .unwrap_or_default();
+        let mut backends = match &flags.launch {
+            Some(command) => config.backends(command, flags).with_context(context)?,
+            None => Vec::new(),
+        };
         for mut task in config.tasks().with_context(context)? {
             task.backends = backends
                 .iter()
@@ -61,12 +58,8 @@ pub fn translate(text: &str, flags: &Flags) -> Result<Flags> {
                 .then(|| format!("{}-{}", task.name, tasks.len() + 1));
             tasks.push(task);
         }
-        launched.extend(
-            backends
-                .into_iter()
-                .filter(|new| !launched.contains(new))
-                .collect::<Vec<_>>(),
-        );
+        backends.retain(|new| !launched.contains(new));
+        launched.extend(backends);
     }
     let mut settings = Flags {
         task: tasks,
@@ -119,32 +112,22 @@ impl NeuralMagicConfig {
             ),
         ]);
         lists.retain(|name, _| command.contains(&format!("{{{name}}}")));
-        let empty = lists
-            .iter()
-            .find(|(_, values)| values.is_empty())
-            .map(|(name, _)| name);
-        ensure!(
-            empty.is_none(),
-            "it has no value for `{{{}}}`; take that out of the launch command",
-            empty.map_or("", String::as_str)
-        );
+        if let Some((name, _)) = lists.iter().find(|(_, values)| values.is_empty()) {
+            bail!("it has no value for `{{{name}}}`; take that out of the launch command");
+        }
         // The values go into a shell command, and the config may be someone else's.
-        let odd = lists.values().flatten().find(|value| {
-            !value
-                .chars()
-                .all(|c| c.is_alphanumeric() || "-_./:@+".contains(c))
-        });
-        ensure!(
-            odd.is_none(),
-            "`{}` cannot go into a command; use letters, digits and -_./",
-            odd.map_or("", String::as_str)
-        );
+        for value in lists.values().flatten() {
+            let is_plain = |c: char| c.is_alphanumeric() || "-_./:@+".contains(c);
+            ensure!(
+                value.chars().all(is_plain),
+                "`{value}` cannot go into a command; use letters, digits and -_./"
+            );
+        }
 
-        let mut spec = flags
-            .backend
-            .first()
-            .cloned()
-            .map_or_else(|| matrix::launched_by(command), Ok)?;
+        let mut spec = match flags.backend.first() {
+            Some(spec) => spec.clone(),
+            None => matrix::launched_by(command)?,
+        };
         spec.name = lists
             .keys()
             .rev()
@@ -182,21 +165,13 @@ impl NeuralMagicConfig {
 }
 
 fn task_of(arguments: &BTreeMap<String, String>) -> Result<TaskChoice> {
-    let (mut name, mut options) = (
-        "random".to_owned(),
-        TaskFlags {
-            rate: vec![Rate::AllAtOnce],
-            ..TaskFlags::default()
-        },
-    );
+    let (mut name, mut options) = ("random".to_owned(), TaskFlags::default());
+    options.rate = vec![Rate::AllAtOnce];
     for (key, value) in arguments {
         let invalid = |why: String| anyhow!("`{key}` is `{value}`: {why}");
-        let count = |text: &str| {
-            text.trim()
-                .parse()
-                .ok()
-                .filter(|count| (1..=1_000_000).contains(count))
-                .ok_or_else(|| invalid("give a number of prompts".into()))
+        let count = |text: &str| match text.trim().parse() {
+            Ok(count @ 1..=1_000_000) => Ok(count),
+            _ => Err(invalid("give a number of prompts".into())),
         };
         match key.trim_end_matches('_').replace('_', "-").as_str() {
             "dataset" => name.clone_from(value),
@@ -223,12 +198,10 @@ fn task_of(arguments: &BTreeMap<String, String>) -> Result<TaskChoice> {
     }
     // These configs filter chats by their total length alone.
     if name == "sharegpt" {
-        options
-            .set
-            .push("conversation.max-prompt-tokens=4096".into());
-        options
-            .set
-            .push("conversation.max-total-tokens=4096".into());
+        options.set = vec![
+            "conversation.max-prompt-tokens=4096".into(),
+            "conversation.max-total-tokens=4096".into(),
+        ];
     }
     Ok(TaskChoice {
         name,

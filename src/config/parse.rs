@@ -7,12 +7,14 @@ use crate::model::{Api, Arrivals, Cache, KlLimit, LatencyLimits, ScoreDrop, Shar
 use crate::secret;
 
 fn within(text: &str, range: std::ops::RangeInclusive<f64>) -> Result<f64, String> {
-    let number = text
-        .trim()
-        .parse()
-        .ok()
-        .filter(|number| range.contains(number));
-    number.ok_or_else(|| format!("give a number from {} to {}", range.start(), range.end()))
+    match text.trim().parse() {
+        Ok(number) if range.contains(&number) => Ok(number),
+        _ => Err(format!(
+            "give a number from {} to {}",
+            range.start(),
+            range.end()
+        )),
+    }
 }
 
 pub fn positive(text: &str) -> Result<f64, String> {
@@ -32,11 +34,10 @@ pub fn share(text: &str) -> Result<f64, String> {
 }
 
 pub fn slots(text: &str) -> Result<u32, String> {
-    text.trim()
-        .parse()
-        .ok()
-        .filter(|slots| (1..=100_000).contains(slots))
-        .ok_or("give a whole number from 1 to 100000".into())
+    match text.trim().parse() {
+        Ok(slots @ 1..=100_000) => Ok(slots),
+        _ => Err("give a whole number from 1 to 100000".into()),
+    }
 }
 
 pub fn burstiness(text: &str) -> Result<Arrivals, String> {

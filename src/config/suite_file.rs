@@ -52,21 +52,18 @@ fn parse(source: &TomlFile) -> Result<Flags> {
     let mut table = DeTable::parse(source.text)
         .map_err(|error| source.explain(&error))?
         .into_inner();
-    let mut take_list = |names: [&str; 2]| -> Vec<Spanned<DeValue>> {
-        let values = names.into_iter().filter_map(|name| table.remove(name));
-        values
-            .flat_map(|value| {
-                value
-                    .get_ref()
-                    .as_array()
-                    .map_or_else(|| vec![value.clone()], |items| items.to_vec())
-            })
-            .collect()
+    let mut take_list = |names: [&str; 2]| {
+        let mut list = Vec::new();
+        for value in names.into_iter().filter_map(|name| table.remove(name)) {
+            match value.get_ref().as_array() {
+                Some(items) => list.extend(items.iter().cloned()),
+                None => list.push(value),
+            }
+        }
+        list
     };
-    let (backends, tasks) = (
-        take_list(["backend", "backends"]),
-        take_list(["task", "tasks"]),
-    );
+    let backends = take_list(["backend", "backends"]);
+    let tasks = take_list(["task", "tasks"]);
     take_list(["description", "name"]);
     let mut settings: Flags = flags_from(source, table)?;
     for backend in backends {
@@ -120,10 +117,8 @@ fn flags_from<T: Args + FromArgMatches>(source: &TomlFile, table: DeTable) -> Re
         .collect();
     let mut words = Vec::new();
     for (key, value) in table {
-        let (place, key) = (
-            source.place(key.span().start),
-            key.get_ref().replace('_', "-"),
-        );
+        let place = source.place(key.span().start);
+        let key = key.get_ref().replace('_', "-");
         let Some(flag) = flags.get(key.as_str()) else {
             let hint = lenient::did_you_mean(&key, flags.keys().copied());
             let below_a_task = if flags.contains_key("rounds") {
@@ -137,55 +132,35 @@ fn flags_from<T: Args + FromArgMatches>(source: &TomlFile, table: DeTable) -> Re
             );
         };
         let value = to_json(source.value(value)?);
-        let own_words = match (&value, flag.get_action().takes_values()) {
+        match (&value, flag.get_action().takes_values()) {
             (_, false) if plain_text(&value) == "false" => {
-                let opposite = format!("no-{key}");
-                Vec::from_iter(
-                    flags
-                        .contains_key(opposite.as_str())
-                        .then(|| format!("--{opposite}")),
-                )
+                if flags.contains_key(format!("no-{key}").as_str()) {
+                    words.push(format!("--no-{key}"));
+                }
             }
-            (_, false) if plain_text(&value) == "true" => vec![format!("--{key}")],
+            (_, false) if plain_text(&value) == "true" => words.push(format!("--{key}")),
             (_, false) => bail!("{place}: `{key}` is true or false"),
             (Value::Object(bounds), _) if key == "goodput" => {
-                vec![format!(
-                    "--{key}={}",
-                    Vec::from_iter(
-                        bounds
-                            .iter()
-                            .map(|(name, ms)| format!("{name}:{}", plain_text(ms)))
-                    )
-                    .join(",")
-                )]
+                let bound = |(name, ms)| format!("{name}:{}", plain_text(ms));
+                let bounds = Vec::from_iter(bounds.iter().map(bound));
+                words.push(format!("--{key}={}", bounds.join(",")));
             }
-            _ => lenient::as_texts(&value)
-                .iter()
-                .map(|text| format!("--{key}={text}"))
-                .collect(),
-        };
-        words.extend(own_words);
+            _ => {
+                for text in lenient::as_texts(&value) {
+                    words.push(format!("--{key}={text}"));
+                }
+            }
+        }
         // Parsed at every step, so that a complaint is about this key.
-        command
-            .clone()
-            .try_get_matches_from(&words)
-            .map_err(|error| {
-                let complaint = error.to_string();
-                let lines = complaint
-                    .lines()
-                    .take_while(|line| !line.is_empty())
-                    .map(str::trim);
-                anyhow!(
-                    "{place}: `{key}`: {}",
-                    Vec::from_iter(lines)
-                        .join(" ")
-                        .trim_start_matches("error: ")
-                )
-            })?;
+        if let Err(error) = command.clone().try_get_matches_from(&words) {
+            let complaint = error.to_string();
+            let lines = complaint.lines().take_while(|line| !line.is_empty());
+            let why = Vec::from_iter(lines.map(str::trim)).join(" ");
+            bail!("{place}: `{key}`: {}", why.trim_start_matches("error: "));
+        }
     }
-    Ok(T::from_arg_matches(
-        &command.clone().try_get_matches_from(words)?,
-    )?)
+    let matches = command.clone().try_get_matches_from(words)?;
+    Ok(T::from_arg_matches(&matches)?)
 }
 
 /// JSON has no infinity, which `rate` and `burstiness` take.
@@ -204,10 +179,9 @@ fn anchor_paths(flags: &mut Flags, folder: &Path) {
     }
     anchor(&mut flags.baseline, folder);
     anchor(&mut flags.chat_template, folder);
-    flags.tokenizer = flags
-        .tokenizer
-        .as_deref()
-        .map(|name| anchored(name, folder));
+    if let Some(name) = &mut flags.tokenizer {
+        *name = anchored(name, folder);
+    }
     anchor_task_paths(&mut flags.options, folder);
     for task in &mut flags.task {
         if folder.join(&task.name).is_file() {

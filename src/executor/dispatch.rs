@@ -133,13 +133,10 @@ impl<'a, Tag: Send + 'static> Dispatcher<'a, Tag> {
                 // Chats that the end has cut short never give their slots back.
                 next = None;
             }
+            let inbox = &self.news.1;
             let news = match wait_us {
-                0 => self.news.1.try_recv().ok(),
-                _ => self
-                    .news
-                    .1
-                    .recv_timeout(Duration::from_micros(wait_us))
-                    .ok(),
+                0 => inbox.try_recv().ok(),
+                _ => inbox.recv_timeout(Duration::from_micros(wait_us)).ok(),
             };
             match news {
                 Some(News::Prepared(after, turn)) => self.turns.note_body(after, turn?),
@@ -174,24 +171,18 @@ impl<'a, Tag: Send + 'static> Dispatcher<'a, Tag> {
     }
 
     fn send(&mut self, job: Job<Tag>, due_us: u64, leave_us: u64) {
-        let (backend, clock, timeouts, number) = (
-            Arc::clone(self.backend),
-            self.clock,
-            self.pacing.timeouts,
-            self.sent,
-        );
+        let backend = Arc::clone(self.backend);
+        let (clock, timeouts, number) = (self.clock, self.pacing.timeouts, self.sent);
         let (responses, finished) = (self.responses.clone(), self.news.0.clone());
         let next_turn = job.next_turn;
         let task = runtime::spawn_stream(async move {
             let lag_us = clock.now_us().saturating_sub(leave_us);
             let mut response = backend.exchange(&job.request, clock, timeouts).await;
+            let mut got_token = false;
             if let Some(timing) = &mut response.timing {
                 timing.due_us = due_us;
+                got_token = timing.chunks > 0;
             }
-            let got_token = response
-                .timing
-                .as_ref()
-                .is_some_and(|timing| timing.chunks > 0);
             let news = Finished {
                 number,
                 at_us: clock.now_us(),

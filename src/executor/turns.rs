@@ -31,14 +31,12 @@ impl<Body> TurnQueue<Body> {
     }
 
     pub fn expect(&mut self, after: u64, turn: NextTurn) {
-        self.expected.insert(
-            after,
-            AwaitedTurn {
-                turn,
-                body: None,
-                due_us: None,
-            },
-        );
+        let awaited = AwaitedTurn {
+            turn,
+            body: None,
+            due_us: None,
+        };
+        self.expected.insert(after, awaited);
     }
 
     pub fn note_body(&mut self, after: u64, body: Body) {

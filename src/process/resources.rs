@@ -27,10 +27,6 @@ pub fn reserve_open_files(connections: u64) -> Result<()> {
 
 pub fn cpu_time() -> Option<Duration> {
     let usage = getrusage(UsageWho::RUSAGE_SELF).ok()?;
-    Some(Duration::from_micros(
-        (usage.user_time() + usage.system_time())
-            .num_microseconds()
-            .try_into()
-            .ok()?,
-    ))
+    let micros = (usage.user_time() + usage.system_time()).num_microseconds();
+    Some(Duration::from_micros(micros.try_into().ok()?))
 }

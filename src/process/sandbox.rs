@@ -110,13 +110,9 @@ impl Sandbox {
         if read_back(&mut output)? == receipt {
             return Ok(Execution::Passed);
         }
-        Ok(Execution::Failed(
-            read_back(&mut errors)?
-                .lines()
-                .last()
-                .unwrap_or("it exited early")
-                .to_owned(),
-        ))
+        let errors = read_back(&mut errors)?;
+        let last_line = errors.lines().last().unwrap_or("it exited early");
+        Ok(Execution::Failed(last_line.into()))
     }
 
     fn command(&self, time_limit: Duration) -> Command {
@@ -151,35 +147,14 @@ impl Sandbox {
         {
             command.arg("--ro-bind-try").args([folder, folder]);
         }
-        command.args([
-            "--remount-ro",
-            "/",
-            "--remount-ro",
-            "/dev",
-            "--chdir",
-            "/tmp",
-        ]);
-        command.args([
-            "--setenv",
-            "HOME",
-            "/tmp",
-            "--setenv",
-            "OPENBLAS_NUM_THREADS",
-            "1",
-            "--setenv",
-            "PYTHONHASHSEED",
-            "0",
-        ]);
+        command.args(["--remount-ro", "/", "--remount-ro", "/dev"]);
+        command.args(["--chdir", "/tmp"]);
+        command.args(["--setenv", "HOME", "/tmp"]);
+        command.args(["--setenv", "OPENBLAS_NUM_THREADS", "1"]);
+        command.args(["--setenv", "PYTHONHASHSEED", "0"]);
         command.arg(&self.python).args(["-s", "-c", RUNNER]);
-        command.args(
-            [
-                MEMORY_BYTES,
-                FILE_BYTES,
-                PROCESSES,
-                time_limit.as_secs() + 1,
-            ]
-            .map(|limit| limit.to_string()),
-        );
+        let seconds = time_limit.as_secs() + 1;
+        command.args([MEMORY_BYTES, FILE_BYTES, PROCESSES, seconds].map(|limit| limit.to_string()));
         command
     }
 }

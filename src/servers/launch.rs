@@ -1,13 +1,15 @@
 //! A server that a suite starts.
 
 use std::fmt;
-use std::path::{Path, PathBuf};
+use std::fs::File;
+use std::path::Path;
 use std::process::Stdio;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
 
 use crate::backend::{self, Backend, BackendSpec, Launch, Sampling};
+use crate::config::Settings;
 use crate::process::{Group, shell};
 use crate::runtime;
 use crate::store::LOGS;
@@ -23,7 +25,6 @@ pub struct Launched {
     group: Group,
     launch: Launch,
     url: String,
-    log: PathBuf,
 }
 
 /// Why a server did not come up.
@@ -53,13 +54,7 @@ pub fn check_port_is_free(spec: &BackendSpec) -> Result<()> {
 /// Waits up to `limit` for a server that someone else is starting. Probing it then says what is
 /// wrong, if anything still is.
 pub fn wait_until_ready(spec: &BackendSpec, limit: Duration) -> Result<()> {
-    let (start, greedy) = (
-        Instant::now(),
-        Sampling {
-            temperature: 0.0,
-            top_p: 1.0,
-        },
-    );
+    let (start, greedy) = (Instant::now(), Sampling::GREEDY);
     while start.elapsed() < limit
         && backend::probe(spec, &greedy, limit).is_err_and(|why| why.is::<backend::NotReady>())
     {
@@ -74,39 +69,25 @@ impl Launched {
         spec: &BackendSpec,
         launch: &Launch,
         folder: &Path,
-        sampling: &Sampling,
-        connect_timeout: Duration,
+        settings: &Settings,
     ) -> Result<(Launched, Backend)> {
         check_port_is_free(spec)?;
-        let log = folder.join(LOGS).join(format!(
-            "{}.log",
-            spec.name
-                .replace(|c: char| !c.is_alphanumeric() && !"-_.".contains(c), "_")
-        ));
-        let open = || {
-            std::fs::create_dir_all(folder.join(LOGS)).and_then(|()| {
-                std::fs::File::options()
-                    .create(true)
-                    .append(true)
-                    .open(&log)
-            })
-        };
+        let is_odd = |c: char| !c.is_alphanumeric() && !"-_.".contains(c);
+        let logs = folder.join(LOGS);
+        let log = logs.join(spec.name.replace(is_odd, "_") + ".log");
+        let file = std::fs::create_dir_all(logs)
+            .and_then(|()| File::options().create(true).append(true).open(&log))
+            .with_context(|| format!("cannot write {}", log.display()))?;
         let mut command = shell(&launch.command);
         command.envs(&launch.env);
-        let group = Group::start_logged(
-            command,
-            open().with_context(|| format!("cannot write {}", log.display()))?,
-        )?;
         let mut server = Launched {
-            group,
+            group: Group::start_logged(command, file)?,
             launch: launch.clone(),
             url: spec.url.clone(),
-            log,
         };
-        match server.wait_until_ready(spec, sampling, connect_timeout) {
+        match server.wait_until_ready(spec, settings) {
             Ok(backend) => Ok((server, backend)),
             Err(why) => {
-                let log = server.log.clone();
                 drop(server);
                 Err(anyhow!(LaunchFailure {
                     why: format!("backend {} {why:#}", spec.name),
@@ -116,18 +97,12 @@ impl Launched {
         }
     }
 
-    fn wait_until_ready(
-        &mut self,
-        spec: &BackendSpec,
-        sampling: &Sampling,
-        connect_timeout: Duration,
-    ) -> Result<Backend> {
-        let (start, limit) = (
-            Instant::now(),
-            self.launch.ready_timeout.unwrap_or(DEFAULT_READY_TIMEOUT_S),
-        );
+    fn wait_until_ready(&mut self, spec: &BackendSpec, settings: &Settings) -> Result<Backend> {
+        let start = Instant::now();
+        let limit = self.launch.ready_timeout.unwrap_or(DEFAULT_READY_TIMEOUT_S);
         loop {
-            let not_ready = match backend::probe(spec, sampling, connect_timeout) {
+            let not_ready = match backend::probe(spec, &settings.sampling, settings.connect_timeout)
+            {
                 Ok(backend) => return Ok(backend),
                 Err(why) if !why.is::<backend::NotReady>() => {
                     return Err(why.context("started, but cannot be used"));
@@ -174,15 +149,9 @@ impl Drop for Launched {
 
 fn tail(log: &Path) -> String {
     let text = String::from_utf8_lossy(&std::fs::read(log).unwrap_or_default()).into_owned();
-    let lines: Vec<String> = text
-        .lines()
-        .rev()
-        .take(LOG_LINES_SHOWN)
-        .map(|line| format!("  | {line:.300}"))
-        .collect();
+    let lines = Vec::from_iter(text.lines().map(|line| format!("  | {line:.300}")));
     if lines.is_empty() {
-        "  (it is empty)".into()
-    } else {
-        lines.into_iter().rev().collect::<Vec<_>>().join("\n")
+        return "  (it is empty)".into();
     }
+    lines[lines.len().saturating_sub(LOG_LINES_SHOWN)..].join("\n")
 }

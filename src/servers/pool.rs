@@ -67,11 +67,8 @@ impl Servers {
         }
         for spec in specs {
             if spec.launch.is_none() {
-                self.admit(backend::probe(
-                    spec,
-                    &self.settings.sampling,
-                    self.settings.connect_timeout,
-                )?)?;
+                let (sampling, timeout) = (self.settings.sampling, self.settings.connect_timeout);
+                self.admit(backend::probe(spec, &sampling, timeout)?)?;
             } else if self.launched.is_none() {
                 check_port_is_free(spec)?;
             }
@@ -113,12 +110,12 @@ impl Servers {
         Ok(())
     }
 
+    fn spec_of(&self, name: &str) -> Option<&BackendSpec> {
+        self.specs.iter().find(|spec| spec.name == name)
+    }
+
     fn launch_of(&self, name: &str) -> Option<&Launch> {
-        self.specs
-            .iter()
-            .find(|spec| spec.name == name)?
-            .launch
-            .as_ref()
+        self.spec_of(name)?.launch.as_ref()
     }
 
     /// Whether `name` must be started, or started afresh, for this round.
@@ -136,20 +133,10 @@ impl Servers {
 
     pub fn start(&mut self, name: &str, round: u32, folder: &Path) -> Result<()> {
         self.stop_launched();
-        let spec = self
-            .specs
-            .iter()
-            .find(|spec| spec.name == name)
-            .context("no such backend")?;
+        let spec = self.spec_of(name).context("no such backend")?;
         let launch = spec.launch.as_ref().context("not a launched backend")?;
         let stage = self.progress.stage(format!("starting {name}"), None);
-        let (process, backend) = Launched::start(
-            spec,
-            launch,
-            folder,
-            &self.settings.sampling,
-            self.settings.connect_timeout,
-        )?;
+        let (process, backend) = Launched::start(spec, launch, folder, &self.settings)?;
         drop(stage);
         self.admit(backend)?;
         self.launched = Some(LaunchedFor {
@@ -234,31 +221,21 @@ impl Servers {
     }
 
     pub fn tokenizer_of(&self, backends: &[Arc<Backend>]) -> Result<Option<Tokenizer>> {
-        let own = self.specs.iter().find(|spec| {
-            backends
-                .first()
-                .is_some_and(|first| first.info().name == spec.name)
-        });
+        let own = backends
+            .first()
+            .and_then(|first| self.spec_of(first.name()));
         let extra_body = match own.or(self.specs.first()) {
             Some(spec) => &spec.extra_body,
             None => &self.settings.extra_body,
         };
         let chat_options = extra_body
             .get("chat_template_kwargs")
-            .and_then(|options| options.as_object().cloned());
-        let template = self
-            .settings
-            .chat_template
-            .as_deref()
-            .map(text_file::read)
-            .transpose()?;
+            .and_then(|options| options.as_object().cloned())
+            .unwrap_or_default();
+        let template = self.settings.chat_template.as_deref();
+        let template = template.map(text_file::read).transpose()?;
         let named = self.settings.tokenizer.as_deref();
-        let mut tokenizer = Tokenizer::find(
-            named,
-            backends,
-            &chat_options.unwrap_or_default(),
-            &self.progress,
-        )?;
+        let mut tokenizer = Tokenizer::find(named, backends, &chat_options, &self.progress)?;
         if let (Some(tokenizer), Some(source)) = (&mut tokenizer, template) {
             tokenizer.use_chat_template(&source);
         }

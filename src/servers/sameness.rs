@@ -35,34 +35,17 @@ impl SettingDifference {
 }
 
 pub fn differences(baseline: &BackendInfo, candidate: &BackendInfo) -> Vec<SettingDifference> {
-    let both = [baseline, candidate];
     let mut found = Vec::new();
-    found.extend(SettingDifference::of(
-        "engine",
-        both.map(|info| info.engine.clone()),
-    ));
-    found.extend(SettingDifference::of(
-        "version",
-        both.map(|info| info.version.clone()),
-    ));
-    found.extend(SettingDifference::of(
-        "model",
-        both.map(|info| info.model.clone()),
-    ));
-    found.extend(SettingDifference::of(
-        "context",
-        both.map(|info| info.context.map(|tokens| tokens.to_string())),
-    ));
-    let names: BTreeSet<&String> = baseline
-        .settings
-        .keys()
-        .chain(candidate.settings.keys())
-        .collect();
-    for name in names {
-        found.extend(SettingDifference::of(
-            name,
-            both.map(|info| info.settings.get(name).cloned()),
-        ));
+    let mut compare = |setting: &str, value: &dyn Fn(&BackendInfo) -> Option<String>| {
+        let values = [baseline, candidate].map(value);
+        found.extend(SettingDifference::of(setting, values));
+    };
+    compare("engine", &|info| info.engine.clone());
+    compare("version", &|info| info.version.clone());
+    compare("model", &|info| info.model.clone());
+    compare("context", &|info| Some(info.context?.to_string()));
+    for name in BTreeSet::from_iter(baseline.settings.keys().chain(candidate.settings.keys())) {
+        compare(name, &|info| info.settings.get(name).cloned());
     }
     found
 }

@@ -2,7 +2,7 @@
 
 use statrs::distribution::{ContinuousCDF, StudentsT};
 
-use super::quantile::mean;
+use super::quantile::{mean, squares_around};
 
 /// Servers compute in float32, which cannot tell smaller masses from 0.
 const LEAST_MASS: f64 = 1e-7;
@@ -83,7 +83,7 @@ pub struct SkewedMean {
 impl SkewedMean {
     pub fn of(values: &[f64]) -> Option<SkewedMean> {
         let mean = mean(values)?;
-        let squares: f64 = values.iter().map(|value| (value - mean).powi(2)).sum();
+        let squares = squares_around(mean, values);
         let mut variation = 0.0;
         if mean > 0.0 && values.len() > 1 {
             variation = (squares / (values.len() - 1) as f64).sqrt() / mean;

@@ -2,17 +2,13 @@ pub fn mean(values: &[f64]) -> Option<f64> {
     (!values.is_empty()).then(|| values.iter().sum::<f64>() / values.len() as f64)
 }
 
+pub fn squares_around(mean: f64, values: &[f64]) -> f64 {
+    values.iter().map(|value| (value - mean).powi(2)).sum()
+}
+
 /// Divides by n, as NumPy does.
 pub fn standard_deviation(values: &[f64]) -> Option<f64> {
-    let mean = mean(values)?;
-    Some(
-        (values
-            .iter()
-            .map(|value| (value - mean).powi(2))
-            .sum::<f64>()
-            / values.len() as f64)
-            .sqrt(),
-    )
+    Some((squares_around(mean(values)?, values) / values.len() as f64).sqrt())
 }
 
 /// Exact, and interpolated as NumPy does. Reorders `values`.

@@ -58,7 +58,7 @@ impl PairedScores {
     }
 
     pub fn drop_interval_at(&self, level: f64) -> (f64, f64) {
-        tango_at(self.losses, self.gains, self.pairs, level)
+        tango(self.losses, self.gains, self.pairs, level)
     }
 
     /// One-sided, for a loss: exact McNemar where all differences are the same size, else a
@@ -112,7 +112,8 @@ impl PairedScores {
         least_enough(self.pairs as u64, |pairs| {
             let scale = pairs as f64 / self.pairs;
             if self.drop() <= limit {
-                return tango(self.losses * scale, self.gains * scale, pairs as f64).1 <= limit;
+                let (losses, gains) = (self.losses * scale, self.gains * scale);
+                return tango(losses, gains, pairs as f64, CHANGE_LEVEL).1 <= limit;
             }
             // The normal approximation to the test, less one typical difference for continuity.
             let excess = (self.losses - self.gains) * scale - squares / (self.losses + self.gains);
@@ -122,18 +123,16 @@ impl PairedScores {
 
     /// The fewest pairs that pass `limit` when nothing differs.
     pub fn fewest_that_can_pass(limit: f64) -> Option<u64> {
-        least_enough(0, |pairs| tango(0.0, 0.0, pairs as f64).1 <= limit)
+        least_enough(0, |pairs| {
+            tango(0.0, 0.0, pairs as f64, CHANGE_LEVEL).1 <= limit
+        })
     }
-}
-
-fn tango(losses: f64, gains: f64, n: f64) -> (f64, f64) {
-    tango_at(losses, gains, n, CHANGE_LEVEL)
 }
 
 /// The interval of Tango (1998), "Equivalence test and confidence interval for the difference in
 /// proportions for the paired-sample design": every drop `d` that the score test does not reject.
 /// `q` is the likeliest share of gains, given `d`.
-fn tango_at(losses: f64, gains: f64, n: f64, level: f64) -> (f64, f64) {
+fn tango(losses: f64, gains: f64, n: f64, level: f64) -> (f64, f64) {
     let z = z_two_sided(level);
     let rejects = |d: f64| {
         let b = -losses - gains + (2.0 * n - losses + gains) * d;

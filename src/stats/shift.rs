@@ -11,9 +11,9 @@ const MOST_BEFORE: usize = 12;
 /// A step is tried against this many values after it. The short window keeps a second step from
 /// hiding the first.
 const WINDOWS: [usize; 2] = [3, 8];
-/// Values this many usual differences from those on both sides of them are bad nights.
+/// A value this many median differences away from both its neighbours is a spike.
 const SPIKE: f64 = 6.0;
-/// So many bad nights in a row are a level of their own, and leaving it is a step.
+/// This many outliers in a row are a level of their own, and leaving it is a step.
 const SETTLED: usize = 6;
 
 /// The fewest values in which a shift can be found.
@@ -72,8 +72,8 @@ pub fn steps(all: &[f64], mut sensitivity: Sensitivity) -> Vec<LevelChange> {
     found
 }
 
-/// The places of the values that are no passing faults, which would be taken for noise and hide a
-/// later step. The last values may be the start of a step.
+/// The places of the values that are not spikes. A spike would count as noise, and hide a later
+/// step. The last values are kept, since they may be the start of a step.
 fn without_spikes(values: &[f64], least_noise: f64) -> Vec<usize> {
     let differences = values.windows(2).map(|pair| (pair[1] - pair[0]).abs());
     let far = SPIKE * median(differences).unwrap_or(0.0).max(least_noise);
@@ -102,7 +102,7 @@ fn without_spikes(values: &[f64], least_noise: f64) -> Vec<usize> {
 fn undone_spell(level: f64, rest: &[f64], far: f64) -> Option<usize> {
     let length = rest.iter().position(|value| (value - level).abs() <= far)?;
     let is_back = |value: &f64| (value - level).abs() <= far / 2.0;
-    // One good night amid bad ones is itself the spike.
+    // One normal value among outliers is itself the spike.
     let stays_back = rest[length..]
         .iter()
         .take(2)

@@ -2,7 +2,7 @@
 
 use statrs::distribution::{ContinuousCDF, StudentsT};
 
-use super::quantile::mean;
+use super::quantile::{mean, squares_around};
 use super::significance::CHANGE_LEVEL;
 
 /// An estimate of ln(candidate / baseline).
@@ -19,7 +19,7 @@ pub struct LogRatio {
 /// The mean of `values`, and its variance if there are two or more.
 fn mean_and_variance(values: &[f64]) -> Option<(f64, Option<f64>)> {
     let (mean, n) = (mean(values)?, values.len() as f64);
-    let squares: f64 = values.iter().map(|value| (value - mean).powi(2)).sum();
+    let squares = squares_around(mean, values);
     mean.is_finite()
         .then(|| (mean, (n >= 2.0).then(|| squares / (n - 1.0) / n)))
 }

@@ -35,12 +35,8 @@ pub fn measure(
         "Measuring over HTTP: these times include the server's front end, which vLLM's in-process \
          benchmarks leave out.",
     );
-    let outcome = drivers::run(
-        &suite,
-        None,
-        Some(console::command_line()),
-        &console::progress(),
-    )?;
+    let command = Some(console::command_line());
+    let outcome = drivers::run(&suite, None, command, &console::progress())?;
     let exit = Output::default().print_outcome(&outcome)?;
     // Half a run must not pass for a result in a dashboard.
     if !crate::runtime::interrupted() {

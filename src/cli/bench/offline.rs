@@ -10,7 +10,7 @@ use super::measure::{measure, write_json};
 use super::target::ServerFlags;
 use super::workload::DatasetFlags;
 use crate::cli::exit::Exit;
-use crate::config::{Rate, TaskChoice, TaskFlags, parse};
+use crate::config::{Rate, TaskFlags, parse};
 use crate::lenient;
 
 #[derive(clap::Args)]
@@ -52,10 +52,7 @@ impl LatencyArgs {
             self.n
         );
         let mut settings = self.target.settings()?;
-        settings.task = vec![TaskChoice {
-            name: "random".into(),
-            ..TaskChoice::default()
-        }];
+        settings.task = vec!["random".parse()?];
         settings.warmup = Some(self.num_iters_warmup * self.batch_size);
         settings.options = TaskFlags {
             input_len: vec![self.input_len],
@@ -66,10 +63,8 @@ impl LatencyArgs {
         };
         if self.n > 1 {
             settings.temperature.get_or_insert(1.0);
-            settings
-                .extra_body
-                .get_or_insert_default()
-                .insert("n".into(), json!(self.n));
+            let fields = settings.extra_body.get_or_insert_default();
+            fields.insert("n".into(), json!(self.n));
         }
         measure(settings, self.output_json.as_deref(), |result| {
             write_json(self.output_json.as_deref(), &result.latency())

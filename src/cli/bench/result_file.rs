@@ -73,10 +73,7 @@ impl ResultFlags {
     }
 
     fn path(&self, name: &Path) -> PathBuf {
-        match &self.result_dir {
-            Some(folder) => folder.join(name),
-            None => name.into(),
-        }
+        self.result_dir.clone().unwrap_or_default().join(name)
     }
 
     /// `settings` are the keys that say what was run.

@@ -2,6 +2,7 @@
 
 use serde_json::{Map, Value, json};
 
+use crate::backend::object;
 use crate::config::parse;
 
 #[derive(clap::Args)]
@@ -33,18 +34,14 @@ pub struct RequestFields {
 impl RequestFields {
     /// SGLang's native route has the sampling fields in an object of their own.
     pub fn extra_body(&self, is_native: bool) -> Option<Map<String, Value>> {
-        let mut fields = Map::new();
-        for (name, value) in [
-            ("top_k", json!(self.top_k)),
-            ("min_p", json!(self.min_p)),
-            ("frequency_penalty", json!(self.frequency_penalty)),
-            ("presence_penalty", json!(self.presence_penalty)),
-            ("repetition_penalty", json!(self.repetition_penalty)),
-        ] {
-            if !value.is_null() {
-                fields.insert(name.into(), value);
-            }
-        }
+        let mut fields = object(json!({
+            "top_k": self.top_k,
+            "min_p": self.min_p,
+            "frequency_penalty": self.frequency_penalty,
+            "presence_penalty": self.presence_penalty,
+            "repetition_penalty": self.repetition_penalty,
+        }));
+        fields.retain(|_, value| !value.is_null());
         let mut extra_body = self.extra_body.clone().unwrap_or_default();
         if is_native && !fields.is_empty() {
             if let Some(Value::Object(own)) = extra_body.shift_remove("sampling_params") {

@@ -29,16 +29,10 @@ pub fn as_clap_takes_them(words: Vec<OsString>) -> Vec<OsString> {
             continue;
         };
         let (path, value) = match path.split_once('=') {
-            Some((path, value)) => (path, value.to_owned()),
-            None => (
-                path,
-                words
-                    .next()
-                    .unwrap_or_default()
-                    .to_string_lossy()
-                    .into_owned(),
-            ),
+            Some((path, value)) => (path, value.into()),
+            None => (path, words.next().unwrap_or_default()),
         };
+        let value = value.to_string_lossy();
         let mut field = &mut objects[place];
         for key in path.split('.') {
             if !field.is_object() {

@@ -161,10 +161,8 @@ impl ServerFlags {
         let model_as_tokenizer = self.served_model_name.as_ref().and(self.model.clone());
         let spec = self.spec()?;
         if self.launch.is_none() {
-            servers::wait_until_ready(
-                &spec,
-                Duration::from_secs(self.ready_check_timeout_sec.into()),
-            )?;
+            let limit = Duration::from_secs(self.ready_check_timeout_sec.into());
+            servers::wait_until_ready(&spec, limit)?;
         }
         Ok(Flags {
             extra_body: self.fields.extra_body(self.is_native()),

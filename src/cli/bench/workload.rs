@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use clap::value_parser;
 
 use crate::cli::console;
-use crate::config::{Flags, TaskChoice, TaskFlags};
+use crate::config::{Flags, TaskFlags};
 use crate::lenient::size;
 use crate::model::Api;
 
@@ -131,10 +131,7 @@ impl DatasetFlags {
             backend.force_length = self.ignore_eos;
         }
         Ok(Flags {
-            task: vec![TaskChoice {
-                name: name.into(),
-                ..TaskChoice::default()
-            }],
+            task: vec![name.parse()?],
             options,
             warmup: Some(self.num_warmups),
             ..settings
@@ -194,17 +191,12 @@ impl DatasetFlags {
                  file for `paribench run`"
             )
         })?;
-        let config = self
-            .hf_subset
-            .as_ref()
-            .map_or_else(String::new, |config| format!(":{config}"));
-        options
-            .data
-            .push(if Path::new(path).exists() || path == "bundled" {
-                path.clone()
-            } else {
-                format!("hf:{path}{config}")
-            });
+        let data = match &self.hf_subset {
+            _ if Path::new(path).exists() || path == "bundled" => path.clone(),
+            Some(config) => format!("hf:{path}:{config}"),
+            None => format!("hf:{path}"),
+        };
+        options.data.push(data);
         options.split.clone_from(&self.hf_split);
         let limit = self
             .output_len
