@@ -30,6 +30,7 @@ const LONGEST_LINGER_US: u64 = 250_000;
 #[derive(Clone)]
 pub struct ReadyRequest {
     pub(super) url: Url,
+    pub(super) header: Option<(&'static str, u64)>,
     pub(super) body: Bytes,
     pub(super) wire: Wire,
     pub(super) expected: Expected,
@@ -125,6 +126,7 @@ async fn attempt(
         let outgoing = Outgoing {
             fresh,
             close: request.close_connection,
+            header: request.header,
             ..Outgoing::post(&request.url, request.body.clone())
         };
         let mut response = match http.transport.send(outgoing, &stamp).await {

@@ -1,5 +1,7 @@
 //! A server's Prometheus counters.
 
+use std::collections::BTreeSet;
+
 use crate::model::{Counters, Drafts};
 
 pub struct Metrics(pub String);
@@ -23,6 +25,15 @@ impl Metrics {
     pub fn label<'a>(&'a self, name: &'a str, label: &str) -> Option<&'a str> {
         self.series(name)
             .find_map(|(labels, _)| label_in(labels, label))
+    }
+
+    /// How many different values a label has, if any.
+    pub fn count_values(&self, name: &str, label: &str) -> Option<u64> {
+        let values: BTreeSet<&str> = self
+            .series(name)
+            .filter_map(|(labels, _)| label_in(labels, label))
+            .collect();
+        (!values.is_empty()).then_some(values.len() as u64)
     }
 
     /// The sum over all label sets, if there is such a metric.

@@ -119,6 +119,7 @@ fn server_of(spec: &BackendSpec, http: Http) -> Server {
         wire: Wire::OpenAi,
         model_sources: Vec::new(),
         extra_body,
+        ranks: None,
         known_fields: [None, None],
         limit_field: spec.limit_field.clone().unwrap_or(usual_limit.into()),
     }

@@ -94,8 +94,14 @@ impl Backend {
             url: engine.route(server, &told),
             wire: server.wire,
             fields: with_extra(engine.fields(server, &told), &sampling),
+            header: None,
         };
         adapt(&told, &mut outline);
+        if let Some(pin) = request.pin
+            && server.ranks != Some(1)
+        {
+            engine.pin(pin % server.ranks.unwrap_or(1), &mut outline);
+        }
         server.keep_known_fields(request.api(), &mut outline.fields);
         if outline.wire == Wire::OpenAi {
             request.add_prompt_fields(&mut outline.fields);
@@ -126,6 +132,7 @@ impl Backend {
         };
         Ok(ReadyRequest {
             url: outline.url,
+            header: outline.header,
             body: outline.wire.body(fields, &request.prompt.input)?,
             wire: outline.wire,
             expected,

@@ -67,6 +67,8 @@ pub struct Request<'a> {
     /// This is sent only when sampling.
     pub seed: u32,
     pub cache: CacheUse,
+    /// Requests with the same number go to one data-parallel rank, and so meet one cache.
+    pub pin: Option<u64>,
     /// How many candidates to list at each token.
     pub logprobs: Option<u32>,
     pub authorship: Authorship,
@@ -85,6 +87,7 @@ impl<'a> Request<'a> {
             sampling: Sampling::GREEDY,
             seed: 0,
             cache: CacheUse::Shared,
+            pin: None,
             logprobs: None,
             authorship: Authorship::Ours,
         }

@@ -25,6 +25,8 @@ pub struct Server {
     pub extra_body: Fields,
     /// The name of the output limit on the chat route.
     pub limit_field: String,
+    /// How many data-parallel ranks it has, if it tells.
+    pub ranks: Option<u64>,
     /// For a server that refuses any other: the fields that it takes on completions, and on chat.
     pub known_fields: [Option<BTreeSet<String>>; 2],
 }

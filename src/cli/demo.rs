@@ -45,8 +45,8 @@ impl Demo {
             gate: true,
             ..Flags::default()
         };
-        flags.options.samples = Some(3);
-        flags.options.limits.max_kl = Some(KlLimit::Floor);
+        flags.options.samples = Some(4);
+        flags.options.limits.max_kl = Some(KlLimit::Auto);
         flags.options.limits.max_score_drop = Some(ScoreDrop::Off);
         let suite = ResolvedSuite::resolve(config::built_in("demo", &flags)?)?;
         let outcome = drivers::run(&suite, None, Some(console::command_line()), &progress)?;

@@ -49,7 +49,12 @@ impl RunArgs {
                 "--dry-run prints --format table or json"
             );
             let folder = tempfile::tempdir()?;
-            let plan = drivers::dry_run(&suite, folder.path(), &console::progress())?;
+            let plan = drivers::dry_run(
+                &suite,
+                baseline.as_ref(),
+                folder.path(),
+                &console::progress(),
+            )?;
             let passes = run::costs(&plan, baseline.as_ref(), &suite.settings);
             return console::print(&report::dry_run(&plan, &passes, self.output.format)?)
                 .map(|()| Exit::Done);

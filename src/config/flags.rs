@@ -278,9 +278,9 @@ pub struct LimitFlags {
     #[arg(help = with_default("The loss of score that a pass rules out", Limits::DEFAULT_SCORE_DROP))]
     #[arg(long, value_name = "POINTS|off", value_parser = parse::score_drop)]
     pub max_score_drop: Option<ScoreDrop>,
-    /// The mean KL from the baseline that a pass rules out; `floor` is five times the baseline's
-    /// own noise
-    #[arg(long, value_name = "NATS|floor|off", value_parser = parse::kl_limit)]
+    /// How far the next-token distributions may be from the baseline's. `auto` lets rounding pass
+    /// and nothing else; `floor` is five times the baseline's KL from itself
+    #[arg(long, value_name = "auto|NATS|floor|off", value_parser = parse::kl_limit)]
     pub max_kl: Option<KlLimit>,
     /// The loss of throughput, or rise of median TTFT or TPOT, that a pass rules out
     #[arg(long, value_name = "PERCENT", value_parser = parse::non_negative)]

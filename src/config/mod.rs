@@ -8,6 +8,7 @@ mod neural_magic;
 mod overlay;
 pub mod parse;
 mod resolve;
+mod rungs;
 mod settings;
 mod stored;
 mod suite_file;

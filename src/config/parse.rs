@@ -75,10 +75,11 @@ pub fn score_drop(text: &str) -> Result<ScoreDrop, String> {
 pub fn kl_limit(text: &str) -> Result<KlLimit, String> {
     match text.trim() {
         "off" => Ok(KlLimit::Off),
+        "auto" => Ok(KlLimit::Auto),
         "floor" => Ok(KlLimit::Floor),
         _ => within(text, 0.0..=1000.0)
             .map(KlLimit::Nats)
-            .map_err(|advice| advice + ", as in 0.003; or `floor`, or `off`"),
+            .map_err(|advice| advice + ", as in 0.003; or `auto`, `floor` or `off`"),
     }
 }
 

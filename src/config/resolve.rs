@@ -21,6 +21,7 @@ pub struct ResolvedSuite {
     pub stored: Value,
     /// These tell of flags that turned out to have no effect.
     pub notes: Vec<String>,
+    pub(super) flags: Flags,
 }
 
 impl ResolvedSuite {
@@ -61,6 +62,7 @@ impl ResolvedSuite {
             settings,
             backends,
             work,
+            flags,
         };
         suite.check_size_and_modes()?;
         suite.check_shards()?;

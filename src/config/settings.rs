@@ -8,7 +8,7 @@ use serde_json::{Map, Value};
 
 use super::flags::{Flags, defaults};
 use crate::backend::{Sampling, Timeouts};
-use crate::model::{Cache, LatencyLimits, Shard};
+use crate::model::{Cache, KlLimit, LatencyLimits, Limits, Shard};
 use crate::secret;
 
 #[derive(Clone, Debug)]
@@ -57,6 +57,11 @@ pub enum WarmUp {
 }
 
 impl Settings {
+    /// A limit on the whole of KL has no use for its parts.
+    pub fn has_twins(&self, limits: Limits) -> bool {
+        self.kl && !matches!(limits.max_kl, Some(KlLimit::Floor | KlLimit::Nats(_)))
+    }
+
     pub fn of(flags: &Flags) -> Settings {
         Settings {
             tokenizer: flags.tokenizer.clone(),

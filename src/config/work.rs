@@ -14,6 +14,9 @@ use crate::text_file;
 
 pub const MAX_CELLS: usize = 10_000;
 
+/// A chat template alone fills shorter ones.
+const SHORTEST_CHAT_RUNG: u64 = 128;
+
 /// A task with its data and one size.
 #[derive(Clone)]
 pub struct Work {
@@ -46,6 +49,21 @@ pub struct Work {
 impl Work {
     pub fn answers_to(&self, name: &str) -> bool {
         self.task.answers_to(name) || self.label == name
+    }
+
+    /// Whether its samples are meant to hit each other's cache entries.
+    pub fn shares_prefix(&self) -> bool {
+        match &self.kind {
+            TaskKind::Generated(generator, _) => generator.shares_prefix(),
+            kind => matches!(kind, TaskKind::Trace(..)),
+        }
+    }
+
+    /// Its length, if it is a rung of the ladder that the user did not ask for by name.
+    pub(super) fn default_rung(&self) -> Option<u64> {
+        self.kind
+            .length()
+            .filter(|_| self.task.is_ladder() && self.flags.lengths.is_empty())
     }
 
     /// What ends a round at this load, once it is known how many samples there are.
@@ -100,7 +118,7 @@ pub fn for_one_task(data: &str) -> Option<(&str, &str)> {
 pub fn work_of(choice: &TaskChoice, task: Task, flags: &TaskFlags) -> Result<Vec<Work>> {
     let label = choice.label.clone().unwrap_or(task.name.clone());
     let template = template_of(&task, &choice.name, flags)?.map(Arc::new);
-    let kinds = kinds_of(&task, &label, flags)?;
+    let mut kinds = kinds_of(&task, &label, flags)?;
     let output_lengths = output_lengths(&task, flags);
     ensure!(
         kinds.len() * output_lengths.len() <= MAX_CELLS,
@@ -113,6 +131,14 @@ pub fn work_of(choice: &TaskChoice, task: Task, flags: &TaskFlags) -> Result<Vec
     let api = flags
         .api
         .unwrap_or(if sessions { Api::Chat } else { task.api });
+    if task.is_ladder() {
+        // Each rung is prefilled on top of the one before.
+        kinds.sort_by_key(TaskKind::length);
+        if api == Api::Chat && flags.lengths.is_empty() {
+            kinds.retain(|kind| kind.length() >= Some(SHORTEST_CHAT_RUNG));
+        }
+    }
+
     let loads = match task.trace {
         Some(_) => flags.trace_loads()?,
         None => flags.loads()?,

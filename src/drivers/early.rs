@@ -106,6 +106,10 @@ fn send_cell(
 /// KL is looked at as the samples double. A score may be looked at after every wave of requests.
 fn next_look(cell: RunCell, sent: u64) -> u64 {
     let planned = cell.planned();
+    // A rung's questions cost little beside its prefill.
+    if cell.workload().ladder {
+        return u64::MAX;
+    }
     let doubled = looks(planned.samples)
         .into_iter()
         .find(|look| *look > sent)

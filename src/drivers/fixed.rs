@@ -68,8 +68,14 @@ pub(super) fn open<'a>(
             None => format!("{error:#}"),
         }));
     }
-    let (mut planned, tokenizer) =
-        run::plan(suite, servers, Making::Everything, &mut folder, progress)?;
+    let (mut planned, tokenizer) = run::plan(
+        suite,
+        servers,
+        baseline,
+        Making::Everything,
+        &mut folder,
+        progress,
+    )?;
     planned.manifest.command = command;
     choose_nonces(&mut planned.manifest, settings, baseline);
 
@@ -116,13 +122,19 @@ fn choose_nonces(manifest: &mut Manifest, settings: &Settings, baseline: Option<
 
 /// Prepares enough of the samples into `folder` and sends nothing. Servers are probed if they are
 /// up, but never launched.
-pub fn dry_run(suite: &ResolvedSuite, folder: &Path, progress: &Progress) -> Result<Run> {
+pub fn dry_run(
+    suite: &ResolvedSuite,
+    baseline: Option<&Run>,
+    folder: &Path,
+    progress: &Progress,
+) -> Result<Run> {
     let mut servers = Servers::new(&suite.settings, progress);
     servers.connect(&suite.backends)?;
     let mut folder = NewFolder::create(folder)?;
     let (planned, _) = run::plan(
         suite,
         &servers,
+        baseline,
         Making::EnoughForADryRun,
         &mut folder,
         progress,

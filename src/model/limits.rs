@@ -33,6 +33,8 @@ pub enum ScoreDrop {
 #[serde(rename_all = "snake_case")]
 pub enum KlLimit {
     Off,
+    /// Bias and noise, each against what the two sides' rounding allows.
+    Auto,
     /// A multiple of the baseline's own noise.
     Floor,
     #[serde(untagged)]
@@ -45,6 +47,12 @@ impl KlLimit {
     /// One prompt that is this many times over the limit fails by itself, if it is again when
     /// resent.
     pub const OUTLIER: f64 = 10.0;
+
+    /// What `Auto` lets pass as rounding, however little the baseline has.
+    pub const USUAL_ROUNDING: f64 = 0.003;
+
+    /// Under `Auto`, a prompt is an outlier only at this many times the median KL.
+    pub const OUTLIER_OVER_MEDIAN: f64 = 50.0;
 }
 
 impl Limits {
@@ -81,7 +89,10 @@ impl Limits {
     }
 
     pub fn checks_kl(&self) -> bool {
-        matches!(self.max_kl, Some(KlLimit::Floor | KlLimit::Nats(_)))
+        matches!(
+            self.max_kl,
+            Some(KlLimit::Auto | KlLimit::Floor | KlLimit::Nats(_))
+        )
     }
 
     pub fn score_drop_points(&self) -> f64 {

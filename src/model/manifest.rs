@@ -8,6 +8,7 @@ use serde_json::Value;
 
 use super::capabilities::Capabilities;
 use super::cell::Cell;
+use super::ladder;
 use super::limits::{LatencyLimits, Limits};
 use super::load::Load;
 use super::pass::Pass;
@@ -62,6 +63,9 @@ pub struct Manifest {
     pub stop_early: bool,
     /// What the nonces of `--cache nonce` are drawn from.
     pub nonce_seed: u64,
+    /// What the salts that last for the whole run are drawn from.
+    #[serde(skip_serializing_if = "is_default")]
+    pub salt_seed: u64,
     /// They are the baseline's, so that texts can be compared; a server may have seen them before.
     #[serde(skip_serializing_if = "is_default")]
     pub nonces_reused: bool,
@@ -217,6 +221,9 @@ pub struct Workload {
     pub forced: bool,
     /// Its samples are meant to hit each other's cache entries.
     pub shares_prefix: bool,
+    /// It is a rung of the ladder.
+    #[serde(skip_serializing_if = "is_default")]
+    pub ladder: bool,
     /// A chat's turns go in order, and share their cache entries with no other chat.
     #[serde(skip_serializing_if = "is_default")]
     pub sessions: bool,
@@ -250,6 +257,13 @@ pub struct Workload {
     pub limits: Limits,
 }
 
+impl Workload {
+    /// Whether this sample's prompt begins with the ladder's document.
+    pub fn on_document(&self, index: u64) -> bool {
+        self.ladder && ladder::on_document(self.length.unwrap_or(0), index)
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Metric {
     pub name: String,
@@ -273,9 +287,15 @@ pub struct PlannedCell {
     pub requests: Option<u64>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub duration_s: Option<f64>,
-    /// Under `--stop-early`, how many requests had been sent when the cell was ended.
+    /// How many requests had been sent when the cell was ended early.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stopped_at: Option<u64>,
+    /// How many samples the KL pass takes, if not all.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub walked: Option<u64>,
+    /// The server kept none of the ladder's document, so that every request prefills it whole.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub cache_missed: bool,
 }
 
 /// What ends a round of a cell.
@@ -291,6 +311,20 @@ impl PlannedCell {
     /// How many samples are to be sent.
     pub fn samples_due(&self) -> u64 {
         self.samples.min(self.stopped_at.unwrap_or(u64::MAX))
+    }
+
+    /// How many samples are to be walked.
+    pub fn walks_due(&self) -> u64 {
+        self.samples_due().min(self.walked.unwrap_or(u64::MAX))
+    }
+
+    /// Leaves only this many questions of a rung.
+    pub fn miss_cache(&mut self, questions: u64) {
+        self.cache_missed = true;
+        self.walked = Some(questions);
+        if self.passes.contains(&Pass::LEFTOVERS) {
+            self.stopped_at = Some(questions);
+        }
     }
 
     pub fn extent(&self) -> Extent {

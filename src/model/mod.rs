@@ -4,6 +4,7 @@
 mod capabilities;
 mod cell;
 mod chats;
+pub mod ladder;
 mod limits;
 mod load;
 mod manifest;

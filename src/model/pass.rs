@@ -13,6 +13,7 @@ impl Pass {
     pub const NATURAL: Pass = Pass("natural");
     pub const TIMED: Pass = Pass("timed");
     pub const KL: Pass = Pass("kl");
+    pub const TWINS: Pass = Pass("twins");
     pub const LEFTOVERS: Pass = Pass("leftovers");
     pub const LOGPROBS: Pass = Pass("logprobs");
     pub const PROFILE: Pass = Pass("profile");

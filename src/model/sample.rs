@@ -81,6 +81,9 @@ pub struct SampleBody {
     /// The chat as text, for Triton, which has no chat route.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rendered: Option<String>,
+    /// The same prompt after a title. Rounding falls otherwise on it, and a fault does not.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub twin: Option<Box<SampleBody>>,
 }
 
 /// The small part of a sample: a line of `samples.jsonl`.

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::cell::Cell;
-use super::response::Failure;
+use super::response::{Failure, Usage};
 use super::stored::is_default;
 use super::token::{Token, TokenLogprobs};
 use crate::seed::Fingerprint;
@@ -46,6 +46,8 @@ pub enum WalkKind {
     /// The one that comparisons use.
     #[default]
     Main,
+    /// The same text after the prompt's twin, which differs only in a title.
+    Twin,
     /// The same text in another batch mix, and prefilled at other points.
     Floor,
     /// A second try at a sample that stood out.
@@ -65,6 +67,16 @@ pub struct Spent {
 }
 
 impl Spent {
+    /// By one request.
+    pub fn of(usage: &Usage) -> Spent {
+        Spent {
+            requests: 1,
+            prompt_tokens: usage.prompt_tokens.unwrap_or(0),
+            cached_tokens: usage.cached_tokens,
+            output_tokens: usage.output_tokens.unwrap_or(0),
+        }
+    }
+
     pub fn add(&mut self, more: Spent) {
         self.requests += more.requests;
         self.prompt_tokens += more.prompt_tokens;

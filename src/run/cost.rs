@@ -2,7 +2,8 @@
 
 use serde::Serialize;
 
-use crate::model::{Extent, SampleEntry};
+use super::ladder;
+use crate::model::Extent;
 use crate::store::RunCell;
 
 /// Each part of a pass, by its name.
@@ -25,16 +26,12 @@ impl Cost {
         }
     }
 
-    /// `size` gives the prompt tokens and the output limit of a sample's request.
-    pub fn of(
-        cell: RunCell,
-        extent: Extent,
-        size: impl Fn(&SampleEntry) -> (Option<u64>, u64),
-    ) -> Cost {
+    /// `size` gives the prompt tokens and the output limit of the request at each place.
+    pub fn of(extent: Extent, size: impl Fn(u64) -> (Option<u64>, u64)) -> Cost {
         let Extent::Requests(requests) = extent else {
             return Cost::default();
         };
-        let sizes = || (0..requests).map(|index| size(cell.sample_of(index)));
+        let sizes = || (0..requests).map(&size);
         Cost {
             requests: Some(requests),
             input_tokens: sizes().map(|(input, _)| input).sum(),
@@ -43,12 +40,18 @@ impl Cost {
     }
 }
 
-pub fn whole_request(sample: &SampleEntry) -> (Option<u64>, u64) {
-    (sample.prompt_tokens, sample.max_tokens)
+/// Of the ladder's prompts, only what is not in the cache counts.
+pub fn whole_request(cell: RunCell, request: u64) -> (Option<u64>, u64) {
+    (
+        ladder::uncached_tokens(cell, request),
+        cell.sample_of(request).max_tokens,
+    )
 }
 
 /// What a cell's answers cost over all rounds, whichever pass asks for them.
 pub fn of_timed_pass(cell: RunCell) -> Cost {
-    let round = Cost::of(cell, cell.planned().extent(), whole_request);
+    let round = Cost::of(cell.planned().extent(), |request| {
+        whole_request(cell, request)
+    });
     Cost::sum(&vec![round; cell.run.manifest.rounds as usize])
 }

@@ -3,6 +3,7 @@
 mod barrier;
 mod cost;
 mod forecast;
+mod ladder;
 mod order;
 mod pass;
 mod passes;
@@ -22,6 +23,7 @@ mod turns;
 mod unsent;
 mod walk_sender;
 mod walker;
+mod walks;
 mod windows;
 
 pub use barrier::Barrier;

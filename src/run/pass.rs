@@ -24,6 +24,8 @@ pub struct PassKind {
     /// Its name in progress lines, in dry runs, and in the files through which shards meet.
     pub name: &'static str,
     pub is_planned: fn(&Settings, &Workload, &PlannedCell) -> bool,
+    /// It is of no use against a baseline that lacks it.
+    pub is_only_compared: bool,
     pub when: When,
     /// Reorders the cells that are next to be sent it.
     pub arrange: fn(&Manifest, &mut [usize]),

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::cost::{Cost, Costs};
+use super::cost::{Cost, Costs, whole_request};
 use super::pass::{Batch, Due, PassKind, SMALL_WAVE, When};
 use super::requests::{RequestLabel, RequestMaker, WARM_UP_OUTPUT, WARM_UP_WORDS};
 use super::unsent::unsent;
@@ -23,6 +23,7 @@ pub const PLAIN: PassKind = PassKind {
     pass: Pass(""),
     name: "",
     is_planned: |_, _, _| true,
+    is_only_compared: false,
     when: When::LastRound,
     arrange: |_, _| {},
     extent: |planned, _| Extent::Requests(planned.samples_due()),
@@ -53,18 +54,17 @@ pub fn each_sample_under_load(planned: &PlannedCell, _: &Settings) -> Extent {
 }
 
 pub fn costs(run: &Run, due: Due) -> Costs {
-    let kind = due.step.kind;
-    let cost = Cost::of(run.cell(due.step.cell), due.extent(run), |sample| {
+    let (kind, cell) = (due.step.kind, run.cell(due.step.cell));
+    let cost = Cost::of(due.extent(run), |request| {
         if kind.filler {
+            let sample = cell.sample_of(request);
             let words = sample
                 .prompt_tokens
                 .map(|tokens| (tokens / 2).min(WARM_UP_WORDS));
             return (words, sample.max_tokens.min(WARM_UP_OUTPUT));
         }
-        (
-            sample.prompt_tokens,
-            kind.max_tokens.unwrap_or(sample.max_tokens),
-        )
+        let (input, output) = whole_request(cell, request);
+        (input, kind.max_tokens.unwrap_or(output))
     });
     vec![(kind.name, cost)]
 }

@@ -17,7 +17,7 @@ use crate::task::prompt::RowFormat;
 use crate::task::scorer::Scoring;
 use crate::task::tokenizer::Tokenizer;
 use crate::task::{Rows, TaskKind, prompt};
-use crate::{process, seed};
+use crate::{process, runtime, seed};
 
 const MAX_REQUESTS: u64 = 10_000_000;
 
@@ -25,10 +25,16 @@ const MAX_REQUESTS: u64 = 10_000_000;
 pub fn plan(
     suite: &ResolvedSuite,
     servers: &Servers,
+    baseline: Option<&Run>,
     making: Making,
     folder: &mut NewFolder,
     progress: &Progress,
 ) -> Result<(Run, Option<Tokenizer>)> {
+    let shortened = match windows::smallest(&servers.infos()) {
+        Some(window) => suite.within_window(window)?,
+        None => None,
+    };
+    let suite = shortened.as_ref().unwrap_or(suite);
     let settings = &suite.settings;
     check_size(suite)?;
     for note in &suite.notes {
@@ -53,6 +59,7 @@ pub fn plan(
         token_ids: settings.token_ids,
         stagger_s: settings.stagger.as_secs_f64(),
         nonce_seed: settings.seed,
+        salt_seed: runtime::unix_micros(),
         gate: settings.gate,
         stop_early: settings.stop_early,
 
@@ -107,7 +114,11 @@ pub fn plan(
     check_cells(&manifest.cells, manifest.rounds)?;
     for planned in &mut manifest.cells {
         for kind in KINDS {
-            if (kind.is_planned)(settings, &manifest.workloads[planned.workload], planned) {
+            let has_no_partner =
+                kind.is_only_compared && baseline.is_some_and(|run| !run.manifest.has(kind.pass));
+            if !has_no_partner
+                && (kind.is_planned)(settings, &manifest.workloads[planned.workload], planned)
+            {
                 planned.passes.push(kind.pass);
             }
         }
@@ -147,10 +158,8 @@ fn workload(work: &Work, scoring: &Scoring, row_sampling: bool) -> Workload {
         stop_after_reasoning: task.stop_after_reasoning,
         keep_tokens: task.keep_tokens.clone(),
         forced: task.is_speed_workload(),
-        shares_prefix: match &work.kind {
-            TaskKind::Generated(generator, _) => generator.shares_prefix(),
-            kind => matches!(kind, TaskKind::Trace(..)),
-        },
+        shares_prefix: work.shares_prefix(),
+        ladder: task.is_ladder(),
         sessions: work.sessions,
         think_time_s: work.think_time_s,
         data: work.kind.rows().map_or("generated".into(), Rows::describe),

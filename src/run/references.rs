@@ -62,6 +62,16 @@ pub enum Lead {
     Wait,
 }
 
+impl Lead {
+    /// Along the text that this cell's own server was walked along.
+    pub fn along_main(cell: RunCell, index: u32) -> Result<Lead> {
+        Ok(match cell.walk(WalkKind::Main, index)? {
+            Some(main) => Lead::Follow(Box::new(main)),
+            None => Lead::Wait,
+        })
+    }
+}
+
 impl<'a> References<'a> {
     pub fn of(cell: RunCell, baseline: Option<&'a Run>) -> References<'a> {
         let has_walks = |other: &RunCell| other.walk_handles(WalkKind::Main).next().is_some();
@@ -97,7 +107,7 @@ impl<'a> References<'a> {
             References::InRun { leader } => {
                 let leader = cell.run.cell(*leader);
                 match leader.walk(WalkKind::Main, index)? {
-                    _ if u64::from(index) >= leader.planned().samples_due() => None,
+                    _ if u64::from(index) >= leader.planned().walks_due() => None,
                     Some(walk)
                         if walk
                             .failure

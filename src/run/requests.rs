@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
+use super::ladder;
 use super::pass::Step;
 use crate::backend::{Authorship, Backend, CacheUse, ReadyRequest, Request};
 use crate::config::Settings;
@@ -180,6 +181,7 @@ impl<'a> RequestMaker<'a> {
             cache,
             logprobs: kind.logprobs,
             authorship: authorship(&self.workload),
+            pin: None,
         })?;
         Ok((label, request))
     }
@@ -261,6 +263,9 @@ impl<'a> RequestMaker<'a> {
 /// This is unique to the pass, so that not even an earlier run has used it. The shards of a trace
 /// have only their folder in common, and must still share its prefixes.
 fn salt_of_pass(cell: RunCell, step: Step, settings: &Settings) -> String {
+    if cell.workload().ladder {
+        return ladder::salt(cell, &format!("{} {}", step.kind.name, step.round));
+    }
     let is_trace = cell
         .samples()
         .first()

@@ -3,11 +3,12 @@
 use anyhow::{Context, Result, anyhow, ensure};
 
 use super::turns::ChatNumbering;
+use super::windows;
 use crate::backend;
 use crate::config::{Settings, Work};
 use crate::model::{
-    Api, BackendInfo, Cache, Capabilities, ChatInput, Chats, LIMIT_FIELDS, Prompt, SAMPLING_FIELDS,
-    Sample, SampleEntry,
+    Api, BackendInfo, Cache, Capabilities, ChatInput, Chats, Input, LIMIT_FIELDS, Prompt,
+    SAMPLING_FIELDS, Sample, SampleBody, SampleEntry,
 };
 use crate::process::Sandbox;
 use crate::progress::Progress;
@@ -19,7 +20,7 @@ use crate::task::prompt::{
 };
 use crate::task::scorer::Scoring;
 use crate::task::tokenizer::Tokenizer;
-use crate::task::{Rows, TaskKind, scorer};
+use crate::task::{Rows, TaskKind, prompt, scorer};
 use crate::wording::counted;
 
 pub const MAX_SAMPLES: u64 = 1_000_000;
@@ -56,11 +57,7 @@ impl<'a> SampleMaker<'a> {
             making,
             tokenizer,
             backends: backends.iter().map(backend::capabilities).collect(),
-            smallest_window: backends
-                .iter()
-                .flat_map(|info| [info.context, info.max_prompt])
-                .flatten()
-                .min(),
+            smallest_window: windows::smallest(backends),
             progress,
         }
     }
@@ -86,11 +83,11 @@ impl<'a> SampleMaker<'a> {
             work.label
         );
 
-        if let (Making::EnoughForADryRun, None, TaskKind::Generated(_, length)) =
+        if let (Making::EnoughForADryRun, None, TaskKind::Generated(generator, length)) =
             (self.making, self.tokenizer, &work.kind)
         {
             return Ok((
-                of_nominal_length(work, *length, workload),
+                of_nominal_length(work, generator.room(*length, work.max_tokens), workload),
                 work.scoring.clone(),
             ));
         }
@@ -104,6 +101,7 @@ impl<'a> SampleMaker<'a> {
         let mut numbering = ChatNumbering::default();
         let (mut entries, mut tested) = (Vec::new(), Vec::new());
         let (remarks, mut fitting) = (Remarks::default(), vec![false; work.scoring.scorers.len()]);
+        let has_twins = self.making == Making::Everything && self.settings.has_twins(work.limits);
         let mut too_long = Vec::new();
         let mut skipped =
             self.build(work, replay.as_ref(), most_rows, &remarks, &mut |sample| {
@@ -131,6 +129,9 @@ impl<'a> SampleMaker<'a> {
                         numbering.add(&mut sample, self.tokenizer);
                     }
                     self.complete(&mut sample, workload)?;
+                    if has_twins {
+                        sample.body.twin = Some(self.twin(&sample, work)?.into());
+                    }
                     if let Some(reference) = &sample.body.reference {
                         work.scoring.note_fitting(reference, &mut fitting);
                     }
@@ -350,19 +351,56 @@ impl<'a> SampleMaker<'a> {
         Ok(())
     }
 
-    /// Adds the hashes, and the forms of the prompt that some routes need.
+    /// Adds the hashes, and the other forms of the prompt.
     fn complete(&self, sample: &mut Sample, workload: usize) -> Result<()> {
         let Sample { entry, body } = sample;
         let prompt = body
             .prompt
             .as_ref()
             .context("a prepared sample has a prompt")?;
+        self.check_can_be_sent(prompt)
+            .with_context(|| format!("sample {}", entry.id))?;
+        entry.workload = workload;
+        entry.prompt_hash = Some(Fingerprint::of(serde_json::to_vec(prompt)?));
+        entry.reference_hash = body
+            .reference
+            .as_ref()
+            .map(|reference| reference.fingerprint());
+        self.add_forms(body)
+    }
+
+    /// Prompts that are meant to hit each other's cache entries have one title.
+    fn twin(&self, sample: &Sample, work: &Work) -> Result<SampleBody> {
+        let purpose = match sample.entry.prompt_hash {
+            Some(hash) if !work.shares_prefix() && !work.sessions => hash.to_string(),
+            _ => String::new(),
+        };
+        let title = prompt::title(self.settings.seed, &purpose);
+        let mut prompt = sample
+            .body
+            .prompt
+            .clone()
+            .context("a prepared sample has a prompt")?;
+        match (&mut prompt.input, self.tokenizer) {
+            (Input::Ids(ids), Some(tokenizer)) => *ids = tokenizer.after_text(&title, ids)?,
+            _ => prompt.prepend(&title),
+        }
+        let mut twin = SampleBody {
+            prompt: Some(prompt),
+            ..SampleBody::default()
+        };
+        self.add_forms(&mut twin)?;
+        Ok(twin)
+    }
+
+    /// Adds the forms of the prompt that some routes need.
+    fn add_forms(&self, body: &mut SampleBody) -> Result<()> {
+        let Some(prompt) = &body.prompt else {
+            return Ok(());
+        };
         let chat_goes_as = |form| {
             prompt.api() == Api::Chat && self.backends.iter().any(|backend| backend.chat == form)
         };
-        self.check_can_be_sent(prompt)
-            .with_context(|| format!("sample {}", entry.id))?;
-
         if self.settings.token_ids {
             ensure!(
                 self.backends.iter().all(|backend| backend.token_ids),
@@ -380,6 +418,7 @@ impl<'a> SampleMaker<'a> {
                     .encode(prompt)?,
             );
         }
+
         // Without ids, the KL pass sends the prompt as it is.
         if self.settings.kl && body.ids.is_none() && self.making == Making::Everything {
             body.ids = self
@@ -389,24 +428,12 @@ impl<'a> SampleMaker<'a> {
         if chat_goes_as(ChatInput::Text) {
             body.rendered = Some(self.tokenizer_for("chat on Triton")?.render(prompt)?);
         }
-
-        entry.workload = workload;
-        entry.prompt_hash = Some(Fingerprint::of(serde_json::to_vec(prompt)?));
-        entry.reference_hash = body
-            .reference
-            .as_ref()
-            .map(|reference| reference.fingerprint());
         Ok(())
     }
 }
 
 /// Without a tokenizer no prompt can be sized, but its cost is known from its length.
-fn of_nominal_length(work: &Work, length: u64, workload: usize) -> Vec<SampleEntry> {
-    let prompt_tokens = if work.task.is_random() {
-        length
-    } else {
-        length.saturating_sub(work.max_tokens)
-    };
+fn of_nominal_length(work: &Work, prompt_tokens: u64, workload: usize) -> Vec<SampleEntry> {
     let mut entries = Vec::new();
     for index in 0..work.sample_count.unwrap_or(1) {
         entries.push(SampleEntry {

@@ -3,20 +3,23 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
-use super::pass::TOP_LOGPROBS;
+use super::ladder;
+use super::pass::{Batch, TOP_LOGPROBS};
 use super::requests::{authorship, in_form_for_backend};
 use super::spelling::Speller;
 use super::walker::{Leg, Walker};
 use crate::backend::{self, Authorship, Backend, CacheUse, ReadyRequest, Request};
 use crate::config::Settings;
 use crate::executor::{self, Ending, Job, Pacing};
-use crate::model::{Api, Cache, Pass, Prompt, Record, Response, Token, Walk, WalkKind, Workload};
+use crate::model::{
+    Api, Cache, Pass, Prompt, Record, Response, Spent, Token, Walk, WalkKind, Workload,
+};
 use crate::runtime;
 use crate::seed::{self, Fingerprint};
 use crate::store::{Prompts, RunCell, Writer};
-use crate::task::tokenizer::Tokenizer;
+
 use crate::tokens::kl;
 
 /// One sample on its way.
@@ -31,14 +34,17 @@ pub struct SampleWalk {
     max_tokens: usize,
     /// Its first reply is also the answer that is scored.
     gives_answer: bool,
-    /// Only its own requests share cache entries.
+    /// Its requests share cache entries only with those of the same salt.
     salt: String,
+    /// Its prompt begins as others of that salt do.
+    is_on_document: bool,
 }
 
 /// The place of a member in its wave, what it asked, and what came.
 type LegReply = (usize, Leg, Response);
 
 pub struct WalkSender<'a> {
+    pub(super) batch: &'a Batch<'a>,
     backend: &'a Arc<Backend>,
     settings: &'a Settings,
     workload: Workload,
@@ -46,22 +52,25 @@ pub struct WalkSender<'a> {
     speller: Speller<'a>,
     /// This is unknown until the server has answered or refused a prompt of ids.
     takes_ids: Option<bool>,
+    /// The ladder's document has been sent up to this rung.
+    is_prefilled: bool,
+    /// What that cost. The next walk to end carries it.
+    prefill_spent: Spent,
 }
 
 impl<'a> WalkSender<'a> {
-    pub fn new(
-        cell: RunCell,
-        backend: &'a Arc<Backend>,
-        settings: &'a Settings,
-        tokenizer: Option<&'a Tokenizer>,
-    ) -> Result<WalkSender<'a>> {
+    pub fn new(cell: RunCell, batch: &'a Batch) -> Result<WalkSender<'a>> {
+        let backend = batch.backend;
         Ok(WalkSender {
+            batch,
             backend,
-            settings,
+            settings: batch.due.settings,
             workload: cell.workload().clone(),
             prompts: Prompts::open(&cell.run.folder)?,
-            speller: Speller::new(backend, tokenizer),
+            speller: Speller::new(backend, batch.tokenizer),
             takes_ids: (!backend.capabilities().token_ids).then_some(false),
+            is_prefilled: false,
+            prefill_spent: Spent::default(),
         })
     }
 
@@ -74,7 +83,10 @@ impl<'a> WalkSender<'a> {
         reference: Option<&Walk>,
     ) -> Result<SampleWalk> {
         let sample = cell.sample_of(index.into());
-        let body = self.prompts.read(sample)?;
+        let mut body = self.prompts.read(sample)?;
+        if kind == WalkKind::Twin {
+            body = *body.twin.context("the sample has no twin")?;
+        }
         let ids = if self.takes_ids == Some(false) {
             None
         } else {
@@ -92,14 +104,23 @@ impl<'a> WalkSender<'a> {
             .handle(Pass::TIMED, 0, index.into())
             .is_some_and(|handle| !handle.failed);
         let gives_answer = kind == WalkKind::Main && cell.has(Pass::LEFTOVERS) && !has_answer;
-        let max_tokens = sample.max_tokens as usize;
-        let walker = match reference {
-            Some(reference) if ids.is_some() && kl::same_prompt(reference, &walk) => {
-                let path: Vec<Token> = reference
+        let mut max_tokens = sample.max_tokens as usize;
+        if let (WalkKind::Twin, Some(main)) = (kind, reference) {
+            max_tokens = main.tokens.len().min(self.room_after(body.ids.as_deref()));
+        }
+        let can_follow = |reference: &Walk| {
+            ids.is_some() && (kind == WalkKind::Twin || kl::same_prompt(reference, &walk))
+        };
+        let mut walker = match reference {
+            Some(reference) if can_follow(reference) => {
+                let mut path: Vec<Token> = reference
                     .tokens
                     .iter()
                     .map(|own| own.next_in_text().clone())
                     .collect();
+                if kind == WalkKind::Twin {
+                    path.truncate(max_tokens);
+                }
                 let limit = if gives_answer { max_tokens } else { path.len() };
                 match kind {
                     WalkKind::Floor => Walker::in_pieces(walk, path),
@@ -108,6 +129,18 @@ impl<'a> WalkSender<'a> {
             }
             _ => Walker::leading(walk, max_tokens),
         };
+        walker.has_one_leg = cell.planned().cache_missed;
+
+        let is_on_document = self.workload.on_document(index.into());
+        let salt = match kind {
+            WalkKind::Twin if is_on_document => ladder::salt(cell, "twin"),
+            _ if is_on_document => ladder::salt(cell, "walk"),
+            _ => seed::hash(format!(
+                "{} {} {kind:?} {index}",
+                runtime::unix_micros(),
+                std::process::id()
+            )),
+        };
         Ok(SampleWalk {
             walker,
             ids,
@@ -115,12 +148,56 @@ impl<'a> WalkSender<'a> {
             natural: in_form_for_backend(body, self.backend, self.settings)?,
             max_tokens,
             gives_answer,
-            salt: seed::hash(format!(
-                "{} {} {kind:?} {index}",
-                runtime::unix_micros(),
-                std::process::id()
-            )),
+            salt,
+            is_on_document,
         })
+    }
+
+    /// How many tokens the window has left after a prompt. A title may take some of a reply's.
+    fn room_after(&self, ids: Option<&[u32]>) -> usize {
+        match (self.backend.info().context, ids) {
+            (Some(window), Some(ids)) => (window as usize).saturating_sub(ids.len()).max(1),
+            _ => usize::MAX,
+        }
+    }
+
+    /// Sends the first question alone, so that a wave does not prefill the document many times over.
+    pub fn prefill_document(&mut self, cell: RunCell, kind: WalkKind) -> Result<()> {
+        if !self.is_prefilled {
+            self.is_prefilled = true;
+            self.ask_first_question(cell, kind)?;
+        }
+        Ok(())
+    }
+
+    /// Whether a question that is asked twice is prefilled twice. A server that tells nothing of its
+    /// cache is taken to have none.
+    pub fn misses_cache(&mut self, cell: RunCell) -> Result<bool> {
+        self.prefill_document(cell, WalkKind::Main)?;
+        let backend = self.backend;
+        let counted = || backend.counters()?.cached_tokens;
+        let before = counted();
+        let Some(spent) = self.ask_first_question(cell, WalkKind::Main)? else {
+            return Ok(false);
+        };
+
+        let cached = spent
+            .cached_tokens
+            .or_else(|| counted()?.checked_sub(before.unwrap_or(0)));
+        Ok(2 * cached.unwrap_or(0) < cell.sample_of(0).prompt_tokens.unwrap_or(1))
+    }
+
+    /// Asks for one token, and returns what that cost if it came. The walks will meet any trouble again.
+    fn ask_first_question(&mut self, cell: RunCell, kind: WalkKind) -> Result<Option<Spent>> {
+        let mut member = self.sample_walk(cell, kind, 0, None)?;
+        member.walker = Walker::leading(member.walker.walk, 1);
+        let (_, mut replies) = self.wave(&[member], 0)?;
+        let Some((_, _, response)) = replies.pop().filter(|(_, _, own)| own.is_ok()) else {
+            return Ok(None);
+        };
+        let spent = Spent::of(&response.usage);
+        self.prefill_spent.add(spent);
+        Ok(Some(spent))
     }
 
     /// Sends waves of one request for each member, until all have ended. With fewer members than
@@ -128,7 +205,6 @@ impl<'a> WalkSender<'a> {
     /// batch.
     pub fn send(
         &mut self,
-        cell: usize,
         mut members: Vec<SampleWalk>,
         slots: usize,
         writer: &mut Writer,
@@ -141,7 +217,7 @@ impl<'a> WalkSender<'a> {
                 trouble = trouble.or(response.failure.clone());
                 if let Some(answer) = self.take(&mut members[place], leg, response) {
                     let (of, index) = (
-                        writer.run().cell(cell),
+                        writer.run().cell(self.batch.due.step.cell),
                         u64::from(members[place].walker.walk.index),
                     );
                     let sample = of.sample_of(index);
@@ -156,7 +232,9 @@ impl<'a> WalkSender<'a> {
                 }
             }
             for member in members.extract_if(.., |member| member.walker.next_leg().is_none()) {
-                writer.add_walk(&member.walker.finish())?;
+                let mut walk = member.walker.finish();
+                walk.spent.add(std::mem::take(&mut self.prefill_spent));
+                writer.add_walk(&walk)?;
             }
             if ending != Ending::Finished {
                 return Ok(ending);
@@ -183,7 +261,7 @@ impl<'a> WalkSender<'a> {
                 continue;
             };
             let is_repeat = jobs.len() >= members.len();
-            let salt = if is_repeat {
+            let salt = if is_repeat && !member.is_on_document {
                 format!("{}-{}", member.salt, jobs.len())
             } else {
                 member.salt.clone()
@@ -244,9 +322,10 @@ impl<'a> WalkSender<'a> {
             forced: false,
             sampling: self.settings.sampling,
             seed: 0,
+            pin: Some(seed::number(0, &salt)),
             cache: match walker.walk.cell.cache {
                 Cache::Warm => CacheUse::Shared,
-                _ if walker.is_at_start() => CacheUse::Never(salt),
+                _ if walker.is_at_start() && !member.is_on_document => CacheUse::Never(salt),
                 _ => CacheUse::Within(salt),
             },
             logprobs: Some(TOP_LOGPROBS),

@@ -31,6 +31,8 @@ struct Told {
 
 pub struct Walker {
     pub walk: Walk,
+    /// Another request would cost a whole prefill, so the walk ends where its first reply does.
+    pub has_one_leg: bool,
     /// The text. A walk that leads takes it from the first reply.
     path: Vec<Token>,
     positions: Vec<Told>,
@@ -54,6 +56,7 @@ impl Walker {
     pub fn following(walk: Walk, path: Vec<Token>, limit: usize) -> Walker {
         Walker {
             walk,
+            has_one_leg: false,
             positions: vec![Told::default(); path.len()],
             path,
             planned: vec![Leg {
@@ -134,12 +137,7 @@ impl Walker {
     pub fn take(&mut self, leg: Leg, response: &Response) {
         let (is_first, usage) = (self.is_at_start(), &response.usage);
         self.planned.pop();
-        self.walk.spent.add(Spent {
-            requests: 1,
-            prompt_tokens: usage.prompt_tokens.unwrap_or(0),
-            cached_tokens: usage.cached_tokens,
-            output_tokens: usage.output_tokens.unwrap_or(0),
-        });
+        self.walk.spent.add(Spent::of(usage));
         if let Some(failure) = &response.failure {
             self.walk.not_a_number = backend::is_about_nan(failure);
             if !self.walk.not_a_number {
@@ -156,7 +154,8 @@ impl Walker {
                 .logprobs
                 .iter()
                 .all(|token| token.top.is_empty() && !token.is_not_a_number());
-            self.ended = tells_nothing && (self.leads || !response.full_text().is_empty());
+            self.ended = self.has_one_leg
+                || (tells_nothing && (self.leads || !response.full_text().is_empty()));
             if self.leads {
                 let listed = response.logprobs.len() as u64 + ENDING_TOKENS;
                 self.walk.unlisted = usage.output_tokens.unwrap_or(0).saturating_sub(listed);

@@ -6,6 +6,14 @@ use anyhow::{Result, bail, ensure};
 use crate::model::{BackendInfo, SampleEntry};
 use crate::store::Run;
 
+pub fn smallest(backends: &[BackendInfo]) -> Option<u64> {
+    backends
+        .iter()
+        .flat_map(|info| [info.context, info.max_prompt])
+        .flatten()
+        .min()
+}
+
 pub fn check(run: &Run, backend: &BackendInfo) -> Result<()> {
     let Some(window) = backend.context else {
         return Ok(());

@@ -5,6 +5,7 @@ mod quantile;
 mod score;
 mod sequential;
 mod shift;
+mod signed_mean;
 mod significance;
 mod speed;
 
@@ -13,5 +14,6 @@ pub use quantile::{mean, median, quantile, quantile_of_counts, standard_deviatio
 pub use score::{PairedScores, wilson};
 pub use sequential::{Decision, bet_on_drops, looks};
 pub use shift::{FEWEST_FOR_A_SHIFT, Sensitivity, ends_far_off, steps};
+pub use signed_mean::SignedMean;
 pub use significance::{CHANGE_LEVEL, SCORE_LEVEL, SIGNIFICANCE, holm, least_enough};
 pub use speed::LogRatio;

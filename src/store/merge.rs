@@ -13,7 +13,7 @@ use super::prompts::Prompts;
 use super::run::Run;
 use super::tokens;
 use super::writer::Writer;
-use crate::model::{BackendInfo, BusyTime, Counters, Origin, Pass, PassLog};
+use crate::model::{BackendInfo, BusyTime, Counters, Origin, Pass, PassLog, PlannedCell};
 
 /// Each of `folders` is a shard, or holds shards.
 pub fn merge(folders: &[PathBuf], out: &Path) -> Result<Writer> {
@@ -32,6 +32,11 @@ pub fn merge(folders: &[PathBuf], out: &Path) -> Result<Writer> {
     let mut manifest = first.manifest.clone();
     manifest.origin = Origin::Merged;
     manifest.shard = None;
+    for cell in shards.iter().flat_map(Run::cells) {
+        if cell.planned().cache_missed {
+            manifest.cells[cell.index].miss_cache(cell.planned().walks_due());
+        }
+    }
     manifest.shards_apart = sent_apart(&shards)?;
     let urls =
         |run: &Run| Vec::from_iter(run.manifest.backends.iter().map(|info| info.url.clone()));
@@ -191,10 +196,21 @@ fn check_match(first: &Run, other: &Run) -> Result<()> {
             })
             .collect()
     };
+    let cells = |run: &Run| -> Vec<PlannedCell> {
+        let as_planned = |own: &PlannedCell| PlannedCell {
+            walked: None,
+            cache_missed: false,
+            ..own.clone()
+        };
+        run.manifest.cells.iter().map(as_planned).collect()
+    };
     let (a, b) = (&first.manifest, &other.manifest);
     let differences = [
         ("seed", a.seed != b.seed),
-        ("tasks, backends, loads or passes", a.cells != b.cells),
+        (
+            "tasks, backends, loads or passes",
+            cells(first) != cells(other),
+        ),
         ("rounds", a.rounds != b.rounds),
         ("samples", first.samples != other.samples),
         ("scorers or stop strings", scoring(first) != scoring(other)),

@@ -105,6 +105,10 @@ impl Task {
         self.generator.as_ref().is_some_and(Generator::is_random)
     }
 
+    pub fn is_ladder(&self) -> bool {
+        self.generator.as_ref().is_some_and(Generator::is_ladder)
+    }
+
     /// Not scored, and with its output forced to length.
     pub fn is_speed_workload(&self) -> bool {
         self.scorers.is_empty() && !self.label_free

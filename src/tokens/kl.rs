@@ -1,7 +1,7 @@
 //! The KL between two servers' candidates along one text.
 
-use crate::model::{Token, TokenLogprobs, Walk};
-use crate::stats::{Overlap, mean};
+use crate::model::{KlLimit, Token, TokenLogprobs, Walk};
+use crate::stats::{Overlap, mean, quantile};
 
 pub struct TokenKl {
     pub position: usize,
@@ -74,6 +74,12 @@ pub fn compare(reference: &[TokenLogprobs], candidate: &[TokenLogprobs]) -> Comp
 pub fn largest_kl(reference: &[TokenLogprobs], candidate: &[TokenLogprobs]) -> Option<f64> {
     let tokens = compare(reference, candidate).tokens;
     tokens.iter().map(|token| token.kl).reduce(f64::max)
+}
+
+/// Under `auto`, the KL over which one prompt stands out from these so far that it fails by itself.
+pub fn outlier_among(kls: &mut [f64]) -> f64 {
+    let usual = KlLimit::OUTLIER_OVER_MEDIAN * quantile(kls, 0.5).unwrap_or(0.0);
+    usual.max(KlLimit::OUTLIER * KlLimit::USUAL_ROUNDING)
 }
 
 /// How many nats at least a server's greedy pick lies below its own likeliest token.

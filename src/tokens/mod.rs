@@ -3,6 +3,7 @@
 pub mod alignment;
 pub mod kl;
 pub mod ties;
+pub mod twins;
 
 pub use alignment::common_prefix;
 pub use ties::{TokenDifference, has_tie_for, is_end, skeleton, spelled};

@@ -67,24 +67,39 @@ impl Untimed {
         let refuses_all = cell
             .walk_handles(WalkKind::Main)
             .all(|handle| handle.failed);
-        for kind in [WalkKind::Main, WalkKind::Floor, WalkKind::Resend] {
+        for kind in [
+            WalkKind::Main,
+            WalkKind::Twin,
+            WalkKind::Floor,
+            WalkKind::Resend,
+        ] {
             for handle in cell.walk_handles(kind) {
                 let Some(walk) = cell.walk(kind, handle.index)? else {
                     continue;
                 };
                 spent.add(walk.spent);
+                // A title can take a prompt over a window that we do not know.
+                let may_refuse = refuses_all || kind == WalkKind::Twin;
                 if let Some(failure) = walk.failure
-                    && !(refuses_all && failure.is_refusal())
+                    && !(may_refuse && failure.is_refusal())
                 {
                     self.note_failure(&failure.message);
                 }
             }
         }
+
         self.kl_spent = Some(spent);
-        for index in 0..cell.planned().samples_due() {
-            let is_ours = cell.run.shard().owns_walk(index);
-            self.missing +=
-                u64::from(is_ours && cell.walk_handle(WalkKind::Main, index as u32).is_none());
+        for index in 0..cell.planned().walks_due() as u32 {
+            let lacks_twin =
+                cell.has(Pass::TWINS) && cell.walk_handle(WalkKind::Twin, index).is_none();
+            let is_missing = match cell.walk_handle(WalkKind::Main, index) {
+                Some(_) if lacks_twin => cell
+                    .walk(WalkKind::Main, index)?
+                    .is_some_and(|main| main.has_text()),
+                Some(_) => false,
+                None => cell.run.shard().owns_walk(index.into()),
+            };
+            self.missing += u64::from(is_missing);
         }
         Ok(())
     }

@@ -60,6 +60,7 @@ impl Comparison {
         let sequence = Sequence {
             planned: after.planned().samples,
             sent: after.planned().samples_due(),
+            is_one_look: after.workload().ladder,
         };
         let terms = Terms {
             across,
@@ -140,7 +141,10 @@ fn paired_samples<'a>(
     let has_duration = |side: &CellView| matches!(side.planned().extent(), Extent::Seconds(_));
     if sides[0].workload().forced && across == Across::Load && !pairs.is_empty() {
         pairs.unpaired.clear();
-    } else if sides[1].planned().stopped_at.is_some() || sides.iter().any(has_duration) {
+    } else if sides[1].planned().stopped_at.is_some()
+        || sides[0].planned().cache_missed
+        || sides.iter().any(has_duration)
+    {
         pairs.unpaired = planned_apart(sides[0].of, sides[1].of);
     }
     if !pairs.unpaired.is_empty() {

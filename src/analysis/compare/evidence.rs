@@ -20,6 +20,8 @@ pub struct Terms {
 pub struct Sequence {
     pub planned: u64,
     pub sent: u64,
+    /// It was sent whole before it was looked at.
+    pub is_one_look: bool,
 }
 
 impl Terms {

@@ -13,7 +13,9 @@ mod speed;
 
 pub use comparison::Comparison;
 pub use evidence::{Evidence, Terms, Test, undecided};
-pub use kl::{Coverage, FEWEST_PROMPTS, FLOORS_ALLOWED, Kl, SampleKl, WorstToken};
+pub use kl::{
+    Coverage, Difference, FEWEST_PROMPTS, FLOORS_ALLOWED, Kl, SampleKl, TwinSummary, WorstToken,
+};
 pub use pairing::{Across, SampleFinder, SamplePairs, compares_anything};
 pub use parity::{
     Class, DifferingPair, FirstDifference, Note, Parity, first_difference, ids_may_help, other_ids,

@@ -45,6 +45,7 @@ fn with_limits(limits: Limits, samples: u64) -> Comparison {
     comparison.terms.sequence = Some(Sequence {
         planned: samples,
         sent: samples,
+        is_one_look: false,
     });
     comparison
 }
@@ -176,6 +177,7 @@ fn with_kl(rng: &mut Rng, values: &[f64], prompts: u64, times: f64) -> Compariso
         let mean = values.choose(rng).unwrap() * scale;
         by_prompt.push(PromptKl {
             mean,
+            alone: mean,
             resent: Some(mean),
             ..PromptKl::default()
         });
@@ -189,6 +191,10 @@ fn with_kl(rng: &mut Rng, values: &[f64], prompts: u64, times: f64) -> Compariso
         tokens: 0,
         prompts,
         floor: None,
+        bias: None,
+        noise: None,
+        twins: None,
+        cache_missed: false,
         coverage: Coverage::All,
         worst: None,
         by_prompt,

@@ -87,6 +87,9 @@ pub struct Reading {
     #[serde(skip)]
     pub place: usize,
     pub value: f64,
+    /// Below this, a KL or a bias is rounding.
+    #[serde(skip)]
+    pub least: f64,
     /// How many samples or requests it rests on.
     pub samples: u64,
     /// A hash of the cell's prompts, and the mean length of its replies.
@@ -258,7 +261,8 @@ impl History {
                         kinds.push(warning.concern.kind());
                     }
                 }
-                let coverage = match of.measure {
+                let measure = of.measure;
+                let coverage = match measure {
                     Measure::Kl => kl.map(|own| own.kl.coverage),
                     _ => None,
                 };
@@ -274,6 +278,11 @@ impl History {
                     run: name.clone(),
                     place: self.runs.len(),
                     value,
+                    least: match (measure, kl.and_then(|own| own.kl.twins)) {
+                        (Measure::Bias, Some(twins)) => twins.bias_limit(),
+                        (Measure::Kl, _) => KlLimit::LEAST_NATS,
+                        _ => 0.0,
+                    },
                     samples,
                     prompts: prompts.clone(),
                     reply_tokens: result
@@ -303,10 +312,15 @@ impl History {
         let level = SIGNIFICANCE / self.series.len() as f64;
         for (place, series) in self.series.iter_mut().enumerate() {
             let measure = series.of.measure;
+            let least = series
+                .points
+                .iter()
+                .map(|point| point.least)
+                .fold(f64::MAX, f64::min);
             let scaled: Vec<f64> = series
                 .points
                 .iter()
-                .map(|point| to_scale(measure, point.value))
+                .map(|point| to_scale(measure, point.value, least))
                 .collect();
             series.ends_far_off = ends_far_off(&scaled, sensitivity(series, level));
             for step in steps(&scaled, sensitivity(series, level)) {
@@ -317,8 +331,8 @@ impl History {
                     run: series.points[step.at].run.clone(),
                     previous_run: series.points[step.at - 1].run.clone(),
                     of: series.of.clone(),
-                    before: from_scale(measure, step.before),
-                    after: from_scale(measure, step.after),
+                    before: from_scale(measure, step.before, least),
+                    after: from_scale(measure, step.after, least),
                     worse: (step.after > step.before) != more_is_better,
                     series: place,
                     point: step.at,
@@ -357,7 +371,11 @@ fn values(
             metric: Some(reference.clone()),
             ..followed(Measure::Kl)
         };
-        found.push((of, kl.mean, kl.prompts));
+        found.push((of.clone(), kl.mean, kl.prompts));
+        if let Some(bias) = kl.bias {
+            let measure = Measure::Bias;
+            found.push((Followed { measure, ..of }, bias.mean, kl.prompts));
+        }
     }
     for (measure, value) in [
         (Measure::Throughput, result.output_tokens_per_s),
@@ -374,20 +392,18 @@ fn values(
     found
 }
 
-/// Speeds and KL vary by a factor, so they are judged on the log scale.
-fn to_scale(measure: Measure, value: f64) -> f64 {
+/// Speeds, KL and bias vary by a factor, so they are judged on the log scale.
+fn to_scale(measure: Measure, value: f64, least: f64) -> f64 {
     match measure {
         Measure::Score => value,
-        Measure::Kl => (value + KlLimit::LEAST_NATS).ln(),
-        _ => value.ln(),
+        _ => (value.max(0.0) + least).ln(),
     }
 }
 
-fn from_scale(measure: Measure, scaled: f64) -> f64 {
+fn from_scale(measure: Measure, scaled: f64, least: f64) -> f64 {
     match measure {
         Measure::Score => scaled,
-        Measure::Kl => (scaled.exp() - KlLimit::LEAST_NATS).max(0.0),
-        _ => scaled.exp(),
+        _ => (scaled.exp() - least).max(0.0),
     }
 }
 
@@ -401,7 +417,7 @@ fn sensitivity(series: &Series, level: f64) -> Sensitivity {
     let (least_noise, least_shift) = match series.of.measure {
         // One sample that flips now and then has about this standard deviation.
         Measure::Score => (0.3 / fewest_samples.max(1) as f64, 0.0),
-        Measure::Kl => (0.1, 2f64.ln()),
+        Measure::Kl | Measure::Bias => (0.1, 2f64.ln()),
         _ => (0.01, 1.03f64.ln()),
     };
     Sensitivity {

@@ -69,6 +69,8 @@ pub enum Qualifier {
     Unexplained,
     Gap(KlGap),
     BaselineTooNoisy,
+    BaselineRoundsCoarsely,
+    NoTwins,
     /// A sample, its KL, and its KL when it was resent.
     Outlier(String, f64, Option<f64>),
     MayHaveDrifted,

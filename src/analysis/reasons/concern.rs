@@ -36,7 +36,8 @@ concerns! {
     backend_gave_up: GaveUp { backend: String, why: String } [];
     cache_dependent: CacheDependent { drop: f64, easier: Cache } [Score];
     cache_hits_differ: HitsDiffer { shares: [f64; 2] } [Throughput, Ttft, E2e];
-    cache_missed: TooFewHits { share: f64, allowed: f64 } [Ttft];
+    cache_missed: TooFewHits { share: f64, allowed: f64 } [Ttft],
+        DocumentNotKept { asked: u64, planned: u64 } [Kl];
     cache_not_cold:
         WarmRounds { rounds: Vec<u32>, means: CacheMeans } [Ttft, Throughput],
         TooManyHits { share: f64, allowed: Option<f64>, means: CacheMeans } [Ttft, Throughput];

@@ -8,6 +8,8 @@ pub enum Measure {
     Score,
     Parity,
     Kl,
+    /// Only a history follows this apart from KL.
+    Bias,
     Requests,
     Ttft,
     Tpot,

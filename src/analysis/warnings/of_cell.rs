@@ -18,6 +18,13 @@ pub fn concerns_of_cell(view: CellView, result: &CellSummary) -> Vec<Concern> {
         load(view, result, &mut found);
         steadiness(view, result, &mut found);
     }
+    let planned = view.planned();
+    if planned.cache_missed {
+        found.push(Concern::DocumentNotKept {
+            asked: planned.walks_due(),
+            planned: planned.samples,
+        });
+    }
     found.extend(departure(view));
     found
 }
@@ -93,6 +100,7 @@ fn answers(view: CellView, found: &mut Vec<Concern>) {
     } else if let Some(&share) = facts.scores.shares.get(&Mark::CutOff)
         && share >= MANY_CUT_OFF
         && workload.limits.checks_score()
+        && !workload.ladder
     {
         found.push(Concern::CutOff { share });
     }

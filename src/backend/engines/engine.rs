@@ -64,6 +64,9 @@ pub trait Engine: Sync {
     /// more than its text.
     fn ask_for_ids(&self, _: &Server, _: &Request, _leads: bool, _: &mut Outline) {}
 
+    /// Sends a request to one data-parallel rank.
+    fn pin(&self, _rank: u64, _: &mut Outline) {}
+
     /// The fields that make a chat's reply match a regular expression, beside `tools`.
     fn forcing_fields(&self, _pattern: &str) -> Option<Value> {
         None
@@ -130,6 +133,7 @@ pub struct Outline {
     pub url: Url,
     pub wire: Wire,
     pub fields: Fields,
+    pub header: Option<(&'static str, u64)>,
 }
 
 /// How far an engine's `/v1/models` can be relied on.

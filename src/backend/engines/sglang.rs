@@ -25,6 +25,7 @@ pub fn read_server_info(server: &mut Server) -> Value {
     // Seeded sampling takes a compiled kernel, which a plain PyTorch installation lacks.
     server.capabilities.seed_may_crash = info["device"] == "cpu";
     server.info.max_prompt = info["max_req_input_len"].as_u64();
+    server.ranks = info["dp_size"].as_u64().filter(|ranks| *ranks > 0);
     if let Some(path) = info["tokenizer_path"].as_str() {
         server.model_sources.push(path.into());
     }
@@ -88,6 +89,10 @@ impl Engine for Sglang {
         outline.url = server.http.address.route("generate");
         outline.wire = Wire::SglangNative { cumulative: false };
         outline.fields = with_extra(sglang::fields(request), &own);
+    }
+
+    fn pin(&self, rank: u64, outline: &mut Outline) {
+        outline.fields.insert("routed_dp_rank".into(), rank.into());
     }
 
     fn forcing_fields(&self, pattern: &str) -> Option<Value> {

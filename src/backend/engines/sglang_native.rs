@@ -4,7 +4,7 @@ use anyhow::Result;
 use serde_json::{Value, json};
 use url::Url;
 
-use super::engine::{Engine, ModelListing};
+use super::engine::{Engine, ModelListing, Outline};
 use super::sglang::{Sglang, read_server_info};
 use crate::backend::request::{Fields, Request, Sampling, object};
 use crate::backend::server::Server;
@@ -52,6 +52,10 @@ impl Engine for SglangNative {
 
     fn fields(&self, _: &Server, request: &Request) -> Fields {
         sglang::fields(request)
+    }
+
+    fn pin(&self, rank: u64, outline: &mut Outline) {
+        Sglang.pin(rank, outline);
     }
 
     fn counters(&self, server: &Server) -> Option<Counters> {

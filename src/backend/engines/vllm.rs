@@ -34,6 +34,7 @@ impl Engine for Vllm {
             if metrics.mentions("vllm:spec_decode_") {
                 server.note_setting("speculation", &json!("on"));
             }
+            server.ranks = metrics.count_values("vllm:num_requests_running", "engine");
             let dtype = metrics.label("vllm:cache_config_info", "cache_dtype");
             server.note_setting("kv_cache_dtype", &json!(dtype));
         }
@@ -76,6 +77,10 @@ impl Engine for Vllm {
         outline
             .fields
             .insert("return_tokens_as_token_ids".into(), json!(true));
+    }
+
+    fn pin(&self, rank: u64, outline: &mut Outline) {
+        outline.header = Some(("x-data-parallel-rank", rank));
     }
 
     fn forcing_fields(&self, pattern: &str) -> Option<Value> {

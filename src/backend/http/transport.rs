@@ -42,6 +42,8 @@ pub struct Outgoing<'a> {
     pub close: bool,
     /// Replaces the backend's usual key.
     pub authorization: Option<&'a HeaderValue>,
+    /// A header of this request alone. Its name is in lower case.
+    pub header: Option<(&'static str, u64)>,
 }
 
 impl Outgoing<'_> {
@@ -52,6 +54,7 @@ impl Outgoing<'_> {
             fresh: false,
             close: false,
             authorization: None,
+            header: None,
         }
     }
 
@@ -257,6 +260,9 @@ impl Transport {
         headers.clone_from(&self.headers);
         if let Some(key) = outgoing.authorization {
             headers.insert(AUTHORIZATION, key.clone());
+        }
+        if let Some((name, value)) = outgoing.header {
+            headers.entry(name).or_insert(value.into());
         }
         if outgoing.close {
             headers.insert(CONNECTION, HeaderValue::from_static("close"));

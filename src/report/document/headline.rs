@@ -1,11 +1,14 @@
 //! The sentences that a report opens with.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
 use super::blocks::Finding;
 use super::entries;
 use crate::analysis::{Analysis, Check, Comparison, Comparisons, Coverage, Measure, Verdict};
-use crate::report::wording::{Report, kl_fault, numbers};
+use crate::model::ladder::FEWEST_WITHOUT_CACHE;
+use crate::model::size_label;
+use crate::report::wording::{Report, kl, kl_fault, numbers};
+use crate::stats::SIGNIFICANCE;
 use crate::wording::{counted, nats};
 
 const MOST_CAUSES: usize = 2;
@@ -206,6 +209,7 @@ fn on_scores_alone(compared: &Comparisons) -> Option<String> {
 fn changes(report: &Report) -> Vec<String> {
     let compared = &report.findings.compared;
     let mut sentences = Vec::new();
+    sentences.extend(bias_or_rounding(compared));
     sentences.extend(largest_kl(compared));
     sentences.extend(agreement(compared));
     if let [limit] = &report.speculation()[..] {
@@ -216,6 +220,62 @@ fn changes(report: &Report) -> Vec<String> {
         _ => sentences.extend(within_noise(compared)),
     }
     sentences
+}
+
+/// What the twins say of all comparisons together, if that is clear.
+fn bias_or_rounding(compared: &Comparisons) -> Option<String> {
+    let mut all = Vec::new();
+    for comparison in &compared.comparisons {
+        if let Some(kl) = comparison.kl() {
+            all.push((comparison, kl.twins?));
+        }
+    }
+    let (worst, twins) = all
+        .iter()
+        .min_by(|a, b| a.1.suspect().1.total_cmp(&b.1.suspect().1))?;
+    let (difference, p) = twins.suspect();
+    if p * all.len() as f64 <= SIGNIFICANCE {
+        let finding = kl::difference(twins, Some(difference));
+        return Some(format!(
+            "On {}, {} {finding}.",
+            worst.cell.conditions_label(),
+            worst.labels[1]
+        ));
+    }
+
+    let (mut could_miss, mut names, mut rungs) = (0.0_f64, BTreeSet::new(), BTreeSet::new());
+    for (comparison, twins) in &all {
+        let own = &comparison.distributions;
+        let is_whole = own.gap.is_none()
+            && own.faults == [None, None]
+            && twins.prompts >= FEWEST_WITHOUT_CACHE;
+        if !is_whole
+            || !twins.is_rounding(SIGNIFICANCE)
+            || twins.baseline_is_too_noisy(SIGNIFICANCE)
+        {
+            return None;
+        }
+        could_miss = could_miss.max(twins.could_miss(SIGNIFICANCE)?);
+        names.insert(comparison.labels[1].as_str());
+        rungs.extend(comparison.cell.length);
+    }
+    let subject = match Vec::from_iter(names)[..] {
+        [name] => name,
+        _ => "Each candidate",
+    };
+    let reach = match rungs.first().zip(rungs.last()) {
+        Some((first, last)) if first < last => format!(
+            " from {} to {} tokens",
+            size_label(*first),
+            size_label(*last)
+        ),
+        _ => String::new(),
+    };
+    Some(format!(
+        "{subject} {}{reach}; a bias under {} could have been missed.",
+        kl::difference(twins, None),
+        nats(could_miss)
+    ))
 }
 
 fn largest_kl(compared: &Comparisons) -> Option<String> {

@@ -154,6 +154,20 @@ fn lines(comparison: &Comparison) -> Vec<MeasureLine> {
             interval: kl::interval(own),
             ..MeasureLine::new(Measure::Kl, "KL")
         });
+        if let Some(twins) = &own.twins {
+            lines.push(MeasureLine {
+                name: "bias".into(),
+                change: kl::part(twins.bias().mean).into(),
+                interval: kl::bias_interval(twins),
+                ..MeasureLine::default()
+            });
+            let noise = twins.noise();
+            lines.push(MeasureLine {
+                name: "noise".into(),
+                values: [noise.baseline, noise.candidate].map(kl::part),
+                ..MeasureLine::default()
+            });
+        }
         lines.push(MeasureLine {
             name: "KL at p99".into(),
             values: [String::new(), nats(own.p99)],

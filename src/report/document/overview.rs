@@ -26,6 +26,8 @@ pub fn table(report: &Report, notes: &mut Notes) -> Table {
         PairColumn::new("score", score).about(Measure::Score),
         PairColumn::new("identical", agreement).about(Measure::Parity),
         PairColumn::new("KL", mean_kl).about(Measure::Kl),
+        PairColumn::new("bias", |own| Some(kl::part(own.kl()?.bias?.mean).into()))
+            .about(Measure::Kl),
         PairColumn::new("failed", lost).about(Measure::Requests),
         speed(
             if under_rate { "throughput" } else { "tok/s" },

@@ -149,6 +149,8 @@ fn comparison_fields(
     // Columns that came later stand last, so that the others keep their places.
     fields.copy(&json, &["kl"], &["mean", "low", "high", "p99", "top1"]);
     fields.copy(&json, &["kl"], &["floor", "coverage"]);
+    fields.copy(&json, &["kl", "bias"], &["mean", "low", "high"]);
+    fields.copy(&json, &["kl", "noise"], &["baseline", "candidate"]);
     fields.copy(&json, &["parity"], &["parser"]);
     fields.add(
         "other_score_changes",

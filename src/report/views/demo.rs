@@ -17,8 +17,9 @@ pub fn demo(compared: &Comparisons, planted: &str) -> String {
         &[
             &format!("score, {healthy}"),
             &format!("score, {faulty}"),
-            &format!("KL, {healthy} again"),
-            &format!("KL, {faulty}"),
+            "KL",
+            "bias",
+            "limit",
             "gate",
         ],
     );
@@ -29,7 +30,7 @@ pub fn demo(compared: &Comparisons, planted: &str) -> String {
         headline: vec![finding(compared), planted.into()],
         legend: format!(
             "KL is how far the next-token distributions are from those of {healthy}, in nats a \
-             token."
+             token. Bias is the part of it that rounding cannot explain."
         ),
         ..Document::default()
     };
@@ -55,14 +56,16 @@ pub fn demo(compared: &Comparisons, planted: &str) -> String {
     terminal::render(&document)
 }
 
-fn row(comparison: &Comparison) -> [String; 6] {
+fn row(comparison: &Comparison) -> [String; 7] {
     let (score, kl) = (comparison.scores.score.as_ref(), comparison.kl());
+    let twins = kl.and_then(|kl| kl.twins);
     let values = [
         Some(comparison.cell.task.clone()),
         score.map(|score| numbers::percent(score.baseline)),
         score.map(|score| numbers::percent(score.candidate)),
-        kl.and_then(|kl| kl.floor).map(nats),
         kl.map(|kl| nats(kl.mean)),
+        twins.map(|own| kl::part(own.bias().mean)),
+        twins.map(|own| nats(own.bias_limit())),
         comparison.verdict.map(|verdict| verdict.to_string()),
     ];
     values.map(|value| value.unwrap_or(numbers::UNKNOWN.into()))

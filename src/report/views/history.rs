@@ -11,7 +11,7 @@ use crate::report::formats::{Format, csv, html, markdown, terminal};
 use crate::report::wording::{kl, numbers};
 use crate::stats::FEWEST_FOR_A_SHIFT;
 use crate::store::pretty_json;
-use crate::wording::{counted, nats};
+use crate::wording::counted;
 
 /// A table of text has only the latest runs.
 const MOST_RUNS_AS_TEXT: usize = 14;
@@ -233,6 +233,7 @@ fn name(of: &Followed) -> String {
     match (of.measure, &of.metric) {
         (Measure::Score, Some(metric)) => format!("the score ({metric})"),
         (Measure::Kl, Some(reference)) => format!("KL from {reference}"),
+        (Measure::Bias, Some(reference)) => format!("the bias from {reference}"),
         _ => numbers::with_unit(of.measure).into(),
     }
 }
@@ -240,7 +241,7 @@ fn name(of: &Followed) -> String {
 fn value(measure: Measure, value: f64) -> String {
     match measure {
         Measure::Score => numbers::points(value),
-        Measure::Kl => nats(value),
+        Measure::Kl | Measure::Bias => kl::part(value),
         _ => numbers::number(value),
     }
 }

@@ -5,8 +5,10 @@ use super::kl;
 use super::numbers::speed_name;
 use super::obstacles::{different_ids, kl_fault, kl_gap, no_logprobs, scorer_mismatch};
 use crate::analysis::{
-    Cause, Check, Comparison, FLOORS_ALLOWED, Findings, Measure, Qualifier, ScoreChange, Verdict,
+    Cause, Check, Comparison, FLOORS_ALLOWED, Findings, Measure, Qualifier, ScoreChange,
+    TwinSummary, Verdict,
 };
+use crate::model::KlLimit;
 use crate::stats::SIGNIFICANCE;
 use crate::wording::{counted, nats, sample_ids};
 
@@ -182,9 +184,16 @@ impl Quoting<'_> {
                 (self.check.measure, self.check.verdict) == (Measure::Kl, Verdict::Pass);
             let prompts = self.comparison.kl().filter(|_| is_kl_pass)?.prompts;
             let percent = (100.0 * (1.0 - SIGNIFICANCE.powf(1.0 / prompts as f64))).ceil();
-            return Some(format!(
-                "a fault that shows in under {percent:.0}% of prompts could have been missed"
-            ));
+            let rare = format!("a fault that shows in under {percent:.0}% of prompts");
+            return Some(
+                match self.twins().and_then(|own| own.could_miss(SIGNIFICANCE)) {
+                    Some(bias) => format!(
+                        "a bias under {}, or {rare}, could have been missed",
+                        nats(bias)
+                    ),
+                    None => format!("{rare} could have been missed"),
+                },
+            );
         };
         let unit = if Measure::SPEEDS.contains(&self.check.measure) {
             "rounds"
@@ -230,6 +239,16 @@ impl Quoting<'_> {
                                             limit would hide real faults; find out why, or give \
                                             --max-kl a number"
                 .into(),
+            Qualifier::BaselineRoundsCoarsely => {
+                "the baseline's rounding is so coarse that it would hide real \
+faults; make a more exact server the baseline"
+                    .into()
+            }
+            Qualifier::NoTwins => {
+                "without twins this cannot be told from rounding; record both sides \
+with --max-kl auto, or give it a number"
+                    .into()
+            }
             Qualifier::Outlier(sample, kl, Some(resent)) => format!(
                 "sample {sample} has {}, and {} when resent",
                 nats(*kl),
@@ -273,7 +292,15 @@ impl Quoting<'_> {
                     limit,
                 )
             }
-            Measure::Kl => format!("{}, limit {}", self.kl(), nats(limit)),
+            Measure::Kl => match self.twins() {
+                Some(twins) => format!(
+                    "{}: {}; {}",
+                    self.difference(twins),
+                    kl::parts(twins),
+                    self.kl()
+                ),
+                None => format!("{}, limit {}", self.kl(), nats(limit)),
+            },
             Measure::Parity => {
                 let (parity, faulty) = (comparison.texts.parity?, comparison.texts.basis.faulty());
                 let what = match (parity.diverged, parity.parser) {
@@ -306,6 +333,33 @@ impl Quoting<'_> {
                 format!("{text}, limit {sign}{limit}%")
             }
         })
+    }
+
+    /// They are quoted only where they were judged.
+    fn twins(&self) -> Option<&TwinSummary> {
+        let is_auto = self.comparison.terms.limits.max_kl == Some(KlLimit::Auto);
+        self.comparison.kl()?.twins.as_ref().filter(|_| is_auto)
+    }
+
+    fn difference(&self, twins: &TwinSummary) -> String {
+        let (candidate, noise) = (&self.comparison.labels[1], twins.noise());
+        let finding = match (self.check.verdict, &self.check.cause) {
+            (Verdict::Pass, _) => kl::difference(twins, None),
+            (Verdict::Fail, Cause::Measured(_, None)) => {
+                kl::difference(twins, Some(twins.suspect().0))
+            }
+            (Verdict::Fail, _) => "is far off on one prompt".into(),
+            (_, Cause::Measured(_, Some(Qualifier::BaselineRoundsCoarsely)))
+                if noise.baseline > 2.0 * noise.candidate =>
+            {
+                return format!(
+                    "the baseline {}",
+                    kl::coarser(noise.baseline, noise.candidate)
+                );
+            }
+            _ => "may differ by more than rounding".into(),
+        };
+        format!("{candidate} {finding}")
     }
 
     fn kl(&self) -> String {

@@ -260,6 +260,10 @@ pub fn concern_text(concern: &Concern, advisor: &Advisor) -> String {
             hits(share, allowed.as_ref()),
             how_to_stay_cold(means)
         ),
+        DocumentNotKept { asked, planned } => format!(
+            "the server showed no hit in its prefix cache, so it was asked {asked} of {planned} \
+             questions, each until its text parted; turn that cache on for a closer look"
+        ),
         TooFewHits { share, allowed } => format!(
             "{}; the cache may be off or too small, or a router may be scattering the requests",
             hits(share, Some(allowed))

@@ -1,7 +1,7 @@
 //! How KL is written for people.
 
 use super::numbers::percent;
-use crate::analysis::{Coverage, Kl, WorstToken};
+use crate::analysis::{Coverage, Difference, Kl, TwinSummary, WorstToken};
 use crate::wording::{counted, nats};
 
 pub fn mean(kl: &Kl) -> String {
@@ -61,4 +61,55 @@ pub fn reading(kl: &Kl) -> String {
         text += ", over the shared prefix only";
     }
     text
+}
+
+/// An estimate of a bias or a noise, which can be negative.
+pub fn part(value: f64) -> String {
+    if value < 0.0 {
+        format!("-{}", nats(-value))
+    } else {
+        nats(value)
+    }
+}
+
+pub fn bias_interval(twins: &TwinSummary) -> String {
+    let bias = twins.bias();
+    match bias.low.zip(bias.high) {
+        Some((low, high)) => format!("{} to {}", part(low), part(high)),
+        None => "one prompt only".into(),
+    }
+}
+
+/// What the candidate does, to follow its name.
+pub fn difference(twins: &TwinSummary, difference: Option<Difference>) -> String {
+    match difference {
+        Some(Difference::Bias) => "computes something else".into(),
+        Some(Difference::Noise) => coarser(twins.noise().candidate, twins.noise().baseline),
+        None => "differs only by rounding".into(),
+    }
+}
+
+/// Beside a large noise a small one is blurred, so a larger ratio than this would be false precision.
+const LARGEST_RATIO: f64 = 100.0;
+
+pub fn coarser(own: f64, other: f64) -> String {
+    if own < LARGEST_RATIO * other {
+        format!("rounds {:.0} times as coarsely", own / other)
+    } else {
+        "rounds far more coarsely".into()
+    }
+}
+
+/// The numbers behind a verdict of `auto`.
+pub fn parts(twins: &TwinSummary) -> String {
+    let noise = twins.noise();
+    format!(
+        "bias {} ({}), limit {}; noise {} against the baseline's {}, limit {}",
+        part(twins.bias().mean),
+        bias_interval(twins),
+        nats(twins.bias_limit()),
+        part(noise.candidate),
+        part(noise.baseline),
+        nats(twins.noise_limit())
+    )
 }

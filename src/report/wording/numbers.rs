@@ -93,6 +93,7 @@ pub fn name_of(measure: Measure) -> &'static str {
         Measure::Score => "score",
         Measure::Parity => "parity",
         Measure::Kl => "KL",
+        Measure::Bias => "bias",
         Measure::Requests => "requests",
         Measure::Ttft => "TTFT",
         Measure::Tpot => "TPOT",

@@ -4,13 +4,15 @@
 use anyhow::Result;
 
 use crate::executor::Ending;
-use crate::model::{KlLimit, Load, Manifest, Pass, Walk, WalkKind};
-use crate::run::cost::Costs;
-use crate::run::pass::{Batch, Due, Failed, PassKind, SMALL_WAVE, When};
+use crate::model::{Extent, KlLimit, Manifest, Pass, WalkKind, ladder};
+use crate::run::cost::{Cost, Costs, whole_request};
+use crate::run::ladder::{QUESTION_TOKENS, rung_below};
+use crate::run::pass::{Batch, Due, Failed, PassKind, When};
 use crate::run::plain;
 use crate::run::plain::PLAIN;
 use crate::run::references::{Lead, References, leaders};
 use crate::run::walk_sender::WalkSender;
+use crate::run::walks;
 use crate::store::{Run, RunCell, Writer};
 use crate::tokens::kl;
 
@@ -21,21 +23,26 @@ pub const KIND: PassKind = PassKind {
     // Only in the first round is the first backend sure to come before those that follow its text.
     when: When::FirstRound,
     arrange: leaders_first,
+    extent: |planned, _| Extent::Requests(planned.walks_due()),
     unsent,
     costs,
     send,
     ..PLAIN
 };
 
-/// Each of a wave's prompts is held in memory.
-const LARGEST_WAVE: u64 = 1024;
-
 const KINDS_OF_WALK: [(WalkKind, &str); 3] = [
     (WalkKind::Main, KIND.name),
     (WalkKind::Floor, NOISE_FLOOR),
     (WalkKind::Resend, "the worst sample again"),
 ];
+
 const NOISE_FLOOR: &str = "noise floor";
+
+/// `auto` does not use the floor. These few serve a later gate that asks for `floor`.
+const FLOORS_UNDER_AUTO: u64 = 4;
+
+/// Some engines cache only blocks of thousands of tokens, so a miss is tried again up to here.
+const LONGEST_SECOND_CHANCE: u64 = 8 << 10;
 
 /// Within each workload, the cell that writes the text goes first.
 fn leaders_first(manifest: &Manifest, cells: &mut [usize]) {
@@ -46,13 +53,32 @@ fn leaders_first(manifest: &Manifest, cells: &mut [usize]) {
     });
 }
 
+/// How many samples get a walk for the floor.
+fn floors(cell: RunCell, references: &References) -> u64 {
+    let planned = cell.planned();
+    if !references.wants_floor(cell) || planned.cache_missed {
+        0
+    } else if cell.workload().limits.max_kl == Some(KlLimit::Auto) {
+        planned.walks_due().min(FLOORS_UNDER_AUTO)
+    } else {
+        planned.walks_due()
+    }
+}
+
 /// Each prompt is counted once: the requests that put a server back on the text repeat it, and are
 /// meant to hit the cache.
 fn costs(run: &Run, due: Due) -> Costs {
     let (cell, mut costs) = (run.cell(due.step.cell), plain::costs(run, due));
-    if References::of(cell, due.baseline).wants_floor(cell) {
-        costs.push((NOISE_FLOOR, costs[0].1));
-    }
+    let floors = floors(cell, &References::of(cell, due.baseline));
+    let floor = Cost::of(Extent::Requests(floors), |index| {
+        let (input, output) = whole_request(cell, index);
+        if cell.workload().on_document(index) {
+            (Some(QUESTION_TOKENS), output)
+        } else {
+            (input, output)
+        }
+    });
+    costs.push((NOISE_FLOOR, floor));
     costs
 }
 
@@ -65,48 +91,42 @@ fn unsent(run: &Run, due: Due) -> Result<Option<u64>> {
     Ok(Some(count))
 }
 
-/// This shard's samples that still need a walk of this kind.
 fn unwalked(cell: RunCell, kind: WalkKind, references: &References, due: Due) -> Result<Vec<u32>> {
     match kind {
-        WalkKind::Resend => return outlier(cell, references, due.failed),
-        WalkKind::Floor if !references.wants_floor(cell) => return Ok(Vec::new()),
-        _ => {}
-    }
-    let mut indices = Vec::new();
-    for index in 0..cell.planned().samples_due().min(due.up_to) as u32 {
-        let is_done = cell
-            .walk_handle(kind, index)
-            .is_some_and(|handle| !handle.failed || due.failed == Failed::Keep);
-        if is_done || !cell.run.shard().owns_walk(index.into()) {
-            continue;
+        WalkKind::Resend => outlier(cell, references, due.failed),
+        WalkKind::Floor => {
+            let up_to = due.up_to.min(floors(cell, references));
+            walks::unwalked(cell, kind, Due { up_to, ..due })
         }
-        let may_have_a_text = |main: Option<Walk>| main.is_none_or(|main| main.has_text());
-        if kind == WalkKind::Main || may_have_a_text(cell.walk(WalkKind::Main, index)?) {
-            indices.push(index);
-        }
+        _ => walks::unwalked(cell, kind, due),
     }
-    Ok(indices)
 }
 
 /// The sample that is furthest from its reference, if that is far enough to fail by itself and it
 /// has not been resent.
 fn outlier(cell: RunCell, references: &References, failed: Failed) -> Result<Vec<u32>> {
-    let limit = match cell.workload().limits.max_kl {
-        Some(KlLimit::Nats(nats)) => nats,
-        _ => KlLimit::LEAST_NATS,
-    };
-    let (mut worst, mut furthest) = (Vec::new(), KlLimit::OUTLIER * limit);
+    let (mut kls, mut worst, mut furthest) = (Vec::new(), Vec::new(), 0.0);
     for handle in cell.walk_handles(WalkKind::Main) {
         if let Lead::Follow(reference) = references.lead(cell, handle.index)?
             && let Some(own) = cell.walk(WalkKind::Main, handle.index)?
             && kl::same_prompt(&reference, &own)
             && let Some(kl) = kl::compare(&reference.tokens, &own.tokens).mean()
-            && kl > furthest
         {
-            (worst, furthest) = (vec![handle.index], kl);
+            kls.push(kl);
+            if kl > furthest {
+                (worst, furthest) = (vec![handle.index], kl);
+            }
         }
     }
-    worst.retain(|index| cell.walk_handle(WalkKind::Resend, *index).is_none());
+    let far_over = match cell.workload().limits.max_kl {
+        Some(KlLimit::Auto) => kl::outlier_among(&mut kls),
+        Some(KlLimit::Nats(nats)) => KlLimit::OUTLIER * nats,
+        _ => KlLimit::OUTLIER * KlLimit::LEAST_NATS,
+    };
+
+    worst.retain(|index| {
+        furthest > far_over && cell.walk_handle(WalkKind::Resend, *index).is_none()
+    });
     for handle in cell.walk_handles(WalkKind::Resend) {
         if handle.failed && failed == Failed::Retry {
             worst.push(handle.index);
@@ -115,73 +135,39 @@ fn outlier(cell: RunCell, references: &References, failed: Failed) -> Result<Vec
     Ok(worst)
 }
 
-/// How many of this shard's samples go side by side.
-fn wave_size(cell: RunCell, kind: WalkKind) -> usize {
-    let planned = cell.planned();
-    let requests = planned.requests.unwrap_or(u64::MAX);
-    let of_load = match planned.cell.load {
-        Load::AllAtOnce => requests,
-        load => requests.min(load.concurrency().unwrap_or(SMALL_WAVE).into()),
-    };
-    let size = of_load
-        .min(LARGEST_WAVE)
-        .div_ceil(cell.run.shard().count.max(1).into())
-        .max(1);
-    match (kind, size) {
-        (WalkKind::Floor, 1) => 2,
-        (WalkKind::Floor, _) => size as usize / 2,
-        _ => size as usize,
-    }
-}
-
 fn send(batch: &Batch, writer: &mut Writer) -> Result<Ending> {
     let (due, cell) = (batch.due, writer.run().cell(batch.due.step.cell));
     let references = References::of(cell, due.baseline);
-    let mut sender = WalkSender::new(cell, batch.backend, due.settings, batch.tokenizer)?;
-    if let Some(barrier) = batch.barrier {
-        barrier.wait_to_start(&due.step.key())?;
-    }
+    let mut sender = walks::begin(batch, cell)?;
+    watch_cache(&mut sender, writer, due.step.cell)?;
+
     for (kind, name) in KINDS_OF_WALK {
-        let cell = writer.run().cell(due.step.cell);
-        let indices = unwalked(cell, kind, &references, due)?;
-        if indices.is_empty() {
-            continue;
-        }
-        let mut stage = batch.progress.stage(
-            format!("{}, {name}", cell.cell()),
-            Some(indices.len() as u64),
-        );
-        let size = wave_size(cell, kind);
-        // Only a cell with too few samples for its load is worth the cost of repeats.
-        let slots = if kind == WalkKind::Main && size as u64 > cell.planned().samples {
-            size
-        } else {
-            0
+        let indices = unwalked(writer.run().cell(due.step.cell), kind, &references, due)?;
+        let lead = |cell: RunCell, index| match kind {
+            WalkKind::Floor => Lead::along_main(cell, index),
+            _ => references.lead(cell, index),
         };
-        for group in indices.chunks(size) {
-            let cell = writer.run().cell(due.step.cell);
-            let (mut walks, mut costs) = (Vec::new(), Vec::new());
-            for &index in group {
-                let reference = match references.lead(cell, index)? {
-                    _ if kind == WalkKind::Floor => match cell.walk(WalkKind::Main, index)? {
-                        None => continue,
-                        main => main,
-                    },
-                    Lead::Own => None,
-                    Lead::Follow(walk) => Some(*walk),
-                    Lead::Wait => continue,
-                };
-                walks.push(sender.sample_walk(cell, kind, index, reference.as_ref())?);
-                costs.push(cell.sample_of(index.into()).most_tokens());
-            }
-            let ending = sender.send(due.step.cell, walks, slots, writer)?;
-            if ending != Ending::Finished {
-                return Ok(ending);
-            }
-            for tokens in costs {
-                stage.spend(tokens);
-            }
+        let ending = sender.walk_all(writer, kind, name, &indices, lead)?;
+        if ending != Ending::Finished {
+            return Ok(ending);
         }
     }
     Ok(Ending::Finished)
+}
+
+/// Cuts a rung down to a few questions if each would prefill the whole document.
+fn watch_cache(sender: &mut WalkSender, writer: &mut Writer, place: usize) -> Result<()> {
+    let cell = writer.run().cell(place);
+    let (planned, length) = (cell.planned(), cell.cell().length.unwrap_or(0));
+    let questions = ladder::questions_without_cache(length, planned.samples);
+    let has_begun = planned.cache_missed || cell.walk_handles(WalkKind::Main).next().is_some();
+    if !cell.workload().on_document(0) || questions == planned.samples || has_begun {
+        return Ok(());
+    }
+    let is_known = length > LONGEST_SECOND_CHANCE
+        && rung_below(cell).is_some_and(|below| below.planned().cache_missed);
+    if !is_known && !sender.misses_cache(cell)? {
+        return Ok(());
+    }
+    writer.update_manifest(|manifest| manifest.cells[place].miss_cache(questions))
 }

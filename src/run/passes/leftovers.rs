@@ -30,6 +30,10 @@ fn costs(run: &Run, due: Due) -> Costs {
     let Extent::Requests(all) = due.extent(run) else {
         return Vec::new();
     };
-    let repeats = Extent::Requests(all.saturating_sub(cell.planned().samples_due()));
-    vec![(KIND.name, Cost::of(cell, repeats, whole_request))]
+    let walked = cell.planned().samples_due();
+    let repeats = Extent::Requests(all.saturating_sub(walked));
+    vec![(
+        KIND.name,
+        Cost::of(repeats, |repeat| whole_request(cell, walked + repeat)),
+    )]
 }

@@ -21,6 +21,7 @@ kinds! {
     timed,
     kl,
     leftovers,
+    twins,
     logprobs,
     profile,
 }

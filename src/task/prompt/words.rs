@@ -83,6 +83,17 @@ pub fn nonce(seed: u64, purpose: &str) -> String {
         + "\n\n"
 }
 
+/// What a prompt's twin begins with. It changes the first token and moves all the others, so that
+/// their rounding falls otherwise.
+pub fn title(seed: u64, purpose: &str) -> String {
+    let mut rng = seed::rng(seed, &format!("title {purpose}"));
+    let word = pick(
+        &["Document", "Text", "Entry", "Record", "Item", "File"],
+        &mut rng,
+    );
+    format!("{word} {}\n\n", rng.random_range(10_000..100_000u32))
+}
+
 /// Text that no measured prompt begins with.
 pub fn warm_up_text(words: u64, purpose: &str) -> String {
     let mut rng = seed::rng(0, purpose);

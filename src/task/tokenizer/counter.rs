@@ -152,6 +152,16 @@ impl Tokenizer {
         }
     }
 
+    /// `ids` with `text` before them, but after any tokens that every prompt begins with.
+    pub fn after_text(&self, text: &str, ids: &[u32]) -> Result<Vec<u32>> {
+        let opening = self
+            .encode(&Prompt::text(String::new()))
+            .unwrap_or_default();
+        let mut all = self.encode(&Prompt::text(text.into()))?;
+        all.extend(ids.strip_prefix(opening.as_slice()).unwrap_or(ids));
+        Ok(all)
+    }
+
     /// A chat as the text to give a route that adds special tokens of its own.
     pub fn render(&self, prompt: &Prompt) -> Result<String> {
         let TokenizerSource::Local(local) = &self.source else {

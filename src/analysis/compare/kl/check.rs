@@ -1,11 +1,14 @@
 //! What `--max-kl` makes of one comparison.
 
-use super::comparison::{Kl, KlComparison, estimate};
-use crate::analysis::compare::evidence::{Evidence, Sequence, Terms, Test, doubted, undecided};
+use super::comparison::{Kl, KlComparison, PromptKl, estimate, summary_of_twins};
+use super::twins::TwinSummary;
+use crate::analysis::compare::evidence::{Evidence, Terms, Test, doubted, undecided};
 use crate::analysis::compare::pairing::Across;
 use crate::analysis::reasons::{Cause, KlGap, Qualifier, Unchecked, Verdict};
 use crate::model::KlLimit;
+use crate::model::ladder::FEWEST_WITHOUT_CACHE;
 use crate::stats::{SIGNIFICANCE, SkewedMean, least_enough, looks};
+use crate::tokens::kl::outlier_among;
 
 pub const FEWEST_PROMPTS: u64 = 8;
 pub const FLOORS_ALLOWED: f64 = 5.0;
@@ -14,7 +17,7 @@ const WIDEST_FROM_FLOOR: f64 = 0.01;
 
 impl KlComparison {
     pub fn check(&self, terms: Terms) -> Option<Evidence> {
-        let Some(asked @ (KlLimit::Floor | KlLimit::Nats(_))) = terms.limits.max_kl else {
+        let Some(asked) = terms.limits.max_kl.filter(|_| terms.limits.checks_kl()) else {
             return self
                 .kl
                 .is_some()
@@ -29,6 +32,7 @@ impl KlComparison {
             (_, None) => undecided(Cause::KlNotMeasured(
                 self.gap.clone().unwrap_or(KlGap::TooFewTokens(0)),
             )),
+            (_, Some((kl, whole))) if asked == KlLimit::Auto => self.by_its_parts(kl, whole, terms),
             (_, Some((kl, whole))) => self.against_limit(kl, whole, asked, terms),
         })
     }
@@ -46,28 +50,76 @@ impl KlComparison {
             (_, Some(floor)) => (FLOORS_ALLOWED * floor).max(KlLimit::LEAST_NATS),
             (_, None) => return undecided(Cause::NoNoiseFloor),
         };
-        let far_over = KlLimit::OUTLIER * limit;
+        let test = at_each_look(kl, terms, |prompts, looks| {
+            at_the_end(estimate(prompts).unwrap_or(whole), limit, looks)
+        });
+        let is_too_noisy = asked == KlLimit::Floor && limit > WIDEST_FROM_FLOOR;
+        let doubt = is_too_noisy.then_some(Qualifier::BaselineTooNoisy);
+        self.with_outliers_and_gaps(kl, test, KlLimit::OUTLIER * limit, doubt)
+    }
+
+    fn by_its_parts(&self, kl: &Kl, whole: SkewedMean, terms: Terms) -> Evidence {
+        let far_over = outlier_among(&mut Vec::from_iter(
+            kl.by_prompt.iter().map(|own| own.alone),
+        ));
+        let Some(all) = kl.twins else {
+            return self.without_twins(kl, whole, far_over);
+        };
+        let fewest = if kl.cache_missed {
+            FEWEST_WITHOUT_CACHE
+        } else {
+            FEWEST_PROMPTS
+        };
+        let test = at_each_look(kl, terms, |prompts, looks| {
+            of_parts(summary_of_twins(prompts).unwrap_or(all), fewest, looks)
+        });
+        let is_too_noisy = all.baseline_is_too_noisy(SIGNIFICANCE / terms.tests as f64);
+        let doubt = is_too_noisy.then_some(Qualifier::BaselineRoundsCoarsely);
+        self.with_outliers_and_gaps(kl, test, far_over, doubt)
+    }
+
+    /// Then only a KL that is small on any model can pass, and only an outlier can fail.
+    fn without_twins(&self, kl: &Kl, whole: SkewedMean, far_over: f64) -> Evidence {
+        let test = Test {
+            p: 1.0,
+            over_limit: false,
+            ..at_the_end(whole, KlLimit::USUAL_ROUNDING, 1.0)
+        };
+        let doubt = (!test.rules_out_limit).then_some(Qualifier::NoTwins);
+        self.with_outliers_and_gaps(kl, test, far_over, doubt)
+    }
+
+    /// A prompt that is over `far_over` twice fails by itself. A `doubt` only prevents a pass.
+    fn with_outliers_and_gaps(
+        &self,
+        kl: &Kl,
+        test: Test,
+        far_over: f64,
+        doubt: Option<Qualifier>,
+    ) -> Evidence {
+        let limit = test.limit;
         let outlier = |when_resent: &dyn Fn(Option<f64>) -> bool| {
             let mut prompts = kl.by_prompt.iter();
-            let own = prompts.find(|own| own.mean > far_over && when_resent(own.resent))?;
-            Some(Qualifier::Outlier(own.sample.clone(), own.mean, own.resent))
+            let own = prompts.find(|own| own.alone > far_over && when_resent(own.resent))?;
+            Some(Qualifier::Outlier(
+                own.sample.clone(),
+                own.alone,
+                own.resent,
+            ))
         };
         if let Some(qualifier) = outlier(&|resent| resent > Some(far_over)) {
             return Evidence::Settled(Verdict::Fail, Cause::Measured(limit, Some(qualifier)));
         }
-        let test = match terms.sequence {
-            Some(sequence) => at_each_look(kl, whole, sequence, limit, terms.tests),
-            None => at_the_end(whole, limit, 1.0),
-        };
+
         let doubt = match &self.gap {
-            _ if test.over_limit => None,
+            _ if test.over_limit && !test.rules_out_limit => None,
             Some(gap) => Some(Qualifier::Gap(gap.clone())),
-            None if asked == KlLimit::Floor && limit > WIDEST_FROM_FLOOR => {
-                Some(Qualifier::BaselineTooNoisy)
-            }
-            None => outlier(&|resent| resent.is_none()),
+            None => doubt.or_else(|| outlier(&|resent| resent.is_none())),
         };
-        doubt.map_or(Evidence::Tested(test), |doubt| doubted(limit, doubt))
+        match doubt {
+            Some(doubt) => doubted(limit, doubt),
+            None => Evidence::Tested(test),
+        }
     }
 }
 
@@ -109,23 +161,47 @@ fn at_the_end(estimate: SkewedMean, limit: f64, looks: f64) -> Test {
     }
 }
 
-/// A failure at any look stands. Otherwise a pass at any does.
-fn at_each_look(kl: &Kl, whole: SkewedMean, sequence: Sequence, limit: f64, tests: usize) -> Test {
-    let looks = looks(sequence.planned);
+fn of_parts(summary: TwinSummary, fewest: u64, looks: f64) -> Test {
+    let passes =
+        move |own: TwinSummary| own.prompts >= fewest && own.is_rounding(SIGNIFICANCE / looks);
+    let over_limit = summary.is_over_a_limit();
+    let needed = move |alpha: f64| {
+        least_enough(summary.prompts, |count| {
+            let later = summary.with_count(count);
+            later.suspect().1 * looks <= alpha || passes(later)
+        })
+    };
+    Test {
+        limit: summary.bias_limit(),
+        p: (summary.suspect().1 * looks).min(1.0),
+        over_limit,
+        rules_out_limit: passes(summary),
+        needed: Box::new(needed),
+    }
+}
+
+/// `test_of` is given the prompts so far, and how many looks share the level. A failure at any look
+/// stands. Otherwise a pass at any does.
+fn at_each_look(kl: &Kl, terms: Terms, test_of: impl Fn(&[PromptKl], f64) -> Test) -> Test {
+    let looks = match terms.sequence {
+        Some(sequence) if !sequence.is_one_look => looks(sequence.planned),
+        _ => return test_of(&kl.by_prompt, 1.0),
+    };
     let mut result = Test {
         p: 1.0,
         rules_out_limit: false,
-        ..at_the_end(whole, limit, looks.len() as f64)
+        ..test_of(&kl.by_prompt, looks.len() as f64)
     };
     for count in &looks {
-        let Some(so_far) = kl.by_prompt.get(..*count as usize).and_then(estimate) else {
+        let Some(so_far) = kl.by_prompt.get(..*count as usize) else {
             break;
         };
-        let test = at_the_end(so_far, limit, looks.len() as f64);
-        if test.p <= SIGNIFICANCE / tests as f64 {
+        let test = test_of(so_far, looks.len() as f64);
+        if test.p <= SIGNIFICANCE / terms.tests as f64 {
             return test;
         }
-        result.rules_out_limit |= test.rules_out_limit && !result.over_limit;
+        let is_all = so_far.len() == kl.by_prompt.len();
+        result.rules_out_limit |= test.rules_out_limit && (is_all || !result.over_limit);
     }
     result
 }

@@ -3,6 +3,7 @@
 use anyhow::Result;
 use serde::Serialize;
 
+use super::twins::{Bias, Noise, TwinSummary};
 use super::worst_tokens::{WorstToken, worst_tokens};
 use crate::analysis::cell::CellView;
 use crate::analysis::compare::evidence::Terms;
@@ -12,6 +13,7 @@ use crate::model::{Pass, TokenLogprobs, Walk, WalkKind};
 use crate::stats::{SIGNIFICANCE, SkewedMean, mean, quantile};
 use crate::tokens::kl;
 use crate::tokens::kl::ComparedTokens;
+use crate::tokens::twins::{self, Parts};
 
 /// A side may leave out the logprobs of this share of the tokens, as llama.cpp does for parts of
 /// characters.
@@ -34,6 +36,14 @@ pub struct Kl {
     pub prompts: u64,
     /// The baseline against itself.
     pub floor: Option<f64>,
+    /// These three need twins.
+    pub bias: Option<Bias>,
+    pub noise: Option<Noise>,
+    #[serde(skip)]
+    pub twins: Option<TwinSummary>,
+    /// A side was asked only a few questions, since it has no cache.
+    #[serde(skip)]
+    pub cache_missed: bool,
     pub coverage: Coverage,
     pub worst: Option<WorstToken>,
     /// In the order of the candidate's samples.
@@ -56,8 +66,14 @@ pub enum Coverage {
 pub struct PromptKl {
     pub sample: String,
     pub depth: Option<f64>,
+    /// How many tokens lie between its needle and the reply.
+    pub distance: Option<f64>,
+    /// Over the prompt and its twin.
     pub mean: f64,
-    /// Its mean on a second try, if it had one.
+    pub parts: Option<Parts>,
+    /// The mean of the prompt alone.
+    pub alone: f64,
+    /// That mean on a second try, if it had one.
     pub resent: Option<f64>,
 }
 
@@ -130,7 +146,7 @@ impl KlComparison {
             concerns.extend(fault.map(|fault| Concern::Faulty { backend, fault }));
         }
         Ok(KlComparison {
-            kl: tally.finish(),
+            kl: tally.finish(sides.iter().any(|side| side.planned().cache_missed)),
             gap,
             faults,
         })
@@ -185,18 +201,55 @@ impl Tally {
             )
         };
         self.floors.extend(again(0, WalkKind::Floor)?);
-        self.by_prompt.push(PromptKl {
+        let sample = sides[1].sample_of(theirs.index.into());
+        let mut prompt = PromptKl {
             sample: theirs.sample.clone(),
-            depth: sides[1].sample_of(theirs.index.into()).depth,
+            depth: sample.depth,
+            distance: sample
+                .depth
+                .zip(sample.prompt_tokens)
+                .map(|(depth, tokens)| (1.0 - depth) * tokens as f64),
             mean,
+            parts: None,
+            alone: mean,
             resent: again(1, WalkKind::Resend)?,
-        });
+        };
+        self.add_twins(sides, both, &mut prompt, tolerance)?;
+        self.by_prompt.push(prompt);
         self.cut_short |= compared.cut_short || theirs.ids_hash.is_none();
         self.add_tokens(&compared);
         if let Some(worst) = worst_tokens(both, &compared, 1).pop()
             && self.worst.as_ref().is_none_or(|known| worst.kl > known.kl)
         {
             self.worst = Some(worst);
+        }
+        Ok(())
+    }
+
+    fn add_twins(
+        &mut self,
+        sides: [CellView; 2],
+        both: [&Walk; 2],
+        prompt: &mut PromptKl,
+        tolerance: f64,
+    ) -> Result<()> {
+        let (Some(ours), Some(theirs)) = (
+            sides[0].walk(WalkKind::Twin, both[0].index)?,
+            sides[1].walk(WalkKind::Twin, both[1].index)?,
+        ) else {
+            return Ok(());
+        };
+        for (known, twin) in self.faults.iter_mut().zip([&ours, &theirs]) {
+            *known = known.take().or_else(|| fault(twin, tolerance));
+        }
+        if kl::same_prompt(&ours, &theirs)
+            && let Some(mean) = kl::compare(&ours.tokens, &theirs.tokens).mean()
+        {
+            prompt.mean = prompt.alone.midpoint(mean);
+            prompt.parts = twins::split(
+                [&both[0].tokens, &ours.tokens],
+                [&both[1].tokens, &theirs.tokens],
+            );
         }
         Ok(())
     }
@@ -237,7 +290,8 @@ impl Tally {
         (compared < self.enough.max(1)).then_some(KlGap::TooFewTokens(compared))
     }
 
-    fn finish(mut self) -> Option<Kl> {
+    fn finish(mut self, cache_missed: bool) -> Option<Kl> {
+        let twins = summary_of_twins(&self.by_prompt);
         let estimate = estimate(&self.by_prompt)?;
         let interval = estimate.interval(SIGNIFICANCE);
         Some(Kl {
@@ -249,6 +303,10 @@ impl Tally {
             tokens: self.by_token.len() as u64,
             prompts: estimate.count,
             floor: mean(&self.floors),
+            bias: twins.map(|own| own.bias()),
+            noise: twins.map(|own| own.noise()),
+            twins,
+            cache_missed,
             coverage: if self.cut_short {
                 Coverage::SharedPrefix
             } else {
@@ -263,6 +321,13 @@ impl Tally {
 
 pub fn estimate(prompts: &[PromptKl]) -> Option<SkewedMean> {
     SkewedMean::of(&Vec::from_iter(prompts.iter().map(|prompt| prompt.mean)))
+}
+
+/// There is none if many prompts lack their twins, since the rest would not speak for them.
+pub fn summary_of_twins(prompts: &[PromptKl]) -> Option<TwinSummary> {
+    let parts: Vec<Parts> = prompts.iter().filter_map(|own| own.parts).collect();
+    let lacking = prompts.len() - parts.len();
+    TwinSummary::of(&parts).filter(|_| lacking as f64 <= MOST_UNTOLD * prompts.len() as f64)
 }
 
 fn fault(walk: &Walk, tolerance: f64) -> Option<KlFault> {

@@ -1,12 +1,14 @@
-//! Score by length and needle depth, for each backend and as its difference from the first. Every
-//! square has its number.
+//! Score by length and needle depth, for each backend and as its difference from the first; and
+//! bias by length and distance. Every square has its number.
 
 use serde::Serialize;
 
 use super::labelled::Labelled;
-use crate::analysis::ScoreSummary;
+use crate::analysis::{Comparisons, Kl, ScoreSummary};
+use crate::model::size_label;
 use crate::report::document::grouped;
-use crate::report::wording::size;
+use crate::report::wording::{kl, size};
+use crate::stats::mean;
 
 #[derive(Serialize)]
 pub struct HeatMap {
@@ -24,7 +26,7 @@ struct Square {
     text: String,
 }
 
-pub fn all(results: &[Labelled]) -> Vec<HeatMap> {
+pub fn of_scores(results: &[Labelled]) -> Vec<HeatMap> {
     let with_depths = results
         .iter()
         .filter(|own| !own.result.scores.by_depth.is_empty());
@@ -111,4 +113,79 @@ fn map(
         ));
     }
     HeatMap { title, bands, rows }
+}
+
+/// The upper ends of the bands of distance, in tokens. The last band has none.
+const DISTANCES: [u64; 6] = [64, 256, 1 << 10, 4 << 10, 16 << 10, 64 << 10];
+
+/// A bias of this many times its limit gets the full colour.
+const DARKEST: f64 = 8.0;
+
+pub fn of_bias(compared: &Comparisons) -> Vec<HeatMap> {
+    let has_distances =
+        |kl: &&Kl| kl.twins.is_some() && kl.by_prompt.iter().any(|own| own.distance.is_some());
+    let measured = compared
+        .comparisons
+        .iter()
+        .filter_map(|own| Some((own, own.kl().filter(has_distances)?)));
+    let mut maps = Vec::new();
+    for task in grouped(measured, |(own, _)| {
+        (&own.cell.task, own.cell.load_label(), &own.labels)
+    }) {
+        let mut rows = Vec::new();
+        let mut width = 0;
+        for (comparison, kl) in &task {
+            let squares = Vec::from_iter((0..=DISTANCES.len()).map(|band| bias_square(kl, band)));
+            width = width.max(
+                squares
+                    .iter()
+                    .rposition(Option::is_some)
+                    .map_or(0, |last| last + 1),
+            );
+            rows.push((size(&comparison.cell), squares));
+        }
+        for (_, squares) in &mut rows {
+            squares.truncate(width);
+        }
+        let (cell, [baseline, candidate]) = (&task[0].0.cell, &task[0].0.labels);
+        maps.push(HeatMap {
+            title: format!(
+                "{} ({}): {candidate} against {baseline}",
+                cell.task,
+                cell.load_label()
+            ),
+            bands: (0..width).map(distance_label).collect(),
+            rows,
+        });
+    }
+    maps
+}
+
+fn distance_label(band: usize) -> String {
+    match DISTANCES.get(band) {
+        Some(end) => format!("to {}", size_label(*end)),
+        None => "further".into(),
+    }
+}
+
+fn bias_square(kl: &Kl, band: usize) -> Option<Square> {
+    let mut biases = Vec::new();
+    for prompt in &kl.by_prompt {
+        if let (Some(distance), Some(parts)) = (prompt.distance, prompt.parts)
+            && DISTANCES.partition_point(|end| (*end as f64) < distance) == band
+        {
+            biases.push(parts.bias);
+        }
+    }
+    let bias = mean(&biases)?;
+    let strength = (bias / kl.twins?.bias_limit())
+        .max(1.0)
+        .log(DARKEST)
+        .min(1.0);
+    Some(square(
+        "orange",
+        strength,
+        biases.len() as u64,
+        kl::part(bias),
+    ))
 }

@@ -14,6 +14,7 @@ pub fn all(history: &History) -> Vec<Gallery> {
     for (title, measure) in [
         ("Score", Measure::Score),
         ("KL", Measure::Kl),
+        ("Bias", Measure::Bias),
         ("Throughput", Measure::Throughput),
         ("Time to first token", Measure::Ttft),
         ("Time per output token", Measure::Tpot),

@@ -21,6 +21,7 @@ struct Page<'a> {
     version: &'a str,
     created: &'a str,
     heat_maps: Vec<HeatMap>,
+    bias_maps: Vec<HeatMap>,
     galleries: Vec<Gallery>,
     /// The charts stand above the tables.
     charts_first: bool,
@@ -32,7 +33,8 @@ struct Page<'a> {
 pub fn render(findings: &Findings, document: &Document) -> Result<String> {
     let (results, manifest) = (labelled(findings), &findings.subject.run().manifest);
     let page = Page {
-        heat_maps: heat_maps::all(&results),
+        heat_maps: heat_maps::of_scores(&results),
+        bias_maps: heat_maps::of_bias(&findings.compared),
         galleries: kl_charts::all(&findings.compared)
             .into_iter()
             .chain(charts::all(&results))
@@ -65,6 +67,7 @@ impl<'a> Page<'a> {
             version,
             created,
             heat_maps: Vec::new(),
+            bias_maps: Vec::new(),
             galleries: Vec::new(),
             charts_first: false,
             browser: None,

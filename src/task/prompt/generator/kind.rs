@@ -6,7 +6,10 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::draw::Draw;
-use super::{code_run, counting, key_value, math, needles, passkey, recite, structured, variables};
+use super::{
+    code_run, counting, key_value, ladder, math, needles, passkey, recite, structured, variables,
+};
+use crate::model::ladder::on_document;
 use crate::model::{Prompt, Sample};
 use crate::task::dataset::Row;
 use crate::task::prompt::builder::{Builder, Sink};
@@ -28,6 +31,7 @@ pub enum Generator {
     CommonWords {},
     FrequentWords {},
     Recite {},
+    Ladder {},
     ToolCalls {},
     JsonSchema {},
     Random(RandomLengths),
@@ -44,8 +48,21 @@ impl Generator {
         !matches!(self, Generator::ToolCalls {} | Generator::JsonSchema {})
     }
 
+    pub fn is_ladder(&self) -> bool {
+        matches!(self, Generator::Ladder {})
+    }
+
     pub fn shares_prefix(&self) -> bool {
-        matches!(self, Generator::Random(shape) if shape.prefix_length > 0)
+        self.is_ladder() || matches!(self, Generator::Random(shape) if shape.prefix_length > 0)
+    }
+
+    /// The most tokens of a prompt that is to fill a window of `length`.
+    pub fn room(&self, length: u64, max_tokens: u64) -> u64 {
+        match self {
+            Generator::Random(_) => length,
+            Generator::Ladder {} => ladder::room(length, max_tokens),
+            _ => length.saturating_sub(max_tokens),
+        }
     }
 
     /// The output limit within a window of `length`, for tasks whose answer grows with the prompt.
@@ -61,6 +78,7 @@ impl Generator {
                 | Generator::KvRetrieval {}
                 | Generator::Needles(_)
                 | Generator::Recite {}
+                | Generator::Ladder {}
         )
     }
 
@@ -79,6 +97,7 @@ impl Generator {
             Generator::CommonWords {} => counting::common_words(draw),
             Generator::FrequentWords {} => counting::frequent_words(draw),
             Generator::Recite {} => recite::row(draw),
+            Generator::Ladder {} => ladder::row(draw),
             Generator::Random(_) => unreachable!("random prompts are made without rows"),
         }
     }
@@ -159,10 +178,14 @@ impl Builder<'_> {
         } else {
             0.5
         };
-        let rng = || seed::rng(self.seed, &format!("{} {length} {index}", self.task));
+        let purpose = if generator.is_ladder() && on_document(length, index) {
+            format!("{} document", self.task)
+        } else {
+            format!("{} {length} {index}", self.task)
+        };
         let build = |units: u64| -> Result<((Row, Prompt), u64)> {
             let draw = Draw {
-                rng: rng(),
+                rng: seed::rng(self.seed, &purpose),
                 index,
                 units: units as usize,
                 depth,
@@ -172,8 +195,13 @@ impl Builder<'_> {
             let tokens = tokenizer.count(&prompt)?;
             Ok(((row, prompt), tokens))
         };
-        let room = length.saturating_sub(self.max_tokens);
-        let fitted = fit(guess, room.saturating_sub(length / 100), room, build)?.with_context(|| {
+        let room = generator.room(length, self.max_tokens);
+        let mut fitted = fit(guess, room.saturating_sub(length / 100), room, build)?;
+        if fitted.is_none() && generator.is_ladder() && room == length {
+            // The least that can be asked may be a few tokens over the shortest rung.
+            fitted = fit(1, 0, length + length / 2, build)?;
+        }
+        let fitted = fitted.with_context(|| {
             format!(
                 "{} does not fit in {length} tokens with an output limit of {}; raise --lengths, \
                  or lower --max-tokens",

@@ -6,6 +6,7 @@ mod counting;
 mod draw;
 mod key_value;
 mod kind;
+mod ladder;
 mod math;
 mod needles;
 mod passkey;
