@@ -69,6 +69,13 @@ fn first_samples(run: &Run) -> Result<Vec<FirstSample<'_>>> {
 
     let mut first = Vec::new();
     for (workload, samples) in run.samples.iter().enumerate() {
+        // One rung of a ladder shows what all look like.
+        let [own, before] = [workload, workload.saturating_sub(1)]
+            .map(|place| run.manifest.workloads[place].ladder);
+        if workload > 0 && own && before {
+            continue;
+        }
+
         for entry in samples
             .iter()
             .filter(|entry| entry.size > 0)
@@ -149,8 +156,9 @@ fn as_text(planned: &Planned) -> String {
         ending += " The counts are estimated from the first few prompts.";
     }
     if planned.run.manifest.has(Pass::KL) {
-        ending += " The KL pass also sends short steps that repeat a prompt, and counts on the \
-                   server's prefix cache for them. It may send one sample of each cell twice.";
+        ending += " The KL pass also sends short steps that repeat a prompt, and may send one \
+                   sample of each cell twice. Those steps, and the questions of a ladder, count \
+                   on the server's prefix cache.";
     }
     sections.extend([
         terminal::table(&cells),

@@ -6,7 +6,7 @@ use crate::support::language_model::{Dialect, model};
 use crate::support::server::{Reply, Server};
 use crate::support::workspace::{Ran, Workspace};
 
-fn shifts_of(ran: &Ran, measure: &str) -> Vec<String> {
+pub fn shifts_of(ran: &Ran, measure: &str) -> Vec<String> {
     let mut runs = Vec::new();
     for shift in ran.json()["shifts"].as_array().unwrap() {
         if shift["measure"] == measure {
@@ -17,7 +17,7 @@ fn shifts_of(ran: &Ran, measure: &str) -> Vec<String> {
 }
 
 /// Runs of one second have no order, so each is given a day of its own.
-fn night(workspace: &Workspace, server: &Server, name: &str, day: usize, flags: &str) {
+pub fn night(workspace: &Workspace, server: &Server, name: &str, day: usize, flags: &str) {
     workspace.run_on(
         server,
         &format!("--warmup 0 --label commit=c{day} --out nightly/{name} {flags}"),

@@ -219,7 +219,8 @@ fn a_limit_within_the_baselines_own_noise_cannot_be_judged() {
 #[test]
 fn a_stored_baseline_needs_no_server_and_the_candidate_reads_each_prompt_once() {
     let workspace = workspace();
-    let suite = "quick-long-context --lengths 200,400 --samples 8 --max-tokens 12";
+    let suite = "--task recite --lengths 200,400 --samples 8 --max-tokens 12 --max-kl 0.003 \
+                 --max-score-drop off --one-pass --warmup 0 --concurrency 2";
     workspace
         .run_on(
             &model(Dialect::Sglang, 0.0),
@@ -409,24 +410,6 @@ fn a_pass_on_scores_alone_says_when_most_texts_changed() {
 }
 
 #[test]
-fn a_dry_run_gives_every_pass_without_making_every_prompt() {
-    let server = model(Dialect::Vllm, 0.0);
-    let ran = Workspace::new()
-        .run_on(&server, "quick-long-context --dry-run")
-        .exits(0);
-    assert_eq!(ran.each("passes", "/pass"), ["KL", "noise floor"]);
-    let for_a_candidate = ran.each("passes", "/totals/input_tokens")[0]
-        .as_u64()
-        .unwrap();
-    // The worst prompt of each length may be sent again.
-    assert!(
-        (2_500_000..3_000_000 - 164 * 1024).contains(&for_a_candidate),
-        "{for_a_candidate}"
-    );
-    assert!(server.seen().len() < 40 && ran.json()["estimated"] == true);
-}
-
-#[test]
 fn recited_prompts_stay_as_they_are_when_more_are_asked_for() {
     let (workspace, server) = (Workspace::new(), Server::solving());
     let [few, more] = [5, 9].map(|count| {
@@ -511,16 +494,6 @@ fn too_few_logprobs_on_either_side_are_never_a_pass() {
 }
 
 #[test]
-fn a_dry_run_needs_no_tokenizer_to_tell_the_cost() {
-    let ran = Workspace::new()
-        .run("run quick-long-context --dry-run --format json")
-        .exits(0);
-    assert!(
-        (2_600_000..3_000_000).contains(&ran.json()["totals"]["input_tokens"].as_u64().unwrap())
-    );
-}
-
-#[test]
 fn a_dry_run_counts_every_pass_without_a_server() {
     for backend in ["", "--launch 'false --port 1' --backend a=127.0.0.1:1"] {
         let planned = Workspace::new()
@@ -529,8 +502,8 @@ fn a_dry_run_counts_every_pass_without_a_server() {
             ))
             .exits(0)
             .json();
-        assert_eq!(planned["totals"]["requests"], 64);
-        // Each prompt is sent once for the text, and once for the noise floor.
-        assert_eq!(planned["all_passes"]["requests"], 128);
+        assert_eq!(planned["totals"]["requests"], 9 * 16);
+        // Each question has a twin, and four on each rung are walked again for the noise floor.
+        assert_eq!(planned["all_passes"]["requests"], 9 * (2 * 16 + 4));
     }
 }

@@ -1,8 +1,10 @@
 //! Comparisons and verdicts.
 
+mod bias_and_noise;
 mod equal_work;
 mod gating;
 mod history;
 mod kl;
+mod ladder;
 mod stopping_early;
 mod stored_verdict;

@@ -35,9 +35,13 @@ pub fn chance(what: impl Hash) -> f64 {
 
 /// `error` is how far each logit may be off.
 pub fn next_token(context: &[u32], error: f64) -> Told {
-    let logit = |id: u32| 6.0 * chance((context, id)) + error * chance((id, context, "error"));
-    let total = (0..VOCABULARY).map(|id| logit(id).exp()).sum::<f64>().ln();
-    let mut top = Vec::from_iter((0..VOCABULARY).map(|id| (id, logit(id) - total)));
+    told(|id| 6.0 * chance((context, id)) + error * chance((id, context, "error")))
+}
+
+pub fn told(logit: impl Fn(u32) -> f64) -> Told {
+    let logits = Vec::from_iter((0..VOCABULARY).map(logit));
+    let total = logits.iter().map(|own| own.exp()).sum::<f64>().ln();
+    let mut top = Vec::from_iter((0..).zip(logits.iter().map(|own| own - total)));
     top.sort_by(|a, b| b.1.total_cmp(&a.1));
     top.truncate(10);
     Told {

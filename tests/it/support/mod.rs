@@ -5,6 +5,7 @@ pub mod hostile;
 pub mod language_model;
 pub mod launcher;
 pub mod own_requests;
+pub mod rounding_model;
 pub mod server;
 pub mod solver;
 pub mod task_rows;

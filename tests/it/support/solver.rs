@@ -54,6 +54,7 @@ pub fn solve(request: &Request) -> String {
         .join(" ")
         .as_str()
     {
+        _ if prompt.starts_with('[') => climb(&prompt),
         "Somewhere in the" => found(r"(?:key|digits) is ([0-9]+)", &prompt)[0][0].into(),
         "Look up one" => {
             let object: HashMap<&str, &str> =
@@ -127,4 +128,18 @@ fn trace(prompt: &str) -> String {
     let added = std::iter::successors(named(call[0]), |function| named(function[1]))
         .map(|function| function[2..].concat().parse().unwrap_or(0));
     (call[1].parse::<i64>().unwrap() + added.sum::<i64>()).to_string()
+}
+
+/// A ladder's question names a passage and gives its opening.
+fn climb(prompt: &str) -> String {
+    let (document, question) = prompt.rsplit_once('\n').unwrap();
+    let asked = &found(
+        r#"\[(.*)\](?:, word for word, from after "| )([^"]*)"#,
+        question,
+    )[0];
+    let opening = format!("[{}] {}", asked[0], asked[1]);
+    let mut rests = document
+        .lines()
+        .filter_map(|line| line.strip_prefix(&opening));
+    rests.next().unwrap().trim().into()
 }

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 pub const GENERATED: &str = "passkey,number-string,kv-retrieval,math-find,math-calc,code-run,\
                              niah-single-1,niah-single-2,niah-single-3,niah-multikey-1,\
                              niah-multikey-2,niah-multikey-3,niah-multivalue,niah-multiquery,\
-                             variable-tracking,common-words,frequent-words,recite";
+                             variable-tracking,common-words,frequent-words,recite,ladder";
 
 /// A task, a model-written row in its published schema, and a right answer.
 pub fn tasks_with_rows() -> Vec<(&'static str, Value, &'static str)> {

@@ -1,0 +1,153 @@
+//! The servers of the fault benchmark, and the pairs of them that are gated.
+
+pub struct Server {
+    pub name: &'static str,
+    pub engine: &'static str,
+    pub variables: &'static str,
+    pub flags: &'static str,
+}
+
+/// A candidate, which is sent what its set-up's baseline was.
+pub struct Case {
+    pub label: &'static str,
+    pub server: Server,
+    pub is_healthy: bool,
+    /// The same two runs are gated the other way round too, under this label.
+    pub reversed: Option<&'static str>,
+    /// It is sent the long rung too.
+    pub is_subtle: bool,
+}
+
+pub struct SetUp {
+    pub name: &'static str,
+    pub label: &'static str,
+    pub baseline: Server,
+    pub cases: Vec<Case>,
+}
+
+const CHUNKS: &str = "--max-num-batched-tokens 96 --max-num-seqs 3";
+const VLLM_NGRAM: &str =
+    r#"--speculative-config '{"method":"ngram","num_speculative_tokens":4,"prompt_lookup_max":4}'"#;
+const ROPE_50K: &str =
+    r#"--hf-overrides '{"rope_parameters":{"rope_theta":50000,"rope_type":"default"}}'"#;
+const ROPE_90K: &str =
+    r#"--hf-overrides '{"rope_parameters":{"rope_theta":90000,"rope_type":"default"}}'"#;
+
+fn server(
+    name: &'static str,
+    engine: &'static str,
+    variables: &'static str,
+    flags: &'static str,
+) -> Server {
+    Server {
+        name,
+        engine,
+        variables,
+        flags,
+    }
+}
+
+fn healthy(label: &'static str, server: Server) -> Case {
+    Case {
+        label,
+        server,
+        is_healthy: true,
+        reversed: None,
+        is_subtle: false,
+    }
+}
+
+fn faulty(label: &'static str, server: Server) -> Case {
+    Case {
+        is_healthy: false,
+        ..healthy(label, server)
+    }
+}
+
+pub fn set_ups() -> [SetUp; 3] {
+    [dense(), mixture(), four_bit_keys()]
+}
+
+/// The cases that a model has on vLLM. `window` gives it a sliding window of 256 tokens.
+fn on_vllm(bfloat16: &'static str, float32: &'static str, window: &'static str) -> Vec<Case> {
+    let vllm = |name, flags| server(name, "vllm", bfloat16, flags);
+    vec![
+        Case {
+            reversed: Some("Bfloat16, against float32"),
+            ..healthy("Float32", server("float32", "vllm", float32, ""))
+        },
+        healthy("Another chunk and batch size", vllm("chunks", CHUNKS)),
+        Case {
+            is_subtle: true,
+            ..faulty("RoPE base 90,000", vllm("rope-90k", ROPE_90K))
+        },
+        faulty("RoPE base 50,000", vllm("rope-50k", ROPE_50K)),
+        Case {
+            reversed: Some("That window lost"),
+            ..faulty("A window of 256, wrongly applied", vllm("window", window))
+        },
+        healthy("SGLang", server("sglang", "sglang", bfloat16, "")),
+        healthy("N-gram speculation", vllm("ngram", VLLM_NGRAM)),
+    ]
+}
+
+fn dense() -> SetUp {
+    let window =
+        r#"--hf-overrides '{"architectures":["MistralForCausalLM"],"sliding_window":256}'"#;
+    let llama = |name, variables, flags| server(name, "llama.cpp", variables, flags);
+    let mut cases = on_vllm("DTYPE=bfloat16", "", window);
+    cases.extend([
+        healthy("llama.cpp in float32", llama("llama", "", "")),
+        faulty(
+            "llama.cpp with 4-bit weights",
+            llama("q4-weights", "WEIGHTS=Q4_0", ""),
+        ),
+        faulty(
+            "llama.cpp with 4-bit keys",
+            llama("q4-keys", "", "-ctk q4_0"),
+        ),
+    ]);
+    SetUp {
+        name: "dense",
+        label: "The dense model on bfloat16 vLLM",
+        baseline: server("baseline", "vllm", "DTYPE=bfloat16", ""),
+        cases,
+    }
+}
+
+fn mixture() -> SetUp {
+    let bfloat16 = "MODEL=moe DTYPE=bfloat16";
+    let window = r#"--hf-overrides '{"sliding_window":256}'"#;
+    SetUp {
+        name: "mixture",
+        label: "The mixture on bfloat16 vLLM",
+        baseline: server("baseline", "vllm", bfloat16, ""),
+        cases: on_vllm(bfloat16, "MODEL=moe", window),
+    }
+}
+
+fn four_bit_keys() -> SetUp {
+    let llama = |name, variables, flags| server(name, "llama.cpp", variables, flags);
+    let ngram = "-ctk q4_0 --spec-type ngram-simple --spec-ngram-simple-size-n 3 \
+                 --spec-ngram-simple-size-m 6";
+    SetUp {
+        name: "q4-keys",
+        label: "The dense model on llama.cpp with 4-bit keys",
+        baseline: llama("baseline", "", "-ctk q4_0"),
+        cases: vec![
+            healthy(
+                "Float16 weights and another batch size",
+                llama("float16", "WEIGHTS=f16", "-ctk q4_0 -ub 64"),
+            ),
+            faulty(
+                "RoPE base 50,000",
+                llama("rope-50k", "", "-ctk q4_0 --rope-freq-base 50000"),
+            ),
+            faulty(
+                "4-bit weights",
+                llama("q4-weights", "WEIGHTS=Q4_0", "-ctk q4_0"),
+            ),
+            healthy("N-gram speculation", llama("ngram", "", ngram)),
+        ],
+    }
+}

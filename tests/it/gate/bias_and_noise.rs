@@ -1,0 +1,167 @@
+//! `--max-kl auto`, against a scripted model that rounds.
+
+use serde_json::json;
+
+use crate::support::rounding_model::{BASELINE, BFLOAT16, Engine, HEALTHY};
+use crate::support::workspace::{Ran, Workspace, is_unknown};
+
+const WORK: &str = "quick-parity --lengths 64 --max-tokens 8";
+const FAULTY: Engine = Engine {
+    fault: 0.5,
+    ..HEALTHY
+};
+
+fn gate(engines: [Engine; 2], flags: &str) -> Ran {
+    let [a, b] = engines.map(Engine::serve);
+    let flags = format!("{WORK} --backend b={} --gate {flags}", b.server.url);
+    Workspace::new().run_on(&a.server, &flags)
+}
+
+fn rounding(engine: Engine, times: f64) -> Engine {
+    Engine {
+        rounding: times * BFLOAT16,
+        ..engine
+    }
+}
+
+fn figure(ran: &Ran, pointer: &str) -> f64 {
+    ran.each("comparisons", pointer)[0].as_f64().unwrap()
+}
+
+/// A stored baseline, in the folder `stored`.
+fn with_baseline(flags: &str) -> Workspace {
+    let workspace = Workspace::new();
+    workspace
+        .run_on(
+            &BASELINE.serve().server,
+            &format!("{WORK} {flags} --out base"),
+        )
+        .exits(0);
+    workspace.run("baseline base --out stored").exits(0);
+    workspace
+}
+
+#[test]
+fn a_fault_on_a_fine_model_fails_with_less_kl_than_a_coarse_model_passes_with() {
+    let coarse = gate([rounding(BASELINE, 5.0), rounding(HEALTHY, 5.0)], "")
+        .exits(0)
+        .says(&[
+            "differs only by rounding",
+            "a bias under",
+            "could have been missed",
+        ]);
+    let faulty = gate([BASELINE, FAULTY], "")
+        .exits(1)
+        .says(&["b computes something else"]);
+    assert!(figure(&coarse, "/kl/mean") > 2.0 * figure(&faulty, "/kl/mean"));
+    assert!(figure(&coarse, "/kl/bias/high") < 0.3 * figure(&coarse, "/kl/mean"));
+    assert!(figure(&faulty, "/kl/bias/low") > 0.5 * figure(&faulty, "/kl/mean"));
+}
+
+#[test]
+fn exact_and_usual_arithmetic_pass_either_way_round() {
+    gate([rounding(BASELINE, 0.0), HEALTHY], "").exits(0);
+    gate([BASELINE, rounding(HEALTHY, 0.0)], "").exits(0);
+    gate([BASELINE, BASELINE], "").exits(0);
+}
+
+#[test]
+fn coarse_rounding_fails_a_candidate_and_keeps_a_baseline_from_passing_one() {
+    let ran = gate([BASELINE, rounding(HEALTHY, 6.0)], "")
+        .exits(1)
+        .says(&["b rounds", "coarsely"]);
+    assert!(figure(&ran, "/kl/noise/candidate") > 10.0 * figure(&ran, "/kl/noise/baseline"));
+    gate([rounding(BASELINE, 6.0), FAULTY], "")
+        .exits(4)
+        .says(&["make a more exact server the baseline"]);
+}
+
+#[test]
+fn a_chat_has_its_twin_too() {
+    gate([BASELINE, HEALTHY], "--api chat").exits(0);
+    gate([BASELINE, FAULTY], "--api chat").exits(1);
+}
+
+#[test]
+fn a_stored_baseline_keeps_its_twins_and_a_fault_stops_the_run_early() {
+    let workspace = with_baseline("--lengths 300");
+    let line = "--baseline stored --gate --stop-early";
+    workspace.run_on(&HEALTHY.serve().server, line).exits(0);
+    let ran = workspace
+        .run_on(&FAULTY.serve().server, &format!("{line} --out early"))
+        .exits(1)
+        .says(&["computes something else"]);
+    assert_eq!(ran.each("results", "/requests/ok"), [16, 0]);
+    workspace
+        .run("report early --format html")
+        .says(&["Bias by length"]);
+}
+
+#[test]
+fn a_number_needs_no_twins_and_auto_fails_nothing_without_them() {
+    let workspace = with_baseline("--max-kl 0.003");
+    let ran = workspace
+        .run_on(&FAULTY.serve().server, "--baseline stored --gate --out run")
+        .exits(1);
+    let kl = &ran.json()["comparisons"][0]["kl"];
+    assert!(is_unknown(kl, "bias") && is_unknown(kl, "noise"));
+    workspace
+        .run("gate run --max-kl auto")
+        .exits(4)
+        .says(&["without twins"]);
+}
+
+#[test]
+fn twins_resume_and_shard_to_the_same_result() {
+    let (workspace, served) = (with_baseline(""), FAULTY.serve());
+    let line = format!("run --backend b={} --baseline stored", served.server.url);
+    for out in ["whole", "cut"] {
+        workspace.run(&format!("{line} --out {out}")).exits(0);
+    }
+    let walks = workspace.read("cut/kl.jsonl");
+    let kept: Vec<&str> = walks.split_inclusive('\n').collect();
+    workspace.write("cut/kl.jsonl", kept[..kept.len() - 5].concat());
+    workspace.run("report cut").exits(3);
+    workspace.run("resume cut").exits(0);
+    let first = workspace.start(&format!("{line} --shard 0/2 --out shards"));
+    workspace
+        .run(&format!("{line} --shard 1/2 --out shards"))
+        .exits(0);
+    Ran::of(first).exits(0);
+    workspace.run("merge shards --out merged").exits(0);
+    let [whole, cut, merged] = ["whole", "cut", "merged"].map(|run| {
+        let ran = workspace.run(&format!("gate stored {run} --format json"));
+        ran.exits(1).each("comparisons", "/kl/bias")
+    });
+    assert!(whole[0]["mean"].is_f64() && whole == cut && whole == merged);
+}
+
+#[test]
+fn history_finds_a_bias_that_coarse_rounding_hides_in_kl() {
+    let workspace = Workspace::new();
+    let work = "quick-parity --lengths 64 --max-tokens 8";
+    workspace
+        .run_on(
+            &rounding(BASELINE, 3.0).serve().server,
+            &format!("{work} --out base"),
+        )
+        .exits(0);
+    for day in 0..7 {
+        let engine = Engine {
+            build: 1 + day as u32,
+            fault: if day < 5 { 0.0 } else { 0.5 },
+            ..rounding(HEALTHY, 3.0)
+        };
+        let name = format!("n{day}");
+        super::history::night(
+            &workspace,
+            &engine.serve().server,
+            &name,
+            day,
+            "--baseline base",
+        );
+    }
+    let ran = workspace.run("history nightly --format json").exits(0);
+    assert_eq!(super::history::shifts_of(&ran, "bias"), ["n5"]);
+    assert!(!ran.each("shifts", "/measure").contains(&json!("kl")));
+}
