@@ -14,17 +14,17 @@ pub struct Case {
     pub is_healthy: bool,
     /// The same two runs are gated the other way round too, under this label.
     pub reversed: Option<&'static str>,
-    /// It is sent the long rung too.
-    pub is_subtle: bool,
 }
 
 pub struct SetUp {
     pub name: &'static str,
     pub label: &'static str,
+    pub rungs: &'static str,
     pub baseline: Server,
     pub cases: Vec<Case>,
 }
 
+const RUNGS: &str = "32,512";
 const CHUNKS: &str = "--max-num-batched-tokens 96 --max-num-seqs 3";
 const VLLM_NGRAM: &str =
     r#"--speculative-config '{"method":"ngram","num_speculative_tokens":4,"prompt_lookup_max":4}'"#;
@@ -53,7 +53,6 @@ fn healthy(label: &'static str, server: Server) -> Case {
         server,
         is_healthy: true,
         reversed: None,
-        is_subtle: false,
     }
 }
 
@@ -64,8 +63,26 @@ fn faulty(label: &'static str, server: Server) -> Case {
     }
 }
 
-pub fn set_ups() -> [SetUp; 3] {
-    [dense(), mixture(), four_bit_keys()]
+pub fn set_ups() -> [SetUp; 5] {
+    [
+        dense(),
+        to_2k(dense(), "dense-2k"),
+        mixture(),
+        to_2k(mixture(), "mixture-2k"),
+        four_bit_keys(),
+    ]
+}
+
+/// A small fault is given a longer rung to show on.
+fn to_2k(set_up: SetUp, name: &'static str) -> SetUp {
+    let faulty_server = server("rope-90k", "vllm", set_up.baseline.variables, ROPE_90K);
+    SetUp {
+        name,
+        label: "The same at 2k",
+        rungs: "32,512,2k",
+        cases: vec![faulty("RoPE base 90,000", faulty_server)],
+        ..set_up
+    }
 }
 
 /// The cases that a model has on vLLM. `window` gives it a sliding window of 256 tokens.
@@ -77,10 +94,6 @@ fn on_vllm(bfloat16: &'static str, float32: &'static str, window: &'static str) 
             ..healthy("Float32", server("float32", "vllm", float32, ""))
         },
         healthy("Another chunk and batch size", vllm("chunks", CHUNKS)),
-        Case {
-            is_subtle: true,
-            ..faulty("RoPE base 90,000", vllm("rope-90k", ROPE_90K))
-        },
         faulty("RoPE base 50,000", vllm("rope-50k", ROPE_50K)),
         Case {
             reversed: Some("That window lost"),
@@ -110,6 +123,7 @@ fn dense() -> SetUp {
     SetUp {
         name: "dense",
         label: "The dense model on bfloat16 vLLM",
+        rungs: RUNGS,
         baseline: server("baseline", "vllm", "DTYPE=bfloat16", ""),
         cases,
     }
@@ -121,6 +135,7 @@ fn mixture() -> SetUp {
     SetUp {
         name: "mixture",
         label: "The mixture on bfloat16 vLLM",
+        rungs: RUNGS,
         baseline: server("baseline", "vllm", bfloat16, ""),
         cases: on_vllm(bfloat16, "MODEL=moe", window),
     }
@@ -133,6 +148,7 @@ fn four_bit_keys() -> SetUp {
     SetUp {
         name: "q4-keys",
         label: "The dense model on llama.cpp with 4-bit keys",
+        rungs: RUNGS,
         baseline: llama("baseline", "", "-ctk q4_0"),
         cases: vec![
             healthy(

@@ -2,7 +2,7 @@
 //! and on some that are not, and prints the tables of `docs/kl.md`.
 //!
 //! `PARIBENCH_FAULTS` names a folder for the runs, and those that are there are kept.
-//! `PARIBENCH_SEEDS` lists the seeds. Arguments choose set-ups or cases: `dense`, `mixture/chunks`.
+//! `PARIBENCH_SEEDS` lists the seeds. Arguments choose set-ups or cases: `dense/`, `mixture/chunks`.
 
 mod cases;
 mod running;
@@ -15,9 +15,6 @@ use serde_json::Value;
 
 use cases::{Case, Server, SetUp};
 use running::{ENGINES, Running};
-
-const RUNGS: &str = "32,512";
-const WITH_LONG_RUNG: &str = "32,512,2k";
 
 struct Bench {
     binary: PathBuf,
@@ -70,27 +67,18 @@ impl Bench {
     fn run(&self, set_up: &SetUp) -> Result<()> {
         let model = Command::new(ENGINES).args(["path", "model"]).output()?;
         let model = String::from_utf8(model.stdout)?;
-        let has_long_rung = set_up.baseline.engine == "vllm";
-        self.run_on(set_up, &set_up.baseline, &self.seeds, |command, seed| {
-            let is_long = has_long_rung && seed == self.seeds[0];
-            command.args(["quick-parity", "--tokenizer", model.trim(), "--seed", seed]);
-            command.args(["--lengths", if is_long { WITH_LONG_RUNG } else { RUNGS }]);
+        let seeds = set_up.cases.iter().map(|case| self.seeds_of(case));
+        let seeds = seeds.max_by_key(|seeds| seeds.len()).unwrap_or_default();
+        self.run_on(set_up, &set_up.baseline, seeds, |command, seed| {
+            command.args(["quick-parity", "--lengths", set_up.rungs]);
+            command.args(["--tokenizer", model.trim(), "--seed", seed]);
         })?;
         for case in &set_up.cases {
-            let rungs = if case.is_subtle {
-                WITH_LONG_RUNG
-            } else {
-                RUNGS
+            let against_baseline = |command: &mut Command, seed: &str| {
+                command.args(["--gate", "--baseline"]);
+                command.arg(self.folder_of(set_up, &set_up.baseline, seed));
             };
-            self.run_on(
-                set_up,
-                &case.server,
-                self.seeds_of(case),
-                |command, seed| {
-                    command.args(["--lengths", rungs, "--gate", "--baseline"]);
-                    command.arg(self.folder_of(set_up, &set_up.baseline, seed));
-                },
-            )?;
+            self.run_on(set_up, &case.server, self.seeds_of(case), against_baseline)?;
         }
         Ok(())
     }
