@@ -19,12 +19,13 @@ pub struct Case {
 pub struct SetUp {
     pub name: &'static str,
     pub label: &'static str,
-    pub rungs: &'static str,
+    /// The flags of the baseline's run.
+    pub work: &'static str,
     pub baseline: Server,
     pub cases: Vec<Case>,
 }
 
-const RUNGS: &str = "32,512";
+const WORK: &str = "--lengths 32,512";
 const CHUNKS: &str = "--max-num-batched-tokens 96 --max-num-seqs 3";
 const VLLM_NGRAM: &str =
     r#"--speculative-config '{"method":"ngram","num_speculative_tokens":4,"prompt_lookup_max":4}'"#;
@@ -79,7 +80,7 @@ fn to_2k(set_up: SetUp, name: &'static str) -> SetUp {
     SetUp {
         name,
         label: "The same at 2k",
-        rungs: "32,512,2k",
+        work: "--lengths 32,512,2k",
         cases: vec![faulty("RoPE base 90,000", faulty_server)],
         ..set_up
     }
@@ -99,8 +100,6 @@ fn on_vllm(bfloat16: &'static str, float32: &'static str, window: &'static str) 
             reversed: Some("That window lost"),
             ..faulty("A window of 256, wrongly applied", vllm("window", window))
         },
-        healthy("SGLang", server("sglang", "sglang", bfloat16, "")),
-        healthy("N-gram speculation", vllm("ngram", VLLM_NGRAM)),
     ]
 }
 
@@ -110,20 +109,22 @@ fn dense() -> SetUp {
     let llama = |name, variables, flags| server(name, "llama.cpp", variables, flags);
     let mut cases = on_vllm("DTYPE=bfloat16", "", window);
     cases.extend([
+        // These two are too slow on the mixture.
+        healthy("SGLang", server("sglang", "sglang", "DTYPE=bfloat16", "")),
+        healthy(
+            "N-gram speculation",
+            server("ngram", "vllm", "DTYPE=bfloat16", VLLM_NGRAM),
+        ),
         healthy("llama.cpp in float32", llama("llama", "", "")),
         faulty(
             "llama.cpp with 4-bit weights",
             llama("q4-weights", "WEIGHTS=Q4_0", ""),
         ),
-        faulty(
-            "llama.cpp with 4-bit keys",
-            llama("q4-keys", "", "-ctk q4_0"),
-        ),
     ]);
     SetUp {
         name: "dense",
         label: "The dense model on bfloat16 vLLM",
-        rungs: RUNGS,
+        work: WORK,
         baseline: server("baseline", "vllm", "DTYPE=bfloat16", ""),
         cases,
     }
@@ -135,7 +136,7 @@ fn mixture() -> SetUp {
     SetUp {
         name: "mixture",
         label: "The mixture on bfloat16 vLLM",
-        rungs: RUNGS,
+        work: WORK,
         baseline: server("baseline", "vllm", bfloat16, ""),
         cases: on_vllm(bfloat16, "MODEL=moe", window),
     }
@@ -143,12 +144,11 @@ fn mixture() -> SetUp {
 
 fn four_bit_keys() -> SetUp {
     let llama = |name, variables, flags| server(name, "llama.cpp", variables, flags);
-    let ngram = "-ctk q4_0 --spec-type ngram-simple --spec-ngram-simple-size-n 3 \
-                 --spec-ngram-simple-size-m 6";
     SetUp {
         name: "q4-keys",
         label: "The dense model on llama.cpp with 4-bit keys",
-        rungs: RUNGS,
+        // With more requests than slots, llama.cpp would prefill each many times.
+        work: "--lengths 32,512 --concurrency 2",
         baseline: llama("baseline", "", "-ctk q4_0"),
         cases: vec![
             healthy(
@@ -163,7 +163,13 @@ fn four_bit_keys() -> SetUp {
                 "4-bit weights",
                 llama("q4-weights", "WEIGHTS=Q4_0", "-ctk q4_0"),
             ),
-            healthy("N-gram speculation", llama("ngram", "", ngram)),
+            Case {
+                reversed: Some("4-bit keys on the candidate alone"),
+                ..faulty(
+                    "4-bit keys on the baseline alone",
+                    llama("exact-keys", "", ""),
+                )
+            },
         ],
     }
 }

@@ -11,12 +11,14 @@ use super::correction::judge;
 use super::gather::of_comparisons;
 use crate::analysis::compare::evidence::Sequence;
 use crate::analysis::compare::kl::PromptKl;
+use crate::analysis::compare::kl::TwinSummary;
 use crate::analysis::compare::{Comparison, Comparisons, Coverage, Evidence, Kl, Terms};
 use crate::analysis::{Ratio, ScoreChange, Speed, Verdict};
 use crate::model::{KlLimit, Limits, ScoreDrop};
 use crate::seed;
 use crate::seed::Rng;
 use crate::stats::{LogRatio, SIGNIFICANCE, bet_on_drops, mean};
+use crate::tokens::twins::Parts;
 
 const TRIALS: u32 = 1000;
 const LIMIT: f64 = 0.05;
@@ -182,6 +184,12 @@ fn with_kl(rng: &mut Rng, values: &[f64], prompts: u64, times: f64) -> Compariso
             ..PromptKl::default()
         });
     }
+    of_prompts(by_prompt, KlLimit::Nats(NATS))
+}
+
+fn of_prompts(by_prompt: Vec<PromptKl>, limit: KlLimit) -> Comparison {
+    let prompts = by_prompt.len() as u64;
+    let parts = Vec::from_iter(by_prompt.iter().filter_map(|own| own.parts));
     let kl = Kl {
         mean: 0.0,
         low: None,
@@ -193,7 +201,7 @@ fn with_kl(rng: &mut Rng, values: &[f64], prompts: u64, times: f64) -> Compariso
         floor: None,
         bias: None,
         noise: None,
-        twins: None,
+        twins: TwinSummary::of(&parts),
         cache_missed: false,
         coverage: Coverage::All,
         worst: None,
@@ -201,7 +209,7 @@ fn with_kl(rng: &mut Rng, values: &[f64], prompts: u64, times: f64) -> Compariso
         by_position: Vec::new(),
     };
     let limits = Limits {
-        max_kl: Some(KlLimit::Nats(NATS)),
+        max_kl: Some(limit),
         ..Limits::default()
     };
     let mut comparison = with_limits(limits, prompts);
@@ -224,6 +232,58 @@ fn kl_outcomes(gate: Ending, prompts: u64, times: f64) -> [f64; 3] {
         [times, 0.1, 0.1]
             .map(|times| with_kl(rng, values, prompts, times))
             .into()
+    })
+}
+
+/// The prompts of the fault benchmark.
+#[derive(serde::Deserialize)]
+struct RealParts {
+    /// For each set-up, the bias and the two noises of every healthy candidate's prompts.
+    healthy: BTreeMap<String, Vec<[f64; 3]>>,
+    /// The biases under the small RoPE fault.
+    faulty: Vec<f64>,
+}
+
+/// What a fault adds to one rung, in multiples of the healthy KL.
+#[derive(Clone, Copy, Default)]
+struct Fault {
+    bias: f64,
+    noise: f64,
+}
+
+/// Gates of 14 rungs with 16 questions each, as `quick-long-context` has.
+fn auto_outcomes(gate: Ending, set_up: &str, fault: Fault) -> [f64; 3] {
+    let real: RealParts = serde_json::from_str(include_str!(
+        "../../../tests/fixtures/parts-of-prompts.json"
+    ))
+    .unwrap();
+    let healthy = &real.healthy[set_up];
+    let usual = healthy.iter().flatten().sum::<f64>() / healthy.len() as f64;
+    let scale = usual / mean(&real.faulty).unwrap();
+    let prompt = |rng: &mut Rng, fault: Fault| {
+        let [bias, baseline, candidate] = *healthy.choose(rng).unwrap();
+        let added = real.faulty.choose(rng).unwrap() * scale;
+        let parts = Parts {
+            bias: bias + fault.bias * added,
+            noise: [baseline, candidate + fault.noise * added],
+        };
+        let kl = parts.kl().max(0.0);
+        PromptKl {
+            mean: kl,
+            alone: kl,
+            resent: Some(kl),
+            parts: Some(parts),
+            ..PromptKl::default()
+        }
+    };
+    outcomes_of(gate, "auto", |rng| {
+        let mut rungs = Vec::new();
+        for rung in 0..14 {
+            let own = if rung == 0 { fault } else { Fault::default() };
+            let prompts = Vec::from_iter((0..16).map(|_| prompt(rng, own)));
+            rungs.push(of_prompts(prompts, KlLimit::Auto));
+        }
+        rungs
     })
 }
 
@@ -298,12 +358,7 @@ fn the_manual_has_the_simulated_tables() {
         ("Graded, stopping early", graded, Ending::StopsEarly),
     ];
     let row = |name: &str, times: [f64; 4], outcomes: &(dyn Fn(f64) -> [f64; 3] + Sync)| {
-        let columns: Vec<String> = times
-            .into_par_iter()
-            .map(outcomes)
-            .map(|[pass, inconclusive, fail]| format!("{pass:.1} / {inconclusive:.1} / {fail:.1}"))
-            .collect();
-        format!("| {name} | {} |\n", columns.join(" | "))
+        table_row(name, times.into_par_iter().map(outcomes).collect())
     };
     let mut tables = [String::new(), String::new()];
     for (name, cell, gate) in kinds {
@@ -326,6 +381,38 @@ fn the_manual_has_the_simulated_tables() {
         let column = |times: f64| kl_outcomes(gate, prompts, times);
         tables[1] += &row(name, [0.25, 1.0, 2.0, 4.0], &column);
     }
+    assert_in_manual(&tables);
+}
+
+#[test]
+#[ignore = "takes a minute"]
+fn the_manual_has_the_simulated_table_of_auto() {
+    let faults = [(0.0, 0.0), (2.0, 0.0), (5.0, 0.0), (0.0, 25.0)]
+        .map(|(bias, noise)| Fault { bias, noise });
+    let mut table = String::new();
+    for (name, set_up, gate) in [
+        ("Dense", "dense", Ending::Fixed),
+        ("Mixture", "mixture", Ending::Fixed),
+        ("4-bit keys", "q4-keys", Ending::Fixed),
+        ("Mixture, stopping early", "mixture", Ending::StopsEarly),
+    ] {
+        let columns = faults
+            .into_par_iter()
+            .map(|fault| auto_outcomes(gate, set_up, fault));
+        table += &table_row(name, columns.collect());
+    }
+    assert_in_manual(&[table]);
+}
+
+fn table_row(name: &str, columns: Vec<[f64; 3]>) -> String {
+    let mut row = format!("| {name} |");
+    for [pass, inconclusive, fail] in columns {
+        row += &format!(" {pass:.1} / {inconclusive:.1} / {fail:.1} |");
+    }
+    row + "\n"
+}
+
+fn assert_in_manual(tables: &[String]) {
     let manual =
         std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/statistics.md"))
             .unwrap();
