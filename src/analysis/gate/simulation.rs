@@ -263,9 +263,10 @@ fn auto_outcomes(gate: Ending, set_up: &str, fault: Fault) -> [f64; 3] {
     let prompt = |rng: &mut Rng, fault: Fault| {
         let [bias, baseline, candidate] = *healthy.choose(rng).unwrap();
         let added = real.faulty.choose(rng).unwrap() * scale;
+        let rounding: f64 = healthy.choose(rng).unwrap().iter().sum();
         let parts = Parts {
             bias: bias + fault.bias * added,
-            noise: [baseline, candidate + fault.noise * added],
+            noise: [baseline, candidate + fault.noise * rounding],
         };
         let kl = parts.kl().max(0.0);
         PromptKl {

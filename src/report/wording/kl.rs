@@ -85,6 +85,7 @@ pub fn difference(twins: &TwinSummary, difference: Option<Difference>) -> String
     match difference {
         Some(Difference::Bias) => "computes something else".into(),
         Some(Difference::Noise) => coarser(twins.noise().candidate, twins.noise().baseline),
+        None if twins.is_over_a_limit() => "shows no significant bias".into(),
         None => "differs only by rounding".into(),
     }
 }

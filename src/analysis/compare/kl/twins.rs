@@ -178,6 +178,7 @@ impl TwinSummary {
     pub fn is_rounding(&self, alpha: f64) -> bool {
         let is_within = |part, most| self.at_most(part, alpha).is_some_and(|high| high <= most);
         self.suspect().1 > 2.0 * SIGNIFICANCE
+            && self.noise[1].mean <= self.noise_limit()
             && is_within(self.bias, BIAS_RULED_OUT * self.bias_limit())
             && is_within(self.noise[1], NOISE_RULED_OUT * self.noise_limit())
     }
