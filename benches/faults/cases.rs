@@ -64,13 +64,14 @@ fn faulty(label: &'static str, server: Server) -> Case {
     }
 }
 
-pub fn set_ups() -> [SetUp; 5] {
+pub fn set_ups() -> [SetUp; 6] {
     [
         dense(),
         to_2k(dense(), "dense-2k"),
         mixture(),
         to_2k(mixture(), "mixture-2k"),
         four_bit_keys(),
+        four_bit_keys_at_1k(),
     ]
 }
 
@@ -172,4 +173,15 @@ fn four_bit_keys() -> SetUp {
             },
         ],
     }
+}
+
+fn four_bit_keys_at_1k() -> SetUp {
+    let mut set_up = SetUp {
+        name: "q4-keys-1k",
+        label: "The same at 1k",
+        work: "--lengths 1k --concurrency 2",
+        ..four_bit_keys()
+    };
+    set_up.cases.retain(|case| case.server.name == "rope-50k");
+    set_up
 }

@@ -35,13 +35,12 @@ fn check_command_lines(source: &str, text: &str) -> usize {
             .or(line.strip_prefix("cargo run --release -- "))
     });
     let check = |command: &str| {
-        let words = shlex::split(command)
+        let words = shlex::split(&command.replace("--shard auto", "--shard 0/2"))
             .unwrap_or_else(|| panic!("{source}: {command}"))
             .into_iter();
         let words = words
             .take_while(|word| ![">", "|", "||", "&"].contains(&word.as_str()))
             .filter(|word| word != "$@");
-        let words = words.map(|word| if word == "auto" { "0/2".into() } else { word });
         if let Err(error) = Cli::try_parse_from(["paribench".to_owned()].into_iter().chain(words)) {
             assert!(
                 !error.use_stderr(),

@@ -303,7 +303,9 @@ fn largest_kl(compared: &Comparisons) -> Option<String> {
     if kl.coverage == Coverage::SharedPrefix {
         text += ", over the shared prefix only";
     }
-    if let Some(floor) = kl.floor {
+    if let Some(floor) = kl.floor
+        && kl.twins.is_none()
+    {
         text += &format!("; the baseline's own noise is {}", nats(floor));
     }
     Some(text + ".")

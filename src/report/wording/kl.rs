@@ -109,8 +109,8 @@ pub fn parts(twins: &TwinSummary) -> String {
         part(twins.bias().mean),
         bias_interval(twins),
         nats(twins.bias_limit()),
-        part(noise.candidate),
-        part(noise.baseline),
+        nats(noise.candidate.max(0.0)),
+        nats(noise.baseline.max(0.0)),
         nats(twins.noise_limit())
     )
 }

@@ -1,11 +1,16 @@
 //! `--max-kl auto`, against a scripted model that rounds.
 
+use std::sync::OnceLock;
+
 use serde_json::json;
 
+use crate::support::language_model::{Dialect, Told, model_with, respond, tokenize};
 use crate::support::rounding_model::{BASELINE, BFLOAT16, Engine, HEALTHY};
+use crate::support::server::{Request, Server};
 use crate::support::workspace::{Ran, Workspace, is_unknown};
 
 const WORK: &str = "quick-parity --lengths 64 --max-tokens 8";
+const TITLES: &str = "Document Text Entry Record Item File";
 const FAULTY: Engine = Engine {
     fault: 0.5,
     ..HEALTHY
@@ -164,4 +169,50 @@ fn history_finds_a_bias_that_coarse_rounding_hides_in_kl() {
     let ran = workspace.run("history nightly --format json").exits(0);
     assert_eq!(super::history::shifts_of(&ran, "bias"), ["n5"]);
     assert!(!ran.each("shifts", "/measure").contains(&json!("kl")));
+}
+
+/// The gate of a candidate that `alter` changes, given a context and whether it is a twin's.
+fn gate_with(alter: impl Fn(&[u32], bool) -> Told + Send + Sync + 'static) -> Ran {
+    let baseline = BASELINE.serve();
+    let candidate = model_with(Dialect::Vllm, move |_: &Request, context| {
+        alter(context, tokenize(TITLES).contains(&context[0]))
+    });
+    let flags = format!("{WORK} --backend b={} --gate", candidate.url);
+    Workspace::new().run_on(&baseline.server, &flags)
+}
+
+#[test]
+fn twins_without_logprobs_are_no_pass() {
+    let served = HEALTHY.serve();
+    let silent = Server::start(|request| {
+        let mut request = request.clone();
+        let first = request.body["prompt"][0].as_u64().unwrap_or(0) as u32;
+        if tokenize(TITLES).contains(&first) {
+            request.body["logprobs"] = json!(null);
+        }
+        respond(Dialect::Vllm, &request, &|_, context| {
+            BASELINE.next_token(context)
+        })
+    });
+    Workspace::new()
+        .run_on(
+            &served.server,
+            &format!("{WORK} --backend b={} --gate", silent.url),
+        )
+        .exits(4)
+        .says(&["gave no logprobs"]);
+}
+
+#[test]
+fn one_far_prompt_fails_only_if_its_twin_is_far_too() {
+    for (reaches_twin, code) in [(true, 1), (false, 4)] {
+        let first = OnceLock::new();
+        gate_with(move |context, is_twin| {
+            let text = &context[if is_twin { 2 } else { 0 }..][..8];
+            let is_hit = text == first.get_or_init(|| text.to_vec()) && (reaches_twin || !is_twin);
+            let fault = if is_hit { 2.0 } else { 0.0 };
+            Engine { fault, ..HEALTHY }.next_token(context)
+        })
+        .exits(code);
+    }
 }

@@ -84,7 +84,7 @@ fn a_server_without_a_cache_is_asked_fewer_questions_and_still_judged() {
 #[test]
 fn the_ladder_ends_at_the_smallest_window_and_says_so() {
     let small = Engine {
-        window: 100,
+        window: 300,
         ..HEALTHY
     };
     let [a, b] = [BASELINE, small].map(Engine::serve);
@@ -95,8 +95,11 @@ fn the_ladder_ends_at_the_smallest_window_and_says_so() {
     let ran = Workspace::new()
         .run_on(&a.server, &line)
         .exits(0)
-        .says(&["the ladder goes to 100 tokens"]);
-    assert_eq!(ran.each("comparisons", "/length"), [16, 32, 64, 100]);
+        .says(&["the ladder goes to 300 tokens"]);
+    assert_eq!(
+        ran.each("comparisons", "/length"),
+        [16, 32, 64, 128, 256, 300]
+    );
 }
 
 #[test]

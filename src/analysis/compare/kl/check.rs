@@ -55,7 +55,7 @@ impl KlComparison {
         });
         let is_too_noisy = asked == KlLimit::Floor && limit > WIDEST_FROM_FLOOR;
         let doubt = is_too_noisy.then_some(Qualifier::BaselineTooNoisy);
-        self.with_outliers_and_gaps(kl, test, KlLimit::OUTLIER * limit, doubt)
+        self.with_outliers_and_gaps(kl, test, KlLimit::OUTLIER * limit, asked, doubt)
     }
 
     fn by_its_parts(&self, kl: &Kl, whole: SkewedMean, terms: Terms) -> Evidence {
@@ -75,7 +75,7 @@ impl KlComparison {
         });
         let is_too_noisy = all.baseline_is_too_noisy(SIGNIFICANCE / terms.tests as f64);
         let doubt = is_too_noisy.then_some(Qualifier::BaselineRoundsCoarsely);
-        self.with_outliers_and_gaps(kl, test, far_over, doubt)
+        self.with_outliers_and_gaps(kl, test, far_over, KlLimit::Auto, doubt)
     }
 
     /// Then only a KL that is small on any model can pass, and only an outlier can fail.
@@ -86,7 +86,7 @@ impl KlComparison {
             ..at_the_end(whole, KlLimit::USUAL_ROUNDING, 1.0)
         };
         let doubt = (!test.rules_out_limit).then_some(Qualifier::NoTwins);
-        self.with_outliers_and_gaps(kl, test, far_over, doubt)
+        self.with_outliers_and_gaps(kl, test, far_over, KlLimit::Auto, doubt)
     }
 
     /// A prompt that is over `far_over` twice fails by itself. A `doubt` only prevents a pass.
@@ -95,26 +95,33 @@ impl KlComparison {
         kl: &Kl,
         test: Test,
         far_over: f64,
+        rule: KlLimit,
         doubt: Option<Qualifier>,
     ) -> Evidence {
         let limit = test.limit;
-        let outlier = |when_resent: &dyn Fn(Option<f64>) -> bool| {
+        let outlier = |counts: &dyn Fn(&PromptKl) -> bool| {
             let mut prompts = kl.by_prompt.iter();
-            let own = prompts.find(|own| own.alone > far_over && when_resent(own.resent))?;
+            let own = prompts.find(|own| own.alone > far_over && counts(own))?;
             Some(Qualifier::Outlier(
                 own.sample.clone(),
                 own.alone,
                 own.resent,
             ))
         };
-        if let Some(qualifier) = outlier(&|resent| resent > Some(far_over)) {
+        // Rounding that flips a mixture's route does so again when resent, but not after a twin.
+        let may_be_rounding = |own: &PromptKl| {
+            let of_twin = 2.0 * own.mean - own.alone;
+            rule == KlLimit::Auto && of_twin <= far_over && own.alone <= KlLimit::OUTLIER * far_over
+        };
+        if let Some(qualifier) =
+            outlier(&|own| own.resent > Some(far_over) && !may_be_rounding(own))
+        {
             return Evidence::Settled(Verdict::Fail, Cause::Measured(limit, Some(qualifier)));
         }
-
         let doubt = match &self.gap {
             _ if test.over_limit && !test.rules_out_limit => None,
             Some(gap) => Some(Qualifier::Gap(gap.clone())),
-            None => doubt.or_else(|| outlier(&|resent| resent.is_none())),
+            None => doubt.or_else(|| outlier(&|own| own.resent.is_none_or(|kl| kl > far_over))),
         };
         match doubt {
             Some(doubt) => doubted(limit, doubt),

@@ -156,15 +156,7 @@ impl KlComparison {
 impl Tally {
     fn add(&mut self, sides: [CellView; 2], both: [&Walk; 2], tolerance: f64) -> Result<()> {
         let [ours, theirs] = both;
-        for (side, walk) in both.into_iter().enumerate() {
-            self.faults[side] = self.faults[side].take().or_else(|| fault(walk, tolerance));
-            if walk.tokens.iter().all(|token| token.top.is_empty()) {
-                self.silent[side] += 1;
-                self.refusals[side] = self.refusals[side]
-                    .take()
-                    .or(walk.failure.clone().map(|failure| failure.message));
-            }
-        }
+        self.note_trouble(both, tolerance);
         if ours.failure.is_some() || theirs.failure.is_some() {
             return Ok(());
         }
@@ -226,6 +218,18 @@ impl Tally {
         Ok(())
     }
 
+    fn note_trouble(&mut self, both: [&Walk; 2], tolerance: f64) {
+        for (side, walk) in both.into_iter().enumerate() {
+            self.faults[side] = self.faults[side].take().or_else(|| fault(walk, tolerance));
+            if walk.tokens.iter().all(|token| token.top.is_empty()) {
+                self.silent[side] += 1;
+                self.refusals[side] = self.refusals[side]
+                    .take()
+                    .or(walk.failure.clone().map(|failure| failure.message));
+            }
+        }
+    }
+
     fn add_twins(
         &mut self,
         sides: [CellView; 2],
@@ -239,11 +243,11 @@ impl Tally {
         ) else {
             return Ok(());
         };
-        for (known, twin) in self.faults.iter_mut().zip([&ours, &theirs]) {
-            *known = known.take().or_else(|| fault(twin, tolerance));
-        }
+        self.note_trouble([&ours, &theirs], tolerance);
+        let compared = kl::compare(&ours.tokens, &theirs.tokens);
+        self.untold[1] += compared.untold;
         if kl::same_prompt(&ours, &theirs)
-            && let Some(mean) = kl::compare(&ours.tokens, &theirs.tokens).mean()
+            && let Some(mean) = compared.mean()
         {
             prompt.mean = prompt.alone.midpoint(mean);
             prompt.parts = twins::split(

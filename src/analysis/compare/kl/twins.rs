@@ -20,7 +20,7 @@ const BIAS_RULED_OUT: f64 = 4.0;
 const NOISE_RULED_OUT: f64 = 3.0;
 
 /// Two sides with more noise than this agree on too little to show that they compute the same.
-const MOST_NOISE: f64 = 0.5;
+const MOST_NOISE: f64 = 0.2;
 
 #[derive(Clone, Copy, Debug, Serialize)]
 pub struct Bias {
