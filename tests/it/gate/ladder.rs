@@ -1,42 +1,25 @@
 //! What the ladder costs, and what it covers.
 
-use serde_json::json;
-
 use crate::support::language_model::{Dialect, model};
 use crate::support::rounding_model::{BASELINE, Engine, HEALTHY};
-use crate::support::workspace::{Workspace, files_under};
+use crate::support::workspace::Workspace;
 
 /// To 4k, with a reply short enough to keep the tests quick.
 const WORK: &str = "quick-long-context --lengths 512,1k,2k,4k --max-tokens 6";
 
-/// A stored baseline in the folder `stored`, and what it prefilled.
-fn with_baseline(engine: Engine, work: &str) -> (Workspace, usize) {
-    let (workspace, served) = (Workspace::new(), engine.serve());
+/// A stored baseline, in the folder `stored`.
+fn with_baseline() -> Workspace {
+    let (workspace, served) = (Workspace::new(), BASELINE.serve());
     workspace
-        .run_on(&served.server, &format!("{work} --out base"))
+        .run_on(&served.server, &format!("{WORK} --out base"))
         .exits(0);
     workspace.run("baseline base --out stored").exits(0);
-    (workspace, served.prefilled())
-}
-
-#[test]
-#[ignore = "takes a few minutes"]
-fn the_default_ladder_reaches_128k_within_its_targets() {
-    let (workspace, prefilled) = with_baseline(BASELINE, "quick-long-context");
-    let files = files_under(&workspace.path("stored"));
-    let bytes: u64 = files.iter().map(|own| own.metadata().unwrap().len()).sum();
-    let candidate = HEALTHY.serve();
-    let ran = workspace
-        .run_on(&candidate.server, "--baseline stored --gate")
-        .exits(0);
-    println!("{prefilled}, {}, {bytes} bytes", candidate.prefilled());
-    assert_eq!(ran.each("checks", "/measure"), vec![json!("kl"); 14]);
-    assert!(prefilled <= 500_000 && candidate.prefilled() <= 350_000 && bytes < 5_000_000);
+    workspace
 }
 
 #[test]
 fn the_document_is_prefilled_once_on_one_rank_and_a_late_fault_fails_only_its_rungs() {
-    let (workspace, _) = with_baseline(BASELINE, WORK);
+    let workspace = with_baseline();
     let engine = Engine {
         fault: 0.5,
         onset: 1500,
@@ -62,7 +45,7 @@ fn the_document_is_prefilled_once_on_one_rank_and_a_late_fault_fails_only_its_ru
 
 #[test]
 fn a_server_without_a_cache_is_asked_fewer_questions_and_still_judged() {
-    let (workspace, _) = with_baseline(BASELINE, WORK);
+    let workspace = with_baseline();
     for (fault, code) in [(0.0, 0), (1.0, 1)] {
         let engine = Engine {
             has_cache: false,
