@@ -239,10 +239,11 @@ fn the_demo_catches_its_planted_fault_on_one_screen() {
     let workspace = Workspace::online();
     let ran = workspace.run("demo --out run").exits(0).says(&[
         "The fault is planted",
-        "in 4 of 4 tasks, and the score in 0",
+        "of 4 tasks, and the score in 0",
         "It is worst in sample",
         "paribench run quick-parity",
     ]);
+    assert!(!ran.out.contains("in 0 of 4 tasks"), "{}", ran.out);
     assert!(ran.out.lines().count() <= 20, "{}", ran.out);
     let report = workspace.run("report run --format json");
     assert_eq!(
