@@ -28,7 +28,7 @@ fn main() -> Result<()> {
     // The benchmark takes hours, and a build in that time must not change what it measures.
     let binary = folder.join(format!("paribench-{}", std::process::id()));
     std::fs::copy(env!("CARGO_BIN_EXE_paribench"), &binary)?;
-    let seeds = std::env::var("PARIBENCH_SEEDS").unwrap_or("1,2".into());
+    let seeds = std::env::var("PARIBENCH_SEEDS").unwrap_or("1".into());
     let bench = Bench {
         binary,
         folder,

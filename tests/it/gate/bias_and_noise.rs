@@ -64,6 +64,15 @@ fn a_fault_on_a_fine_model_fails_with_less_kl_than_a_coarse_model_passes_with() 
 }
 
 #[test]
+fn coarse_rounding_on_both_sides_does_not_excuse_a_gross_fault() {
+    let faulty = Engine {
+        fault: 0.7,
+        ..rounding(HEALTHY, 8.0)
+    };
+    gate([rounding(BASELINE, 8.0), faulty], "").exits(4);
+}
+
+#[test]
 fn exact_and_usual_arithmetic_pass_either_way_round() {
     gate([rounding(BASELINE, 0.0), HEALTHY], "").exits(0);
     gate([BASELINE, rounding(HEALTHY, 0.0)], "").exits(0);

@@ -19,6 +19,8 @@ const NOISE_RATIO: f64 = 5.0;
 const BIAS_RULED_OUT: f64 = 4.0;
 const NOISE_RULED_OUT: f64 = 3.0;
 
+/// However coarse the rounding, a pass rules out this much bias, which gross faults exceed.
+const LARGEST_BIAS_MISSED: f64 = 0.01;
 /// Two sides with more noise than this agree on too little to show that they compute the same.
 const MOST_NOISE: f64 = 0.2;
 
@@ -171,7 +173,8 @@ impl TwinSummary {
 
     /// The largest bias that these prompts could have missed.
     pub fn could_miss(&self, alpha: f64) -> Option<f64> {
-        Some(self.at_most(self.bias, alpha)?.max(self.bias_limit()))
+        let limit = self.bias_limit().min(LARGEST_BIAS_MISSED);
+        Some(self.at_most(self.bias, alpha)?.max(limit))
     }
 
     /// Nothing points to a fault, and a clear one is ruled out at this level.
@@ -179,7 +182,10 @@ impl TwinSummary {
         let is_within = |part, most| self.at_most(part, alpha).is_some_and(|high| high <= most);
         self.suspect().1 > 2.0 * SIGNIFICANCE
             && self.noise[1].mean <= self.noise_limit()
-            && is_within(self.bias, BIAS_RULED_OUT * self.bias_limit())
+            && is_within(
+                self.bias,
+                LARGEST_BIAS_MISSED.min(BIAS_RULED_OUT * self.bias_limit()),
+            )
             && is_within(self.noise[1], NOISE_RULED_OUT * self.noise_limit())
     }
 }
