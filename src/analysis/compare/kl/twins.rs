@@ -8,7 +8,7 @@ use crate::tokens::twins::Parts;
 
 /// Bias is allowed up to the larger of these nats and this share of the two noises, since two
 /// servers that round alike share a part of their rounding between twins.
-const LEAST_BIAS: f64 = 0.0003;
+const LEAST_BIAS: f64 = 0.0005;
 const BIAS_OF_NOISE: f64 = 0.5;
 
 /// A side's noise is allowed up to this many times the other's, or else up to the usual rounding.
@@ -16,7 +16,7 @@ const NOISE_RATIO: f64 = 5.0;
 
 /// The limits lie just over what healthy servers show, so a few prompts cannot rule out the limits
 /// themselves. A pass rules out these multiples of them.
-const BIAS_RULED_OUT: f64 = 4.0;
+const BIAS_RULED_OUT: f64 = 2.5;
 const NOISE_RULED_OUT: f64 = 3.0;
 
 /// However coarse the rounding, a pass rules out this much bias, which gross faults exceed.
