@@ -29,6 +29,8 @@ const WORK: &str = "--lengths 32,512";
 const CHUNKS: &str = "--max-num-batched-tokens 96 --max-num-seqs 3";
 const VLLM_NGRAM: &str =
     r#"--speculative-config '{"method":"ngram","num_speculative_tokens":4,"prompt_lookup_max":4}'"#;
+const LLAMA_NGRAM: &str = "-ctk q4_0 --spec-type ngram-simple --spec-ngram-simple-size-n 3 \
+     --spec-ngram-simple-size-m 6";
 const ROPE_50K: &str =
     r#"--hf-overrides '{"rope_parameters":{"rope_theta":50000,"rope_type":"default"}}'"#;
 const ROPE_90K: &str =
@@ -71,7 +73,7 @@ pub fn set_ups() -> [SetUp; 6] {
         mixture(),
         to_2k(mixture(), "mixture-2k"),
         four_bit_keys(),
-        four_bit_keys_at_1k(),
+        four_bit_keys_at_4k(),
     ]
 }
 
@@ -96,6 +98,7 @@ fn on_vllm(bfloat16: &'static str, float32: &'static str, window: &'static str) 
             ..healthy("Float32", server("float32", "vllm", float32, ""))
         },
         healthy("Another chunk and batch size", vllm("chunks", CHUNKS)),
+        healthy("N-gram speculation", vllm("ngram", VLLM_NGRAM)),
         faulty("RoPE base 50,000", vllm("rope-50k", ROPE_50K)),
         Case {
             reversed: Some("That window lost"),
@@ -110,12 +113,8 @@ fn dense() -> SetUp {
     let llama = |name, variables, flags| server(name, "llama.cpp", variables, flags);
     let mut cases = on_vllm("DTYPE=bfloat16", "", window);
     cases.extend([
-        // These two are too slow on the mixture.
+        // It is too slow on the mixture.
         healthy("SGLang", server("sglang", "sglang", "DTYPE=bfloat16", "")),
-        healthy(
-            "N-gram speculation",
-            server("ngram", "vllm", "DTYPE=bfloat16", VLLM_NGRAM),
-        ),
         healthy("llama.cpp in float32", llama("llama", "", "")),
         faulty(
             "llama.cpp with 4-bit weights",
@@ -156,6 +155,7 @@ fn four_bit_keys() -> SetUp {
                 "Float16 weights and another batch size",
                 llama("float16", "WEIGHTS=f16", "-ctk q4_0 -ub 64"),
             ),
+            healthy("N-gram speculation", llama("ngram", "", LLAMA_NGRAM)),
             faulty(
                 "RoPE base 50,000",
                 llama("rope-50k", "", "-ctk q4_0 --rope-freq-base 50000"),
@@ -175,11 +175,11 @@ fn four_bit_keys() -> SetUp {
     }
 }
 
-fn four_bit_keys_at_1k() -> SetUp {
+fn four_bit_keys_at_4k() -> SetUp {
     let mut set_up = SetUp {
-        name: "q4-keys-1k",
-        label: "The same at 1k",
-        work: "--lengths 1k --concurrency 2",
+        name: "q4-keys-4k",
+        label: "The same at 4k",
+        work: "--lengths 4k --concurrency 2",
         ..four_bit_keys()
     };
     set_up.cases.retain(|case| case.server.name == "rope-50k");

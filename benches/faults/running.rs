@@ -25,7 +25,7 @@ impl Running {
         let port = TcpListener::bind("127.0.0.1:0")?.local_addr()?.port();
         // These make the runs cheaper on a CPU.
         let usual = match server.engine {
-            "llama.cpp" => "-np 2 --no-kv-unified -c 2560",
+            "llama.cpp" => "-np 2 --no-kv-unified -c 9216",
             "vllm" => "--block-size 32 --max-num-seqs 8",
             _ => "--max-running-requests 8 --enable-cache-report",
         };
