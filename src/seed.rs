@@ -34,7 +34,7 @@ pub fn hash(bytes: impl AsRef<[u8]>) -> String {
 
 /// The same hash as `hash`, in eight bytes, for what a run holds a million of. It is stored as that
 /// text.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Fingerprint(NonZeroU64);
 
 impl Fingerprint {

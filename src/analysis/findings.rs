@@ -4,6 +4,7 @@ use anyhow::Result;
 
 use super::cell::RunFacts;
 use super::compare::{Across, Comparisons, pairing};
+use super::gate::of_minimum;
 use super::gate::{gate, without_its_baseline};
 use super::reasons::Verdict;
 use super::summary::Analysis;
@@ -29,6 +30,10 @@ impl Findings {
         let compared = match (manifest.gate, baseline.is_some()) {
             (true, false) if manifest.baseline.is_some() => {
                 let compared = without_its_baseline(subject.run());
+                return Ok(Findings::with_warnings(None, subject, compared));
+            }
+            (true, false) if manifest.is_recording => {
+                let compared = of_minimum(&subject.facts);
                 return Ok(Findings::with_warnings(None, subject, compared));
             }
             (true, _) => return Findings::of_gate(baseline, subject, None, limits),

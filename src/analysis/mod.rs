@@ -22,13 +22,16 @@ pub use compare::{
 };
 pub use examples::{Example, ScoreMove, every_difference, examples};
 pub use findings::{Findings, verdict_so_far};
-pub use gate::{Hopeless, check_gate_has_work, check_prompts_pair, hopeless_checks};
+pub use gate::{
+    Hopeless, check_baseline_is_whole, check_gate_has_work, check_prompts_pair, check_two_sides,
+    hopeless_checks,
+};
 pub use history::{
     Followed, History, Omission, PastRun, Reading, Series, Shift, history, kl_by_cell,
 };
 pub use reasons::{
-    About, CacheMeans, Cause, Check, Concern, KlFault, KlGap, Measure, NoLogprobs, NotChecked,
-    OtherIds, Qualifier, ScorerMismatch, Side, Unchecked, Verdict, Warning,
+    About, CacheMeans, Cause, Check, Concern, Departed, Departure, KlFault, KlGap, Measure,
+    NoLogprobs, NotChecked, OtherIds, Qualifier, ScorerMismatch, Side, Unchecked, Verdict, Warning,
 };
 pub use samples::{SampleAnswer, SampleIndex, SampleView, Trouble};
 pub use search::{Boundary, SearchResult, Trial, falls_behind, holds_length, holds_load};

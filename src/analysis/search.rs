@@ -132,20 +132,19 @@ fn at_average_length(trial: &Analysis) -> Option<Vec<f64>> {
 /// its estimate; any other that is undecided is the error.
 pub fn holds_length(trial: &Findings) -> Result<(bool, bool), &Check> {
     let (mut holds, mut doubtful, mut surely_breaks) = (true, false, false);
-    let score = trial
-        .subject
-        .results
-        .first()
-        .and_then(|result| result.scores.score.as_ref());
     for check in &trial.compared.checks {
         let (is_over, is_sure) = match (&check.cause, check.verdict) {
             (Cause::Measured(_, Some(Qualifier::TooFew { is_over })), _) => (*is_over, false),
+            (
+                Cause::Minimum {
+                    mean,
+                    minimum,
+                    needed: Some(_),
+                    ..
+                },
+                _,
+            ) => (100.0 * mean < *minimum, false),
             (_, Verdict::Inconclusive) => return Err(check),
-            (Cause::Minimum(.., minimum), verdict) => {
-                let is_near =
-                    score.is_some_and(|own| (own.low..own.high).contains(&(minimum / 100.0)));
-                (verdict == Verdict::Fail, !is_near)
-            }
             (_, verdict) => (verdict == Verdict::Fail, true),
         };
         holds &= !is_over;

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use anyhow::Result;
 
+use super::cell::is_known;
 use super::cell::{CellSummary, Latency, RunFacts, batch_times_ms, result_of};
 use super::reasons::Warning;
 use super::warnings::warnings_of_run;
@@ -47,7 +48,12 @@ impl Analysis {
 
     /// The values that a cell's distribution was made from, in the order of the requests.
     pub fn latencies(&self, cell: usize, kind: Latency) -> Vec<f64> {
-        self.facts.view(cell).facts.latencies(kind)
+        let view = self.facts.view(cell);
+        if is_known(view, kind) {
+            view.facts.latencies(kind)
+        } else {
+            Vec::new()
+        }
     }
 
     pub fn batch_times_ms(&self, cell: usize) -> Vec<f64> {

@@ -4,6 +4,7 @@ use serde_json::Value;
 use url::Url;
 
 use super::spec::BackendSpec;
+use crate::json;
 use crate::secret;
 
 /// Linux takes no single argument over 128 KiB.
@@ -32,7 +33,7 @@ pub fn command(spec: &BackendSpec, url: &Url, body: &[u8]) -> String {
         words.push(format!("-H {start}\"${}\"", variable(name)));
     }
 
-    let body = shown_body(spec, body);
+    let body = shown_body(body);
     if body.len() <= LONGEST_ARGUMENT {
         words.push(format!("-d {}", quoted(&body)));
     } else {
@@ -52,17 +53,13 @@ fn variable(name: &str) -> String {
 }
 
 /// With the user's secret fields hidden, and with escapes for what would drive a terminal.
-fn shown_body(spec: &BackendSpec, body: &[u8]) -> String {
-    let mut body: Value = serde_json::from_slice(body).unwrap_or_default();
-    for name in spec.extra_body.keys() {
-        if let Some(value) = body.get_mut(name) {
-            let mut field = serde_json::json!({name: value.take()});
-            secret::hide_in_json(&mut field);
-            *value = field[name].take();
-        }
-    }
+fn shown_body(body: &[u8]) -> String {
+    let mut body: Value =
+        serde_json::from_str(&json::mark_long_numbers(&String::from_utf8_lossy(body)))
+            .unwrap_or_default();
+    secret::hide_in_json(&mut body);
     let mut shown = String::new();
-    for c in body.to_string().chars() {
+    for c in json::unmark_long_numbers(&body.to_string()).chars() {
         if c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
             shown += &format!("\\u{:04x}", u32::from(c));
         } else {

@@ -23,6 +23,7 @@ const MAX_RETRY_WAIT: Duration = Duration::from_secs(300);
 /// A connection that closes this soon, with no reply begun, was idle when the server dropped it.
 const STALE_WITHIN_US: u64 = 1_000_000;
 const MAX_RESENDS: u32 = 2;
+const PATIENT_RETRIES: u32 = 4;
 /// A server may go on sending pings after a whole reply.
 const LONGEST_LINGER_US: u64 = 250_000;
 
@@ -50,6 +51,8 @@ pub struct Timeouts {
     pub total: Option<Duration>,
     /// How often a request is sent again after a 429 or 503.
     pub retries: u32,
+    /// It is also sent again when the server asks us to wait.
+    pub is_patient: bool,
 }
 
 impl Timeouts {
@@ -88,8 +91,15 @@ pub async fn exchange(
             resends += 1;
             continue;
         }
-        match response.failure.as_ref().and_then(|failure| failure.status) {
-            Some(status @ (429 | 503)) if retried.len() < timeouts.retries as usize => {
+        let status = response.failure.as_ref().and_then(|failure| failure.status);
+        let asks_to_wait = status == Some(429) || tried.retry_after.is_some();
+        let retries = if timeouts.is_patient && asks_to_wait {
+            PATIENT_RETRIES
+        } else {
+            timeouts.retries
+        };
+        match status {
+            Some(status @ (429 | 503)) if retried.len() < retries as usize => {
                 let back_off = Duration::from_millis(500 << retried.len().min(6));
                 retried.push(status);
                 tokio::time::sleep(tried.retry_after.unwrap_or(back_off).min(MAX_RETRY_WAIT)).await;

@@ -9,16 +9,20 @@ use super::curl;
 use super::engines::{Engine, Outline};
 use super::exchange::{self, ReadyRequest, Timeouts};
 use super::http::clock::Clock;
-use super::request::{Fields, Request, Sampling, object, with_extra};
+use super::request::{Fields, Request, Sampling, with_extra};
 use super::server::Server;
 use super::wire::expected::{Expected, Stopping};
 use super::wire::format::Wire;
 use crate::model::{Api, BackendInfo, Capabilities, Counters, Input, Prompt, Response};
+use crate::model::{TEMPLATE_FIELDS, template_options};
 use crate::{runtime, secret};
+use std::sync::atomic::{AtomicU32, Ordering};
 
 pub struct Backend {
     pub(super) server: Server,
     engine: &'static dyn Engine,
+    /// How many requests it has kept turning away for as long as we would wait.
+    outwaited: AtomicU32,
 }
 
 impl Backend {
@@ -31,7 +35,11 @@ impl Backend {
         server.keep_known_fields(Api::Completions, &mut fields);
         server.info.sampling = with_extra(fields, &server.extra_body).into();
         secret::hide_in_json(&mut server.info.sampling);
-        Backend { server, engine }
+        Backend {
+            server,
+            engine,
+            outwaited: AtomicU32::new(0),
+        }
     }
 
     pub fn name(&self) -> &str {
@@ -71,7 +79,7 @@ impl Backend {
         api: Api,
         adapt: impl FnOnce(&Request, &mut Outline),
     ) -> Result<ReadyRequest> {
-        let Backend { server, engine } = self;
+        let Backend { server, engine, .. } = self;
         // A route that takes none of the prompt's own fields still stops at its strings.
         let mut stop = request.stop.to_vec();
         if server.wire != Wire::OpenAi && !request.forced {
@@ -81,9 +89,10 @@ impl Backend {
             stop: &stop,
             ..request.clone()
         };
-        let stopping = match api {
-            Api::Chat if request.stop_after_reasoning => Stopping::NotTold,
-            _ => engine.stopping(server, request),
+        let stopping = if request.stop_after_reasoning {
+            Stopping::NotTold
+        } else {
+            engine.stopping(server, request)
         };
         let mut told = request.clone();
         if stopping == Stopping::NotTold {
@@ -107,10 +116,12 @@ impl Backend {
             request.add_prompt_fields(&mut outline.fields);
         }
         let mut fields = with_extra(outline.fields, &server.extra_body);
-        // The template has been applied to a chat that goes as ids, and a strict server would
-        // refuse its options.
-        if api != request.api() {
-            fields.shift_remove("chat_template_kwargs");
+        // Only a chat has a template, and a strict server would refuse its options elsewhere.
+        if request.api() == Api::Completions {
+            fields.retain(|name, _| {
+                !TEMPLATE_FIELDS.contains(&name.as_str())
+                    || request.prompt.fields.contains_key(name)
+            });
         }
         let choices = fields.get("n").and_then(Value::as_u64).unwrap_or(1);
         // The user's own `stop` replaces the task's, and null takes it away.
@@ -129,6 +140,8 @@ impl Backend {
             },
             stop,
             stopping,
+            answer_limit: request.answer_limit,
+            opens_reasoning: request.opens_reasoning,
         };
         Ok(ReadyRequest {
             url: outline.url,
@@ -146,6 +159,38 @@ impl Backend {
         let fields = with_extra(serde_json::from_slice(&ready.body)?, changes);
         ready.body = serde_json::to_vec(&fields)?.into();
         Ok(ready)
+    }
+
+    /// Asks for one token, untimed.
+    pub fn try_out(&self, request: &Request, timeouts: Timeouts) -> Result<Response> {
+        let request = self.prepare(&Request {
+            max_tokens: 1,
+            ..request.clone()
+        })?;
+        runtime::wait(self.exchange(&request, Clock::start(), timeouts))
+    }
+
+    /// Finds out whether a server that we do not know takes `ignore_eos`.
+    pub fn try_forced_length(&mut self, timeouts: Timeouts) -> Result<()> {
+        if self.server.capabilities.forced_length {
+            return Ok(());
+        }
+        self.server.capabilities.forced_length = true;
+        let mut takes_it = false;
+        for api in [Api::Chat, Api::Completions] {
+            let prompt = Prompt::new(api, "Warming up".into());
+            let request = Request {
+                forced: true,
+                ..Request::greedy(&prompt, 1)
+            };
+            takes_it = takes_it
+                || self
+                    .try_out(&request, timeouts)
+                    .is_ok_and(|reply| reply.is_ok());
+        }
+        self.server.capabilities.forced_length = takes_it;
+        self.server.info.capabilities = Some(self.server.capabilities);
+        runtime::check_interrupt()
     }
 
     pub fn has_openai_routes(&self) -> bool {
@@ -176,9 +221,16 @@ impl Backend {
         &self,
         request: &ReadyRequest,
         clock: Clock,
-        timeouts: Timeouts,
+        mut timeouts: Timeouts,
     ) -> Response {
-        exchange::exchange(&self.server.http, request, clock, timeouts).await
+        // A server that stays busy would otherwise cost a long wait for every request.
+        const MOST_OUTWAITED: u32 = 2;
+        timeouts.is_patient &= self.outwaited.load(Ordering::Relaxed) < MOST_OUTWAITED;
+        let response = exchange::exchange(&self.server.http, request, clock, timeouts).await;
+        if !response.retried.is_empty() && !response.is_ok() {
+            self.outwaited.fetch_add(1, Ordering::Relaxed);
+        }
+        response
     }
 
     pub fn open_connections(&self, count: usize) -> Result<()> {
@@ -194,7 +246,7 @@ impl Backend {
 
     /// The ids that the server would make of this prompt, special tokens included.
     pub fn tokenize(&self, prompt: &Prompt) -> Result<Vec<u32>> {
-        let Backend { server, engine } = self;
+        let Backend { server, engine, .. } = self;
         match &prompt.input {
             Input::Ids(ids) => Ok(ids.clone()),
             Input::Text(text) => engine.tokenize_text(server, text),
@@ -204,8 +256,10 @@ impl Backend {
                     "only a server that answers it can count an image"
                 );
                 let mut chat = prompt.template_fields();
-                if let Some(options) = server.extra_body.get("chat_template_kwargs") {
-                    chat = with_extra(chat, &object(json!({"chat_template_kwargs": options})));
+                let mut options = template_options(&chat);
+                options.extend(template_options(&server.extra_body));
+                if !options.is_empty() {
+                    chat.insert("chat_template_kwargs".into(), options.into());
                 }
                 chat.insert("model".into(), server.model().into());
                 chat.insert("messages".into(), json!(messages));

@@ -58,9 +58,12 @@ pub struct Request<'a> {
     pub prompt: &'a Prompt,
     pub max_tokens: u64,
     pub stop: &'a [String],
-    /// In a chat the server is not given the stop strings, since it would also stop inside
-    /// reasoning.
+    /// The server is not given the stop strings, since it would also stop inside reasoning.
     pub stop_after_reasoning: bool,
+    /// Where `max_tokens` has room for reasoning, what is left of it for the answer.
+    pub answer_limit: Option<u64>,
+    /// The prompt has opened the reasoning, so the reply has no marker until that ends.
+    pub opens_reasoning: bool,
     pub keep_tokens: &'a [String],
     pub forced: bool,
     pub sampling: Sampling,
@@ -82,6 +85,8 @@ impl<'a> Request<'a> {
             max_tokens,
             stop: &[],
             stop_after_reasoning: false,
+            answer_limit: None,
+            opens_reasoning: false,
             keep_tokens: &[],
             forced: false,
             sampling: Sampling::GREEDY,

@@ -12,6 +12,8 @@ use crate::model::{Api, Prompt, with_calls};
 pub struct Ask {
     pub prompt: Prompt,
     pub max_tokens: u64,
+    /// How many of those are for reasoning.
+    pub room: u64,
     pub streamed: bool,
     pub logprobs: bool,
     pub temperature: f64,
@@ -27,6 +29,7 @@ impl Ask {
         Ask {
             prompt,
             max_tokens,
+            room: 0,
             streamed: false,
             logprobs: false,
             temperature: 0.0,
@@ -51,6 +54,15 @@ impl Ask {
     pub fn limited_to(&self, max_tokens: u64) -> Ask {
         Ask {
             max_tokens,
+            room: 0,
+            ..self.clone()
+        }
+    }
+
+    /// With this many tokens after any reasoning.
+    pub fn answering_in(&self, tokens: u64) -> Ask {
+        Ask {
+            max_tokens: self.room + tokens,
             ..self.clone()
         }
     }

@@ -5,6 +5,7 @@ mod ask;
 mod filler;
 mod groups;
 mod matrix;
+mod reasoning;
 mod rule;
 mod runner;
 mod subject;

@@ -23,9 +23,12 @@ pub struct Baseline {
     /// Keep only this backend
     #[arg(long, value_name = "NAME", help_heading = "What to keep")]
     backend: Option<String>,
-    /// Keep the logprobs, which --max-diverged needs; they are large
+    /// Keep the logprobs even where the run's own limits do not need them; they are large
     #[arg(long, help_heading = "What to keep")]
     logprobs: bool,
+    /// Leave the replies to your own requests readable. By default only their prompts can open them
+    #[arg(long, help_heading = "What to keep")]
+    with_text: bool,
 }
 
 impl Baseline {
@@ -60,7 +63,17 @@ impl Baseline {
             "{} has no logprobs; run it with --logprobs",
             run.name()
         );
-        store::export_baseline(run, self.backend.as_deref(), self.logprobs, &self.out)?;
+        let export = store::Export {
+            backend: self.backend.as_deref(),
+            logprobs: self.logprobs,
+            text: self.with_text,
+        };
+        store::export_baseline(run, export, &self.out)?;
+        if !run.manifest.has(Pass::KL) && run.manifest.greedy {
+            console::say(
+                "This baseline has no distributions for a gate to judge; record it with --max-kl auto to have them.",
+            );
+        }
         let mut command = String::from("paribench run");
         for info in &run.manifest.backends {
             if let Some(url) = &info.url

@@ -86,6 +86,13 @@ impl GateArgs {
              the run by itself",
             run.run().name()
         );
+        if self
+            .runs
+            .across
+            .is_none_or(|across| across == Across::Backend)
+        {
+            analysis::check_two_sides(baseline.as_ref().map(Analysis::run), run.run())?;
+        }
         print(
             &Findings::of_gate(baseline, run, self.runs.across, self.limits.into())?,
             self.output,

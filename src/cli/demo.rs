@@ -47,7 +47,7 @@ impl Demo {
         };
         flags.options.samples = Some(4);
         flags.options.limits.max_kl = Some(KlLimit::Auto);
-        flags.options.limits.max_score_drop = Some(ScoreDrop::Off);
+        flags.options.limits.max_score_drop = Some(ScoreDrop::Significant);
         let suite = ResolvedSuite::resolve(config::built_in("demo", &flags)?)?;
         let outcome = drivers::run(&suite, None, Some(console::command_line()), &progress)?;
         let findings = &outcome.findings;

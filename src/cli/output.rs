@@ -21,6 +21,9 @@ pub struct Output {
     /// Also append the Markdown report to the file that GITHUB_STEP_SUMMARY names
     #[arg(long)]
     pub github_summary: bool,
+    /// Let Markdown and JUnit quote the replies to your own requests
+    #[arg(long)]
+    pub with_text: bool,
 }
 
 impl Output {
@@ -59,7 +62,8 @@ impl Output {
     }
 
     pub fn print(&self, findings: &Findings, focus: Focus) -> Result<()> {
-        let worded = Report::new(findings, focus);
+        let mut worded = Report::new(findings, focus);
+        worded.with_text = self.with_text;
         self.add_to_summary(&worded)?;
         // On a terminal the table says them itself.
         if self.format != Format::Table || !std::io::stdout().is_terminal() {

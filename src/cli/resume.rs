@@ -19,6 +19,9 @@ pub struct Resume {
     /// Also send the requests that failed
     #[arg(long)]
     retry_failed: bool,
+    /// Let scorers run code: the model's inside bubblewrap, or a command that the run names
+    #[arg(long)]
+    allow_code: bool,
     /// Where to read launch commands and credentials, which a run does not store [default: the
     /// suite that it came from]
     #[arg(long, value_name = "FILE", help_heading = "Servers")]
@@ -43,6 +46,7 @@ impl Resume {
             backend: self.backend,
             launch: self.launch,
             extra_body: self.extra_body,
+            allow_code: self.allow_code,
             ..Flags::default()
         };
         let failed = if self.retry_failed {

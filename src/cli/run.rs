@@ -4,7 +4,6 @@ use super::console;
 use super::exit::{Bisect, Exit};
 use super::output::Output;
 use crate::config::{Flags, ResolvedSuite};
-use crate::model::Limits;
 use crate::report::Format;
 use crate::{config, drivers, report, run};
 
@@ -15,6 +14,7 @@ Examples:
                         --task instructcoder --data bundled
   paribench run quick-long-context --backend \
                         new=http://localhost:8000 --baseline baselines/main --gate")]
+#[command(mut_args = only_common_in_short_help)]
 pub struct RunArgs {
     /// A suite file, a built-in suite, or a Neural Magic config; flags override it
     pub suite: Option<String>,
@@ -29,6 +29,31 @@ pub struct RunArgs {
     pub exit: Bisect,
 }
 
+/// `-h` shows these, and `--help` all.
+const COMMON: [&str; 16] = [
+    "suite",
+    "backend",
+    "launch",
+    "tokenizer",
+    "task",
+    "data",
+    "samples",
+    "lengths",
+    "api",
+    "concurrency",
+    "gate",
+    "baseline",
+    "max_slowdown",
+    "out",
+    "format",
+    "dry_run",
+];
+
+fn only_common_in_short_help(arg: clap::Arg) -> clap::Arg {
+    let is_common = COMMON.contains(&arg.get_id().as_str());
+    arg.hide_short_help(!is_common)
+}
+
 pub fn settings(suite: Option<&str>, flags: Flags) -> Result<Flags> {
     suite.map_or_else(|| Ok(flags.clone()), |name| config::read(name, &flags))
 }
@@ -37,7 +62,7 @@ impl RunArgs {
     pub fn execute(self) -> Result<Exit> {
         self.output.check()?;
         let (settings, baseline) =
-            drivers::with_baseline(settings(self.suite.as_deref(), self.settings)?)?;
+            drivers::with_baseline(settings(self.suite.as_deref(), self.settings.typed())?)?;
         let suite = ResolvedSuite::resolve(settings)?;
         ensure!(
             !self.exit.bisect || (suite.settings.gate && !self.dry_run),
@@ -59,19 +84,12 @@ impl RunArgs {
             return console::print(&report::dry_run(&plan, &passes, self.output.format)?)
                 .map(|()| Exit::Done);
         }
-        // A single backend with no baseline is being recorded, and has nothing to be gated against
-        // yet.
-        let has_two_sides = suite.backends.len() > 1 || baseline.is_some() || !suite.settings.kl;
+        let has_two_sides = suite.backends.len() > 1 || baseline.is_some();
         if !suite.settings.gate
             && has_two_sides
-            && suite
-                .work
-                .iter()
-                .any(|work| work.limits != Limits::default())
+            && suite.work.iter().any(|work| work.limits.ask_for_a_gate())
         {
-            console::say(
-                "The limits are stored with the run, but only --gate or a later gate checks them.",
-            );
+            console::say("The limits are stored with the run; --gate or a later gate checks them.");
         }
         let outcome = drivers::run(
             &suite,

@@ -55,6 +55,14 @@ pub fn import(given: &Predictions, out: &Path, progress: &Progress) -> Result<Ou
     }
     let scoring = scoring.with_only(&fitting);
     let mut folder = NewFolder::create(out)?;
+    let data = given.options.data.iter().map(Path::new);
+    folder.keep_as_private_as(
+        given
+            .files
+            .iter()
+            .map(|(_, path)| path.as_path())
+            .chain(data),
+    )?;
     let mut manifest = Manifest::new(Origin::Imported);
     let (mut samples, mut places, mut records) = (Vec::new(), HashMap::new(), Vec::new());
     for (name, path) in &given.files {

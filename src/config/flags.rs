@@ -32,7 +32,7 @@ pub mod defaults {
     pub const CONNECT_TIMEOUT_S: f64 = 10.0;
     pub const FIRST_TOKEN_TIMEOUT_S: f64 = 1800.0;
     pub const SILENCE_TIMEOUT_S: f64 = 600.0;
-    pub const RETRIES: u32 = 0;
+
     pub const SHARD_WAIT_S: u32 = 300;
     /// These two hold for a task whose file does not say.
     pub const MAX_TOKENS: u64 = 256;
@@ -151,7 +151,7 @@ pub struct Flags {
     #[arg(help = with_default("Between tokens", defaults::SILENCE_TIMEOUT_S))]
     #[arg(long, value_name = "SECONDS", value_parser = parse::positive, help_heading = "Time-outs")]
     pub silence_timeout: Option<f64>,
-    #[arg(help = with_default("Try again after 429 and 503; such requests stay out of the latencies", defaults::RETRIES))]
+    #[arg(help = with_default("Try again after 429 and 503; such requests stay out of the latencies", "4 in a gate that times nothing, else 0"))]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(..=100), help_heading = "Time-outs")]
     pub retries: Option<u32>,
 
@@ -167,7 +167,7 @@ pub struct Flags {
     #[arg(help = with_default("How long to wait for a shard that shows no sign of life; 0 runs without the others", defaults::SHARD_WAIT_S))]
     #[arg(long, value_name = "SECONDS", help_heading = "Results")]
     pub shard_wait: Option<u32>,
-    /// End with the gate's verdict and exit code
+    /// End with the gate's verdict and exit code; a typed limit does so too
     #[arg(long, help_heading = "Results")]
     pub gate: bool,
     /// With --baseline and --gate, send the cheapest cells first, and no more than the verdict
@@ -177,6 +177,11 @@ pub struct Flags {
     /// Take tasks, seed and samples from this run, and compare with it
     #[arg(long, value_name = "RUN", help_heading = "Results")]
     pub baseline: Option<PathBuf>,
+
+    /// A limit stands on the command line or in the user's suite, and not only in a baseline or a
+    /// built-in suite.
+    #[arg(skip)]
+    pub has_typed_limit: bool,
 
     /// Where `resume` looks for what is too secret to store.
     #[arg(skip)]
@@ -259,7 +264,7 @@ pub struct TaskFlags {
     #[arg(long, value_name = "SECONDS", value_parser = parse::positive, help_heading = "Load")]
     pub duration: Option<f64>,
     /// Send at least this many times the concurrency [default: 4 for speed workloads, 2 for too few
-    /// rows; off with --samples]
+    /// rows; 1 with --samples]
     #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..=100_000), help_heading = "Load")]
     pub waves: Option<u64>,
     /// Requests a cell and round, repeating samples if need be
@@ -275,17 +280,17 @@ pub struct TaskFlags {
 #[serde(default, rename_all = "kebab-case")]
 #[command(next_help_heading = "Gate limits")]
 pub struct LimitFlags {
-    #[arg(help = with_default("The loss of score that a pass rules out", Limits::DEFAULT_SCORE_DROP))]
-    #[arg(long, value_name = "POINTS|off", value_parser = parse::score_drop)]
+    #[arg(help = with_default("The loss of score that a pass rules out. With `significant`, too few samples leave it unchecked", Limits::DEFAULT_SCORE_DROP))]
+    #[arg(long, value_name = "POINTS|significant|off", value_parser = parse::score_drop)]
     pub max_score_drop: Option<ScoreDrop>,
     /// How far the next-token distributions may be from the baseline's. `auto` lets rounding pass
-    /// and nothing else; `floor` is five times the baseline's KL from itself
+    /// and nothing else; `floor` is five times the baseline's KL from itself [default in a gate: auto]
     #[arg(long, value_name = "auto|NATS|floor|off", value_parser = parse::kl_limit)]
     pub max_kl: Option<KlLimit>,
     /// The loss of throughput, or rise of median TTFT or TPOT, that a pass rules out
     #[arg(long, value_name = "PERCENT", value_parser = parse::non_negative)]
     pub max_slowdown: Option<f64>,
-    /// How many samples of a cell may diverge; needs logprobs
+    /// How many samples of a cell may diverge
     #[arg(long, value_name = "N")]
     pub max_diverged: Option<u64>,
     /// A minimum for each cell's mean score; works on a single backend
@@ -314,6 +319,14 @@ impl From<LimitFlags> for Limits {
 }
 
 impl Flags {
+    /// Marks the limits in these flags as the user's own.
+    pub fn typed(mut self) -> Flags {
+        let of_tasks = self.task.iter().map(|choice| &choice.options);
+        let asks = |options: &TaskFlags| Limits::from(options.limits).ask_for_a_gate();
+        self.has_typed_limit |= of_tasks.chain([&self.options]).any(asks);
+        self
+    }
+
     /// Only what shapes the work. A later run takes no more than this from its baseline, which may
     /// come from anyone.
     pub fn work_only(self) -> Flags {

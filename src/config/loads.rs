@@ -128,7 +128,7 @@ impl TaskFlags {
         };
         let waves = match self.waves {
             Some(waves) => waves,
-            None if self.samples.is_some() => 0,
+            None if self.samples.is_some() => 1,
             None if speed_workload => 4,
             // Scored rows are repeated only when they are too few to reach the load at all.
             None if samples < slots => 2,

@@ -1,6 +1,7 @@
 //! Flags and suite files: as they are typed, merged, resolved once, and stored.
 
 mod as_suite;
+mod fitting;
 mod flags;
 mod loads;
 mod matrix;
@@ -8,7 +9,6 @@ mod neural_magic;
 mod overlay;
 pub mod parse;
 mod resolve;
-mod rungs;
 mod settings;
 mod stored;
 mod suite_file;

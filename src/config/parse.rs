@@ -66,9 +66,10 @@ pub fn percent(text: &str) -> Result<f64, String> {
 pub fn score_drop(text: &str) -> Result<ScoreDrop, String> {
     match text.trim() {
         "off" => Ok(ScoreDrop::Off),
+        "significant" => Ok(ScoreDrop::Significant),
         _ => percent(text)
             .map(ScoreDrop::Points)
-            .map_err(|advice| advice + ", or `off`"),
+            .map_err(|advice| advice + ", `significant` or `off`"),
     }
 }
 

@@ -9,6 +9,7 @@ use super::switches::TurnedOff;
 use super::work::{MAX_CELLS, Work, for_one_task, work_of};
 use super::{matrix, stored};
 use crate::backend::BackendSpec;
+use crate::model::Api;
 use crate::model::Cache;
 use crate::task::prompt::RowFormat;
 use crate::task::{self, Rows, TaskKind};
@@ -37,6 +38,9 @@ impl ResolvedSuite {
         );
         let backends = matrix::backends(&flags)?;
         let mut work = all_work(&flags, &backends)?;
+        let has_other_side = backends.len() > 1 || flags.baseline.is_some();
+        let implies_gate = flags.has_typed_limit && !flags.off.has("gate") && flags.shard.is_none();
+        flags.gate |= implies_gate && has_other_side;
         if flags.stop_early {
             check_can_stop_early(&flags, &work)?;
             flags.rounds = Some(1);
@@ -50,8 +54,20 @@ impl ResolvedSuite {
         flags.kl |= work.iter().any(|work| work.limits.checks_kl());
         if work.iter().any(|work| work.limits.max_slowdown.is_some()) {
             flags.rounds.get_or_insert(defaults::ROUNDS_FOR_SPEED);
+            let lacks_lengths = flags.shard.is_some() && flags.baseline.is_none();
+            flags.equal_work |= !flags.off.has("equal-work") && !lacks_lengths;
         }
         let mut settings = Settings::of(&flags);
+        let has_minimum = work.iter().any(|work| work.limits.min_score.is_some());
+        settings.is_recording = implies_gate && has_minimum && !flags.gate;
+        settings.gate |= settings.is_recording;
+        let has_only_a_minimum =
+            has_minimum && !work.iter().any(|work| work.limits.need_a_baseline());
+        settings.compares_replies = flags.gate
+            && (has_other_side || !has_only_a_minimum)
+            && is_greedy(&settings, &backends)
+            && !flags.off.has("kl");
+
         settings.one_pass &= can_go_untimed(&settings, &work);
         flags.rounds = Some(settings.rounds);
         flags.cache = settings.caches.clone();
@@ -71,9 +87,7 @@ impl ResolvedSuite {
     }
 
     pub fn is_greedy(&self) -> bool {
-        self.settings.sampling.is_greedy()
-            && !self.settings.row_sampling
-            && !self.backends.iter().any(BackendSpec::turns_sampling_on)
+        is_greedy(&self.settings, &self.backends)
     }
 
     fn check_size_and_modes(&self) -> Result<()> {
@@ -180,6 +194,12 @@ impl ResolvedSuite {
     }
 }
 
+fn is_greedy(settings: &Settings, backends: &[BackendSpec]) -> bool {
+    settings.sampling.is_greedy()
+        && !settings.row_sampling
+        && !backends.iter().any(BackendSpec::turns_sampling_on)
+}
+
 fn check_can_stop_early(flags: &Flags, work: &[Work]) -> Result<()> {
     ensure!(
         flags.gate && flags.baseline.is_some(),
@@ -213,6 +233,13 @@ fn all_work(flags: &Flags, backends: &[BackendSpec]) -> Result<Vec<Work>> {
             .overridden_by(&choice.options, &TurnedOff::default())?;
         let (task, changes) = task::load(&choice.name, &own_flags.set)?;
         changes_made.extend(changes);
+        // These flags are meant for the other tasks.
+        let is_for_others = own_flags.api == Some(Api::Completions)
+            || !own_flags.data.is_empty()
+            || own_flags.template.is_some();
+        if task.optional && flags.task.len() > 1 && is_for_others {
+            continue;
+        }
         work.extend(work_of(choice, task, &own_flags)?);
     }
 

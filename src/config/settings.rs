@@ -42,6 +42,10 @@ pub struct Settings {
     pub shard: Option<Shard>,
     pub shard_wait: Duration,
     pub gate: bool,
+    /// The gate compares greedy replies, and so measures KL where that was not asked for.
+    pub compares_replies: bool,
+    /// A lone backend is being recorded as a baseline, and is held only to `--min-score`.
+    pub is_recording: bool,
     pub stop_early: bool,
     pub baseline: Option<PathBuf>,
 }
@@ -57,9 +61,18 @@ pub enum WarmUp {
 }
 
 impl Settings {
+    /// Whether replies under these limits are to be held against their servers' own tokens.
+    pub fn traces_replies(&self, limits: Limits) -> bool {
+        (self.kl || self.compares_replies) && limits.expects_same_model()
+    }
+
+    pub fn may_walk(&self, limits: Limits) -> bool {
+        self.kl || self.traces_replies(limits)
+    }
+
     /// A limit on the whole of KL has no use for its parts.
     pub fn has_twins(&self, limits: Limits) -> bool {
-        self.kl && !matches!(limits.max_kl, Some(KlLimit::Floor | KlLimit::Nats(_)))
+        self.may_walk(limits) && !matches!(limits.max_kl, Some(KlLimit::Floor | KlLimit::Nats(_)))
     }
 
     pub fn of(flags: &Flags) -> Settings {
@@ -106,6 +119,8 @@ impl Settings {
                 flags.shard_wait.unwrap_or(defaults::SHARD_WAIT_S).into(),
             ),
             gate: flags.gate,
+            compares_replies: false,
+            is_recording: false,
             stop_early: flags.stop_early,
             baseline: flags.baseline.clone(),
         }
@@ -138,7 +153,8 @@ fn timeouts(flags: &Flags) -> Timeouts {
                 .unwrap_or(defaults::SILENCE_TIMEOUT_S.max(at_least)),
         ),
         total: flags.timeout.map(seconds),
-        retries: flags.retries.unwrap_or(defaults::RETRIES),
+        retries: flags.retries.unwrap_or(0),
+        is_patient: flags.retries.is_none() && flags.goodput.is_none() && (flags.gate || flags.kl),
     }
 }
 

@@ -22,6 +22,7 @@ pub fn to_stored(flags: &Flags, backends: &[BackendSpec]) -> Result<Value> {
         suite_file: absolute(&flags.suite_file),
         options: without_secrets(&flags.options),
         launch: None,
+        has_typed_limit: false,
         out: None,
         // The manifest has them.
         label: Vec::new(),

@@ -30,7 +30,7 @@ pub fn read(name: &str, flags: &Flags) -> Result<Flags> {
     } else {
         let mut settings = parse(&TomlFile { name, text: &text })?;
         anchor_paths(&mut settings, path.parent().unwrap_or(Path::new("")));
-        settings.overridden_by(flags)?
+        settings.typed().overridden_by(flags)?
     };
     settings.suite_file = Some(path.into());
     Ok(settings)

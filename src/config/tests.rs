@@ -145,7 +145,7 @@ fn a_long_time_out_is_not_cut_short_by_a_default() {
 }
 
 #[test]
-fn requests_grow_to_reach_a_load_unless_samples_are_given() {
+fn requests_grow_to_reach_a_load() {
     let extent = |line, load, speed| flags(line).options.extent(&load, 10, speed);
     assert_eq!(extent("", Load::Concurrent(4), false), Extent::Requests(10));
     assert_eq!(
@@ -155,7 +155,7 @@ fn requests_grow_to_reach_a_load_unless_samples_are_given() {
     assert_eq!(extent("", Load::Concurrent(16), true), Extent::Requests(64));
     assert_eq!(
         extent("--samples 10", Load::Concurrent(16), false),
-        Extent::Requests(10)
+        Extent::Requests(16)
     );
     assert_eq!(extent("", Load::Batches(4), false), Extent::Requests(12));
     assert_eq!(

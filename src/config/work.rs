@@ -59,6 +59,25 @@ impl Work {
         }
     }
 
+    /// Whether more samples could be made than were, and nothing typed says how much to send.
+    pub fn may_grow(&self) -> bool {
+        let has_more =
+            matches!(self.kind.rows(), None | Some(Rows::Hub(_))) && !self.task.is_ladder();
+        has_more
+            && !self.count_was_given
+            && !self.may_end_early
+            && !self.sessions
+            && self.flags.waves.is_none()
+    }
+
+    /// Whether its prompts are the user's own traffic.
+    pub fn is_private(&self) -> bool {
+        let is_traffic = self.task.label_free
+            || self.task.rows == RowFormat::Requests
+            || self.task.conversation.is_some();
+        is_traffic && matches!(self.kind.rows(), Some(Rows::File(_)))
+    }
+
     /// Its length, if it is a rung of the ladder that the user did not ask for by name.
     pub(super) fn default_rung(&self) -> Option<u64> {
         self.kind

@@ -15,7 +15,7 @@ pub fn keep_copy(writer: &mut Writer, baseline: &Run, allow_code: bool) -> Resul
 }
 
 fn copy_for(run: &Run, baseline: &Run, folder: &Path, allow_code: bool) -> Result<PathBuf> {
-    let path = store::keep_baseline(baseline, folder)?;
+    let path = store::keep_baseline(baseline, run, folder)?;
     if needs_scoring(baseline, run) {
         run::rescore_baseline(&mut Writer::reopen(&folder.join(&path))?, run, allow_code)?;
     }
@@ -36,7 +36,7 @@ pub fn baseline_for(run: &Run, named: Option<&Path>) -> Result<Option<Analysis>>
     let Some(mut baseline) = baseline else {
         return Ok(None);
     };
-    if needs_scoring(&baseline, run) {
+    if needs_scoring(&baseline, run) || baseline.manifest.is_sealed {
         // A run's files stay readable for as long as it is open.
         let scratch = tempfile::tempdir()?;
         let path = copy_for(run, &baseline, scratch.path(), false)?;

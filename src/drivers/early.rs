@@ -5,6 +5,7 @@ use anyhow::{Context, Result};
 use super::baseline::baseline_for;
 use crate::analysis;
 use crate::analysis::{Analysis, Verdict};
+use crate::model::Load;
 use crate::model::Pass;
 use crate::run::{Failed, Session};
 use crate::stats::looks;
@@ -103,26 +104,30 @@ fn send_cell(
     }
 }
 
-/// KL is looked at as the samples double. A score may be looked at after every wave of requests.
+/// Each look has a full wave of requests, so that the load is reached. KL is looked at as the samples
+/// double, and a score after any wave.
 fn next_look(cell: RunCell, sent: u64) -> u64 {
     let planned = cell.planned();
     // A rung's questions cost little beside its prefill.
     if cell.workload().ladder {
         return u64::MAX;
     }
+    let wave = match planned.cell.load {
+        Load::AllAtOnce => return u64::MAX,
+        load => u64::from(load.concurrency().unwrap_or(8)),
+    };
     let doubled = looks(planned.samples)
         .into_iter()
         .find(|look| *look > sent)
         .unwrap_or(u64::MAX);
-    let limits = cell.workload().limits;
-    if !limits.checks_score() {
-        return doubled;
-    }
     // Each look reads the whole run, so they thin out as it grows.
-    let wave = u64::from(planned.cell.load.concurrency().unwrap_or(8)).max(sent / 100);
-    if limits.checks_kl() {
-        doubled.min(sent + wave)
+    let mut step = if cell.workload().limits.needs_score() {
+        (sent * sent / 1000).min(sent / 2)
     } else {
-        sent + wave
+        u64::MAX
+    };
+    if cell.has(Pass::KL) || step == u64::MAX {
+        step = step.min(doubled - sent);
     }
+    sent + step.max(wave)
 }

@@ -7,14 +7,15 @@ use anyhow::{Result, bail, ensure};
 use super::baseline::keep_copy;
 use super::early;
 use super::outcome::{Afterwards, Outcome, finish};
+use super::settle::settle;
 use crate::backend::NotReady;
 use crate::config::{Flags, ResolvedSuite, Settings};
-use crate::model::{Cache, Manifest, Origin, Pass};
+use crate::model::{Origin, Pass};
 use crate::progress::Progress;
 use crate::run::{Barrier, Failed, Making, Session};
 use crate::servers::{CannotServe, Servers};
 use crate::store::{NewFolder, Run};
-use crate::{analysis, config, report, run, runtime, secret};
+use crate::{analysis, config, report, run, secret};
 
 /// An error means that nothing was measured, and leaves no folder.
 pub fn run(
@@ -25,7 +26,8 @@ pub fn run(
 ) -> Result<Outcome> {
     let mut servers = Servers::new(&suite.settings, progress);
     let mut session = open(suite, &mut servers, baseline, command, progress)?;
-    let sent = send_all(&mut session, Failed::Keep);
+    let sent =
+        send_all(&mut session, Failed::Keep).and_then(|()| settle(&mut session, &suite.work));
     finish(session, sent, Afterwards::StopServers)
 }
 
@@ -52,6 +54,9 @@ pub(super) fn open<'a>(
         !suite.backends.is_empty(),
         "no backend was given; add --backend NAME=URL, or try `paribench demo`"
     );
+    if let Some(baseline) = baseline.filter(|_| settings.gate) {
+        analysis::check_baseline_is_whole(baseline)?;
+    }
     match servers.connect(&suite.backends) {
         Err(error) if error.is::<NotReady>() => bail!(CannotServe(format!("{error:#}"))),
         connected => connected?,
@@ -68,8 +73,9 @@ pub(super) fn open<'a>(
             None => format!("{error:#}"),
         }));
     }
+    let fitted = run::fitted(suite, servers, baseline, Making::Everything)?;
     let (mut planned, tokenizer) = run::plan(
-        suite,
+        fitted.as_ref().unwrap_or(suite),
         servers,
         baseline,
         Making::Everything,
@@ -77,12 +83,12 @@ pub(super) fn open<'a>(
         progress,
     )?;
     planned.manifest.command = command;
-    choose_nonces(&mut planned.manifest, settings, baseline);
 
     if let Some(baseline) = baseline {
         analysis::check_prompts_pair(baseline, &planned)?;
     }
-    if settings.gate {
+    if settings.gate && !settings.is_recording {
+        analysis::check_two_sides(baseline, &planned)?;
         analysis::check_gate_has_work(&planned, baseline)?;
         for hopeless in analysis::hopeless_checks(&planned, baseline) {
             progress.note(report::hopeless_text(&hopeless));
@@ -100,24 +106,11 @@ pub(super) fn open<'a>(
     if let Some(baseline) = baseline {
         keep_copy(&mut writer, baseline, settings.allow_code)?;
     }
+    // Only the copy has a sealed baseline's replies.
+    let baseline = writer.run().baseline()?;
     Ok(Session::open(
         writer, baseline, servers, settings, tokenizer, barrier, progress,
     ))
-}
-
-/// New nonces keep a server from having seen a prompt in an earlier run. But texts can be compared
-/// only between equal prompts, so a run that explains differences from a baseline takes that one's.
-fn choose_nonces(manifest: &mut Manifest, settings: &Settings, baseline: Option<&Run>) {
-    if !settings.caches.contains(&Cache::Nonce) {
-        return;
-    }
-    match baseline {
-        Some(baseline) if settings.logprobs => {
-            manifest.nonce_seed = baseline.manifest.nonce_seed;
-            manifest.nonces_reused = true;
-        }
-        _ => manifest.nonce_seed = runtime::unix_micros(),
-    }
 }
 
 /// Prepares enough of the samples into `folder` and sends nothing. Servers are probed if they are
@@ -128,11 +121,17 @@ pub fn dry_run(
     folder: &Path,
     progress: &Progress,
 ) -> Result<Run> {
-    let mut servers = Servers::new(&suite.settings, progress);
+    // Equal work would have a field tried out.
+    let settings = Settings {
+        equal_work: false,
+        ..suite.settings.clone()
+    };
+    let mut servers = Servers::new(&settings, progress);
     servers.connect(&suite.backends)?;
     let mut folder = NewFolder::create(folder)?;
+    let fitted = run::fitted(suite, &servers, baseline, Making::EnoughForADryRun)?;
     let (planned, _) = run::plan(
-        suite,
+        fitted.as_ref().unwrap_or(suite),
         &servers,
         baseline,
         Making::EnoughForADryRun,
@@ -151,8 +150,10 @@ pub fn with_baseline(flags: Flags) -> Result<(Flags, Option<Run>)> {
     if baseline.manifest.origin == Origin::Imported {
         return Ok((flags, Some(baseline)));
     }
-    let mut work = config::stored_flags(&baseline)?.work_only();
-    work.logprobs = baseline.manifest.has(Pass::LOGPROBS);
+    let stored = config::stored_flags(&baseline)?;
+    let has_logprobs = stored.logprobs && baseline.manifest.has(Pass::LOGPROBS);
+    let mut work = stored.work_only();
+    work.logprobs = has_logprobs;
     ensure!(
         !secret::is_withheld(&work.options.set) || !flags.options.set.is_empty(),
         "a --set of the baseline held a credential, and is not stored; give --set again"

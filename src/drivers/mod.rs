@@ -7,6 +7,7 @@ mod fixed;
 mod outcome;
 mod resume;
 mod search;
+mod settle;
 
 pub use baseline::{baseline_for, findings_of};
 pub use fixed::{dry_run, new_folder_name, run, with_baseline};

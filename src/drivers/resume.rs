@@ -8,6 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 use super::baseline::keep_copy;
 use super::fixed::send_all;
 use super::outcome::{Afterwards, Outcome, finish};
+use super::settle::settle;
 use crate::backend::{BackendSpec, Launch};
 use crate::config::{Flags, Settings};
 use crate::model::{Origin, Pass};
@@ -33,6 +34,7 @@ pub fn resume(
     run::recall_commands(run);
     let stored = config::stored_flags(run)?;
     let settings = Settings::of(&stored);
+    run::check_code_is_allowed(run, flags.allow_code)?;
 
     let baseline = baseline_to_go_on_with(run)?;
     // A backend with nothing left to do need not be up.
@@ -42,6 +44,7 @@ pub fn resume(
             needed.insert(&run.cell(step.cell).cell().backend);
         }
     }
+
     let mut specs = backends(&stored, suite_file, flags)?;
     specs.retain(|spec| needed.contains(&spec.name));
     for spec in &specs {
@@ -67,18 +70,23 @@ pub fn resume(
     if let Some(baseline) = &baseline
         && !run.has_baseline_copy()
     {
-        keep_copy(&mut writer, baseline, settings.allow_code)?;
+        keep_copy(&mut writer, baseline, flags.allow_code)?;
     }
+    let baseline = writer.run().baseline()?;
     let mut session = Session::open(
         writer,
-        baseline.as_ref(),
+        baseline,
         &mut servers,
         &settings,
         tokenizer,
         None,
         progress,
     );
-    let sent = send_all(&mut session, failed);
+    let mut sent = send_all(&mut session, failed);
+    // More walks would be needed of every backend.
+    if sent.is_ok() && specs.len() == session.run().manifest.backends.len() {
+        sent = settle(&mut session, &[]);
+    }
     finish(session, sent, Afterwards::StopServers)
 }
 

@@ -101,6 +101,7 @@ impl<'a> Trials<'a> {
     ) -> Result<ResolvedSuite> {
         let settings = Flags {
             launch: None,
+            has_typed_limit: false,
             ..self.flags.clone()
         }
         .overridden_by(&Flags {

@@ -42,4 +42,6 @@ pub enum Ending {
     Interrupted,
     /// With the last failure's message.
     BackendDied(String),
+    /// The first reply was a 404, with this message.
+    NotFound(String),
 }

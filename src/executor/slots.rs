@@ -72,6 +72,7 @@ mod tests {
             silence: Duration::ZERO,
             total: None,
             retries: 0,
+            is_patient: false,
         };
         Slots::new(&Pacing {
             slots: Some(count),

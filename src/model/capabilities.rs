@@ -1,5 +1,6 @@
 //! What a server can do. Code outside `backend` asks this, and never which engine a server is.
 
+use super::prompt::Api;
 use super::stored::is_default;
 use serde::{Deserialize, Serialize};
 
@@ -66,4 +67,15 @@ pub enum ColdCache {
     Unsupported,
     #[serde(other)]
     Unknown,
+}
+
+impl ColdCache {
+    /// Whether a request on this route can be kept from the cache, as far as is known.
+    pub fn works_on(self, api: Api) -> bool {
+        match self {
+            ColdCache::Unsupported => false,
+            ColdCache::SaltOnChat => api == Api::Chat,
+            _ => true,
+        }
+    }
 }

@@ -24,6 +24,8 @@ pub struct Limits {
 #[serde(rename_all = "snake_case")]
 pub enum ScoreDrop {
     Off,
+    /// A significant loss fails, and too few samples leave the score unchecked.
+    Significant,
     /// From 0 to 100.
     #[serde(untagged)]
     Points(f64),
@@ -83,11 +85,24 @@ impl Limits {
         self.max_score_drop != Some(ScoreDrop::Off)
     }
 
-    /// Whether a check of parity was asked for, and none of the score in so many words.
-    pub fn leave_scores_to_parity(&self) -> bool {
-        self.max_score_drop.is_none() && (self.max_diverged.is_some() || self.checks_kl())
+    /// Whether a gate cannot pass until a loss of the headline score is ruled out.
+    pub fn needs_score(&self) -> bool {
+        matches!(self.max_score_drop, None | Some(ScoreDrop::Points(_)))
     }
 
+    /// Whether any limit asks for a verdict. `drift` and `tolerance` only qualify others.
+    pub fn ask_for_a_gate(&self) -> bool {
+        self.need_a_baseline()
+            || self.min_score.is_some()
+            || self.max_score_drop == Some(ScoreDrop::Significant)
+    }
+
+    /// Unless KL is turned off by name, a gate expects both sides to compute the same.
+    pub fn expects_same_model(&self) -> bool {
+        self.max_kl != Some(KlLimit::Off)
+    }
+
+    /// Whether a check of KL was asked for, and so cannot be done without.
     pub fn checks_kl(&self) -> bool {
         matches!(
             self.max_kl,
@@ -98,7 +113,7 @@ impl Limits {
     pub fn score_drop_points(&self) -> f64 {
         match self.max_score_drop {
             Some(ScoreDrop::Points(points)) => points,
-            Some(ScoreDrop::Off) | None => Limits::DEFAULT_SCORE_DROP,
+            Some(ScoreDrop::Off | ScoreDrop::Significant) | None => Limits::DEFAULT_SCORE_DROP,
         }
     }
 

@@ -55,13 +55,19 @@ pub struct Manifest {
     /// It ends with a verdict.
     #[serde(skip_serializing_if = "is_default")]
     pub gate: bool,
+    /// It is an export whose private workloads' replies are encrypted.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_sealed: bool,
+    /// It records a baseline, so its verdict is only on `--min-score`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_recording: bool,
     /// The run that it is compared with, from its own folder.
     #[serde(skip_serializing_if = "is_default")]
     pub baseline: Option<PathBuf>,
     /// Its samples were looked at as they came, so its gate must use sequential tests.
     #[serde(skip_serializing_if = "is_default")]
     pub stop_early: bool,
-    /// What the nonces of `--cache nonce` are drawn from.
+    /// What nonces and warm-up prompts are drawn from.
     pub nonce_seed: u64,
     /// What the salts that last for the whole run are drawn from.
     #[serde(skip_serializing_if = "is_default")]
@@ -115,6 +121,21 @@ impl Manifest {
             Some(spec) => &spec[key],
             None => &Value::Null,
         }
+    }
+
+    /// Whether the user gave two backends the same keys, but for their names and addresses.
+    pub fn asks_alike(&self, names: [&str; 2]) -> bool {
+        const SHAPING: [&str; 6] = [
+            "extra-body",
+            "remove-fields",
+            "limit-field",
+            "api-key-env",
+            "headers-env",
+            "force-length",
+        ];
+        SHAPING
+            .iter()
+            .all(|key| self.backend_key(names[0], key) == self.backend_key(names[1], key))
     }
 
     /// Whether the run started this backend's server itself.
@@ -213,8 +234,9 @@ pub struct Workload {
     #[serde(deserialize_with = "or_default")]
     pub api: Api,
     pub stop: Vec<String>,
+    /// The output limit is ours, and bounds only the answer of a model that thinks.
     #[serde(skip_serializing_if = "is_default")]
-    pub stop_after_reasoning: bool,
+    pub gives_room: bool,
     /// Markers that must survive decoding even if the tokenizer calls them special.
     pub keep_tokens: Vec<String>,
     /// End-of-sequence is ignored, so that each reply has its full length.
@@ -242,6 +264,22 @@ pub struct Workload {
     /// Its headline holds a reply's calls against the right ones.
     #[serde(skip_serializing_if = "is_default")]
     pub scores_calls: bool,
+    /// Its samples stand for many more, so a score is only an estimate.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_draw: bool,
+    /// How often its samples were doubled, and whether the run does so while its gate is undecided.
+    #[serde(skip_serializing_if = "is_default")]
+    pub doublings: u32,
+    #[serde(skip_serializing_if = "is_default")]
+    pub may_double: bool,
+    /// Where KL was not asked for, the samples that a gate measures it on, as far as it needs them.
+    #[serde(skip_serializing_if = "is_default")]
+    pub drawn_for_kl: Vec<u32>,
+    #[serde(deserialize_with = "or_default", skip_serializing_if = "is_default")]
+    pub freshness: Freshness,
+    /// Its prompts are the user's own traffic, whose replies are not to be published.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_private: bool,
     pub data: String,
     /// Of the task's template and generator.
     pub version: u32,
@@ -261,6 +299,31 @@ impl Workload {
     /// Whether this sample's prompt begins with the ladder's document.
     pub fn on_document(&self, index: u64) -> bool {
         self.ladder && ladder::on_document(self.length.unwrap_or(0), index)
+    }
+}
+
+/// How timed prompts are kept new to a server whose cache no request can turn off.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Freshness {
+    #[default]
+    NotNeeded,
+    /// Each begins with a nonce.
+    Nonce,
+    /// Their first words are random, and are shuffled. That keeps their length.
+    Shuffled,
+    /// They may not be changed.
+    Impossible,
+    /// They have pictures, whose caches take no salt.
+    Pictures,
+}
+
+impl Freshness {
+    /// A nonce has fewer tokens than this.
+    pub const NONCE_TOKENS: u64 = 24;
+
+    pub fn changes_prompts(self) -> bool {
+        matches!(self, Freshness::Nonce | Freshness::Shuffled)
     }
 }
 
@@ -296,6 +359,12 @@ pub struct PlannedCell {
     /// The server kept none of the ladder's document, so that every request prefills it whole.
     #[serde(default, skip_serializing_if = "is_default")]
     pub cache_missed: bool,
+    /// The model has been seen to reason before it answers.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub thinks: bool,
+    /// It has answers that the pass `replies` has not looked at.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub has_new_replies: bool,
 }
 
 /// What ends a round of a cell.

@@ -102,12 +102,18 @@ pub struct ToolCall {
     pub name: String,
     /// Arguments that are no JSON stay text.
     pub arguments: Value,
+    /// The digits of those whole numbers in them that are too long to be read exactly.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub long_numbers: Vec<String>,
 }
 
 impl ToolCall {
     pub fn new(name: &str, arguments: &str) -> ToolCall {
+        let mut long_numbers = crate::json::long_numbers(arguments);
+        long_numbers.sort();
         ToolCall {
             name: name.into(),
+            long_numbers,
             arguments: match serde_json::from_str(arguments) {
                 // JSON that was encoded twice keeps its quotes, so that the fault shows.
                 Ok(Value::String(_)) | Err(_) => arguments.into(),
@@ -123,10 +129,10 @@ impl ToolCall {
         Some(match call.get("input").unwrap_or(&call["arguments"]) {
             Value::String(text) => ToolCall::new(name, text),
             Value::Null => ToolCall::new(name, "{}"),
-            arguments => ToolCall {
-                name: name.into(),
-                arguments: arguments.clone(),
-            },
+            arguments => ToolCall::new(
+                name,
+                &crate::json::unmark_long_numbers(&arguments.to_string()),
+            ),
         })
     }
 
@@ -148,7 +154,11 @@ impl fmt::Display for ToolCall {
         }
         let mut arguments = self.arguments.clone();
         arguments.sort_all_objects();
-        write!(f, "{} {arguments}", self.name)
+        write!(f, "{} {arguments}", self.name)?;
+        for digits in &self.long_numbers {
+            write!(f, " ⟦exactly {digits}⟧")?;
+        }
+        Ok(())
     }
 }
 

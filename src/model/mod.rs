@@ -26,13 +26,15 @@ pub use chats::Chats;
 pub use limits::{KlLimit, LatencyLimits, Limits, ScoreDrop};
 pub use load::{Arrivals, Load};
 pub use manifest::{
-    BackendInfo, Extent, FORMAT, InputFile, Manifest, Metric, Origin, PlannedCell, REVISION, Shard,
-    Workload,
+    BackendInfo, Extent, FORMAT, Freshness, InputFile, Manifest, Metric, Origin, PlannedCell,
+    REVISION, Shard, Workload,
 };
 pub use message::{Message, ToolCall, has_call_markup, with_calls};
 pub use pass::Pass;
-pub use prompt::{Api, Input, LIMIT_FIELDS, Prompt, SAMPLING_FIELDS};
-pub use reasoning::answer_in;
+pub use prompt::{
+    Api, Input, LIMIT_FIELDS, Prompt, SAMPLING_FIELDS, TEMPLATE_FIELDS, template_options,
+};
+pub use reasoning::{answer_in, ends_in_reasoning, is_part_of_a_marker};
 pub use record::{ClientHealth, Counters, Mark, PassLog, Record, Score};
 pub use response::{
     ArrivalClock, BusyTime, CountSource, Drafts, Failure, FailureKind, Finish, Response, Timing,

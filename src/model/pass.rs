@@ -10,12 +10,14 @@ use serde::{Deserialize, Deserializer, Serialize};
 pub struct Pass(pub &'static str);
 
 impl Pass {
+    pub const WARM_UP: Pass = Pass("warmup");
     pub const NATURAL: Pass = Pass("natural");
     pub const TIMED: Pass = Pass("timed");
     pub const KL: Pass = Pass("kl");
     pub const TWINS: Pass = Pass("twins");
     pub const LEFTOVERS: Pass = Pass("leftovers");
     pub const LOGPROBS: Pass = Pass("logprobs");
+    pub const REPLIES: Pass = Pass("replies");
     pub const PROFILE: Pass = Pass("profile");
 }
 

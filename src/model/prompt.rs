@@ -4,6 +4,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::message::Message;
+use crate::json;
+use crate::secret;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -35,7 +37,7 @@ pub const SAMPLING_FIELDS: [&str; 14] = [
 ];
 
 /// The fields that a chat template may write into the prompt.
-const TEMPLATE_FIELDS: [&str; 9] = [
+pub const TEMPLATE_FIELDS: [&str; 9] = [
     "tools",
     "tool_choice",
     "functions",
@@ -46,6 +48,22 @@ const TEMPLATE_FIELDS: [&str; 9] = [
     "add_generation_prompt",
     "continue_final_message",
 ];
+
+/// The variables that a request's fields give a chat template. Servers turn `reasoning_effort` into
+/// the switches that templates read.
+pub fn template_options(fields: &Map<String, Value>) -> Map<String, Value> {
+    let mut options = Map::new();
+    if let Some(effort) = fields.get("reasoning_effort").filter(|own| own.is_string()) {
+        options.insert("reasoning_effort".into(), effort.clone());
+        for switch in ["enable_thinking", "thinking"] {
+            options.insert(switch.into(), (effort != "none").into());
+        }
+    }
+    if let Some(Value::Object(given)) = fields.get("chat_template_kwargs") {
+        options.extend(given.clone());
+    }
+    options
+}
 
 /// A sample's hash is that of this form, so a key that is empty must be left out.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -112,6 +130,35 @@ impl Prompt {
         self.messages().iter().any(Message::has_media)
     }
 
+    /// Whether it sets its own output limit.
+    pub fn has_limit(&self) -> bool {
+        LIMIT_FIELDS
+            .iter()
+            .any(|name| self.fields.contains_key(*name))
+    }
+
+    /// Whether its token ids would get the same greedy reply. Tools and schemas may constrain one.
+    pub fn is_plain(&self) -> bool {
+        const HARMLESS: [&str; 6] = [
+            "stop",
+            "seed",
+            "user",
+            "metadata",
+            "reasoning_effort",
+            "chat_template_kwargs",
+        ];
+        let is_harmless = |name: &str| {
+            HARMLESS.contains(&name)
+                || LIMIT_FIELDS.contains(&name)
+                || SAMPLING_FIELDS.contains(&name)
+        };
+        !self.has_media()
+            && self
+                .fields
+                .iter()
+                .all(|(name, value)| value.is_null() || is_harmless(name))
+    }
+
     /// Its own stop strings.
     pub fn stop(&self) -> Vec<String> {
         match self.fields.get("stop") {
@@ -157,8 +204,11 @@ impl Prompt {
             }
             Input::Ids(ids) => format!("{ids:?}"),
         };
-        for (name, value) in &self.fields {
-            text += &format!("\n⟦{name}⟧ {value}");
+        for (name, value) in secret::hide_in_fields(&self.fields) {
+            text += &format!(
+                "\n⟦{name}⟧ {}",
+                json::unmark_long_numbers(&value.to_string())
+            );
         }
         text
     }

@@ -153,6 +153,22 @@ pub fn without_markers(reasoning: &str) -> &str {
     text
 }
 
+/// Whether a prompt, as the model sees it, has opened the reasoning of its reply.
+pub fn ends_in_reasoning(prompt: &str) -> bool {
+    let is_tag = |markers: &&Markers| !markers.open.starts_with(char::is_alphabetic);
+    FAMILIES
+        .iter()
+        .filter(is_tag)
+        .any(|markers| prompt.trim_end().ends_with(markers.open))
+}
+
+/// Whether a token could belong to what a parser takes out of a reply.
+pub fn is_part_of_a_marker(token: &str) -> bool {
+    let of_reasoning = FAMILIES.iter().map(|markers| (markers.open, markers.close));
+    let mut pairs = of_reasoning.chain(AROUND_ANSWER);
+    pairs.any(|(open, close)| open.contains(token) || close.contains(token))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -39,6 +39,11 @@ impl Response {
         self.failure.is_none()
     }
 
+    /// Whether it is empty, or holds nothing but reasoning.
+    pub fn lacks_an_answer(&self) -> bool {
+        self.output.trim().is_empty() && self.tool_calls.is_empty()
+    }
+
     /// The reasoning and the answer, alike whether the server's parser or we took them apart.
     pub fn full_text(&self) -> String {
         if self.reasoning.is_empty() {
@@ -214,7 +219,7 @@ pub enum CountSource {
     #[default]
     Server,
     Tokenizer,
-    /// A source that we do not know is taken for the least exact.
+    /// Nothing counted them. A chunk may hold any number of tokens.
     #[serde(other)]
     Chunks,
 }

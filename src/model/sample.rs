@@ -106,6 +106,9 @@ pub struct SampleEntry {
     pub truncated: bool,
     #[serde(skip_serializing_if = "is_default")]
     pub lost_needle: bool,
+    /// The prompt ends with the opening of the model's reasoning.
+    #[serde(skip_serializing_if = "is_default")]
+    pub opens_reasoning: bool,
     /// For a turn of a chat, or a row of a trace.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub traffic: Option<Box<Traffic>>,

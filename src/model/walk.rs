@@ -52,6 +52,8 @@ pub enum WalkKind {
     Floor,
     /// A second try at a sample that stood out.
     Resend,
+    /// The text of a reply that came without logprobs, and is unlike the baseline's.
+    Reply,
     #[serde(other)]
     Unknown,
 }

@@ -1,22 +1,9 @@
 //! What the rungs of a ladder have in common when they are sent.
 
-use crate::seed;
 use crate::store::RunCell;
 
 /// About what a question adds to a prefix that is cached.
 pub const QUESTION_TOKENS: u64 = 16;
-
-/// A salt that all rungs of this cell's ladder share, and no other run or backend.
-pub fn salt(cell: RunCell, purpose: &str) -> String {
-    let (own, manifest) = (cell.cell(), &cell.run.manifest);
-    seed::hash(format!(
-        "{} {} {} {} {purpose}",
-        manifest.salt_seed,
-        own.backend,
-        own.task,
-        own.load_label()
-    ))
-}
 
 /// The next shorter rung that is on the same document.
 pub fn rung_below(cell: RunCell) -> Option<RunCell> {
@@ -34,7 +21,12 @@ pub fn rung_below(cell: RunCell) -> Option<RunCell> {
 
 /// The tokens of a request's prompt that no earlier request has left in the cache.
 pub fn uncached_tokens(cell: RunCell, request: u64) -> Option<u64> {
-    let whole = cell.sample_of(request).prompt_tokens?;
+    let sample = cell.sample_of(request);
+    // A ladder's cost can be told without a tokenizer, and the few chats beside it should not hide it.
+    let has_ladder = cell.run.manifest.workloads.iter().any(|own| own.ladder);
+    let whole = sample
+        .prompt_tokens
+        .or(has_ladder.then_some(sample.size / 3))?;
     let index = request % cell.planned().samples;
     if !cell.workload().on_document(index) || cell.planned().cache_missed {
         return Some(whole);

@@ -2,7 +2,9 @@
 
 mod barrier;
 mod cost;
+mod doubling;
 mod forecast;
+mod freshness;
 mod ladder;
 mod order;
 mod pass;
@@ -10,30 +12,32 @@ mod passes;
 mod plain;
 mod plan;
 mod prompt_ids;
-mod references;
+mod reasoning;
+mod recorder;
 mod replay;
 mod requests;
+mod salts;
 mod samples;
 mod scoring;
 mod session;
-mod spelling;
 #[cfg(test)]
 mod tests;
 mod turns;
 mod unsent;
-mod walk_sender;
-mod walker;
 mod walks;
 mod windows;
 
 pub use barrier::Barrier;
 pub use cost::{Cost, of_timed_pass};
+pub use doubling::MOST_DOUBLINGS;
 pub use forecast::costs;
 pub use order::steps;
 pub use pass::{Due, Failed};
 pub use passes::kind_of;
-pub use plan::{plan, reserve_connections};
+pub use plan::{fitted, plan, reserve_connections};
 pub use replay::Replay;
 pub use samples::{Making, tell_skipped};
-pub use scoring::{is_outdated, recall_commands, rescore, rescore_baseline, score_new};
+pub use scoring::{
+    check_code_is_allowed, is_outdated, recall_commands, rescore, rescore_baseline, score_new,
+};
 pub use session::Session;

@@ -6,17 +6,16 @@ use anyhow::Result;
 
 use super::cost::{Cost, Costs, whole_request};
 use super::pass::{Batch, Due, PassKind, SMALL_WAVE, When};
+use super::recorder::{Halt, Recorder};
 use super::requests::{RequestLabel, RequestMaker, WARM_UP_OUTPUT, WARM_UP_WORDS};
 use super::unsent::unsent;
 use crate::config::Settings;
 use crate::executor;
 use crate::executor::{Ending, Pacing};
 use crate::model::{
-    Cache, Cell, ClientHealth, CountSource, Extent, Load, Pass, PlannedCell, Record, Response,
-    Shard,
+    Cache, Cell, ClientHealth, Extent, Load, Pass, PlannedCell, Record, Response, Shard,
 };
 use crate::store::{Prompts, Run, Writer};
-use crate::task::Tokenizer;
 
 /// Every kind of pass starts from this, and replaces what it does otherwise.
 pub const PLAIN: PassKind = PassKind {
@@ -41,6 +40,16 @@ pub fn wave(load: Load) -> u32 {
     match load {
         Load::Rate { cap: None, .. } | Load::Trace { cap: None, .. } => 1,
         _ => load.concurrency().unwrap_or(SMALL_WAVE),
+    }
+}
+
+/// How many of the first samples are asked for without logprobs, where the KL pass answers the rest.
+pub fn asked_as_users_do(planned: &PlannedCell) -> u64 {
+    const FEWEST: u32 = 4;
+    if planned.cache_missed {
+        1
+    } else {
+        wave(planned.cell.load).max(FEWEST).into()
     }
 }
 
@@ -77,12 +86,39 @@ pub fn send(
     lengths: Option<Vec<Option<u64>>>,
     mut begin: impl FnMut() -> Result<()>,
 ) -> Result<(Ending, ClientHealth)> {
+    loop {
+        let mut recorder = Recorder::new(batch, writer.run());
+        let sent = send_once(batch, writer, lengths.clone(), &mut begin, &mut recorder);
+        recorder.finish(writer)?;
+        match sent.map_err(|error| error.downcast::<Halt>()) {
+            Ok(ended) => return Ok(ended),
+            Err(Ok(Halt::Thinking)) => {}
+            Err(Ok(Halt::NotFound(message))) => {
+                return Ok((Ending::NotFound(message), ClientHealth::default()));
+            }
+            Err(Err(error)) => return Err(error),
+        }
+    }
+}
+
+fn send_once(
+    batch: &Batch,
+    writer: &mut Writer,
+    lengths: Option<Vec<Option<u64>>>,
+    begin: &mut impl FnMut() -> Result<()>,
+    recorder: &mut Recorder,
+) -> Result<(Ending, ClientHealth)> {
     let (run, step) = (writer.run(), batch.due.step);
     let (cell, shard) = (run.cell(step.cell).cell().clone(), run.shard());
     let unsent = unsent(run, batch.due)?;
     let maker = RequestMaker::new(run, step, batch.backend, batch.due.settings, lengths);
     let prompts = Prompts::open(&run.folder)?;
-    let pacing = pacing(batch.due, cell.load, shard, unsent.time_left);
+    let mut pacing = pacing(batch.due, cell.load, shard, unsent.time_left);
+    // Where speed or a rate is under test, being turned away is the result.
+    let workload = run.cell(step.cell).workload();
+    let is_timed =
+        workload.forced || workload.limits.max_slowdown.is_some() || cell.load.is_scheduled();
+    pacing.timeouts.is_patient &= !(is_timed && step.kind.pass == Pass::TIMED);
     let mut stage = match unsent.count {
         Some(0) => None,
         count => Some(batch.progress.stage(label(batch.due, &cell), count)),
@@ -91,28 +127,23 @@ pub fn send(
         .requests
         .filter(|(index, _)| maker.can_make(*index))
         .map(|(index, due)| maker.job(&prompts, index, due));
-    let store = |label: RequestLabel, mut response: Response| {
-        estimate_output_tokens(batch.tokenizer, &mut response);
-        response
-            .logprobs
-            .retain(|token| token.chosen.logprob.is_finite());
-        if step.kind.stands_in_for.is_some() {
-            response.timing = None;
-        }
+    let store = |label: RequestLabel, response: Response| {
         if let Some(stage) = &mut stage {
             stage.spend(label.tokens);
         }
-        writer.add_record(&Record {
-            cell: cell.clone(),
-            round: step.round,
-            pass: step.pass(),
-            index: label.index,
-            sample: label.sample,
-            prompt_hash: label.prompt_hash,
-            salt: label.salt,
-            response,
-        })?;
-        Ok(())
+        recorder.take(
+            writer,
+            Record {
+                cell: cell.clone(),
+                round: step.round,
+                pass: step.pass(),
+                index: label.index,
+                sample: label.sample,
+                prompt_hash: label.prompt_hash,
+                salt: label.salt,
+                response,
+            },
+        )
     };
     let start = || {
         if step.is_preparatory() {
@@ -172,24 +203,5 @@ fn label(due: Due, cell: &Cell) -> String {
         (When::EachRound, 1) => cell.to_string(),
         (When::EachRound, rounds) => format!("{cell}, round {} of {rounds}", due.step.round + 1),
         _ => format!("{cell}, {}", due.step.kind.name),
-    }
-}
-
-/// Each chunk holds at least one token, and text can be encoded in fewer tokens than it was
-/// generated in. So both are lower bounds, and the greater is the better estimate.
-fn estimate_output_tokens(tokenizer: Option<&Tokenizer>, response: &mut Response) {
-    if response.usage.output_source != CountSource::Chunks {
-        return;
-    }
-    let Some(tokenizer) = tokenizer.and_then(Tokenizer::local) else {
-        return;
-    };
-    let Ok(ids) = tokenizer.encode(&format!("{}{}", response.reasoning, response.output), false)
-    else {
-        return;
-    };
-    if Some(ids.len() as u64) >= response.usage.output_tokens {
-        response.usage.output_tokens = Some(ids.len() as u64);
-        response.usage.output_source = CountSource::Tokenizer;
     }
 }

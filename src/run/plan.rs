@@ -5,21 +5,77 @@ use std::collections::{BTreeSet, HashSet};
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
 
+use super::doubling::{MOST_DOUBLINGS, Source, more_samples};
+use super::freshness;
 use super::passes::KINDS;
+use super::samples::Made;
 use super::samples::{MAX_SAMPLES, Making, SampleMaker};
 use super::windows;
+use crate::backend::{self, Request};
+use crate::config::Settings;
 use crate::config::{ResolvedSuite, Work};
+use crate::model::{BackendInfo, ChatInput, Freshness, Message, Pass, Prompt, SampleEntry};
 use crate::model::{Cache, Cell, Extent, InputFile, Load, Manifest, Origin, PlannedCell, Workload};
 use crate::progress::Progress;
 use crate::servers::{CannotServe, Servers};
+use crate::stats::KL_LOOKS;
 use crate::store::{NewFolder, Run};
 use crate::task::prompt::RowFormat;
-use crate::task::scorer::Scoring;
 use crate::task::tokenizer::Tokenizer;
 use crate::task::{Rows, TaskKind, prompt};
 use crate::{process, runtime, seed};
 
 const MAX_REQUESTS: u64 = 10_000_000;
+
+/// The suite as far as its servers can be sent it, if that is not all of it.
+pub fn fitted(
+    suite: &ResolvedSuite,
+    servers: &Servers,
+    baseline: Option<&Run>,
+    making: Making,
+) -> Result<Option<ResolvedSuite>> {
+    let mut fitted = None;
+    let optional = suite.work.iter().find(|work| work.task.optional);
+    if let Some(work) = optional.filter(|_| suite.work.iter().any(|work| !work.task.optional)) {
+        let is_of_use = match baseline {
+            Some(baseline) => baseline.cells().any(|cell| cell.cell().task == work.label),
+            None => making == Making::EnoughForADryRun || takes_chats(servers, &suite.settings)?,
+        };
+        if !is_of_use {
+            let shorter = fitted.insert(suite.without_optional_tasks()?);
+            shorter.notes.push(format!(
+                "{} is left out, since the baseline takes no chats",
+                work.label
+            ));
+        }
+    }
+    let Some(window) = windows::smallest(&servers.infos()) else {
+        return Ok(fitted);
+    };
+    Ok(fitted
+        .as_ref()
+        .unwrap_or(suite)
+        .within_window(window)?
+        .or(fitted))
+}
+
+/// Only the first backend is asked, since a candidate that refuses a chat is at fault.
+fn takes_chats(servers: &Servers, settings: &Settings) -> Result<bool> {
+    let has_route = |info: &BackendInfo| backend::capabilities(info).chat == ChatInput::Messages;
+    if settings.token_ids || !servers.infos().iter().all(has_route) {
+        return Ok(false);
+    }
+    let Some(first) = servers.running().into_iter().next() else {
+        return Ok(false);
+    };
+    let mut messages = vec![Message::new("system", "Be brief.")];
+    messages.push(Message::new("user", "Warming up"));
+    let response = first.try_out(
+        &Request::greedy(&Prompt::chat(messages), 1),
+        settings.timeouts,
+    )?;
+    Ok(response.is_ok())
+}
 
 /// Makes every sample in `folder`. Returns the run that is to be, and the tokenizer that sized it.
 pub fn plan(
@@ -30,11 +86,6 @@ pub fn plan(
     folder: &mut NewFolder,
     progress: &Progress,
 ) -> Result<(Run, Option<Tokenizer>)> {
-    let shortened = match windows::smallest(&servers.infos()) {
-        Some(window) => suite.within_window(window)?,
-        None => None,
-    };
-    let suite = shortened.as_ref().unwrap_or(suite);
     let settings = &suite.settings;
     check_size(suite)?;
     for note in &suite.notes {
@@ -58,9 +109,10 @@ pub fn plan(
         temperature: settings.sampling.temperature,
         token_ids: settings.token_ids,
         stagger_s: settings.stagger.as_secs_f64(),
-        nonce_seed: settings.seed,
+
         salt_seed: runtime::unix_micros(),
         gate: settings.gate,
+        is_recording: settings.is_recording,
         stop_early: settings.stop_early,
 
         goodput: settings.goodput,
@@ -85,6 +137,14 @@ pub fn plan(
     manifest
         .launch_options
         .retain(|_, options| !options.is_empty());
+    folder.keep_as_private_as(manifest.inputs.iter().map(|input| input.path.as_path()))?;
+    freshness::choose_nonces(
+        &mut manifest,
+        settings,
+        &suite.work,
+        baseline,
+        folder.path(),
+    );
     let maker = SampleMaker::new(
         settings,
         making,
@@ -94,21 +154,67 @@ pub fn plan(
     );
     let mut samples = Vec::new();
     for (index, work) in suite.work.iter().enumerate() {
-        let (entries, scoring) = maker.make(
+        let store = &mut |sample| folder.add_sample(sample);
+        let made = maker.make(
             work,
             index,
             most_samples(suite, work),
-            folder,
+            store,
             &mut manifest.left_out,
         )?;
-        manifest
-            .workloads
-            .push(workload(work, &scoring, settings.row_sampling));
-        manifest
-            .cells
-            .extend(cells(suite, work, index, entries.len() as u64, |load| {
-                work.extent_of(load, &entries)
-            }));
+        let mut workload = workload(work, &made, settings);
+        let mut entries = made.entries;
+        workload.freshness = match made.has_media {
+            true => Freshness::Pictures,
+            false => freshness::of(work, &entries, settings, &manifest, baseline),
+        };
+        let first_count = entries.len() as u64;
+        let theirs = baseline.and_then(|run| {
+            run.cells().find(|cell| {
+                (&cell.cell().task, cell.cell().length) == (&work.label, work.kind.length())
+            })
+        });
+        if let Some(theirs) = theirs.filter(|_| work.may_grow() && making == Making::Everything) {
+            let source = Source {
+                work,
+                settings,
+                tokenizer: tokenizer.as_ref(),
+                progress,
+            };
+            workload.doublings = theirs.workload().doublings.min(MOST_DOUBLINGS);
+            for _ in 0..workload.doublings {
+                entries.extend(more_samples(&source, &manifest, &entries, store)?);
+            }
+        }
+        let mut cells = cells(suite, work, index, entries.len() as u64, |load| {
+            work.extent_of(load, &entries)
+        });
+        workload.may_double &=
+            baseline.is_none() && cells.iter().all(|own| own.requests == Some(own.samples));
+        let in_all_cells = cells
+            .iter()
+            .map(|own| own.samples)
+            .fold(first_count, u64::min);
+        if !settings.kl && settings.traces_replies(work.limits) {
+            let most = match baseline {
+                Some(_) => theirs
+                    .filter(|cell| cell.has(Pass::KL))
+                    .map_or(0, |cell| cell.planned().walks_due()),
+                None => u64::MAX,
+            };
+            workload.drawn_for_kl = drawn_for_kl(&entries[..in_all_cells as usize], most);
+            let first = if settings.stop_early {
+                u64::MAX
+            } else {
+                KL_LOOKS[0]
+            };
+            for planned in &mut cells {
+                planned.walked =
+                    Some(first.min(workload.drawn_for_kl.len() as u64)).filter(|count| *count > 0);
+            }
+        }
+        manifest.workloads.push(workload);
+        manifest.cells.extend(cells);
         samples.push(entries);
     }
     check_cells(&manifest.cells, manifest.rounds)?;
@@ -122,6 +228,10 @@ pub fn plan(
                 planned.passes.push(kind.pass);
             }
         }
+        planned.thinks = samples[planned.workload]
+            .iter()
+            .any(|sample| sample.opens_reasoning);
+        planned.has_new_replies = planned.passes.contains(&Pass::REPLIES);
     }
 
     let run = Run::planned(folder.path(), manifest, samples);
@@ -143,8 +253,23 @@ fn can_interleave(suite: &ResolvedSuite) -> bool {
     launches.len() < 2 || launches.iter().all(|launch| launch.restart != Some(false))
 }
 
-fn workload(work: &Work, scoring: &Scoring, row_sampling: bool) -> Workload {
-    let task = &work.task;
+/// The longest prompt, and then others in an order that depends on the prompts alone.
+fn drawn_for_kl(samples: &[SampleEntry], most: u64) -> Vec<u32> {
+    let key = |index: &u32| samples[*index as usize].prompt_hash;
+    let mut order = Vec::from_iter(0..samples.len() as u32);
+    order.sort_by_key(key);
+    let longest =
+        (0..order.len()).max_by_key(|place| samples[order[*place] as usize].prompt_tokens);
+    if let Some(place) = longest {
+        order[..=place].rotate_right(1);
+    }
+    order.truncate(most.min(KL_LOOKS[KL_LOOKS.len() - 1]) as usize);
+    order
+}
+
+fn workload(work: &Work, made: &Made, settings: &Settings) -> Workload {
+    let (task, scoring) = (&work.task, &made.scoring);
+    let times_nothing = settings.rounds == 1 && work.limits.max_slowdown.is_none();
     Workload {
         task: work.label.clone(),
         length: work.kind.length(),
@@ -155,7 +280,7 @@ fn workload(work: &Work, scoring: &Scoring, row_sampling: bool) -> Workload {
         } else {
             task.stop.clone()
         },
-        stop_after_reasoning: task.stop_after_reasoning,
+        gives_room: !task.is_speed_workload() && !work.max_tokens_was_given,
         keep_tokens: task.keep_tokens.clone(),
         forced: task.is_speed_workload(),
         shares_prefix: work.shares_prefix(),
@@ -166,15 +291,18 @@ fn workload(work: &Work, scoring: &Scoring, row_sampling: bool) -> Workload {
         version: task.version.unwrap_or(1),
         template_hash: work.template.as_ref().map(|template| template.hash.clone()),
         whole_messages: task.has_whole_messages(),
-        row_sampling: row_sampling
+        row_sampling: settings.row_sampling
             && task.rows == RowFormat::Requests
             && work.kind.rows().is_some(),
         label_free: task.label_free,
         scores_calls: scoring.scores_calls(),
         scoring: json!(scoring),
         metrics: scoring.metrics(),
-        rescored: false,
+        is_draw: made.is_draw,
+        may_double: settings.gate && times_nothing && work.may_grow(),
+        is_private: work.is_private(),
         limits: work.limits,
+        ..Workload::default()
     }
 }
 

@@ -7,7 +7,7 @@ use anyhow::Result;
 
 use crate::backend::Backend;
 use crate::config::Settings;
-use crate::model::{Api, Cache, ChatInput, Prompt, Split, Tokenized};
+use crate::model::{Api, ChatInput, Prompt, Split, Tokenized};
 use crate::runtime;
 use crate::seed::Fingerprint;
 use crate::store::{Prompts, RunCell, Writer};
@@ -125,7 +125,7 @@ fn is_what_it_generates_from(cell: RunCell, index: u32, ids: &[u32]) -> Result<b
     let Some(handle) = cell.handle(cell.answer_pass(), 0, index.into()) else {
         return Ok(true);
     };
-    if cell.was_answered_by_ids() || cell.cell().cache == Cache::Nonce {
+    if cell.was_answered_by_ids() || cell.has_nonces() {
         return Ok(true);
     }
     let counted = cell.run.response(handle)?.usage.prompt_tokens;

@@ -88,7 +88,7 @@ impl<'a> Replay<'a> {
         let prompt = Prompt::ids(ids);
         let request = Request {
             stop,
-            stop_after_reasoning: workload.stop_after_reasoning,
+            stop_after_reasoning: self.cell.planned().thinks,
             keep_tokens: &workload.keep_tokens,
             cache: CacheUse::Never(crate::seed::hash(crate::runtime::unix_micros().to_string())),
             logprobs: Some(TOP_LOGPROBS),

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-use super::ladder;
 use super::pass::Step;
+use super::{reasoning, salts, windows};
 use crate::backend::{Authorship, Backend, CacheUse, ReadyRequest, Request};
 use crate::config::Settings;
 use crate::executor::{Job, NextTurn};
@@ -14,10 +14,12 @@ use crate::model::{
     Api, Cache, ChatInput, Chats, Input, Pass, PlannedCell, Prompt, SampleBody, SampleEntry,
     Workload,
 };
+use crate::model::{Freshness, WalkKind};
+use crate::secret;
 use crate::seed::Fingerprint;
 use crate::store::{Prompts, Run, RunCell};
 use crate::task::prompt;
-use crate::{pace, runtime, seed};
+use crate::{pace, seed};
 
 pub const WARM_UP_WORDS: u64 = 2048;
 pub const WARM_UP_OUTPUT: u64 = 16;
@@ -42,6 +44,10 @@ pub struct RequestMaker<'a> {
 
     salt: String,
     nonce_seed: u64,
+    has_nonces: bool,
+    window: Option<u64>,
+    /// Where the KL pass has prefilled each sample and nothing is timed, the salts that it used.
+    salts_of_walks: Vec<String>,
     /// Under `--equal-work`, each sample's forced length.
     lengths: Option<Vec<Option<u64>>>,
 }
@@ -65,7 +71,11 @@ impl<'a> RequestMaker<'a> {
 
             nonce_seed: run.manifest.nonce_seed,
             lengths,
-            salt: salt_of_pass(cell, step, settings),
+            salt: salts::of_pass(cell, step, settings),
+            window: windows::smallest(&run.manifest.backends),
+            has_nonces: cell.cell().cache == Cache::Nonce
+                || (cell.has_nonces() && step.kind.pass == Pass::TIMED),
+            salts_of_walks: salts_of_walks(cell, step),
         }
     }
 
@@ -147,23 +157,36 @@ impl<'a> RequestMaker<'a> {
         };
         let (mut prompt, mut max_tokens);
         if kind.filler {
-            prompt = self.filler(body, sample, &format!("{occasion} {index}"));
+            prompt = self.filler(
+                body,
+                sample,
+                &format!("{} {} {occasion} {index}", self.nonce_seed, self.salt),
+            );
             max_tokens = sample.max_tokens.min(WARM_UP_OUTPUT);
             label.sample = format!("warmup-{index}");
             label.prompt_hash = Some(Fingerprint::of(prompt.display()));
         } else {
             prompt = in_form_for_backend(body, self.backend, self.settings)?;
             max_tokens = kind.max_tokens.unwrap_or(sample.max_tokens);
-            if self.planned.cell.cache == Cache::Nonce {
-                let nonce = prompt::nonce(self.nonce_seed, &occasion);
-                prompt.prepend(&nonce);
+            if self.has_nonces {
+                let nonce = self.make_new(&mut prompt, &occasion);
                 label.prompt_hash = sample
                     .prompt_hash
                     .map(|hash| Fingerprint::of(format!("{nonce}{hash}")));
             }
         }
-        let forced_length = self.forced_length(index);
-        max_tokens = forced_length.unwrap_or(max_tokens);
+        let (forced_length, mut answer_limit) = (self.forced_length(index), None);
+        if self.planned.thinks && !kind.filler && kind.max_tokens.is_none() {
+            let room = reasoning::room(&self.workload, sample, &prompt, self.window);
+            // A whole message is compared as it came.
+            answer_limit = (room > 0 && !self.workload.whole_messages).then_some(max_tokens);
+            max_tokens += room;
+        }
+        max_tokens = forced_length.map_or(max_tokens, |length| length.min(max_tokens));
+        let pin = self
+            .salts_of_walks
+            .get(index as usize)
+            .map(|salt| seed::number(0, salt));
         let request = self.backend.prepare(&Request {
             prompt: &prompt,
             max_tokens,
@@ -172,7 +195,9 @@ impl<'a> RequestMaker<'a> {
             } else {
                 &self.workload.stop
             },
-            stop_after_reasoning: self.workload.stop_after_reasoning,
+            stop_after_reasoning: self.planned.thinks,
+            answer_limit,
+            opens_reasoning: sample.opens_reasoning && !kind.filler,
             keep_tokens: &self.workload.keep_tokens,
             forced: self.workload.forced || forced_length.is_some(),
             sampling: self.settings.sampling,
@@ -181,9 +206,21 @@ impl<'a> RequestMaker<'a> {
             cache,
             logprobs: kind.logprobs,
             authorship: authorship(&self.workload),
-            pin: None,
+            pin,
         })?;
         Ok((label, request))
+    }
+
+    /// Changes a prompt so that no cache can have it, and returns its nonce.
+    fn make_new(&self, prompt: &mut Prompt, occasion: &str) -> String {
+        let nonce = prompt::nonce(self.nonce_seed, occasion);
+        let shuffles = self.planned.cell.cache == Cache::Cold
+            && self.workload.freshness == Freshness::Shuffled;
+        match prompt.last_text() {
+            Some(text) if shuffles => prompt::shuffle_opening(text, self.nonce_seed, occasion),
+            _ => prompt.prepend(&nonce),
+        }
+        nonce
     }
 
     /// Requests with the same number are meant to hit each other's cache entries.
@@ -213,6 +250,9 @@ impl<'a> RequestMaker<'a> {
     }
 
     pub fn salt_of(&self, index: u64) -> String {
+        if !self.salts_of_walks.is_empty() {
+            return self.salts_of_walks[(index % self.planned.samples) as usize].clone();
+        }
         match self.planned.cell.cache {
             Cache::Flush if !self.is_traffic() => format!("{}-{index}", self.salt),
             _ => format!("{}-{}", self.salt, self.sharing_group(index)),
@@ -225,7 +265,11 @@ impl<'a> RequestMaker<'a> {
 
     fn cache_use(&self, index: u64, salt: String) -> CacheUse {
         match self.planned.cell.cache {
-            Cache::Cold if self.workload.shares_prefix || self.workload.sessions => {
+            Cache::Cold
+                if self.workload.shares_prefix
+                    || self.workload.sessions
+                    || !self.salts_of_walks.is_empty() =>
+            {
                 CacheUse::Within(salt)
             }
             Cache::Flush if self.is_traffic() && index >= self.planned.samples => {
@@ -260,29 +304,13 @@ impl<'a> RequestMaker<'a> {
     }
 }
 
-/// This is unique to the pass, so that not even an earlier run has used it. The shards of a trace
-/// have only their folder in common, and must still share its prefixes.
-fn salt_of_pass(cell: RunCell, step: Step, settings: &Settings) -> String {
-    if cell.workload().ladder {
-        return ladder::salt(cell, &format!("{} {}", step.kind.name, step.round));
+fn salts_of_walks(cell: RunCell, step: Step) -> Vec<String> {
+    if step.kind.pass != Pass::LEFTOVERS || !cell.was_answered_by_ids() {
+        return Vec::new();
     }
-    let is_trace = cell
-        .samples()
-        .first()
-        .is_some_and(|sample| sample.at_ms().is_some());
-    if is_trace
-        && settings.shard.is_some()
-        && let Some(folder) = cell.run.folder.parent()
-    {
-        let made = folder.metadata().and_then(|facts| facts.created()).ok();
-        return seed::hash(format!("{:?} {made:?} {}", folder.file_name(), step.key()));
-    }
-    seed::hash(format!(
-        "{} {} {}",
-        runtime::unix_micros(),
-        std::process::id(),
-        cell.cell()
-    ))
+    (0..cell.planned().samples as u32)
+        .map(|index| salts::of_walk(cell, WalkKind::Main, index))
+        .collect()
 }
 
 pub fn authorship(workload: &Workload) -> Authorship {
@@ -301,6 +329,7 @@ pub fn in_form_for_backend(
     settings: &Settings,
 ) -> Result<Prompt> {
     let written = body.prompt.context("the sample has no prompt")?;
+    secret::remember_in_fields(&written.fields);
     let is_chat = written.api() == Api::Chat;
     let input = match backend.capabilities().chat {
         _ if settings.token_ids => body.ids.map(Input::Ids),

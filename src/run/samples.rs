@@ -6,6 +6,7 @@ use super::turns::ChatNumbering;
 use super::windows;
 use crate::backend;
 use crate::config::{Settings, Work};
+use crate::model::ends_in_reasoning;
 use crate::model::{
     Api, BackendInfo, Cache, Capabilities, ChatInput, Chats, Input, LIMIT_FIELDS, Prompt,
     SAMPLING_FIELDS, Sample, SampleBody, SampleEntry,
@@ -13,7 +14,7 @@ use crate::model::{
 use crate::process::Sandbox;
 use crate::progress::Progress;
 use crate::seed::{self, Fingerprint};
-use crate::store::NewFolder;
+use crate::store::StoreSample;
 use crate::task::dataset::Dataset;
 use crate::task::prompt::{
     Builder, Remark, Remarks, RowFormat, Sink, TraceExcerpt, turns_of_request,
@@ -22,6 +23,7 @@ use crate::task::scorer::Scoring;
 use crate::task::tokenizer::Tokenizer;
 use crate::task::{Rows, TaskKind, prompt, scorer};
 use crate::wording::counted;
+use std::collections::HashMap;
 
 pub const MAX_SAMPLES: u64 = 1_000_000;
 
@@ -33,6 +35,26 @@ pub enum Making {
     Everything,
     /// The first few generated prompts stand for the rest, which get only an entry.
     EnoughForADryRun,
+}
+
+/// The samples of one piece of work, and what is known of them as a whole.
+pub struct Made {
+    pub entries: Vec<SampleEntry>,
+    /// Only the scorers that fit them.
+    pub scoring: Scoring,
+    pub is_draw: bool,
+    pub has_media: bool,
+}
+
+impl Made {
+    fn of(entries: Vec<SampleEntry>, work: &Work) -> Made {
+        Made {
+            entries,
+            scoring: work.scoring.clone(),
+            is_draw: work.kind.rows().is_none(),
+            has_media: false,
+        }
+    }
 }
 
 pub struct SampleMaker<'a> {
@@ -62,16 +84,15 @@ impl<'a> SampleMaker<'a> {
         }
     }
 
-    /// Returns the samples, and the scorers that fit them. Adds to `left_out` what reports must say
-    /// of the rows.
+    /// Adds to `left_out` what reports must say of the rows.
     pub fn make(
         &self,
         work: &Work,
         workload: usize,
         most_rows: u64,
-        folder: &mut NewFolder,
+        store: StoreSample,
         left_out: &mut Vec<String>,
-    ) -> Result<(Vec<SampleEntry>, Scoring)> {
+    ) -> Result<Made> {
         let sandbox = if work.scoring.executes() {
             Some(Sandbox::new()?)
         } else {
@@ -86,14 +107,12 @@ impl<'a> SampleMaker<'a> {
         if let (Making::EnoughForADryRun, None, TaskKind::Generated(generator, length)) =
             (self.making, self.tokenizer, &work.kind)
         {
-            return Ok((
-                of_nominal_length(work, generator.room(*length, work.max_tokens), workload),
-                work.scoring.clone(),
-            ));
+            let room = generator.room(*length, work.max_tokens);
+            return Ok(Made::of(of_nominal_length(work, room, workload), work));
         }
         let replay = self.replay(work, left_out)?;
         if let (Making::EnoughForADryRun, Some(replay)) = (self.making, &replay) {
-            return Ok((replay.entries(), work.scoring.clone()));
+            return Ok(Made::of(replay.entries(), work));
         }
         let mut stage = self
             .progress
@@ -102,7 +121,8 @@ impl<'a> SampleMaker<'a> {
         let (mut entries, mut tested) = (Vec::new(), Vec::new());
         let (remarks, mut fitting) = (Remarks::default(), vec![false; work.scoring.scorers.len()]);
         let has_twins = self.making == Making::Everything && self.settings.has_twins(work.limits);
-        let mut too_long = Vec::new();
+        let (mut too_long, mut has_media) = (Vec::new(), false);
+        let mut openings = HashMap::new();
         let mut skipped =
             self.build(work, replay.as_ref(), most_rows, &remarks, &mut |sample| {
                 // A row's own output limit is no flag's to lower.
@@ -128,7 +148,11 @@ impl<'a> SampleMaker<'a> {
                     if work.sessions {
                         numbering.add(&mut sample, self.tokenizer);
                     }
-                    self.complete(&mut sample, workload)?;
+                    self.complete(&mut sample, work, workload)?;
+                    if let Some(prompt) = &sample.body.prompt {
+                        has_media |= prompt.has_media();
+                        sample.entry.opens_reasoning = self.opens_reasoning(prompt, &mut openings);
+                    }
                     if has_twins {
                         sample.body.twin = Some(self.twin(&sample, work)?.into());
                     }
@@ -138,7 +162,7 @@ impl<'a> SampleMaker<'a> {
                     if sandbox.is_some() {
                         tested.extend(sample.body.reference.clone());
                     }
-                    entries.push(folder.add_sample(sample)?);
+                    entries.push(store(sample)?);
                 }
                 Ok(())
             })?;
@@ -162,6 +186,7 @@ impl<'a> SampleMaker<'a> {
         }
 
         left_out.extend(tell_skipped(&skipped, &work.label, self.progress));
+        let is_draw = work.kind.rows().is_none() || remarks.has_undrawn_rows();
         left_out.extend(self.tell_remarks(remarks, work));
         let made = Chats(&entries).count();
         if work.count_was_given && work.sample_count > Some(made) {
@@ -178,7 +203,12 @@ impl<'a> SampleMaker<'a> {
         if work.may_end_early && !work.task.is_speed_workload() && !is_spread && !work.sessions {
             entries = spread(entries, &work.kind, self.settings.seed);
         }
-        Ok((entries, work.scoring.with_only(&fitting)))
+        Ok(Made {
+            entries,
+            scoring: work.scoring.with_only(&fitting),
+            is_draw,
+            has_media,
+        })
     }
 
     /// Reads a trace, so that one that cannot be sent is refused before any prompt is made.
@@ -352,7 +382,7 @@ impl<'a> SampleMaker<'a> {
     }
 
     /// Adds the hashes, and the other forms of the prompt.
-    fn complete(&self, sample: &mut Sample, workload: usize) -> Result<()> {
+    fn complete(&self, sample: &mut Sample, work: &Work, workload: usize) -> Result<()> {
         let Sample { entry, body } = sample;
         let prompt = body
             .prompt
@@ -366,7 +396,28 @@ impl<'a> SampleMaker<'a> {
             .reference
             .as_ref()
             .map(|reference| reference.fingerprint());
-        self.add_forms(body)
+        self.add_forms(body, work)
+    }
+
+    /// A template writes the same ending for all chats with the same fields, and `known` has those.
+    fn opens_reasoning(&self, prompt: &Prompt, known: &mut HashMap<String, bool>) -> bool {
+        match &prompt.input {
+            Input::Text(text) => ends_in_reasoning(text),
+            Input::Ids(_) => false,
+            Input::Messages(_) => {
+                let mut short = Prompt::new(Api::Chat, "a".into());
+                short.fields = prompt.template_fields();
+                short.fields.retain(|name, _| {
+                    ["reasoning_effort", "chat_template_kwargs"].contains(&name.as_str())
+                });
+                *known.entry(short.display()).or_insert_with(|| {
+                    let ending = self
+                        .tokenizer
+                        .and_then(|tokenizer| tokenizer.ending_of(&short));
+                    ending.is_some_and(|text| ends_in_reasoning(&text))
+                })
+            }
+        }
     }
 
     /// Prompts that are meant to hit each other's cache entries have one title.
@@ -389,12 +440,12 @@ impl<'a> SampleMaker<'a> {
             prompt: Some(prompt),
             ..SampleBody::default()
         };
-        self.add_forms(&mut twin)?;
+        self.add_forms(&mut twin, work)?;
         Ok(twin)
     }
 
     /// Adds the forms of the prompt that some routes need.
-    fn add_forms(&self, body: &mut SampleBody) -> Result<()> {
+    fn add_forms(&self, body: &mut SampleBody, work: &Work) -> Result<()> {
         let Some(prompt) = &body.prompt else {
             return Ok(());
         };
@@ -420,7 +471,10 @@ impl<'a> SampleMaker<'a> {
         }
 
         // Without ids, the KL pass sends the prompt as it is.
-        if self.settings.kl && body.ids.is_none() && self.making == Making::Everything {
+        if self.settings.may_walk(work.limits)
+            && body.ids.is_none()
+            && self.making == Making::Everything
+        {
             body.ids = self
                 .tokenizer
                 .and_then(|tokenizer| tokenizer.encode(prompt).ok());

@@ -13,6 +13,8 @@ use crate::task::scorer::{Revision, ScorerInput, Scoring};
 use crate::{secret, task};
 
 const ANSWERS_AT_A_TIME: usize = 1024;
+const RUNS_CODE: &str =
+    "runs code: the model's, or a command named in run.json; pass --allow-code to agree";
 
 /// Scores the answers that have no score yet, or all of them if a scorer has changed since.
 pub fn score_new(writer: &mut Writer, progress: &Progress) -> Result<()> {
@@ -36,6 +38,24 @@ pub fn score_new(writer: &mut Writer, progress: &Progress) -> Result<()> {
                 writer.add_score(&score)?;
             }
         }
+    }
+    Ok(())
+}
+
+/// A run folder may come from anyone, and it names its scorers.
+pub fn check_code_is_allowed(run: &Run, allow_code: bool) -> Result<()> {
+    for workload in run
+        .manifest
+        .workloads
+        .iter()
+        .filter(|own| !own.metrics.is_empty())
+    {
+        let scoring = Scoring::from_stored(&workload.scoring)?;
+        ensure!(
+            allow_code || !(scoring.executes() || scoring.runs_a_command()),
+            "scoring {} {RUNS_CODE}",
+            workload.task
+        );
     }
     Ok(())
 }
@@ -81,8 +101,7 @@ pub fn rescore(
             || (scoring.runs_a_command() && replaced.as_ref() != Some(&workload.task));
         ensure!(
             allow_code || !runs_code,
-            "scoring {} runs code: the model's, or a command named in run.json; pass --allow-code \
-             to agree",
+            "scoring {} {RUNS_CODE}",
             workload.task
         );
         scoring.revision = revision.unwrap_or(scoring.revision);

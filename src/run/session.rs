@@ -5,23 +5,26 @@ use std::collections::HashSet;
 use anyhow::{Result, anyhow, bail};
 
 use super::barrier::Barrier;
+use super::doubling::{Source, more_samples};
 use super::order::{steps, with_preparations};
 use super::pass::{Batch, Due, Failed, Step, When};
 use super::prompt_ids::IdsInquiry;
 use super::{forecast, scoring, windows};
 use crate::config::Settings;
+use crate::config::Work;
 use crate::executor::Ending;
+use crate::model::{Api, Pass};
 use crate::progress::{Event, Progress};
 use crate::runtime;
 use crate::servers::{Servers, check_same_server};
 use crate::store::{Run, Writer};
 use crate::task::tokenizer::Tokenizer;
+use std::rc::Rc;
 
 /// The servers are borrowed, so that they can stay up from one session to the next.
 pub struct Session<'a> {
     writer: Writer,
-
-    baseline: Option<&'a Run>,
+    baseline: Option<Rc<Run>>,
     servers: &'a mut Servers,
     settings: &'a Settings,
     tokenizer: Option<Tokenizer>,
@@ -35,7 +38,7 @@ pub struct Session<'a> {
 impl<'a> Session<'a> {
     pub fn open(
         writer: Writer,
-        baseline: Option<&'a Run>,
+        baseline: Option<Run>,
         servers: &'a mut Servers,
         settings: &'a Settings,
         tokenizer: Option<Tokenizer>,
@@ -44,12 +47,12 @@ impl<'a> Session<'a> {
     ) -> Session<'a> {
         progress.send(Event::TokensAhead(forecast::tokens_ahead(
             writer.run(),
-            baseline,
+            baseline.as_ref(),
             settings,
         )));
         Session {
             writer,
-            baseline,
+            baseline: baseline.map(Rc::new),
             servers,
             settings,
             tokenizer,
@@ -81,11 +84,12 @@ impl<'a> Session<'a> {
 
     /// Sends only what is left of a step's first `up_to` requests.
     pub fn send_up_to(&mut self, step: Step, up_to: u64, failed: Failed) -> Result<()> {
+        let baseline = self.baseline.clone();
         let due = Due {
             step,
             up_to,
             failed,
-            baseline: self.baseline,
+            baseline: baseline.as_deref(),
             settings: self.settings,
         };
         // Other shards wait for us at every step, even one of which we have nothing to send.
@@ -98,6 +102,14 @@ impl<'a> Session<'a> {
             return self.pass_by(step);
         };
 
+        let own = self.run().cell(step.cell);
+        if step.pass() == own.answer_pass()
+            && own.has(Pass::REPLIES)
+            && !own.planned().has_new_replies
+        {
+            self.writer
+                .update_manifest(|manifest| manifest.cells[step.cell].has_new_replies = true)?;
+        }
         let is_first = self.warmed.insert(step.cell);
         for own in with_preparations(&self.run().manifest, step, is_first) {
             let batch = Batch {
@@ -110,6 +122,19 @@ impl<'a> Session<'a> {
             match (own.kind.send)(&batch, &mut self.writer)? {
                 Ending::Finished => {}
                 Ending::Interrupted => bail!("interrupted"),
+                Ending::NotFound(message) => {
+                    let advice = match self.run().cell(step.cell).workload().api {
+                        Api::Completions => {
+                            "if it has only the chat route, pass --api chat; else check its URL and model=NAME"
+                        }
+                        Api::Chat => "check its URL and model=NAME",
+                    };
+                    self.servers.give_up(
+                        &cell.backend,
+                        &anyhow!("it lacks the route or the model ({message}); {advice}"),
+                    );
+                    return self.pass_by(step);
+                }
                 Ending::BackendDied(why) => {
                     self.servers
                         .give_up(&cell.backend, &anyhow!("it stopped answering ({why})"));
@@ -205,6 +230,46 @@ impl<'a> Session<'a> {
                 manifest.cells[cell].stopped_at = Some(requests);
             }
         })
+    }
+
+    /// Has the KL pass of a workload take this many samples.
+    pub fn walk_more(&mut self, workload: usize, samples: u64) -> Result<()> {
+        self.writer.update_manifest(|manifest| {
+            for planned in manifest
+                .cells
+                .iter_mut()
+                .filter(|own| own.workload == workload)
+            {
+                planned.walked = Some(samples);
+            }
+        })
+    }
+
+    /// Doubles the samples of the workload that was made of `work`, as far as it has more.
+    pub fn double_samples(&mut self, workload: usize, work: &Work) -> Result<()> {
+        let source = Source {
+            work,
+            settings: self.settings,
+            tokenizer: self.tokenizer.as_ref(),
+            progress: self.progress,
+        };
+        let count = self.writer.add_samples(workload, |run, store| {
+            more_samples(&source, &run.manifest, &run.samples[workload], store)
+        })?;
+        self.writer.update_manifest(|manifest| {
+            manifest.workloads[workload].doublings += 1;
+            for planned in manifest
+                .cells
+                .iter_mut()
+                .filter(|own| own.workload == workload)
+            {
+                (planned.samples, planned.requests) = (count, Some(count));
+            }
+        })
+    }
+
+    pub fn note(&self, text: String) {
+        self.progress.note(text);
     }
 
     pub fn stop_servers(&mut self) {

@@ -10,6 +10,7 @@ use anyhow::{Context, Result, ensure};
 use super::launch::{LaunchFailure, Launched, check_port_is_free};
 use crate::backend::{self, Backend, BackendSpec, Launch};
 use crate::config::Settings;
+use crate::model::template_options;
 use crate::model::{BackendInfo, Cache};
 use crate::progress::Progress;
 use crate::task::tokenizer::Tokenizer;
@@ -76,7 +77,10 @@ impl Servers {
         Ok(())
     }
 
-    fn admit(&mut self, backend: Backend) -> Result<()> {
+    fn admit(&mut self, mut backend: Backend) -> Result<()> {
+        if self.settings.equal_work {
+            backend.try_forced_length(self.settings.timeouts)?;
+        }
         if self.settings.profile {
             backend.check_can_profile()?;
         }
@@ -228,10 +232,7 @@ impl Servers {
             Some(spec) => &spec.extra_body,
             None => &self.settings.extra_body,
         };
-        let chat_options = extra_body
-            .get("chat_template_kwargs")
-            .and_then(|options| options.as_object().cloned())
-            .unwrap_or_default();
+        let chat_options = template_options(extra_body);
         let template = self.settings.chat_template.as_deref();
         let template = template.map(text_file::read).transpose()?;
         let named = self.settings.tokenizer.as_deref();

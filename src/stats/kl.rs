@@ -21,9 +21,26 @@ pub struct Overlap {
     pub only_candidate: Vec<f64>,
     /// The candidate's, for tokens that cannot be told apart, and so may be any of the reference's.
     pub unnamed_candidate: Vec<f64>,
+    /// How far what is left of the whole may be off, for the rounding of what is listed.
+    pub slack: f64,
 }
 
 impl Overlap {
+    /// Moves the candidate's probabilities towards the reference's by up to this many nats, so that
+    /// the rounding of their digits counts for nothing.
+    pub fn nearest_within(mut self, nats: f64) -> Overlap {
+        for (reference, candidate) in &mut self.shared {
+            *candidate = reference
+                .max(*candidate * (-nats).exp())
+                .min(*candidate * nats.exp());
+        }
+        for candidate in &mut self.only_candidate {
+            *candidate *= (-nats).exp();
+        }
+        self.slack = 2.0 * nats;
+        self
+    }
+
     /// A lower bound on KL(reference ‖ candidate), in nats: the KL over groups of tokens.
     pub fn kl(&self) -> f64 {
         let mut groups = self.shared.clone();
@@ -31,6 +48,7 @@ impl Overlap {
         for (reference, candidate) in &self.shared {
             rest = (rest.0 - reference, rest.1 - candidate);
         }
+        rest.1 = f64::clamp(rest.0, rest.1 - self.slack, rest.1 + self.slack);
         // Without this group, two sides with no token in common would score 0.
         let unmatched: f64 = self.only_reference.iter().sum();
         let at_most = self.most_for_unmatched(rest.1);

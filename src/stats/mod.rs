@@ -11,8 +11,8 @@ mod speed;
 
 pub use kl::{Overlap, SkewedMean};
 pub use quantile::{mean, median, quantile, quantile_of_counts, standard_deviation};
-pub use score::{PairedScores, wilson};
-pub use sequential::{Decision, bet_on_drops, looks};
+pub use score::{PairedScores, chance_of_at_most, wilson};
+pub use sequential::{Decision, KL_LOOKS, bet_on_drops, looks};
 pub use shift::{FEWEST_FOR_A_SHIFT, Sensitivity, ends_far_off, steps};
 pub use signed_mean::SignedMean;
 pub use significance::{CHANGE_LEVEL, SCORE_LEVEL, SIGNIFICANCE, holm, least_enough};

@@ -3,8 +3,11 @@
 use rand::RngExt;
 use statrs::distribution::{Binomial, ContinuousCDF, DiscreteCDF, Normal};
 
+use super::significance::SIGNIFICANCE;
 use super::significance::{CHANGE_LEVEL, SCORE_LEVEL, least_enough};
 use crate::seed;
+use statrs::distribution::Discrete;
+use statrs::function::beta::checked_beta_reg;
 
 fn z_two_sided(level: f64) -> f64 {
     Normal::standard().inverse_cdf(level.midpoint(1.0))
@@ -61,6 +64,11 @@ impl PairedScores {
         tango(self.losses, self.gains, self.pairs, level)
     }
 
+    /// Whether a drop of `limit` is ruled out at level `alpha`.
+    pub fn rule_out(&self, limit: f64, alpha: f64) -> bool {
+        rules_out(self.losses, self.gains, self.pairs, limit, alpha)
+    }
+
     /// One-sided, for a loss: exact McNemar where all differences are the same size, else a
     /// sign-flip test.
     pub fn p_value(&self) -> f64 {
@@ -113,7 +121,7 @@ impl PairedScores {
             let scale = pairs as f64 / self.pairs;
             if self.drop() <= limit {
                 let (losses, gains) = (self.losses * scale, self.gains * scale);
-                return tango(losses, gains, pairs as f64, CHANGE_LEVEL).1 <= limit;
+                return rules_out(losses, gains, pairs as f64, limit, SIGNIFICANCE);
             }
             // The normal approximation to the test, less one typical difference for continuity.
             let excess = (self.losses - self.gains) * scale - squares / (self.losses + self.gains);
@@ -124,20 +132,17 @@ impl PairedScores {
     /// The fewest pairs that pass `limit` when nothing differs.
     pub fn fewest_that_can_pass(limit: f64) -> Option<u64> {
         least_enough(0, |pairs| {
-            tango(0.0, 0.0, pairs as f64, CHANGE_LEVEL).1 <= limit
+            rules_out(0.0, 0.0, pairs as f64, limit, SIGNIFICANCE)
         })
     }
 }
 
 /// The interval of Tango (1998), "Equivalence test and confidence interval for the difference in
 /// proportions for the paired-sample design": every drop `d` that the score test does not reject.
-/// `q` is the likeliest share of gains, given `d`.
 fn tango(losses: f64, gains: f64, n: f64, level: f64) -> (f64, f64) {
     let z = z_two_sided(level);
     let rejects = |d: f64| {
-        let b = -losses - gains + (2.0 * n - losses + gains) * d;
-        let c = -gains * d * (1.0 - d);
-        let q = ((b * b - 8.0 * n * c).max(0.0).sqrt() - b) / (4.0 * n);
+        let q = likeliest_gains(losses, gains, n, d);
         (losses - gains - n * d).powi(2) > z * z * n * (2.0 * q + d * (1.0 - d))
     };
     let edge = |mut outside: f64| {
@@ -153,6 +158,38 @@ fn tango(losses: f64, gains: f64, n: f64, level: f64) -> (f64, f64) {
         inside
     };
     (edge(-1.0), edge(1.0))
+}
+
+/// The likeliest share of gains, given a drop of `d`.
+fn likeliest_gains(losses: f64, gains: f64, n: f64, d: f64) -> f64 {
+    let b = -losses - gains + (2.0 * n - losses + gains) * d;
+    let c = -gains * d * (1.0 - d);
+    ((b * b - 8.0 * n * c).max(0.0).sqrt() - b) / (4.0 * n)
+}
+
+/// The chance of at most `most` events in `n` tries, for a count that need not be whole.
+pub fn chance_of_at_most(most: f64, n: f64, each: f64) -> f64 {
+    if most >= n {
+        return 1.0;
+    }
+    checked_beta_reg(n - most, most + 1.0, (1.0 - each).clamp(0.0, 1.0)).unwrap_or(0.0)
+}
+
+/// Tango's interval rests on a normal curve, which is too bold with few flips. So the chance of so
+/// small a drop, if the true one were `limit`, is also summed exactly.
+fn rules_out(losses: f64, gains: f64, n: f64, limit: f64, alpha: f64) -> bool {
+    if tango(losses, gains, n, CHANGE_LEVEL).1 > limit {
+        return false;
+    }
+    let q = likeliest_gains(losses, gains, n, limit).clamp(0.0, 0.5);
+    let of_gains = Binomial::new(q, n as u64).expect("it is a probability");
+    let reach = 7.0 * (n * q).sqrt() + 7.0;
+    let mut chance = 0.0;
+    for gained in (n * q - reach).max(0.0) as u64..=(n * q + reach).min(n) as u64 {
+        let (most, others) = (losses - gains + gained as f64, n - gained as f64);
+        chance += of_gains.pmf(gained) * chance_of_at_most(most, others, (q + limit) / (1.0 - q));
+    }
+    chance <= alpha
 }
 
 #[cfg(test)]
@@ -197,9 +234,9 @@ mod tests {
     }
 
     #[test]
-    fn fifty_two_identical_pairs_pass_the_default_limit() {
-        assert_eq!(paired(10, 0, 0).pairs_to_decide(0.05, 0.05), Some(52));
-        assert_eq!(PairedScores::fewest_that_can_pass(0.05), Some(52));
+    fn fifty_nine_identical_pairs_pass_the_default_limit() {
+        assert_eq!(paired(10, 0, 0).pairs_to_decide(0.05, 0.05), Some(59));
+        assert_eq!(PairedScores::fewest_that_can_pass(0.05), Some(59));
     }
 
     #[test]
@@ -211,5 +248,34 @@ mod tests {
             "{}",
             scores.p_value()
         );
+    }
+
+    #[test]
+    fn a_loss_right_at_the_limit_passes_at_most_one_time_in_twenty() {
+        for pairs in [52, 59, 87, 120, 300] {
+            for gains in [0.0, 0.01, 0.05] {
+                let mut passed = 0.0;
+                for gained in 0..=pairs / 6 {
+                    let of_losses =
+                        Binomial::new((gains + 0.05) / (1.0 - gains), pairs - gained).unwrap();
+                    let passes = |lost: &u64| {
+                        rules_out(
+                            *lost as f64,
+                            gained as f64,
+                            pairs as f64,
+                            0.05,
+                            SIGNIFICANCE,
+                        )
+                    };
+                    let chance: f64 = (0..pairs)
+                        .take_while(passes)
+                        .map(|lost| of_losses.pmf(lost))
+                        .sum();
+                    passed += Binomial::new(gains, pairs).unwrap().pmf(gained) * chance;
+                }
+                assert!(passed <= 0.05, "{passed} of {pairs} with {gains}");
+            }
+        }
+        assert_eq!(PairedScores::fewest_that_can_pass(0.05), Some(59));
     }
 }

@@ -44,6 +44,9 @@ pub fn looks(last: u64) -> Vec<u64> {
     looks
 }
 
+/// A gate that was not asked for KL measures it on up to these counts of samples, in turn.
+pub const KL_LOOKS: [u64; 3] = [16, 32, 64];
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -73,6 +73,14 @@ impl LogRatio {
         }
     }
 
+    /// Widened, if need be, so that its interval holds `value`.
+    pub fn reaching(self, value: f64) -> LogRatio {
+        match self.interval() {
+            Some((low, high)) => self.widened((low - value).max(value - high).max(0.0)),
+            None => self,
+        }
+    }
+
     pub fn inverse(self) -> LogRatio {
         LogRatio {
             estimate: -self.estimate,

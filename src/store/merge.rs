@@ -33,6 +33,8 @@ pub fn merge(folders: &[PathBuf], out: &Path) -> Result<Writer> {
     manifest.origin = Origin::Merged;
     manifest.shard = None;
     for cell in shards.iter().flat_map(Run::cells) {
+        manifest.cells[cell.index].thinks |= cell.planned().thinks;
+        manifest.cells[cell.index].has_new_replies |= cell.planned().has_new_replies;
         if cell.planned().cache_missed {
             manifest.cells[cell.index].miss_cache(cell.planned().walks_due());
         }
@@ -43,6 +45,7 @@ pub fn merge(folders: &[PathBuf], out: &Path) -> Result<Writer> {
     manifest.shard_urls_differ = shards.iter().any(|shard| urls(shard) != urls(first));
 
     let folder = NewFolder::create(out)?;
+    folder.keep_as_private_as([first.folder.as_path()])?;
     Prompts::open(&first.folder)?.copy_to(out)?;
     std::fs::copy(first.folder.join(SAMPLES), out.join(SAMPLES))
         .with_context(|| format!("cannot write to {}", out.display()))?;
@@ -51,10 +54,10 @@ pub fn merge(folders: &[PathBuf], out: &Path) -> Result<Writer> {
         .iter()
         .map(|shard| (&shard.walks, &shard.prompt_ids))
         .collect();
-    tokens::copy(&on_tokens, None, out)?;
+    tokens::copy(&on_tokens, out)?;
     join_passes(&shards, manifest.shards_apart, out)?;
     if let Some(baseline) = first.baseline()? {
-        manifest.baseline = Some(keep_baseline(&baseline, out)?);
+        manifest.baseline = Some(keep_baseline(&baseline, first, out)?);
     }
     let lock = folder.finish_copy(&manifest)?;
     drop(shards);
@@ -200,6 +203,8 @@ fn check_match(first: &Run, other: &Run) -> Result<()> {
         let as_planned = |own: &PlannedCell| PlannedCell {
             walked: None,
             cache_missed: false,
+            thinks: false,
+            has_new_replies: false,
             ..own.clone()
         };
         run.manifest.cells.iter().map(as_planned).collect()

@@ -10,6 +10,7 @@ use serde_json::Value;
 use super::files::{BASELINE, MANIFEST};
 use super::tokens::Tokenizations;
 use crate::backend;
+use crate::model::{Api, CountSource, Response};
 use crate::model::{
     Cache, Extent, Manifest, Origin, Pass, PlannedCell, REVISION, SampleEntry, Split, Tokenized,
     Workload,
@@ -62,11 +63,44 @@ pub fn manifest(manifest: &mut Manifest, stored: &mut Value) -> Result<Vec<Setup
             planned.passes = passes(stored, workload, planned);
         }
     }
+    workloads(manifest, stored);
     let setups = Option::deserialize(&stored["setups"])?;
     if let Value::Object(keys) = stored {
         keys.retain(|key, _| !OLD_KEYS.contains(&key.as_str()));
     }
     Ok(setups.unwrap_or_default())
+}
+
+/// Revision 0 did not say what its samples were, and left stop strings to us by a key of the task.
+fn workloads(manifest: &mut Manifest, stored: &mut Value) {
+    let has_count = !stored["suite"]["samples"].is_null();
+    for (place, workload) in manifest.workloads.iter_mut().enumerate() {
+        let is_whole =
+            workload.data == "imported" || (!has_count && !workload.data.starts_with("hf:"));
+        workload.is_draw = workload.data == "generated" || !is_whole;
+        workload.is_private = workload.label_free && workload.data != "generated";
+        let keys = stored["workloads"]
+            .get_mut(place)
+            .and_then(Value::as_object_mut);
+        let stops_late = keys
+            .and_then(|keys| keys.shift_remove("stop_after_reasoning"))
+            .is_some();
+        for planned in manifest
+            .cells
+            .iter_mut()
+            .filter(|planned| planned.workload == place)
+        {
+            planned.thinks = stops_late && workload.api == Api::Chat;
+        }
+    }
+}
+
+/// Revision 0 counted chunks as tokens where nothing else had counted them.
+pub fn response(mut response: Response) -> Response {
+    if response.usage.output_source == CountSource::Chunks {
+        response.usage.output_tokens = None;
+    }
+    response
 }
 
 /// Revision 0 kept no copy of its baseline. The original serves, unless a later one has taken its
@@ -88,7 +122,7 @@ fn passes(stored: &Value, workload: &Workload, planned: &PlannedCell) -> Vec<Pas
         && planned.requests.is_some();
     let mut passes = Vec::new();
     for (pass, is_planned) in [
-        (Pass("warmup"), true),
+        (Pass::WARM_UP, true),
         (Pass("prime"), planned.cell.cache == Cache::Warm),
         (Pass::NATURAL, stored["equal_work"] == true && is_natural),
         (Pass::TIMED, !one_pass),

@@ -12,12 +12,13 @@ mod new_folder;
 mod prompts;
 mod run;
 mod run_cell;
+mod sealing;
 #[cfg(test)]
 mod tests;
 mod tokens;
 mod writer;
 
-pub use baseline::{export_baseline, keep_baseline};
+pub use baseline::{Export, export_baseline, keep_baseline};
 pub use files::{LOGS, json_line, pretty_json, replace_file};
 pub use find_runs::runs_under;
 pub use index::Handle;
@@ -26,4 +27,4 @@ pub use new_folder::NewFolder;
 pub use prompts::Prompts;
 pub use run::Run;
 pub use run_cell::RunCell;
-pub use writer::Writer;
+pub use writer::{StoreSample, Writer};

@@ -13,6 +13,8 @@ use super::prompts::PromptsWriter;
 use super::run::Run;
 use super::writer::Writer;
 use crate::model::{Manifest, Origin, Sample, SampleEntry};
+use std::fs::Permissions;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 
 /// Dropped before it is finished, it leaves nothing behind. The manifest is written last, so that a
 /// folder that has one is whole.
@@ -49,6 +51,19 @@ impl NewFolder {
         &self.path
     }
 
+    /// Closes the folder to other users, unless they may read all of `sources`.
+    pub fn keep_as_private_as<'a>(
+        &self,
+        sources: impl IntoIterator<Item = &'a Path>,
+    ) -> Result<()> {
+        let is_closed = |path: &Path| path.metadata().is_ok_and(|about| about.mode() & 0o004 == 0);
+        if sources.into_iter().any(is_closed) {
+            std::fs::set_permissions(&self.path, Permissions::from_mode(0o700))
+                .with_context(|| format!("cannot close {} to other users", self.path.display()))?;
+        }
+        Ok(())
+    }
+
     /// Returns where the logs of launched servers stay even if the folder is never finished, if
     /// there are any.
     pub fn keep_logs(&mut self) -> Option<PathBuf> {
@@ -61,7 +76,7 @@ impl NewFolder {
     pub fn add_sample(&mut self, mut sample: Sample) -> Result<SampleEntry> {
         let prompts = match &mut self.prompts {
             Some(prompts) => prompts,
-            none => none.insert(PromptsWriter::create(&self.path)?),
+            none => none.insert(PromptsWriter::open(&self.path)?),
         };
         prompts
             .add(&mut sample.entry, &sample.body)

@@ -23,14 +23,19 @@ pub struct PromptsWriter {
 }
 
 impl PromptsWriter {
-    pub fn create(folder: &Path) -> Result<PromptsWriter> {
-        let file = BufWriter::new(File::create(folder.join(PROMPTS))?);
+    /// It adds to the file, if there is one.
+    pub fn open(folder: &Path) -> Result<PromptsWriter> {
+        let file = File::options()
+            .create(true)
+            .append(true)
+            .open(folder.join(PROMPTS))?;
+        let length = file.metadata()?.len();
         let mut compressor = zstd::bulk::Compressor::new(1)?;
         compressor.include_checksum(true)?;
         Ok(PromptsWriter {
-            file,
+            file: BufWriter::new(file),
             compressor,
-            length: 0,
+            length,
         })
     }
 

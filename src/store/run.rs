@@ -154,6 +154,16 @@ impl Run {
         folder.as_deref().map(Run::open).transpose()
     }
 
+    /// Whether the two are one measurement, in one folder or as a copy or an export of it.
+    pub fn is_copy_of(&self, other: &Run) -> bool {
+        let [a, b] = [&self.manifest, &other.manifest];
+        let can_be_told = a.salt_seed != 0 || a.command.is_some();
+        let folder = self.folder.canonicalize().ok();
+        (can_be_told
+            && (&a.created, a.salt_seed, &a.command) == (&b.created, b.salt_seed, &b.command))
+            || (folder.is_some() && folder == other.folder.canonicalize().ok())
+    }
+
     /// Its folder, for messages.
     pub fn name(&self) -> String {
         self.folder.display().to_string()
@@ -179,7 +189,7 @@ impl Run {
             prompt_hash,
             salt,
         } = self.records.parse(line, &bytes)?;
-        let response = self.records.parse(line, &bytes)?;
+        let response = migrate::response(self.records.parse(line, &bytes)?);
         Ok(Record {
             cell,
             round,
@@ -194,7 +204,9 @@ impl Run {
 
     /// Reads only a record's response, without its logprobs.
     pub fn response(&self, handle: Handle) -> Result<Response> {
-        self.records.read(handle.line as usize)
+        self.records
+            .read(handle.line as usize)
+            .map(migrate::response)
     }
 
     pub fn response_with_logprobs(&self, handle: Handle) -> Result<Response> {

@@ -5,6 +5,8 @@ use anyhow::Result;
 use super::index::Handle;
 use super::run::Run;
 use super::tokens::WalkHandle;
+use crate::model::Api;
+use crate::model::Cache;
 use crate::model::{
     BackendInfo, Cell, Chats, Pass, PassLog, PlannedCell, Record, SampleEntry, Tokenized, Walk,
     WalkKind, Workload,
@@ -119,9 +121,62 @@ impl<'a> RunCell<'a> {
         }
     }
 
-    /// Whether its answers are to our own token ids, as those of the KL pass are.
+    /// Whether some of its answers are those of the KL pass, and so to our own token ids.
     pub fn was_answered_by_ids(&self) -> bool {
-        self.has(Pass::LEFTOVERS)
+        self.has(Pass::LEFTOVERS) && !self.workload().whole_messages
+    }
+
+    /// The samples that are to be walked, in their order.
+    pub fn walk_order(&self) -> Vec<u32> {
+        let due = self.planned().walks_due() as u32;
+        match &self.workload().drawn_for_kl[..] {
+            [] => (0..due).collect(),
+            drawn => drawn.iter().copied().take(due as usize).collect(),
+        }
+    }
+
+    /// Whether a walk failed since its server gives no logprobs, and so has lost nothing. Where KL was
+    /// not asked for, failing at every sample is taken for that too.
+    pub fn lacks_logprobs(&self, walk: &Walk) -> bool {
+        let fails_all = || {
+            self.walk_handles(WalkKind::Main)
+                .all(|handle| handle.failed)
+        };
+        let is_unasked = !self.workload().drawn_for_kl.is_empty();
+        walk.failure
+            .as_ref()
+            .is_some_and(|failure| failure.is_refusal() || (is_unasked && fails_all()))
+    }
+
+    pub fn is_to_walk(&self, index: u32) -> bool {
+        if self.workload().drawn_for_kl.is_empty() {
+            return u64::from(index) < self.planned().walks_due();
+        }
+        self.walk_order().contains(&index)
+    }
+
+    /// Whether a request can keep its server from using the prefix cache.
+    pub fn can_be_kept_cold(&self) -> bool {
+        let route = if self.run.manifest.token_ids {
+            Api::Completions
+        } else {
+            self.workload().api
+        };
+        self.backend()
+            .is_none_or(|info| info.can().cold_cache.works_on(route))
+    }
+
+    /// Whether its timed prompts were changed, to be new to a cache.
+    pub fn has_nonces(&self) -> bool {
+        match self.cell().cache {
+            Cache::Cold => self.workload().freshness.changes_prompts(),
+            cache => cache == Cache::Nonce,
+        }
+    }
+
+    /// The limit that a sample's whole reply was held to, unless reasoning had room besides.
+    pub fn hard_limit(&self, request: u64) -> Option<u64> {
+        (!self.planned().thinks).then(|| self.sample_of(request).max_tokens)
     }
 
     pub fn logs(&self) -> &'a [PassLog] {

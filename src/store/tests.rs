@@ -152,7 +152,7 @@ fn the_folder_of_a_later_release_is_read_but_never_written() {
     assert_eq!(response.failure.unwrap().kind, FailureKind::Unknown);
     for refused in [
         Writer::reopen(&path).map(drop),
-        export_baseline(&run, None, false, &exported),
+        export_baseline(&run, super::Export::default(), &exported),
     ] {
         assert!(refused.unwrap_err().to_string().contains("a later release"));
     }

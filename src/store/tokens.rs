@@ -83,6 +83,17 @@ impl Walks {
             .map(|(_, handle)| *handle)
     }
 
+    pub(super) fn of_cell(&self, cell: usize) -> impl Iterator<Item = WalkHandle> {
+        self.handles
+            .range((cell, WalkKind::Main, 0)..(cell + 1, WalkKind::Main, 0))
+            .map(|(_, handle)| *handle)
+    }
+
+    /// A walk as it is stored, with whatever we do not understand of it.
+    pub(super) fn line(&self, handle: WalkHandle) -> Result<serde_json::Value> {
+        self.file.read(handle.line)
+    }
+
     pub(super) fn walk(&self, handle: WalkHandle) -> Result<Walk> {
         self.file.read(handle.line)
     }
@@ -138,22 +149,16 @@ impl Tokenizations {
     }
 }
 
-/// Copies the lines of both files from each of `sources`, for one backend or for all.
-pub fn copy(sources: &[(&Walks, &Tokenizations)], backend: Option<&str>, out: &Path) -> Result<()> {
-    let is_wanted = |name: &str| backend.is_none_or(|wanted| wanted == name);
+/// Joins the lines of both files from each of `sources`.
+pub fn copy(sources: &[(&Walks, &Tokenizations)], out: &Path) -> Result<()> {
     let mut walks = DraftFile::create(&out.join(WALKS))?;
     let mut ids = DraftFile::create(&out.join(PROMPT_IDS))?;
     for (Walks { file, .. }, tokenizations) in sources {
         for line in 0..file.len() {
-            let bytes = file.bytes(line)?;
-            if is_wanted(&file.parse::<WalkKey>(line, &bytes)?.cell.backend) {
-                walks.copy_line(&bytes)?;
-            }
+            walks.copy_line(&file.bytes(line)?)?;
         }
         for line in tokenizations.lines.values().flat_map(BTreeMap::values) {
-            if is_wanted(&line.backend) {
-                ids.add_line(line)?;
-            }
+            ids.add_line(line)?;
         }
     }
     walks.commit_unless_empty()?;

@@ -5,11 +5,18 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 
+use super::files::SAMPLES;
 use super::files::{DraftFile, MANIFEST, SCORES, lock};
 use super::index::Handle;
 use super::manifest;
+use super::prompts::PromptsWriter;
 use super::run::Run;
 use crate::model::{Manifest, PassLog, Record, Score, Tokenized, Walk};
+use crate::model::{Sample, SampleEntry};
+use std::sync::Arc;
+
+/// Stores a sample's body, and returns the rest.
+pub type StoreSample<'a> = &'a mut dyn FnMut(Sample) -> Result<SampleEntry>;
 
 /// A run's index and its folder, kept in step.
 pub struct Writer {
@@ -70,6 +77,27 @@ impl Writer {
         self.run.index.insert(cell, line, record);
         self.run.score_lines.push(None);
         Ok(line)
+    }
+
+    /// Adds to a workload the samples that `make` hands to its argument, and returns how many it has.
+    pub fn add_samples(
+        &mut self,
+        workload: usize,
+        make: impl FnOnce(&Run, StoreSample) -> Result<Vec<SampleEntry>>,
+    ) -> Result<u64> {
+        let mut prompts = PromptsWriter::open(&self.run.folder)?;
+        let entries = make(&self.run, &mut |mut sample| {
+            prompts.add(&mut sample.entry, &sample.body)?;
+            Ok(sample.entry)
+        })?;
+        prompts.flush()?;
+        Arc::make_mut(&mut self.run.samples)[workload].extend(entries);
+        let mut file = DraftFile::create(&self.run.folder.join(SAMPLES))?;
+        for entry in self.run.samples.iter().flatten() {
+            file.add_line(entry)?;
+        }
+        file.commit()?;
+        Ok(self.run.samples[workload].len() as u64)
     }
 
     pub fn add_walk(&mut self, walk: &Walk) -> Result<()> {

@@ -14,14 +14,14 @@ pub const TASKS: &[(&str, &str)] = files!("tasks", ".toml":
     "passkey", "number-string", "kv-retrieval", "math-find", "math-calc", "code-run", "code-debug",
     "longbook-sum-eng", "longbook-qa-eng", "longbook-choice-eng", "longbook-qa-chn", "longdialogue-qa-eng",
     "niah-single-1", "niah-single-2", "niah-single-3", "niah-multikey-1", "niah-multikey-2", "niah-multikey-3",
-    "niah-multivalue", "niah-multiquery", "variable-tracking", "common-words", "frequent-words", "recite", "ladder",
+    "niah-multivalue", "niah-multiquery", "variable-tracking", "common-words", "frequent-words", "recite", "ladder", "chats",
     "requests", "bfcl", "tool-calls", "json-schema",
     "random", "shared-prefix", "sharegpt", "ultrachat", "trace", "custom"
 );
 
 pub const SUITES: &[(&str, &str)] = files!("tasks/suites", ".toml": "demo", "quick-parity", "quick-long-context", "parity", "long-context", "speculative");
 
-const ROWS: &[(&str, &str)] = files!("data", ".jsonl": "instructcoder", "zeta");
+const ROWS: &[(&str, &str)] = files!("data", ".jsonl": "instructcoder", "zeta", "chats");
 
 pub fn task_text(name: &str) -> Option<&'static str> {
     let by_alias = || {

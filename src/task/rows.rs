@@ -100,6 +100,9 @@ impl Rows {
                 .unwrap_or(Path::new(""));
             return Rows::named(&folder.join(file).to_string_lossy(), task, split);
         }
+        if data.hub.is_none() && data.bundled.is_some() {
+            return Rows::named("bundled", task, split);
+        }
         let source = data
             .source
             .as_ref()

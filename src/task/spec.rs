@@ -31,8 +31,7 @@ pub struct Task {
     pub chat_max_tokens: Option<u64>,
     #[serde(deserialize_with = "lenient::texts")]
     pub stop: Vec<String>,
-    /// In a chat, the stop strings cut only the answer, and are not sent: a server would also stop
-    /// inside reasoning.
+    /// Task files may have this key, which asks for what is always done.
     pub stop_after_reasoning: bool,
     #[serde(deserialize_with = "lenient::texts")]
     pub keep_tokens: Vec<String>,
@@ -52,6 +51,8 @@ pub struct Task {
     pub rows: RowFormat,
     /// Replies stop naturally and are compared, though the rows have no answers.
     pub label_free: bool,
+    /// It is left out of a run whose model takes no chats.
+    pub optional: bool,
     pub system: Option<String>,
     /// These come after `system`, and before `template`. Their texts are templates too.
     pub messages: Vec<Message>,

@@ -65,7 +65,7 @@ fn spans<'a>(text: &str, tokens: &'a [TokenLogprobs]) -> Vec<Span<'a>> {
 
 /// Where `piece` stands in `rest`: at its start or, after pieces of characters, where those
 /// characters end.
-fn find_piece(rest: &str, piece: &str, in_character: bool) -> Option<usize> {
+pub fn find_piece(rest: &str, piece: &str, in_character: bool) -> Option<usize> {
     if piece.is_empty() {
         return None;
     }
@@ -81,7 +81,7 @@ fn find_piece(rest: &str, piece: &str, in_character: bool) -> Option<usize> {
     None
 }
 
-fn begins_with_wide_character(text: &str) -> bool {
+pub fn begins_with_wide_character(text: &str) -> bool {
     !text
         .trim_start_matches(' ')
         .starts_with(|c: char| c.is_ascii())

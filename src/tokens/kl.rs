@@ -1,11 +1,14 @@
 //! The KL between two servers' candidates along one text.
 
+use super::distribution::rounding_of;
 use crate::model::{KlLimit, Token, TokenLogprobs, Walk};
 use crate::stats::{Overlap, mean, quantile};
 
 pub struct TokenKl {
     pub position: usize,
     pub kl: f64,
+    /// How far the two sides disagree on the lead of the reference's likeliest token over its second.
+    pub margin_shift: f64,
     pub same_pick: bool,
 }
 
@@ -40,6 +43,7 @@ pub fn compare(reference: &[TokenLogprobs], candidate: &[TokenLogprobs]) -> Comp
     let naming = Naming {
         without_space: shows_spaces(reference) != shows_spaces(candidate),
     };
+    let rounding = rounding_of(reference) + rounding_of(candidate);
     let mut compared = ComparedTokens::default();
     for (position, ours) in reference.iter().enumerate() {
         let is_last = position + 1 == reference.len();
@@ -56,7 +60,11 @@ pub fn compare(reference: &[TokenLogprobs], candidate: &[TokenLogprobs]) -> Comp
         if !ours.top.is_empty() && !theirs.top.is_empty() {
             compared.tokens.push(TokenKl {
                 position,
-                kl: naming.overlap(&ours.top, &theirs.top).kl(),
+                kl: naming
+                    .overlap(&ours.top, &theirs.top)
+                    .nearest_within(rounding)
+                    .kl(),
+                margin_shift: naming.margin_shift(&ours.top, &theirs.top),
                 same_pick: naming.same(&ours.chosen, &theirs.chosen),
             });
         } else if !ours.top.is_empty() && !is_last {
@@ -82,6 +90,15 @@ pub fn outlier_among(kls: &mut [f64]) -> f64 {
     usual.max(KlLimit::OUTLIER * KlLimit::USUAL_ROUNDING)
 }
 
+/// The KL over which a prompt is resent. A floor is not known until later, so its least is taken.
+pub fn far_over(limit: Option<KlLimit>, kls: &mut [f64]) -> f64 {
+    match limit {
+        Some(KlLimit::Nats(nats)) => KlLimit::OUTLIER * nats,
+        Some(KlLimit::Floor) => KlLimit::OUTLIER * KlLimit::LEAST_NATS,
+        _ => outlier_among(kls),
+    }
+}
+
 /// How many nats at least a server's greedy pick lies below its own likeliest token.
 pub fn shortfall(token: &TokenLogprobs) -> f64 {
     let pick = &token.chosen;
@@ -99,12 +116,12 @@ pub fn shortfall(token: &TokenLogprobs) -> f64 {
 }
 
 /// Engines spell a part of a character, and a special token, each in a way of its own.
-fn is_garbled(text: &str) -> bool {
+pub fn is_garbled(text: &str) -> bool {
     text.is_empty() || text.contains(char::REPLACEMENT_CHARACTER) || text.starts_with("bytes:")
 }
 
 /// A SentencePiece token that is decoded alone loses the space that it begins with.
-fn shows_spaces(walk: &[TokenLogprobs]) -> bool {
+pub fn shows_spaces(walk: &[TokenLogprobs]) -> bool {
     let mut listed = walk.iter().flat_map(|token| &token.top);
     listed.any(|listed| {
         listed
@@ -137,6 +154,19 @@ impl Naming {
     /// A side that names tokens by text may have merged the parts of a character into one entry.
     fn cannot_tell_apart(&self, a: &Token, b: &Token) -> bool {
         (a.id.is_none() || b.id.is_none()) && (is_garbled(&a.text) || is_garbled(&b.text))
+    }
+
+    fn margin_shift(&self, reference: &[Token], candidate: &[Token]) -> f64 {
+        let shift = |place: usize| {
+            let ours = reference.get(place).filter(|own| own.is_possible())?;
+            let theirs = candidate
+                .iter()
+                .find(|own| own.is_possible() && self.same(ours, own))?;
+            Some(ours.logprob - theirs.logprob)
+        };
+        shift(0)
+            .zip(shift(1))
+            .map_or(0.0, |(first, second)| (first - second).abs())
     }
 
     fn overlap(&self, reference: &[Token], candidate: &[Token]) -> Overlap {

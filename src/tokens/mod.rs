@@ -1,6 +1,8 @@
 //! Holds the tokens of two replies against each other, for `run`, `analysis` and `check`.
 
 pub mod alignment;
+pub mod distribution;
+pub mod following;
 pub mod kl;
 pub mod ties;
 pub mod twins;

@@ -3,6 +3,7 @@
 
 mod backend;
 mod commands;
+mod defaults;
 mod gate;
 mod layout;
 mod loads;

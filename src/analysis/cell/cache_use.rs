@@ -2,7 +2,8 @@
 
 use super::view::CellView;
 use crate::backend;
-use crate::model::{Api, Cache, ColdCache, Pass};
+use crate::model::Freshness;
+use crate::model::{Cache, Pass};
 
 fn tells_hits(side: CellView) -> bool {
     side.facts
@@ -11,46 +12,40 @@ fn tells_hits(side: CellView) -> bool {
         .any(|round| round.cached_tokens.is_some())
 }
 
-/// Whether a request can keep this server from using its cache.
-fn has_means(side: CellView) -> bool {
-    let sends_chat = side.workload().api == Api::Chat && !side.run.manifest.token_ids;
-    match side.backend().map(|info| info.can().cold_cache) {
-        Some(ColdCache::Unsupported) => false,
-        Some(ColdCache::SaltOnChat) => sends_chat,
-        _ => true,
+/// Nothing kept the timed prompts from a cache that may have had them, and no hits are told.
+pub fn may_have_hit_the_cache_unseen(side: CellView) -> bool {
+    let (rounds, freshness) = (&side.facts.rounds, side.workload().freshness);
+    let sent_again = rounds
+        .iter()
+        .any(|round| round.sent_again || (round.resumed && !side.has_nonces()));
+    let repeats_samples = rounds
+        .iter()
+        .any(|round| round.sent > side.planned().samples);
+    let is_launched = side.run.manifest.launches(&side.cell().backend);
+    // A server that we did not start may have had these prompts from anyone.
+    let were_sent_before = (!is_launched && freshness != Freshness::NotNeeded)
+        || sent_again
+        || repeats_samples
+        || rounds.iter().any(|round| round.number > 0)
+        || side.has(Pass::NATURAL)
+        || shares_prompts(side);
+    match side.cell().cache {
+        Cache::Warm | Cache::Unknown => false,
+        _ if freshness == Freshness::Pictures => were_sent_before,
+        _ if tells_hits(side) => false,
+        Cache::Cold | Cache::Flush if side.can_be_kept_cold() => false,
+        Cache::Flush => repeats_samples,
+        // A nonce is the same on every backend.
+        _ if side.has_nonces() => {
+            sent_again || side.run.manifest.nonces_reused || shares_prompts(side)
+        }
+        _ => were_sent_before,
     }
 }
 
-/// The server tells no hits and cannot be kept from them, and it had been sent some of the timed
-/// prompts before.
-pub fn may_have_hit_the_cache_unseen(side: CellView) -> bool {
-    if tells_hits(side) {
-        return false;
-    }
-    let sent_again = side
-        .facts
-        .rounds
-        .iter()
-        .any(|round| round.sent_again || round.resumed);
-    let repeats_samples = side
-        .facts
-        .rounds
-        .iter()
-        .any(|round| round.sent > side.planned().samples);
-    match side.cell().cache {
-        Cache::Cold => {
-            !has_means(side)
-                && (sent_again
-                    || repeats_samples
-                    || side.facts.rounds.iter().any(|round| round.number > 0)
-                    || side.has(Pass::NATURAL)
-                    || shares_prompts(side))
-        }
-        Cache::Flush => !has_means(side) && repeats_samples,
-        // A nonce comes with no salt, and is the same on every backend.
-        Cache::Nonce => sent_again || side.run.manifest.nonces_reused || shares_prompts(side),
-        Cache::Warm | Cache::Unknown => false,
-    }
+/// Whether its time to the first token may be that of a cache, and so is not given.
+pub fn has_unknown_prefill(side: CellView) -> bool {
+    side.workload().freshness != Freshness::NotNeeded && may_have_hit_the_cache_unseen(side)
 }
 
 /// Whether another cell sent the same prompts to the same server: at another load, or under another
@@ -74,7 +69,7 @@ fn shares_prompts(side: CellView) -> bool {
                 .zip(their_url)
                 .is_some_and(|(a, b)| backend::is_same_server(a, b));
         if (own.backend == theirs.backend || is_alias)
-            && (own.cache != Cache::Nonce || own.load == theirs.load)
+            && (!side.has_nonces() || own.load == theirs.load)
         {
             return true;
         }

@@ -7,6 +7,7 @@ use std::num::NonZeroU32;
 
 use anyhow::Result;
 
+use super::hit_counts::counts_new_prompts_as_cached;
 use super::round::{Latency, Round, total};
 use super::scores::{ScoreTally, Scores};
 use super::steady::{PlannedTimes, Timeline};
@@ -33,6 +34,8 @@ pub struct RequestFacts {
     pub text_hash: u64,
     /// This is equal for equal tool calls.
     pub calls_hash: Option<NonZeroU32>,
+    /// It is empty, or holds nothing but reasoning.
+    pub lacks_an_answer: bool,
     /// By the headline scorer.
     pub score: Option<f64>,
 }
@@ -83,14 +86,12 @@ pub struct Miscount {
 pub struct CellFacts {
     /// These are in the order of index and round, so that a sample's rounds stand together.
     pub requests: Vec<RequestFacts>,
-    /// The values of each further metric that fits only some replies, by the line of their record.
+    /// The values of each further metric, by the line of their record.
     pub other_scores: HashMap<String, HashMap<u32, f64>>,
     /// Answers that reached their output limit.
     pub reached_limit: u64,
     /// How many requests have a record.
     pub sent: u64,
-    /// Replies that ended in their reasoning, with no answer, and not for lack of room.
-    pub ended_in_reasoning: u64,
     pub rounds: Vec<Round>,
     pub logs: Vec<PassLog>,
     pub scores: Scores,
@@ -144,15 +145,19 @@ impl CellFacts {
         facts.missing = missing;
         facts.chats = chats;
         facts.untimed = Untimed::read(cell)?;
-        facts.judge_rounds(cell);
+        let counts_transfers = counts_new_prompts_as_cached(cell, &facts.rounds)?;
+        facts.judge_rounds(cell, counts_transfers);
         Ok(facts)
     }
 
-    fn judge_rounds(&mut self, cell: RunCell) {
+    fn judge_rounds(&mut self, cell: RunCell, counts_transfers: bool) {
         let mut coldest = 1.0_f64;
         for round in &mut self.rounds {
-            // A server's counter also counts the other shards' hits.
-            if round.cached_tokens.is_none() && cell.run.shard().count <= 1 {
+            if counts_transfers {
+                round.cached_tokens = None;
+            } else if round.cached_tokens.is_none() && cell.run.shard().count <= 1 {
+                // A server's counter also counts the other shards' hits.
+
                 let logs = self.logs.iter().filter(|log| log.round == round.number);
                 round.cached_tokens = total(logs.map(|log| log.counters.cached_tokens));
             }
@@ -308,12 +313,7 @@ impl<'a> Scan<'a> {
         let response = &record.response;
         let workload = self.cell.workload();
         if let Some(score) = score {
-            for metric in workload
-                .metrics
-                .iter()
-                .skip(1)
-                .filter(|metric| metric.partial)
-            {
+            for metric in workload.metrics.iter().skip(1) {
                 let values = self
                     .facts
                     .other_scores
@@ -341,13 +341,11 @@ impl<'a> Scan<'a> {
                 .and_then(|count| count.try_into().ok()),
             text_hash: text_hash(&response.message(workload.whole_messages)),
             calls_hash: calls_hash(response),
+            lacks_an_answer: response.lacks_an_answer(),
             score,
         });
         if response.is_ok() {
             self.note_counts(handle, record);
-            let only_reasons = !response.reasoning.is_empty() && response.answer().is_empty();
-            self.facts.ended_in_reasoning +=
-                u64::from(only_reasons && response.finish == Some(Finish::Stop));
         }
         if self.cell.run.manifest.goodput.is_some() && score >= Some(1.0) {
             self.right_answers.insert(self.answer_of(record));

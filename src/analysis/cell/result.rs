@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
+use super::cache_use::has_unknown_prefill;
 use super::distribution::Distribution;
 use super::facts::CellFacts;
 use super::round::{Latency, Round, cache_hits, total, turns_of};
@@ -11,6 +12,7 @@ use super::scores::Scores;
 use super::steady::Steady;
 use super::traffic::{CacheHits, ChatCounts, TurnResult, by_turn};
 use super::view::CellView;
+use crate::model::Freshness;
 use crate::model::{
     ArrivalClock, Cell, ClientHealth, Drafts, FailureKind, LatencyLimits, Load, Pass, Spent,
     is_default,
@@ -145,13 +147,13 @@ pub fn result_of(view: CellView) -> CellSummary {
         input_tokens = rounds.iter().map(|round| round.prompt_tokens).sum();
         output_tokens = rounds.iter().map(|round| round.output_tokens).sum();
     }
-    let has_rates = !resent_chats_under_load(view);
+    let has_rates = !resent_chats_under_load(view) && is_known(view, Latency::E2e);
     let per_second = |count: Option<u64>| has_rates.then_some(count? as f64 / duration_s?);
     let is_estimate = |round: &&Round| {
-        (output_tokens.is_some() && (round.output_by_tokenizer || round.output_by_chunks))
+        (output_tokens.is_some() && round.output_by_tokenizer)
             || (input_tokens.is_some() && round.prompt_estimated)
     };
-    let latency = |kind| Distribution::of(facts.latencies(kind));
+    let latency = |kind| Distribution::of(facts.latencies(kind)).filter(|_| is_known(view, kind));
     let sent = facts.sent;
 
     CellSummary {
@@ -206,6 +208,18 @@ pub fn result_of(view: CellView) -> CellSummary {
             .filter(|round| round.warm)
             .map(|round| round.number)
             .collect(),
+    }
+}
+
+/// A hit that we cannot see would set the time to the first token. With pictures that is most of a
+/// request's time.
+pub fn is_known(view: CellView, kind: Latency) -> bool {
+    match kind {
+        Latency::Tpot | Latency::Queue => true,
+        Latency::E2e | Latency::E2eFromDue if view.workload().freshness != Freshness::Pictures => {
+            true
+        }
+        _ => !has_unknown_prefill(view),
     }
 }
 

@@ -50,7 +50,7 @@ pub struct Round {
     /// We counted some prompt, since the server did not.
     pub prompt_estimated: bool,
     pub output_by_tokenizer: bool,
-    pub output_by_chunks: bool,
+
     /// How many requests stayed within the limits for goodput, and how many of those were right.
     pub good: u64,
     pub good_and_right: u64,
@@ -129,7 +129,6 @@ impl Round {
         self.cached_tokens = total([self.cached_tokens, usage.cached_tokens]);
         self.prompt_estimated |= usage.prompt_tokens.is_none();
         self.output_by_tokenizer |= usage.output_source == CountSource::Tokenizer;
-        self.output_by_chunks |= usage.output_source == CountSource::Chunks;
 
         let Some(timing) = response.clean_timing() else {
             return;

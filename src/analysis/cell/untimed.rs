@@ -26,6 +26,8 @@ impl Untimed {
         if cell.has(Pass::KL) {
             untimed.read_walks(cell)?;
         }
+        let has_answers = !cell.handles(cell.answer_pass()).is_empty();
+        untimed.missing += u64::from(cell.planned().has_new_replies && has_answers);
         Ok(untimed)
     }
 
@@ -72,6 +74,7 @@ impl Untimed {
             WalkKind::Twin,
             WalkKind::Floor,
             WalkKind::Resend,
+            WalkKind::Reply,
         ] {
             for handle in cell.walk_handles(kind) {
                 let Some(walk) = cell.walk(kind, handle.index)? else {
@@ -80,8 +83,8 @@ impl Untimed {
                 spent.add(walk.spent);
                 // A title can take a prompt over a window that we do not know.
                 let may_refuse = refuses_all || kind == WalkKind::Twin;
-                if let Some(failure) = walk.failure
-                    && !(may_refuse && failure.is_refusal())
+                if let Some(failure) = &walk.failure
+                    && !(may_refuse && cell.lacks_logprobs(&walk))
                 {
                     self.note_failure(&failure.message);
                 }
@@ -89,7 +92,7 @@ impl Untimed {
         }
 
         self.kl_spent = Some(spent);
-        for index in 0..cell.planned().walks_due() as u32 {
+        for index in cell.walk_order() {
             let lacks_twin =
                 cell.has(Pass::TWINS) && cell.walk_handle(WalkKind::Twin, index).is_none();
             let is_missing = match cell.walk_handle(WalkKind::Main, index) {

@@ -8,10 +8,13 @@ use super::evidence::{Sequence, Terms};
 use super::kl::{Kl, KlComparison};
 use super::pairing::{Across, SamplePairs, planned_apart};
 use super::parity::ParityComparison;
+use super::parity::Replies;
 use super::score::ScoreComparison;
+use super::score::doublings;
 use super::speed::{Comparability, Speed, speed};
 use crate::analysis::cell::{Answers, CellView};
 use crate::analysis::reasons::{Concern, Verdict};
+use crate::model::Load;
 use crate::model::{Cell, Extent, Limits};
 use crate::servers::SettingDifference;
 use crate::stats::CHANGE_LEVEL;
@@ -48,6 +51,9 @@ pub struct Comparison {
     pub cells: [usize; 2],
     #[serde(skip)]
     pub terms: Terms,
+    /// The candidate was sent too few requests to have this many in flight.
+    #[serde(skip)]
+    pub unreached_load: Option<u64>,
 }
 
 impl Comparison {
@@ -67,19 +73,30 @@ impl Comparison {
             limits,
             sequence: after.run.manifest.stop_early.then_some(sequence),
             tests: 1,
+            doublings: doublings(after),
         };
         let mut concerns = Vec::new();
         let pairs = paired_samples(sides, across, &mut concerns);
         let is_greedy = sides.iter().all(|side| side.run.manifest.greedy);
         let scores = ScoreComparison::of(sides, &pairs, is_greedy, &mut concerns);
-        let texts = ParityComparison::of(
+        let distributions = KlComparison::of(sides, terms, &mut concerns)?;
+        let mut texts = ParityComparison::of(
             sides,
             &pairs,
             is_greedy,
             limits.tie_tolerance(),
             &mut concerns,
         )?;
-        let distributions = KlComparison::of(sides, &pairs, terms, &mut concerns)?;
+        if texts.parity.is_some() && (limits.expects_same_model() || limits.max_diverged.is_some())
+        {
+            texts.replies = Some(Replies::of(
+                sides,
+                &pairs,
+                |place| texts.basis.differing_at(place),
+                distributions.tie_width(limits),
+                limits,
+            )?);
+        }
         let comparable = Comparability::judge(sides, &pairs, across);
         let paced = across != Across::Load && after.cell().load.is_scheduled();
         let speed = speed(&comparable, paced, limits.drift);
@@ -107,6 +124,7 @@ impl Comparison {
             missing: sides.map(|side| side.facts.lost().1),
             cells: sides.map(|side| side.index),
             terms,
+            unreached_load: unreached_load(after),
         };
         Ok((comparison, concerns))
     }
@@ -128,6 +146,13 @@ impl Comparison {
             self.cell.conditions_label()
         )
     }
+}
+
+fn unreached_load(side: CellView) -> Option<u64> {
+    let Load::Concurrent(slots) = side.cell().load else {
+        return None;
+    };
+    (side.planned().requests? < slots.into()).then_some(slots.into())
 }
 
 fn paired_samples<'a>(

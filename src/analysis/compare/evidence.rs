@@ -13,6 +13,8 @@ pub struct Terms {
     pub sequence: Option<Sequence>,
     /// How many tests share the chance of a false failure under `--stop-early`.
     pub tests: usize,
+    /// Where samples are doubled until the score is decided, how often they were.
+    pub doublings: Option<u32>,
 }
 
 /// The samples that a cell would have had in the end, and those that it was sent.
@@ -34,6 +36,8 @@ pub enum Evidence {
     Skipped(Unchecked),
     Settled(Verdict, Cause),
     Tested(Test),
+    /// It fails as any test does, but too few samples only leave it unchecked.
+    Optional(Test, Unchecked),
 }
 
 pub struct Test {

@@ -5,6 +5,8 @@ use std::collections::HashMap;
 use anyhow::{Result, ensure};
 
 use crate::analysis::cell::{Answers, CellView, mean_score};
+use crate::backend;
+use crate::model::{BackendInfo, Manifest};
 use crate::model::{Cache, Cell, Load, Origin, SampleEntry};
 use crate::store::{Run, RunCell};
 use crate::wording::some_of;
@@ -27,6 +29,7 @@ pub enum Across {
 #[derive(Clone, Copy)]
 pub struct CellPair {
     pub cells: [usize; 2],
+    pub across: Across,
     /// For a cell against itself, the round that is held against its first.
     pub later_round: Option<u32>,
 }
@@ -48,6 +51,25 @@ pub fn first_useful(run: &Run) -> Across {
         .unwrap_or_default()
 }
 
+/// Every pairing of a lone backend's loads and cache modes, or else the one that is of use.
+pub fn all_within(run: &Run, first: Across) -> Pairing {
+    let mut pairing = within(run, first);
+    if first == Across::Load {
+        pairing.pairs.extend(within(run, Across::Cache).pairs);
+    }
+    pairing
+}
+
+/// Launched servers may take turns on one port, and one server may have several models.
+pub fn are_one_server(manifest: &Manifest, [a, b]: [&BackendInfo; 2]) -> bool {
+    let is_standing = |info: &BackendInfo| !manifest.launches(&info.name);
+    let urls = a.url.as_ref().zip(b.url.as_ref());
+    is_standing(a)
+        && is_standing(b)
+        && a.model == b.model
+        && urls.is_some_and(|(a, b)| backend::is_same_server(a, b))
+}
+
 pub fn within(run: &Run, across: Across) -> Pairing {
     let mut pairs = Vec::new();
     if across == Across::Round {
@@ -55,6 +77,7 @@ pub fn within(run: &Run, across: Across) -> Pairing {
             for later in 1..run.manifest.rounds {
                 pairs.push(CellPair {
                     cells: [cell.index; 2],
+                    across,
                     later_round: Some(later),
                 });
             }
@@ -81,6 +104,7 @@ pub fn within(run: &Run, across: Across) -> Pairing {
         if baseline.index != cell.index {
             pairs.push(CellPair {
                 cells: [baseline.index, cell.index],
+                across,
                 later_round: None,
             });
         }
@@ -147,6 +171,7 @@ pub fn between(baseline: &Run, candidate: &Run) -> Result<Pairing> {
                 is_paired[partner.index] = true;
                 pairing.pairs.push(CellPair {
                     cells: [partner.index, cell.index],
+                    across: Across::Backend,
                     later_round: None,
                 });
             }
@@ -212,7 +237,7 @@ impl<'a> SampleFinder<'a> {
 
 /// Whether two samples with one id were the same question. What one side does not know cannot
 /// differ.
-fn same_question(a: &SampleEntry, b: &SampleEntry) -> bool {
+pub fn same_question(a: &SampleEntry, b: &SampleEntry) -> bool {
     let agree = |a: Option<_>, b: Option<_>| a.is_none() || b.is_none() || a == b;
     agree(a.prompt_hash, b.prompt_hash) && agree(a.reference_hash, b.reference_hash)
 }
@@ -287,19 +312,6 @@ impl<'a> SamplePairs<'a> {
         &self.places
     }
 
-    /// The baseline's score less the candidate's, in the order in which the candidate's samples
-    /// were to be sent.
-    pub fn drops_in_order(&self) -> Vec<f64> {
-        let mut drops = Vec::new();
-        for [a, b] in self.iter() {
-            if let (Some(before), Some(after)) = (mean_score(a.rounds), mean_score(b.rounds)) {
-                drops.push((b.rounds[0].handle.index, before - after));
-            }
-        }
-        drops.sort_by_key(|(place, _)| *place);
-        drops.into_iter().map(|(_, drop)| drop).collect()
-    }
-
     pub fn is_empty(&self) -> bool {
         self.places.is_empty()
     }
@@ -314,33 +326,33 @@ impl<'a> SamplePairs<'a> {
         })
     }
 
-    /// The same as `scores`, for a further metric of a label-free task.
-    pub fn other_scores(&self, metric: &str) -> Vec<(&'a str, f64, f64)> {
-        let mut scores = Vec::new();
-        for both in self.iter() {
-            let [before, after] = [0, 1].map(|side| {
-                let values = self.sides[side].facts.other_scores.get(metric)?;
-                let rounds = both[side].rounds.iter();
-                crate::stats::mean(&Vec::from_iter(
-                    rounds.filter_map(|request| values.get(&request.handle.line).copied()),
-                ))
-            });
-            if let (Some(before), Some(after)) = (before, after) {
-                scores.push((&*both[0].sample.id, before, after));
-            }
-        }
-        scores
-    }
-
-    /// Each sample's id and headline scores, where both sides answered it.
-    pub fn scores(&self) -> Vec<(&'a str, f64, f64)> {
+    /// Each sample's id and its two scores by `score`, in the order in which the candidate's samples
+    /// were to be sent.
+    fn scores_by(&self, score: impl Fn(usize, Answers) -> Option<f64>) -> Vec<(&'a str, f64, f64)> {
         let mut scores = Vec::with_capacity(self.places.len());
         for [a, b] in self.iter() {
-            if let (Some(before), Some(after)) = (mean_score(a.rounds), mean_score(b.rounds)) {
-                scores.push((&*a.sample.id, before, after));
+            if let (Some(before), Some(after)) = (score(0, a), score(1, b)) {
+                scores.push((b.rounds[0].handle.index, (&*a.sample.id, before, after)));
             }
         }
-        scores
+        scores.sort_by_key(|(place, _)| *place);
+        scores.into_iter().map(|(_, scores)| scores).collect()
+    }
+
+    /// By the headline scorer, where both sides answered.
+    pub fn scores(&self) -> Vec<(&'a str, f64, f64)> {
+        self.scores_by(|_, answers| mean_score(answers.rounds))
+    }
+
+    /// The same for a further metric.
+    pub fn other_scores(&self, metric: &str) -> Vec<(&'a str, f64, f64)> {
+        self.scores_by(|side, answers| {
+            let values = self.sides[side].facts.other_scores.get(metric)?;
+            let rounds = answers.rounds.iter();
+            crate::stats::mean(&Vec::from_iter(
+                rounds.filter_map(|request| values.get(&request.handle.line).copied()),
+            ))
+        })
     }
 }
 

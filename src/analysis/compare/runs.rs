@@ -4,6 +4,7 @@ use anyhow::{Result, ensure};
 
 use super::comparison::Comparison;
 use super::pairing::Across;
+use super::pairing::Pairing;
 use super::speculation::{SpeculationLimit, SpeedUp};
 use super::speed::Speed;
 use super::{pairing, speculation};
@@ -48,6 +49,15 @@ impl Comparisons {
                 across.unwrap_or_else(|| pairing::first_useful(&subject.run)),
             ),
         };
+        Comparisons::of_pairing(baseline, subject, pairing, limits)
+    }
+
+    pub fn of_pairing(
+        baseline: Option<&RunFacts>,
+        subject: &RunFacts,
+        pairing: Pairing,
+        limits: Limits,
+    ) -> Result<Comparisons> {
         let runs = [baseline.unwrap_or(subject), subject];
         let (mut comparisons, mut warnings, mut speed_ups) = (Vec::new(), Vec::new(), Vec::new());
         for (place, pair) in pairing.pairs.iter().enumerate() {
@@ -62,7 +72,7 @@ impl Comparisons {
             let limits = limits
                 .or(sides[1].workload().limits)
                 .or(sides[0].workload().limits);
-            let (comparison, concerns) = Comparison::of(sides, pairing.across, limits)?;
+            let (comparison, concerns) = Comparison::of(sides, pair.across, limits)?;
             if pairing.across == Across::Backend {
                 speed_ups.push(SpeedUp {
                     sides,

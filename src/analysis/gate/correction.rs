@@ -31,9 +31,13 @@ impl Pending {
 /// How many tests a gate has if every cell is sent to its end.
 pub fn planned_tests(result: &Comparisons) -> usize {
     let mut tests = 0;
-    for Comparison { scores, terms, .. } in &result.comparisons {
+    for comparison @ Comparison { scores, terms, .. } in &result.comparisons {
         tests += usize::from(scores.basis.is_scored && terms.limits.checks_score())
-            + usize::from(terms.limits.checks_kl())
+            + usize::from(
+                terms.limits.checks_kl()
+                    || !comparison.distributions.looks.is_empty()
+                    || comparison.kl().is_some(),
+            )
             + scores.other_scores.len();
     }
     tests.max(1)
@@ -42,7 +46,7 @@ pub fn planned_tests(result: &Comparisons) -> usize {
 pub fn judge(result: &mut Comparisons, all: Vec<Pending>) {
     let mut p_values = Vec::new();
     for pending in &all {
-        if let Evidence::Tested(test) = &pending.evidence {
+        if let Evidence::Tested(test) | Evidence::Optional(test, _) = &pending.evidence {
             p_values.push(test.p);
         }
     }
@@ -61,9 +65,21 @@ pub fn judge(result: &mut Comparisons, all: Vec<Pending>) {
     let strictest_level = SIGNIFICANCE / p_values.len() as f64;
     for pending in all {
         let (verdict, cause, needed) = match pending.evidence {
+            Evidence::Settled(verdict, cause @ Cause::Minimum { needed, .. }) => {
+                (verdict, cause, needed.flatten())
+            }
             Evidence::Settled(verdict, cause) => (verdict, cause, None),
             Evidence::Tested(test) => {
                 decide(test, significant.next() == Some(true), strictest_level)
+            }
+            Evidence::Optional(test, what) => {
+                let is_suspect = test.over_limit && test.p <= SIGNIFICANCE;
+                let decided = decide(test, significant.next() == Some(true), strictest_level);
+                if decided.0 == Verdict::Inconclusive && !is_suspect {
+                    skip(result, what, pending.subject, pending.is_alone);
+                    continue;
+                }
+                decided
             }
             Evidence::Skipped(what) => {
                 skip(result, what, pending.subject, pending.is_alone);

@@ -31,14 +31,19 @@ pub fn usual_pairing(run: &Run, limits: Limits) -> Across {
 pub fn gate(
     baseline: Option<&RunFacts>,
     subject: &RunFacts,
-    mut across: Option<Across>,
+    across: Option<Across>,
     limits: Limits,
 ) -> Result<Comparisons> {
     let run = &subject.run;
-    if baseline.is_none() {
-        across.get_or_insert_with(|| usual_pairing(run, limits));
-    }
-    let mut result = Comparisons::of(baseline, subject, across, limits)?;
+    let mut result = match (baseline, across) {
+        (None, None) => Comparisons::of_pairing(
+            None,
+            subject,
+            pairing::all_within(run, usual_pairing(run, limits)),
+            limits,
+        )?,
+        _ => Comparisons::of(baseline, subject, across, limits)?,
+    };
     let has_minimum = |cell: RunCell| limits.or(cell.workload().limits).min_score.is_some();
     ensure!(
         !result.comparisons.is_empty() || run.cells().any(has_minimum),
@@ -58,7 +63,7 @@ pub fn gate(
     }
     judge(&mut result, pending);
     if baseline.is_none() && (result.across != Across::Backend || result.comparisons.is_empty()) {
-        for what in left_unpaired(run, result.across) {
+        for what in left_unpaired(run, &result) {
             result.not_checked.push(NotChecked {
                 what,
                 subjects: Vec::new(),
@@ -67,6 +72,22 @@ pub fn gate(
         }
     }
     Ok(result)
+}
+
+/// For a run that records a baseline. Its other limits wait for a candidate.
+pub fn of_minimum(subject: &RunFacts) -> Comparisons {
+    let mut result = Comparisons::default();
+    let mut pending = of_cells(subject, &result, false);
+    pending.retain(|own| !matches!(own.evidence, Evidence::Settled(_, Cause::NeedsBaseline)));
+    judge(&mut result, pending);
+    result.not_checked.push(NotChecked {
+        what: Unchecked::OtherBackends {
+            was_compared: false,
+        },
+        subjects: Vec::new(),
+        is_everywhere: true,
+    });
+    result
 }
 
 /// For a run that was to be gated against a baseline that cannot be found.
@@ -126,10 +147,15 @@ pub fn of_comparisons(result: &Comparisons) -> Vec<Pending> {
         for (metric, evidence) in comparison.scores.checks(terms) {
             add(Measure::Score, metric, evidence);
         }
-        if let Some(evidence) = comparison.distributions.check(terms) {
-            add(Measure::Kl, None, evidence);
+        if let Some(slots) = comparison.unreached_load {
+            add(
+                Measure::Score,
+                None,
+                undecided(Cause::LoadNotReached(slots)),
+            );
         }
-        for evidence in comparison.texts.checks(terms) {
+        add(Measure::Kl, None, comparison.distributions.check(terms));
+        for evidence in comparison.texts.checks(terms, comparison.kl().is_some()) {
             add(Measure::Parity, None, evidence);
         }
         for (measure, evidence) in speed_checks(comparison.speed.as_ref(), terms) {
@@ -187,15 +213,16 @@ fn of_cells(subject: &RunFacts, result: &Comparisons, has_baseline: bool) -> Vec
 }
 
 /// What a gate on one run, with no other backend in it, has not looked at.
-fn left_unpaired(run: &Run, done: Across) -> Vec<Unchecked> {
+fn left_unpaired(run: &Run, result: &Comparisons) -> Vec<Unchecked> {
+    let is_done = |way| result.comparisons.iter().any(|own| own.terms.across == way);
     let mut left = vec![Unchecked::OtherBackends {
-        was_compared: done != Across::Backend,
+        was_compared: result.across != Across::Backend,
     }];
     for (way, what) in [
         (Across::Load, Unchecked::Loads),
         (Across::Cache, Unchecked::CacheModes),
     ] {
-        if way != done && !pairing::within(run, way).pairs.is_empty() {
+        if !is_done(way) && !pairing::within(run, way).pairs.is_empty() {
             left.push(what);
         }
     }

@@ -11,5 +11,8 @@ mod speed_tests;
 #[cfg(test)]
 mod tests;
 
-pub use gather::{gate, without_its_baseline};
-pub use preflight::{Hopeless, check_gate_has_work, check_prompts_pair, hopeless_checks};
+pub use gather::{gate, of_minimum, without_its_baseline};
+pub use preflight::{
+    Hopeless, check_baseline_is_whole, check_gate_has_work, check_prompts_pair, check_two_sides,
+    hopeless_checks,
+};

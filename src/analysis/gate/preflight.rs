@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use anyhow::{Result, bail, ensure};
 
 use super::gather::{has_only_a_minimum, usual_pairing};
+use crate::analysis::cell::CellFacts;
 use crate::analysis::compare::{FEWEST_PROMPTS, pairing};
 use crate::model::{Limits, Origin, Pass};
 use crate::stats::PairedScores;
@@ -46,6 +47,48 @@ pub fn check_prompts_pair(baseline: &Run, plan: &Run) -> Result<()> {
     Ok(())
 }
 
+pub fn check_baseline_is_whole(baseline: &Run) -> Result<()> {
+    for cell in baseline.cells() {
+        let (_, missing) = CellFacts::read(cell, None)?.lost();
+        ensure!(
+            missing == 0,
+            "the baseline {} lacks records, scores or walks of {}, so no gate could pass against it; copy its whole folder, or finish it with `paribench resume`",
+            baseline.name(),
+            cell.cell()
+        );
+    }
+    Ok(())
+}
+
+/// A side always agrees with itself.
+pub fn check_two_sides(baseline: Option<&Run>, run: &Run) -> Result<()> {
+    let own = &run.manifest;
+    if let Some(baseline) = baseline {
+        let has_other_backend = own
+            .backends
+            .iter()
+            .any(|info| baseline.manifest.backend(&info.name).is_none());
+        ensure!(
+            !baseline.is_copy_of(run) || has_other_backend,
+            "{} and {} hold the same run, which would always pass; gate a new run against it",
+            baseline.name(),
+            run.name()
+        );
+    } else if let [first, others @ ..] = &own.backends[..] {
+        for other in others {
+            let is_asked_alike =
+                first.engine == other.engine && own.asks_alike([&first.name, &other.name]);
+            ensure!(
+                !(is_asked_alike && pairing::are_one_server(own, [first, other])),
+                "{} and {} are one server and model, and would be sent the same requests; correct one of the URLs",
+                first.name,
+                other.name
+            );
+        }
+    }
+    Ok(())
+}
+
 pub fn check_gate_has_work(plan: &Run, baseline: Option<&Run>) -> Result<()> {
     if let Some(baseline) = baseline {
         let missing = pairing::between(baseline, plan)?.missing;
@@ -77,7 +120,7 @@ pub enum Hopeless {
     /// How many samples it has, and the fewest that could pass.
     TooFewForScore(String, u64, Option<u64>),
     TooFewForKl(String, u64),
-    NothingToJudge(String),
+
     BaselineHasNoKl,
     OneRound,
     NoDriftAllowance,
@@ -92,14 +135,13 @@ pub fn hopeless_checks(plan: &Run, baseline: Option<&Run>) -> BTreeSet<Hopeless>
         let (workload, samples) = (side.workload(), side.planned().samples);
         let (limits, work) = (workload.limits, || side.cell().work_label());
         let fewest = PairedScores::fewest_that_can_pass(limits.score_drop());
-        let is_left_to_parity = workload.label_free && limits.leave_scores_to_parity();
-        let needs_score =
-            !workload.metrics.is_empty() && limits.checks_score() && !is_left_to_parity;
+        let is_optional = workload.label_free && limits.max_score_drop.is_none();
+        let needs_score = !workload.metrics.is_empty()
+            && limits.needs_score()
+            && !is_optional
+            && !workload.may_double;
         if needs_score && fewest.is_none_or(|fewest| fewest > samples) {
             found.insert(Hopeless::TooFewForScore(work(), samples, fewest));
-        }
-        if workload.label_free && !limits.checks_kl() && limits.max_diverged.is_none() {
-            found.insert(Hopeless::NothingToJudge(work()));
         }
         if limits.checks_kl() && samples < FEWEST_PROMPTS {
             found.insert(Hopeless::TooFewForKl(work(), samples));

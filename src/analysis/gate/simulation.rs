@@ -33,17 +33,16 @@ fn scored(samples: u64, mut pair: impl FnMut() -> (f64, f64)) -> Comparison {
         .collect();
     let mut comparison = with_limits(Limits::default(), samples);
     comparison.scores.basis.is_scored = true;
-    comparison.scores.basis.drops = pairs
-        .iter()
-        .map(|(_, before, after)| before - after)
-        .collect();
     comparison.scores.score = ScoreChange::of("score", pairs);
     comparison
 }
 
 fn with_limits(limits: Limits, samples: u64) -> Comparison {
     let mut comparison = Comparison::default();
-    comparison.terms.limits = limits;
+    comparison.terms.limits = Limits {
+        max_kl: limits.max_kl.or(Some(KlLimit::Off)),
+        ..limits
+    };
     comparison.terms.sequence = Some(Sequence {
         planned: samples,
         sent: samples,
@@ -146,7 +145,7 @@ fn outcomes_of(
 /// Cuts a cell's samples off where the driver would have stopped sending them.
 fn stop_when_decided(comparison: &mut Comparison, checks: usize) {
     let Some(kl) = comparison.kl().cloned() else {
-        let drops = &mut comparison.scores.basis.drops;
+        let drops = &mut comparison.scores.score.as_mut().unwrap().drops;
         let is_decided = |count: &usize| {
             bet_on_drops(&drops[..*count], LIMIT, SIGNIFICANCE / 2.0, checks).is_some()
         };
@@ -158,10 +157,12 @@ fn stop_when_decided(comparison: &mut Comparison, checks: usize) {
         tests: checks,
         ..comparison.terms
     };
+    comparison.distributions.looks = crate::stats::looks(kl.prompts);
     for look in crate::stats::looks(kl.prompts) {
+        comparison.distributions.walked = look;
         comparison.distributions.kl.as_mut().unwrap().by_prompt =
             kl.by_prompt[..look as usize].to_vec();
-        match comparison.distributions.check(terms).unwrap() {
+        match comparison.distributions.check(terms) {
             Evidence::Tested(test)
                 if !test.rules_out_limit && test.p > SIGNIFICANCE / checks as f64 => {}
             Evidence::Settled(Verdict::Inconclusive, _) => {}
@@ -178,7 +179,6 @@ fn with_kl(rng: &mut Rng, values: &[f64], prompts: u64, times: f64) -> Compariso
     for _ in 0..prompts {
         let mean = values.choose(rng).unwrap() * scale;
         by_prompt.push(PromptKl {
-            mean,
             alone: mean,
             resent: Some(mean),
             ..PromptKl::default()
@@ -270,7 +270,6 @@ fn auto_outcomes(gate: Ending, set_up: &str, fault: Fault) -> [f64; 3] {
         };
         let kl = parts.kl().max(0.0);
         PromptKl {
-            mean: kl,
             alone: kl,
             resent: Some(kl),
             parts: Some(parts),

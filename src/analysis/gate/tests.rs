@@ -84,7 +84,7 @@ fn worked_verdicts_on_scores() {
     );
     assert_eq!(
         gated(&flipping(10, 0, 0), Limits::default()).checks[0].needed,
-        Some(52)
+        Some(59)
     );
 }
 
@@ -506,7 +506,7 @@ fn a_minimum_hides_no_other_limit() {
 }
 
 #[test]
-fn a_warm_cache_that_costs_accuracy_is_reported_though_loads_are_gated() {
+fn a_warm_cache_that_costs_accuracy_fails_though_there_are_loads_too() {
     let cells = Vec::from_iter([1, 8].into_iter().flat_map(|load| {
         [Cache::Warm, Cache::Cold].map(|cache| Cell {
             cache,
@@ -517,14 +517,7 @@ fn a_warm_cache_that_costs_accuracy_is_reported_though_loads_are_gated() {
         right: cell.cache == Cache::Cold || index < 50,
         ..WELL
     });
-    let by_load = gated(&run, Limits::default());
-    assert!(
-        by_load
-            .not_checked
-            .iter()
-            .any(|own| own.what == Unchecked::CacheModes)
-    );
-    assert!(kinds(&by_load.warnings).contains(&"cache_dependent".into()));
+    assert_eq!(gated(&run, Limits::default()).verdict, Some(Verdict::Fail));
     assert_eq!(
         gate(&run, None, Some(Across::Cache), Limits::default())
             .unwrap()

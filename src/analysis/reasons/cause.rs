@@ -1,7 +1,7 @@
 //! Why a check has its verdict, or was not made.
 
 use super::measure::Measure;
-use super::obstacles::{KlFault, KlGap, NoLogprobs, OtherIds, ScorerMismatch};
+use super::obstacles::{Departure, KlFault, KlGap, NoLogprobs, OtherIds, ScorerMismatch};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Cause {
@@ -17,15 +17,32 @@ pub enum Cause {
     NeedsBaseline,
     Unpaired(Vec<String>),
 
-    /// A metric, its mean, and the minimum in percent.
-    Minimum(String, f64, f64),
+    Minimum {
+        metric: String,
+        mean: f64,
+        /// In percent.
+        minimum: f64,
+        /// If it only lacks samples, how many would probably decide it.
+        needed: Option<Option<u64>>,
+    },
     StoppedBeforeMinimum,
     NoScoreForMinimum,
     ScorersDiffer(ScorerMismatch),
     NothingScored,
 
-    /// Both sides were sent our ids, so no answer shows what their tokenizers do.
-    UntriedTokenizer(Box<OtherIds>),
+    /// The two servers make different ids of the prompts.
+    OtherIds(Box<OtherIds>),
+    /// They counted the prompts of these samples differently.
+    OtherCounts(Vec<String>),
+    /// The replies that no tie explains, the worst first.
+    Departures(Vec<Departure>),
+    /// How many replies were held against the baseline's, and how many of them part at a tie.
+    RepliesAgree(u64, u64),
+    /// So many pairs of replies have no answer, of so many.
+    NoAnswers(u64, u64),
+    /// These samples' replies differ, and neither a score nor logprobs can judge that.
+    RepliesUnexplained(Vec<String>),
+    LoadNotReached(u64),
     Unexplainable(String, NoLogprobs),
     Sampled,
     NothingAnswered,
@@ -92,13 +109,17 @@ pub enum Unchecked {
     ScoreWithoutLabels {
         has_metrics: bool,
     },
-    /// No sample lost this metric, but too few have it to rule out a drop.
-    RareMetric(String),
+    /// Too few samples have this metric to rule out a drop, and they show none.
+    TooFewForScore(String),
+    TooFewForKl,
+    /// Replies differ, and no logprobs cover the place.
+    UntracedReplies,
     Repeats,
     SampledMessages,
     Divergence,
     ForcedText,
-    Kl,
+    KlIsOff,
+    Kl(KlGap),
     Speed,
     /// Neither side has this speed.
     Unmeasured(Measure),

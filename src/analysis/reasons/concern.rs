@@ -35,10 +35,10 @@ macro_rules! concerns {
 concerns! {
     backend_gave_up: GaveUp { backend: String, why: String } [];
     cache_dependent: CacheDependent { drop: f64, easier: Cache } [Score];
-    cache_hits_differ: HitsDiffer { shares: [f64; 2] } [Throughput, Ttft, E2e];
     cache_missed: TooFewHits { share: f64, allowed: f64 } [Ttft],
         DocumentNotKept { asked: u64, planned: u64 } [Kl];
     cache_not_cold:
+        HitsDiffer { shares: [f64; 2] } [Throughput, Ttft, E2e],
         WarmRounds { rounds: Vec<u32>, means: CacheMeans } [Ttft, Throughput],
         TooManyHits { share: f64, allowed: Option<f64>, means: CacheMeans } [Ttft, Throughput];
     cache_not_warm: NotWarm { share: f64 } [Ttft];
@@ -60,7 +60,6 @@ concerns! {
     load_dependent: LoadDependent { drop: f64, easier: Load } [Score];
     load_not_reached: LoadNotReached { slots: usize } [Throughput];
     logprobs_unsupported: Unexplainable { backend: String, why: NoLogprobs } [Parity];
-    not_reproduced: NotReproduced { count: usize } [Parity];
     not_scored: NotScored { count: u64 } [Score];
     not_steady: NotSteady { rates: [f64; 2], seconds: [f64; 2] } [Throughput];
     not_streamed:
@@ -82,6 +81,7 @@ concerns! {
             counts: [u32; 2],
             ids_may_help: bool,
         } [Score, Ttft],
+        OtherPrompts { samples: u64, ids: Option<Box<OtherIds>>, ids_may_help: bool } [Parity],
         PromptLengths { means: [f64; 2] } [Throughput, Ttft, E2e];
     requests_failed:
         RequestsFailed {
@@ -91,6 +91,7 @@ concerns! {
             count_as_wrong: bool,
         } [Requests, Score, Throughput],
         ChatsEnded { failed: u64, begun: u64, turns: u64 } [Requests, Throughput],
+        UntimedFailed { count: u64, first: String } [Requests, Parity, Kl],
         LoadShed { lost: [u64; 2] } [Throughput, Ttft, Tpot, E2e];
     resent: Resent { count: u64 } [Requests];
     resumed:
@@ -107,20 +108,16 @@ concerns! {
     samples_unpaired: Unpaired { samples: Vec<String> } [Score, Parity];
     scorer_revised: Rescored [Score];
     scorers_differ: ScorersDiffer { mismatch: ScorerMismatch } [Score];
-    setup: OtherPrompts { samples: u64, ids: Option<Box<OtherIds>>, ids_may_help: bool } [Parity];
     shard: OneShard { shard: Shard } [];
     shard_urls_differ: ShardUrlsDiffer [];
     shards_apart:
         ShardsApart [],
         SlightOverlap { share: f64 } [Throughput, Ttft, Tpot, E2e],
         EitherSentApart [Throughput, Ttft, Tpot, E2e];
-    stopped_in_reasoning: StoppedInReasoning { count: u64 } [Score];
     tokens_estimated:
-        TokensEstimated { by_tokenizer: bool } [Tpot, Throughput],
-        OnlyChunks { means: [f64; 2] } [Throughput, Tpot, E2e];
+        TokensEstimated { is_counted: bool } [Tpot, Throughput];
     truncated: Truncated { count: usize, samples: usize, needles: usize } [Score];
-    untimed_lost:
-        UntimedFailed { count: u64, first: String } [Requests, Parity, Kl],
-        UntimedMissing { count: u64 } [Requests, Parity, Kl];
-    work_missing: WorkMissing { count: u64, are_rounds: bool } [Requests, Score];
+    work_missing:
+        UntimedMissing { count: u64 } [Requests, Parity, Kl],
+        WorkMissing { count: u64, are_rounds: bool } [Requests, Score];
 }

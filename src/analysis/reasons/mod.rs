@@ -10,6 +10,8 @@ mod warning;
 pub use cause::{Cause, Qualifier, Unchecked};
 pub use concern::Concern;
 pub use measure::Measure;
-pub use obstacles::{CacheMeans, KlFault, KlGap, NoLogprobs, OtherIds, ScorerMismatch};
+pub use obstacles::{
+    CacheMeans, Departed, Departure, KlFault, KlGap, NoLogprobs, OtherIds, ScorerMismatch,
+};
 pub use verdict::{Check, NotChecked, Verdict};
 pub use warning::{About, Side, Warning, by_cell};

@@ -1,6 +1,8 @@
 //! What can keep a measure from being compared. Warnings and checks both name these.
 
+use crate::model::Freshness;
 use crate::model::{Cache, Metric, Split};
+use crate::tokens::distribution::Unusable;
 
 /// Why some or all tokens could not be compared.
 #[derive(Clone, Debug, PartialEq)]
@@ -15,6 +17,8 @@ pub enum KlGap {
     /// The two sides were given different tokens for these samples.
     OtherTokens(Vec<String>),
     TooFewTokens(u64),
+    /// What a backend lists at each token is no distribution that can be compared.
+    Unusable(String, Unusable),
 }
 
 /// What is wrong with a server whatever the other side says.
@@ -26,6 +30,29 @@ pub struct KlFault {
     /// Greedy decoding's pick, the likeliest token, and the nats between them. Without these, a
     /// logprob is not a number.
     pub wrong_pick: Option<(String, String, f64)>,
+}
+
+/// A reply that differs from the baseline's where no tie allows it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Departure {
+    pub sample: String,
+    pub how: Departed,
+    /// At least this far from a tie. It is infinite where no choice of token explains it.
+    pub nats: f64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Departed {
+    /// The candidate's reply leaves its own server's likeliest tokens, at this one.
+    OwnTokens(usize),
+    /// The baseline's reply leaves its own.
+    BaselinesTokens(usize),
+    /// The candidate's logprobs do not allow what the baseline wrote.
+    OtherReply,
+    /// The same tokens became another text or message.
+    OtherText,
+    /// The candidate goes on past its own end token.
+    PastItsEnd,
 }
 
 /// The logprobs pass was sent, and explains nothing.
@@ -59,5 +86,6 @@ pub struct OtherIds {
 pub struct CacheMeans {
     pub mode: Cache,
     pub can_reset: bool,
+    pub freshness: Freshness,
     pub nonces_reused: bool,
 }

@@ -1,10 +1,12 @@
 //! The warnings about one cell.
 
+use crate::analysis::cell::Latency;
 use crate::analysis::cell::{
     CellSummary, CellView, ClientLimit, NOTICEABLE_S, WARM_SHARE, may_have_hit_the_cache_unseen,
     resent_chats_under_load,
 };
 use crate::analysis::reasons::{CacheMeans, Concern};
+use crate::model::Freshness;
 use crate::model::{Cache, Extent, Mark, Pass};
 
 pub fn concerns_of_cell(view: CellView, result: &CellSummary) -> Vec<Concern> {
@@ -77,13 +79,15 @@ fn delivery(view: CellView, found: &mut Vec<Concern>) {
     if !view.facts.rounds.iter().any(|round| round.resumed) {
         return;
     }
-    found.push(if view.run.manifest.stop_early {
-        Concern::SentInLooks
-    } else if resent_chats_under_load(view) {
-        Concern::ChatsResent
-    } else {
-        Concern::Resumed
-    });
+    found.push(
+        if view.run.manifest.stop_early || view.workload().doublings > 0 {
+            Concern::SentInLooks
+        } else if resent_chats_under_load(view) {
+            Concern::ChatsResent
+        } else {
+            Concern::Resumed
+        },
+    );
     if view.cell().load.speedup().is_some() {
         found.push(Concern::TraceResumed);
     }
@@ -99,16 +103,10 @@ fn answers(view: CellView, found: &mut Vec<Concern>) {
         }
     } else if let Some(&share) = facts.scores.shares.get(&Mark::CutOff)
         && share >= MANY_CUT_OFF
-        && workload.limits.checks_score()
+        && workload.limits.needs_score()
         && !workload.ladder
     {
         found.push(Concern::CutOff { share });
-    }
-    let may_stop_in_reasoning = !workload.stop.is_empty() && !workload.stop_after_reasoning;
-    if let count @ 1.. = facts.ended_in_reasoning
-        && may_stop_in_reasoning
-    {
-        found.push(Concern::StoppedInReasoning { count });
     }
     if view
         .backend()
@@ -132,11 +130,11 @@ fn answers(view: CellView, found: &mut Vec<Concern>) {
 
 fn tokens(view: CellView, result: &CellSummary, found: &mut Vec<Concern>) {
     let facts = view.facts;
-    // Nonces are not all quite the same length.
-    let slack = if view.cell().cache == Cache::Nonce {
-        2
-    } else {
-        0
+    // Nonces are not all quite the same length, and one that was not asked for is not in our count.
+    let slack = match view.cell().cache {
+        Cache::Nonce => 2,
+        Cache::Cold if view.workload().freshness == Freshness::Nonce => Freshness::NONCE_TOKENS,
+        _ => 0,
     };
     if let Some(case) = &facts.miscounted.case
         && case.theirs.abs_diff(case.ours) > slack
@@ -148,9 +146,9 @@ fn tokens(view: CellView, result: &CellSummary, found: &mut Vec<Concern>) {
             api: view.workload().api,
         });
     }
-    if result.tokens_estimated {
-        let by_tokenizer = facts.rounds.iter().any(|round| round.output_by_tokenizer);
-        found.push(Concern::TokensEstimated { by_tokenizer });
+    let is_counted = result.output_tokens.is_some();
+    if result.tokens_estimated || (!is_counted && result.e2e_ms.is_some()) {
+        found.push(Concern::TokensEstimated { is_counted });
     }
     if let Some((given, asked)) = facts.short.case {
         found.push(Concern::EndedEarly {
@@ -160,7 +158,10 @@ fn tokens(view: CellView, result: &CellSummary, found: &mut Vec<Concern>) {
             forced: view.workload().forced,
         });
     }
-    if result.e2e_ms.is_some() && result.ttft_ms.is_none() && result.output_tokens != Some(0) {
+    if result.e2e_ms.is_some()
+        && facts.latencies(Latency::Ttft).is_empty()
+        && result.output_tokens != Some(0)
+    {
         found.push(Concern::NotStreamed);
     }
 }
@@ -185,16 +186,17 @@ fn cache(view: CellView, result: &CellSummary, found: &mut Vec<Concern>) {
     let means = CacheMeans {
         mode: view.cell().cache,
         can_reset: view.backend().is_some_and(|info| info.can().cache_reset),
+        freshness: view.workload().freshness,
         nonces_reused: view.run.manifest.nonces_reused,
     };
     if !result.warm_rounds.is_empty() {
         let rounds = result.warm_rounds.clone();
         found.push(Concern::WarmRounds { rounds, means });
     }
+    if may_have_hit_the_cache_unseen(view) {
+        return found.push(Concern::HitsUnseen { means });
+    }
     let (Some(cached), Some(all)) = (result.cached_tokens, result.input_tokens) else {
-        if may_have_hit_the_cache_unseen(view) {
-            found.push(Concern::HitsUnseen { means });
-        }
         return;
     };
     let (share, is_warm) = (cached as f64 / all.max(1) as f64, means.mode == Cache::Warm);

@@ -8,8 +8,7 @@ use crate::analysis::compare::{
     Across, SamplePairs, held_back, ids_may_help, other_ids, pairing, reply_lengths,
 };
 use crate::analysis::reasons::{About, Concern, Warning};
-use crate::backend;
-use crate::model::{BackendInfo, Manifest, Pass};
+use crate::model::{Manifest, Pass};
 use crate::stats::{PairedScores, SIGNIFICANCE};
 use crate::store::Handle;
 
@@ -59,22 +58,16 @@ fn of_manifest(manifest: &Manifest) -> Vec<Concern> {
     found
 }
 
-/// Launched servers may take turns on one port, and one server may have several models.
 fn names_for_one_server(manifest: &Manifest) -> Vec<Concern> {
-    let (mut standing, mut found) = (Vec::<(&BackendInfo, &String)>::new(), Vec::new());
-    for info in &manifest.backends {
-        let Some(url) = info.url.as_ref().filter(|_| !manifest.launches(&info.name)) else {
-            continue;
-        };
-        let earlier = standing.iter().find(|(other, theirs)| {
-            other.model == info.model && backend::is_same_server(url, theirs)
-        });
-        if let Some((other, _)) = earlier {
+    let mut found = Vec::new();
+    for (place, info) in manifest.backends.iter().enumerate() {
+        let mut earlier = manifest.backends[..place].iter();
+        if let Some(other) = earlier.find(|other| pairing::are_one_server(manifest, [other, info]))
+        {
             found.push(Concern::SameServer {
                 backends: [other.name.clone(), info.name.clone()],
             });
         }
-        standing.push((info, url));
     }
     found
 }

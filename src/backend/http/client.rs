@@ -14,6 +14,7 @@ use super::clock::Clock;
 use super::connect::Connector;
 use super::failure;
 use super::transport::{Outgoing, Stamp, Transport, Unanswered};
+use crate::json;
 use crate::{runtime, secret};
 
 const QUICK_CALL: Duration = Duration::from_secs(30);
@@ -103,7 +104,8 @@ impl Http {
 
     pub fn post(&self, route: &str, body: &Value) -> Result<CallReply> {
         let url = self.address.route(route);
-        let outgoing = Outgoing::post(&url, body.to_string().into());
+        let body = json::unmark_long_numbers(&body.to_string()).into_owned();
+        let outgoing = Outgoing::post(&url, body.into());
         runtime::wait(call(&self.untimed, outgoing, SLOW_CALL))?
     }
 

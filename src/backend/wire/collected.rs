@@ -10,6 +10,7 @@ use crate::model::{
     Api, CountSource, Failure, FailureKind, Finish, Response, Timing, TokenLogprobs, Usage,
     answer_in,
 };
+use std::ops::Range;
 
 #[derive(Default)]
 pub struct Collected {
@@ -151,7 +152,7 @@ impl Collected {
     /// In a chat, only the end of the reply tells whether a stop string stood in its reasoning.
     fn look_for_stop(&mut self, length_before: usize) {
         let Collected { expected, text, .. } = self;
-        if expected.api == Api::Chat || expected.more_choices > 0 {
+        if expected.api == Api::Chat || expected.opens_reasoning || expected.more_choices > 0 {
             return;
         }
         let longest = expected.stop.iter().map(String::len).max().unwrap_or(0);
@@ -228,6 +229,37 @@ impl Collected {
         Ok(())
     }
 
+    /// The bytes of the text that are the answer, as far as its stop strings and its limit allow.
+    fn answer(&mut self) -> Range<usize> {
+        let Expected {
+            api,
+            opens_reasoning,
+            answer_limit,
+            ..
+        } = self.expected;
+        let mut answer = answer_in(&self.text, if opens_reasoning { Api::Chat } else { api });
+        let has_closed = answer.start > 0 || !self.reasoning.is_empty();
+        if opens_reasoning && !has_closed && self.finish == Some(Finish::Length) {
+            answer.start = answer.end;
+        }
+        let mut chunks = self
+            .chunks
+            .iter()
+            .filter(|chunk| chunk.text_end > answer.start);
+        if let Some(last) =
+            answer_limit.and_then(|limit| chunks.nth(limit.saturating_sub(1) as usize))
+            && last.text_end < answer.end
+        {
+            answer.end = last.text_end;
+            self.finish = Some(Finish::Length);
+        }
+        if let Some(length) = self.stop_in(&self.text[answer.clone()]) {
+            answer.end = answer.start + length;
+            self.finish = Some(Finish::Stop);
+        }
+        answer
+    }
+
     pub fn into_response(
         mut self,
         failure: Option<Failure>,
@@ -253,14 +285,10 @@ impl Collected {
         // A count of 0 beside generated text means that the server did not count.
         let count = self.usage.output_tokens;
         if count.is_none_or(|count| count == 0 && self.size() > 0) {
-            self.usage.output_tokens = streamed.then_some(self.chunks.len() as u64);
+            self.usage.output_tokens = None;
             self.usage.output_source = CountSource::Chunks;
         }
-        let mut answer = answer_in(&self.text, self.expected.api);
-        if let Some(length) = self.stop_in(&self.text[answer.clone()]) {
-            answer.end = answer.start + length;
-            self.finish = Some(Finish::Stop);
-        }
+        let answer = self.answer();
         self.text.truncate(answer.end);
         let answer_start = answer.start;
         let reasoned = answer_start > 0 || !self.reasoning.is_empty();

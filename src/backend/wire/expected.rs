@@ -12,6 +12,9 @@ pub struct Expected {
     /// The answer is cut at these, whatever the server makes of them.
     pub stop: Vec<String>,
     pub stopping: Stopping,
+    /// These two are the request's.
+    pub answer_limit: Option<u64>,
+    pub opens_reasoning: bool,
 }
 
 /// What the server does about the stop strings.

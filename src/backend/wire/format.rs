@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::update::Update;
 use super::{llamacpp, openai, sglang, triton};
 use crate::backend::request::Fields;
+use crate::json;
 use crate::model::{Failure, Input, Message};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -64,9 +65,11 @@ impl Wire {
                  backend's `engine` in the suite"
             ),
         };
-        let body = serde_json::to_vec(&RequestBody { fields, input })?;
+        let body = serde_json::to_string(&RequestBody { fields, input })?;
         // The vector has grown to up to twice its length, and many bodies are held at once.
-        Ok(Bytes::copy_from_slice(&body))
+        Ok(Bytes::copy_from_slice(
+            json::unmark_long_numbers(&body).as_bytes(),
+        ))
     }
 
     /// Reads a streamed event, or a whole reply.

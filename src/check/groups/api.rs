@@ -62,9 +62,9 @@ pub const RULES: &[Rule] = &[
 const TOKENS: u64 = 20;
 
 /// Tries `test` on each route. It holds if it does on one, and fails on neither.
-fn on_each_route(subject: &Subject, text: &str, test: fn(&Subject, &Ask) -> Tried) -> Tried {
+fn on_each_route(subject: &Subject, asks: Vec<Ask>, test: fn(&Subject, &Ask) -> Tried) -> Tried {
     let mut results = Vec::new();
-    for ask in subject.on_each_route(text, TOKENS)? {
+    for ask in asks {
         let route = route_name(ask.prompt.api());
         match test(subject, &ask) {
             Err(Stop::Fail { message, reproduce }) => {
@@ -90,7 +90,11 @@ fn repeating(subject: &Subject, test: fn(&Subject, &Ask) -> Tried) -> Tried {
     let things = ["boats", "geese", "trains", "horses", "letters"];
     let thing = things[subject.attempt.get() as usize % things.len()];
     let line = format!("She said, \"Six {thing} came back,\" and it's true.\n");
-    on_each_route(subject, &format!("{}She", line.repeat(3)), test)
+    let mut asks = Vec::new();
+    for ask in subject.on_each_route(&format!("{}She", line.repeat(3)), TOKENS)? {
+        asks.push(subject.with_room(ask)?);
+    }
+    on_each_route(subject, asks, test)
 }
 
 /// An engine may end a reply that is cut inside a character with U+FFFD.
@@ -189,14 +193,20 @@ fn limit(subject: &Subject, ask: &Ask) -> Tried {
 fn stop_string(subject: &Subject, ask: &Ask) -> Tried {
     let full = subject.ask(ask)?;
     let letters: Vec<char> = full.text.chars().collect();
-    if letters.len() < 16 || !full.reasoning.is_empty() {
+    if letters.len() < 16 {
         return skip("the model's reply has too little plain text to stop in");
     }
     // One lies inside a word, one spans a space, and one spans several tokens.
     let space = (8..12).find(|place| letters[*place] == ' ').unwrap_or(9);
+    let mut tried = 0;
     for span in [space + 2..space + 4, space - 1..space + 2, 4..15] {
         let stop = String::from_iter(&letters[span]);
         let wanted = &full.text[..full.text.find(&stop).unwrap_or(0)];
+        // A server also stops inside reasoning.
+        if full.reasoning.contains(&stop) {
+            continue;
+        }
+        tried += 1;
         for streamed in [false, true] {
             let stopping = ask.streamed(streamed).with(json!({"stop": [stop]}));
             let cut = subject.ask(&stopping)?;
@@ -234,7 +244,12 @@ fn stop_string(subject: &Subject, ask: &Ask) -> Tried {
             }
         }
     }
-    Ok("3 stop strings cut exactly, streamed and not, unless a reply parted at a near tie".into())
+    if tried == 0 {
+        return skip("the model's reasoning holds all that its answer could be stopped at");
+    }
+    Ok(format!(
+        "{tried} stop strings cut exactly, streamed and not, unless a reply parted at a near tie"
+    ))
 }
 
 fn usage(subject: &Subject, ask: &Ask) -> Tried {
@@ -301,7 +316,7 @@ fn with_spelled_ids(subject: &Subject, ask: &Ask) -> Result<(Answer, String), St
 }
 
 fn token_ids(subject: &Subject, ask: &Ask) -> Tried {
-    let (answer, text) = with_spelled_ids(subject, &ask.limited_to(8))?;
+    let (answer, text) = with_spelled_ids(subject, &ask.answering_in(8))?;
     // The ids may also hold special tokens.
     if !skeleton(&text).contains(&skeleton(&answer.text)) {
         return answer.fails(format!(
@@ -326,7 +341,7 @@ fn token_ids(subject: &Subject, ask: &Ask) -> Tried {
 
 fn logprobs(subject: &Subject, ask: &Ask) -> Tried {
     for streamed in [false, true] {
-        let ask = ask.limited_to(10).streamed(streamed).with_logprobs();
+        let ask = ask.answering_in(10).streamed(streamed).with_logprobs();
         let answer = subject.ask(&ask)?;
         let (mode, tokens) = (ask.mode(), spelled(&answer.logprobs));
         let text = skeleton(&answer.text);
@@ -378,7 +393,8 @@ fn logprobs(subject: &Subject, ask: &Ask) -> Tried {
 }
 
 fn split_characters(subject: &Subject) -> Tried {
-    let ask = subject.continuing(&format!("{}a", "a 🦩 鬱 ∰\n".repeat(4)), TOKENS)?;
+    let ask =
+        subject.with_room(subject.continuing(&format!("{}a", "a 🦩 鬱 ∰\n".repeat(4)), TOKENS)?)?;
     let whole = compare_with_stream(subject, &ask)?;
     let text = whole_characters(&whole);
     let is_garbled = text.contains(char::REPLACEMENT_CHARACTER);
@@ -405,7 +421,7 @@ fn ignore_eos(subject: &Subject) -> Tried {
         return skip("its engine is not known to take `ignore_eos`");
     }
     subject.require(Api::Chat)?;
-    let ask = Ask::chat("What is 1 + 1? Give only the number.", 24);
+    let ask = subject.with_room(Ask::chat("What is 1 + 1? Give only the number.", 24))?;
     let natural = subject.ask(&ask)?;
     let tokens = match natural.reply.output_tokens {
         Some(tokens) if !natural.was_cut() && tokens <= ask.max_tokens => tokens,
@@ -429,7 +445,11 @@ fn long_prompt(subject: &Subject) -> Tried {
         return skip("the server tells no window; add context=N to its URL");
     };
     let text = Filler::Words.text(words_over(window));
-    on_each_route(subject, &text, refuses_long_prompt)
+    on_each_route(
+        subject,
+        subject.on_each_route(&text, TOKENS)?,
+        refuses_long_prompt,
+    )
 }
 
 fn words_over(window: u64) -> u64 {

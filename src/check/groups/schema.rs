@@ -54,7 +54,7 @@ fn asking(subject: &Subject, question: &str, format: Value) -> Result<Ask, Stop>
     subject.require(Api::Chat)?;
     let mut ask = Ask::chat(question, TOKENS).sharing("schema");
     ask.prompt.fields.insert("response_format".into(), format);
-    Ok(ask)
+    subject.with_room(ask)
 }
 
 fn asking_for(subject: &Subject, schema: &Value) -> Result<Ask, Stop> {

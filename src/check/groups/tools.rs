@@ -83,10 +83,7 @@ struct Turn {
 }
 
 fn note(text: &str) -> ToolCall {
-    ToolCall {
-        name: "save_note".into(),
-        arguments: json!({"text": text}),
-    }
+    ToolCall::new("save_note", &json!({"text": text}).to_string())
 }
 
 impl Turn {

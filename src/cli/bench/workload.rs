@@ -124,7 +124,7 @@ impl DatasetFlags {
             options.api.get_or_insert(Api::Completions);
         }
         if self.no_oversample {
-            options.requests = None;
+            (options.requests, options.waves) = (None, Some(0));
             options.set.push("repeat-rows=false".into());
         }
         for backend in &mut settings.backend {

@@ -10,6 +10,7 @@ pub fn of(
         score,
         difference,
     }: Example,
+    has_text: bool,
 ) -> Diff {
     let mut facts = Vec::new();
     match score {
@@ -23,6 +24,8 @@ pub fn of(
     let rests = [&difference.baseline, &difference.candidate];
     if rests[0] == rests[1] {
         facts.push("with the same answer".into());
+    } else if !has_text {
+        facts.push(format!("from byte {}", difference.at));
     } else if let [Some(a), Some(b)] = rests.map(|rest| rest.chars().next())
         && !(a.is_ascii() && b.is_ascii())
     {
@@ -33,6 +36,7 @@ pub fn of(
             u32::from(b)
         ));
     }
+    let shown = |text: String| if has_text { text } else { String::new() };
     let cut = if difference.before.len() < difference.at {
         "…"
     } else {
@@ -45,8 +49,8 @@ pub fn of(
             difference.sample,
             facts.join(", ")
         ),
-        shared: format!("{cut}{}", difference.before),
-        baseline: with_space_shown(rests[0]),
-        candidate: with_space_shown(rests[1]),
+        shared: shown(format!("{cut}{}", difference.before)),
+        baseline: shown(with_space_shown(rests[0])),
+        candidate: shown(with_space_shown(rests[1])),
     }
 }

@@ -36,9 +36,11 @@ pub fn score_change(score: &ScoreChange) -> Entry {
     )
 }
 
-/// Every report writes a change of speed in this way: as a percentage of the baseline's value.
+/// Every report writes a change of speed in this way: as a percentage of the baseline's value, and
+/// only if it has an interval.
 pub fn speed_change(measure: Measure, ratio: &Ratio) -> Entry {
     match (ratio.ratio, ratio.not_compared) {
+        (Some(_), _) if ratio.low.is_none() => "one round".into(),
         (Some(value), _) => toned(
             signed(value - 1.0) + "%",
             ratio.is_beyond_noise(),

@@ -185,7 +185,7 @@ fn on_scores_alone(compared: &Comparisons) -> Option<String> {
         let Some(parity) = comparison.texts.parity else {
             continue;
         };
-        let own = parity.pairs() - parity.identical;
+        let own = parity.pairs() - parity.identical - parity.empty;
         if 2 * own > parity.pairs() {
             changed_most.get_or_insert(format!(
                 "{own} of {} texts of {}",
@@ -200,7 +200,7 @@ fn on_scores_alone(compared: &Comparisons) -> Option<String> {
         changed_most = Some(format!("{changed} of {pairs} texts"));
     }
     Some(format!(
-        " on scores alone, but {} changed; --max-kl would tell rounding from a fault",
+        " on scores alone, but {} changed, and no logprobs tell rounding from a fault",
         changed_most?
     ))
 }
@@ -210,7 +210,7 @@ fn changes(report: &Report) -> Vec<String> {
     let compared = &report.findings.compared;
     let mut sentences = Vec::new();
     sentences.extend(bias_or_rounding(compared));
-    sentences.extend(largest_kl(compared));
+    sentences.extend(largest_kl(report));
     sentences.extend(agreement(compared));
     if let [limit] = &report.speculation()[..] {
         sentences.push(format!("For {limit}."));
@@ -278,14 +278,15 @@ fn bias_or_rounding(compared: &Comparisons) -> Option<String> {
     ))
 }
 
-fn largest_kl(compared: &Comparisons) -> Option<String> {
+fn largest_kl(report: &Report) -> Option<String> {
+    let compared = &report.findings.compared;
     let mut measured = Vec::new();
     for comparison in &compared.comparisons {
         if let Some(fault) = &comparison.distributions.faults[1] {
             return Some(format!(
                 "For {}, {}.",
                 comparison.subject(),
-                kl_fault(fault)
+                kl_fault(fault, &report.advisor)
             ));
         }
         if let Some(kl) = comparison.kl() {
@@ -313,12 +314,14 @@ fn largest_kl(compared: &Comparisons) -> Option<String> {
 
 fn agreement(compared: &Comparisons) -> Option<String> {
     let (mut pairs, mut identical, mut diverged, mut parser, mut calls) = (0, 0, 0, 0, 0);
+    let mut empty = 0;
     for comparison in &compared.comparisons {
         let parity = comparison.texts.parity.unwrap_or_default();
         pairs += parity.pairs();
         identical += parity.identical;
         diverged += parity.diverged;
         parser += parity.parser;
+        empty += parity.empty;
         calls += comparison
             .texts
             .basis
@@ -333,6 +336,9 @@ fn agreement(compared: &Comparisons) -> Option<String> {
     let mut text = format!("{identical} of {pairs} pairs of answers are identical");
     if diverged > 0 {
         text += &format!(", and {diverged} diverged");
+    }
+    if empty > 0 {
+        text += &format!("; in {empty} neither side gave an answer");
     }
     if parser > 0 {
         text += &format!("; in {parser} the same tokens were parsed differently");

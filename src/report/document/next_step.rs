@@ -45,6 +45,7 @@ fn not_checked(all: &[String]) -> Option<String> {
 fn telling_sample<'a>(comparison: &'a Comparison, check: &'a Check) -> Option<&'a str> {
     Some(match (check.measure, &check.cause) {
         (_, Cause::CandidateFault(fault)) => &fault.sample,
+        (_, Cause::Departures(all)) => &all.first()?.sample,
         (Measure::Kl, _) => &comparison.kl()?.worst.as_ref()?.sample,
         (Measure::Score, _) => comparison
             .scores

@@ -99,14 +99,12 @@ fn headline_change(Comparison { scores, .. }: &Comparison) -> Option<Entry> {
     Some(entry)
 }
 
-/// Of a label-free task's several scores, this is the one that fell most.
+/// The headline, unless another score fell further beyond noise, or there is none.
 fn score(comparison: &Comparison) -> Option<Entry> {
     let has_headline = comparison.scores.has_headline();
-    let Some(score) = comparison
-        .scores
-        .of_answers()
-        .min_by(|a, b| a.change.total_cmp(&b.change))
-    else {
+    let all = comparison.scores.of_answers().enumerate();
+    let telling = all.filter(|(place, own)| *place == 0 || !has_headline || own.is_beyond_noise());
+    let Some((place, score)) = telling.min_by(|a, b| a.1.change.total_cmp(&b.1.change)) else {
         return has_headline.then(|| UNKNOWN.into());
     };
     let [before, after] = [score.baseline, score.candidate].map(numbers::points);
@@ -115,7 +113,7 @@ fn score(comparison: &Comparison) -> Option<Entry> {
     } else {
         format!("{before} → {after}")
     };
-    if !has_headline {
+    if !has_headline || place > 0 {
         text = format!("{} {text}", score.metric);
     }
     Some(entries::toned(

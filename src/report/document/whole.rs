@@ -10,10 +10,7 @@ use crate::analysis::{Comparisons, Verdict};
 use crate::model::KlLimit;
 use crate::report::wording::{Report, kl};
 
-const LEGEND: &str = "Changes are from the baseline, with 90% intervals, and only those beyond \
-                      noise are called better or worse. Latencies are medians over all rounds. A \
-                      change of speed is the mean of the rounds' own changes, so it can differ \
-                      from the change between those medians.";
+const LEGEND: &str = "Changes are from the baseline, with 90% intervals, and only those beyond noise are called better or worse. Latencies are medians over all rounds.";
 const MOST_DIFFS: usize = 20;
 
 /// In a comment one table stands for all tasks, whose own tables are folded.
@@ -73,9 +70,15 @@ fn add_comparisons(document: &mut Document, report: &Report, notes: &mut Notes) 
     let measures = measures::tables(report, notes);
     document.add_warnings(notes.all_warnings(&report.of_comparisons));
     add_checks(document, report);
-    document.add_folded("Where KL is worst", Content::List(worst_tokens(compared)));
+    let has_text = !report.advisor.withholds_text;
+    if has_text {
+        document.add_folded("Where KL is worst", Content::List(worst_tokens(compared)));
+    }
     let (examples, total) = analysis::examples(report.findings, MOST_DIFFS)?;
-    let shown = examples.into_iter().map(diff::of).collect();
+    let shown = examples
+        .into_iter()
+        .map(|example| diff::of(example, has_text))
+        .collect();
     document.add_folded(
         "Samples that flipped or parted",
         Content::Diffs(Diffs { shown, total }),

@@ -14,9 +14,9 @@ pub fn render(report: &Report, format: Format) -> Result<String> {
     match format {
         Format::Table => Ok(terminal::render(&document(report, false)?)),
         Format::Json => pretty_json(&as_json(report)?),
-        Format::Markdown => Ok(markdown::render(&document(report, true)?)),
+        Format::Markdown => Ok(markdown::render(&document(&report.published(), true)?)),
         Format::Html => html::render(findings, &document(report, false)?),
-        Format::Junit => junit::render(report),
+        Format::Junit => junit::render(&report.published()),
         Format::Csv if report.focus == Focus::Comparisons => csv::comparisons(report),
         Format::Csv => csv::cells(report),
         Format::CsvRequests => csv::requests(findings),

@@ -10,6 +10,7 @@ use crate::report::document::{Entry, Table};
 use crate::report::formats::{Format, terminal};
 use crate::report::wording::{section, without_middle};
 use crate::run::{Cost, of_timed_pass};
+use crate::secret;
 use crate::store::{Prompts, Run, pretty_json};
 
 const PROMPTS_SHOWN: usize = 2;
@@ -98,9 +99,13 @@ fn as_json(planned: &Planned) -> Result<String> {
         cells.push(json!({"cell": cell.cell, "samples": cell.samples, "totals": totals}));
     }
     for FirstSample { work, id, body } in &planned.first {
-        samples.push(
-            json!({"work": work, "sample": id, "prompt": body.prompt, "reference": body.reference}),
-        );
+        let mut shown =
+            json!({"work": work, "sample": id, "prompt": body.prompt, "reference": body.reference});
+        secret::hide_in_json(&mut shown["prompt"]);
+        if let Some(asked) = shown.pointer_mut("/reference/asked") {
+            secret::hide_in_json(asked);
+        }
+        samples.push(shown);
     }
     for (name, totals) in planned.passes {
         passes.push(json!({"pass": name, "totals": totals}));

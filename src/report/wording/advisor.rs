@@ -6,6 +6,7 @@ use super::text::{quoted, quoted_path};
 use crate::analysis::{Across, Comparison, Findings};
 use crate::config;
 use crate::config::Flags;
+use crate::lazy_regex::LazyRegex;
 use crate::model::{Origin, plain_text, size_label};
 use crate::store::Run;
 
@@ -13,12 +14,15 @@ pub struct Advisor {
     /// This is ready for a shell.
     pub folder: String,
     pub flags: Flags,
+    /// The report is made to be published, and the run has the user's own requests.
+    pub withholds_text: bool,
     origin: Origin,
 }
 
 impl Advisor {
-    pub fn of(run: &Run) -> Advisor {
+    pub fn of(run: &Run, is_public: bool) -> Advisor {
         Advisor {
+            withholds_text: is_public && run.manifest.workloads.iter().any(|own| own.is_private),
             folder: quoted_path(&run.folder),
             flags: config::stored_flags(run).unwrap_or_default(),
             origin: run.manifest.origin,
@@ -33,6 +37,16 @@ impl Advisor {
             Origin::Baseline | Origin::Imported | Origin::Unknown => {
                 "finish the run that this came from".into()
             }
+        }
+    }
+
+    /// A server's message may quote a request, so then only its status is given.
+    pub fn server_said<'a>(&self, message: &'a str) -> &'a str {
+        static STATUS: LazyRegex = LazyRegex::new(r"^[a-z ]*\(?HTTP [0-9]{3}");
+        match STATUS.find(message) {
+            _ if !self.withholds_text => message,
+            Some(status) => status.as_str(),
+            None => "a message that is left out",
         }
     }
 

@@ -8,6 +8,7 @@ use crate::analysis::{
     Cause, Check, Comparison, FLOORS_ALLOWED, Findings, Measure, Qualifier, ScoreChange,
     TwinSummary, Verdict,
 };
+use crate::analysis::{Departed, Departure};
 use crate::model::KlLimit;
 use crate::stats::SIGNIFICANCE;
 use crate::wording::{counted, nats, sample_ids};
@@ -76,14 +77,25 @@ impl Quoting<'_> {
                 sample_ids(samples)
             ),
 
-            Cause::Minimum(metric, mean, minimum) => {
+            Cause::Minimum {
+                metric,
+                mean,
+                minimum,
+                needed,
+            } => {
                 let text = format!(
                     "{metric} is {:.1}%, against a minimum of {minimum}%",
                     mean * 100.0
                 );
-                match self.check.verdict {
-                    Verdict::Inconclusive => text + ", but requests failed or are missing",
-                    _ => text,
+                match (self.check.verdict, needed) {
+                    (_, Some(Some(needed))) => format!(
+                        "{text}, but only on a draw of samples; about {needed} would decide it"
+                    ),
+                    (_, Some(None)) => {
+                        text + ", which no practical number of samples would tell apart"
+                    }
+                    (Verdict::Inconclusive, None) => text + ", but requests failed or are missing",
+                    (_, None) => text,
                 }
             }
             Cause::StoppedBeforeMinimum => {
@@ -93,13 +105,36 @@ impl Quoting<'_> {
             Cause::ScorersDiffer(mismatch) => scorer_mismatch(mismatch, advisor),
             Cause::NothingScored => "no sample was scored on both sides".into(),
 
-            Cause::UntriedTokenizer(ids) => format!(
-                "{}. Both sides were sent the same ids, so no answer shows the effect; \
-                 --token-ids leaves tokenizers out of the gate",
-                different_ids(ids)
+            Cause::OtherIds(ids) => format!(
+                "{}. Their replies cannot be compared; --token-ids leaves tokenizers out of the gate",
+                different_ids(ids, advisor)
             ),
+            Cause::OtherCounts(samples) => format!(
+                "the servers saw different prompts in {}, as after a second BOS or another chat template; --token-ids leaves those out of the gate",
+                listed(samples)
+            ),
+            Cause::Departures(all) => departures(all, &self.comparison.labels),
+            Cause::RepliesAgree(all, 0) => {
+                format!("none of {all} replies is found to leave the baseline's")
+            }
+            Cause::RepliesAgree(all, ties) => {
+                format!("of {all} replies, {ties} leave the baseline's, each at a tie")
+            }
+            Cause::NoAnswers(empty, all) => format!(
+                "in {empty} of {all} pairs of replies neither has an answer, being empty or cut in mid-thought, so they show nothing; check the prompts and the output limit"
+            ),
+            Cause::RepliesUnexplained(samples) => format!(
+                "the replies differ in {}, and without labels or logprobs nothing tells a tie from a fault",
+                listed(samples)
+            ),
+            Cause::LoadNotReached(slots) => {
+                format!("too few requests were sent to have {slots} in flight; raise --requests")
+            }
             Cause::Unexplainable(backend, why) => {
-                format!("divergence cannot be judged: {}", no_logprobs(backend, why))
+                format!(
+                    "divergence cannot be judged: {}",
+                    no_logprobs(backend, why, advisor)
+                )
             }
             Cause::Sampled => "divergence cannot be judged, since answers were sampled".into(),
             Cause::NothingAnswered => "no prompt was answered by both sides".into(),
@@ -116,7 +151,7 @@ impl Quoting<'_> {
             Cause::CallsDiffer(samples) => {
                 let advice = match self.comparison.terms.limits.max_diverged {
                     Some(_) => self.how_to_explain(&samples[0]),
-                    None => "give --max-diverged to judge them".into(),
+                    None => "--max-diverged says how many may".into(),
                 };
                 format!(
                     "the calls or their delivery differ in {}; {advice}",
@@ -124,12 +159,14 @@ impl Quoting<'_> {
                 )
             }
 
-            Cause::CandidateFault(fault) => kl_fault(fault),
+            Cause::CandidateFault(fault) => kl_fault(fault, advisor),
             Cause::BaselineFault(fault) => format!(
                 "KL cannot be judged, since on the baseline {}",
-                kl_fault(fault)
+                kl_fault(fault, advisor)
             ),
-            Cause::KlNotMeasured(gap) => format!("KL was not measured: {}", kl_gap(gap)),
+            Cause::KlNotMeasured(gap) => {
+                format!("KL was not measured: {}", kl_gap(gap, self.advisor))
+            }
             Cause::NoNoiseFloor => format!(
                 "{}; the baseline has no noise floor, which only the first backend of a run \
                  without --baseline gets; record it so, or give --max-kl a number",
@@ -160,10 +197,7 @@ impl Quoting<'_> {
             Cause::RepliesOfOtherLengths => {
                 let advice = match advisor.flags.equal_work {
                     true => "a server did not keep the lengths that were forced on it",
-                    false => {
-                        "--equal-work times both sides on the same lengths, if their servers let \
-                         those be forced"
-                    }
+                    false => "a run with --max-slowdown times both sides on the same lengths",
                 };
                 format!(
                     "{speed} is not compared, since the replies differ too much in length; \
@@ -202,7 +236,8 @@ impl Quoting<'_> {
         };
         Some(match qualifier {
             Qualifier::TooFew { .. } => match self.check.needed {
-                Some(needed) => format!("about {needed} {unit} would decide it"),
+                Some(_) if self.check.measure == Measure::Score && self.comparison.terms.doublings > Some(0) => "more samples were drawn, and did not decide it; give --samples for a larger draw".into(),
+Some(needed) => format!("about {needed} {unit} would decide it"),
                 None => format!("no practical number of {unit} would decide it at this limit"),
             },
             Qualifier::DecidedAfter(count) => {
@@ -234,7 +269,7 @@ impl Quoting<'_> {
                     sample_ids(&samples)
                 )
             }
-            Qualifier::Gap(gap) => kl_gap(gap),
+            Qualifier::Gap(gap) => kl_gap(gap, self.advisor),
             Qualifier::BaselineTooNoisy => "the baseline differs so much from itself that this \
                                             limit would hide real faults; find out why, or give \
                                             --max-kl a number"
@@ -337,7 +372,10 @@ with --max-kl auto, or give it a number"
 
     /// They are quoted only where they were judged.
     fn twins(&self) -> Option<&TwinSummary> {
-        let is_auto = self.comparison.terms.limits.max_kl == Some(KlLimit::Auto);
+        let is_auto = matches!(
+            self.comparison.terms.limits.max_kl,
+            None | Some(KlLimit::Auto)
+        );
         self.comparison.kl()?.twins.as_ref().filter(|_| is_auto)
     }
 
@@ -378,18 +416,44 @@ with --max-kl auto, or give it a number"
         let ids_may_help =
             texts.basis.ids_may_help && texts.parity.is_some_and(|own| own.setup > 0);
         match (texts.basis.has_logprobs, ids_may_help) {
-            ([false, true], _) => {
-                "record the baseline with --logprobs, and export it with --logprobs too".into()
-            }
+            ([false, true], _) => "record the baseline with --max-diverged".into(),
             ([true, true], true) => "run with --token-ids".into(),
             ([true, true], false) => format!(
                 "look at them with `{}`",
                 show_command(self.findings, self.comparison, sample)
             ),
-            (_, true) => "run with --logprobs, and --token-ids for `setup` pairs".into(),
-            (_, false) => "run with --logprobs".into(),
+            (_, true) => "run with --max-diverged, and --token-ids for `setup` pairs".into(),
+            (_, false) => "run with --max-diverged".into(),
         }
     }
+}
+
+fn departures(all: &[Departure], [baseline, candidate]: &[String; 2]) -> String {
+    let Some(worst) = all.first() else {
+        return String::new();
+    };
+    let finding = match worst.how {
+        Departed::OwnTokens(at) => format!(
+            "the replies of {candidate} leave its own likeliest tokens, in sample {} at token {at}",
+            worst.sample
+        ),
+        Departed::BaselinesTokens(at) => format!(
+            "the replies cannot be judged, since those of {baseline} leave its own likeliest tokens, in sample {} at token {at}",
+            worst.sample
+        ),
+        Departed::OtherReply => format!("the replies of {candidate} leave those of {baseline}"),
+        Departed::OtherText => {
+            format!("{candidate} makes another text or message of the same tokens")
+        }
+        Departed::PastItsEnd => format!("{candidate} goes on past its own end token"),
+    };
+    let nats = if worst.nats.is_finite() {
+        format!(", by up to {:.1} nats", worst.nats)
+    } else {
+        String::new()
+    };
+    let samples = Vec::from_iter(all.iter().map(|own| own.sample.clone()));
+    format!("{finding}{nats}; no tie explains {}", listed(&samples))
 }
 
 fn listed(samples: &[String]) -> String {

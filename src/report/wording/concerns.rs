@@ -26,7 +26,7 @@ pub fn concern_text(concern: &Concern, advisor: &Advisor) -> String {
     let (folder, flags) = (&advisor.folder, &advisor.flags);
     match concern {
         // A whole run.
-        GaveUp { backend, why } => format!("{backend} was given up on: {why}"),
+        GaveUp { backend, why } => format!("{backend} was given up on: {}", advisor.server_said(why)),
         SameServer { backends: [a, b] } => {
             format!("{a} and {b} are one server at one URL, so it is compared with itself")
         }
@@ -54,8 +54,8 @@ pub fn concern_text(concern: &Concern, advisor: &Advisor) -> String {
             let failed: u64 = kinds.values().sum();
             let kinds = kinds.iter().map(|(kind, count)| format!("{count} {kind}"));
             format!(
-                "{failed} of {sent} requests failed ({}), the first with \"{first:.300}\".{}",
-                Vec::from_iter(kinds).join(", "),
+                "{failed} of {sent} requests failed ({}), the first with \"{:.300}\".{}",
+                Vec::from_iter(kinds).join(", "), advisor.server_said(first),
                 only_if(count_as_wrong, " They count as wrong in the score.")
             )
         }
@@ -77,8 +77,8 @@ pub fn concern_text(concern: &Concern, advisor: &Advisor) -> String {
             format!("{count} {what}; {}", advisor.how_to_go_on(""))
         }
         UntimedFailed { count, first } => format!(
-            "{} of the logprobs or KL pass failed, the first with \"{first:.300}\"",
-            counted(*count, "request")
+            "{} of the logprobs or KL pass failed, the first with \"{:.300}\"",
+            counted(*count, "request"), advisor.server_said(first)
         ),
         UntimedMissing { count } => format!(
             "the logprobs or KL pass lacks {}; {}",
@@ -92,10 +92,8 @@ pub fn concern_text(concern: &Concern, advisor: &Advisor) -> String {
             "{}, after the server had closed a connection without replying",
             counted(*count, "resend")
         ),
-        SentInLooks => "--stop-early sends a few requests at a time, so any load had to build up \
-                        again and again"
-            .into(),
-        ChatsResent => "a round was resumed and its open chats were sent again, so its throughput \
+        SentInLooks => "the samples were sent in parts, between looks at the gate, so any load had to build up again".into(),
+ChatsResent => "a round was resumed and its open chats were sent again, so its throughput \
                         is unknown"
             .into(),
         Resumed => "a round was resumed; throughput leaves out the pause, but any load had to \
@@ -117,10 +115,6 @@ pub fn concern_text(concern: &Concern, advisor: &Advisor) -> String {
         OnlyBeginnings { cut, replies } => format!(
             "{cut} of {replies} replies reached their output limit, so only their beginnings are \
              compared"
-        ),
-        StoppedInReasoning { count } => format!(
-            "{count} replies ended inside their reasoning, perhaps at a stop string; --set \
-             stop-after-reasoning=true applies those to the answer alone"
         ),
         CharactersGarbled => "this model decodes each token alone, which garbles characters of \
                               several tokens, as in Chinese; serve tensorrt_llm_bls with \
@@ -176,20 +170,20 @@ pub fn concern_text(concern: &Concern, advisor: &Advisor) -> String {
         } => format!(
             "the server departs from the model's tokenizer on {}; {}",
             counted(*count, "prompt"),
-            parting(sample, split, ["the tokenizer", "the server"])
+            parting(sample, split, ["the tokenizer", "the server"], advisor)
         ),
         IdsDiffer { ids }
         | OtherPrompts {
             samples: 0,
             ids: Some(ids),
             ..
-        } => different_ids(ids),
+        } => different_ids(ids, advisor),
         OtherPrompts {
             samples,
             ids,
             ids_may_help,
         } => {
-            let ids = ids.as_ref().map(|ids| format!("; {}", different_ids(ids)));
+            let ids = ids.as_ref().map(|ids| format!("; {}", different_ids(ids, advisor)));
             format!(
                 "the servers saw different prompts for {samples} samples{}{}",
                 ids.unwrap_or_default(),
@@ -207,15 +201,9 @@ pub fn concern_text(concern: &Concern, advisor: &Advisor) -> String {
              {a} tokens against {b}){}",
             only_if(ids_may_help, IDS_ADVICE)
         ),
-        TokensEstimated { by_tokenizer } => {
-            let from = if *by_tokenizer {
-                "the tokenizer"
-            } else {
-                "its chunks"
-            };
-            format!("the server did not count all tokens, so they are estimated from {from}")
-        }
-        EndedEarly {
+        TokensEstimated { is_counted: true } => "the server did not count all tokens, so they are estimated from the tokenizer".into(),
+TokensEstimated { is_counted: false } => format!("nothing counted the output tokens, so TPOT and throughput are unknown{}", advisor.tokenizer()),
+EndedEarly {
             count,
             given,
             asked,
@@ -227,13 +215,9 @@ pub fn concern_text(concern: &Concern, advisor: &Advisor) -> String {
             };
             format!("{count} replies ended early, one at {given} of {asked} tokens: {cause}")
         }
-        Unexplainable { backend, why } => no_logprobs(backend, why),
-        NotReproduced { count } => format!(
-            "the logprobs pass did not reproduce {count} differences: they may depend on the \
-             batch, or on speculation"
-        ),
-        KlIncomplete { gap } => kl_gap(gap),
-        Faulty { backend, fault } => format!("on {backend}, {}", kl_fault(fault)),
+        Unexplainable { backend, why } => no_logprobs(backend, why, advisor),
+        KlIncomplete { gap } => kl_gap(gap, advisor),
+        Faulty { backend, fault } => format!("on {backend}, {}", kl_fault(fault, advisor)),
 
         // The prefix cache.
         WarmRounds { rounds, means } => format!(
@@ -242,9 +226,8 @@ pub fn concern_text(concern: &Concern, advisor: &Advisor) -> String {
             how_to_stay_cold(means)
         ),
         HitsUnseen { means } => format!(
-            "prompts were repeated with no cache salt to a server that does not tell its cache \
-             hits; {}",
-            how_to_stay_cold(means)
+            "the prompts may have come from a cache, unseen, so their time to the first token is unknown; {}",
+how_to_stay_cold(means)
         ),
         NotWarm { share } => format!(
             "only {} of prompt tokens came from the prefix cache; it may be off, or too small for \
@@ -269,7 +252,7 @@ pub fn concern_text(concern: &Concern, advisor: &Advisor) -> String {
             hits(share, Some(allowed))
         ),
         EitherMayHaveHit => {
-            "repeated prompts may have hit a cache, so only TPOT is compared".into()
+            "prompts may have hit a cache, so only TPOT is compared".into()
         }
         HitsDiffer { shares: [a, b] } => format!(
             "{} of prompt tokens were cached against {}, so only TPOT is compared",
@@ -288,14 +271,8 @@ pub fn concern_text(concern: &Concern, advisor: &Advisor) -> String {
 
         // The speeds of one cell.
         NotStreamed => "the server did not stream, so TTFT and TPOT are unknown".into(),
-        LoadNotReached { slots } => {
-            let advice = match flags.options.requests {
-                Some(_) => "raise --requests",
-                None => "pass --waves 4",
-            };
-            format!("there were too few requests to keep {slots} in flight; {advice}")
-        }
-        ClientLagged { lag_ms, cpu_share } => {
+        LoadNotReached { slots } => format!("there were too few requests to keep {slots} in flight; raise --requests"),
+ClientLagged { lag_ms, cpu_share } => {
             let cpu = cpu_share.map(|share| format!(" and used {} of its cores", percent(&share)));
             let advice = match (flags.stagger, flags.shard) {
                 (None, None) => "--stagger or --shard",
@@ -338,11 +315,6 @@ pub fn concern_text(concern: &Concern, advisor: &Advisor) -> String {
         HeldBack { backend } => format!(
             "the tokens of {backend} came all at once, as when a proxy holds a reply back, so \
              TPOT is not compared"
-        ),
-        OnlyChunks { means: [a, b] } => format!(
-            "replies averaged {a:.1} tokens against {b:.1}, but a side's are only chunks, so only \
-             TTFT is compared{}",
-            advisor.tokenizer()
         ),
         ReplyLengths {
             backends,

@@ -3,18 +3,22 @@
 use super::advisor::Advisor;
 use super::text::quoted;
 use crate::analysis::{CacheMeans, KlFault, KlGap, NoLogprobs, OtherIds, ScorerMismatch};
+use crate::model::Freshness;
 use crate::model::{Cache, Split};
+use crate::tokens::distribution::Unusable;
 use crate::wording::{counted, sample_ids};
 
-pub fn kl_gap(gap: &KlGap) -> String {
+pub fn kl_gap(gap: &KlGap, advisor: &Advisor) -> String {
     match gap {
-        KlGap::BaselineHasNoKl => "the baseline was recorded without --kl".into(),
-        KlGap::CandidateHasNoKl => "the candidate was run without --kl".into(),
+        KlGap::BaselineHasNoKl => "the baseline was recorded without --gate or --max-kl".into(),
+        KlGap::CandidateHasNoKl => "the candidate was run without --gate or --max-kl".into(),
         KlGap::BetweenRounds => {
             "the KL pass is sent once, so rounds have no KL between them".into()
         }
         KlGap::Silent(backend, samples, refusal) => {
-            let refusal = refusal.as_ref().map(|text| format!(" ({text:.200})"));
+            let refusal = refusal
+                .as_ref()
+                .map(|text| format!(" ({:.200})", advisor.server_said(text)));
             let samples = counted(*samples, "sample");
             format!(
                 "{backend} gave no logprobs for {samples}{}",
@@ -29,6 +33,12 @@ pub fn kl_gap(gap: &KlGap) -> String {
             "the two sides were given different tokens for {}; give both the same --tokenizer",
             sample_ids(samples)
         ),
+        KlGap::Unusable(backend, Unusable::NoProbabilities) => format!(
+            "the logprobs of {backend} are no distribution, and may be raw logits; have it give log-probabilities"
+        ),
+        KlGap::Unusable(backend, Unusable::OnlyThePick) => format!(
+            "{backend} lists no candidate but its pick, which is no distribution; have it give logprobs from before sampling"
+        ),
         KlGap::TooFewTokens(0) => "no token was compared".into(),
         KlGap::TooFewTokens(tokens) => format!(
             "the texts part or end so early that only {} could be compared",
@@ -37,11 +47,14 @@ pub fn kl_gap(gap: &KlGap) -> String {
     }
 }
 
-pub fn kl_fault(fault: &KlFault) -> String {
+pub fn kl_fault(fault: &KlFault, advisor: &Advisor) -> String {
     let sample = &fault.sample;
     match (fault.position, &fault.wrong_pick) {
         (None, _) => format!("a logprob of sample {sample} is not a number"),
         (Some(at), None) => format!("the logprob at token {at} of sample {sample} is not a number"),
+        (Some(at), Some((_, _, nats))) if advisor.withholds_text => format!(
+            "at token {at} of sample {sample} greedy decoding picked a token at least {nats:.2} nats below the server's own likeliest"
+        ),
         (Some(at), Some((pick, likeliest, nats))) => format!(
             "at token {at} of sample {sample} greedy decoding picked {pick:?}, at least {nats:.2} \
              nats below the server's own likeliest, {likeliest:?}"
@@ -49,13 +62,16 @@ pub fn kl_fault(fault: &KlFault) -> String {
     }
 }
 
-pub fn no_logprobs(backend: &str, why: &NoLogprobs) -> String {
+pub fn no_logprobs(backend: &str, why: &NoLogprobs, advisor: &Advisor) -> String {
     match why {
         NoLogprobs::Ignored => {
             format!("logprobs are not supported: {backend} ignored the request for them")
         }
         NoLogprobs::Failed(error) => {
-            format!("logprobs are not supported by {backend}, or their pass failed: {error:.200}")
+            format!(
+                "logprobs are not supported by {backend}, or their pass failed: {:.200}",
+                advisor.server_said(error)
+            )
         }
     }
 }
@@ -81,7 +97,7 @@ pub fn scorer_mismatch(mismatch: &ScorerMismatch, advisor: &Advisor) -> String {
     )
 }
 
-pub fn different_ids(ids: &OtherIds) -> String {
+pub fn different_ids(ids: &OtherIds, advisor: &Advisor) -> String {
     let [first, second] = told_apart(&ids.backends);
     let departs = |name| format!(", and {name} departs from the model's tokenizer");
     let (blame, example) = match &ids.departures {
@@ -96,14 +112,22 @@ pub fn different_ids(ids: &OtherIds) -> String {
     let prompts = counted(ids.prompts, "prompt");
     let text = format!("{first} and {second} make different token ids of {prompts}{blame}");
     let place = match (&ids.between, example) {
-        (Some(split), _) => parting(&ids.sample, split, [first, second]),
-        (None, Some((split, name))) => parting(&ids.sample, split, ["the tokenizer", name]),
+        (Some(split), _) => parting(&ids.sample, split, [first, second], advisor),
+        (None, Some((split, name))) => {
+            parting(&ids.sample, split, ["the tokenizer", name], advisor)
+        }
         (None, None) => return text,
     };
     format!("{text}; {place}")
 }
 
-pub fn parting(sample: &str, split: &Split, names: [&str; 2]) -> String {
+pub fn parting(sample: &str, split: &Split, names: [&str; 2], advisor: &Advisor) -> String {
+    if advisor.withholds_text {
+        return format!(
+            "the prompts of sample {sample} part at token {}",
+            split.position
+        );
+    }
     let [first, second] = [0, 1].map(|side| {
         let mut text = format!("{} has {:?}", names[side], split.ids[side]);
         // Tables wrap at spaces, and a run of them cannot be counted by eye.
@@ -118,17 +142,20 @@ pub fn parting(sample: &str, split: &Split, names: [&str; 2]) -> String {
 
 pub fn how_to_stay_cold(means: &CacheMeans) -> &'static str {
     match means.mode {
-        Cache::Nonce if means.nonces_reused => {
-            "the baseline's nonces were sent again so that texts can be compared, so leave out \
-             --logprobs and --max-diverged, or restart the server"
+        _ if means.freshness == Freshness::Pictures => {
+            "no salt avoids a cache of pictures, so only TPOT is given; send each picture once, to a server that --launch starts"
         }
-        Cache::Nonce => "run it again, since these nonces had been sent before",
+        _ if means.nonces_reused => {
+            "the baseline's nonces were sent again so that replies can be compared, so restart the server, or gate with --max-slowdown"
+        }
         Cache::Flush => {
-            "a flush cannot keep the requests of one pass from sharing their openings, so use \
-             --cache cold or nonce"
+            "a flush cannot keep the requests of one pass from sharing their openings, so use --cache cold"
         }
-        _ if means.can_reset => "use --cache flush, or --cache nonce",
-        _ => "use --cache nonce",
+        _ if means.can_reset => "use --cache flush",
+        _ if means.freshness == Freshness::Impossible => {
+            "these prompts may not be changed, so turn the server's prefix cache off, or have it tell its cached tokens"
+        }
+        _ => "restart the server, or turn its prefix cache off",
     }
 }
 

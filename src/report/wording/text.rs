@@ -90,11 +90,7 @@ pub fn without_middle(text: &str, most: usize) -> String {
 }
 
 pub fn section(title: &str, text: &str) -> String {
-    format!(
-        "── {} ──\n{}\n",
-        one_line(title),
-        without_commands(&visible(text))
-    )
+    format!("── {} ──\n{}\n", one_line(title), visible(text))
 }
 
 /// A path that no command takes for a flag.

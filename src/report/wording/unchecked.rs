@@ -1,9 +1,11 @@
 //! Words for the checks that were not made, and for those that cannot pass.
 
+use super::advisor::Advisor;
 use super::numbers::name_of;
+use super::obstacles::kl_gap;
 use crate::analysis::{FEWEST_PROMPTS, Hopeless, NotChecked, Unchecked};
 
-pub fn not_checked_text(skipped: &NotChecked) -> String {
+pub fn not_checked_text(skipped: &NotChecked, advisor: &Advisor) -> String {
     let what = match &skipped.what {
         Unchecked::CellWithoutBaseline => "a cell that has no baseline",
         Unchecked::OtherBackends {
@@ -23,18 +25,23 @@ pub fn not_checked_text(skipped: &NotChecked) -> String {
         Unchecked::ScoreWithoutLabels { has_metrics: true } => {
             "the score, since there are no labels, and no reply has another score on both sides"
         }
-        Unchecked::RareMetric(metric) => &format!(
-            "the score {metric}: no sample lost it, but too few have it to rule out a drop"
-        ),
+        Unchecked::TooFewForScore(metric) => {
+            &format!("the score {metric}, whose samples show no loss but cannot rule one out")
+        }
+        Unchecked::TooFewForKl => {
+            &format!("next-token distributions, which take {FEWEST_PROMPTS} samples")
+        }
+        Unchecked::UntracedReplies => "replies that differ where no logprobs cover them",
         Unchecked::Repeats => {
             "the repeats that fill a load, some of which differ from the first answers"
         }
         Unchecked::SampledMessages => "the texts and calls themselves, since they were sampled",
-        Unchecked::Divergence => "divergence (give --max-diverged)",
+        Unchecked::Divergence => "the replies themselves",
         Unchecked::ForcedText => {
             "divergence in a speed workload, whose forced text differs by design"
         }
-        Unchecked::Kl => "next-token distributions (give --max-kl)",
+        Unchecked::KlIsOff => "next-token distributions (--max-kl is off)",
+        Unchecked::Kl(gap) => &format!("next-token distributions, since {}", kl_gap(gap, advisor)),
         Unchecked::Speed => "speed (give --max-slowdown)",
         Unchecked::Unmeasured(measure) => &format!("{}, which neither side has", name_of(*measure)),
     };
@@ -58,11 +65,8 @@ pub fn hopeless_text(hopeless: &Hopeless) -> String {
             "{work}: {samples} samples cannot pass the check of KL; that takes at least \
              {FEWEST_PROMPTS} (--samples)"
         ),
-        Hopeless::NothingToJudge(work) => format!(
-            "{work} has no labels, so give --max-diverged or --max-kl to gate on its replies"
-        ),
         Hopeless::BaselineHasNoKl => "the check of KL cannot pass, since the baseline was \
-                                      recorded without --kl; record it again"
+                                      recorded without it; record it again"
             .into(),
         Hopeless::OneRound => {
             "a speed check cannot pass on one round; use --rounds 5, for any baseline too".into()

@@ -17,7 +17,9 @@ pub struct Report<'a> {
     /// The warnings about the run's own results, and those about the comparisons.
     pub of_results: Vec<Caveat>,
     pub of_comparisons: Vec<Caveat>,
-    advisor: Advisor,
+    /// The user has asked for the text of their own requests, also in what is made to be published.
+    pub with_text: bool,
+    pub(in crate::report) advisor: Advisor,
 }
 
 /// What the rows of CSV are, and what the places in the warnings of JSON refer to.
@@ -42,7 +44,18 @@ pub struct Caveat {
 
 impl<'a> Report<'a> {
     pub fn new(findings: &'a Findings, focus: Focus) -> Report<'a> {
-        let advisors = findings.sides().map(|side| Advisor::of(side.run()));
+        Report::worded(findings, focus, false)
+    }
+
+    /// The same report for a comment or a CI system.
+    pub fn published(&self) -> Report<'a> {
+        Report::worded(self.findings, self.focus, !self.with_text)
+    }
+
+    fn worded(findings: &'a Findings, focus: Focus, is_public: bool) -> Report<'a> {
+        let advisors = findings
+            .sides()
+            .map(|side| Advisor::of(side.run(), is_public));
         let worded = |warnings: &[Warning]| {
             Vec::from_iter(warnings.iter().map(|own| caveat(own, findings, &advisors)))
         };
@@ -60,6 +73,7 @@ impl<'a> Report<'a> {
             },
             of_results,
             of_comparisons,
+            with_text: false,
             advisor,
         }
     }
@@ -99,7 +113,7 @@ impl<'a> Report<'a> {
             .compared
             .not_checked
             .iter()
-            .map(not_checked_text)
+            .map(|skipped| not_checked_text(skipped, &self.advisor))
             .collect()
     }
 
@@ -159,19 +173,23 @@ fn speculation_text(limit: &SpeculationLimit) -> String {
         (false, true) => "does not pay even at",
         (false, false) => "stops paying at",
     };
-    let doubt = if gain.is_beyond_noise {
-        ""
-    } else {
-        ", not shown to be beyond noise"
+    let change = match gain.is_beyond_noise {
+        true => format!(
+            "{:+.1}% against {}",
+            (gain.ratio - 1.0) * 100.0,
+            limit.plain_backend
+        ),
+        false => format!(
+            "against {}, not shown to be beyond noise",
+            limit.plain_backend
+        ),
     };
     format!(
-        "{}: speculation on {} {finding} {} ({} {:+.1}% against {}{doubt})",
+        "{}: speculation on {} {finding} {} ({} {change})",
         cell.work_label(),
         cell.backend,
         cell.load,
-        name_of(gain.measure),
-        (gain.ratio - 1.0) * 100.0,
-        limit.plain_backend
+        name_of(gain.measure)
     )
 }
 

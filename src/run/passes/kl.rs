@@ -10,16 +10,16 @@ use crate::run::ladder::{QUESTION_TOKENS, rung_below};
 use crate::run::pass::{Batch, Due, Failed, PassKind, When};
 use crate::run::plain;
 use crate::run::plain::PLAIN;
-use crate::run::references::{Lead, References, leaders};
-use crate::run::walk_sender::WalkSender;
 use crate::run::walks;
+use crate::run::walks::WalkSender;
+use crate::run::walks::references::{Lead, References, leaders};
 use crate::store::{Run, RunCell, Writer};
 use crate::tokens::kl;
 
 pub const KIND: PassKind = PassKind {
     pass: Pass::KL,
     name: "KL",
-    is_planned: |settings, _, _| settings.kl,
+    is_planned: |settings, workload, _| settings.kl || !workload.drawn_for_kl.is_empty(),
     // Only in the first round is the first backend sure to come before those that follow its text.
     when: When::FirstRound,
     arrange: leaders_first,
@@ -58,7 +58,9 @@ fn floors(cell: RunCell, references: &References) -> u64 {
     let planned = cell.planned();
     if !references.wants_floor(cell) || planned.cache_missed {
         0
-    } else if cell.workload().limits.max_kl == Some(KlLimit::Auto) {
+    } else if cell.workload().limits.max_kl == Some(KlLimit::Auto)
+        || !cell.workload().drawn_for_kl.is_empty()
+    {
         planned.walks_due().min(FLOORS_UNDER_AUTO)
     } else {
         planned.walks_due()
@@ -118,12 +120,7 @@ fn outlier(cell: RunCell, references: &References, failed: Failed) -> Result<Vec
             }
         }
     }
-    let far_over = match cell.workload().limits.max_kl {
-        Some(KlLimit::Auto) => kl::outlier_among(&mut kls),
-        Some(KlLimit::Nats(nats)) => KlLimit::OUTLIER * nats,
-        _ => KlLimit::OUTLIER * KlLimit::LEAST_NATS,
-    };
-
+    let far_over = kl::far_over(cell.workload().limits.max_kl, &mut kls);
     worst.retain(|index| {
         furthest > far_over && cell.walk_handle(WalkKind::Resend, *index).is_none()
     });
@@ -161,7 +158,11 @@ fn watch_cache(sender: &mut WalkSender, writer: &mut Writer, place: usize) -> Re
     let (planned, length) = (cell.planned(), cell.cell().length.unwrap_or(0));
     let questions = ladder::questions_without_cache(length, planned.samples);
     let has_begun = planned.cache_missed || cell.walk_handles(WalkKind::Main).next().is_some();
-    if !cell.workload().on_document(0) || questions == planned.samples || has_begun {
+    if !cell.workload().on_document(0)
+        || !cell.workload().drawn_for_kl.is_empty()
+        || questions == planned.samples
+        || has_begun
+    {
         return Ok(());
     }
     let is_known = length > LONGEST_SECOND_CHANCE

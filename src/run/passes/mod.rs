@@ -23,6 +23,7 @@ kinds! {
     leftovers,
     twins,
     logprobs,
+    replies,
     profile,
 }
 

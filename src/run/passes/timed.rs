@@ -11,7 +11,7 @@ use crate::model::{Counters, Pass, PassLog};
 use crate::run::pass::{Batch, PassKind, When};
 use crate::run::plain;
 use crate::run::plain::PLAIN;
-use crate::run::references::nearest;
+use crate::run::walks::references::nearest;
 use crate::store::{Run, RunCell, Writer};
 
 pub const KIND: PassKind = PassKind {
@@ -75,7 +75,7 @@ fn forced_lengths(cell: RunCell, baseline: Option<&Run>) -> Result<Vec<Option<u6
                 .usage
                 .output_tokens
                 .unwrap_or(sample.max_tokens);
-            lengths.insert(&sample.id, tokens.clamp(1, sample.max_tokens.max(1)));
+            lengths.insert(&sample.id, tokens.max(1));
         }
     }
     Ok(cell

@@ -6,14 +6,16 @@ use super::kl;
 use crate::executor::Ending;
 use crate::model::{Pass, WalkKind};
 use crate::run::pass::{Batch, PassKind};
-use crate::run::references::Lead;
 use crate::run::walks;
+use crate::run::walks::references::Lead;
 use crate::store::Writer;
 
 pub const KIND: PassKind = PassKind {
     pass: Pass::TWINS,
     name: "twins",
-    is_planned: |settings, workload, _| settings.has_twins(workload.limits),
+    is_planned: |settings, workload, planned| {
+        (kl::KIND.is_planned)(settings, workload, planned) && settings.has_twins(workload.limits)
+    },
     is_only_compared: true,
     unsent: |run, due| {
         let unwalked = walks::unwalked(run.cell(due.step.cell), WalkKind::Twin, due)?;

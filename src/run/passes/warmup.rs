@@ -6,7 +6,7 @@ use crate::run::pass::{PassKind, When};
 use crate::run::plain::{PLAIN, wave};
 
 pub const KIND: PassKind = PassKind {
-    pass: Pass("warmup"),
+    pass: Pass::WARM_UP,
     name: "warm-up",
     when: When::ServerStarted,
     extent: |planned, settings| match settings.warm_up {

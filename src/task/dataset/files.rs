@@ -129,12 +129,7 @@ impl Dataset {
                     Ok(fields) => {
                         holds_columns = visited == 0 && are_columns(&fields);
                         visited += 1;
-                        visit(Row {
-                            place,
-                            number,
-                            fields,
-                            only_text,
-                        })?;
+                        visit(Row::new(place, number, fields, only_text))?;
                     }
                     Err(why) if !self.skip_bad_rows => {
                         bail!("{place}: {why}; correct it, or pass --skip-bad-rows")

@@ -9,6 +9,8 @@ use serde::de::{self, Deserializer as _, SeqAccess, Visitor};
 use serde_json::Value;
 
 use super::row::{MAX_ROW_BYTES, Visit};
+use crate::json::mark_long_numbers;
+use serde_json::value::RawValue;
 
 pub const STRAY_TEXT: &str = "stray text follows the row's JSON";
 const TOO_LARGE: &str = "the row is over 64 MiB";
@@ -48,8 +50,8 @@ fn read_lines(text: &mut dyn BufRead, visit: Visit) -> Result<()> {
 }
 
 fn read_line(text: &str, line: usize, visit: Visit) -> Result<()> {
-    let text = text.trim_end().trim_end_matches(',');
-    for (place, value) in serde_json::Deserializer::from_str(text)
+    let text = mark_long_numbers(text.trim_end().trim_end_matches(','));
+    for (place, value) in serde_json::Deserializer::from_str(&text)
         .into_iter()
         .enumerate()
     {
@@ -89,7 +91,9 @@ fn read_document(layout: JsonLayout, text: &mut dyn BufRead, visit: Visit) -> Re
         JsonLayout::Array => parser
             .deserialize_seq(&mut rows)
             .and_then(|()| parser.end()),
-        JsonLayout::Objects => parser.into_iter().try_for_each(|row| rows.take(row?)),
+        JsonLayout::Objects => parser
+            .into_iter()
+            .try_for_each(|row: Result<Box<RawValue>, _>| rows.take(&row?)),
     };
     match (rows.refusal, parsed) {
         (Some(refusal), _) => Err(refusal),
@@ -122,8 +126,8 @@ struct RowVisitor<'a> {
 }
 
 impl RowVisitor<'_> {
-    fn take<E: de::Error>(&mut self, row: Value) -> Result<(), E> {
-        let fields = match row {
+    fn take<E: de::Error>(&mut self, row: &RawValue) -> Result<(), E> {
+        let fields = match serde_json::from_str(&mark_long_numbers(row.get())).map_err(E::custom)? {
             Value::Object(fields) => Ok(fields),
             _ => Err("the row is not a JSON object".into()),
         };
@@ -145,8 +149,8 @@ impl<'de> Visitor<'de> for &mut RowVisitor<'_> {
     }
 
     fn visit_seq<Rows: SeqAccess<'de>>(self, mut rows: Rows) -> Result<(), Rows::Error> {
-        while let Some(row) = rows.next_element()? {
-            self.take(row)?;
+        while let Some(row) = rows.next_element::<Box<RawValue>>()? {
+            self.take(&row)?;
         }
         Ok(())
     }

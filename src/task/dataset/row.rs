@@ -1,3 +1,4 @@
+use crate::json;
 use anyhow::anyhow;
 use serde_json::{Map, Value};
 
@@ -16,6 +17,8 @@ pub struct Row {
     pub fields: Map<String, Value>,
     /// It is from CSV, where a list looks the same as its text.
     pub only_text: bool,
+    /// If `fields` has the digits of very long numbers as text, the same with those marked.
+    pub as_written: Option<Map<String, Value>>,
 }
 
 /// Column names differ in case, spaces and punctuation from one export to the next.
@@ -27,6 +30,28 @@ pub fn loose(name: &str) -> String {
 }
 
 impl Row {
+    pub fn new(
+        place: String,
+        number: usize,
+        mut fields: Map<String, Value>,
+        only_text: bool,
+    ) -> Row {
+        let as_written = fields
+            .values()
+            .any(json::has_long_numbers)
+            .then(|| fields.clone());
+        for value in fields.values_mut().filter(|_| as_written.is_some()) {
+            json::read_long_numbers(value, |digits| digits.into());
+        }
+        Row {
+            place,
+            number,
+            fields,
+            only_text,
+            as_written,
+        }
+    }
+
     /// The first of `columns` that the row has a value for. `a.b` reaches into an object.
     pub fn get<S: AsRef<str>>(&self, columns: &[S]) -> Option<&Value> {
         let values = || {

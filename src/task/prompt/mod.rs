@@ -26,4 +26,4 @@ pub use remarks::{Remark, Remarks};
 pub use template::Template;
 pub use trace::{TraceExcerpt, TraceFormat};
 pub use turns::turns_of_request;
-pub use words::{nonce, title, warm_up_text};
+pub use words::{nonce, shuffle_opening, title, warm_up_text};

@@ -7,6 +7,7 @@ use serde_json::{Map, Value, json};
 use super::bfcl::PossibleAnswers;
 use super::fields::{ColumnMap, REQUEST_FIELDS};
 use super::request_row;
+use crate::json;
 use crate::model::Reference;
 use crate::task::dataset::{Dataset, Row};
 use crate::task::scorer::Scoring;
@@ -102,9 +103,12 @@ impl RowReader {
             "response_format",
         ] {
             if let Some(value) = fields.get(name).filter(|value| !value.is_null()) {
-                reference.asked.insert(name.into(), value.clone());
+                let mut value = value.clone();
+                json::read_long_numbers(&mut value, json::as_float);
+                reference.asked.insert(name.into(), value);
             }
         }
+        json::read_long_numbers(&mut reference.answer, |digits| digits.into());
         if !matches!(self, RowReader::Columns(_)) {
             scoring
                 .check(&reference)

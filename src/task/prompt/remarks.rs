@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::{Mutex, PoisonError};
 
 use crate::wording::counted;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Remark {
@@ -19,7 +20,10 @@ pub enum Remark {
 }
 
 #[derive(Default)]
-pub struct Remarks(Mutex<BTreeMap<Remark, RemarkedRows>>);
+pub struct Remarks {
+    rows: Mutex<BTreeMap<Remark, RemarkedRows>>,
+    has_undrawn_rows: AtomicBool,
+}
 
 #[derive(Default)]
 struct RemarkedRows {
@@ -31,7 +35,7 @@ struct RemarkedRows {
 
 impl Remarks {
     pub(super) fn add(&self, remark: Remark, row: usize, detail: &str) {
-        let mut remarks = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut remarks = self.rows.lock().unwrap_or_else(PoisonError::into_inner);
         let rows = remarks.entry(remark).or_default();
         if rows.count == 0 || row < rows.first {
             (rows.first, rows.detail) = (row, detail.into());
@@ -39,10 +43,20 @@ impl Remarks {
         rows.count += 1;
     }
 
+    pub(super) fn note_undrawn_rows(&self) {
+        self.has_undrawn_rows.store(true, Ordering::Relaxed);
+    }
+
+    pub fn has_undrawn_rows(&self) -> bool {
+        self.has_undrawn_rows.load(Ordering::Relaxed)
+    }
+
     pub fn into_sentences(self) -> Vec<(Remark, String)> {
         let mut sentences = Vec::new();
-        for (remark, RemarkedRows { count, detail, .. }) in
-            self.0.into_inner().unwrap_or_else(PoisonError::into_inner)
+        for (remark, RemarkedRows { count, detail, .. }) in self
+            .rows
+            .into_inner()
+            .unwrap_or_else(PoisonError::into_inner)
         {
             let rows = counted(count, "row");
             let sentence = match &remark {

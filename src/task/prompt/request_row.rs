@@ -36,7 +36,7 @@ fn read_fields(row: &Row) -> Result<RequestRow> {
     let mut body = if row.only_text {
         from_cells(&row.fields)
     } else {
-        row.fields.clone()
+        row.as_written.as_ref().unwrap_or(&row.fields).clone()
     };
     let mut beside_body = Vec::new();
     if body.get("body").is_some_and(Value::is_object) {

@@ -87,6 +87,9 @@ impl Builder<'_> {
         let shuffled = self.shuffled_rows(data, count, RepeatedIds::Refused)?;
         let (mut drawn, mut notes) = (shuffled.order, shuffled.notes);
         let mut made = 0;
+        if count.is_some_and(|count| count < drawn.len() as u64) {
+            self.remarks.note_undrawn_rows();
+        }
         drawn.truncate(count.map_or(usize::MAX, |count| count as usize));
         drawn.sort_unstable();
         let mut flush = |rows: &mut Vec<Row>| {

@@ -4,6 +4,7 @@ use rand::RngExt;
 use rand::seq::IndexedRandom;
 
 use crate::seed::{self, Rng};
+use rand::seq::SliceRandom;
 
 pub const FILLER_LINE: &str =
     "Rain fell on the hills. The road ran east. A bell rang twice. The boats came home at dusk.";
@@ -100,4 +101,16 @@ pub fn warm_up_text(words: u64, purpose: &str) -> String {
     (0..words).fold("Warming up".to_owned(), |text, _| {
         text + " " + pick(COMMON, &mut rng)
     })
+}
+
+/// Puts the first few words of a random text in another order. The very first stays, since it has
+/// no space before it.
+pub fn shuffle_opening(text: &mut String, seed: u64, purpose: &str) {
+    const SHUFFLED: usize = 12;
+    let mut parts: Vec<&str> = text.splitn(SHUFFLED + 2, ' ').collect();
+    let last = parts.len() - 1;
+    if last > 1 {
+        parts[1..last].shuffle(&mut seed::rng(seed, &format!("nonce {purpose}")));
+    }
+    *text = parts.join(" ");
 }

@@ -7,8 +7,10 @@ use minijinja::{Environment, Error, ErrorKind};
 use serde_json::{Map, Value, json};
 
 use super::python_json;
+use crate::json;
 use crate::json::items;
 use crate::lazy_regex::pattern;
+use crate::model::template_options;
 use crate::model::{Message, Prompt};
 
 pub struct ChatTemplate {
@@ -57,11 +59,13 @@ impl ChatTemplate {
         variables.insert("add_generation_prompt".into(), true.into());
         variables.insert("tools".into(), Value::Null);
         variables.insert("documents".into(), Value::Null);
-        if let Some(Value::Object(own_options)) = own.shift_remove("chat_template_kwargs") {
-            own.extend(own_options);
-        }
+        own.extend(template_options(&own));
+        own.shift_remove("chat_template_kwargs");
         variables.extend(own);
         variables.extend(options.clone());
+        for value in variables.values_mut() {
+            json::read_long_numbers(value, json::as_float);
+        }
 
         let text = self.fill(&variables)?;
         // The server then has a template of its own, or refuses the request.

@@ -123,15 +123,32 @@ impl Tokenizer {
         Ok(self.encode(prefixed.as_ref().unwrap_or(prompt))?.len() as u64)
     }
 
-    /// Of generated text. Through a server's route this may include a beginning-of-sequence token.
+    /// Without the tokens that every prompt begins with.
     pub fn count_text(&self, text: &str) -> Result<u64> {
         Ok(match &self.source {
             _ if text.is_empty() => 0,
             TokenizerSource::Local(local) => local.encode(text, false)?.len() as u64,
             TokenizerSource::Server(backend) => {
-                backend.tokenize(&Prompt::text(text.into()))?.len() as u64
+                let added = backend
+                    .tokenize(&Prompt::text(String::new()))
+                    .unwrap_or_default();
+                let ids = backend.tokenize(&Prompt::text(text.into()))?;
+                ids.len().saturating_sub(added.len()) as u64
             }
         })
+    }
+
+    /// The end of a prompt as the model sees it, with any chat template.
+    pub fn ending_of(&self, prompt: &Prompt) -> Option<String> {
+        let ids = self.encode(prompt).ok()?;
+        let last = &ids[ids.len().saturating_sub(32)..];
+        match &self.source {
+            TokenizerSource::Local(local) => local
+                .render_chat(prompt)
+                .or_else(|_| local.decode(last, false))
+                .ok(),
+            TokenizerSource::Server(backend) => backend.detokenize(last),
+        }
     }
 
     /// The id of the token that is spelled so, for servers that name tokens only by their text.

@@ -138,7 +138,10 @@ fn null_content_at_the_limit_is_wrong_and_cut_off_but_no_failure() {
         "choices": [{"delta": {"content": null, "reasoning": "hm"}, "finish_reason": "length"}],
     });
     let server = Server::vllm(move |request| {
-        if request.number < 3 {
+        if ["0", "1", "2"]
+            .iter()
+            .any(|end| request.prompt().ends_with(end))
+        {
             Reply::stream([nothing.clone()])
         } else {
             right(request)

@@ -137,12 +137,13 @@ fn a_scorers_key_reaches_the_scorer_and_no_file() {
 
 #[test]
 fn a_secret_is_hidden_however_its_name_is_cased_or_nested() {
-    let (workspace, url) = (workspace(), Server::solving().url);
+    let workspace = workspace();
+    let [url, other] = [(); 2].map(|()| Server::solving().url);
     let own = "settings = { hf_token = 'hush-1', vault = { clientSecret = 'hush-2' } }";
     workspace.write(
         "suite.toml",
         format!(
-            "[[backend]]\nname = 'a'\nurl = '{url}'\n{own}\n[[backend]]\nname = 'b'\nurl = '{url}'"
+            "[[backend]]\nname = 'a'\nurl = '{url}'\n{own}\n[[backend]]\nname = 'b'\nurl = '{other}'"
         ),
     );
     let body = r#"{"accessToken": "hush-3", "auth": {"user": ["hush-4"]}, "X-API-KEY": "hush-5"}"#;

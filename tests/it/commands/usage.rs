@@ -109,9 +109,10 @@ fn output_to_a_pipe_is_plain_and_fits_a_hundred_columns() {
     let flags = "--task zeta --data bundled --task passkey --lengths 300,400 --max-tokens 9 \
                  --samples 3 --concurrency 1,2 --rounds 2 --gate --max-slowdown 5";
     let ran = workspace.run(&format!(
-        "run --backend a-rather-long-backend-name={0} --backend another-long-backend-name={0} \
+        "run --backend a-rather-long-backend-name={0} --backend another-long-backend-name={1} \
          {flags}",
-        server.url
+        server.url,
+        Server::solving().url
     ));
     assert!(
         ran.out.lines().count() > 40 && ran.out.lines().all(|line| line.chars().count() <= 100),

@@ -9,7 +9,7 @@ use crate::support::rounding_model::{BASELINE, BFLOAT16, Engine, HEALTHY};
 use crate::support::server::{Request, Server};
 use crate::support::workspace::{Ran, Workspace, is_unknown};
 
-const WORK: &str = "quick-parity --lengths 64 --max-tokens 8";
+const WORK: &str = "quick-parity --task ladder --lengths 64 --max-tokens 8";
 const TITLES: &str = "Document Text Entry Record Item File";
 const FAULTY: Engine = Engine {
     fault: 0.5,
@@ -133,7 +133,8 @@ fn twins_resume_and_shard_to_the_same_result() {
         workspace.run(&format!("{line} --out {out}")).exits(0);
     }
     let walks = workspace.read("cut/kl.jsonl");
-    let kept: Vec<&str> = walks.split_inclusive('\n').collect();
+    let mut kept: Vec<&str> = walks.split_inclusive('\n').collect();
+    kept.retain(|line| !line.contains(r#""kind":"reply""#));
     workspace.write("cut/kl.jsonl", kept[..kept.len() - 5].concat());
     workspace.run("report cut").exits(3);
     workspace.run("resume cut").exits(0);
@@ -153,7 +154,7 @@ fn twins_resume_and_shard_to_the_same_result() {
 #[test]
 fn history_finds_a_bias_that_coarse_rounding_hides_in_kl() {
     let workspace = Workspace::new();
-    let work = "quick-parity --lengths 64 --max-tokens 8";
+    let work = "quick-parity --task ladder --lengths 64 --max-tokens 8";
     workspace
         .run_on(
             &rounding(BASELINE, 3.0).serve().server,

@@ -40,9 +40,11 @@ fn equal_work_times_the_baselines_lengths_and_scores_natural_replies() {
     let (workspace, a, b) = (workspace(3), wordy(1), wordy(5));
     let line = format!("--backend b={} {ECHO} --set stop=END --rounds 2", b.url);
     workspace
-        .run_on(&a, &format!("{line} --max-slowdown 20 --out natural"))
+        .run_on(&a, &format!("{line} --out natural"))
         .exits(0);
-    workspace.run("gate natural").says(&["--equal-work"]);
+    workspace
+        .run("gate natural --max-slowdown 20")
+        .says(&["a run with --max-slowdown"]);
     let ran = workspace
         .run_on(&a, &format!("{line} --equal-work --out equal"))
         .exits(0);
@@ -106,7 +108,7 @@ fn two_names_for_one_server_are_warned_of() {
     let server = Server::solving();
     let alias = server.url.replace("127.0.0.1", "localhost");
     workspace(1)
-        .run_on(&server, &format!("--backend b={alias}/v1 {ECHO} --gate"))
+        .run_on(&server, &format!("--backend b={alias}/v1 {ECHO}"))
         .warns("same_server");
 }
 

@@ -80,7 +80,7 @@ fn a_lone_backend_does_not_pass_by_agreeing_with_itself() {
             &format!("{PASSKEY} --rounds 2 --min-score 50 --out run"),
         )
         .exits(0)
-        .says(&["only --gate"]);
+        .says(&["against a minimum of 50%"]);
     workspace
         .run_on(&server, &format!("{PASSKEY} --rounds 2 --out rounds"))
         .exits(0);
@@ -122,10 +122,13 @@ fn a_gate_that_cannot_pass_says_so_first() {
     Workspace::new()
         .run_on(
             &server,
-            &format!("--backend b={} {PASSKEY} --samples 10 --gate", server.url),
+            &format!(
+                "--backend b={} {PASSKEY} --samples 10 --gate",
+                Server::solving().url
+            ),
         )
         .exits(4)
-        .says(&["10 samples cannot pass", "at least 52"]);
+        .says(&["10 samples cannot pass", "at least 59"]);
 }
 
 #[test]
@@ -206,15 +209,14 @@ fn logprobs_tell_a_tie_from_a_divergence_in_a_pass_of_their_own() {
             "identical": 0,
             "stop": 0,
             "tie": 2,
-            "diverged": 1,
-            "setup": 0,
+            "diverged": 1, "empty": 0, "setup": 0,
             "unexplained": 0,
             "parser": 0,
         })
     );
     assert_eq!(
         Vec::from_iter(
-            a.generations()
+            a.generations()[..6]
                 .iter()
                 .map(|request| request.body["logprobs"].is_number())
         ),
@@ -237,7 +239,7 @@ fn limits_can_be_set_for_one_task() {
     let ran = workspace
         .run_on(
             &server,
-            &format!("suite.toml --backend b={} --gate", server.url),
+            &format!("suite.toml --backend b={} --gate", Server::solving().url),
         )
         .exits(4);
     assert_eq!(

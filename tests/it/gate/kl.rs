@@ -217,7 +217,7 @@ fn a_limit_within_the_baselines_own_noise_cannot_be_judged() {
 }
 
 #[test]
-fn a_stored_baseline_needs_no_server_and_the_candidate_reads_each_prompt_once() {
+fn a_stored_baseline_needs_no_server_and_the_candidate_is_asked_only_a_few_prompts_twice() {
     let workspace = workspace();
     let suite = "--task recite --lengths 200,400 --samples 8 --max-tokens 12 --max-kl 0.003 \
                  --max-score-drop off --one-pass --warmup 0 --concurrency 2";
@@ -237,7 +237,7 @@ fn a_stored_baseline_needs_no_server_and_the_candidate_reads_each_prompt_once() 
             ran.each("comparisons", "/kl/tokens"),
             healthy.generations().len()
         ),
-        (vec![json!(96); 2], 16)
+        (vec![json!(96); 2], 2 * (8 + 4))
     );
     let result = workspace.run("report healthy --format json").result();
     assert!(
@@ -265,7 +265,8 @@ fn a_stored_baseline_needs_no_server_and_the_candidate_reads_each_prompt_once() 
     );
     workspace.run("gate stored faulty").exits(1).says(&[
         "Where KL is worst",
-        "200 rouge_l 0.0% 0.0% 0.0 pts -25.3 to +25.3 KL 0 0.12",
+        "200 rouge_l 0.0% 0.0% 0.0 pts -25.3 to +25.3",
+        "KL 0 0.12",
     ]);
     workspace.run("gate stored faulty --format html").says(&[
         "KL by length",
@@ -351,7 +352,7 @@ fn the_pass_resumes_and_shards_to_the_same_result() {
     workspace
         .run(&format!("{line} --out broken"))
         .exits(3)
-        .warns("untimed_lost");
+        .warns("requests_failed");
     workspace.run("gate broken --max-kl 100").exits(3);
     is_mended.store(true, Ordering::Relaxed);
     workspace.run("resume broken --retry-failed").exits(0);
@@ -388,7 +389,7 @@ fn equal_counts_of_other_ids_are_no_tie() {
     assert_eq!(ran.each("comparisons", "/parity/setup"), [1]);
     gate(&workspace, sides, "--max-kl 0.003 --one-pass")
         .exits(4)
-        .says(&["no answer shows the effect"]);
+        .says(&["Their replies cannot be compared"]);
     gate(&workspace, sides, "--max-kl 0.003 --one-pass --token-ids").exits(0);
 }
 
@@ -406,7 +407,7 @@ fn a_pass_on_scores_alone_says_when_most_texts_changed() {
     workspace
         .run(&line)
         .exits(0)
-        .says(&["on scores alone, but 60 of 60 texts changed; --max-kl"]);
+        .says(&["on scores alone, but 60 of 60 texts changed, and no logprobs"]);
 }
 
 #[test]
@@ -489,7 +490,8 @@ fn too_few_logprobs_on_either_side_are_never_a_pass() {
     ] {
         gate(&workspace(), sides, "--max-kl 0.003")
             .exits(4)
-            .says(&["gave no logprobs, or only one candidate"]);
+            .says(&["candidate"])
+            .warns("kl_incomplete");
     }
 }
 
@@ -502,8 +504,12 @@ fn a_dry_run_counts_every_pass_without_a_server() {
             ))
             .exits(0)
             .json();
-        assert_eq!(planned["totals"]["requests"], 9 * 16);
-        // Each question has a twin, and four on each rung are walked again for the noise floor.
-        assert_eq!(planned["all_passes"]["requests"], 9 * (2 * 16 + 4));
+        assert_eq!(planned["totals"]["requests"], 10 * 16);
+        // Each question has a twin, and four in each cell are walked again for the noise floor. One
+        // wave of each rung is asked as users do, and every chat with and without logprobs.
+        assert_eq!(
+            planned["all_passes"]["requests"],
+            10 * (2 * 16 + 4) + 9 * 8 + 2 * 16
+        );
     }
 }

@@ -5,7 +5,7 @@ use crate::support::rounding_model::{BASELINE, Engine, HEALTHY};
 use crate::support::workspace::Workspace;
 
 /// To 4k, with a reply short enough to keep the tests quick.
-const WORK: &str = "quick-long-context --lengths 512,1k,2k,4k --max-tokens 6";
+const WORK: &str = "quick-long-context --task ladder --lengths 512,1k,2k,4k --max-tokens 6";
 
 /// A stored baseline, in the folder `stored`.
 fn with_baseline() -> Workspace {
@@ -72,7 +72,7 @@ fn the_ladder_ends_at_the_smallest_window_and_says_so() {
     };
     let [a, b] = [BASELINE, small].map(Engine::serve);
     let line = format!(
-        "quick-long-context --backend b={} --max-tokens 6 --gate",
+        "quick-long-context --task ladder --backend b={} --max-tokens 6 --gate",
         b.server.url
     );
     let ran = Workspace::new()
@@ -91,7 +91,16 @@ fn a_dry_run_gives_every_pass_without_making_every_prompt() {
     let ran = Workspace::new()
         .run_on(&server, "quick-long-context --dry-run")
         .exits(0);
-    assert_eq!(ran.each("passes", "/pass"), ["KL", "noise floor", "twins"]);
+    assert_eq!(
+        ran.each("passes", "/pass"),
+        [
+            "KL",
+            "noise floor",
+            "remaining answers",
+            "twins",
+            "logprobs"
+        ]
+    );
     let tokens = ran.json()["all_passes"]["input_tokens"].as_u64().unwrap();
     assert!((300_000..350_000).contains(&tokens), "{tokens}");
     assert!(server.generations().is_empty() && ran.json()["estimated"] == true);

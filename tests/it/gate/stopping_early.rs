@@ -21,7 +21,8 @@ fn each_cell_stops_once_it_has_passed_and_the_run_at_its_first_failure() {
         .run_on(&healthy, &format!("{line} --out healthy"))
         .exits(0)
         .says(&["decided after 101 samples"]);
-    assert_eq!(healthy.generations().len(), 202);
+    // The gate is not looked at after every wave.
+    assert_eq!(healthy.generations().len(), 2 * 104);
     workspace.run("gate baseline healthy").exits(0);
     workspace
         .run("gate baseline healthy --max-score-drop 4")
@@ -35,7 +36,8 @@ fn each_cell_stops_once_it_has_passed_and_the_run_at_its_first_failure() {
         .run_on(&broken, &format!("{line} --out broken"))
         .exits(1);
     // Two checks share the level, which takes one more sample than the worked value.
-    let sent = broken.generations();
+    let mut sent = broken.generations();
+    sent.retain(|request| request.body["logprobs"].is_null());
     assert!(
         sent.len() == 9 && sent.iter().all(|request| request.prompt_tokens() < 200),
         "{}",

@@ -223,7 +223,7 @@ fn a_cold_run_that_was_not_cold_names_the_remedy() {
         .run_on(&server, &format!("{RANDOM} --samples 2"))
         .exits(0)
         .warns("cache_not_cold")
-        .says(&["--cache nonce"]);
+        .says(&["restart the server"]);
     assert_eq!(ran.result()["cached_tokens"], 32);
 }
 

@@ -35,7 +35,7 @@ fn ten_cells_fit_in_25_lines_that_open_with_the_verdict_its_cause_and_the_next_s
     assert!(lines.len() <= 25, "{}", ran.out);
     assert!(
         lines[0].starts_with(
-            "❌ **The gate failed 10 of 10 checks.** For echo (c=1), b against a: KL "
+            "❌ **The gate failed 10 of 20 checks.** For echo (c=1), b against a: KL "
         )
     );
     assert!(lines[1].starts_with("Next: see what changed with"));
@@ -58,7 +58,7 @@ fn ten_cells_fit_in_25_lines_that_open_with_the_verdict_its_cause_and_the_next_s
         workspace
             .run("gate run")
             .out
-            .starts_with("The gate failed 10 of 10 checks.")
+            .starts_with("The gate failed 10 of 20 checks.")
     );
     assert!(
         open_part(&workspace.run("report run --format markdown").out)
@@ -129,9 +129,9 @@ fn the_commands_reproduce_a_run_without_its_suite_file() {
         format!(
             "seed = 7\ngoodput = 'ttft:500'\nextra-body = '{{\"top_k\": \
              null}}'\n[[backend]]\nname = 'a'\nurl = '{}'\nsettings = {{ dtype = 'half' \
-             }}\n[[task]]\nname = 'passkey'\nlengths = [200]\nsamples = 3\nmin-score = \
+             }}\n[[task]]\nname = 'passkey'\nlengths = [200]\nsamples = 8\nmin-score = \
              50\nmax-score-drop = 'off'\n[[task]]\nname = 'passkey'\nlabel = 'paced'\nlengths = \
-             [300]\nsamples = 2\nrate = [500, inf]\nburstiness = 2",
+             [300]\nsamples = 8\nrate = [500, inf]\nburstiness = 2",
             server.url
         ),
     );

@@ -20,18 +20,14 @@ fn another_call_is_never_identical_and_never_passes_unexamined() {
         &always(DELETE, Parser::Right),
     ];
     let on_validity = gate(&workspace, sides, "--out run")
-        .exits(4)
-        .says(&["give --max-diverged"]);
-    assert_eq!(class(&on_validity), "unexplained");
+        .exits(1)
+        .says(&["no tie explains 80 samples"]);
+    assert_eq!(class(&on_validity), "diverged");
     assert_eq!(on_validity.each("comparisons", "/score/change"), [0.0]);
     workspace
-        .run("gate run --max-diverged 100")
-        .exits(4)
-        .says(&[
-            "the tool calls differ in 80",
-            "- ⟦call⟧ get_weather",
-            "+ ⟦call⟧ delete_account",
-        ]);
+        .run("gate run --format table")
+        .exits(1)
+        .says(&["- ⟦call⟧ get_weather", "+ ⟦call⟧ delete_account"]);
     assert_eq!(
         class(&gate(&workspace, sides, "--samples 2 --max-diverged 0").exits(1)),
         "diverged"
@@ -86,7 +82,7 @@ fn the_same_tokens_in_another_message_are_the_parsers_doing() {
         assert_eq!(ran.each("comparisons", "/parity/parser"), [2]);
     }
     assert_eq!(
-        class(&gate(&workspace, [&right, &always(PARIS, Parser::Absent)], "").exits(4)),
+        class(&gate(&workspace, [&right, &always(PARIS, Parser::Absent)], "").exits(1)),
         "parser"
     );
 
@@ -126,8 +122,8 @@ fn without_labels_the_score_is_not_checked_and_parity_decides() {
     let workspace = with_rows((0..3).map(|row| json!({"messages": asking(row)})));
     let sides = [&always("a b", Parser::Right), &always("a b", Parser::Right)];
     gate(&workspace, sides, "")
-        .exits(4)
-        .says(&["give --max-diverged or --max-kl"]);
+        .exits(0)
+        .says(&["none of 3 replies"]);
     let ran = gate(&workspace, sides, "--max-diverged 0").exits(0);
     assert!(ran.json()["not_checked"].to_string().contains("no labels"));
     gate(&workspace, sides, "--max-diverged 0 --min-score 50").exits(4);

@@ -21,11 +21,27 @@ pub(super) fn assert_keeps(released: &Value, now: &Value, path: &str) {
     match (released, now) {
         (Value::Object(released), Value::Object(now)) => {
             for (key, value) in released {
+                // The first is wording, and later gates check more. A ratio of speeds was the mean of
+                // the rounds' own, and is that of the two figures; its interval reaches to it.
+                let is_the_ratio = now
+                    .get(key)
+                    .is_some_and(|own| Some(own) == now.get("ratio"));
+                if key == "not_checked" || is_the_ratio {
+                    continue;
+                }
                 let kept = now
                     .get(key)
                     .unwrap_or_else(|| panic!("{path}.{key} is gone"));
                 assert_keeps(value, kept, &format!("{path}.{key}"));
             }
+        }
+        // Later gates also hold the replies against their tokens, where nothing else counts them.
+        (Value::Array(checks), Value::Array(now))
+            if path.ends_with("checks") && checks.len() < now.len() =>
+        {
+            let mut now = now.clone();
+            now.retain(|own| own["measure"] != "parity");
+            assert_keeps(released, &now.into(), &format!("{path} that were released"));
         }
         (Value::Array(released), Value::Array(now)) if released.len() == now.len() => {
             for (place, (value, kept)) in released.iter().zip(now).enumerate() {

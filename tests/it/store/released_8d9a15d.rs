@@ -94,6 +94,11 @@ fn assert_says_the_same(released: &Value, ran: Ran, place: &str) {
     }
     assert_keeps(&output, &ran.json(), place);
     for kind in released["warnings"].as_array().unwrap() {
+        let kind = &match kind.as_str() {
+            Some("setup") => json!("prompt_tokens_differ"),
+            Some("untimed_lost") => json!("work_missing"),
+            _ => kind.clone(),
+        };
         let kinds = ran.each("warnings", "/kind");
         assert!(kinds.contains(kind), "{place}: no {kind} in {kinds:?}");
     }

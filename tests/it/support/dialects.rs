@@ -50,7 +50,8 @@ pub fn replaying(engine: &'static str) -> Server {
             .filter(|(_, about)| about["path"] == request.path);
         let name = of_route.find(|(name, _)| {
             !request.generates()
-                || ["completion_stream", "native_generate_stream"].contains(&name.as_str())
+                || ["completion_stream", "chat_stream", "native_generate_stream"]
+                    .contains(&name.as_str())
         });
         name.map_or(Reply::error(404, "no such route"), |(name, _)| {
             Reply::text(

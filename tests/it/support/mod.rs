@@ -1,6 +1,7 @@
 //! Scripted servers and a folder to run the binary in.
 
 pub mod dialects;
+pub mod faulty_engine;
 pub mod hostile;
 pub mod language_model;
 pub mod launcher;

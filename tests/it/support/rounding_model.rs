@@ -3,7 +3,7 @@
 
 use std::sync::{Arc, Mutex};
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::language_model::{Dialect, Told, chance, respond, told};
 use super::server::{Reply, Request, Server, WINDOW};
@@ -109,8 +109,8 @@ impl Engine {
 
     /// Returns how many tokens were cached. A request that names no rank goes to the next one.
     fn prefill(&self, request: &Request, cache: &mut Cache) -> usize {
-        let ids = request.body["prompt"].as_array().into_iter().flatten();
-        let ids = Vec::from_iter(ids.filter_map(Value::as_u64).map(|id| id as u32));
+        let ids: Vec<u32> = serde_json::from_value(request.body["prompt"].clone())
+            .unwrap_or_else(|_| super::language_model::tokenize(&request.prompt()));
         let rank = match request.headers.get("x-data-parallel-rank") {
             Some(rank) => rank.parse().unwrap(),
             None => request.number % self.ranks,

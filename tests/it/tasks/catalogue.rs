@@ -17,6 +17,7 @@ fn no_task_is_left_out_of_these_tests() {
         .filter_map(|line| line.strip_prefix("  ")?.split(' ').next());
     let elsewhere = [
         "custom",
+        "chats",
         "instructcoder",
         "zeta",
         "editeval",
@@ -283,11 +284,11 @@ fn built_in_suites_run_and_flags_override_them() {
         ("speculative --data bundled --concurrency 1,2 --rounds 1", 4),
     ] {
         let ran = Workspace::new()
-            .run_on(&server, &format!("{suite} --samples 4 --max-tokens 40"))
+            .run_on(&server, &format!("{suite} --samples 8 --max-tokens 40"))
             .exits(0);
         assert_eq!(
             ran.each("results", "/requests/ok"),
-            vec![json!(4); cells],
+            vec![json!(8); cells],
             "{suite}"
         );
     }

@@ -1,30 +1,50 @@
 //! What `--max-kl` makes of one comparison.
 
 use super::comparison::{Kl, KlComparison, PromptKl, estimate, summary_of_twins};
+use super::twins::LARGEST_BIAS_MISSED;
 use super::twins::TwinSummary;
 use crate::analysis::compare::evidence::{Evidence, Terms, Test, doubted, undecided};
 use crate::analysis::compare::pairing::Across;
 use crate::analysis::reasons::{Cause, KlGap, Qualifier, Unchecked, Verdict};
 use crate::model::KlLimit;
 use crate::model::ladder::FEWEST_WITHOUT_CACHE;
-use crate::stats::{SIGNIFICANCE, SkewedMean, least_enough, looks};
+use crate::stats::{SIGNIFICANCE, SkewedMean, least_enough};
+use crate::tokens::distribution::Unusable;
 use crate::tokens::kl::outlier_among;
 
 pub const FEWEST_PROMPTS: u64 = 8;
 pub const FLOORS_ALLOWED: f64 = 5.0;
-/// A limit from a floor is not trusted past this, which real faults stay under.
-const WIDEST_FROM_FLOOR: f64 = 0.01;
 
 impl KlComparison {
-    pub fn check(&self, terms: Terms) -> Option<Evidence> {
-        let Some(asked) = terms.limits.max_kl.filter(|_| terms.limits.checks_kl()) else {
-            return self
-                .kl
-                .is_some()
-                .then_some(Evidence::Skipped(Unchecked::Kl));
+    /// Unless it was asked for, KL is judged only where both sides give logprobs.
+    pub fn check(&self, terms: Terms) -> Evidence {
+        let evidence = match terms.limits.max_kl {
+            Some(KlLimit::Off) => return Evidence::Skipped(Unchecked::KlIsOff),
+            Some(asked) => return self.against(asked, terms),
+            None => self.against(KlLimit::Auto, terms),
         };
+        let is_lacking = match &self.gap {
+            Some(KlGap::Untold(..) | KlGap::Unusable(_, Unusable::OnlyThePick)) => true,
+            Some(KlGap::OtherTokens(_) | KlGap::Unusable(..)) | None => false,
+            Some(_) => self.kl.is_none(),
+        };
+        let has_few = self.looks.last().unwrap_or(&self.walked) < &FEWEST_PROMPTS;
+        match (evidence, self.gap.clone()) {
+            (Evidence::Settled(Verdict::Inconclusive, _), Some(gap))
+                if is_lacking && self.faults == [None, None] =>
+            {
+                Evidence::Skipped(Unchecked::Kl(gap))
+            }
+            (Evidence::Tested(test), _) if has_few => {
+                Evidence::Optional(test, Unchecked::TooFewForKl)
+            }
+            (evidence, _) => evidence,
+        }
+    }
+
+    fn against(&self, asked: KlLimit, terms: Terms) -> Evidence {
         let whole = self.kl.as_ref().and_then(|kl| estimate(&kl.by_prompt));
-        Some(match (&self.faults, self.kl.as_ref().zip(whole)) {
+        match (&self.faults, self.kl.as_ref().zip(whole)) {
             ([_, Some(fault)], _) => {
                 Evidence::Settled(Verdict::Fail, Cause::CandidateFault(fault.clone()))
             }
@@ -34,7 +54,7 @@ impl KlComparison {
             )),
             (_, Some((kl, whole))) if asked == KlLimit::Auto => self.by_its_parts(kl, whole, terms),
             (_, Some((kl, whole))) => self.against_limit(kl, whole, asked, terms),
-        })
+        }
     }
 
     fn against_limit(&self, kl: &Kl, whole: SkewedMean, asked: KlLimit, terms: Terms) -> Evidence {
@@ -50,10 +70,10 @@ impl KlComparison {
             (_, Some(floor)) => (FLOORS_ALLOWED * floor).max(KlLimit::LEAST_NATS),
             (_, None) => return undecided(Cause::NoNoiseFloor),
         };
-        let test = at_each_look(kl, terms, |prompts, looks| {
+        let test = self.at_each_look(kl, terms, |prompts, looks| {
             at_the_end(estimate(prompts).unwrap_or(whole), limit, looks)
         });
-        let is_too_noisy = asked == KlLimit::Floor && limit > WIDEST_FROM_FLOOR;
+        let is_too_noisy = asked == KlLimit::Floor && limit > LARGEST_BIAS_MISSED;
         let doubt = is_too_noisy.then_some(Qualifier::BaselineTooNoisy);
         self.with_outliers_and_gaps(kl, test, KlLimit::OUTLIER * limit, asked, doubt)
     }
@@ -70,12 +90,41 @@ impl KlComparison {
         } else {
             FEWEST_PROMPTS
         };
-        let test = at_each_look(kl, terms, |prompts, looks| {
+        let test = self.at_each_look(kl, terms, |prompts, looks| {
             of_parts(summary_of_twins(prompts).unwrap_or(all), fewest, looks)
         });
         let is_too_noisy = all.baseline_is_too_noisy(SIGNIFICANCE / terms.tests as f64);
         let doubt = is_too_noisy.then_some(Qualifier::BaselineRoundsCoarsely);
         self.with_outliers_and_gaps(kl, test, far_over, KlLimit::Auto, doubt)
+    }
+
+    /// `test_of` is given the prompts so far, and how many looks share the level. A failure at any look
+    /// stands. Otherwise a pass at any does.
+    fn at_each_look(
+        &self,
+        kl: &Kl,
+        terms: Terms,
+        test_of: impl Fn(&[PromptKl], f64) -> Test,
+    ) -> Test {
+        if self.looks.is_empty() {
+            return test_of(&kl.by_prompt, 1.0);
+        }
+        let looks = self.looks.len() as f64;
+        let mut result = Test {
+            p: 1.0,
+            rules_out_limit: false,
+            ..test_of(&kl.by_prompt, looks)
+        };
+        for count in self.looks.iter().filter(|count| **count <= self.walked) {
+            let so_far = &kl.by_prompt[..kl.by_prompt.len().min(*count as usize)];
+            let test = test_of(so_far, looks);
+            if test.p <= SIGNIFICANCE / terms.tests as f64 {
+                return test;
+            }
+            let is_all = so_far.len() == kl.by_prompt.len();
+            result.rules_out_limit |= test.rules_out_limit && (is_all || !result.over_limit);
+        }
+        result
     }
 
     /// Then only a KL that is small on any model can pass, and only an outlier can fail.
@@ -110,8 +159,9 @@ impl KlComparison {
         };
         // Rounding that flips a mixture's route does so again when resent, but not after a twin.
         let may_be_rounding = |own: &PromptKl| {
-            let of_twin = 2.0 * own.mean - own.alone;
-            rule == KlLimit::Auto && of_twin <= far_over && own.alone <= KlLimit::OUTLIER * far_over
+            rule == KlLimit::Auto
+                && own.of_twin.is_some_and(|kl| kl <= far_over)
+                && own.alone <= KlLimit::OUTLIER * far_over
         };
         if let Some(qualifier) =
             outlier(&|own| own.resent > Some(far_over) && !may_be_rounding(own))
@@ -185,30 +235,4 @@ fn of_parts(summary: TwinSummary, fewest: u64, looks: f64) -> Test {
         rules_out_limit: passes(summary),
         needed: Box::new(needed),
     }
-}
-
-/// `test_of` is given the prompts so far, and how many looks share the level. A failure at any look
-/// stands. Otherwise a pass at any does.
-fn at_each_look(kl: &Kl, terms: Terms, test_of: impl Fn(&[PromptKl], f64) -> Test) -> Test {
-    let looks = match terms.sequence {
-        Some(sequence) if !sequence.is_one_look => looks(sequence.planned),
-        _ => return test_of(&kl.by_prompt, 1.0),
-    };
-    let mut result = Test {
-        p: 1.0,
-        rules_out_limit: false,
-        ..test_of(&kl.by_prompt, looks.len() as f64)
-    };
-    for count in &looks {
-        let Some(so_far) = kl.by_prompt.get(..*count as usize) else {
-            break;
-        };
-        let test = test_of(so_far, looks.len() as f64);
-        if test.p <= SIGNIFICANCE / terms.tests as f64 {
-            return test;
-        }
-        let is_all = so_far.len() == kl.by_prompt.len();
-        result.rules_out_limit |= test.rules_out_limit && (is_all || !result.over_limit);
-    }
-    result
 }

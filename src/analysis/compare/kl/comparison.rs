@@ -7,10 +7,14 @@ use super::twins::{Bias, Noise, TwinSummary};
 use super::worst_tokens::{WorstToken, worst_tokens};
 use crate::analysis::cell::CellView;
 use crate::analysis::compare::evidence::Terms;
-use crate::analysis::compare::pairing::{Across, SamplePairs};
+use crate::analysis::compare::pairing::Across;
+use crate::analysis::compare::pairing::{SampleFinder, same_question};
 use crate::analysis::reasons::{Concern, KlFault, KlGap};
+use crate::model::Limits;
 use crate::model::{Pass, TokenLogprobs, Walk, WalkKind};
+use crate::stats::{KL_LOOKS, looks};
 use crate::stats::{SIGNIFICANCE, SkewedMean, mean, quantile};
+use crate::tokens::distribution::{self, Unusable};
 use crate::tokens::kl;
 use crate::tokens::kl::ComparedTokens;
 use crate::tokens::twins::{self, Parts};
@@ -68,13 +72,20 @@ pub struct PromptKl {
     pub depth: Option<f64>,
     /// How many tokens lie between its needle and the reply.
     pub distance: Option<f64>,
-    /// Over the prompt and its twin.
-    pub mean: f64,
+    /// The mean after its twin.
+    pub of_twin: Option<f64>,
     pub parts: Option<Parts>,
-    /// The mean of the prompt alone.
+    /// The mean over the prompt's own tokens.
     pub alone: f64,
     /// That mean on a second try, if it had one.
     pub resent: Option<f64>,
+}
+
+impl PromptKl {
+    /// Over the prompt and its twin.
+    pub fn mean(&self) -> f64 {
+        self.alone.midpoint(self.of_twin.unwrap_or(self.alone))
+    }
 }
 
 #[derive(Clone, Debug, Default, Serialize)]
@@ -85,6 +96,14 @@ pub struct KlComparison {
     /// The first on each side.
     #[serde(skip)]
     pub faults: [Option<KlFault>; 2],
+    /// How many samples were to be walked, and at which counts the check may be looked at.
+    #[serde(skip)]
+    pub walked: u64,
+    #[serde(skip)]
+    pub looks: Vec<u64>,
+    /// How far nearly all leads of one token over the next move between two computations.
+    #[serde(skip)]
+    pub margin_shift: f64,
 }
 
 #[derive(Default)]
@@ -100,6 +119,11 @@ struct Tally {
     cut_short: bool,
     worst: Option<WorstToken>,
     floors: Vec<f64>,
+    /// Between the two sides, and between the baseline and its floor.
+    margin_shifts: [Vec<f64>; 2],
+    unusable: [Option<Unusable>; 2],
+    /// The samples at which a side listed more than its pick.
+    usable: [u64; 2],
     other_prompts: Vec<String>,
     /// Samples for which a side gave no logprobs at all, and the first refusal of them.
     silent: [u64; 2],
@@ -108,9 +132,16 @@ struct Tally {
 }
 
 impl KlComparison {
+    /// How many nats apart two tokens can be and still change places by rounding alone. It follows what
+    /// these servers' rounding was seen to do, unless `--tolerance` says.
+    pub fn tie_width(&self, limits: Limits) -> f64 {
+        limits
+            .tolerance
+            .unwrap_or(Limits::DEFAULT_TOLERANCE.max(2.0 * self.margin_shift))
+    }
+
     pub fn of(
         sides: [CellView; 2],
-        pairs: &SamplePairs,
         terms: Terms,
         concerns: &mut Vec<Concern>,
     ) -> Result<KlComparison> {
@@ -126,19 +157,27 @@ impl KlComparison {
                 ..KlComparison::default()
             });
         }
-        let mut places = pairs.places().to_vec();
-        places.sort_by_key(|[_, candidate]| *candidate);
-        let mut tally = Tally::default();
-        for places in places {
-            if let (Some(ours), Some(theirs)) = (
-                sides[0].walk(WalkKind::Main, places[0])?,
-                sides[1].walk(WalkKind::Main, places[1])?,
-            ) {
+        let (mut tally, mut finder) = (Tally::default(), SampleFinder::new(sides[0].of.samples()));
+        let order = sides[1].walk_order();
+        for &index in &order {
+            let sample = sides[1].sample_of(index.into());
+            if let Some(place) = finder.find(&sample.id, index as usize)
+                && same_question(&sides[0].samples()[place], sample)
+                && let Some(ours) = sides[0].walk(WalkKind::Main, place as u32)?
+                && let Some(theirs) = sides[1].walk(WalkKind::Main, index)?
+            {
                 tally.add(sides, [&ours, &theirs], terms.limits.tie_tolerance())?;
             }
         }
+        let margin_shift = tally
+            .margin_shifts
+            .iter_mut()
+            .filter_map(|all| quantile(all, 0.99))
+            .fold(0.0, f64::max);
         let (gap, faults) = (tally.gap(sides), tally.faults.clone());
-        if sides[1].planned().samples_due() > 0 {
+        // A gate that was not asked for KL lists it as not checked.
+        let is_news = sides[1].workload().drawn_for_kl.is_empty() || !tally.by_prompt.is_empty();
+        if sides[1].planned().samples_due() > 0 && is_news {
             concerns.extend(gap.clone().map(|gap| Concern::KlIncomplete { gap }));
         }
         for (side, fault) in sides.iter().zip(faults.clone()) {
@@ -149,7 +188,23 @@ impl KlComparison {
             kl: tally.finish(sides.iter().any(|side| side.planned().cache_missed)),
             gap,
             faults,
+            walked: order.len() as u64,
+            looks: looks_of(sides[1], terms),
+            margin_shift,
         })
+    }
+}
+
+fn looks_of(side: CellView, terms: Terms) -> Vec<u64> {
+    let drawn = side.workload().drawn_for_kl.len() as u64;
+    match terms.sequence {
+        Some(sequence) if !sequence.is_one_look && drawn == 0 => looks(sequence.planned),
+        _ if drawn == 0 => Vec::new(),
+        _ => KL_LOOKS
+            .into_iter()
+            .filter(|look| *look < drawn)
+            .chain([drawn])
+            .collect(),
     }
 }
 
@@ -157,7 +212,10 @@ impl Tally {
     fn add(&mut self, sides: [CellView; 2], both: [&Walk; 2], tolerance: f64) -> Result<()> {
         let [ours, theirs] = both;
         self.note_trouble(both, tolerance);
-        if ours.failure.is_some() || theirs.failure.is_some() {
+        let is_unusable = both
+            .iter()
+            .any(|walk| distribution::unusable(&walk.tokens) == Some(Unusable::NoProbabilities));
+        if ours.failure.is_some() || theirs.failure.is_some() || is_unusable {
             return Ok(());
         }
         if !kl::same_prompt(ours, theirs) {
@@ -186,13 +244,17 @@ impl Tally {
             return Ok(());
         };
         let again = |side: usize, kind| {
+            let walk = sides[side].walk(kind, both[side].index)?;
             anyhow::Ok(
-                sides[side]
-                    .walk(kind, both[side].index)?
-                    .and_then(|again| kl::compare(&ours.tokens, &again.tokens).mean()),
+                walk.map(|again| kl::compare(&ours.tokens, &again.tokens))
+                    .unwrap_or_default(),
             )
         };
-        self.floors.extend(again(0, WalkKind::Floor)?);
+        let floor = again(0, WalkKind::Floor)?;
+        self.floors.extend(floor.mean());
+        for (shifts, own) in self.margin_shifts.iter_mut().zip([&compared, &floor]) {
+            shifts.extend(own.tokens.iter().map(|token| token.margin_shift));
+        }
         let sample = sides[1].sample_of(theirs.index.into());
         let mut prompt = PromptKl {
             sample: theirs.sample.clone(),
@@ -201,10 +263,10 @@ impl Tally {
                 .depth
                 .zip(sample.prompt_tokens)
                 .map(|(depth, tokens)| (1.0 - depth) * tokens as f64),
-            mean,
+            of_twin: None,
             parts: None,
             alone: mean,
-            resent: again(1, WalkKind::Resend)?,
+            resent: again(1, WalkKind::Resend)?.mean(),
         };
         self.add_twins(sides, both, &mut prompt, tolerance)?;
         self.by_prompt.push(prompt);
@@ -221,6 +283,13 @@ impl Tally {
     fn note_trouble(&mut self, both: [&Walk; 2], tolerance: f64) {
         for (side, walk) in both.into_iter().enumerate() {
             self.faults[side] = self.faults[side].take().or_else(|| fault(walk, tolerance));
+            match distribution::unusable(&walk.tokens) {
+                None => self.usable[side] += u64::from(walk.has_text()),
+                found if self.unusable[side] != Some(Unusable::NoProbabilities) => {
+                    self.unusable[side] = found
+                }
+                _ => {}
+            }
             if walk.tokens.iter().all(|token| token.top.is_empty()) {
                 self.silent[side] += 1;
                 self.refusals[side] = self.refusals[side]
@@ -249,7 +318,7 @@ impl Tally {
         if kl::same_prompt(&ours, &theirs)
             && let Some(mean) = compared.mean()
         {
-            prompt.mean = prompt.alone.midpoint(mean);
+            prompt.of_twin = Some(mean);
             prompt.parts = twins::split(
                 [&both[0].tokens, &ours.tokens],
                 [&both[1].tokens, &theirs.tokens],
@@ -274,6 +343,12 @@ impl Tally {
     fn gap(&self, sides: [CellView; 2]) -> Option<KlGap> {
         let name = |side: usize| sides[side].cell().backend.clone();
         for side in [1, 0] {
+            match self.unusable[side] {
+                // A short reply can be certain of every token.
+                Some(Unusable::OnlyThePick) if self.usable[side] > 0 => {}
+                Some(why) => return Some(KlGap::Unusable(name(side), why)),
+                None => {}
+            }
             if self.silent[side] > 0 {
                 return Some(KlGap::Silent(
                     name(side),
@@ -324,7 +399,7 @@ impl Tally {
 }
 
 pub fn estimate(prompts: &[PromptKl]) -> Option<SkewedMean> {
-    SkewedMean::of(&Vec::from_iter(prompts.iter().map(|prompt| prompt.mean)))
+    SkewedMean::of(&Vec::from_iter(prompts.iter().map(PromptKl::mean)))
 }
 
 /// There is none if many prompts lack their twins, since the rest would not speak for them.

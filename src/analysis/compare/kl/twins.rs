@@ -20,14 +20,14 @@ const BIAS_RULED_OUT: f64 = 2.5;
 const NOISE_RULED_OUT: f64 = 3.0;
 
 /// However coarse the rounding, a pass rules out this much bias, which gross faults exceed.
-const LARGEST_BIAS_MISSED: f64 = 0.01;
+pub const LARGEST_BIAS_MISSED: f64 = 0.01;
 /// Two sides with more noise than this agree on too little to show that they compute the same.
 const MOST_NOISE: f64 = 0.2;
 
 #[derive(Clone, Copy, Debug, Serialize)]
 pub struct Bias {
-    /// One prompt gives no interval.
     pub mean: f64,
+    /// One prompt gives no interval.
     pub low: Option<f64>,
     pub high: Option<f64>,
 }

@@ -45,7 +45,13 @@ pub fn doubts(sides: [CellView; 2], pairs: &SamplePairs) -> CallDoubts {
         made
     });
     let is_invalid = |side: usize, request: &RequestFacts| {
-        let mut values = sides[side].facts.other_scores.values();
+        let of_form = sides[side]
+            .workload()
+            .metrics
+            .iter()
+            .filter(|metric| metric.partial);
+        let mut values =
+            of_form.filter_map(|metric| sides[side].facts.other_scores.get(&metric.name));
         values.any(|by_line| by_line.get(&request.handle.line) == Some(&0.0))
     };
     for ([ours, theirs], [our_place, their_place]) in pairs.iter().zip(pairs.places()) {

@@ -3,24 +3,76 @@
 
 use super::classes::Class;
 use super::comparison::ParityComparison;
+use super::replies::Replies;
 use crate::analysis::compare::evidence::{Evidence, Terms, doubted, undecided};
 use crate::analysis::reasons::{Cause, Qualifier, Unchecked, Verdict};
 
 impl ParityComparison {
-    pub fn checks(&self, terms: Terms) -> Vec<Evidence> {
+    /// `has_kl` says that KL was measured, and so that the servers give logprobs.
+    pub fn checks(&self, terms: Terms, has_kl: bool) -> Vec<Evidence> {
         let mut found = Vec::new();
-        if let Some(ids) = &self.basis.untried_tokenizer {
-            found.push(undecided(Cause::UntriedTokenizer(ids.clone())));
+        match (&self.replies, terms.limits.max_diverged) {
+            (Some(replies), _) => found.extend(self.replies_checks(replies, terms, has_kl)),
+            (None, None) if self.basis.is_forced => {
+                found.push(Evidence::Skipped(Unchecked::ForcedText))
+            }
+            (None, None) => found.push(Evidence::Skipped(Unchecked::Divergence)),
+            (None, Some(_)) => {}
         }
-        found.push(self.divergence_check(terms));
+        found.extend(
+            terms
+                .limits
+                .max_diverged
+                .map(|limit| self.divergence_check(limit, terms)),
+        );
         found.extend(self.calls_check(terms));
         found
     }
 
-    fn divergence_check(&self, terms: Terms) -> Evidence {
-        let Some(limit) = terms.limits.max_diverged else {
-            return Evidence::Skipped(Unchecked::Divergence);
+    fn replies_checks(&self, replies: &Replies, terms: Terms, has_kl: bool) -> Vec<Evidence> {
+        // `--max-diverged` has its own say on replies that nothing explains.
+        let (is_counted, has_labels) = (
+            terms.limits.max_diverged.is_some(),
+            !self.basis.calls.label_free,
+        );
+        let (compared, departures) = (replies.compared, replies.departures.clone());
+        let doubt = match &self.basis.other_ids {
+            _ if replies.show_a_fault() => {
+                return vec![Evidence::Settled(
+                    Verdict::Fail,
+                    Cause::Departures(departures),
+                )];
+            }
+            Some(ids) if !is_counted => Some(Cause::OtherIds(ids.clone())),
+            _ if !replies.other_counts.is_empty() && !is_counted => {
+                Some(Cause::OtherCounts(replies.other_counts.clone()))
+            }
+            _ if !departures.is_empty() => Some(Cause::Departures(departures)),
+            _ if compared > 0 && 2 * replies.without_answer >= compared => {
+                Some(Cause::NoAnswers(replies.without_answer, compared))
+            }
+            _ if !replies.untraced.is_empty() && !has_labels && !has_kl && !is_counted => {
+                Some(Cause::RepliesUnexplained(replies.untraced.clone()))
+            }
+            _ => None,
         };
+        if let Some(cause) = doubt {
+            return vec![undecided(cause)];
+        }
+        let mut found = Vec::new();
+        if compared > 0 && !is_counted && (has_kl || !has_labels) {
+            found.push(Evidence::Settled(
+                Verdict::Pass,
+                Cause::RepliesAgree(compared, replies.ties),
+            ));
+        }
+        if !replies.untraced.is_empty() && !is_counted {
+            found.push(Evidence::Skipped(Unchecked::UntracedReplies));
+        }
+        found
+    }
+
+    fn divergence_check(&self, limit: u64, terms: Terms) -> Evidence {
         let (basis, limit) = (&self.basis, limit as f64);
         let (faulty, unexplained) = (
             basis.faulty().len() as f64,

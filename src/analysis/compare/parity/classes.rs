@@ -21,6 +21,8 @@ const EXCERPT_AFTER: usize = 60;
 #[serde(rename_all = "snake_case")]
 pub enum Class {
     Identical,
+    /// The two are alike, but neither has an answer.
+    Empty,
     Tie,
     Stop,
     Unexplained,
@@ -52,12 +54,14 @@ pub struct Parity {
     pub setup: u64,
     pub unexplained: u64,
     pub parser: u64,
+    pub empty: u64,
 }
 
 impl Parity {
     pub fn add(&mut self, class: Class) {
         *match class {
             Class::Identical => &mut self.identical,
+            Class::Empty => &mut self.empty,
             Class::Stop => &mut self.stop,
             Class::Tie => &mut self.tie,
             Class::Diverged => &mut self.diverged,
@@ -71,8 +75,8 @@ impl Parity {
         self.counts().iter().map(|(_, count)| count).sum()
     }
 
-    pub fn counts(&self) -> [(Class, u64); 7] {
-        use Class::{Diverged, Identical, Parser, Setup, Stop, Tie, Unexplained};
+    pub fn counts(&self) -> [(Class, u64); 8] {
+        use Class::{Diverged, Empty, Identical, Parser, Setup, Stop, Tie, Unexplained};
         [
             (Identical, self.identical),
             (Stop, self.stop),
@@ -81,6 +85,7 @@ impl Parity {
             (Setup, self.setup),
             (Unexplained, self.unexplained),
             (Parser, self.parser),
+            (Empty, self.empty),
         ]
     }
 }
@@ -110,7 +115,7 @@ pub struct DifferingPair {
     /// Nothing has ruled out a divergence.
     pub may_diverge: bool,
     pub calls_differ: bool,
-    pub note: Option<Note>,
+    pub shift: Option<f64>,
 }
 
 /// A pair of answers, and where they first differ.
@@ -161,17 +166,21 @@ pub fn of_sample(
         let handles = [a.handle, b.handle];
         let mut pair = DifferingPair {
             handles,
-            class: Class::Identical,
+            class: if a.lacks_an_answer {
+                Class::Empty
+            } else {
+                Class::Identical
+            },
             may_diverge: false,
             calls_differ: false,
-            note: None,
+            shift: None,
         };
         if outcome[0] != outcome[1] || saw_other_ids(sides.map(|side| side.of), handles) {
             let FirstDifference {
                 class,
                 may_diverge,
                 calls_differ,
-                note,
+                shift,
                 ..
             } = first_difference(sides.map(|side| side.of), handles, tolerance)?;
             pair = DifferingPair {
@@ -179,7 +188,7 @@ pub fn of_sample(
                 class,
                 may_diverge,
                 calls_differ,
-                note,
+                shift,
             };
         }
         let rank = |pair: DifferingPair| (pair.class, pair.may_diverge, pair.calls_differ);

@@ -7,7 +7,8 @@ use anyhow::Result;
 use serde::Serialize;
 
 use super::calls::CallDoubts;
-use super::classes::{Class, DifferingPair, Note, Parity};
+use super::classes::{Class, DifferingPair, Parity};
+use super::replies::Replies;
 use super::tokenization::{ids_may_help, other_ids};
 use super::{calls, classes};
 use crate::analysis::cell::CellView;
@@ -24,6 +25,9 @@ pub struct ParityComparison {
     pub unstable: [Option<u64>; 2],
     #[serde(skip)]
     pub basis: ParityBasis,
+    /// There are none where the two sides are not meant to compute the same.
+    #[serde(skip)]
+    pub replies: Option<Replies>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -39,8 +43,8 @@ pub struct ParityBasis {
     /// Why a difference in text cannot be judged.
     pub obstacle: Option<Cause>,
     pub calls: CallDoubts,
-    /// The candidate tokenizes unlike the baseline, and no answer of its own shows the effect.
-    pub untried_tokenizer: Option<Box<OtherIds>>,
+    /// The candidate tokenizes unlike the baseline, and is not known to be the one that is right.
+    pub other_ids: Option<Box<OtherIds>>,
     /// What is left to try on differences that are not explained.
     pub has_logprobs: [bool; 2],
     pub ids_may_help: bool,
@@ -81,7 +85,7 @@ impl ParityComparison {
                     continue;
                 };
                 counts.add(pair.class);
-                if pair.class != Class::Identical {
+                if pair.class > Class::Empty {
                     let place = basis.differing.len() as u32;
                     basis
                         .differing_by_candidate
@@ -92,9 +96,7 @@ impl ParityComparison {
             unstable = sides.map(classes::unstable);
         }
         let (ids, samples) = (other_ids(sides, pairs), parity.map_or(0, |own| own.setup));
-        if sides[1].was_answered_by_ids() {
-            basis.untried_tokenizer = ids.clone().filter(|ids| !ids.candidate_is_right);
-        }
+        basis.other_ids = ids.clone().filter(|ids| !ids.candidate_is_right);
         if samples > 0 || ids.is_some() {
             concerns.push(Concern::OtherPrompts {
                 samples,
@@ -102,21 +104,22 @@ impl ParityComparison {
                 ids_may_help: basis.ids_may_help,
             });
         }
-        let count = basis
-            .samples_where(|pair| pair.note == Some(Note::NotReproduced))
-            .len();
-        if count > 0 {
-            concerns.push(Concern::NotReproduced { count });
-        }
         Ok(ParityComparison {
             parity,
             unstable,
             basis,
+            replies: None,
         })
     }
 }
 
 impl ParityBasis {
+    /// The pair at one of the candidate's samples, if it differs.
+    pub fn differing_at(&self, place: u32) -> Option<DifferingPair> {
+        let found = self.differing_by_candidate.get(&place)?;
+        Some(self.differing[*found as usize])
+    }
+
     pub fn samples_where(&self, holds: impl Fn(&DifferingPair) -> bool) -> Vec<&str> {
         let mut ids = Vec::new();
         for pair in self.differing.iter().filter(|pair| holds(pair)) {

@@ -79,8 +79,14 @@ fn is_made_of(response: &Response, raw: &str) -> bool {
             scalar => vec![plain_text(scalar)],
         }
     }
-    holds(&response.output)
-        && holds(&response.reasoning)
+    // A parser drops text. It neither changes nor reorders any.
+    let holds_in_order = |text: &str| {
+        let mut left = raw.chars();
+        let mut wanted = text.chars().filter(char::is_ascii_graphic);
+        holds(text) && wanted.all(|c| left.any(|own| own == c))
+    };
+    holds_in_order(&response.output)
+        && holds_in_order(&response.reasoning)
         && response
             .tool_calls
             .iter()

@@ -5,8 +5,11 @@ mod check;
 mod classes;
 mod comparison;
 mod messages;
+mod replies;
 mod tokenization;
 
 pub use classes::{Class, DifferingPair, FirstDifference, Note, Parity, first_difference};
 pub use comparison::ParityComparison;
 pub use tokenization::{ids_may_help, other_ids};
+
+pub use replies::Replies;

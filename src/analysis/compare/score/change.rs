@@ -19,6 +19,9 @@ pub struct ScoreChange {
     pub gained: Vec<String>,
     #[serde(skip)]
     pub paired: PairedScores,
+    /// The baseline's score less the candidate's, in the order of sending.
+    #[serde(skip)]
+    pub drops: Vec<f64>,
     #[serde(skip)]
     beyond_noise: bool,
 }
@@ -30,6 +33,10 @@ impl ScoreChange {
         };
         let (baseline, candidate) = (mean(|pair| pair.1)?, mean(|pair| pair.2)?);
         let paired = PairedScores::new(pairs.iter().map(|(_, before, after)| (*before, *after)));
+        let drops = pairs
+            .iter()
+            .map(|(_, before, after)| before - after)
+            .collect();
         let (least_drop, most_drop) = paired.drop_interval();
         pairs.sort_by(|a, b| (b.1 - b.2).abs().total_cmp(&(a.1 - a.2).abs()));
         let moved = |sign: f64| {
@@ -58,6 +65,7 @@ impl ScoreChange {
             lost: moved(-1.0),
             gained: moved(1.0),
             paired,
+            drops,
         })
     }
 

@@ -1,11 +1,23 @@
-//! What `--max-score-drop` makes of a comparison, and `--min-score` of one cell.
+//! What `--max-score-drop` makes of a comparison.
 
 use super::change::ScoreChange;
 use super::comparison::ScoreComparison;
 use crate::analysis::cell::CellView;
 use crate::analysis::compare::evidence::{Evidence, Terms, Test, doubted, undecided};
 use crate::analysis::reasons::{Cause, Qualifier, Unchecked, Verdict};
+use crate::model::ScoreDrop;
 use crate::stats::{Decision, SIGNIFICANCE, bet_on_drops};
+
+/// Where samples may be doubled, this part of the level is kept for after that.
+pub const LEVEL_OF_DOUBLINGS: f64 = 0.01;
+/// Fewer flips than this cannot be significant, even if all are losses.
+const FEWEST_FLIPS: usize = 5;
+
+pub fn doublings(side: CellView) -> Option<u32> {
+    side.workload()
+        .may_double
+        .then_some(side.workload().doublings)
+}
 
 impl ScoreComparison {
     /// Each comes with the metric that it is about.
@@ -23,125 +35,102 @@ impl ScoreComparison {
             _ => undecided(Cause::NothingScored),
         };
         let mut found = Vec::new();
-        for score in self.of_answers() {
-            let mut evidence = self.check(score, terms);
-            // A metric that fits only some replies may have too few to rule anything out, and must not
-            // then hold up a gate on parity.
-            if basis.label_free
-                && !can_pass(&evidence)
-                && score.lost.is_empty()
-                && limits.leave_scores_to_parity()
-            {
-                evidence = Evidence::Skipped(Unchecked::RareMetric(score.metric.clone()));
-            }
-            found.push((Some(score.metric.clone()), evidence));
+        for (place, score) in self.of_answers().enumerate() {
+            let is_needed = if basis.label_free {
+                // A metric that fits only some replies must not hold up a gate on all of them.
+                matches!(limits.max_score_drop, Some(ScoreDrop::Points(_)))
+                    || !basis.is_greedy
+                    || !score.lost.is_empty()
+            } else {
+                place == 0 && limits.needs_score()
+            };
+            found.push((
+                Some(score.metric.clone()),
+                self.check(score, terms, is_needed),
+            ));
         }
         if found.is_empty() {
             found.push((None, unmeasured));
         }
         match &basis.repeats.score {
-            Some(score) if terms.sequence.is_none() => {
-                found.push((Some(score.metric.clone()), self.check(score, terms)))
+            Some(score) => {
+                // The repeats are sent once, however often the first answers are looked at.
+                let terms = Terms {
+                    sequence: None,
+                    ..terms
+                };
+                found.push((
+                    Some(score.metric.clone()),
+                    self.check(score, terms, limits.needs_score()),
+                ));
             }
-            None if basis.repeats.unscored == 0 => {}
-            _ => found.push((None, Evidence::Skipped(Unchecked::Repeats))),
+            None if basis.repeats.unscored > 0 => {
+                found.push((None, Evidence::Skipped(Unchecked::Repeats)))
+            }
+            None => {}
         }
         found
     }
 
-    fn check(&self, score: &ScoreChange, terms: Terms) -> Evidence {
+    /// A score that is not needed can fail the gate, but need not be decided.
+    fn check(&self, score: &ScoreChange, terms: Terms, is_needed: bool) -> Evidence {
         if !terms.limits.checks_score() {
             return Evidence::Skipped(Unchecked::ScoreIsOff);
         }
-        let (limit, points) = (terms.limits.score_drop(), terms.limits.score_drop_points());
+        let points = terms.limits.score_drop_points();
         // Two broken servers agree perfectly.
-        if score.baseline <= limit {
-            return doubted(points, Qualifier::BaselineScoresTooLittle);
-        }
-        if self.basis.baseline_cut_off > 0.5 {
-            return doubted(
-                points,
-                Qualifier::BaselineCutOff(self.basis.baseline_cut_off),
-            );
-        }
-        let paired = score.paired.clone();
-        let mut test = Test {
-            limit: points,
-            p: score.p,
-            over_limit: -score.change > limit + 1e-12,
-            rules_out_limit: -score.low <= limit,
-            needed: Box::new(move |alpha| paired.pairs_to_decide(limit, alpha)),
-        };
-        if terms.sequence.is_none() {
-            return Evidence::Tested(test);
-        }
-        let after = |count| Cause::Measured(points, Some(Qualifier::DecidedAfter(count)));
-        let is_headline = self
-            .score
-            .as_ref()
-            .is_some_and(|own| own.metric == score.metric);
-        let drops = if is_headline {
-            &self.basis.drops[..]
+        let doubt = if score.baseline <= terms.limits.score_drop() {
+            Some(Qualifier::BaselineScoresTooLittle)
         } else {
-            &[]
+            let share = self.basis.baseline_cut_off;
+            (share > 0.5).then_some(Qualifier::BaselineCutOff(share))
         };
-        // The betting test is weak against a small loss, so the fixed test keeps half of the level.
-        match bet_on_drops(drops, limit, SIGNIFICANCE / 2.0, terms.tests) {
-            Some(Decision::Over(count)) => Evidence::Settled(Verdict::Fail, after(count)),
-            Some(Decision::Within(count)) => Evidence::Settled(Verdict::Pass, after(count)),
-            None if terms.has_stopped() => doubted(points, Qualifier::StoppedUndecided),
-            None => {
-                test.p = (2.0 * test.p).min(1.0);
-                test.rules_out_limit = score.paired.drop_interval_at(1.0 - SIGNIFICANCE).1 <= limit;
+        let unchecked = Unchecked::TooFewForScore(score.metric.clone());
+        let can_fail = score.lost.len() >= FEWEST_FLIPS;
+        match (test(score, terms), doubt) {
+            (failed @ Evidence::Settled(Verdict::Fail, _), _) => failed,
+            (Evidence::Tested(test), Some(_))
+                if can_fail && test.over_limit && test.p <= SIGNIFICANCE =>
+            {
                 Evidence::Tested(test)
             }
+            (_, Some(doubt)) if is_needed => doubted(points, doubt),
+            (evidence, None) if is_needed => evidence,
+            (passed @ Evidence::Settled(Verdict::Pass, _), None) => passed,
+            (Evidence::Tested(test), None) if can_fail => Evidence::Optional(test, unchecked),
+            (Evidence::Tested(test), None) if test.rules_out_limit => {
+                Evidence::Settled(Verdict::Pass, Cause::Measured(points, None))
+            }
+            _ => Evidence::Skipped(unchecked),
         }
     }
 }
 
-fn can_pass(evidence: &Evidence) -> bool {
-    match evidence {
-        Evidence::Tested(test) => test.rules_out_limit,
-        Evidence::Settled(verdict, _) => *verdict != Verdict::Inconclusive,
-        Evidence::Skipped(_) => true,
-    }
-}
-
-/// `minimum` is in percent. Without labels, it holds for each of the metrics.
-pub fn minimum_check(side: CellView, minimum: f64) -> Evidence {
-    let (workload, scores) = (side.workload(), &side.facts.scores);
-    if workload.metrics.is_empty() && !workload.label_free {
-        return Evidence::Skipped(Unchecked::MinimumOfSpeedWorkload);
-    }
-    if side.planned().stopped_at.is_some() {
-        return undecided(Cause::StoppedBeforeMinimum);
-    }
-    let score = if workload.label_free {
-        scores.all().min_by(|a, b| a.mean.total_cmp(&b.mean))
-    } else {
-        scores.score.as_ref()
+fn test(score: &ScoreChange, terms: Terms) -> Evidence {
+    let (limit, points) = (terms.limits.score_drop(), terms.limits.score_drop_points());
+    // The betting test holds however often it is looked at, but is weak against a small loss. So the
+    // fixed test has a part of the level too.
+    let (fixed, betting) = match (terms.sequence, terms.doublings) {
+        (Some(sequence), _) if !sequence.is_one_look => {
+            (SIGNIFICANCE / 2.0, Some(SIGNIFICANCE / 2.0))
+        }
+        (_, Some(0)) => (SIGNIFICANCE - LEVEL_OF_DOUBLINGS, None),
+        (_, Some(_)) => (0.0, Some(LEVEL_OF_DOUBLINGS)),
+        _ => (SIGNIFICANCE, None),
     };
-    let Some(score) = score else {
-        return undecided(Cause::NoScoreForMinimum);
-    };
-    let (mut sent, mut failed) = (0.0, 0.0);
-    for request in side.answers().flat_map(|answers| answers.rounds) {
-        sent += 1.0;
-        failed += f64::from(request.handle.failed);
+    let after = |count| Cause::Measured(points, Some(Qualifier::DecidedAfter(count)));
+    match betting.and_then(|alpha| bet_on_drops(&score.drops, limit, alpha, terms.tests)) {
+        Some(Decision::Over(count)) => return Evidence::Settled(Verdict::Fail, after(count)),
+        Some(Decision::Within(count)) => return Evidence::Settled(Verdict::Pass, after(count)),
+        None if terms.has_stopped() => return doubted(points, Qualifier::StoppedUndecided),
+        None => {}
     }
-    let at_best = if score.partial && failed > 0.0 {
-        1.0
-    } else {
-        score.mean + failed / sent
-    };
-    let reaches = |mean: f64| mean * 100.0 >= minimum - 1e-9;
-    let verdict = match (reaches(score.mean), reaches(at_best)) {
-        (true, _) => Verdict::Pass,
-        (false, false) if side.facts.missing == 0 => Verdict::Fail,
-        _ => Verdict::Inconclusive,
-    };
-    Evidence::Settled(
-        verdict,
-        Cause::Minimum(score.metric.clone(), score.mean, minimum),
-    )
+    let paired = score.paired.clone();
+    Evidence::Tested(Test {
+        limit: points,
+        p: betting.map_or(score.p, |alpha| (score.p * SIGNIFICANCE / alpha).min(1.0)),
+        over_limit: -score.change > limit + 1e-12,
+        rules_out_limit: fixed > 0.0 && paired.rule_out(limit, fixed),
+        needed: Box::new(move |alpha| paired.pairs_to_decide(limit, alpha)),
+    })
 }

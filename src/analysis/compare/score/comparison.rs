@@ -14,7 +14,7 @@ use crate::model::Mark;
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct ScoreComparison {
     pub score: Option<ScoreChange>,
-    /// The further metrics of a label-free task, each on the samples that it fits.
+    /// The further metrics, each on the samples that it fits.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub other_scores: Vec<ScoreChange>,
     #[serde(skip)]
@@ -28,8 +28,7 @@ pub struct ScoreBasis {
     pub mismatch: Option<ScorerMismatch>,
     pub repeats: Repeats,
     pub baseline_cut_off: f64,
-    /// Under `--stop-early`, each sample's drop of the headline, in the order of sending.
-    pub drops: Vec<f64>,
+    pub is_greedy: bool,
 }
 
 impl ScoreComparison {
@@ -43,6 +42,7 @@ impl ScoreComparison {
         let mut found = ScoreComparison::default();
         found.basis.is_scored = !workload.metrics.is_empty();
         found.basis.label_free = workload.label_free;
+        found.basis.is_greedy = is_greedy;
         found.basis.baseline_cut_off = shares.get(&Mark::CutOff).copied().unwrap_or(0.0);
         if let Some(mismatch) = mismatch(sides) {
             found.basis.mismatch = Some(mismatch.clone());
@@ -56,19 +56,16 @@ impl ScoreComparison {
             found.score = ScoreChange::of(&headline.name, pairs.scores());
             found.basis.repeats = repeats::compare(sides, pairs, &headline.name);
         }
-        if sides[1].run.manifest.stop_early {
-            found.basis.drops = pairs.drops_in_order();
+        for metric in workload.metrics.iter().skip(1) {
+            if sides[1].workload().metrics.contains(metric) {
+                found.other_scores.extend(ScoreChange::of(
+                    &metric.name,
+                    pairs.other_scores(&metric.name),
+                ));
+            }
         }
-        if workload.label_free {
-            for metric in workload.metrics.iter().skip(1) {
-                let scores = pairs.other_scores(&metric.name);
-                found
-                    .other_scores
-                    .extend(ScoreChange::of(&metric.name, scores));
-            }
-            if !is_greedy {
-                found.other_scores.extend(share_made(pairs));
-            }
+        if workload.label_free && !is_greedy {
+            found.other_scores.extend(share_made(pairs));
         }
         found
     }

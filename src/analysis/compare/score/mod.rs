@@ -3,8 +3,11 @@
 mod change;
 mod check;
 mod comparison;
+mod minimum;
 pub mod repeats;
 
 pub use change::ScoreChange;
-pub use check::minimum_check;
+pub use check::doublings;
 pub use comparison::ScoreComparison;
+
+pub use minimum::minimum_check;

@@ -34,6 +34,7 @@ pub struct Comparability<'a> {
     pub output_inequality: f64,
     /// For each side whose speeds the client may have set.
     pub client_limits: [Option<ClientLimit>; 2],
+    pub sides: [CellView<'a>; 2],
 }
 
 impl<'a> Comparability<'a> {
@@ -65,6 +66,7 @@ impl<'a> Comparability<'a> {
             unequal_work,
             output_inequality,
             client_limits: sides.map(|side| ClientLimit::of(side.facts)),
+            sides,
         }
     }
 }
@@ -168,14 +170,10 @@ fn inequalities(
         found.extend(cache_inequality(sides, rounds, prompts));
     }
     found.extend(held_back(sides, rounds));
-    if let Some(concern @ Concern::ReplyLengths { means, are_far, .. }) =
+    if let Some(concern @ Concern::ReplyLengths { are_far: true, .. }) =
         reply_lengths(sides, rounds)
     {
-        if rounds.iter().flatten().any(|round| round.output_by_chunks) {
-            found.push(Concern::OnlyChunks { means });
-        } else if are_far {
-            found.push(concern);
-        }
+        found.push(concern);
     }
     let has_throughput = spoiling(&found, Measure::Throughput).is_none();
     if sides[1].cell().load != Load::Concurrent(1) && has_throughput && spread_differs(rounds) {

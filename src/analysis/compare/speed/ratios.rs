@@ -3,6 +3,7 @@
 use serde::Serialize;
 
 use super::comparability::{Comparability, spoiling};
+use crate::analysis::cell::is_known;
 use crate::analysis::cell::{Latency, Round};
 use crate::analysis::reasons::Measure;
 use crate::stats::{LogRatio, mean, median};
@@ -85,8 +86,8 @@ impl SpeedGain {
     }
 }
 
-/// Candidate over baseline, estimated round by round. Each side's value is over all its rounds, as
-/// in its own result.
+/// Candidate over baseline. Each side's value is over all its rounds, as in its own result, and the
+/// interval comes from the rounds' own ratios.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Ratio {
     pub ratio: Option<f64>,
@@ -220,13 +221,27 @@ fn ratio(
     if matches!(measure, Measure::Throughput | Measure::E2e) {
         log = log.map(|log| log.widened(comparable.output_inequality));
     }
+    let kind = match measure {
+        Measure::Ttft => Latency::Ttft,
+        Measure::Tpot => Latency::Tpot,
+        _ => Latency::E2e,
+    };
+    let own = |side: usize| {
+        value(&comparable.timed_rounds[side]).filter(|_| is_known(comparable.sides[side], kind))
+    };
+    let (baseline, candidate) = (before.and(own(0)), after.and(own(1)));
+    let ratio = log
+        .and(candidate)
+        .zip(baseline)
+        .map(|(after, before)| after / before);
     Ratio {
-        baseline: before.and(value(&comparable.timed_rounds[0])),
-        candidate: after.and(value(&comparable.timed_rounds[1])),
+        ratio,
+        baseline,
+        candidate,
         not_compared,
         may_have_drifted: !comparable.interleaved && drift.is_none(),
         client_effect: client_effect(comparable, measure),
-        ..Ratio::of(log)
+        ..Ratio::of(log.zip(ratio).map(|(log, ratio)| log.reaching(ratio.ln())))
     }
 }
 

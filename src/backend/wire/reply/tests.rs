@@ -146,7 +146,7 @@ fn comments_are_no_tokens() {
 }
 
 #[test]
-fn the_servers_count_stands_and_without_one_chunks_are_an_estimate() {
+fn the_servers_count_stands_and_chunks_are_no_count() {
     let spaces = read(
         (0..101)
             .map(|ms| (ms, text(" ")))
@@ -160,7 +160,7 @@ fn the_servers_count_stands_and_without_one_chunks_are_an_estimate() {
     let uncounted = read((0..50).map(|ms| (ms, text("a"))).chain([(200, finish)]));
     assert_eq!(
         (uncounted.usage.output_tokens, uncounted.usage.output_source),
-        (Some(50), CountSource::Chunks)
+        (None, CountSource::Chunks)
     );
 }
 

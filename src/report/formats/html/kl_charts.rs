@@ -104,7 +104,7 @@ fn by_depth(task: &[Measured]) -> Option<Chart> {
             .by_prompt
             .iter()
             .step_by(kl.by_prompt.len().div_ceil(MOST_PROMPTS));
-        let points = prompts.filter_map(|prompt| Some(point(prompt.depth? * 100.0, prompt.mean)));
+        let points = prompts.filter_map(|prompt| Some(point(prompt.depth? * 100.0, prompt.mean())));
         lines.push((comparison.subject(), points.collect()));
     }
     chart(task, "depth in the prompt, %", lines, false)

@@ -159,6 +159,7 @@ impl Builder<'_> {
             number: draw.index as usize,
             fields: generator.row(draw).as_object().cloned().unwrap_or_default(),
             only_text: false,
+            as_written: None,
         }
     }
 

@@ -5,9 +5,6 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-use super::ladder;
-use super::pass::{Batch, TOP_LOGPROBS};
-use super::requests::{authorship, in_form_for_backend};
 use super::spelling::Speller;
 use super::walker::{Leg, Walker};
 use crate::backend::{self, Authorship, Backend, CacheUse, ReadyRequest, Request};
@@ -16,32 +13,38 @@ use crate::executor::{self, Ending, Job, Pacing};
 use crate::model::{
     Api, Cache, Pass, Prompt, Record, Response, Spent, Token, Walk, WalkKind, Workload,
 };
-use crate::runtime;
+use crate::run::pass::{Batch, TOP_LOGPROBS};
+use crate::run::requests::{authorship, in_form_for_backend};
 use crate::seed::{self, Fingerprint};
 use crate::store::{Prompts, RunCell, Writer};
 
+use crate::run::{plain, reasoning, salts, windows};
 use crate::tokens::kl;
+
+/// A walk keeps every token's candidates, so it follows no more reasoning than this.
+const MOST_REASONING: u64 = 512;
 
 /// One sample on its way.
 pub struct SampleWalk {
-    walker: Walker,
+    pub(super) walker: Walker,
     /// The prompt's ids, unless the server takes none.
-    ids: Option<Vec<u32>>,
+    pub(super) ids: Option<Vec<u32>>,
     /// The prompt as the timed pass sends it.
-    natural: Prompt,
+    pub(super) natural: Prompt,
     /// The route that the prompt was written for.
     api: Api,
     max_tokens: usize,
+    opens_reasoning: bool,
     /// Its first reply is also the answer that is scored.
     gives_answer: bool,
     /// Its requests share cache entries only with those of the same salt.
     salt: String,
     /// Its prompt begins as others of that salt do.
-    is_on_document: bool,
+    pub(super) shares_cache: bool,
 }
 
 /// The place of a member in its wave, what it asked, and what came.
-type LegReply = (usize, Leg, Response);
+pub(super) type LegReply = (usize, Leg, Response);
 
 pub struct WalkSender<'a> {
     pub(super) batch: &'a Batch<'a>,
@@ -49,7 +52,8 @@ pub struct WalkSender<'a> {
     settings: &'a Settings,
     workload: Workload,
     prompts: Prompts,
-    speller: Speller<'a>,
+    pub(super) speller: Speller<'a>,
+    thinks: bool,
     /// This is unknown until the server has answered or refused a prompt of ids.
     takes_ids: Option<bool>,
     /// The ladder's document has been sent up to this rung.
@@ -68,6 +72,7 @@ impl<'a> WalkSender<'a> {
             workload: cell.workload().clone(),
             prompts: Prompts::open(&cell.run.folder)?,
             speller: Speller::new(backend, batch.tokenizer),
+            thinks: cell.planned().thinks,
             takes_ids: (!backend.capabilities().token_ids).then_some(false),
             is_prefilled: false,
             prefill_spent: Spent::default(),
@@ -103,8 +108,17 @@ impl<'a> WalkSender<'a> {
         let has_answer = cell
             .handle(Pass::TIMED, 0, index.into())
             .is_some_and(|handle| !handle.failed);
-        let gives_answer = kind == WalkKind::Main && cell.has(Pass::LEFTOVERS) && !has_answer;
+        let gives_answer = kind == WalkKind::Main
+            && cell.was_answered_by_ids()
+            && !has_answer
+            && !self.thinks
+            && u64::from(index) >= plain::asked_as_users_do(cell.planned());
         let mut max_tokens = sample.max_tokens as usize;
+        if let Some(prompt) = body.prompt.as_ref().filter(|_| self.thinks) {
+            let window = windows::smallest(&cell.run.manifest.backends);
+            max_tokens += reasoning::room(&self.workload, sample, prompt, window)
+                .min(MOST_REASONING) as usize;
+        }
         if let (WalkKind::Twin, Some(main)) = (kind, reference) {
             max_tokens = main.tokens.len().min(self.room_after(body.ids.as_deref()));
         }
@@ -131,30 +145,21 @@ impl<'a> WalkSender<'a> {
         };
         walker.has_one_leg = cell.planned().cache_missed;
 
-        let is_on_document = self.workload.on_document(index.into());
-        let salt = match kind {
-            WalkKind::Twin if is_on_document => ladder::salt(cell, "twin"),
-            _ if is_on_document => ladder::salt(cell, "walk"),
-            _ => seed::hash(format!(
-                "{} {} {kind:?} {index}",
-                runtime::unix_micros(),
-                std::process::id()
-            )),
-        };
         Ok(SampleWalk {
             walker,
             ids,
             api: body.prompt.as_ref().map_or(self.workload.api, Prompt::api),
             natural: in_form_for_backend(body, self.backend, self.settings)?,
             max_tokens,
+            opens_reasoning: sample.opens_reasoning,
             gives_answer,
-            salt,
-            is_on_document,
+            salt: salts::of_walk(cell, kind, index),
+            shares_cache: salts::shares_cache(cell, index),
         })
     }
 
     /// How many tokens the window has left after a prompt. A title may take some of a reply's.
-    fn room_after(&self, ids: Option<&[u32]>) -> usize {
+    pub(super) fn room_after(&self, ids: Option<&[u32]>) -> usize {
         match (self.backend.info().context, ids) {
             (Some(window), Some(ids)) => (window as usize).saturating_sub(ids.len()).max(1),
             _ => usize::MAX,
@@ -198,6 +203,32 @@ impl<'a> WalkSender<'a> {
         let spent = Spent::of(&response.usage);
         self.prefill_spent.add(spent);
         Ok(Some(spent))
+    }
+
+    /// Puts into the cache what the workload's own requests would find there. The priming pass has
+    /// done so for a warm cell's prompts, but not for their twins.
+    pub(super) fn prime(&mut self, cell: RunCell, members: &[SampleWalk]) -> Result<()> {
+        let mut primers = Vec::new();
+        for Walk { kind, index, .. } in members.iter().map(|member| &member.walker.walk) {
+            let traffic = cell.sample_of((*index).into()).traffic.as_ref();
+            let tokens = match traffic.and_then(|traffic| traffic.reusable_tokens) {
+                _ if cell.cell().cache == Cache::Warm && *kind == WalkKind::Twin => usize::MAX,
+                Some(tokens @ 1..) if salts::shares_cache(cell, *index) => tokens as usize,
+                _ => continue,
+            };
+            let mut primer = self.sample_walk(cell, *kind, *index, None)?;
+            primer.walker = Walker::leading(primer.walker.walk, 1);
+            if let Some(ids) = &mut primer.ids {
+                ids.truncate(tokens);
+            }
+            primers.push(primer);
+        }
+        if !primers.is_empty() {
+            for (_, _, response) in self.wave(&primers, 0)?.1 {
+                self.prefill_spent.add(Spent::of(&response.usage));
+            }
+        }
+        Ok(())
     }
 
     /// Sends waves of one request for each member, until all have ended. With fewer members than
@@ -249,7 +280,11 @@ impl<'a> WalkSender<'a> {
         Ok(Ending::Finished)
     }
 
-    fn wave(&self, members: &[SampleWalk], repeats: usize) -> Result<(Ending, Vec<LegReply>)> {
+    pub(super) fn wave(
+        &self,
+        members: &[SampleWalk],
+        repeats: usize,
+    ) -> Result<(Ending, Vec<LegReply>)> {
         let mut jobs = Vec::new();
         for (place, member) in members
             .iter()
@@ -261,7 +296,7 @@ impl<'a> WalkSender<'a> {
                 continue;
             };
             let is_repeat = jobs.len() >= members.len();
-            let salt = if is_repeat && !member.is_on_document {
+            let salt = if is_repeat && !member.shares_cache {
                 format!("{}-{}", member.salt, jobs.len())
             } else {
                 member.salt.clone()
@@ -273,6 +308,8 @@ impl<'a> WalkSender<'a> {
                 next_turn: None,
             });
         }
+        // The repeats go first, so that the members meet a full batch.
+        jobs.sort_by_key(|job| job.tag.is_some());
         let pacing = Pacing {
             slots: Some(jobs.len()),
             in_batches: false,
@@ -317,7 +354,9 @@ impl<'a> WalkSender<'a> {
             prompt: by_ids.as_ref().unwrap_or(&member.natural),
             max_tokens: leg.tokens as u64,
             stop: &stop,
-            stop_after_reasoning: self.workload.stop_after_reasoning,
+            stop_after_reasoning: self.thinks,
+            answer_limit: None,
+            opens_reasoning: member.opens_reasoning,
             keep_tokens: &self.workload.keep_tokens,
             forced: false,
             sampling: self.settings.sampling,
@@ -325,7 +364,7 @@ impl<'a> WalkSender<'a> {
             pin: Some(seed::number(0, &salt)),
             cache: match walker.walk.cell.cache {
                 Cache::Warm => CacheUse::Shared,
-                _ if walker.is_at_start() && !member.is_on_document => CacheUse::Never(salt),
+                _ if walker.is_at_start() && !member.shares_cache => CacheUse::Never(salt),
                 _ => CacheUse::Within(salt),
             },
             logprobs: Some(TOP_LOGPROBS),
@@ -344,7 +383,7 @@ impl<'a> WalkSender<'a> {
     }
 
     /// Returns the reply as the sample's answer, if it is that too.
-    fn take(
+    pub(super) fn take(
         &mut self,
         member: &mut SampleWalk,
         leg: Leg,
@@ -379,9 +418,10 @@ impl<'a> WalkSender<'a> {
             self.speller.add_ids(&mut response.logprobs);
         }
         walker.take(leg, &response);
-        // What failed here, or came as ids without text, is left for the timed pass to ask plainly.
+        // What failed here, came as ids without text or needs room is left to be asked plainly.
         let has_text = !response.full_text().is_empty() || response.logprobs.len() <= 1;
-        if is_first && member.gives_answer && response.is_ok() && has_text {
+        let is_plain = response.is_ok() && has_text && response.reasoning.is_empty();
+        if is_first && member.gives_answer && is_plain {
             return Some(Response {
                 timing: None,
                 logprobs: Vec::new(),

@@ -236,7 +236,7 @@ impl Told {
             {
                 listed.logprob = told.chosen.logprob;
             }
-            listed.logprob = listed.logprob.clamp(-1e4, 0.0);
+            listed.logprob = listed.logprob.clamp(-1e4, 1e4);
             self.top.push(listed);
         }
         self.top.sort_by(|a, b| b.logprob.total_cmp(&a.logprob));

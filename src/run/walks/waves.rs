@@ -2,12 +2,12 @@
 
 use anyhow::Result;
 
-use super::cost::whole_request;
-use super::pass::{Batch, Due, Failed, SMALL_WAVE};
 use super::references::Lead;
-use super::walk_sender::WalkSender;
+use super::sender::WalkSender;
 use crate::executor::Ending;
 use crate::model::{Load, Walk, WalkKind};
+use crate::run::cost::whole_request;
+use crate::run::pass::{Batch, Due, Failed, SMALL_WAVE};
 use crate::store::{RunCell, Writer};
 
 /// Each of a wave's prompts is held in memory.
@@ -16,7 +16,7 @@ const LARGEST_WAVE: u64 = 1024;
 /// This shard's samples that still need a walk of this kind.
 pub fn unwalked(cell: RunCell, kind: WalkKind, due: Due) -> Result<Vec<u32>> {
     let mut indices = Vec::new();
-    for index in 0..cell.planned().walks_due().min(due.up_to) as u32 {
+    for index in cell.walk_order().into_iter().take(due.up_to as usize) {
         let is_done = cell
             .walk_handle(kind, index)
             .is_some_and(|handle| !handle.failed || due.failed == Failed::Keep);
@@ -41,7 +41,7 @@ pub fn begin<'a>(batch: &'a Batch, cell: RunCell) -> Result<WalkSender<'a>> {
 }
 
 /// How many of this shard's samples go side by side.
-fn wave_size(cell: RunCell, kind: WalkKind) -> usize {
+pub(super) fn wave_size(cell: RunCell, kind: WalkKind) -> usize {
     let planned = cell.planned();
     let requests = planned.requests.unwrap_or(u64::MAX);
     let of_load = match planned.cell.load {
@@ -80,9 +80,11 @@ impl WalkSender<'_> {
         let (size, planned) = (wave_size(cell, kind), cell.planned());
         let is_judged = matches!(kind, WalkKind::Main | WalkKind::Twin);
 
-        // Only a cell with too few samples for its load is worth the cost of repeats.
-        let is_short = size as u64 > planned.samples && !planned.cache_missed;
-        let slots = if is_judged && is_short { size } else { 0 };
+        let slots = if is_judged && !planned.cache_missed {
+            size
+        } else {
+            0
+        };
         if is_judged && cell.workload().on_document(0) && !planned.cache_missed {
             self.prefill_document(cell, kind)?;
         }
@@ -100,6 +102,7 @@ impl WalkSender<'_> {
                 let (input, output) = whole_request(cell, index.into());
                 costs.push(input.unwrap_or(0) + output);
             }
+            self.prime(cell, &walks)?;
             let ending = self.send(walks, slots, writer)?;
             if ending != Ending::Finished {
                 return Ok(ending);

@@ -1,13 +1,14 @@
-//! Keeps credentials out of what we store and print. Servers echo them in errors and logs, so each
-//! one that we learn of is remembered and struck out of such text.
+//! The credentials that we know of. Servers echo them in errors and logs, so each one is remembered
+//! and struck out of such text.
 
 use std::collections::HashMap;
 use std::sync::{LazyLock, PoisonError, RwLock};
 
-use regex::{Captures, Regex};
+use regex::Regex;
 use serde_json::Value;
 
 use crate::lazy_regex::{LazyRegex, pattern};
+use serde_json::Map;
 
 pub const HIDDEN: &str = "[hidden]";
 
@@ -20,18 +21,19 @@ static WITHHELD: LazyLock<RwLock<HashMap<String, String>>> = LazyLock::new(RwLoc
 static CAMEL_HUMP: LazyRegex = LazyRegex::new("([a-z0-9])([A-Z])");
 static VARIABLE: LazyRegex = LazyRegex::new(r#"^\\?['"]?(?:Bearer )?\$\{?(\w+)"#);
 
-const SECRET_NAME: &str = r"(?:(?:[\w.-]*[_.-])?(?:(?:api|access|auth|secret|private|hf|session|refresh|id)?(?:keys?|token)|[a-z]*(?:secrets?|password|passwd)|passphrase|pwd|credentials?|auth|authorization|bearer|cookie|signature|jwt|pat|secret[_-]value|(?:db|user|admin)[_-]?pass)(?:[_-]?[0-9]+)?)";
+const SECRET_NAME: &str = r"(?:(?:[\w.-]*[_.-])?(?:(?:api|access|auth|secret|private|hf|session|refresh|id)?(?:keys?|token)|[a-z]*(?:secrets?|password|passwd)|passphrase|pwd|pw|pass|passcode|pin|otp|credentials?|auth|authorization|bearer|cookie|signature|jwt|pat|secret[_-]value|(?:db|user|admin)[_-]?pass)(?:[_-]?[0-9]+)?)";
 static IS_SECRET_NAME: LazyLock<Regex> = LazyLock::new(|| pattern(&format!("(?i)^{SECRET_NAME}$")));
 static IS_HARMLESS_NAME: LazyRegex = LazyRegex::new(
-    r"(?i)(?:^|[_-])(?:(?:cache|sort|input|output|answer|prompt|text)[_-]key|(?:bos|eos|pad|unk|stop)[_-]token)$",
+    r"(?i)(?:^|[_-])(?:(?:cache|sort|input|output|answer|prompt|text)[_-]key|(?:bos|eos|pad|unk|stop)[_-]token|(?:one|two|first|second|forward|backward|fusion)[_-]pass)$",
 );
 /// `--api-key VALUE`, `HF_TOKEN=VALUE` and `"token": "VALUE"`.
 static SETTING: LazyRegex = LazyRegex::new(
     r#"(?:^|[\s,;'"{(?&])(?:--?([\w.-]+)[= ]+|([\w.-]+)=|([\w-]+)\\?['"]\s*:\s*\[?\\?['"]|((?i:authorization|cookie|[\w-]*api[_-]key|x-[\w-]+)): *(?:(?i:bearer|basic|token|key) +)?)"#,
 );
 static VALUE: LazyRegex = LazyRegex::new(r#"^\[?['"]?([^\s'"$\\\[-][^\s'"\\]*)"#);
-/// curl's user and password.
-static USER: LazyRegex = LazyRegex::new(r#" (?:-u|--user) +['"]?[\w.@-]*:([^\s'"$]+)"#);
+/// The passwords of curl and sshpass.
+static USER: LazyRegex =
+    LazyRegex::new(r#"(?: (?:-u|--user) +['"]?[\w.@-]*:|sshpass +-p *['"]?)([^\s'"$]+)"#);
 /// vLLM takes several keys after one flag.
 static SEVERAL_KEYS: LazyRegex =
     LazyRegex::new(r#"--api[_-]key((?: +['"]?\w[\w.+/=-]*['"]?){2,})"#);
@@ -123,45 +125,6 @@ pub fn scrub_settings(text: &str) -> String {
     scrubbed
 }
 
-/// A launch command as reports may show it. It is made to be published, so what only looks like a
-/// key is hidden too.
-pub fn hide_in_command(command: &str) -> String {
-    static NAMED: LazyRegex = LazyRegex::new(
-        r#"((?:^|[\s'"])(?:--?([\w.-]+)(?:=|(?:\s|\\\n)+)|(\w+)=))('[^']*'|"[^"]*"|[^\s'"-][^\s'";]*)"#,
-    );
-    static ONLY_A_VARIABLE: LazyRegex = LazyRegex::new(r#"^"?\$(?:\(.*|\w+"?|\{\w+\}"?)$"#);
-    static QUERY: LazyRegex = LazyRegex::new(r#"(://[^\s'"?]*\?)[^\s'"]+"#);
-    // A revision or an image's digest is taken with what leads to it, and so looks like no key.
-    static WORD: LazyRegex =
-        LazyRegex::new(r#"(?:[\w-]*revision[ =]|:)[0-9a-f]{40}(?:[0-9a-f]{24})?\b|[^\s'"=,:;\\]+"#);
-    static KEY_LIKE: LazyRegex = LazyRegex::new(
-        r"^(?:(?:sk-|hf_[A-Za-z0-9]{8}|gh[opsu]_|glpat-|nvapi-|xox.-|eyJ).*|[\w+-]*[A-Za-z0-9]{20}[\w+-]*)$",
-    );
-    let scrubbed = scrub_settings(&QUERY.replace_all(command, format!("${{1}}{HIDDEN}")));
-    let by_name = NAMED.replace_all(&scrubbed, |found: &Captures| {
-        let name = found
-            .get(2)
-            .or(found.get(3))
-            .map_or("", |name| name.as_str());
-        if (is_secret_name(name) || name.ends_with("_PASS")) && !ONLY_A_VARIABLE.is_match(&found[4])
-        {
-            format!("{}{HIDDEN}", &found[1])
-        } else {
-            found[0].to_owned()
-        }
-    });
-    let by_shape = WORD.replace_all(&by_name, |found: &Captures| {
-        let word = &found[0];
-        let is_plain_name = word.chars().all(char::is_alphabetic);
-        if KEY_LIKE.is_match(word) && !is_plain_name {
-            HIDDEN.to_owned()
-        } else {
-            word.to_owned()
-        }
-    });
-    by_shape.into_owned()
-}
-
 /// The form of a command that may be stored. `restore` gives the command back, within this process.
 pub fn withhold(command: &str) -> String {
     remember_in_command(command);
@@ -207,8 +170,14 @@ fn for_each_secret(value: &mut Value, is_secret: bool, visit: &impl Fn(&mut Stri
                 .and_then(Value::as_str)
                 .is_some_and(is_secret_name);
             for (name, value) in fields {
-                let is_secret =
-                    is_secret || is_secret_name(name) || (names_a_secret && name == "value");
+                // A schema only describes values, whatever they are called.
+                if !is_secret && ["properties", "$defs", "definitions"].contains(&name.as_str()) {
+                    continue;
+                }
+                let is_secret = is_secret
+                    || is_secret_name(name)
+                    || name.ends_with("headers")
+                    || (names_a_secret && name == "value");
                 for_each_secret(value, is_secret, visit);
             }
         }
@@ -247,28 +216,22 @@ pub fn hide_in_json(value: &mut Value) {
     for_each_secret(value, false, &|text| *text = HIDDEN.into());
 }
 
+/// The fields of a request, with their credentials hidden.
+pub fn hide_in_fields(fields: &Map<String, Value>) -> Map<String, Value> {
+    let mut whole = Value::Object(fields.clone());
+    hide_in_json(&mut whole);
+    serde_json::from_value(whole).unwrap_or_default()
+}
+
+pub fn remember_in_fields(fields: &Map<String, Value>) {
+    if !fields.is_empty() {
+        remember_in_json(&Value::Object(fields.clone()));
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn a_launch_command_loses_its_secrets_and_keeps_its_revisions() {
-        for command in [
-            "serve --api-key ${MINE:-hush}",
-            "REDIS_PASS=hush-x serve",
-            "serve -m 'https://example.com/m.gguf?sv=1&sig=hush'",
-            "serve --api-key \\\n  hush",
-            "login hush0123456789abcdefghij",
-        ] {
-            assert!(!hide_in_command(command).contains("hush"), "{command}");
-        }
-        let commit = "0123456789abcdef0123456789abcdef01234567";
-        let harmless = format!(
-            "run engine:{commit} --revision {commit} --api-key $MY_OWN --max-num-batched-tokens \
-             8192"
-        );
-        assert_eq!(hide_in_command(&harmless), harmless);
-    }
 
     #[test]
     fn credentials_in_a_command_are_hidden_and_other_settings_are_not() {

@@ -1,4 +1,4 @@
-//! Fits the ladder's default rungs to the servers' window.
+//! Fits a suite to its servers: the ladder's default rungs, and the tasks that are optional.
 
 use anyhow::Result;
 
@@ -10,6 +10,19 @@ use crate::model::size_label;
 const WINDOW_SLACK: u64 = 8;
 
 impl ResolvedSuite {
+    /// The suite without its optional tasks.
+    pub fn without_optional_tasks(&self) -> Result<ResolvedSuite> {
+        let mut flags = self.flags.clone();
+        flags.task.retain(|choice| {
+            let name = choice.label.as_ref().unwrap_or(&choice.name);
+            !self
+                .work
+                .iter()
+                .any(|work| work.task.optional && work.answers_to(name))
+        });
+        ResolvedSuite::resolve(flags)
+    }
+
     /// The suite with a shorter ladder, if its own is over `window`. The rungs are stored as if
     /// they had been typed, so that a candidate is sent the same ones.
     pub fn within_window(&self, window: u64) -> Result<Option<ResolvedSuite>> {

@@ -42,6 +42,24 @@ pub fn nearest<'a>(
     })
 }
 
+/// The cell whose replies those of `cell` will be held against, if it is a candidate.
+pub fn counterpart<'a>(cell: RunCell<'a>, baseline: Option<&'a Run>) -> Option<RunCell<'a>> {
+    if baseline.is_some() {
+        return nearest(cell, baseline, |_| true);
+    }
+    let conditions = cell.cell().conditions();
+    let first_backend = cell
+        .run
+        .cells()
+        .find(|other| other.cell().conditions() == conditions)?;
+    let leader = cell
+        .run
+        .cell(leaders(&cell.run.manifest)[&cell.planned().workload]);
+    [first_backend, leader]
+        .into_iter()
+        .find(|other| other.index != cell.index)
+}
+
 /// Where a cell's references are. It holds no borrow of the run, which is written meanwhile.
 pub enum References<'a> {
     /// The cell writes its own text.
@@ -107,13 +125,8 @@ impl<'a> References<'a> {
             References::InRun { leader } => {
                 let leader = cell.run.cell(*leader);
                 match leader.walk(WalkKind::Main, index)? {
-                    _ if u64::from(index) >= leader.planned().walks_due() => None,
-                    Some(walk)
-                        if walk
-                            .failure
-                            .as_ref()
-                            .is_none_or(|failure| failure.is_refusal()) =>
-                    {
+                    _ if !leader.is_to_walk(index) => None,
+                    Some(walk) if leader.lacks_logprobs(&walk) || walk.failure.is_none() => {
                         Some(walk)
                     }
                     _ => return Ok(Lead::Wait),

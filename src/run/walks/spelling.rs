@@ -51,16 +51,20 @@ impl<'a> Speller<'a> {
 
     /// The ids of the chosen tokens are needed to put another server on this text.
     pub fn add_ids(&mut self, tokens: &mut [TokenLogprobs]) {
-        let Some(tokenizer) = self.tokenizer else {
-            return;
-        };
-        for TokenLogprobs { chosen, .. } in tokens {
-            if chosen.id.is_none() && !chosen.text.contains(char::REPLACEMENT_CHARACTER) {
-                chosen.id = *self
-                    .ids
-                    .entry(chosen.text.clone())
-                    .or_insert_with(|| tokenizer.id_of(&chosen.text));
-            }
+        for token in tokens {
+            self.add_id(&mut token.chosen);
+        }
+    }
+
+    pub fn add_id(&mut self, token: &mut Token) {
+        if let Some(tokenizer) = self.tokenizer
+            && token.id.is_none()
+            && !token.text.contains(char::REPLACEMENT_CHARACTER)
+        {
+            token.id = *self
+                .ids
+                .entry(token.text.clone())
+                .or_insert_with(|| tokenizer.id_of(&token.text));
         }
     }
 }
