@@ -21,15 +21,23 @@ pub(super) fn assert_keeps(released: &Value, now: &Value, path: &str) {
     match (released, now) {
         (Value::Object(released), Value::Object(now)) => {
             for (key, value) in released {
-                // The first is wording, and later gates check more. A ratio of speeds was the mean of
-                // the rounds' own, and is that of the two figures; its interval reaches to it.
-                let is_the_ratio = now
-                    .get(key)
-                    .is_some_and(|own| Some(own) == now.get("ratio"));
-                if key == "not_checked" || is_the_ratio {
+                // This is wording, and later gates check more.
+                if key == "not_checked" {
                     continue;
                 }
-                let kept = now
+                // A ratio of speeds was the mean of the rounds' own, and is that of the two figures.
+                // Its interval widens to hold it.
+                if now.get("ratio").is_some_and(Value::is_f64) {
+                    let (was, is) = (value.as_f64(), now[key].as_f64());
+                    match key.as_str() {
+                        "low" => assert!(is <= was.map(|own| own + 1e-9), "{path}"),
+                        "high" => assert!(is >= was.map(|own| own - 1e-9), "{path}"),
+                        "ratio" => {}
+                        _ => assert_keeps(value, &now[key], path),
+                    }
+                    continue;
+                }
+let kept = now
                     .get(key)
                     .unwrap_or_else(|| panic!("{path}.{key} is gone"));
                 assert_keeps(value, kept, &format!("{path}.{key}"));
