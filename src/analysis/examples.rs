@@ -29,11 +29,16 @@ pub(super) fn read_difference(
     comparison: &Comparison,
     handles: [Handle; 2],
 ) -> Result<FirstDifference> {
-    first_difference(
-        cells_of(findings, comparison),
-        handles,
-        comparison.terms.limits.tie_tolerance(),
-    )
+    let tolerance = comparison.terms.limits.tie_tolerance();
+    let mut difference = first_difference(cells_of(findings, comparison), handles, tolerance)?;
+    // The servers' own traces may have told more than these two replies do.
+    if let Some(pair) = comparison.texts.basis.differing_at(handles[1].index)
+        && pair.handles.map(|own| own.line) == handles.map(|own| own.line)
+        && pair.class != difference.class
+    {
+        (difference.class, difference.note) = (pair.class, None);
+    }
+    Ok(difference)
 }
 
 /// The first difference of every pair of answers that is not identical.

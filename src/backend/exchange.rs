@@ -15,6 +15,7 @@ use super::http::transport::{Incoming, Outgoing, Stamp};
 use super::wire::expected::Expected;
 use super::wire::format::Wire;
 use super::wire::reply::ReplyReader;
+use crate::model::Api;
 use crate::model::{ArrivalClock, Failure, FailureKind, Response};
 use crate::runtime;
 
@@ -36,6 +37,8 @@ pub struct ReadyRequest {
     pub(super) wire: Wire,
     pub(super) expected: Expected,
     pub(super) close_connection: bool,
+    /// Its route and how many candidates it asks for, if any.
+    pub(super) logprobs: Option<(Api, u32)>,
 }
 
 impl ReadyRequest {

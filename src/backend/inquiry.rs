@@ -28,6 +28,23 @@ impl Backend {
         limit: Duration,
         hang_up: Option<HangUp>,
     ) -> Option<Transcript> {
+        let limits = &self.logprob_limits;
+        if let Some(refusal) = limits.refusal_of(request) {
+            return Some(Transcript::of_failure(refusal));
+        }
+        let reply = self.transcribe_once(request, limit, hang_up).await?;
+        match limits.learn(request, reply.failure.as_ref()) {
+            Some(fewer) => self.transcribe_once(&fewer, limit, hang_up).await,
+            None => Some(reply),
+        }
+    }
+
+    async fn transcribe_once(
+        &self,
+        request: &ReadyRequest,
+        limit: Duration,
+        hang_up: Option<HangUp>,
+    ) -> Option<Transcript> {
         let (wait, most_chunks) = match hang_up {
             Some(HangUp::After(wait)) => (wait, usize::MAX),
             Some(HangUp::AtChunk(chunks)) => (limit, chunks),

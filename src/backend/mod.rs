@@ -8,6 +8,7 @@ mod engines;
 mod exchange;
 mod http;
 mod inquiry;
+mod logprob_limits;
 mod metrics;
 mod probe;
 mod probed;

@@ -153,7 +153,19 @@ fn identify(server: &mut Server, stated: Option<&str>) -> Result<&'static dyn En
             listing.status
         ),
     }
-    let model = choose_model(server, engine, models.unwrap_or_default())?;
+    let models = models.unwrap_or_default();
+    let adapters = models.iter().filter(|model| is_adapter(model));
+    server.info.adapters = adapters
+        .filter_map(|model| Some(model["id"].as_str()?.to_owned()))
+        .collect();
+    let mut model = choose_model(server, engine, models)?;
+    // An adapter has the window and the tokenizer of its model.
+    if let Some(parent) = models
+        .iter()
+        .find(|own| is_adapter(&model) && own["id"] == model["parent"])
+    {
+        model = parent.clone();
+    }
     server.info.context = model["max_model_len"]
         .as_u64()
         .or(model["context_length"].as_u64())
@@ -207,6 +219,7 @@ fn choose_model(server: &mut Server, engine: &dyn Engine, models: &[Value]) -> R
         return Ok(Value::Null);
     }
 
+    let models = &Vec::from_iter(models.iter().filter(|model| !is_adapter(model)).cloned());
     ensure!(
         listing != ModelListing::Partial || models.len() < 2,
         "it serves several models; choose with model=NAME from: {names}"
@@ -222,4 +235,8 @@ fn choose_model(server: &mut Server, engine: &dyn Engine, models: &[Value]) -> R
         "it names no model; state one with model=NAME"
     );
     Ok(first)
+}
+
+fn is_adapter(model: &Value) -> bool {
+    model["parent"].is_string() && model["parent"] != model["id"]
 }

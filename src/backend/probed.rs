@@ -9,6 +9,7 @@ use super::curl;
 use super::engines::{Engine, Outline};
 use super::exchange::{self, ReadyRequest, Timeouts};
 use super::http::clock::Clock;
+use super::logprob_limits::LogprobLimits;
 use super::request::{Fields, Request, Sampling, with_extra};
 use super::server::Server;
 use super::wire::expected::{Expected, Stopping};
@@ -16,6 +17,7 @@ use super::wire::format::Wire;
 use crate::model::{Api, BackendInfo, Capabilities, Counters, Input, Prompt, Response};
 use crate::model::{TEMPLATE_FIELDS, template_options};
 use crate::{runtime, secret};
+use std::sync::Once;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 pub struct Backend {
@@ -23,6 +25,8 @@ pub struct Backend {
     engine: &'static dyn Engine,
     /// How many requests it has kept turning away for as long as we would wait.
     outwaited: AtomicU32,
+    pub(super) logprob_limits: LogprobLimits,
+    has_tried_logprobs: Once,
 }
 
 impl Backend {
@@ -39,6 +43,8 @@ impl Backend {
             server,
             engine,
             outwaited: AtomicU32::new(0),
+            logprob_limits: LogprobLimits::default(),
+            has_tried_logprobs: Once::new(),
         }
     }
 
@@ -85,8 +91,13 @@ impl Backend {
         if server.wire != Wire::OpenAi && !request.forced {
             stop.extend(request.prompt.stop());
         }
+        let route = request.api();
+        let logprobs = request
+            .logprobs
+            .map(|count| self.logprob_limits.clamp(route, count));
         let request = &Request {
             stop: &stop,
+            logprobs,
             ..request.clone()
         };
         let stopping = if request.stop_after_reasoning {
@@ -150,6 +161,7 @@ impl Backend {
             wire: outline.wire,
             expected,
             close_connection: !engine.keeps_connections_open(),
+            logprobs: logprobs.map(|count| (route, count)),
         })
     }
 
@@ -193,6 +205,17 @@ impl Backend {
         runtime::check_interrupt()
     }
 
+    /// Call this before asking for logprobs, which crash some servers. Those are then never asked.
+    pub fn guard_against_logprobs(&self) {
+        self.has_tried_logprobs.call_once(|| {
+            if let Some(why) = self.engine.why_logprobs_would_crash(&self.server) {
+                for api in [Api::Completions, Api::Chat] {
+                    self.logprob_limits.refuse(api, &why);
+                }
+            }
+        });
+    }
+
     pub fn has_openai_routes(&self) -> bool {
         self.server.wire == Wire::OpenAi
     }
@@ -226,7 +249,20 @@ impl Backend {
         // A server that stays busy would otherwise cost a long wait for every request.
         const MOST_OUTWAITED: u32 = 2;
         timeouts.is_patient &= self.outwaited.load(Ordering::Relaxed) < MOST_OUTWAITED;
-        let response = exchange::exchange(&self.server.http, request, clock, timeouts).await;
+        let (http, limits) = (&self.server.http, &self.logprob_limits);
+        if let Some(refusal) = limits.refusal_of(request) {
+            return Response {
+                failure: Some(refusal),
+                ..Response::default()
+            };
+        }
+        let mut response = exchange::exchange(http, request, clock, timeouts).await;
+        if let Some(fewer) = limits.learn(request, response.failure.as_ref()) {
+            response = Box::pin(exchange::exchange(http, &fewer, clock, timeouts)).await;
+        }
+        if !response.is_ok() {
+            response.failure = limits.refusal_of(request).or(response.failure);
+        }
         if !response.retried.is_empty() && !response.is_ok() {
             self.outwaited.fetch_add(1, Ordering::Relaxed);
         }

@@ -72,7 +72,10 @@ impl Server {
     /// Notes a setting for reports, unless it is unset or off.
     pub fn note_setting(&mut self, name: &str, value: &Value) {
         let text = plain_text(value);
-        if !matches!(text.as_str(), "null" | "false" | "" | "none" | "None") {
+        if !matches!(
+            text.as_str(),
+            "null" | "false" | "" | "none" | "None" | "{}"
+        ) {
             self.info.settings.insert(name.into(), text);
         }
     }

@@ -31,13 +31,18 @@ impl Allowed {
                 .split(|c: char| c.is_whitespace() || ",:`".contains(c))
                 .filter(|word| !["", "-", "*", "on"].contains(word));
             let (mut ids, mut named) = (Vec::new(), Vec::new());
-            for word in words {
+            for word in words.clone() {
                 let name = word.trim_end_matches(".*").to_lowercase();
                 let is_known = names().any(|known| known == name);
                 if backends.contains(&word) && !(is_known && ids.is_empty()) {
                     named.push(Some(word.to_owned()));
                 } else if is_known {
                     ids.push(name);
+                } else if !ids.is_empty()
+                    && !word.contains('.')
+                    && words.clone().any(|other| backends.contains(&other))
+                {
+                    // That is a backend of another job.
                 } else {
                     let hint = lenient::did_you_mean(word, names().chain(backends.iter().copied()));
                     allowed.remarks.push(format!(

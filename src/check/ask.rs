@@ -158,6 +158,8 @@ impl Answer {
 pub enum Stop {
     /// The server or the model gives the rule nothing to judge.
     Skip(String),
+    /// The server turned the request away, but not for lacking the feature.
+    Untried(String),
     Fail {
         message: String,
         reproduce: String,

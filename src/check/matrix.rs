@@ -16,7 +16,7 @@ pub enum RuleVerdict {
     Skipped,
     /// It failed, and is listed as known.
     Allowed,
-    /// Only for the whole matrix, never for one rule.
+    /// The rule could not be tried.
     #[default]
     #[serde(other)]
     Inconclusive,
@@ -66,7 +66,7 @@ impl Matrix {
             .filter(move |result| result.verdict == verdict)
     }
 
-    /// A backend that was lost on the way, or on which nothing could be checked, is no pass.
+    /// A backend that was lost on the way, or on which a rule could not be tried, is no pass.
     pub(super) fn judged(self) -> Matrix {
         let was_checked = |backend: &TestedBackend| {
             let mut own = self
@@ -78,7 +78,9 @@ impl Matrix {
         };
         let verdict = if self.with(RuleVerdict::Fail).next().is_some() {
             RuleVerdict::Fail
-        } else if self.backends.iter().all(was_checked) {
+        } else if self.backends.iter().all(was_checked)
+            && self.with(RuleVerdict::Inconclusive).next().is_none()
+        {
             RuleVerdict::Pass
         } else {
             RuleVerdict::Inconclusive

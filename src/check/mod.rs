@@ -6,6 +6,7 @@ mod filler;
 mod groups;
 mod matrix;
 mod reasoning;
+mod refusal;
 mod rule;
 mod runner;
 mod subject;

@@ -19,6 +19,11 @@ impl Rule {
         Rule { id, says, test }
     }
 
+    /// Whether draws or rounding can break it on a healthy server.
+    pub fn is_statistical(&self) -> bool {
+        ["sampling", "cache", "lengths"].contains(&self.group()) && self.id != "sampling.greedy"
+    }
+
     pub fn group(&self) -> &'static str {
         self.id.split('.').next().unwrap_or_default()
     }

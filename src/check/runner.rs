@@ -1,4 +1,4 @@
-//! Tries each rule on each backend, and repeats a failure before it counts.
+//! Tries each rule on each backend, and repeats a failure that chance could explain.
 
 use std::path::Path;
 
@@ -64,11 +64,12 @@ pub fn run(plan: &Plan, folder: &Path, progress: &Progress) -> Result<Matrix> {
                         None
                     }
                 };
+                backend.guard_against_logprobs();
                 let subject = Subject::new(&backend, tokenizer.as_ref(), plan.options);
                 let endings = try_all(&plan.rules, &subject, &mut tested, progress)?;
                 for (id, message) in subject.passing_failures.take() {
                     matrix.warnings.push(secret::scrub(&format!(
-                        "{id} failed once on {}, and not again in four more tries: {message}",
+                        "{id} failed once on {}, and held in most further tries: {message}",
                         spec.name
                     )));
                 }
@@ -125,30 +126,41 @@ fn try_all(
     Ok(endings)
 }
 
-/// A rule fails if it does so again in one of four more tries, since some faults come and go.
-/// Stress rules replay their own suspects.
+/// An exact rule that was broken once has failed. A statistical one must fail twice more in four
+/// tries, each with measurements of its own.
 fn try_until_sure(rule: &Rule, subject: &Subject) -> Tried {
+    const MORE_TRIES: u32 = 4;
+    const MORE_FAILURES: u32 = 2;
     subject.attempt.set(0);
+    subject.has_broken_down.set(false);
     let first = (rule.test)(subject);
     let Err(Stop::Fail { message, .. }) = &first else {
         return first;
     };
-    if rule.group() == "stress" || !subject.is_responsive() {
+    if !rule.is_statistical() || subject.has_broken_down.get() {
         return first;
     }
-    let mut outcome = Err(Stop::Skip(format!(
+    let mut outcome = Err(Stop::Untried(format!(
         "it failed once, and could not be tried again ({message})"
     )));
-    for attempt in 1..=4 {
-        subject.attempt.set(attempt);
+    let mut failures = 0;
+    for attempt in 1..=MORE_TRIES {
+        subject.begin_again(attempt);
         match (rule.test)(subject) {
             Ok(held) => outcome = Ok(held),
             Err(Stop::Skip(_)) => {}
+            Err(Stop::Fail { .. })
+                if failures + 1 < MORE_FAILURES && !subject.has_broken_down.get() =>
+            {
+                failures += 1
+            }
             stopped => return stopped,
         }
     }
-    let mut passing_failures = subject.passing_failures.borrow_mut();
-    passing_failures.push((rule.id, message.clone()));
+    if outcome.is_ok() {
+        let mut passing_failures = subject.passing_failures.borrow_mut();
+        passing_failures.push((rule.id, message.clone()));
+    }
     outcome
 }
 
@@ -156,6 +168,7 @@ fn result_of(rule: &Rule, backend: &str, ending: Tried, allowed: &Allowed) -> Re
     let (verdict, message, reproduce) = match ending {
         Ok(message) => (RuleVerdict::Pass, message, None),
         Err(Stop::Skip(why)) => (RuleVerdict::Skipped, why, None),
+        Err(Stop::Untried(why)) => (RuleVerdict::Inconclusive, why, None),
         Err(Stop::Fail { message, reproduce }) if allowed.allows(rule.id, backend) => {
             (RuleVerdict::Allowed, message, Some(reproduce))
         }

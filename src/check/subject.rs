@@ -6,14 +6,15 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use super::ask::{Answer, Ask, Stop, if_possible, skip};
-use crate::backend::{self, Authorship, Backend, CacheUse, ReadyRequest, Request};
-use crate::lazy_regex::LazyRegex;
-use crate::model::{Api, Failure, FailureKind, Prompt, Spent};
+use super::refusal::{self, Reason};
+use crate::backend::{Authorship, Backend, CacheUse, ReadyRequest, Request};
+use crate::model::{Api, FailureKind, Prompt, Spent};
 use crate::task::tokenizer::{LocalTokenizer, Tokenizer};
 use crate::{runtime, seed};
 
 const TOP_LOGPROBS: u32 = 10;
 const FIRST_WAIT: Duration = Duration::from_secs(60);
+const BUSY_WAITS_S: [u64; 3] = [1, 2, 4];
 const LEAST_WAIT: Duration = Duration::from_secs(30);
 const LONGEST_WAIT: Duration = Duration::from_secs(900);
 
@@ -38,10 +39,12 @@ pub struct Subject<'a> {
     pub greedy_varies: Cell<bool>,
     /// The server has turned down a request since it was last asked whether it still answers.
     pub has_refused: Cell<bool>,
-    /// The rules that failed once and never again, each with its message.
+    /// A request of the rule at hand has failed, which no chance excuses.
+    pub has_broken_down: Cell<bool>,
+    /// The statistical rules that failed once and then held, each with its message.
     pub passing_failures: RefCell<Vec<(&'static str, String)>>,
-    /// How many requests were turned down for load, which says nothing lasting of the server.
-    overloads: Cell<u64>,
+    /// The server stayed busy for as long as we waited, so we wait no more.
+    is_outwaited: Cell<bool>,
     /// This keeps cache salts apart from those of other runs.
     salt: String,
     slowest_token: Cell<Option<Duration>>,
@@ -64,7 +67,8 @@ impl<'a> Subject<'a> {
             greedy_varies: Cell::new(false),
             has_refused: Cell::new(false),
             passing_failures: RefCell::default(),
-            overloads: Cell::new(0),
+            is_outwaited: Cell::new(false),
+            has_broken_down: Cell::new(false),
             salt: seed::hash(format!("{} {}", runtime::unix_micros(), std::process::id())),
             slowest_token: Cell::new(None),
             last_answered: RefCell::default(),
@@ -83,14 +87,20 @@ impl<'a> Subject<'a> {
         {
             return known.clone();
         }
-        let overloads = self.overloads.get();
+
         let found = find();
-        // A failure must be seen again before it counts.
-        if matches!(found, Ok(_) | Err(Stop::Skip(_))) && self.overloads.get() == overloads {
+
+        if matches!(found, Ok(_) | Err(Stop::Skip(_))) {
             let mut known = self.known.borrow_mut();
             known.insert(name, Box::new(found.clone()));
         }
         found
+    }
+
+    /// Forgets what was measured, so that one unlucky measurement does not decide every try.
+    pub fn begin_again(&self, attempt: u32) {
+        self.attempt.set(attempt);
+        self.known.borrow_mut().clear();
     }
 
     pub fn number(&self, purpose: &str) -> u64 {
@@ -158,23 +168,45 @@ impl<'a> Subject<'a> {
         !self.last_answered.borrow().is_empty()
     }
 
-    /// A refusal skips the rule, and any other failure fails it.
+    /// A refusal of the feature skips the rule, and a fault fails it.
     pub fn ask(&self, ask: &Ask) -> Result<Answer, Stop> {
         Ok(self.ask_together(std::slice::from_ref(ask))?.remove(0))
     }
 
     pub fn ask_together(&self, asks: &[Ask]) -> Result<Vec<Answer>, Stop> {
         let mut answers = Vec::new();
-        for answer in self.send(asks)?.into_iter().flatten() {
-            answers.push(self.without_failure(answer)?);
+        for (answer, ask) in self.send(asks)?.into_iter().flatten().zip(asks) {
+            let answer = self.outwait(answer, ask)?;
+            answers.push(self.without_failure(answer, ask)?);
         }
         Ok(answers)
+    }
+
+    /// Asks again while the server says that it is busy.
+    fn outwait(&self, mut answer: Answer, ask: &Ask) -> Result<Answer, Stop> {
+        let is_busy = |answer: &Answer| {
+            let failure = answer.reply.failure.as_ref();
+            failure.is_some_and(|failure| failure.kind == FailureKind::Overloaded)
+        };
+        for seconds in BUSY_WAITS_S {
+            if !is_busy(&answer) || self.is_outwaited.get() {
+                return Ok(answer);
+            }
+            runtime::sleep(Duration::from_secs(seconds)).or(Err(Stop::Interrupted))?;
+            answer = self
+                .send(std::slice::from_ref(ask))?
+                .remove(0)
+                .unwrap_or(answer);
+        }
+        self.is_outwaited.set(is_busy(&answer));
+        Ok(answer)
     }
 
     /// The same as `ask`, for a rule that has nothing to judge without logprobs.
     pub fn ask_for_logprobs(&self, ask: &Ask) -> Result<Answer, Stop> {
         let answer = self.ask(&ask.with_logprobs())?;
         if let Some(place) = answer.first_nan() {
+            self.has_broken_down.set(true);
             return answer.fails(format!(
                 "expected a number as the logprob of token {place}, but it is NaN"
             ));
@@ -185,12 +217,19 @@ impl<'a> Subject<'a> {
         Ok(answer)
     }
 
-    fn without_failure(&self, answer: Answer) -> Result<Answer, Stop> {
+    fn without_failure(&self, answer: Answer, ask: &Ask) -> Result<Answer, Stop> {
         let Some(failure) = &answer.reply.failure else {
             return Ok(answer);
         };
-        if is_refusal(failure) {
-            return skip(format!("the server refuses it ({:.200})", failure.message));
+        let message = &failure.message;
+        match refusal::reason(failure, ask) {
+            Reason::LacksFeature => return skip(format!("the server refuses it ({message:.200})")),
+            Reason::Unknown => {
+                return Err(Stop::Untried(format!(
+                    "the server turned a request away ({message:.200})"
+                )));
+            }
+            Reason::Fault => self.has_broken_down.set(true),
         }
         let before = self.last_answered.borrow();
         if failure.kind == FailureKind::Connect && !before.is_empty() {
@@ -255,13 +294,10 @@ impl<'a> Subject<'a> {
             output_tokens: answer.reply.output_tokens.map_or(0, capped),
         });
         self.spent.set(spent);
-        let Some(failure) = &answer.reply.failure else {
+        if answer.reply.failure.is_some() {
+            self.has_refused.set(true);
+        } else {
             self.last_answered.replace(answer.curl.clone());
-            return;
-        };
-        self.has_refused.set(true);
-        if failure.kind == FailureKind::Overloaded {
-            self.overloads.set(self.overloads.get() + 1);
         }
     }
 
@@ -307,26 +343,4 @@ pub fn route_name(api: Api) -> &'static str {
         Api::Chat => "chat",
         Api::Completions => "completions",
     }
-}
-
-pub fn is_for_lack_of_room(failure: &Failure) -> bool {
-    use FailureKind::{Client, OverWindow, Overloaded};
-    matches!(failure.kind, Overloaded | OverWindow | Client)
-}
-
-/// Some servers say with a 500, or inside a stream, that they lack a feature.
-pub fn is_refusal(failure: &Failure) -> bool {
-    static LACKING: LazyRegex = LazyRegex::new(
-        r"(?i)not (?:yet |currently )?(?:supported|implemented|enabled|available)|n[o']t support|unsupported|requires --|no chat template|only .* (?:allowed|available|supported)",
-    );
-    // These are crashes, and a parser's failure on what the model wrote, whatever their status.
-    static FAULT: LazyRegex = LazyRegex::new(
-        r"(?i)cuda error|traceback|unsupported operand|pars\w* (?:the )?(?:tool|function)[ _]call",
-    );
-    let is_clients_fault = failure
-        .status
-        .is_some_and(|status| (400..500).contains(&status) || status == 501);
-    let is_for_room = is_for_lack_of_room(failure);
-    let is_fault = backend::is_about_nan(failure) || FAULT.is_match(&failure.message);
-    !is_fault && (is_clients_fault || is_for_room || LACKING.is_match(&failure.message))
 }

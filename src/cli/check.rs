@@ -11,6 +11,7 @@ use crate::check::{self, Allowed, Matrix, Options, Plan, RuleVerdict};
 use crate::config::{self, Flags, Settings, parse};
 use crate::report::{self, Format};
 use crate::{lenient, text_file};
+use std::fs::{File, TryLockError};
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -84,17 +85,7 @@ impl CheckArgs {
         report::matrix(&Matrix::default(), self.output.format)?;
         let plan = self.plan()?;
         let scratch = tempfile::tempdir()?;
-        if let Some(out) = &self.out {
-            let is_used = std::fs::read_dir(out).is_ok_and(|mut entries| entries.next().is_some());
-            ensure!(
-                !is_used,
-                "{} is not empty; give --out a new folder",
-                out.display()
-            );
-            std::fs::create_dir_all(out)
-                .with_context(|| format!("cannot make {}", out.display()))?;
-        }
-
+        let _lock = self.out.as_deref().map(claim).transpose()?;
         let matrix = Matrix {
             command: Some(console::command_line()),
             ..check::run(
@@ -183,4 +174,21 @@ pub fn stored(folder: &Path) -> Result<Option<Matrix>> {
 pub fn print(matrix: &Matrix, output: Output) -> Result<()> {
     output.append_to_summary(|| report::matrix(matrix, Format::Markdown))?;
     console::print(&report::matrix(matrix, output.format)?)
+}
+
+/// Makes the folder ours for as long as the returned file is open.
+fn claim(out: &Path) -> Result<File> {
+    let made = std::fs::create_dir_all(out).and_then(|()| File::open(out));
+    let folder = made.with_context(|| format!("cannot make {}", out.display()))?;
+    ensure!(
+        !matches!(folder.try_lock(), Err(TryLockError::WouldBlock)),
+        "another check is writing to {}; give --out a new folder",
+        out.display()
+    );
+    ensure!(
+        std::fs::read_dir(out)?.next().is_none(),
+        "{} is not empty; give --out a new folder",
+        out.display()
+    );
+    Ok(folder)
 }

@@ -43,7 +43,7 @@ impl Probe {
             "engine": info.engine,
             "version": info.version,
             "model": info.model,
-            "context": info.context,
+            "adapters": info.adapters, "context": info.context, "kv_tokens": info.kv_tokens,
             "settings": info.settings,
             "chat_route": backend.capabilities().chat == ChatInput::Messages,
             "tokenize_route": backend.tokenize(&Prompt::text("a".into())).is_ok(),
@@ -66,6 +66,8 @@ fn lines(facts: &Value) -> String {
         let text = match value {
             Value::Object(_) => return lines(value),
             Value::Null => "unknown".into(),
+            Value::Array(names) if names.is_empty() => "none".into(),
+            Value::Array(names) => Vec::from_iter(names.iter().map(plain_text)).join(", "),
             Value::Bool(has) => if *has { "yes" } else { "no" }.into(),
             other => plain_text(other),
         };
@@ -80,6 +82,6 @@ fn cold_cache_means(means: ColdCache) -> &'static str {
         ColdCache::SaltOnChat => "cache_salt, on chat only",
         ColdCache::Switch => "cache_prompt: false",
         ColdCache::NoCache => "it has no prefix cache",
-        ColdCache::Unsupported | ColdCache::Unknown => "--cache nonce",
+        ColdCache::Unsupported | ColdCache::Unknown => "a nonce in each prompt",
     }
 }

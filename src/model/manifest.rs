@@ -202,6 +202,12 @@ pub struct BackendInfo {
     /// What else shapes its requests, where that is not the usual. Only `backend` reads it.
     #[serde(skip_serializing_if = "Value::is_null")]
     pub dialect: Value,
+    /// The adapters that it serves beside its model.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub adapters: Vec<String>,
+    /// How many tokens its KV cache holds.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kv_tokens: Option<u64>,
     /// Why it was given up on.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub gave_up: Option<String>,

@@ -15,6 +15,32 @@ pub enum Api {
     Chat,
 }
 
+/// The route by which a chat is sent.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ChatRoute {
+    #[default]
+    Chat,
+    Responses,
+    Messages,
+}
+
+impl std::fmt::Display for ChatRoute {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// A request that was written for another route than chat. Its prompt is the same as a chat.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Written {
+    pub route: ChatRoute,
+    /// There is none once the prompt has been changed.
+    pub body: Option<Map<String, Value>>,
+    /// What it has that a chat cannot hold.
+    pub beyond_chat: Vec<String>,
+}
+
 /// The two names of a request's output limit. The first wins.
 pub const LIMIT_FIELDS: [&str; 2] = ["max_completion_tokens", "max_tokens"];
 
@@ -73,6 +99,8 @@ pub struct Prompt {
     /// The request's other fields, such as `tools`, as they were written.
     #[serde(default, skip_serializing_if = "Map::is_empty")]
     pub fields: Map<String, Value>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub written: Option<Box<Written>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -88,6 +116,7 @@ impl From<Input> for Prompt {
         Prompt {
             input,
             fields: Map::new(),
+            written: None,
         }
     }
 }
@@ -154,6 +183,10 @@ impl Prompt {
         };
         !self.has_media()
             && self
+                .written
+                .as_ref()
+                .is_none_or(|own| own.beyond_chat.is_empty())
+            && self
                 .fields
                 .iter()
                 .all(|(name, value)| value.is_null() || is_harmless(name))
@@ -174,7 +207,14 @@ impl Prompt {
         fields
     }
 
+    fn forget_written_body(&mut self) {
+        if let Some(written) = &mut self.written {
+            written.body = None;
+        }
+    }
+
     pub fn prepend(&mut self, prefix: &str) {
+        self.forget_written_body();
         match &mut self.input {
             Input::Text(text) => text.insert_str(0, prefix),
             Input::Messages(messages) => {
@@ -188,6 +228,7 @@ impl Prompt {
 
     /// The text, or the last message's.
     pub fn last_text(&mut self) -> Option<&mut String> {
+        self.forget_written_body();
         match &mut self.input {
             Input::Text(text) => Some(text),
             Input::Messages(messages) => messages.last_mut()?.text_mut(),

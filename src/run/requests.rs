@@ -74,7 +74,7 @@ impl<'a> RequestMaker<'a> {
             salt: salts::of_pass(cell, step, settings),
             window: windows::smallest(&run.manifest.backends),
             has_nonces: cell.cell().cache == Cache::Nonce
-                || (cell.has_nonces() && step.kind.pass == Pass::TIMED),
+                || (cell.has_nonces() && [Pass::TIMED, Pass::PROFILE].contains(&step.kind.pass)),
             salts_of_walks: salts_of_walks(cell, step),
         }
     }
@@ -235,13 +235,13 @@ impl<'a> RequestMaker<'a> {
     /// What makes this request unlike any other of the run, on every backend alike.
     fn occasion(&self, index: u64) -> String {
         let cell = &self.planned.cell;
-        let forced = if self.lengths.is_some() {
-            " forced"
-        } else {
-            ""
+        let purpose = match self.lengths {
+            Some(_) => " forced",
+            None if self.step.pass() == Pass::PROFILE => " profiled",
+            None => "",
         };
         format!(
-            "{} {} {} {}{forced}",
+            "{} {} {} {}{purpose}",
             cell.work_label(),
             cell.load,
             self.step.round,
@@ -339,7 +339,11 @@ pub fn in_form_for_backend(
     };
     let mut fields = written.fields;
     fields.retain(|name, _| name == "stop");
-    let prompt = input.map(|input| Prompt { input, fields });
+    let prompt = input.map(|input| Prompt {
+        input,
+        fields,
+        written: None,
+    });
     prompt.with_context(|| {
         format!(
             "backend {} has no chat route; state its `engine` in the suite, so that prompts are \

@@ -110,6 +110,9 @@ impl<'a> Session<'a> {
             self.writer
                 .update_manifest(|manifest| manifest.cells[step.cell].has_new_replies = true)?;
         }
+        if [Pass::LOGPROBS, Pass::KL, Pass::TWINS, Pass::REPLIES].contains(&step.pass()) {
+            backend.guard_against_logprobs();
+        }
         let is_first = self.warmed.insert(step.cell);
         for own in with_preparations(&self.run().manifest, step, is_first) {
             let batch = Batch {

@@ -86,6 +86,14 @@ impl Run {
             Some(parent) if parent.is_dir() => parent,
             _ => Path::new("."),
         };
+        let is_of_a_run = path.extension().is_some_and(|own| {
+            ["json", "jsonl", "zst", "html"].contains(&own.to_str().unwrap_or_default())
+        });
+        anyhow::ensure!(
+            !path.is_file() || (is_of_a_run && folder.join(super::files::MANIFEST).exists()),
+            "{} is a file, and not a run folder; if it is an archive, unpack it and give the folder",
+            path.display()
+        );
         let StoredManifest {
             manifest,
             setups,

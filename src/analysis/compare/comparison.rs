@@ -89,13 +89,14 @@ impl Comparison {
         )?;
         if texts.parity.is_some() && (limits.expects_same_model() || limits.max_diverged.is_some())
         {
-            texts.replies = Some(Replies::of(
+            let replies = Replies::of(
                 sides,
                 &pairs,
                 |place| texts.basis.differing_at(place),
                 distributions.tie_width(limits),
                 limits,
-            )?);
+            )?;
+            texts.add_replies(replies);
         }
         let comparable = Comparability::judge(sides, &pairs, across);
         let paced = across != Across::Load && after.cell().load.is_scheduled();

@@ -3,6 +3,8 @@
 use crate::analysis::cell::CellView;
 use crate::model::BackendInfo;
 use crate::servers::{SettingDifference, differences, launch_differences};
+use serde_json::Value;
+use std::collections::{BTreeMap, BTreeSet};
 
 /// Launch flags come first, then what the servers report, then the work.
 pub fn settings_that_differ(sides: [CellView; 2]) -> Vec<SettingDifference> {
@@ -38,14 +40,17 @@ pub fn settings_that_differ(sides: [CellView; 2]) -> Vec<SettingDifference> {
     add("task version", &|side| {
         Some(side.workload().version.to_string())
     });
-    if a.engine == b.engine {
-        add("request fields", &|side| {
-            Some(side.backend()?.sampling.to_string())
-        });
-    } else {
+    if a.engine != b.engine {
         add("temperature", &|side| {
             Some(side.run.manifest.temperature.to_string())
         });
+        return found;
+    }
+    let [ours, theirs] = [a, b].map(|info| request_fields("", &info.sampling));
+    for name in BTreeSet::from_iter(ours.keys().chain(theirs.keys())) {
+        let values = [&ours, &theirs]
+            .map(|fields| Some(fields.get(name).cloned().unwrap_or("not sent".into())));
+        found.extend(SettingDifference::of(name, values));
     }
     found
 }
@@ -54,4 +59,21 @@ fn port(info: &BackendInfo) -> &str {
     let url = info.url.as_deref().unwrap_or_default();
     let after_host = url.rsplit(':').next().unwrap_or_default();
     after_host.split('/').next().unwrap_or_default()
+}
+
+/// Each value under `path`, by a name such as `chat_template_kwargs.enable_thinking`.
+fn request_fields(path: &str, value: &Value) -> BTreeMap<String, String> {
+    let Value::Object(fields) = value else {
+        return BTreeMap::from_iter(
+            (!path.is_empty()).then(|| (path.to_owned(), value.to_string())),
+        );
+    };
+    let mut all = BTreeMap::new();
+    for (name, inner) in fields {
+        all.extend(request_fields(
+            format!("{path}.{name}").trim_start_matches('.'),
+            inner,
+        ));
+    }
+    all
 }

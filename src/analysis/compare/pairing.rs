@@ -67,6 +67,7 @@ pub fn are_one_server(manifest: &Manifest, [a, b]: [&BackendInfo; 2]) -> bool {
     is_standing(a)
         && is_standing(b)
         && a.model == b.model
+        && a.sampling == b.sampling
         && urls.is_some_and(|(a, b)| backend::is_same_server(a, b))
 }
 

@@ -8,6 +8,7 @@ pub struct CellKl {
     pub kl: Kl,
     /// The backend that it is measured from.
     pub reference: String,
+    pub has_fault: bool,
 }
 
 /// The KL of each cell from another backend, by its place. One that covers only some of its samples
@@ -20,7 +21,14 @@ pub fn kl_by_cell(compared: &Comparisons) -> HashMap<usize, CellKl> {
             && compared.across == Across::Backend
         {
             let reference = comparison.baseline.clone();
-            found.insert(comparison.cells[1], CellKl { kl, reference });
+            found.insert(
+                comparison.cells[1],
+                CellKl {
+                    kl,
+                    reference,
+                    has_fault: comparison.distributions.faults[1].is_some(),
+                },
+            );
         }
     }
     found

@@ -9,9 +9,11 @@ use serde::Serialize;
 use super::reference::{CellKl, kl_by_cell};
 use crate::analysis::cell::CellSummary;
 use crate::analysis::compare::{Across, Comparisons, Coverage, pairing};
+use crate::analysis::gate::gate;
+use crate::analysis::reasons::Verdict;
 use crate::analysis::reasons::{Measure, by_cell};
 use crate::analysis::summary::Analysis;
-use crate::model::{Cell, FORMAT, KlLimit, Limits, Origin, Pass};
+use crate::model::{Cell, FORMAT, KlLimit, Limits, Pass};
 use crate::seed;
 use crate::stats::{SIGNIFICANCE, Sensitivity, ends_far_off, steps};
 
@@ -43,6 +45,9 @@ pub struct PastRun {
     pub labels: BTreeMap<String, String>,
     /// Each backend's engine and version.
     pub versions: BTreeMap<String, String>,
+    pub models: BTreeMap<String, String>,
+    /// Its gate failed, or a server gave a logprob that is no number or passed over its likeliest token.
+    pub failed: bool,
     /// It has a cell in which requests failed or are missing.
     pub incomplete: bool,
     /// It asked for KL, but has none for a cell that had one before.
@@ -125,7 +130,7 @@ pub fn history(folders: &[PathBuf], baseline: Option<&Analysis>) -> Result<Histo
     };
     let mut places = HashMap::new();
     let mut cells_with_kl = HashSet::new();
-    let mut first_with_kl = None;
+    let (mut first_with_kl, mut seen) = (None, HashSet::new());
     for (folder, name) in folders.iter().zip(names(folders)) {
         let run = match Analysis::open(folder) {
             Ok(run) => run,
@@ -135,26 +140,51 @@ pub fn history(folders: &[PathBuf], baseline: Option<&Analysis>) -> Result<Histo
             }
         };
         let manifest = &run.run().manifest;
-        let is_a_copy = manifest.origin == Origin::Baseline
-            && history
-                .runs
-                .last()
-                .is_some_and(|last| last.created == manifest.created);
+        let is_a_copy = !seen.insert((
+            manifest.created.clone(),
+            manifest.salt_seed,
+            manifest.command.clone(),
+        ));
         if run.run().shard().count > 1 || is_a_copy {
             history.omissions.push((name, Omission::ShardOrCopy));
             continue;
         }
-        let kls = kls_of(&run, baseline, first_with_kl.as_ref())?;
-        if manifest.has(Pass::KL) && kls.is_empty() && first_with_kl.is_some() {
+        let own = run
+            .run()
+            .baseline()
+            .ok()
+            .flatten()
+            .map(Analysis::of)
+            .transpose()?;
+        let kls = kls_of(&run, baseline.or(own.as_ref()), first_with_kl.as_ref())?;
+        let failed = has_failed(&run, own.as_ref()) || kls.values().any(|own| own.has_fault);
+        if manifest.has(Pass::KL)
+            && kls.is_empty()
+            && (first_with_kl.is_some() || manifest.baseline.is_some())
+        {
             history.omissions.push((name.clone(), Omission::AllKl));
         }
-        history.add(&run, name, &kls, &mut places, &mut cells_with_kl);
+        history.add(&run, name, failed, &kls, &mut places, &mut cells_with_kl);
         if manifest.has(Pass::KL) && first_with_kl.is_none() {
             first_with_kl = Some(run);
         }
     }
     history.find_shifts();
     Ok(history)
+}
+
+fn has_failed(run: &Analysis, baseline: Option<&Analysis>) -> bool {
+    let verdict = || {
+        gate(
+            baseline.map(|own| &own.facts),
+            &run.facts,
+            None,
+            Limits::default(),
+        )
+        .ok()?
+        .verdict
+    };
+    run.manifest().gate && verdict() == Some(Verdict::Fail)
 }
 
 /// The folders' own names, or their whole paths if two would share one.
@@ -185,18 +215,10 @@ fn kls_of(
     if !run.run().manifest.has(Pass::KL) {
         return Ok(HashMap::new());
     }
-    let own = match given {
-        Some(_) => None,
-        None => run
-            .run()
-            .baseline()
-            .ok()
-            .flatten()
-            .map(Analysis::of)
-            .transpose()?,
-    };
-    let mut baseline = given.or(own.as_ref());
-    if baseline.is_none() && run.manifest().backends.len() == 1 {
+    let mut baseline = given;
+    // A run whose own baseline is gone is not measured from another in silence.
+    if baseline.is_none() && run.manifest().backends.len() == 1 && run.manifest().baseline.is_none()
+    {
         baseline = first;
     }
     if baseline.is_some_and(|own| pairing::between(own.run(), run.run()).is_err()) {
@@ -222,6 +244,7 @@ impl History {
         &mut self,
         run: &Analysis,
         name: String,
+        failed: bool,
         kls: &HashMap<usize, CellKl>,
         places: &mut HashMap<Followed, usize>,
         cells_with_kl: &mut HashSet<Cell>,
@@ -293,9 +316,10 @@ impl History {
                 });
             }
         }
-        let mut versions = BTreeMap::new();
+        let (mut versions, mut models) = (BTreeMap::new(), BTreeMap::new());
         for info in &run.manifest().backends {
             versions.insert(info.name.clone(), info.engine_and_version());
+            models.extend(info.model.clone().map(|model| (info.name.clone(), model)));
         }
         self.runs.push(PastRun {
             name,
@@ -303,6 +327,8 @@ impl History {
             created: run.run().manifest.created.clone(),
             labels: run.manifest().labels.clone(),
             versions,
+            models,
+            failed,
             incomplete: !run.is_complete(),
             lost_kl,
         });
@@ -366,7 +392,7 @@ fn values(
         };
         found.push((of, score.mean, score.samples));
     }
-    if let Some(CellKl { kl, reference }) = kl {
+    if let Some(CellKl { kl, reference, .. }) = kl {
         let of = Followed {
             metric: Some(reference.clone()),
             ..followed(Measure::Kl)

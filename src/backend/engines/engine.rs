@@ -64,6 +64,11 @@ pub trait Engine: Sync {
     /// more than its text.
     fn ask_for_ids(&self, _: &Server, _: &Request, _leads: bool, _: &mut Outline) {}
 
+    /// This may send a request without logprobs to find out.
+    fn why_logprobs_would_crash(&self, _: &Server) -> Option<String> {
+        None
+    }
+
     /// Sends a request to one data-parallel rank.
     fn pin(&self, _rank: u64, _: &mut Outline) {}
 

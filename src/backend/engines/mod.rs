@@ -10,11 +10,11 @@ use super::server::Server;
 use crate::model::{BackendInfo, Capabilities};
 
 macro_rules! engines {
-    ($($file:ident::$($engine:ident)|+,)*) => {
+    ($($file:ident::$engine:ident,)*) => {
         $(mod $file;)*
 
         /// The first that recognises a server is its engine.
-        pub const ALL: &[&dyn Engine] = &[$($(&$file::$engine),+),*];
+        pub const ALL: &[&dyn Engine] = &[$(&$file::$engine),*];
     };
 }
 
@@ -24,7 +24,8 @@ engines! {
     sglang_native::SglangNative,
     trtllm::Trtllm,
     triton::Triton,
-    front_ends::Dynamo | TritonOpenAi,
+    dynamo::Dynamo,
+    triton_openai::TritonOpenAi,
     llamacpp::Llamacpp,
     embedded::Embedded,
     plain::Plain,

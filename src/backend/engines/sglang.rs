@@ -25,6 +25,7 @@ pub fn read_server_info(server: &mut Server) -> Value {
     // Seeded sampling takes a compiled kernel, which a plain PyTorch installation lacks.
     server.capabilities.seed_may_crash = info["device"] == "cpu";
     server.info.max_prompt = info["max_req_input_len"].as_u64();
+    server.info.kv_tokens = info["max_total_num_tokens"].as_u64();
     server.ranks = info["dp_size"].as_u64().filter(|ranks| *ranks > 0);
     if let Some(path) = info["tokenizer_path"].as_str() {
         server.model_sources.push(path.into());
@@ -37,6 +38,12 @@ pub fn read_server_info(server: &mut Server) -> Value {
         ("tensor_parallel", "tp_size"),
         ("deterministic", "enable_deterministic_inference"),
         ("auto_truncate", "allow_auto_truncate"),
+        ("attention", "attention_backend"),
+        ("block_size", "page_size"),
+        ("prefill_chunk", "chunked_prefill_size"),
+        ("no_prefix_cache", "disable_radix_cache"),
+        ("no_cuda_graph", "disable_cuda_graph"),
+        ("model_overrides", "json_model_override_args"),
     ] {
         server.note_setting(setting, &info[key]);
     }

@@ -36,6 +36,17 @@ impl Engine for Trtllm {
         } else if !server.knows(Api::Chat, "cache_salt") {
             server.capabilities.cold_cache = ColdCache::Unsupported;
         }
+        // Its route for these models accepts the salt, and drops it.
+        if is_gpt_oss(server) {
+            server.capabilities.cold_cache = ColdCache::Unsupported;
+        }
+        if server
+            .scrape("prometheus/metrics")
+            .and_then(|own| own.drafts("trtllm_"))
+            .is_some_and(|drafts| drafts.proposed > 0)
+        {
+            server.note_setting("speculation", &json!("on"));
+        }
         Ok(())
     }
 
@@ -51,8 +62,13 @@ impl Engine for Trtllm {
         if !request.keep_tokens.is_empty() {
             add(&mut fields, json!({"spaces_between_special_tokens": false}));
         }
-        // Without this, the start of a stop string arrives and its end does not.
-        if !request.stop.is_empty() {
+        // Its default is low, where other engines have the model's own.
+        if is_gpt_oss(server) && request.api() == Api::Chat {
+            add(&mut fields, json!({"reasoning_effort": "medium"}));
+        }
+        // Without this, the start of a stop string arrives and its end does not. And up to release
+        // 1.2.1, logprobs fail when a reply ends on a model's second end token.
+        if !request.stop.is_empty() || request.logprobs.is_some() {
             add(&mut fields, json!({"include_stop_str_in_output": true}));
         }
         if let Some(salt) = request.cache.salt()
@@ -76,6 +92,27 @@ impl Engine for Trtllm {
         if leads {
             add(&mut outline.fields, json!({"detokenize": false}));
         }
+    }
+
+    /// No route tells whether it speculates, but a reply does.
+    fn why_logprobs_would_crash(&self, server: &Server) -> Option<String> {
+        let version = server.info.version.as_deref()?;
+        if !asserts_under_speculation(version) {
+            return None;
+        }
+        let drafts_tokens = || {
+            let prompt = "one two three four ".repeat(8);
+            let body = json!({"model": server.model(), "prompt": prompt, "max_tokens": 24, "temperature": 0});
+            let reply = server.ask("v1/completions", &body).unwrap_or_default();
+            reply["choices"][0]["avg_decoded_tokens_per_iter"].as_f64() > Some(1.0)
+        };
+        (server.capabilities.speculation || drafts_tokens()).then(|| {
+            format!("logprobs are not supported under speculation, and would crash release {version}, so none were asked for")
+        })
+    }
+
+    fn forcing_fields(&self, pattern: &str) -> Option<Value> {
+        Some(json!({"response_format": {"type": "regex", "regex": pattern}}))
     }
 
     fn tokenize_text(&self, server: &Server, text: &str) -> Result<Vec<u32>> {
@@ -112,5 +149,31 @@ impl Engine for Trtllm {
             server.name()
         );
         Ok(())
+    }
+}
+
+fn is_gpt_oss(server: &Server) -> bool {
+    server
+        .model()
+        .to_lowercase()
+        .replace('_', "-")
+        .contains("gpt-oss")
+}
+
+/// The assertion was taken out at the end of March 2026, among the release candidates of 1.3.0.
+fn asserts_under_speculation(version: &str) -> bool {
+    const FIRST_SAFE_CANDIDATE: u32 = 11;
+    let number = |text: &str| {
+        text.split(|c: char| !c.is_ascii_digit())
+            .next()?
+            .parse::<u32>()
+            .ok()
+    };
+    let release = Vec::from_iter(version.split('.').take(3).map_while(number));
+    let candidate = version.split_once("rc").and_then(|(_, rest)| number(rest));
+    match release[..] {
+        [1, 3, 0] => candidate.is_some_and(|number| number < FIRST_SAFE_CANDIDATE),
+        [major, minor, _] => (major, minor) < (1, 3),
+        _ => false,
     }
 }

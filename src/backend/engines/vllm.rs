@@ -35,10 +35,19 @@ impl Engine for Vllm {
                 server.note_setting("speculation", &json!("on"));
             }
             server.ranks = metrics.count_values("vllm:num_requests_running", "engine");
-            let dtype = metrics.label("vllm:cache_config_info", "cache_dtype");
-            server.note_setting("kv_cache_dtype", &json!(dtype));
+            let told = |label| metrics.label("vllm:cache_config_info", label);
+            for (setting, label) in [
+                ("kv_cache_dtype", "cache_dtype"),
+                ("block_size", "block_size"),
+                ("prefix_cache", "enable_prefix_caching"),
+                ("sliding_window", "sliding_window"),
+            ] {
+                server.note_setting(setting, &json!(told(label).map(str::to_lowercase)));
+            }
+            let number = |label| told(label)?.parse::<u64>().ok();
+            let in_blocks = || number("num_gpu_blocks")?.checked_mul(number("block_size")?);
+            server.info.kv_tokens = number("kv_cache_size_tokens").or_else(in_blocks);
         }
-
         // This route is there only in development mode.
         let mut url = server.http.address.route("server_info");
         url.query_pairs_mut().append_pair("config_format", "json");

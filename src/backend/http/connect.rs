@@ -1,7 +1,6 @@
 //! Opens a connection to a server: straight or through a proxy, plain or with TLS.
 
 use std::io::{Error, Result};
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,11 +11,11 @@ use hyper_util::client::proxy::matcher::{Intercept, Matcher};
 use hyper_util::rt::TokioIo;
 use rustls::pki_types::{CertificateDer, ServerName};
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::TcpStream;
 use tokio::sync::OnceCell;
 use tokio_rustls::TlsConnector;
 
 use super::address::Address;
+use super::addresses::Addresses;
 use super::socket::{Instants, Socket};
 
 pub trait ByteStream: AsyncRead + AsyncWrite + Send + Unpin {}
@@ -27,7 +26,7 @@ pub struct Connector {
     pub server: Uri,
     proxy: Option<Intercept>,
     /// The addresses of the proxy if there is one, or else of the server.
-    resolved: OnceCell<Vec<SocketAddr>>,
+    addresses: Addresses,
     /// Reading the system's roots is slow, and fails in containers that have none.
     tls: OnceCell<TlsConnector>,
     extra_roots: Vec<CertificateDer<'static>>,
@@ -45,7 +44,7 @@ impl Connector {
         Ok(Connector {
             proxy: proxy.filter(|_| !address.is_local()),
             server,
-            resolved: OnceCell::new(),
+            addresses: Addresses::default(),
             tls: OnceCell::new(),
             extra_roots,
             timeout,
@@ -65,12 +64,8 @@ impl Connector {
 
     async fn open(&self, instants: Arc<Instants>) -> Result<Box<dyn ByteStream>> {
         let nearest = self.proxy.as_ref().map_or(&self.server, Intercept::uri);
-        let resolve = || async {
-            let found = tokio::net::lookup_host((host_of(nearest), port_of(nearest))).await?;
-            Ok::<_, Error>(found.collect())
-        };
-        let addresses = self.resolved.get_or_try_init(resolve).await?;
-        let socket = Socket::new(TcpStream::connect(&addresses[..]).await?, instants)?;
+        let connected = self.addresses.connect(host_of(nearest), port_of(nearest));
+        let socket = Socket::new(connected.await?, instants)?;
         let mut stream: Box<dyn ByteStream> = Box::new(socket);
         if is_secure(nearest) {
             stream = self.secure(stream, nearest).await?;

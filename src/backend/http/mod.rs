@@ -1,6 +1,7 @@
 //! HTTP, with nothing of any engine in it.
 
 pub mod address;
+mod addresses;
 mod arrival;
 pub mod client;
 pub mod clock;

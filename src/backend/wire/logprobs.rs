@@ -64,10 +64,19 @@ fn from_legacy(shape: &Value) -> Vec<TokenLogprobs> {
         if place == 0 && logprob.is_null() && shape["top_logprobs"].get(0) == Some(&Value::Null) {
             continue;
         }
-        let listed = shape["top_logprobs"][place].as_object().into_iter();
-        let token = |(text, logprob): (&String, _)| named(text, None, logprob);
-        let top = listed.flatten().map(token);
-        tokens.push(among(named(text, None, logprob), top));
+        let (listed, mut top) = (&shape["top_logprobs"][place], Vec::new());
+        for (text, logprob) in listed.as_object().into_iter().flatten() {
+            top.push(named(text, None, logprob));
+        }
+        // Older builds of Dynamo give a list in place of the map.
+        for entry in items(listed) {
+            top.extend(
+                entry["token"]
+                    .as_str()
+                    .map(|text| named(text, None, &entry["logprob"])),
+            );
+        }
+        tokens.push(among(named(text, None, logprob), top.into_iter()));
     }
     tokens
 }

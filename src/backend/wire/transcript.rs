@@ -9,6 +9,7 @@ use super::{logprobs, openai, update};
 use crate::backend::http::failure;
 use crate::json::items;
 use crate::model::{Failure, TokenLogprobs, ToolCall};
+use std::collections::BTreeSet;
 
 const MOST_CHOICES: u64 = 128;
 
@@ -18,6 +19,8 @@ pub struct ReplyChoice {
     pub reasoning: String,
     pub calls: Vec<ToolCall>,
     pub calls_share_an_index: bool,
+    /// The different ids that its calls were given.
+    pub call_ids: BTreeSet<String>,
     /// As the server spelled it.
     pub finish: String,
     pub logprobs: Vec<TokenLogprobs>,
@@ -102,7 +105,7 @@ impl Reader {
         own.cached_tokens = cached
             .or(event["timings"]["cache_n"].as_u64())
             .or(own.cached_tokens);
-        for place in [&event, &event["choices"][0]] {
+        for place in [&event, &event["choices"][0], &event["nvext"]] {
             if let Ok(ids) = Vec::deserialize(&place["prompt_token_ids"]) {
                 own.prompt_ids = Some(ids);
             }
@@ -110,6 +113,10 @@ impl Reader {
         for choice in items(&event["choices"]) {
             self.add_choice(choice)
                 .map_err(|why| failure::malformed(why, data))?;
+        }
+        if let Some(first) = self.transcript.choices.first_mut() {
+            let ids = Vec::<u32>::deserialize(&event["nvext"]["completion_token_ids"]);
+            first.ids.extend(ids.unwrap_or_default());
         }
         Ok(())
     }
@@ -145,6 +152,12 @@ impl Reader {
             let ids = Vec::<u32>::deserialize(&piece[name]);
             choice.ids.extend(ids.unwrap_or_default());
         }
+        let ids = items(&message["tool_calls"])
+            .iter()
+            .filter_map(|call| call["id"].as_str());
+        choice
+            .call_ids
+            .extend(ids.filter(|id| !id.is_empty()).map(String::from));
         let calls = Option::<Vec<CallPiece>>::deserialize(&message["tool_calls"])
             .map_err(|error| error.to_string())?;
         self.calls[index]

@@ -3,12 +3,15 @@
 
 use serde_json::json;
 
+use super::fields;
 use crate::check::ask::{Answer, Ask, Stop, if_possible, quoted, skip};
 use crate::check::filler::Filler;
+use crate::check::refusal::{self, Reason};
 use crate::check::rule::{Rule, Tried};
-use crate::check::subject::{Subject, is_refusal, route_name};
+use crate::check::subject::{Subject, route_name};
 use crate::check::ties::parts_at_a_tie;
 use crate::model::{Api, FailureKind};
+use crate::tokens::kl::shows_spaces;
 use crate::tokens::ties::{skeleton, spelled};
 
 pub const RULES: &[Rule] = &[
@@ -43,6 +46,31 @@ pub const RULES: &[Rule] = &[
         "Logprobs cover the whole text, and are probabilities",
     ),
     Rule::new(
+        "api.completion-limit",
+        fields::completion_limit,
+        "`max_completion_tokens` is kept",
+    ),
+    Rule::new(
+        "api.stop-forms",
+        |subject| repeating(subject, fields::stop_forms),
+        "`stop` may be one string, or several of which the first to come cuts",
+    ),
+    Rule::new(
+        "api.top-logprobs",
+        |subject| repeating(subject, fields::top_logprobs),
+        "As many candidates are listed as were asked for",
+    ),
+    Rule::new(
+        "api.echo",
+        fields::echo,
+        "`echo` puts the prompt before the text",
+    ),
+    Rule::new(
+        "api.prompt-forms",
+        fields::prompt_forms,
+        "A list of prompts gets a choice for each, and a prompt of ids is taken as it is",
+    ),
+    Rule::new(
         "api.split-characters",
         split_characters,
         "Characters of several tokens survive",
@@ -67,6 +95,7 @@ fn on_each_route(subject: &Subject, asks: Vec<Ask>, test: fn(&Subject, &Ask) -> 
     for ask in asks {
         let route = route_name(ask.prompt.api());
         match test(subject, &ask) {
+            Err(stop @ (Stop::Untried(_) | Stop::Interrupted)) => return Err(stop),
             Err(Stop::Fail { message, reproduce }) => {
                 return Err(Stop::Fail {
                     message: format!("{message} (on {route})"),
@@ -84,14 +113,13 @@ fn on_each_route(subject: &Subject, asks: Vec<Ask>, test: fn(&Subject, &Ask) -> 
     }
 }
 
-/// Any model goes on with a repeated line, far from ties, and n-gram speculation drafts it. Each try
-/// has another line, in case one has a tie after all.
+/// Any model goes on with a repeated line, far from ties, and n-gram speculation drafts it. The reply
+/// soon reaches a line end.
 fn repeating(subject: &Subject, test: fn(&Subject, &Ask) -> Tried) -> Tried {
-    let things = ["boats", "geese", "trains", "horses", "letters"];
-    let thing = things[subject.attempt.get() as usize % things.len()];
-    let line = format!("She said, \"Six {thing} came back,\" and it's true.\n");
+    let opening = "She said, \"Six boats came back,\" and it's";
+    let lines = format!("{opening} true.\n").repeat(3);
     let mut asks = Vec::new();
-    for ask in subject.on_each_route(&format!("{}She", line.repeat(3)), TOKENS)? {
+    for ask in subject.on_each_route(&format!("{lines}{opening}"), TOKENS)? {
         asks.push(subject.with_room(ask)?);
     }
     on_each_route(subject, asks, test)
@@ -105,45 +133,52 @@ fn whole_characters(answer: &Answer) -> String {
         .into()
 }
 
-fn compare_with_stream(subject: &Subject, ask: &Ask) -> Result<Answer, Stop> {
-    let (whole, streamed) = (subject.ask(ask)?, subject.ask(&ask.streamed(true))?);
+fn compare_with_stream(subject: &Subject, ask: &Ask, whole: &Answer) -> Result<(), Stop> {
+    let streamed = subject.ask(&ask.streamed(true))?;
     if !streamed.reply.was_streamed {
         return streamed.fails("expected a stream, but the reply came as one document".into());
     }
-    let [wanted, given] = [&whole, &streamed].map(whole_characters);
+    let [wanted, given] = [whole, &streamed].map(whole_characters);
     if wanted.trim() != given.trim() {
-        if !parts_at_a_tie(subject, ask, &whole, &given)? {
-            return streamed.beside(&whole).fails(format!(
+        if !parts_at_a_tie(subject, ask, whole, &given)? {
+            return streamed.beside(whole).fails(format!(
                 "expected the stream to say {}, as the unstreamed reply does, but it says {}",
                 quoted(&wanted),
                 quoted(&given)
             ));
         }
     } else if ask.prompt.api() == Api::Completions && wanted.trim_end() != given.trim_end() {
-        return streamed.beside(&whole).fails(format!(
+        return streamed.beside(whole).fails(format!(
             "expected the stream to begin as {} does, but it says {}",
             quoted(&wanted),
             quoted(&given)
         ));
     } else if whole.text.trim().is_empty() != streamed.text.trim().is_empty() {
-        return streamed.beside(&whole).fails(format!(
+        return streamed.beside(whole).fails(format!(
             "expected {} in the same field both ways, but it is reasoning in one and content \
                  in the other",
             quoted(&wanted)
         ));
     } else if whole.finish != streamed.finish {
-        return streamed.beside(&whole).fails(format!(
+        return streamed.beside(whole).fails(format!(
             "expected the stream to end with `{}`, as the unstreamed reply does, but it ends \
                  with `{}`",
             whole.finish, streamed.finish
         ));
     }
-    Ok(whole)
+    Ok(())
 }
 
 fn stream(subject: &Subject, ask: &Ask) -> Tried {
-    compare_with_stream(subject, ask)?;
-    Ok("they are alike, or part at a near tie".into())
+    /// A race between the engine and its detokenizer spoils only some streams.
+    const STREAMS: usize = 12;
+    let whole = subject.ask(ask)?;
+    for _ in 0..STREAMS {
+        compare_with_stream(subject, ask, &whole)?;
+    }
+    Ok(format!(
+        "{STREAMS} streams are alike, or part at a near tie"
+    ))
 }
 
 fn limit(subject: &Subject, ask: &Ask) -> Tried {
@@ -318,7 +353,7 @@ fn with_spelled_ids(subject: &Subject, ask: &Ask) -> Result<(Answer, String), St
 fn token_ids(subject: &Subject, ask: &Ask) -> Tried {
     let (answer, text) = with_spelled_ids(subject, &ask.answering_in(8))?;
     // The ids may also hold special tokens.
-    if !skeleton(&text).contains(&skeleton(&answer.text)) {
+    if !ascii_of(&text).contains(ascii_of(&answer.text).trim()) {
         return answer.fails(format!(
             "expected the ids to spell {}, but they spell {}",
             quoted(&answer.text),
@@ -345,11 +380,15 @@ fn logprobs(subject: &Subject, ask: &Ask) -> Tried {
         let answer = subject.ask(&ask)?;
         let (mode, tokens) = (ask.mode(), spelled(&answer.logprobs));
         let text = skeleton(&answer.text);
+        let pieces = String::from_iter(answer.logprobs.iter().map(|token| &*token.chosen.text));
         let is_covered = if answer.was_cut() && ask.prompt.api() == Api::Completions {
             tokens == text
         } else {
             tokens.contains(&text)
         };
+        // Some tokenizers spell a token without its space, or a line end by its code.
+        let tells_spaces = shows_spaces(&answer.logprobs) && !pieces.contains("<0x");
+        let is_covered = is_covered && (!tells_spaces || pieces.contains(answer.text.trim()));
         if answer.logprobs.is_empty() && answer.text.trim().is_empty() {
             return skip("the reply has no content for logprobs to cover");
         }
@@ -358,7 +397,7 @@ fn logprobs(subject: &Subject, ask: &Ask) -> Tried {
                 "expected the {mode} logprobs to cover {}, but their {} entries spell {}",
                 quoted(&answer.text),
                 answer.logprobs.len(),
-                quoted(&tokens)
+                quoted(&pieces)
             ));
         }
         for (place, token) in answer.logprobs.iter().enumerate() {
@@ -395,7 +434,8 @@ fn logprobs(subject: &Subject, ask: &Ask) -> Tried {
 fn split_characters(subject: &Subject) -> Tried {
     let ask =
         subject.with_room(subject.continuing(&format!("{}a", "a 🦩 鬱 ∰\n".repeat(4)), TOKENS)?)?;
-    let whole = compare_with_stream(subject, &ask)?;
+    let whole = subject.ask(&ask)?;
+    compare_with_stream(subject, &ask, &whole)?;
     let text = whole_characters(&whole);
     let is_garbled = text.contains(char::REPLACEMENT_CHARACTER);
     if !is_garbled && !text.is_ascii() {
@@ -490,16 +530,22 @@ fn refuses_long_prompt(subject: &Subject, ask: &Ask) -> Tried {
             Ok(format!("{words} words were refused"))
         }
         (kind, _)
-            if is_refusal(failure) || (kind == FailureKind::StreamCut && words > LARGE_BODY) =>
+            if refusal::reason(failure, ask) != Reason::Fault
+                || (kind == FailureKind::StreamCut && words > LARGE_BODY) =>
         {
-            skip(format!(
+            Err(Stop::Untried(format!(
                 "it was turned down for another reason ({:.200})",
                 failure.message
-            ))
+            )))
         }
         _ => answer.fails(format!(
             "expected a refusal of a prompt over the window, but the request failed ({:.300})",
             failure.message
         )),
     }
+}
+
+/// Engines spell the parts of a wide character each in its own way.
+fn ascii_of(text: &str) -> String {
+    text.chars().filter(char::is_ascii).collect()
 }

@@ -27,7 +27,13 @@ pub const RULES: &[Rule] = &[
 const MOST_KL: f64 = 0.1;
 /// A server that is noisy by itself is allowed this many times its noise.
 const NOISE_FACTOR: f64 = 10.0;
-const BLOCK_EDGES: [u64; 5] = [16, 32, 64, 128, 256];
+const LONGEST_USUAL_EDGE: u64 = 256;
+
+/// Doublings of the server's block size. A smaller or unknown one divides 16.
+fn edges(block: Option<u64>) -> impl Iterator<Item = u64> {
+    let first = block.unwrap_or(0).max(16);
+    std::iter::successors(Some(first), |edge| edge.checked_mul(2))
+}
 
 /// Whether `kl` exceeds the server's own noise, which is measured by sending `ask` again.
 fn is_beyond_noise(subject: &Subject, ask: &Ask, answer: &Answer, kl: f64) -> Result<bool, Stop> {
@@ -60,9 +66,19 @@ fn opening(subject: &Subject, purpose: &str) -> String {
 
 fn warm(subject: &Subject) -> Tried {
     let filler = Filler::of(subject)?;
-    let (mut largest, mut compared, mut hits) = (0.0_f64, 0, Vec::new());
+    let (mut largest, mut compared, mut hits) = (0.0_f64, 0, None);
     let longest = filler::longest(subject);
-    for edge in BLOCK_EDGES.into_iter().filter(|edge| *edge <= longest) {
+    let block = subject
+        .backend
+        .info()
+        .settings
+        .get("block_size")
+        .and_then(|size| size.parse().ok());
+    for edge in edges(block).filter(|edge| *edge <= longest) {
+        // Longer prefixes are tried only until one hits.
+        if edge > LONGEST_USUAL_EDGE && hits != Some(0) && compared > 0 {
+            break;
+        }
         let opening = opening(subject, &format!("edge {edge}"));
         let Some(room) = (edge - 1).checked_sub(filler::count(subject, &opening)?) else {
             continue;
@@ -80,7 +96,13 @@ fn warm(subject: &Subject) -> Tried {
         // The longest goes first, since some servers cache only the last prompt.
         for more in [2, 1, 0] {
             let (ask, cold) = (asking(more)?, &cold[more as usize]);
+            let counted = || subject.backend.counters()?.cached_tokens;
+            let before = counted();
             let warm = subject.ask_for_logprobs(&ask.sharing(&cache))?;
+            let cached = warm
+                .reply
+                .cached_tokens
+                .or_else(|| counted()?.checked_sub(before.unwrap_or(0)));
             let Some(kl) = largest_kl(&cold.logprobs, &warm.logprobs) else {
                 continue;
             };
@@ -96,18 +118,19 @@ fn warm(subject: &Subject) -> Tried {
             }
             largest = largest.max(kl);
             compared += 1;
-            hits.extend(warm.reply.cached_tokens);
+            // A template or a BOS token alone may hit, and says nothing of our prefix.
+            hits = hits.max(cached.map(|tokens| if 2 * tokens >= edge { tokens } else { 0 }));
         }
     }
     let held = format!(
         "the largest KL over {compared} prefixes is {}",
         nats(largest)
     );
-    match hits.iter().max() {
+    match hits {
         _ if compared == 0 => skip("no prefix fits --longest, or none had logprobs to compare"),
-        Some(0) => skip("the server reports no cache hits"),
+        Some(0) => skip("no prefix up to --longest hit the cache"),
         Some(_) => Ok(held),
-        None => Ok(held + "; the server does not tell its cache hits"),
+        None => skip("the server tells its cache hits neither in replies nor in metrics"),
     }
 }
 

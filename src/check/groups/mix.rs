@@ -9,7 +9,8 @@ use rand::RngExt;
 use crate::backend::HangUp;
 use crate::check::ask::{Answer, Ask, Stop, if_possible, skip};
 use crate::check::filler;
-use crate::check::subject::{Subject, is_for_lack_of_room};
+use crate::check::refusal::is_for_lack_of_room;
+use crate::check::subject::Subject;
 use crate::seed::{self, Rng};
 use crate::task::prompt::warm_up_text;
 
@@ -32,6 +33,8 @@ pub struct Mix {
     pub has_logprobs: bool,
     /// Each with the marker of another request that it holds.
     pub leaking: Vec<(Suspect, String)>,
+    /// The replies without their own markers, from the largest bursts, each with the size of its burst.
+    pub unmarked: Vec<(usize, Suspect)>,
     pub looping: Vec<Suspect>,
     pub not_numbers: Vec<Suspect>,
     pub failed: Vec<Suspect>,
@@ -88,9 +91,10 @@ impl Mix {
                 }
                 asks.push(ask);
             }
+            let burst = asks.len();
             for (answer, ask) in subject.send(&asks)?.into_iter().zip(asks) {
                 match answer {
-                    Some(answer) => mix.examine(Suspect { ask, answer, wave }),
+                    Some(answer) => mix.examine(Suspect { ask, answer, wave }, burst),
                     None => mix.cancelled += 1,
                 }
             }
@@ -112,7 +116,7 @@ impl Mix {
             .sharing("stress"))
     }
 
-    fn examine(&mut self, suspect: Suspect) {
+    fn examine(&mut self, suspect: Suspect, burst: usize) {
         let keep = |list: &mut Vec<Suspect>| {
             if list.len() < SUSPECTS_KEPT {
                 list.push(suspect.clone());
@@ -133,6 +137,14 @@ impl Mix {
         }
         if answer.first_nan().is_some() {
             keep(&mut self.not_numbers);
+        }
+        let (prompt, said) = (suspect.ask.prompt.display(), answer.said());
+        let is_own = |word: &str| self.markers.contains(word) && prompt.contains(word);
+        if !said.split(|c: char| !c.is_ascii_digit()).any(is_own) {
+            self.unmarked.push((burst, suspect.clone()));
+            self.unmarked
+                .sort_by_key(|(burst, _)| std::cmp::Reverse(*burst));
+            self.unmarked.truncate(LARGEST_BURST);
         }
         if is_loop(&answer.said()) {
             keep(&mut self.looping);

@@ -3,6 +3,7 @@
 mod api;
 mod cache;
 mod catalogue;
+mod fields;
 mod forcing;
 mod lengths;
 mod mix;
@@ -10,6 +11,7 @@ mod prompt;
 mod sampling;
 mod schema;
 mod stress;
+mod tool_choice;
 mod tools;
 
 pub use catalogue::{RULES, chosen};

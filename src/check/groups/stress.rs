@@ -15,6 +15,11 @@ pub const RULES: &[Rule] = &[
         foreign_marker,
         "No reply holds another request's marker",
     ),
+    Rule::new(
+        "stress.own-marker",
+        own_marker,
+        "No reply loses the marker that it has alone",
+    ),
     Rule::new("stress.nan", not_a_number, "No logprob is NaN"),
     Rule::new(
         "stress.hang",
@@ -60,7 +65,7 @@ fn fail(
         Ok(answer) if shows_fault(&answer) => "it does so alone too",
         Ok(_) => "alone it does not",
         Err(Stop::Fail { .. }) => "sent again alone, the request fails",
-        Err(Stop::Skip(_)) => "it could not be sent again alone",
+        Err(Stop::Skip(_) | Stop::Untried(_)) => "it could not be sent again alone",
         Err(Stop::Interrupted) => return Err(Stop::Interrupted),
     };
     let seed = subject.options.seed;
@@ -72,7 +77,7 @@ fn fail(
 
 fn held(mix: &Mix) -> Tried {
     match mix.answered {
-        0 => skip("no request of the mix was answered"),
+        0 => Err(Stop::Untried("no request of the mix was answered".into())),
         answered => Ok(format!(
             "over {answered} replies and {} cancels; {} requests were shed",
             mix.cancelled, mix.shed
@@ -92,6 +97,27 @@ fn foreign_marker(subject: &Subject) -> Tried {
     fail(subject, suspect, message, |answer| {
         mix.foreign_marker(&suspect.ask, answer).is_some()
     })
+}
+
+fn own_marker(subject: &Subject) -> Tried {
+    let mix = sent(subject)?;
+    // Later tokens may part at a near tie.
+    let start = |answer: &Answer| String::from_iter(answer.said().trim_start().chars().take(16));
+    for (_, suspect) in &mix.unmarked {
+        let (ask, said) = (alone(&suspect.ask), suspect.answer.said());
+        let calm = subject.ask(&ask)?;
+        if start(&calm) != start(&suspect.answer) && !parts_at_a_tie(subject, &ask, &calm, &said)? {
+            let message = format!(
+                "expected {}, but got {}",
+                quoted(&calm.said()),
+                quoted(&said)
+            );
+            return fail(subject, suspect, message, |answer| {
+                start(answer) != start(&calm)
+            });
+        }
+    }
+    held(&mix)
 }
 
 fn not_a_number(subject: &Subject) -> Tried {

@@ -3,6 +3,8 @@
 use serde_json::{Value, json};
 
 use super::forcing::{self, chat, note_tool};
+use super::tool_choice;
+use super::tool_choice::to_the_end;
 use crate::check::ask::{Answer, Ask, Stop, if_possible, quoted, skip};
 use crate::check::rule::{Rule, Tried};
 use crate::check::subject::Subject;
@@ -70,6 +72,38 @@ pub const RULES: &[Rule] = &[
         named,
         "`tool_choice` with a name gives a call of that tool",
     ),
+    Rule::new(
+        "tools.types",
+        types,
+        "Numbers, booleans, null, lists and objects in arguments keep their types",
+    ),
+    Rule::new("tools.ids", ids, "Each call has an id of its own"),
+    Rule::new(
+        "tools.cut",
+        cut,
+        "A reply that reaches its limit inside a call ends with `length`",
+    ),
+    Rule::new("tools.none", none, "`tool_choice: \"none\"` gives no call"),
+    Rule::new(
+        "tools.one-at-a-time",
+        one_at_a_time,
+        "`parallel_tool_calls: false` gives at most one call",
+    ),
+    Rule::new(
+        "tools.required",
+        tool_choice::required,
+        "`tool_choice: \"required\"` gives a call, though the question needs none",
+    ),
+    Rule::new(
+        "tools.allowed",
+        tool_choice::allowed,
+        "`allowed_tools` keeps a required call to the tools that it lists",
+    ),
+    Rule::new(
+        "tools.strict",
+        tool_choice::strict,
+        "The arguments of a `strict` tool fit its schema, whatever the question asks for",
+    ),
 ];
 
 /// A turn that the model is to write.
@@ -101,8 +135,11 @@ impl Turn {
         });
         let question = json!({"role": "user", "content": "Save a note."});
         let turns = [vec![question], self.history.clone()].concat();
-        let tools = json!([note_tool(&json!({"type": "string"})), list]);
-        chat(&turns, Some(tools))
+        let mut tools = vec![note_tool(&json!({"type": "string"})), list];
+        if self.calls.iter().any(|call| call.name == "plan_note") {
+            tools.push(plan_tool());
+        }
+        chat(&turns, Some(tools.into()))
     }
 
     fn message(&self) -> Value {
@@ -138,6 +175,10 @@ impl Turn {
         shown(&answer.calls) == shown(&self.calls)
             && content.trim() == self.text
             && answer.said().contains(self.reasoning)
+    }
+
+    fn forced(&self, subject: &Subject) -> Result<Ask, Stop> {
+        forcing::forced(subject, &self.prompt(), &self.as_text(subject)?)
     }
 
     fn judge_forced(&self, subject: &Subject) -> Tried {
@@ -197,18 +238,6 @@ fn asking_by_name(subject: &Subject, value: &str) -> Result<Ask, Stop> {
     Ok(Ask::new(prompt, 64 + value.len() as u64).sharing("tools"))
 }
 
-/// Skips the rule if the model is still writing when even a long limit ends.
-fn to_the_end(subject: &Subject, ask: &Ask) -> Result<Answer, Stop> {
-    let mut answer = subject.ask(ask)?;
-    if answer.was_cut() && !answer.reasoning.is_empty() {
-        answer = subject.ask(&ask.limited_to(2048))?;
-    }
-    if answer.was_cut() {
-        return skip("the model did not finish a call");
-    }
-    Ok(answer)
-}
-
 /// For a server that cannot force a call: names the tool in the request, which any model can
 /// follow.
 fn judge_by_name(subject: &Subject, value: &str) -> Tried {
@@ -260,9 +289,11 @@ fn wrote_argument(answer: &Answer, value: &str) -> bool {
 
 fn judge_argument(subject: &Subject, value: &str) -> Tried {
     let turn = Turn::of([note(value)]);
-    match if_possible(turn.as_text(subject))? {
-        Some(_) => turn.judge_forced(subject),
-        None => judge_by_name(subject, value),
+    // Engines that can force a text answer a named tool by its grammar, and go around their parsers.
+    if subject.backend.forcing_fields("").is_some() {
+        turn.judge_forced(subject)
+    } else {
+        judge_by_name(subject, value)
     }
 }
 
@@ -300,7 +331,7 @@ fn after_result(subject: &Subject) -> Tried {
 
 fn choices(subject: &Subject) -> Tried {
     let turn = Turn::of([note("hello")]);
-    let ask = forcing::forced(subject, &turn.prompt(), &turn.as_text(subject)?)?.streamed(true);
+    let ask = turn.forced(subject)?.streamed(true);
     // Engines refuse several choices under greedy decoding.
     let ask = ask.sampled(0.01, subject.sampling_seed(0));
     let answer = subject.ask(&ask.with(json!({"n": 2})))?;
@@ -336,4 +367,97 @@ fn named(subject: &Subject) -> Tried {
         }
     }
     Ok("the named tool was called, streamed and not".into())
+}
+
+fn plan_tool() -> Value {
+    let properties = json!({
+        "hour": {"type": "integer"},
+        "share": {"type": "number"},
+        "loud": {"type": "boolean"},
+        "label": {"type": ["string", "null"]},
+        "days": {"type": "array", "items": {"type": "integer"}},
+        "place": {"type": "object", "properties": {"room": {"type": "string"}}},
+    });
+    let parameters = json!({"type": "object", "properties": properties});
+    json!({"type": "function", "function": {"name": "plan_note", "parameters": parameters}})
+}
+
+fn types(subject: &Subject) -> Tried {
+    let arguments = json!({"hour": -7, "share": 0.5, "loud": false, "label": null, "days": [1, 2], "place": {"room": "7"}});
+    Turn::of([ToolCall::new("plan_note", &arguments.to_string())]).judge_forced(subject)
+}
+
+/// A request that gives these calls, or for a server that cannot be forced, the first of them.
+fn calling(subject: &Subject, texts: &[&str]) -> Result<Ask, Stop> {
+    let turn = Turn::of(Vec::from_iter(texts.iter().map(|text| note(text))));
+    match if_possible(turn.forced(subject))? {
+        Some(ask) => Ok(ask.with(json!({"tool_choice": "auto"}))),
+        None => asking_by_name(subject, texts[0]),
+    }
+}
+
+/// The whole reply to `ask`, which must have this many calls for the rule to have something to judge.
+fn with_calls_made(subject: &Subject, ask: &Ask, fewest: usize) -> Result<Answer, Stop> {
+    let answer = to_the_end(subject, ask)?;
+    if answer.calls.len() < fewest {
+        return skip("the calls that this rule needs did not come");
+    }
+    Ok(answer)
+}
+
+fn ids(subject: &Subject) -> Tried {
+    for streamed in [false, true] {
+        let ask = calling(subject, &["one", "two"])?.streamed(streamed);
+        let answer = with_calls_made(subject, &ask, 1)?;
+        let (calls, ids) = (answer.calls.len(), answer.call_ids.len());
+        if calls != ids {
+            return answer.fails(format!("expected {calls} different ids in the {} reply, one for each call, but it has {ids}", ask.mode()));
+        }
+    }
+    Ok("each call had one, streamed and not".into())
+}
+
+fn cut(subject: &Subject) -> Tried {
+    let ask = calling(
+        subject,
+        &["a note of many words, so that a limit can fall in the very middle of it"],
+    )?;
+    let Some(tokens @ 16..) = with_calls_made(subject, &ask, 1)?.reply.output_tokens else {
+        return skip("the server counts too few tokens for the call");
+    };
+    for streamed in [false, true] {
+        let (limit, ask) = (tokens - 12, ask.streamed(streamed));
+        let answer = subject.ask(&ask.limited_to(limit))?;
+        if !answer.was_cut() && answer.reply.output_tokens >= Some(limit) {
+            return answer.fails(format!("expected the {} reply, which is cut inside its call, to end with `length`, but it ends with `{}`", ask.mode(), answer.finish));
+        }
+    }
+    Ok("it ended with `length`, streamed and not".into())
+}
+
+/// The model is made to write `texts` as calls, of which `fields` allow only so many.
+fn at_most(subject: &Subject, texts: &[&str], fields: &Value, most: usize) -> Tried {
+    let ask = Turn::of(Vec::from_iter(texts.iter().map(|text| note(text)))).forced(subject)?;
+    with_calls_made(subject, &ask, texts.len())?;
+    for streamed in [false, true] {
+        let ask = ask.streamed(streamed).with(fields.clone());
+        let answer = subject.ask(&ask)?;
+        if answer.calls.len() > most || (most == 0 && answer.finish == "tool_calls") {
+            return answer.fails(format!("expected at most {most} calls with {fields}, but the {} reply has {} and ends with `{}`", ask.mode(), answer.calls.len(), answer.finish));
+        }
+    }
+    Ok("the surplus was not delivered as calls, streamed and not".into())
+}
+
+fn none(subject: &Subject) -> Tried {
+    at_most(subject, &["one"], &json!({"tool_choice": "none"}), 0)
+}
+
+fn one_at_a_time(subject: &Subject) -> Tried {
+    at_most(
+        subject,
+        &["one", "two"],
+        &json!({"parallel_tool_calls": false}),
+        1,
+    )
 }

@@ -26,7 +26,7 @@ pub struct Document {
 #[derive(Serialize)]
 pub struct Finding {
     pub text: String,
-    pub row: Option<usize>,
+    pub row: Option<String>,
 }
 
 #[derive(Serialize)]
@@ -150,9 +150,9 @@ pub struct Entry {
     pub tone: Option<Tone>,
     pub notes: Vec<usize>,
     /// On the page, links to this row lead here.
-    pub anchor: Option<usize>,
+    pub anchor: Option<String>,
     /// On the page, it is a link to this row.
-    pub link: Option<usize>,
+    pub link: Option<String>,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize)]

@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, HashSet};
 
 use super::blocks::Finding;
 use super::entries;
+use super::{measures, ranking};
 use crate::analysis::{Analysis, Check, Comparison, Comparisons, Coverage, Measure, Verdict};
 use crate::model::ladder::FEWEST_WITHOUT_CACHE;
 use crate::model::size_label;
@@ -68,6 +69,7 @@ pub fn of(report: &Report) -> Vec<String> {
         sentences.push(format!("For {}: {}.", check.subject, report.message(check)));
     }
     if causes.is_empty() {
+        sentences.extend(ranking::fastest(compared));
         sentences.extend(changes(report));
     } else {
         // What the gate did not check can still be the news.
@@ -138,22 +140,24 @@ pub fn findings(report: &Report) -> Vec<Finding> {
             checked.insert((check.comparison, check.measure));
             found.push(Finding {
                 text: format!("{verdict}: {}: {}", check.subject, report.message(check)),
-                row: check.comparison,
+                row: check.comparison.map(|place| {
+                    measures::anchor(compared, place, check.measure, check.metric.as_deref())
+                }),
             });
         }
     }
     for (place, comparison) in compared.comparisons.iter().enumerate() {
-        let mut add = |measure, text| {
+        let mut add = |measure, metric: Option<&str>, text| {
             if !checked.contains(&(Some(place), measure)) {
                 found.push(Finding {
                     text,
-                    row: Some(place),
+                    row: Some(measures::anchor(compared, place, measure, metric)),
                 });
             }
         };
         for change in changes_of(comparison) {
             if change.beyond_noise {
-                add(change.measure, change.text);
+                add(change.measure, change.metric.as_deref(), change.text);
             }
         }
         if let Some(parity) = comparison.texts.parity
@@ -162,6 +166,7 @@ pub fn findings(report: &Report) -> Vec<Finding> {
             let classes = entries::parity(&parity, 1).text;
             add(
                 Measure::Parity,
+                None,
                 format!("{classes} on {}", comparison.subject()),
             );
         }
@@ -351,6 +356,7 @@ fn agreement(compared: &Comparisons) -> Option<String> {
 
 struct Change {
     measure: Measure,
+    metric: Option<String>,
     beyond_noise: bool,
     size: f64,
     has_interval: bool,
@@ -402,6 +408,7 @@ fn changes_of(comparison: &Comparison) -> Vec<Change> {
         );
         changes.push(Change {
             measure: Measure::Score,
+            metric: Some(score.metric.clone()),
             beyond_noise: score.is_beyond_noise(),
             size: score.change.abs(),
             has_interval: true,
@@ -417,6 +424,7 @@ fn changes_of(comparison: &Comparison) -> Vec<Change> {
         let (percent, interval) = (numbers::signed(value - 1.0), numbers::speed_interval(ratio));
         changes.push(Change {
             measure,
+            metric: None,
             beyond_noise: ratio.is_beyond_noise(),
             size: (value - 1.0).abs(),
             has_interval: ratio.low.is_some() && !ratio.may_have_drifted,

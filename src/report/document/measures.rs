@@ -39,6 +39,20 @@ pub fn tables(report: &Report, notes: &mut Notes) -> Vec<(String, Table)> {
     tables
 }
 
+/// The anchor of the line that holds the evidence on one measure of the comparison at `place`.
+pub fn anchor(
+    compared: &Comparisons,
+    place: usize,
+    measure: Measure,
+    metric: Option<&str>,
+) -> String {
+    let is_it = |line: &MeasureLine| {
+        line.measure == Some(measure) && (metric.is_none() || line.metric.as_deref() == metric)
+    };
+    let number = lines(&compared.comparisons[place]).iter().position(is_it);
+    format!("{place}-{}", number.unwrap_or(0))
+}
+
 /// The worst verdict on each measure of each comparison.
 type Verdicts = HashMap<(usize, Measure, Option<String>), Verdict>;
 
@@ -78,8 +92,7 @@ fn table(
                 String::new()
             },
         ];
-        let mut anchor = Some(place);
-        for line in lines(comparison) {
+        for (number, line) in lines(comparison).into_iter().enumerate() {
             let (mut change, mut gate) = (Entry::default(), Entry::default());
             if let Some(measure) = line.measure {
                 change = notes.mark(line.change, warnings.about(place), measure);
@@ -94,7 +107,7 @@ fn table(
                 size,
                 load,
                 Entry {
-                    anchor: anchor.take(),
+                    anchor: Some(format!("{place}-{number}")),
                     ..line.name.into()
                 },
                 before,

@@ -9,14 +9,16 @@ mod measures;
 mod next_step;
 mod notes;
 mod overview;
+mod ranking;
 mod reproduce;
 mod results;
 mod series_suffixes;
 pub mod sides;
 mod whole;
+mod worst_token;
 
 pub use blocks::{
-    Block, Content, Diff, Diffs, Document, Entry, Reproduction, Table, Tone, grouped,
+    Block, Content, Diff, Diffs, Document, Entry, Finding, Reproduction, Table, Tone, grouped,
 };
 pub use series_suffixes::series_suffixes;
-pub use whole::document;
+pub use whole::{Medium, document};

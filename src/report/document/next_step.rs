@@ -34,12 +34,15 @@ pub fn of(report: &Report) -> Option<String> {
     Some(format!("Next: {step}."))
 }
 
+pub fn lists_all_that_is_not_checked(report: &Report) -> bool {
+    report.findings.compared.verdict == Some(Verdict::Pass)
+        && report.not_checked().len() <= MOST_NOT_CHECKED
+}
+
 fn not_checked(all: &[String]) -> Option<String> {
-    let mut text = all[..all.len().min(MOST_NOT_CHECKED)].join("; ");
-    if all.len() > MOST_NOT_CHECKED {
-        text += "; and more";
-    }
-    (!all.is_empty()).then(|| format!("Not checked: {text}."))
+    (1..=MOST_NOT_CHECKED)
+        .contains(&all.len())
+        .then(|| format!("Not checked: {}.", all.join("; ")))
 }
 
 fn telling_sample<'a>(comparison: &'a Comparison, check: &'a Check) -> Option<&'a str> {

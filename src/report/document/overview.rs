@@ -54,7 +54,7 @@ pub fn table(report: &Report, notes: &mut Notes) -> Table {
             [false, false] => String::new(),
         };
         let mut row = Vec::from([cell.work_label(), cell.load_label(), backend].map(Entry::from));
-        row[0].link = Some(place);
+        row[0].link = Some(format!("{place}-0"));
         let entries = marked(&columns, Some(comparison), warnings.about(place), notes);
         for (column, mut entry) in columns.iter().zip(entries) {
             if failed.contains(&(Some(place), column.measure)) && !entry.text.is_empty() {

@@ -41,10 +41,8 @@ pub fn add_tables(document: &mut Document, report: &Report, notes: &mut Notes) {
         for rows in grouped(comparisons.remove(task).unwrap_or_default(), |row| {
             &row.2.baseline
         }) {
-            let mut against = tables.table(&rows, &overview::against(), &of_comparisons);
-            for (entries, (place, ..)) in against.rows.iter_mut().zip(&rows) {
-                entries[0].anchor = Some(*place);
-            }
+            let against = tables.table(&rows, &overview::against(), &of_comparisons);
+
             let title = format!("{task}: against {}", rows[0].2.baseline);
             document.add(title, Content::Table(against));
         }

@@ -2,8 +2,11 @@
 
 use std::collections::HashSet;
 
+use crate::analysis::{Across, Comparison};
 use crate::analysis::{Comparisons, Findings};
+use crate::model::KlLimit;
 use crate::model::{BackendInfo, Origin};
+use crate::servers::SettingDifference;
 use crate::wording::counted;
 
 const MOST_NAMED: usize = 6;
@@ -111,6 +114,25 @@ pub fn what_differs(compared: &Comparisons) -> Option<String> {
     }
     parts.sort_by_key(|(is_reported, _)| *is_reported);
     let parts: Vec<String> = parts.into_iter().map(|(_, part)| part).collect();
+    // Two launch commands say it all. A server that was found running tells only some of its settings.
+    let may_hide_a_cause = |own: &Comparison| {
+        let is_known =
+            |difference: &SettingDifference| difference.of_launch || difference.setting == "engine";
+        let texts = own.texts.parity.unwrap_or_default();
+        let differs = texts.identical + texts.empty < texts.pairs()
+            || own.kl().is_some_and(|kl| kl.mean > KlLimit::LEAST_NATS);
+        differs && !own.settings_that_differ.iter().any(is_known)
+    };
+    if compared.across == Across::Backend && compared.comparisons.iter().any(may_hide_a_cause) {
+        let told = if parts.is_empty() {
+            "no setting that the servers report".into()
+        } else {
+            a_few(&parts, "; ")
+        };
+        return Some(format!(
+            "What differs: {told}. Servers do not report all their settings."
+        ));
+    }
     (!parts.is_empty()).then(|| format!("What differs: {}.", a_few(&parts, "; ")))
 }
 

@@ -4,17 +4,24 @@ use anyhow::Result;
 
 use super::blocks::{Content, Diffs, Document};
 use super::notes::Notes;
+use super::worst_token;
 use super::{diff, headline, measures, next_step, overview, reproduce, results, sides};
 use crate::analysis;
-use crate::analysis::{Comparisons, Verdict};
-use crate::model::KlLimit;
-use crate::report::wording::{Report, kl};
+use crate::analysis::Verdict;
+use crate::report::wording::Report;
 
 const LEGEND: &str = "Changes are from the baseline, with 90% intervals, and only those beyond noise are called better or worse. Latencies are medians over all rounds.";
 const MOST_DIFFS: usize = 20;
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Medium {
+    Terminal,
+    Comment,
+    Page,
+}
+
 /// In a comment one table stands for all tasks, whose own tables are folded.
-pub fn document(report: &Report, as_comment: bool) -> Result<Document> {
+pub fn document(report: &Report, medium: Medium) -> Result<Document> {
     let (findings, compared) = (report.findings, &report.findings.compared);
     let mut document = Document {
         verdict: compared.verdict,
@@ -29,9 +36,9 @@ pub fn document(report: &Report, as_comment: bool) -> Result<Document> {
     document.context.extend(sides::what_differs(compared));
 
     let mut notes = Notes::default();
-    let has_overview = as_comment || findings.is_comparison;
+    let has_overview = medium == Medium::Comment || findings.is_comparison;
     if findings.is_comparison && !compared.comparisons.is_empty() {
-        add_comparisons(&mut document, report, &mut notes)?;
+        add_comparisons(&mut document, report, medium, &mut notes)?;
     } else if has_overview {
         document.add("", Content::Table(results::overview(report, &mut notes)));
         document.add_warnings(notes.all_warnings(&report.of_results));
@@ -39,6 +46,11 @@ pub fn document(report: &Report, as_comment: bool) -> Result<Document> {
     }
     let details = document.blocks.len();
     results::add_tables(&mut document, report, &mut notes);
+    if medium == Medium::Page && !findings.is_comparison {
+        for (title, table) in measures::tables(report, &mut notes) {
+            document.add_folded(title, Content::Table(table));
+        }
+    }
     if compared.speculation.len() > 1 {
         document.add("Speculation", Content::List(report.speculation()));
     }
@@ -60,7 +72,12 @@ pub fn document(report: &Report, as_comment: bool) -> Result<Document> {
     Ok(document)
 }
 
-fn add_comparisons(document: &mut Document, report: &Report, notes: &mut Notes) -> Result<()> {
+fn add_comparisons(
+    document: &mut Document,
+    report: &Report,
+    medium: Medium,
+    notes: &mut Notes,
+) -> Result<()> {
     let compared = &report.findings.compared;
     document.legend = LEGEND.into();
     if compared.comparisons.iter().any(|own| own.kl().is_some()) {
@@ -69,10 +86,13 @@ fn add_comparisons(document: &mut Document, report: &Report, notes: &mut Notes) 
     document.add("", Content::Table(overview::table(report, notes)));
     let measures = measures::tables(report, notes);
     document.add_warnings(notes.all_warnings(&report.of_comparisons));
+    if medium == Medium::Page {
+        worst_token::add_tables(document, compared);
+    }
     add_checks(document, report);
     let has_text = !report.advisor.withholds_text;
-    if has_text {
-        document.add_folded("Where KL is worst", Content::List(worst_tokens(compared)));
+    if has_text && medium != Medium::Page {
+        worst_token::add_lines(document, compared);
     }
     let (examples, total) = analysis::examples(report.findings, MOST_DIFFS)?;
     let shown = examples
@@ -109,22 +129,8 @@ fn add_checks(document: &mut Document, report: &Report) {
     };
     document.add_folded("Failed", with(Verdict::Fail));
     document.add_folded("Inconclusive", with(Verdict::Inconclusive));
-    document.add_folded("Not checked", Content::List(report.not_checked()));
-    document.add_folded("Passed", with(Verdict::Pass));
-}
-
-fn worst_tokens(compared: &Comparisons) -> Vec<String> {
-    const MOST_SHOWN: usize = 3;
-    let mut found = Vec::new();
-    for comparison in &compared.comparisons {
-        if let Some(token) = comparison.kl().and_then(|kl| kl.worst.as_ref())
-            && token.kl > KlLimit::LEAST_NATS
-        {
-            let place = kl::worst(token, &comparison.labels);
-            found.push((token.kl, format!("{}: {place}", comparison.subject())));
-        }
+    if !next_step::lists_all_that_is_not_checked(report) {
+        document.add_folded("Not checked", Content::List(report.not_checked()));
     }
-    found.sort_by(|a, b| b.0.total_cmp(&a.0));
-    found.truncate(MOST_SHOWN);
-    found.into_iter().map(|(_, line)| line).collect()
+    document.add_folded("Passed", with(Verdict::Pass));
 }

@@ -5,6 +5,7 @@ use anyhow::Result;
 use super::format::Format;
 use super::json::as_json;
 use super::{benchmark_action, csv, html, junit, markdown, predictions, terminal};
+use crate::report::document::Medium;
 use crate::report::document::document;
 use crate::report::wording::{Focus, Report};
 use crate::store::pretty_json;
@@ -12,10 +13,13 @@ use crate::store::pretty_json;
 pub fn render(report: &Report, format: Format) -> Result<String> {
     let findings = report.findings;
     match format {
-        Format::Table => Ok(terminal::render(&document(report, false)?)),
+        Format::Table => Ok(terminal::render(&document(report, Medium::Terminal)?)),
         Format::Json => pretty_json(&as_json(report)?),
-        Format::Markdown => Ok(markdown::render(&document(&report.published(), true)?)),
-        Format::Html => html::render(findings, &document(report, false)?),
+        Format::Markdown => Ok(markdown::render(&document(
+            &report.published(),
+            Medium::Comment,
+        )?)),
+        Format::Html => html::render(findings, &document(report, Medium::Page)?),
         Format::Junit => junit::render(&report.published()),
         Format::Csv if report.focus == Focus::Comparisons => csv::comparisons(report),
         Format::Csv => csv::cells(report),

@@ -52,12 +52,14 @@ fn document(matrix: &Matrix, folds: bool) -> Document {
         }),
         headline: headline(matrix),
         commands: matrix.command.iter().cloned().collect(),
-        legend: "Outside `stress`, a rule fails only if its failure repeats or the server is \
-                 lost. One that is skipped was not judged."
-            .into(),
-        ..Document::default()
+        legend: "A statistical rule fails only if its failure repeats. One that is skipped or inconclusive was not judged.".into(),
+..Document::default()
     };
     document.add("Failed", failures(matrix, RuleVerdict::Fail));
+    document.add(
+        "Could not be tried",
+        reasons(matrix, RuleVerdict::Inconclusive),
+    );
     document.add("Rules", Content::Table(table(matrix)));
     document.add("Warnings", Content::List(matrix.warnings.clone()));
     document.add_folded("Allowed to fail", failures(matrix, RuleVerdict::Allowed));
@@ -103,6 +105,14 @@ fn headline(matrix: &Matrix) -> Vec<String> {
         );
         if let Some(why) = &backend.info.gave_up {
             sentences.push(format!("The check of {name} is incomplete: {why}."));
+        } else if let Some(untried) = own
+            .clone()
+            .find(|result| result.verdict == RuleVerdict::Inconclusive)
+        {
+            sentences.push(format!(
+                "The check of {name} is incomplete: in {}, {}.",
+                untried.id, untried.message
+            ));
         } else if own.all(|result| result.verdict == RuleVerdict::Skipped) {
             sentences.push(format!("No rule could be checked on {name}."));
         }
@@ -126,6 +136,7 @@ fn headline(matrix: &Matrix) -> Vec<String> {
     for (verdict, words) in [
         (RuleVerdict::Fail, "failed"),
         (RuleVerdict::Allowed, "failed as allowed"),
+        (RuleVerdict::Inconclusive, "could not be tried"),
         (RuleVerdict::Skipped, "were skipped"),
     ] {
         if count(verdict) > 0 {

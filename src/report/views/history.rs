@@ -6,6 +6,7 @@ use anyhow::{Result, bail, ensure};
 use serde_json::json;
 
 use crate::analysis::{Coverage, Followed, History, Measure, Omission, PastRun, Series, Shift};
+use crate::report::document::Finding;
 use crate::report::document::{Content, Document, Entry, Table, entries, grouped, series_suffixes};
 use crate::report::formats::{Format, csv, html, markdown, terminal};
 use crate::report::wording::{kl, numbers};
@@ -15,6 +16,7 @@ use crate::wording::counted;
 
 /// A table of text has only the latest runs.
 const MOST_RUNS_AS_TEXT: usize = 14;
+const SHIFTS: &str = "Shifts";
 
 pub fn omissions(history: &History) -> Vec<String> {
     let line = |(run, omission): &(String, Omission)| match omission {
@@ -40,7 +42,17 @@ pub fn history(history: &History, format: Format) -> Result<String> {
     match format {
         Format::Table => Ok(terminal::render(&document(history, MOST_RUNS_AS_TEXT))),
         Format::Markdown => Ok(markdown::render(&document(history, MOST_RUNS_AS_TEXT))),
-        Format::Html => html::render_history(history, &document(history, usize::MAX)),
+        Format::Html => {
+            let mut document = document(history, usize::MAX);
+            document.blocks.retain(|block| block.title != SHIFTS);
+            for shift in &history.shifts {
+                document.findings.push(Finding {
+                    text: describe(history, shift),
+                    row: Some(format!("series-{}", shift.series)),
+                });
+            }
+            html::render_history(history, &document)
+        }
         Format::Json => {
             let mut whole = json!(history);
             whole["warnings"] = omissions(history).into();
@@ -61,7 +73,7 @@ fn document(history: &History, most_runs: usize) -> Document {
     };
     if history.shifts.len() > 1 {
         let lines = history.shifts.iter().map(|shift| describe(history, shift));
-        document.add("Shifts", Content::List(lines.collect()));
+        document.add(SHIFTS, Content::List(lines.collect()));
     }
     document.add("Warnings", Content::Warnings(omissions(history)));
     let first = history.runs.len().saturating_sub(most_runs);
@@ -96,6 +108,21 @@ fn document(history: &History, most_runs: usize) -> Document {
 /// Trouble in the latest run is no shift, but nothing below may read as an all-clear.
 fn latest_run(history: &History) -> Vec<String> {
     let mut sentences = Vec::new();
+    let failing = history.runs.iter().rev().take_while(|run| run.failed);
+    if let Some(first) = failing.last() {
+        sentences.push(format!(
+            "From {} on, every run fails its gate or has faulty logprobs; its own report says why.",
+            first.name
+        ));
+    }
+    let mut pairs = history.runs.windows(2).rev();
+    if let Some((name, change)) =
+        pairs.find_map(|pair| Some((&pair[1].name, other_model([&pair[0], &pair[1]])?)))
+    {
+        sentences.push(format!(
+            "From {name} on, the runs are of another model: {change}."
+        ));
+    }
     let broken = history.runs.iter().rev().take_while(|run| run.incomplete);
     if let Some(first) = broken.last() {
         sentences.push(format!(
@@ -173,6 +200,8 @@ fn describe(history: &History, shift: &Shift) -> String {
         value(measure, series.points[series.points.len() - 1].value),
     );
     let mut changes = Vec::new();
+    let runs = points.map(|point| &history.runs[point.place]);
+    changes.extend(other_model(runs).map(|change| format!("the model, {change}")));
     if points[0].prompts != points[1].prompts {
         changes.push("the prompts, so the work is not the same".into());
     }
@@ -193,10 +222,7 @@ fn describe(history: &History, shift: &Shift) -> String {
             _ => "KL covers every token".into(),
         });
     }
-    changes.extend(changes_of_run(
-        points.map(|point| &history.runs[point.place]),
-        &shift.of.cell.backend,
-    ));
+    changes.extend(changes_of_run(runs, &shift.of.cell.backend));
     for kind in &points[1].warnings {
         if !points[0].warnings.contains(kind) {
             changes.push(format!("a new warning, {kind}"));
@@ -210,6 +236,13 @@ fn describe(history: &History, shift: &Shift) -> String {
         );
     }
     text
+}
+
+fn other_model([before, after]: [&PastRun; 2]) -> Option<String> {
+    after.models.iter().find_map(|(backend, new)| {
+        let old = before.models.get(backend).filter(|old| *old != new)?;
+        Some(format!("{old} to {new}"))
+    })
 }
 
 fn changes_of_run([before, after]: [&PastRun; 2], backend: &str) -> Vec<String> {

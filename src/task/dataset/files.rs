@@ -7,6 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Map, Value};
 
 use super::row::{Row, Visit};
+use super::server_log;
 use super::{delimited, json, parquet};
 use crate::{runtime, text_file};
 
@@ -64,6 +65,7 @@ impl DataFile {
             ([b'P', b'K', 3, 4, ..], _) => {
                 bail!("{name} is a zip or spreadsheet file; export it as CSV or JSONL")
             }
+            _ if server_log::is_it(&head) => RowSource::ServerLog(text),
             (_, "csv" | "tsv") => RowSource::Delimited(text),
             ([b'{' | b'[', ..] | [], _) | (_, "json" | "jsonl" | "ndjson") => {
                 RowSource::Json { head, text }
@@ -80,6 +82,7 @@ enum RowSource<'a> {
         text: Box<dyn BufRead>,
     },
     Delimited(Box<dyn BufRead>),
+    ServerLog(Box<dyn BufRead>),
     Parquet(&'a Path),
 }
 
@@ -91,6 +94,7 @@ impl RowSource<'_> {
         let outcome = match self {
             RowSource::Json { head, mut text } => json::read(&head, &mut text, visit),
             RowSource::Delimited(text) => delimited::read(text, visit),
+            RowSource::ServerLog(mut text) => server_log::read(&mut text, visit),
             RowSource::Parquet(path) => parquet::read(path, visit),
         };
         if visit_failed {

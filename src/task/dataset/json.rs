@@ -21,11 +21,16 @@ pub fn read(head: &[u8], text: &mut dyn BufRead, visit: Visit) -> Result<()> {
     match lines.next().unwrap_or_default().trim_ascii() {
         [b'[', ..] => read_document(JsonLayout::Array, text, visit),
         b"{" => read_document(JsonLayout::Objects, text, visit),
-        _ => read_lines(text, visit),
+        _ => read_lines(text, &str::to_owned, visit),
     }
 }
 
-fn read_lines(text: &mut dyn BufRead, visit: Visit) -> Result<()> {
+/// `json_of` gives the part of a line that is to be read.
+pub fn read_lines(
+    text: &mut dyn BufRead,
+    json_of: &dyn Fn(&str) -> String,
+    visit: Visit,
+) -> Result<()> {
     let mut bytes = Vec::new();
     for line in 1.. {
         bytes.clear();
@@ -39,7 +44,11 @@ fn read_lines(text: &mut dyn BufRead, visit: Visit) -> Result<()> {
         match str::from_utf8(&bytes) {
             // Files that were joined end to end keep each one's byte-order mark and end-of-file
             // mark.
-            Ok(row) => read_line(row.trim_matches(['\u{feff}', '\u{1a}']), line, visit)?,
+            Ok(row) => read_line(
+                &json_of(row.trim_matches(['\u{feff}', '\u{1a}'])),
+                line,
+                visit,
+            )?,
             Err(_) => visit((
                 line,
                 Err("the text is not UTF-8 (save the file as UTF-8)".into()),

@@ -6,6 +6,7 @@ mod json;
 mod parquet;
 mod quotes;
 mod row;
+mod server_log;
 mod source;
 
 pub use self::parquet::is_reading_parquet;

@@ -77,9 +77,26 @@ impl Row {
             .any(|name| columns.iter().any(|column| loose(name) == loose(column)))
     }
 
+    /// A data frame writes 4 as 4.0 once its column has a gap. In CSV that looks like text.
+    pub fn as_in_json(&self, value: &Value) -> Value {
+        let text = value
+            .as_str()
+            .filter(|_| self.only_text)
+            .unwrap_or_default()
+            .trim();
+        match serde_json::from_str::<serde_json::Number>(text) {
+            Ok(number) if text.ends_with(".0") && number.to_string() == text => number.into(),
+            _ => value.clone(),
+        }
+    }
+
     /// The row's own id, or else its position.
     pub fn id<S: AsRef<str>>(&self, columns: &[S]) -> String {
-        match self.get(columns) {
+        match self
+            .get(columns)
+            .map(|value| self.as_in_json(value))
+            .as_ref()
+        {
             Some(Value::String(text)) if !text.trim().is_empty() => text.trim().to_owned(),
             Some(Value::Number(number)) => number.to_string().trim_end_matches(".0").to_owned(),
             Some(Value::String(_)) | None => self.number.to_string(),
@@ -88,6 +105,13 @@ impl Row {
     }
 
     pub fn lacks<S: AsRef<str>>(&self, columns: &[S], remedy: &str) -> anyhow::Error {
+        if let Some(column) = columns.iter().find(|own| self.has_column(&[own.as_ref()])) {
+            return anyhow!(
+                "{}: the row's `{}` is empty; fill it in, or pass --skip-bad-rows",
+                self.place,
+                column.as_ref()
+            );
+        }
         let wanted: Vec<String> = columns
             .iter()
             .map(|column| format!("`{}`", column.as_ref()))

@@ -57,7 +57,7 @@ impl ColumnMap {
         if scoring.runs_a_command() {
             return Ok(self.get(row, "answer").unwrap_or_default());
         }
-        let answer = self.require(row, "answer")?;
+        let answer = row.as_in_json(&self.require(row, "answer")?);
         let Some(list) = list_in_text(&answer) else {
             return Ok(answer);
         };

@@ -1,8 +1,9 @@
-//! A row that is an OpenAI request: a body, a line of a batch file, or a fine-tuning example.
+//! A row that is a request, in any of the known forms, or a fine-tuning example.
 
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Map, Value};
 
+use super::request_forms;
 use crate::model::{Input, LIMIT_FIELDS, Message, Prompt, Reference};
 use crate::task::dataset::Row;
 use crate::wording::some_of;
@@ -33,21 +34,15 @@ pub fn read(row: &Row) -> Result<RequestRow> {
 }
 
 fn read_fields(row: &Row) -> Result<RequestRow> {
-    let mut body = if row.only_text {
+    let body = if row.only_text {
         from_cells(&row.fields)
     } else {
         row.as_written.as_ref().unwrap_or(&row.fields).clone()
     };
-    let mut beside_body = Vec::new();
-    if body.get("body").is_some_and(Value::is_object) {
-        beside_body.extend(
-            body.keys()
-                .filter(|key| !BATCH_KEYS.contains(&key.as_str()))
-                .cloned(),
-        );
-        body = of_batch_line(body)?;
-    }
+    let saved = request_forms::unwrapped(body)?;
+    let mut body = saved.body;
     tidy(&mut body)?;
+    let (mut body, mut written) = request_forms::as_chat(body, saved.route)?;
     let mut reference = Reference {
         answer: body
             .get("answer")
@@ -96,6 +91,12 @@ fn read_fields(row: &Row) -> Result<RequestRow> {
         "the row has both a last turn by the assistant and a `completion`; keep one as the \
          reference"
     );
+    if let Some(written) = &mut written {
+        written.body.take_if(|_| last_turn.is_some());
+        if let Some(own) = &mut written.body {
+            own.retain(|name, _| !NOT_SENT.contains(&name.as_str()));
+        }
+    }
     if let Some(turn) = last_turn.or(completion)
         && reference.answer.is_null()
         && !(turn.text().is_empty() && turn.calls().is_empty())
@@ -113,9 +114,10 @@ fn read_fields(row: &Row) -> Result<RequestRow> {
         prompt: Prompt {
             input,
             fields: body,
+            written: written.map(Box::new),
         },
         reference,
-        beside_body,
+        beside_body: saved.beside_body,
     })
 }
 
@@ -158,21 +160,6 @@ fn from_cells(cells: &Map<String, Value>) -> Map<String, Value> {
         fields.insert(name, value);
     }
     fields
-}
-
-fn of_batch_line(mut line: Map<String, Value>) -> Result<Map<String, Value>> {
-    if let Some(url) = line.get("url").and_then(Value::as_str) {
-        ensure!(
-            url.trim_end_matches('/').ends_with("completions"),
-            "the row is for {url:.80}, and only chat and completions can be sent; remove it, or \
-             pass --skip-bad-rows"
-        );
-    }
-    let mut body: Map<String, Value> = serde_json::from_value(line["body"].take())?;
-    if let Some(answer) = line.remove("answer") {
-        body.insert("answer".into(), answer);
-    }
-    Ok(body)
 }
 
 pub fn read_messages(messages: Value) -> Result<Vec<Message>> {

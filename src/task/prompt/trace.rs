@@ -2,14 +2,13 @@
 //! their beginnings as the recorded ones did.
 
 use std::collections::HashMap;
-use std::num::NonZeroU32;
 
 use anyhow::{Context, Result, bail, ensure};
-use serde::Deserialize;
 
 use super::builder::{Builder, Sink};
 use super::random::PromptBlock;
 use super::trace_row::TraceRow;
+use super::trace_row::{TraceFormat, TurnLengths};
 use crate::model::{SampleEntry, Traffic};
 use crate::task::dataset::Dataset;
 use crate::wording::counted;
@@ -17,21 +16,22 @@ use crate::{runtime, seed};
 
 const MOST_ROWS: usize = 1_000_000;
 
-#[derive(Clone, Copy, Debug, Deserialize)]
-#[serde(deny_unknown_fields, rename_all = "kebab-case")]
-pub struct TraceFormat {
-    block_tokens: NonZeroU32,
-}
-
 struct Arrival {
     row: TraceRow,
     at_ms: f64,
     reusable_tokens: u64,
+    /// The tokens of earlier turns and replies that stand before the row's own.
+    history_tokens: u64,
+}
+
+impl Arrival {
+    fn prompt_tokens(&self) -> u64 {
+        self.history_tokens + self.row.input_tokens
+    }
 }
 
 /// The part of a trace that is to be sent.
 pub struct TraceExcerpt {
-    block_tokens: u64,
     /// In the order of their first turns.
     chats: Vec<Vec<Arrival>>,
     /// On rows that were skipped because they cannot be read.
@@ -52,12 +52,12 @@ impl TraceExcerpt {
         output_length: Option<u64>,
     ) -> Result<TraceExcerpt> {
         let mut replay = TraceExcerpt {
-            block_tokens: format.block_tokens.get().into(),
             chats: Vec::new(),
             notes: Vec::new(),
             left_out: None,
         };
-        replay.read_rows(data)?;
+        replay.read_rows(data, format)?;
+        replay.check_unit(data)?;
         replay
             .chats
             .sort_by(|a, b| a[0].at_ms.total_cmp(&b[0].at_ms));
@@ -72,6 +72,14 @@ impl TraceExcerpt {
         for arrival in replay.chats.iter_mut().flatten() {
             arrival.at_ms -= start_ms;
             arrival.row.output_tokens = output_length.unwrap_or(arrival.row.output_tokens);
+        }
+        if replay.turn_lengths(format, data)? == TurnLengths::New {
+            for chat in &mut replay.chats {
+                for turn in 1..chat.len() {
+                    chat[turn].history_tokens =
+                        chat[turn - 1].prompt_tokens() + chat[turn - 1].row.output_tokens;
+                }
+            }
         }
         replay.keep_turns(|arrival| arrival.at_ms < end_ms);
         replay
@@ -95,17 +103,66 @@ impl TraceExcerpt {
         self.chats.iter().flatten()
     }
 
-    fn read_rows(&mut self, data: &Dataset) -> Result<()> {
-        let mut sessions = HashMap::new();
+    /// Others use Mooncake's names with times in seconds. Read as milliseconds, those would be a flood of
+    /// fractions, or lie in January 1970.
+    fn check_unit(&self, data: &Dataset) -> Result<()> {
+        const LEAST_PLAUSIBLE_GAP_MS: f64 = 10.0;
+        let usual = self.arrivals().filter(|own| own.row.is_in_usual_ms);
+        let times = Vec::from_iter(usual.filter_map(|own| own.row.timestamp_ms));
+        let first = times.iter().copied().fold(f64::INFINITY, f64::min);
+        let span = times.iter().copied().fold(0.0, f64::max) - first;
+        let is_flood = times.iter().any(|time| time.fract() != 0.0)
+            && span > 0.0
+            && span < LEAST_PLAUSIBLE_GAP_MS * (times.len() - 1) as f64;
+        ensure!(
+            !is_flood && !(1e9..1e10).contains(&first),
+            "the times of {} look like seconds, where Mooncake's form has milliseconds; say which, with --set trace.time-unit=s or =ms",
+            data.name()
+        );
+        Ok(())
+    }
+
+    /// AIPerf gives only what is new in each turn, and other tools the whole prompt.
+    fn turn_lengths(&self, format: TraceFormat, data: &Dataset) -> Result<TurnLengths> {
+        let pairs = || {
+            self.chats
+                .iter()
+                .flat_map(|chat| chat.windows(2))
+                .map(|pair| (&pair[0].row, &pair[1].row))
+        };
+        let (mut shares_beginning, mut begins_anew) = (0, 0);
+        for (before, after) in pairs() {
+            match before.hash_ids.first().zip(after.hash_ids.first()) {
+                Some((a, b)) if a == b => shares_beginning += 1,
+                Some(_) => begins_anew += 1,
+                None => begins_anew += u64::from(after.input_tokens <= before.input_tokens),
+            }
+        }
+        Ok(match format.turns {
+            Some(said) => said,
+            None if pairs().all(|(_, after)| after.own_name.is_some()) => TurnLengths::Whole,
+            None if begins_anew > shares_beginning => TurnLengths::New,
+            None if shares_beginning > 0 => TurnLengths::Whole,
+            None => bail!(
+                "nothing in {} tells whether a later turn's `input_length` is its whole prompt or only what is new; say which, with --set trace.turns=whole or =new",
+                data.name()
+            ),
+        })
+    }
+
+    fn read_rows(&mut self, data: &Dataset, format: TraceFormat) -> Result<()> {
+        let (mut sessions, mut failed) = (HashMap::new(), 0);
         let damaged = data.visit_rows(|row| {
             ensure!(
                 row.number < MOST_ROWS,
                 "{} has over {MOST_ROWS} rows, which is the limit for a trace; cut the file",
                 data.name()
             );
-            match TraceRow::read(&row, self.block_tokens)
-                .and_then(|row| self.add(row, &mut sessions))
-            {
+            let added = TraceRow::read(&row, format).and_then(|row| {
+                failed += u64::from(row.is_none());
+                row.map_or(Ok(()), |row| self.add(row, &mut sessions))
+            });
+            match added {
                 Err(why) if data.skip_bad_rows => {
                     self.notes.push(format!("{why:#}; the row was skipped"))
                 }
@@ -114,6 +171,12 @@ impl TraceExcerpt {
             Ok(())
         })?;
         self.notes.extend(damaged);
+        if failed > 0 {
+            self.left_out = Some(format!(
+                "the trace records {} as failed, with no tokens, and those are left out",
+                counted(failed, "request")
+            ));
+        }
         for chat in &mut self.chats {
             chat.sort_by(|a, b| a.at_ms.total_cmp(&b.at_ms));
         }
@@ -151,19 +214,21 @@ impl TraceExcerpt {
             self.chats.push(Vec::with_capacity(1));
             sessions.extend(row.session.clone().map(|name| (name, chat)));
         }
+        sessions.extend(row.own_name.clone().map(|name| (name, chat)));
         self.chats[chat].push(Arrival {
             row,
             at_ms,
             reusable_tokens: 0,
+            history_tokens: 0,
         });
         Ok(())
     }
 
     fn fit_window(&mut self, window: u64, data: &Dataset) -> Result<()> {
         let is_over =
-            |arrival: &Arrival| arrival.row.input_tokens + arrival.row.output_tokens > window;
+            |arrival: &Arrival| arrival.prompt_tokens() + arrival.row.output_tokens > window;
         let over = Vec::from_iter(self.arrivals().filter(|arrival| is_over(arrival)));
-        let Some(Arrival { row: first, .. }) = over.first() else {
+        let Some(arrival @ Arrival { row: first, .. }) = over.first() else {
             return Ok(());
         };
         let rows = self.arrivals().count();
@@ -176,7 +241,7 @@ impl TraceExcerpt {
             data.skip_bad_rows && over.len() < rows,
             "{finding}. The first is {}, with {} tokens in and {} out. Serve a longer window{}",
             first.place,
-            first.input_tokens,
+            arrival.prompt_tokens(),
             first.output_tokens,
             if over.len() < rows {
                 ", or pass --skip-bad-rows to leave them out"
@@ -184,7 +249,12 @@ impl TraceExcerpt {
                 ""
             }
         );
-        self.left_out = Some(format!("{finding}, which are left out"));
+        let before = self
+            .left_out
+            .take()
+            .map(|said| said + "; ")
+            .unwrap_or_default();
+        self.left_out = Some(format!("{before}{finding}, which are left out"));
         self.keep_turns(|arrival| !is_over(arrival));
         self.chats.sort_by(|a, b| a[0].at_ms.total_cmp(&b[0].at_ms));
         Ok(())
@@ -192,78 +262,93 @@ impl TraceExcerpt {
 
     /// Assumes an ideal cache, which holds each prompt from its arrival and evicts nothing.
     fn find_reusable_tokens(&mut self) {
-        let mut arrivals: Vec<&mut Arrival> = self.chats.iter_mut().flatten().collect();
-        arrivals.sort_by(|a, b| a.at_ms.total_cmp(&b.at_ms));
+        let mut places = Vec::new();
+        for (chat, turns) in self.chats.iter().enumerate() {
+            places.extend((0..turns.len()).map(|turn| (chat, turn)));
+        }
+        places.sort_by(|a, b| {
+            self.chats[a.0][a.1]
+                .at_ms
+                .total_cmp(&self.chats[b.0][b.1].at_ms)
+        });
         let mut longest_seen: HashMap<u64, u64> = HashMap::new();
-        for arrival in arrivals {
-            for block in blocks(&arrival.row, self.block_tokens)
-                .into_iter()
-                .take(arrival.row.hash_ids.len())
-            {
+        for (chat, turn) in places {
+            for block in blocks(&self.chats[chat][..=turn]) {
                 let seen = longest_seen.entry(block.key).or_default();
-                arrival.reusable_tokens += block.tokens.min(*seen);
+                self.chats[chat][turn].reusable_tokens += block.tokens.min(*seen);
                 *seen = block.tokens.max(*seen);
             }
         }
     }
 
-    /// Each row, with its sample's entry.
-    fn rows(&self) -> impl Iterator<Item = (&TraceRow, SampleEntry)> {
-        let turns = (0..)
-            .zip(&self.chats)
-            .flat_map(|(chat, turns)| (0..).zip(turns).map(move |turn| (chat, turn)));
-        turns.map(move |(chat, (turn, arrival))| {
-            let row = &arrival.row;
-            let entry = SampleEntry {
-                id: row.number.to_string().into(),
-                prompt_tokens: Some(row.input_tokens),
-                max_tokens: row.output_tokens,
-                traffic: Some(Box::new(Traffic {
-                    chat,
-                    turn,
-                    at_ms: Some(arrival.at_ms),
-                    delay_ms: row.delay_ms,
-                    reusable_tokens: Some(arrival.reusable_tokens),
-                })),
-                ..SampleEntry::default()
-            };
-            (row, entry)
-        })
+    /// Each sample's entry, with its chat up to that turn.
+    fn rows(&self) -> Vec<(&[Arrival], SampleEntry)> {
+        let mut rows = Vec::new();
+        for (chat, turns) in (0..).zip(&self.chats) {
+            for (turn, arrival) in (0..).zip(turns) {
+                let row = &arrival.row;
+                let entry = SampleEntry {
+                    id: row.number.to_string().into(),
+                    prompt_tokens: Some(arrival.prompt_tokens()),
+                    max_tokens: row.output_tokens,
+                    traffic: Some(Box::new(Traffic {
+                        chat,
+                        turn,
+                        at_ms: Some(arrival.at_ms),
+                        delay_ms: row.delay_ms,
+                        reusable_tokens: Some(arrival.reusable_tokens),
+                    })),
+                    ..SampleEntry::default()
+                };
+                rows.push((&turns[..=turn as usize], entry));
+            }
+        }
+        rows
     }
 
     /// All that a dry run needs, with no prompts.
     pub fn entries(&self) -> Vec<SampleEntry> {
-        self.rows().map(|(_, entry)| entry).collect()
+        self.rows().into_iter().map(|(_, entry)| entry).collect()
     }
 }
 
-/// Two blocks have one key only if their ids, and all the ids before them, are equal. What has no
-/// id is the row's own.
-fn blocks(row: &TraceRow, block_tokens: u64) -> Vec<PromptBlock> {
-    let (mut blocks, mut key, mut left) = (Vec::new(), 0, row.input_tokens);
-    for id in &row.hash_ids {
-        key = seed::number(key, &id.to_string());
-        let tokens = left.min(block_tokens);
+/// The prompt of the last of `turns`. Two blocks have one key only if their ids, and all the ids before
+/// them, are equal. What has no id is the row's own.
+fn blocks(turns: &[Arrival]) -> Vec<PromptBlock> {
+    let first = turns
+        .iter()
+        .rposition(|turn| turn.history_tokens == 0)
+        .unwrap_or(0);
+    let (mut blocks, mut key) = (Vec::new(), 0);
+    let mut add = |name: String, tokens: u64| {
+        key = seed::number(key, &name);
         blocks.push(PromptBlock { key, tokens });
-        left -= tokens;
-    }
-    if left > 0 {
-        blocks.push(PromptBlock {
-            key: seed::number(key, &format!("row {}", row.number)),
-            tokens: left,
-        });
+    };
+    for (place, Arrival { row, .. }) in turns.iter().enumerate().skip(first) {
+        let mut left = row.input_tokens;
+        for id in &row.hash_ids {
+            add(id.to_string(), left.min(row.block_tokens));
+            left = left.saturating_sub(row.block_tokens);
+        }
+        if left > 0 {
+            add(format!("row {}", row.number), left);
+        }
+        if place + 1 < turns.len() {
+            add(format!("reply {}", row.number), row.output_tokens);
+        }
     }
     blocks
 }
 
 impl Builder<'_> {
     pub fn replay(&self, replay: &TraceExcerpt, sink: Sink) -> Result<()> {
-        let longest = replay.arrivals().map(|own| own.row.input_tokens).max();
+        let longest = replay.arrivals().map(Arrival::prompt_tokens).max();
         let pieces = self.pieces(self.needed_tokenizer()?, longest.unwrap_or(1))?;
-        for (row, entry) in replay.rows() {
+        for (turns, entry) in replay.rows() {
+            let row = &turns[turns.len() - 1].row;
             runtime::check_interrupt()?;
             let (prompt, tokens) = self
-                .of_blocks(pieces.as_ref(), &blocks(row, replay.block_tokens))
+                .of_blocks(pieces.as_ref(), &blocks(turns))
                 .with_context(|| row.place.clone())?;
             let mut sample = self.sample(String::new(), prompt, None);
             sample.entry = SampleEntry {

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::result::announces_a_correction;
 use crate::lazy_regex::LazyRegex;
 use crate::model::Mark;
+use std::collections::HashMap;
 
 /// With special tokens kept, some servers leave the end-of-sequence token in the text.
 static TRAILING_END_TOKEN: LazyRegex = LazyRegex::new(
@@ -188,8 +189,28 @@ fn fenced_code(answer: &str, labels: &[String], original: Option<&str>) -> Strin
         language == *first_language || language.is_empty() || first_language.is_empty()
     };
     let last_correction_first = corrections.iter().rev().map(|place| &blocks[*place]);
-    let edited = last_correction_first
+    let edits = last_correction_first
         .chain(&blocks)
-        .find(|(language, code)| same_language(language) && Some(code.as_str()) != original);
+        .filter(|(language, code)| same_language(language) && Some(code.as_str()) != original);
+    // A snippet of the change has far less of the original than the whole code has.
+    let kept = |code: &str| original.map_or(0, |original| words_in_both(original, code));
+    let most = edits.clone().map(|(_, code)| kept(code)).max().unwrap_or(0);
+    let edited = edits.clone().find(|(_, code)| 10 * kept(code) >= 7 * most);
     edited.map_or(first, |(_, code)| code).clone()
+}
+
+fn words_in_both(original: &str, code: &str) -> usize {
+    let is_gap = |c: char| !c.is_alphanumeric();
+    let mut left: HashMap<&str, usize> = HashMap::new();
+    for word in code.split(is_gap).filter(|word| !word.is_empty()) {
+        *left.entry(word).or_default() += 1;
+    }
+    let mut shared = 0;
+    for word in original.split(is_gap) {
+        if let Some(count @ 1..) = left.get_mut(word) {
+            *count -= 1;
+            shared += 1;
+        }
+    }
+    shared
 }

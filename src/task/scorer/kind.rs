@@ -11,6 +11,7 @@ use super::infinitebench::{Grading, Revision};
 use super::overlap::RougeVariant;
 use super::validity::Validity;
 use super::{bfcl, chrf, delta_chrf, lines, matching, overlap, reference, result, validity};
+use crate::lazy_regex::LazyRegex;
 use crate::model::Reference;
 use crate::secret;
 
@@ -149,10 +150,10 @@ impl Kind {
     /// Raise a scorer's number whenever its results change. A baseline with a lower one is then
     /// scored again before it is compared.
     pub fn revision(&self, infinitebench: Revision, reads_a_fence: bool) -> String {
-        let has_changed = reads_a_fence || matches!(self, Kind::Number { .. } | Kind::Choice {});
         match self {
             Kind::Infinitebench { .. } => infinitebench.to_string(),
-            _ if has_changed => "2".into(),
+            _ if reads_a_fence => "3".into(),
+            Kind::Number { .. } | Kind::Choice {} => "2".into(),
             _ => "1".into(),
         }
     }
@@ -316,5 +317,9 @@ impl Kind {
 }
 
 fn is_one_number(label: &str) -> bool {
-    matching::gives_one_number(&label.replace("{,}", ",")) && result::is_plain_number(label)
+    static SPREADSHEET_ERROR: LazyRegex =
+        LazyRegex::new(r"(?i)^\s*(?:#[a-z][^\s]*[!?]|err:\d+)\s*$");
+    !SPREADSHEET_ERROR.is_match(label)
+        && matching::gives_one_number(&label.replace("{,}", ","))
+        && result::is_plain_number(label)
 }

@@ -2,9 +2,11 @@
 
 mod bodies;
 mod dialects;
+mod dynamo;
 mod failures;
 mod gateways;
 mod launching;
+mod logprob_limits;
 mod secrets;
 mod transports;
 mod triton;

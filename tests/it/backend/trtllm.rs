@@ -124,12 +124,14 @@ fn dynamo_and_tritons_front_end_are_recognised_and_forced_to_length() {
             "triton-openai",
         ),
     ] {
-        let known = "model prompt stream stream_options max_tokens temperature top_p \
-                     presence_penalty frequency_penalty ignore_eos";
+        let mut known = "model prompt stream stream_options max_tokens temperature top_p presence_penalty frequency_penalty ignore_eos".to_owned();
+        if engine == "dynamo" {
+            known += " cache_salt skip_special_tokens top_k min_p repetition_penalty";
+        }
         let server = Server::start(move |request| match request.path.as_str() {
             "/v1/models" => Reply::json(json!({"data": [entry]})),
             "/v1/completions" => {
-                refusal(&request.body, known).unwrap_or_else(|| request.answer("a b c"))
+                refusal(&request.body, &known).unwrap_or_else(|| request.answer("a b c"))
             }
             _ => Reply::error(404, "no such route"),
         });
@@ -147,4 +149,54 @@ fn dynamo_and_tritons_front_end_are_recognised_and_forced_to_length() {
                 .all(|request| request.body["ignore_eos"] == true)
         );
     }
+}
+
+#[test]
+fn logprobs_survive_a_second_end_token() {
+    let ran = workspace()
+        .run_on(&trtllm(Schema::Newer), "--task echo.toml --logprobs")
+        .exits(0);
+    assert_eq!(ran.result()["untimed_lost"].as_u64().unwrap_or(0), 0);
+    let server = trtllm(Schema::Newer);
+    workspace().run_on(&server, "--task echo.toml --logprobs");
+    assert_eq!(
+        server.generations().pop().unwrap().body["include_stop_str_in_output"],
+        true
+    );
+}
+
+#[test]
+fn gpt_oss_gets_the_effort_that_other_engines_give_it() {
+    let server = Server::start(|request| match request.path.as_str() {
+        "/v1/models" => {
+            Reply::json(json!({"data": [{"id": "openai/gpt-oss-20b", "owned_by": "tensorrt_llm"}]}))
+        }
+        _ => crate::support::trtllm::respond(Schema::Newer, request, "0"),
+    });
+    for (flags, effort) in [
+        ("", "medium"),
+        (r#"--extra-body '{"reasoning_effort": "high"}'"#, "high"),
+    ] {
+        workspace()
+            .run_on(&server, &format!("--task echo.toml --api chat {flags}"))
+            .exits(0);
+        assert_eq!(
+            server.generations().pop().unwrap().body["reasoning_effort"],
+            effort
+        );
+    }
+}
+
+#[test]
+fn calls_are_forced_by_its_regex_format_or_not_judged() {
+    let server = trtllm(Schema::Newer);
+    workspace()
+        .run(&format!("check {} --only tools.quotes", server.url))
+        .exits(4);
+    let sent = server.generations();
+    assert!(
+        sent.iter()
+            .any(|own| own.body["response_format"]["type"] == "regex")
+    );
+    assert!(sent.iter().all(|own| own.body["tool_choice"].is_null()));
 }

@@ -137,17 +137,62 @@ fn a_penalty_of_the_wrong_sign_fails() {
 }
 
 #[test]
-fn a_failure_that_does_not_repeat_is_told_but_passes() {
-    check(&toy_engine("flakes once"), "--only api.stream")
-        .exits(0)
-        .says(&["not again in four more tries"]);
+fn an_exact_rule_that_is_broken_once_has_failed() {
+    check(&toy_engine("flakes"), "--only api.stream").exits(1);
+}
+
+#[test]
+fn lost_white_space_fails() {
+    for fault in ["no spaces", "no line ends"] {
+        check(&toy_engine(fault), "--only api.token-ids").exits(1);
+    }
+}
+
+#[test]
+fn only_a_refusal_of_the_feature_is_a_skip() {
+    let ran = check(&toy_engine("is busy"), "--only api")
+        .exits(4)
+        .says(&["is incomplete", "slow down"]);
+    assert_eq!(with_verdict(&ran, "skipped"), [""; 0]);
+    check(
+        &toy_engine("cannot stream"),
+        "--only api.stream,api.long-prompt",
+    )
+    .exits(1);
+}
+
+#[test]
+fn a_cache_of_large_blocks_is_tried_on_real_hits() {
+    check(&toy_engine("large blocks"), "--only cache.warm").exits(1);
+    check(
+        &toy_engine("large blocks"),
+        "--only cache.warm --longest 256",
+    )
+    .exits(4);
+}
+
+#[test]
+fn two_checks_do_not_share_a_folder() {
+    let (slow, workspace) = (toy_engine("stress.hang"), workspace());
+    let mut first = workspace.start(&format!(
+        "check {} --only api.stream --out result",
+        slow.url
+    ));
+    while slow.generations().is_empty() {
+        std::thread::sleep(std::time::Duration::from_millis(10));
+    }
+    workspace
+        .run(&format!("check {} --out result", toy_engine("").url))
+        .refuses(&["another check"]);
+    first.kill().unwrap();
+    first.wait().unwrap();
 }
 
 #[test]
 fn what_is_refused_is_skipped_and_what_is_ignored_fails() {
     let ran = check(&toy_engine("refuses tools"), "--only tools")
         .exits(4)
-        .says(&["refuses it (HTTP 400: not here)"]);
+        .says(&["refuses it (HTTP 400: no tools here)"]);
     assert_eq!(ran.json()["verdict"], "inconclusive");
     check(&toy_engine("refuses all"), "").exits(4);
 
@@ -165,10 +210,19 @@ fn what_is_refused_is_skipped_and_what_is_ignored_fails() {
 
 #[test]
 fn a_server_that_cannot_be_forced_is_asked_for_a_named_tool() {
+    let plain = |fault| {
+        workspace().run(&format!(
+            "check {},engine=openai --only tools --format json",
+            toy_engine(fault).url
+        ))
+    };
+    // On an engine that could be forced, a named call goes around the parser.
     let ran = check(&toy_engine("cannot be forced"), "--only tools").exits(0);
+    assert!(ids(&with_verdict(&ran, "skipped")).contains(&"tools.markup"));
+    let ran = plain("").exits(0);
     assert!(ids(&with_verdict(&ran, "pass")).contains(&"tools.markup"));
     assert!(ids(&with_verdict(&ran, "skipped")).contains(&"tools.several"));
-    let ran = check(&toy_engine("unforced, and trims"), "--only tools").exits(1);
+    let ran = plain("tools.outer-spaces").exits(1);
     assert_eq!(ids(&with_verdict(&ran, "fail")), ["tools.outer-spaces"]);
 }
 
@@ -229,6 +283,11 @@ fn known_failures_are_allowed_by_rule_and_backend() {
             0,
             ["pass", "allowed", "pass", "allowed"],
         ),
+        (
+            "api.usage a elsewhere",
+            1,
+            ["pass", "allowed", "pass", "fail"],
+        ),
         ("api.usage a", 1, ["pass", "allowed", "pass", "fail"]),
         (
             "api b\napi.usage a",
@@ -275,7 +334,7 @@ fn several_backends_make_one_matrix_in_every_format() {
             .as_array()
             .unwrap()
             .len(),
-        24
+        40
     );
     assert!(
         !(workspace.read("result/check.json") + &workspace.read("result/report.html"))

@@ -202,3 +202,50 @@ fn labels_join_those_of_a_suite_and_keep_no_secret() {
         .run_on(&server, "suite.toml --label commit")
         .refuses(&["KEY=VALUE"]);
 }
+
+#[test]
+fn failing_nights_another_model_and_a_moved_baseline_are_told_and_a_copy_is_not_counted() {
+    use crate::support::language_model::{Dialect, model, next_token, respond};
+    let workspace = Workspace::new();
+    let work = "--task recite --lengths 100 --samples 8 --max-tokens 4 --max-kl 0.003 --max-score-drop off";
+    workspace
+        .run_on(&model(Dialect::Vllm, 0.0), &format!("{work} --out base"))
+        .exits(0);
+    let other = Server::start(|request| match request.path.as_str() {
+        "/v1/models" => Reply::json(json!({"data": [{"id": "newer", "owned_by": "vllm"}]})),
+        _ => respond(Dialect::Vllm, request, &|_, context| {
+            next_token(context, 2.0)
+        }),
+    });
+    for day in 0..4 {
+        let server = if day < 2 {
+            &model(Dialect::Vllm, 0.0)
+        } else {
+            &other
+        };
+        night(
+            &workspace,
+            server,
+            &format!("n{day}"),
+            day,
+            "--baseline base --gate",
+        );
+    }
+    std::fs::rename(workspace.path("base"), workspace.path("moved")).unwrap();
+    std::os::unix::fs::symlink("n3", workspace.path("nightly/z-latest")).unwrap();
+    workspace.run("history nightly").exits(0).says(&[
+        "From n2 on, every run fails",
+        "From n2 on, the runs are of another model: m to newer",
+    ]);
+    let history = workspace.run("history nightly --format json").json();
+    let kl = history["series"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .find(|own| own["measure"] == "kl")
+        .unwrap();
+    assert!(
+        history["runs"].as_array().unwrap().len() == 4
+            && kl["points"][3]["value"].as_f64() > Some(0.01)
+    );
+}

@@ -3,7 +3,7 @@
 mod bias_and_noise;
 mod equal_work;
 mod gating;
-mod history;
+pub mod history;
 mod kl;
 mod ladder;
 mod stopping_early;

@@ -2,3 +2,5 @@
 
 mod shapes;
 mod traffic;
+
+mod trace_forms;

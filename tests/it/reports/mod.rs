@@ -3,3 +3,5 @@
 mod browser;
 mod comments;
 mod formats;
+
+mod messages;

@@ -37,7 +37,7 @@ pub(super) fn assert_keeps(released: &Value, now: &Value, path: &str) {
                     }
                     continue;
                 }
-let kept = now
+                let kept = now
                     .get(key)
                     .unwrap_or_else(|| panic!("{path}.{key} is gone"));
                 assert_keeps(value, kept, &format!("{path}.{key}"));

@@ -54,6 +54,7 @@ struct Engine {
     last_prompt: Mutex<String>,
     has_died: AtomicBool,
     streams: AtomicUsize,
+    in_flight: AtomicUsize,
 }
 
 struct Step {
@@ -133,15 +134,28 @@ impl Engine {
             "/v1/models" => Reply::json(
                 json!({"data": [{"id": "toy", "owned_by": "vllm", "max_model_len": WINDOW}]}),
             ),
+            "/metrics" if self.has("large blocks") => {
+                Reply::text(200, "vllm:cache_config_info{block_size=\"528\"} 1.0\n")
+            }
             "/tokenize" => Reply::json(json!({"tokens": self.prompt_ids(body)})),
             "/detokenize" => Reply::json(json!({
                 "prompt": text_of(&serde_json::from_value::<Vec<u32>>(body["tokens"].clone()).unwrap()),
             })),
             _ if !request.generates() => Reply::error(404, "no such route"),
-            _ if self.has("refuses all")
-                || (self.has("refuses tools") && body["tools"].is_array()) =>
-            {
-                Reply::error(400, "not here")
+            _ if self.has("refuses all") => Reply::error(400, "not here"),
+            _ if self.has("refuses tools") && body["tools"].is_array() => {
+                Reply::error(400, "no tools here")
+            }
+            _ if self.has("is busy") && request.number >= 12 => Reply::error(429, "slow down"),
+            _ if self.has("cannot stream") && body["stream"] == true => {
+                Reply::error(400, "list index out of range")
+            }
+            _ if self.has("stress.own-marker") => {
+                self.in_flight.fetch_add(1, Ordering::SeqCst);
+                std::thread::sleep(std::time::Duration::from_millis(30));
+                let reply = self.generate(request);
+                self.in_flight.fetch_sub(1, Ordering::SeqCst);
+                reply
             }
             _ if self.has("is lost") && request.number > 8 => Reply::error(401, "bad key"),
             _ if self.has("crashes")
@@ -208,8 +222,12 @@ impl Engine {
     }
 
     fn prompt_ids(&self, body: &Value) -> Vec<u32> {
+        if let Ok(ids) = serde_json::from_value(body["prompt"].clone()) {
+            return ids;
+        }
         let mut text = body["prompt"]
             .as_str()
+            .or(body["prompt"][0].as_str())
             .map_or_else(|| self.chat_text(body), String::from);
         match self.fault.as_str() {
             "prompt.spaces" => text = text.replace("  1", " \t1"),
@@ -235,7 +253,7 @@ impl Engine {
         let thought = if thinks { "<think>So.</think>" } else { "" };
         if let (Some(pattern), false) = (
             body["structured_outputs"]["regex"].as_str(),
-            self.has("cannot be forced") || self.has("unforced, and trims"),
+            self.has("cannot be forced"),
         ) {
             let unescaped = regex::Regex::new(r"\\(.)")
                 .unwrap()
@@ -244,12 +262,22 @@ impl Engine {
                 });
             return Some(unescaped.into());
         }
-        if body["tool_choice"].is_object() {
-            let value =
-                &body["tools"][0]["function"]["parameters"]["properties"]["text"]["enum"][0];
+        let allowed = &body["tool_choice"]["allowed_tools"]["tools"][0]["function"]["name"];
+        if body["tool_choice"].is_object()
+            || (body["tool_choice"] == "required" && !self.has("tools.required"))
+        {
+            let name = allowed
+                .as_str()
+                .filter(|_| !self.has("tools.allowed"))
+                .unwrap_or("save_note");
+            let mut value =
+                body["tools"][0]["function"]["parameters"]["properties"]["text"]["enum"][0].clone();
+            if self.has("tools.strict") {
+                value = "hello".into();
+            }
             let call = format!(
                 "<call>{}</call>",
-                json!({"name": "save_note", "arguments": {"text": value}})
+                json!({"name": name, "arguments": {"text": value}})
             );
             return Some(if self.has("tools.named") {
                 "No.".into()
@@ -346,7 +374,12 @@ impl Engine {
         is_warm: bool,
     ) -> (Vec<Step>, &'static str) {
         let body = &request.body;
-        let limit = request.max_tokens()
+        let asked = match body["max_completion_tokens"].as_u64() {
+            Some(_) if self.has("api.completion-limit") => 30,
+            Some(tokens) => tokens as usize,
+            None => request.max_tokens(),
+        };
+        let limit = asked
             + if self.has("api.limit") && body["stream"] == true {
                 2
             } else {
@@ -367,6 +400,9 @@ impl Engine {
                     .unwrap_or_default()
                     .to_owned(),
             ),
+            "stress.own-marker" if self.in_flight.load(Ordering::SeqCst) > 4 => {
+                Some(" garbled words".into())
+            }
             "stress.afterwards" if is_stressed && is_warm => Some(" lost for good".into()),
             _ => self.fixed_text(request),
         };
@@ -378,6 +414,7 @@ impl Engine {
             };
             let is_wrong = match self.fault.as_str() {
                 "cache.warm" => is_warm && prompt.len() == 64 + "\nCode".len(),
+                "large blocks" => is_warm && prompt.len() > 528,
                 "cache.decode" => steps.len() > 10,
                 "lengths.consecutive" => prompt.len() % 16 == 3 && steps.len() == 4,
                 "lengths.powers-of-two" => prompt.len() > 512,
@@ -423,14 +460,24 @@ impl Engine {
                 top: normalised(logits),
             });
             let written = &context[context.len() - steps.len()..];
-            if body["stop"][0]
-                .as_str()
-                .is_some_and(|stop| written.ends_with(stop.as_bytes()))
+            if self
+                .stops(body)
+                .iter()
+                .any(|stop| written.ends_with(stop.as_bytes()))
             {
                 return (steps, "stop");
             }
         }
         (steps, "length")
+    }
+
+    fn stops<'a>(&self, body: &'a Value) -> Vec<&'a str> {
+        let most = if self.has("api.stop-forms") { 1 } else { 4 };
+        let listed = items(&body["stop"]).iter().take(most);
+        listed
+            .chain([&body["stop"]])
+            .filter_map(Value::as_str)
+            .collect()
     }
 
     fn text(&self, body: &Value, steps: &[Step]) -> String {
@@ -441,7 +488,9 @@ impl Engine {
         let mut text = String::from_utf8_lossy(&bytes).into_owned();
         match self.fault.as_str() {
             "api.stream" if streams => text = text.replacen('"', "", 1),
-            "flakes once" if streams && self.streams.fetch_add(1, Ordering::SeqCst) == 0 => {
+            "no spaces" => text.retain(|c| c != ' '),
+            "no line ends" => text.retain(|c| c != '\n'),
+            "flakes" if streams && self.streams.fetch_add(1, Ordering::SeqCst) % 12 == 11 => {
                 text = text.replacen('"', "", 1)
             }
             "api.split-characters" => {
@@ -452,8 +501,11 @@ impl Engine {
             }
             _ => {}
         }
-        if let Some(stop) = body["stop"][0].as_str()
-            && let Some(place) = text.find(stop)
+        if let Some((place, stop)) = self
+            .stops(body)
+            .into_iter()
+            .filter_map(|stop| Some((text.find(stop)?, stop)))
+            .min()
         {
             text.truncate(
                 place + usize::from(self.has("api.stop-string") && streams && stop.len() > 2),
@@ -470,6 +522,9 @@ impl Engine {
         };
         let follows_result = items(&request.body["messages"]).last().unwrap()["role"] == "tool";
         let (content, mut rest) = match rest.find("<call>") {
+            Some(_) if request.body["tool_choice"] == "none" && !self.has("tools.none") => {
+                (rest, "")
+            }
             Some(_)
                 if self.has("tools.call") || (self.has("tools.after-result") && follows_result) =>
             {
@@ -480,11 +535,19 @@ impl Engine {
         let mut calls = Vec::new();
         while let Some(inside) = rest.strip_prefix("<call>") {
             let mut values = serde_json::Deserializer::from_str(inside).into_iter::<Value>();
-            let mut call = values.next().unwrap().unwrap();
-            rest = &inside[values.byte_offset() + "</call>".len()..];
+            let Some(Ok(mut call)) = values.next() else {
+                calls.push(json!({"index": calls.len(), "id": "cut", "function": {"name": "save_note", "arguments": "{"}}));
+                break;
+            };
+            rest = inside[values.byte_offset()..]
+                .strip_prefix("</call>")
+                .unwrap_or_default();
+            if self.has("tools.types") {
+                call["arguments"]["hour"] = call["arguments"]["hour"].to_string().into();
+            }
             if let Some(text) = call["arguments"]["text"].as_str() {
                 call["arguments"]["text"] = match self.fault.as_str() {
-                    "tools.outer-spaces" | "unforced, and trims" => text.trim().into(),
+                    "tools.outer-spaces" => text.trim().into(),
                     "tools.quotes" => text.replace('\\', "").into(),
                     "tools.number-like" => serde_json::from_str(text).unwrap_or(text.into()),
                     "tools.markup" => text.split("</call>").next().into(),
@@ -497,9 +560,19 @@ impl Engine {
             } else {
                 call["arguments"].to_string().into()
             };
-            calls.push(json!({"index": calls.len(), "function": call}));
+            let id = format!(
+                "call{}",
+                if self.has("tools.ids") {
+                    0
+                } else {
+                    calls.len()
+                }
+            );
+            calls.push(json!({"index": calls.len(), "id": id, "function": call}));
         }
-        calls.truncate(if self.has("tools.several") {
+        let takes_one =
+            request.body["parallel_tool_calls"] == false && !self.has("tools.one-at-a-time");
+        calls.truncate(if self.has("tools.several") || takes_one {
             1
         } else {
             usize::MAX
@@ -518,6 +591,12 @@ impl Engine {
                 "logprob": logprob,
             })
         };
+        let asked = request.body["logprobs"]
+            .as_u64()
+            .or(request.body["top_logprobs"].as_u64());
+        let count = asked
+            .filter(|_| !self.has("api.top-logprobs"))
+            .unwrap_or(10) as usize;
         let mut entries = Vec::new();
         for step in &steps[..if self.has("api.logprobs") {
             steps.len().min(1)
@@ -530,7 +609,7 @@ impl Engine {
                     .find(|(byte, _)| *byte == step.byte)
                     .unwrap(),
             );
-            chosen["top_logprobs"] = step.top.iter().take(10).map(entry).collect();
+            chosen["top_logprobs"] = step.top.iter().take(count).map(entry).collect();
             if self.has("stress.nan") && request.prompt().contains("ticket") {
                 chosen["logprob"] = Value::Null;
             }
@@ -551,9 +630,13 @@ impl Engine {
             .unwrap()
             .insert(body["cache_salt"].to_string());
         let (mut choices, mut output_tokens) = (Vec::new(), 0);
-        for index in 0..body["n"].as_u64().unwrap_or(1) {
+        let has_two_prompts = body["prompt"][1].is_string() && !self.has("api.prompt-forms");
+        for index in 0..body["n"].as_u64().unwrap_or(1 + u64::from(has_two_prompts)) {
             let (steps, finish) = self.write(request, &prompt, index, is_warm);
-            let text = self.text(body, &steps);
+            let mut text = self.text(body, &steps);
+            if body["echo"] == true && !self.has("api.echo") {
+                text.insert_str(0, &request.prompt());
+            }
             let mut choice = json!({"index": index, "text": text, "finish_reason": finish});
             if body["messages"].is_array() {
                 let message = self.message(
@@ -564,7 +647,9 @@ impl Engine {
                         &text
                     },
                 );
-                let finish = if items(&message["tool_calls"]).is_empty() {
+                let is_cut =
+                    finish == "length" && !(self.has("tools.cut") && body["stream"] == true);
+                let finish = if items(&message["tool_calls"]).is_empty() || is_cut {
                     finish
                 } else {
                     "tool_calls"
@@ -593,8 +678,13 @@ impl Engine {
             choices.push(choice);
         }
         *self.last_prompt.lock().unwrap() = request.prompt();
-        let usage = json!({
-            "prompt_tokens": prompt.len(),
+        let block = if self.has("large blocks") { 528 } else { 16 };
+        let cached = if is_warm {
+            prompt.len() / block * block
+        } else {
+            0
+        };
+        let usage = json!({ "prompt_tokens_details": {"cached_tokens": cached}, "prompt_tokens": prompt.len(),
             "completion_tokens": output_tokens,
             "total_tokens": prompt.len() + output_tokens,
         });

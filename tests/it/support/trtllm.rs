@@ -27,7 +27,7 @@ impl Schema {
                 "messages top_logprobs max_completion_tokens chat_template_kwargs"
             }
             (true, Schema::Newer) => {
-                "messages top_logprobs max_completion_tokens chat_template_kwargs cache_salt"
+                "messages top_logprobs max_completion_tokens chat_template_kwargs cache_salt tools tool_choice response_format reasoning_effort"
             }
         };
         format!("{both} {own}")
@@ -85,6 +85,11 @@ pub fn respond(schema: Schema, request: &Request, text: &str) -> Reply {
              (2000)",
         );
     }
+    if body["tool_choice"].is_object() {
+        return failure(
+            "tool_choice with a named function requires the server to be started with a guided decoding backend",
+        );
+    }
     if schema == Schema::Older && !is_chat && body["logprobs"].is_number() {
         return failure("logprobs is not supported");
     }
@@ -120,6 +125,13 @@ pub fn respond(schema: Schema, request: &Request, text: &str) -> Reply {
         events.push(request.chunk(&so_far[sent..end.max(sent)], None));
         finish["choices"][0]["stop_reason"] = json!(stop);
         break;
+    }
+    // The model ends on the second of its end tokens, which is then trimmed as a stop string is.
+    if finish["choices"][0]["finish_reason"] == "stop"
+        && !body["logprobs"].is_null()
+        && body["include_stop_str_in_output"] != true
+    {
+        return failure("assert len(logprobs) == len(token_ids)");
     }
     let mut usage =
         json!({"prompt_tokens": request.prompt_tokens(), "completion_tokens": events.len()});

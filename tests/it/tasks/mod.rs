@@ -7,3 +7,5 @@ mod hub;
 mod published;
 mod sandbox;
 mod tokens;
+
+mod labels;

@@ -51,6 +51,21 @@ pub struct ParityBasis {
 }
 
 impl ParityComparison {
+    pub fn add_replies(&mut self, replies: Replies) {
+        for (place, class) in &replies.classes {
+            if let (Some(found), Some(counts)) = (
+                self.basis.differing_by_candidate.get(place),
+                &mut self.parity,
+            ) {
+                let pair = &mut self.basis.differing[*found as usize];
+                (pair.class, pair.may_diverge) = (*class, false);
+                counts.unexplained -= 1;
+                counts.add(*class);
+            }
+        }
+        self.replies = Some(replies);
+    }
+
     pub fn of(
         sides: [CellView; 2],
         pairs: &SamplePairs,

@@ -29,6 +29,8 @@ pub struct Replies {
     pub untraced: Vec<String>,
     /// The worst of each sample, and the worst first.
     pub departures: Vec<Departure>,
+    /// What the tokens make of the pairs that had no class, by the places of the candidate's samples.
+    pub classes: Vec<(u32, Class)>,
     width: f64,
 }
 
@@ -154,7 +156,22 @@ impl Replies {
             responses: [theirs, response],
             classed: classed.filter(|pair| pair.handles[1].line == request.handle.line),
         };
-        match pair.account(self.width, limits)? {
+        let account = pair.account(self.width, limits)?;
+        if pair
+            .classed
+            .is_some_and(|own| own.class == Class::Unexplained && !own.calls_differ)
+        {
+            match account {
+                Account::Tie => self.classes.push((places[1], Class::Tie)),
+                Account::Departs(Departed::OwnTokens(_) | Departed::OtherReply, _)
+                    if limits.max_diverged.is_none() =>
+                {
+                    self.classes.push((places[1], Class::Diverged))
+                }
+                _ => {}
+            }
+        }
+        match account {
             Account::Tie => self.ties += 1,
             Account::Untraced => self.untraced.push(sample.id.to_string()),
             Account::Departs(how, nats) => self.departures.push(Departure {

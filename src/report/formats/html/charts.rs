@@ -187,7 +187,7 @@ fn spread(
 
 fn acceptance(title: String, work: &[&Labelled]) -> Option<Chart> {
     let mut series = Vec::new();
-    for (style, own) in work.iter().enumerate() {
+    for own in work {
         let Some(speculation) = &own.result.speculation else {
             continue;
         };
@@ -202,7 +202,7 @@ fn acceptance(title: String, work: &[&Labelled]) -> Option<Chart> {
         if !points.is_empty() {
             series.push(Line {
                 label: with_load(own),
-                style,
+                style: own.series,
                 points,
             });
         }

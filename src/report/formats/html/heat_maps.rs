@@ -13,6 +13,9 @@ use crate::stats::mean;
 #[derive(Serialize)]
 pub struct HeatMap {
     title: String,
+    /// What its columns are, and what its colours mean. Its rows are lengths.
+    across: &'static str,
+    key: &'static str,
     bands: Vec<String>,
     /// Each row has its size, and a square for each band.
     rows: Vec<(String, Vec<Option<Square>>)>,
@@ -112,7 +115,13 @@ fn map(
             (0..bands.len()).map(|band| square(own, band)).collect(),
         ));
     }
-    HeatMap { title, bands, rows }
+    HeatMap {
+        title,
+        across: "depth of the needle",
+        key: "The darker, the higher the score. In a difference, blue is a gain and orange a loss. n counts samples.",
+        bands,
+        rows,
+    }
 }
 
 /// The upper ends of the bands of distance, in tokens. The last band has none.
@@ -154,7 +163,7 @@ pub fn of_bias(compared: &Comparisons) -> Vec<HeatMap> {
                 cell.task,
                 cell.load_label()
             ),
-            bands: (0..width).map(distance_label).collect(),
+            across: "tokens from the passage to the question", key: "No colour is a bias within its limit, and the darkest is eight times that. n counts prompts.", bands: (0..width).map(distance_label).collect(),
             rows,
         });
     }

@@ -4,7 +4,6 @@ use super::charts::Gallery;
 use super::plot;
 use super::plot::{Chart, Line, Point};
 use crate::analysis::{History, Measure};
-use crate::model::KlLimit;
 use crate::report::document::series_suffixes;
 use crate::report::wording::with_unit;
 
@@ -50,7 +49,7 @@ fn chart(history: &History, place: usize, suffix: &str) -> Chart {
         }
         let y = match measure {
             Measure::Score => reading.value * 100.0,
-            Measure::Kl => reading.value.max(KlLimit::LEAST_NATS / 1000.0),
+
             _ => reading.value,
         };
         let run = &history.runs[reading.place];
@@ -63,12 +62,15 @@ fn chart(history: &History, place: usize, suffix: &str) -> Chart {
             ..Point::default()
         });
     }
-    let (title, names) = (
-        format!("{}{suffix}", series.of.cell),
-        ["run, in order of time", with_unit(measure)],
+    let title = format!("{}{suffix}", series.of.cell);
+    let runs = history.runs.iter().map(|run| run.name.clone()).collect();
+    let mut chart = plot::over_runs(
+        title,
+        with_unit(measure),
+        runs,
+        &levels,
+        measure == Measure::Kl,
     );
-    match measure {
-        Measure::Kl => plot::log_scatter(title, names, &levels, true),
-        _ => plot::scatter(title, names, &levels, true),
-    }
+    chart.anchor = Some(format!("series-{place}"));
+    chart
 }

@@ -1,44 +1,4 @@
 "use strict";
-const PAGE_SIZE = 20;
-const samples = JSON.parse(document.getElementById("sample-data").textContent);
-const [form, list, more] = ["filters", "samples", "more"].map((id) => document.getElementById(id));
-let waiting = [];
-
-// Strings become text nodes, never markup.
-function element(tag, className, ...children) {
-  const node = document.createElement(tag);
-  node.className = className;
-  node.append(...children);
-  return node;
-}
-
-function side(label, facts, ...text) {
-  return element("div", "", element("b", "", label), " ", element("span", "small", facts), element("pre", "", ...text));
-}
-
-function card(sample) {
-  const sides = sample.answers.map((answer) => side(answer.label, answer.facts, answer.shared, element("mark", "", answer.own)));
-  if (sample.reference !== null) sides.unshift(side("reference", "", sample.reference));
-  const title = element("h3", "", sample.title, ...sample.kinds.map((kind) => element("span", "tag", kind)));
-  const prompt = element("details", "", element("summary", "", "prompt"), element("pre", "", sample.prompt ?? "(not in this page)"));
-  return element("article", "", title, prompt, element("div", "sides", ...sides));
-}
-
-function showMore() {
-  list.append(...waiting.splice(0, PAGE_SIZE).map(card));
-  more.hidden = waiting.length === 0;
-}
-
-function applyFilters() {
-  const kind = form.elements.filter.value;
-  const wanted = form.elements.search.value.toLowerCase();
-  const texts = (sample) => [sample.title, sample.reference ?? "", ...sample.answers.map((answer) => answer.shared + answer.own)];
-  waiting = samples.filter(
-    (sample) => (kind === "all" || sample.kinds.includes(kind)) && texts(sample).some((text) => text.toLowerCase().includes(wanted)),
-  );
-  list.replaceChildren(waiting.length === 0 ? element("p", "small", "No sample matches.") : "");
-  showMore();
-}
 
 // A link may lead into a section that is folded.
 function revealTarget() {
@@ -51,7 +11,15 @@ function revealTarget() {
 
 addEventListener("hashchange", revealTarget);
 revealTarget();
-form.addEventListener("input", applyFilters);
-form.addEventListener("submit", (event) => event.preventDefault());
-more.addEventListener("click", showMore);
-applyFilters();
+
+for (const commands of document.querySelectorAll("pre.commands")) {
+  const button = document.createElement("button");
+  button.textContent = "Copy";
+  button.addEventListener("click", async () => {
+    // A page that is served without TLS has no clipboard, so the text is selected too.
+    getSelection().selectAllChildren(commands);
+    await navigator.clipboard?.writeText(commands.textContent);
+    button.textContent = navigator.clipboard ? "Copied" : "Selected";
+  });
+  commands.before(button);
+}

@@ -28,6 +28,7 @@ struct Page<'a> {
     browser: Option<Browser>,
     style: &'a str,
     script: &'a str,
+    samples_script: &'a str,
 }
 
 pub fn render(findings: &Findings, document: &Document) -> Result<String> {
@@ -35,10 +36,14 @@ pub fn render(findings: &Findings, document: &Document) -> Result<String> {
     let page = Page {
         heat_maps: heat_maps::of_scores(&results),
         bias_maps: heat_maps::of_bias(&findings.compared),
-        galleries: kl_charts::all(&findings.compared)
-            .into_iter()
-            .chain(charts::all(&results))
-            .collect(),
+        galleries: kl_charts::all(
+            &findings.compared,
+            &results,
+            results.len() - findings.subject.results.len(),
+        )
+        .into_iter()
+        .chain(charts::all(&results))
+        .collect(),
         browser: Some(samples::browser(findings)?),
         ..Page::of(document, &manifest.version, &manifest.created)
     };
@@ -73,6 +78,7 @@ impl<'a> Page<'a> {
             browser: None,
             style: include_str!("page.css"),
             script: include_str!("page.js"),
+            samples_script: include_str!("samples.js"),
         }
     }
 
@@ -105,5 +111,6 @@ fn templates() -> Result<Environment<'static>> {
     templates.add_template("page.html", include_str!("page.html"))?;
     templates.add_template("blocks.html", include_str!("blocks.html"))?;
     templates.add_template("figures.html", include_str!("figures.html"))?;
+    templates.add_template("words.html", include_str!("words.html"))?;
     Ok(templates)
 }

@@ -7,10 +7,10 @@ use super::axis::Axis;
 use crate::report::wording::number;
 use crate::wording::nats;
 
-const WIDTH: i32 = 520;
-const HEIGHT: i32 = 280;
-const LEFT: i32 = 56;
-const RIGHT: i32 = 18;
+const WIDTH: i32 = 400;
+const HEIGHT: i32 = 250;
+const LEFT: i32 = 62;
+const RIGHT: i32 = 24;
 const TOP: i32 = 14;
 const BOTTOM: i32 = 40;
 const COLOURS: usize = 6;
@@ -41,6 +41,8 @@ pub struct Spread {
 
 #[derive(Serialize)]
 pub struct Chart {
+    /// Links lead here.
+    pub anchor: Option<String>,
     title: String,
     width: i32,
     height: i32,
@@ -126,7 +128,7 @@ pub fn scatter(title: String, names: [&str; 2], all: &[Line], joined: bool) -> C
     on_axes(title, names, [x, y], all, joined)
 }
 
-/// The same for values that span powers of ten, and are above 0.
+/// The same for values that span powers of ten.
 pub fn log_scatter(title: String, names: [&str; 2], all: &[Line], joined: bool) -> Chart {
     let (mut xs, mut ys) = (Vec::new(), Vec::new());
     for point in all.iter().flat_map(|series| &series.points) {
@@ -139,6 +141,33 @@ pub fn log_scatter(title: String, names: [&str; 2], all: &[Line], joined: bool) 
         Axis::logarithmic(&ys, (HEIGHT - BOTTOM, TOP)),
     ];
     on_axes(title, names, axes, all, joined)
+}
+
+/// One value for each of the `runs`, whose x counts from 1.
+pub fn over_runs(
+    title: String,
+    y_name: &str,
+    runs: Vec<String>,
+    all: &[Line],
+    is_logarithmic: bool,
+) -> Chart {
+    let ys = Vec::from_iter(
+        all.iter()
+            .flat_map(|series| &series.points)
+            .map(|point| point.y),
+    );
+    let y = if is_logarithmic {
+        Axis::logarithmic(&ys, (HEIGHT - BOTTOM, TOP))
+    } else {
+        Axis::linear(ys.into_iter(), (HEIGHT - BOTTOM, TOP))
+    };
+    on_axes(
+        title,
+        ["run, in order of time", y_name],
+        [Axis::named(runs, (LEFT, WIDTH - RIGHT)), y],
+        all,
+        true,
+    )
 }
 
 fn on_axes(
@@ -157,10 +186,15 @@ fn on_axes(
         shapes: vec![label((-y.middle(), 11), "middle", y_name)],
     });
     let mut legend = Vec::new();
-    for series in all {
+    for (place, series) in all.iter().enumerate() {
+        // A backend keeps its colour, and its several lines differ by their symbols.
+        let earlier = all[..place]
+            .iter()
+            .filter(|own| own.style == series.style)
+            .count();
         let (colour, symbol) = (
             series.style % COLOURS,
-            SYMBOLS[series.style % SYMBOLS.len()],
+            SYMBOLS[(series.style + earlier) % SYMBOLS.len()],
         );
         legend.push(LegendKey {
             colour,
@@ -173,6 +207,7 @@ fn on_axes(
         });
     }
     Chart {
+        anchor: None,
         title,
         width: WIDTH,
         height: HEIGHT,
@@ -199,19 +234,20 @@ fn series_shapes(
         if let Some((low, high)) = point.interval {
             shapes.push(line("stroke", (left, y.at(low)), (left, y.at(high))));
         }
-        let name = match point.tip.as_str() {
-            "" => format!("{} {}", series.label, point.label),
-            tip => tip.into(),
+        let value = if y.logarithmic {
+            nats(point.y)
+        } else {
+            number(point.y)
         };
-        let tip = format!(
-            "{name}: {}, {}",
-            number(point.x),
-            if y.logarithmic {
-                nats(point.y)
-            } else {
-                number(point.y)
-            }
-        );
+        let tip = match point.tip.as_str() {
+            "" => format!(
+                "{} {}: {}, {value}",
+                series.label,
+                point.label,
+                number(point.x)
+            ),
+            name => format!("{name}: {value}"),
+        };
         shapes.push(Shape::Dot {
             at: (left, top),
             symbol,
@@ -250,6 +286,7 @@ pub fn boxes(title: String, name: &str, rows: &[Spread]) -> Chart {
         shapes.push(line("median", (median, middle - 7), (median, middle + 7)));
     }
     Chart {
+        anchor: None,
         title,
         width: WIDTH,
         height: floor + BOTTOM,
