@@ -31,6 +31,7 @@ mod lazy_regex;
 mod lenient;
 mod model;
 mod pace;
+mod picture;
 mod process;
 mod progress;
 mod report;

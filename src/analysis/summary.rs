@@ -19,6 +19,22 @@ pub struct Analysis {
 }
 
 impl Analysis {
+    /// Whether any reply of this backend had reasoning.
+    pub fn has_reasoning(&self, backend: &str) -> bool {
+        let mut cells = self
+            .run()
+            .cells()
+            .filter(|cell| cell.cell().backend == backend);
+        cells.any(|cell| {
+            self.facts
+                .view(cell.index)
+                .facts
+                .requests
+                .iter()
+                .any(|own| own.has_reasoning)
+        })
+    }
+
     pub fn open(folder: &Path) -> Result<Analysis> {
         Analysis::of(Run::open(folder)?)
     }

@@ -184,7 +184,7 @@ fn check_all(captures: &Path) -> usize {
 
 #[test]
 fn replies_of_each_engine_are_read_rightly() {
-    assert_eq!(check_all(&folder()), 46);
+    assert_eq!(check_all(&folder()), 55);
 }
 
 #[test]

@@ -51,7 +51,7 @@ impl Backend {
             None => (limit, usize::MAX),
         };
         match tokio::time::timeout(wait, read(&self.server.http, request, most_chunks)).await {
-            Ok(Ok(body)) => Some(Transcript::read(&body?)),
+            Ok(Ok(body)) => Some(Transcript::read(&body?, request.wire)),
             Ok(Err(failure)) => Some(Transcript::of_failure(failure)),
             Err(_) if wait < limit => None,
             Err(_) => {

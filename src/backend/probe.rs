@@ -56,12 +56,22 @@ pub fn probe(
     if is_set("cache_salt") || is_set("cache_prompt") {
         server.capabilities.cold_cache = ColdCache::Unsupported;
     }
+    let cache_field = if server.capabilities.cold_cache == ColdCache::Switch {
+        "cache_prompt"
+    } else {
+        "cache_salt"
+    };
+    server.capabilities.stays_warm_on = server
+        .agents_fields
+        .each_ref()
+        .map(|known| !known.contains(cache_field));
     server.model_sources.extend(server.info.model.clone());
     server.capabilities.speculation = server.info.settings.contains_key("speculation");
     server.info.capabilities = Some(server.capabilities);
     let dialect = Dialect {
         wire: server.wire,
         known_fields: server.known_fields.clone(),
+        agents_fields: server.agents_fields.clone(),
         unversioned: !server.http.address.versioned,
     };
     if dialect != Dialect::default() {
@@ -85,6 +95,7 @@ pub fn restore(spec: &BackendSpec, info: &BackendInfo, sampling: &Sampling) -> R
     server.capabilities = engines::capabilities(info);
     server.wire = dialect.wire;
     server.known_fields = dialect.known_fields;
+    server.agents_fields = dialect.agents_fields;
     server.http.address.versioned = !dialect.unversioned;
     Ok(Backend::new(server, engine, sampling))
 }
@@ -107,6 +118,7 @@ fn server_of(spec: &BackendSpec, http: Http) -> Server {
         "max_tokens"
     };
     Server {
+        description: Default::default(),
         spec: spec.clone(),
         http,
         info: BackendInfo {
@@ -121,6 +133,7 @@ fn server_of(spec: &BackendSpec, http: Http) -> Server {
         extra_body,
         ranks: None,
         known_fields: [None, None],
+        agents_fields: Default::default(),
         limit_field: spec.limit_field.clone().unwrap_or(usual_limit.into()),
     }
 }
@@ -158,7 +171,21 @@ fn identify(server: &mut Server, stated: Option<&str>) -> Result<&'static dyn En
     server.info.adapters = adapters
         .filter_map(|model| Some(model["id"].as_str()?.to_owned()))
         .collect();
+    let was_named = server.info.model.is_some();
     let mut model = choose_model(server, engine, models)?;
+    // Not every server marks its adapters, but another name for the model has the same root.
+    let is_unmarked = |other: &&Value| {
+        !was_named
+            && !is_adapter(other)
+            && other["id"] != model["id"]
+            && other["status"].is_null()
+            && (other["root"].is_null() || other["root"] != model["root"])
+    };
+    let unmarked = models
+        .iter()
+        .filter(is_unmarked)
+        .filter_map(|own| own["id"].as_str());
+    server.info.adapters.extend(unmarked.map(String::from));
     // An adapter has the window and the tokenizer of its model.
     if let Some(parent) = models
         .iter()
@@ -174,6 +201,7 @@ fn identify(server: &mut Server, stated: Option<&str>) -> Result<&'static dyn En
         server.model_sources.push(root.into());
     }
     engine.inspect(server, &model)?;
+    server.agents_fields = engine.agents_fields(server);
     server.note_setting("quantization", &model["quantization"]);
     Ok(engine)
 }

@@ -12,8 +12,11 @@ use super::http::clock::Clock;
 use super::logprob_limits::LogprobLimits;
 use super::request::{Fields, Request, Sampling, with_extra};
 use super::server::Server;
+use super::wire::agents;
 use super::wire::expected::{Expected, Stopping};
 use super::wire::format::Wire;
+use crate::model::Route;
+use crate::model::thinking_fields;
 use crate::model::{Api, BackendInfo, Capabilities, Counters, Input, Prompt, Response};
 use crate::model::{TEMPLATE_FIELDS, template_options};
 use crate::{runtime, secret};
@@ -88,7 +91,12 @@ impl Backend {
         let Backend { server, engine, .. } = self;
         // A route that takes none of the prompt's own fields still stops at its strings.
         let mut stop = request.stop.to_vec();
-        if server.wire != Wire::OpenAi && !request.forced {
+        let chat_route = if server.wire == Wire::OpenAi {
+            request.route()
+        } else {
+            Route::Chat
+        };
+        if (server.wire != Wire::OpenAi || chat_route == Route::Responses) && !request.forced {
             stop.extend(request.prompt.stop());
         }
         let route = request.api();
@@ -100,7 +108,7 @@ impl Backend {
             logprobs,
             ..request.clone()
         };
-        let stopping = if request.stop_after_reasoning {
+        let stopping = if request.stop_after_reasoning || chat_route == Route::Responses {
             Stopping::NotTold
         } else {
             engine.stopping(server, request)
@@ -123,10 +131,47 @@ impl Backend {
             engine.pin(pin % server.ranks.unwrap_or(1), &mut outline);
         }
         server.keep_known_fields(request.api(), &mut outline.fields);
-        if outline.wire == Wire::OpenAi {
+        if let Some(name) = request
+            .model
+            .filter(|name| server.info.adapters.iter().any(|own| own == name))
+        {
+            let field = if matches!(outline.wire, Wire::SglangNative { .. }) {
+                "lora_path"
+            } else {
+                "model"
+            };
+            outline.fields.insert(field.into(), name.into());
+        }
+        let mut written = None;
+        if let Some(place) = chat_route.of_agents() {
+            let is_known = |name: &str| {
+                agents::STANDARD_FIELDS.contains(&name)
+                    || server.agents_fields[place].contains(name)
+            };
+            outline.fields.retain(|name, _| is_known(name));
+            outline.wire = [Wire::Responses, Wire::Messages][place];
+            outline.url = server.http.address.api(&chat_route.to_string());
+            written = request
+                .prompt
+                .written
+                .as_ref()
+                .filter(|own| own.route == chat_route)
+                .and_then(|own| own.body.as_ref());
+        }
+        if written.is_some() {
+            let bare = Prompt::chat(Vec::new());
+            Request {
+                prompt: &bare,
+                ..request.clone()
+            }
+            .add_prompt_fields(&mut outline.fields);
+        } else if outline.wire == Wire::OpenAi || chat_route.of_agents().is_some() {
             request.add_prompt_fields(&mut outline.fields);
         }
         let mut fields = with_extra(outline.fields, &server.extra_body);
+        if request.api() == Api::Chat {
+            engine.spell_thinking(&mut fields);
+        }
         // Only a chat has a template, and a strict server would refuse its options elsewhere.
         if request.api() == Api::Completions {
             fields.retain(|name, _| {
@@ -157,7 +202,10 @@ impl Backend {
         Ok(ReadyRequest {
             url: outline.url,
             header: outline.header,
-            body: outline.wire.body(fields, &request.prompt.input)?,
+            body: match written {
+                Some(body) => outline.wire.as_written(body, fields, request.authorship)?,
+                None => outline.wire.body(fields, &request.prompt.input)?,
+            },
             wire: outline.wire,
             expected,
             close_connection: !engine.keeps_connections_open(),
@@ -302,6 +350,26 @@ impl Backend {
                 engine.tokenize_chat(server, chat)
             }
         }
+    }
+
+    /// Whether it reasons when it is not told either way. This may generate a few tokens.
+    pub fn thinks(&self, timeouts: Timeouts) -> Option<bool> {
+        let question = || Prompt::new(Api::Chat, "What is 17 times 23?".into());
+        let rendered = |fields| {
+            self.tokenize(&Prompt {
+                fields,
+                ..question()
+            })
+            .ok()
+        };
+        let [unset, on, off] =
+            [Fields::new(), thinking_fields(true), thinking_fields(false)].map(rendered);
+        if on.is_some() && on != off {
+            return Some(unset == on);
+        }
+        let request = self.prepare(&Request::greedy(&question(), 8)).ok()?;
+        let reply = runtime::wait(self.exchange(&request, Clock::start(), timeouts)).ok()?;
+        reply.is_ok().then_some(!reply.reasoning.is_empty())
     }
 
     pub fn detokenize(&self, ids: &[u32]) -> Option<String> {

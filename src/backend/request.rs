@@ -2,6 +2,7 @@
 
 use serde_json::{Map, Value};
 
+use crate::model::Route;
 use crate::model::{Api, LIMIT_FIELDS, Prompt, SAMPLING_FIELDS};
 
 pub type Fields = Map<String, Value>;
@@ -75,6 +76,10 @@ pub struct Request<'a> {
     /// How many candidates to list at each token.
     pub logprobs: Option<u32>,
     pub authorship: Authorship,
+    /// The route that was asked for, if any.
+    pub route: Option<Route>,
+    /// It is sent only to a server that lists it.
+    pub model: Option<&'a str>,
 }
 
 impl<'a> Request<'a> {
@@ -95,7 +100,18 @@ impl<'a> Request<'a> {
             pin: None,
             logprobs: None,
             authorship: Authorship::Ours,
+            route: None,
+            model: None,
         }
+    }
+
+    /// Few servers give logprobs on the agents' routes, so those are asked for on chat.
+    pub fn route(&self) -> Route {
+        self.prompt.route(if self.logprobs.is_some() {
+            Some(Route::Chat)
+        } else {
+            self.route
+        })
     }
 
     pub fn api(&self) -> Api {

@@ -15,6 +15,8 @@ use super::wire::format::Wire;
 use crate::model::{Api, BackendInfo, Capabilities, ColdCache, plain_text};
 
 pub struct Server {
+    /// Its OpenAPI description, once that has been needed.
+    pub description: std::sync::OnceLock<Value>,
     pub spec: BackendSpec,
     pub http: Http,
     pub info: BackendInfo,
@@ -29,6 +31,8 @@ pub struct Server {
     pub ranks: Option<u64>,
     /// For a server that refuses any other: the fields that it takes on completions, and on chat.
     pub known_fields: [Option<BTreeSet<String>>; 2],
+    /// Those of our extensions that it takes on Responses, and on Messages.
+    pub agents_fields: [BTreeSet<String>; 2],
 }
 
 /// What probing found out about the form of a server's requests, as a run stores it.
@@ -37,6 +41,8 @@ pub struct Server {
 pub struct Dialect {
     pub wire: Wire,
     pub known_fields: [Option<BTreeSet<String>>; 2],
+    #[serde(skip_serializing_if = "crate::model::is_default")]
+    pub agents_fields: [BTreeSet<String>; 2],
     /// Its OpenAI routes have no `/v1`.
     pub unversioned: bool,
 }
@@ -113,11 +119,17 @@ impl Server {
     /// The fields that its OpenAPI description lists for completions and for chat, where it has
     /// one.
     pub fn listed_fields(&self) -> [Option<BTreeSet<String>>; 2] {
-        let description = self.http.get_json("openapi.json").unwrap_or_default();
-        let routes = [
+        self.fields_of([
             ("/v1/completions", "CompletionRequest"),
             ("/v1/chat/completions", "ChatCompletionRequest"),
-        ];
+        ])
+    }
+
+    /// Each route comes with the usual name of its schema.
+    pub fn fields_of(&self, routes: [(&str, &str); 2]) -> [Option<BTreeSet<String>>; 2] {
+        let description = self
+            .description
+            .get_or_init(|| self.http.get_json("openapi.json").unwrap_or_default());
         routes.map(|(route, usual_name)| {
             let mut schema = &description["paths"][route]["post"]["requestBody"]["content"]
                 ["application/json"]["schema"];

@@ -5,6 +5,7 @@ use std::ops::Deref;
 use serde_json::Value;
 
 use crate::backend::{Fields, HangUp, ReplyChoice, Transcript, add};
+use crate::model::Route;
 use crate::model::{Api, Prompt, with_calls};
 
 /// A greedy, unstreamed request that shares no cache entry, until it is changed.
@@ -22,6 +23,7 @@ pub struct Ask {
     pub cache: Option<String>,
     pub changes: Fields,
     pub hang_up: Option<HangUp>,
+    pub route: Option<Route>,
 }
 
 impl Ask {
@@ -37,6 +39,7 @@ impl Ask {
             cache: None,
             changes: Fields::new(),
             hang_up: None,
+            route: None,
         }
     }
 

@@ -318,6 +318,7 @@ impl<'a> Subject<'a> {
         };
         let mut request = Request {
             seed: ask.seed,
+            route: ask.route,
             cache,
             logprobs: ask.logprobs.then_some(TOP_LOGPROBS),
             ..Request::greedy(&ask.prompt, ask.max_tokens)

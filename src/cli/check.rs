@@ -43,7 +43,7 @@ pub struct CheckArgs {
     #[arg(long, value_name = "SECONDS", value_parser = parse::positive, help_heading = "Servers")]
     timeout: Option<f64>,
 
-    /// Only these groups or rules: api, sampling, prompt, tools, schema, cache, lengths, stress
+    /// Only these groups or rules: api, sampling, prompt, tools, schema, routes, images, cache, lengths, stress
     #[arg(
         long,
         value_name = "GROUP",

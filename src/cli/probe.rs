@@ -7,6 +7,7 @@ use super::console;
 use super::exit::Exit;
 use super::output::PlainFormat;
 use crate::backend::{self, BackendSpec, Sampling};
+use crate::config::{Flags, Settings};
 use crate::model::{ChatInput, ColdCache, Prompt, plain_text};
 use crate::report::visible;
 use crate::store::pretty_json;
@@ -43,9 +44,9 @@ impl Probe {
             "engine": info.engine,
             "version": info.version,
             "model": info.model,
-            "adapters": info.adapters, "context": info.context, "kv_tokens": info.kv_tokens,
+            "context": info.context, "kv_tokens": info.kv_tokens, "adapters": info.adapters,
             "settings": info.settings,
-            "chat_route": backend.capabilities().chat == ChatInput::Messages,
+            "thinks": backend.thinks(Settings::of(&Flags { timeout: Some(60.0), ..Flags::default() }).timeouts), "chat_route": backend.capabilities().chat == ChatInput::Messages,
             "tokenize_route": backend.tokenize(&Prompt::text("a".into())).is_ok(),
             "counters": backend.counters().is_some(),
             "cold_cache_by": cold_cache_means(backend.capabilities().cold_cache),

@@ -73,7 +73,7 @@ pub fn import(given: &Predictions, out: &Path, progress: &Progress) -> Result<Ou
         let (predictions, skipped) = prediction_file::read(
             path,
             given.skip_bad_rows,
-            task.api,
+            task.api.api(),
             &scoring,
             known.as_ref(),
             progress,

@@ -12,11 +12,11 @@ use serde_json::{Map, Value};
 
 use super::parse;
 use super::switches::TurnedOff;
+use crate::backend;
 use crate::backend::BackendSpec;
 use crate::lenient;
-use crate::model::{
-    Api, Arrivals, Cache, KlLimit, LatencyLimits, Limits, ScoreDrop, Shard, or_default,
-};
+use crate::model::{Arrivals, Cache, KlLimit, LatencyLimits, Limits, ScoreDrop, Shard, or_default};
+use crate::model::{Route, thinking_fields};
 use crate::task::scorer::Revision;
 
 /// What holds where no flag says otherwise.
@@ -114,6 +114,9 @@ pub struct Flags {
     /// Fields to add to every request; null removes one of ours
     #[arg(long, value_name = "JSON", value_parser = parse::object, help_heading = "Requests")]
     pub extra_body: Option<Map<String, Value>>,
+    /// Turn the model's reasoning on or off, on every backend [default: what each does by itself]
+    #[arg(long, value_name = "on|off", help_heading = "Requests")]
+    pub thinking: Option<Thinking>,
     /// Send every backend the same token ids, to rule out tokenizers and chat templates
     #[arg(long, help_heading = "Requests")]
     pub token_ids: bool,
@@ -220,7 +223,17 @@ pub struct TaskFlags {
     /// The route, in place of the task's
     #[arg(long, value_parser = parse::api(), help_heading = "Tasks")]
     #[serde(deserialize_with = "or_default")]
-    pub api: Option<Api>,
+    pub api: Option<Route>,
+    /// Deal the samples among these adapters, in turn
+    #[arg(
+        long,
+        value_name = "NAMES",
+        value_delimiter = ',',
+        help_heading = "Tasks",
+        hide_short_help = true
+    )]
+    #[serde(deserialize_with = "lenient::texts")]
+    pub adapters: Vec<String>,
     /// A Jinja file to use in place of the task's wording
     #[arg(long, value_name = "FILE", help_heading = "Tasks")]
     pub template: Option<PathBuf>,
@@ -319,6 +332,26 @@ impl From<LimitFlags> for Limits {
 }
 
 impl Flags {
+    /// What is added to every request.
+    pub fn added_fields(&self) -> Map<String, Value> {
+        let mut fields = self.extra_body.clone().unwrap_or_default();
+        for (name, switches) in self
+            .thinking
+            .iter()
+            .flat_map(|own| thinking_fields(*own == Thinking::On))
+        {
+            let given = fields
+                .shift_remove(&name)
+                .map(backend::object)
+                .unwrap_or_default();
+            fields.insert(
+                name,
+                backend::with_extra(given, &backend::object(switches)).into(),
+            );
+        }
+        fields
+    }
+
     /// Marks the limits in these flags as the user's own.
     pub fn typed(mut self) -> Flags {
         let of_tasks = self.task.iter().map(|choice| &choice.options);
@@ -351,6 +384,7 @@ impl Flags {
             top_p: self.top_p,
             row_sampling: self.row_sampling,
             extra_body: self.extra_body,
+            thinking: self.thinking,
             token_ids: self.token_ids,
             kl: self.kl,
             one_pass: self.one_pass,
@@ -399,4 +433,11 @@ impl FromStr for Rate {
             parse::rate(text).map(Rate::PerSecond)
         }
     }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "snake_case")]
+pub enum Thinking {
+    On,
+    Off,
 }

@@ -31,8 +31,13 @@ pub fn backends(settings: &Flags) -> Result<Vec<BackendSpec>> {
     }
     let mut backends = Vec::new();
     for mut spec in given {
-        let mut fields = settings.extra_body.clone().unwrap_or_default();
-        fields.extend(spec.extra_body);
+        let mut fields = settings.added_fields();
+        for (name, own) in spec.extra_body {
+            match (fields.get_mut(&name), own) {
+                (Some(Value::Object(common)), Value::Object(own)) => common.extend(own),
+                (_, own) => drop(fields.insert(name, own)),
+            }
+        }
         spec.extra_body = fields;
         for backend in expand(spec)? {
             backend.remember_secrets();

@@ -3,7 +3,8 @@
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use serde_json::{Map, Value};
 
-use crate::model::{Api, Arrivals, Cache, KlLimit, LatencyLimits, ScoreDrop, Shard};
+use crate::model::Route;
+use crate::model::{Arrivals, Cache, KlLimit, LatencyLimits, ScoreDrop, Shard};
 use crate::secret;
 
 fn within(text: &str, range: std::ops::RangeInclusive<f64>) -> Result<f64, String> {
@@ -101,8 +102,8 @@ pub fn latency_limits(text: &str) -> Result<LatencyLimits, String> {
     Ok(limits)
 }
 
-pub fn api() -> impl TypedValueParser<Value = Api> {
-    PossibleValuesParser::new(["completions", "chat"])
+pub fn api() -> impl TypedValueParser<Value = Route> {
+    PossibleValuesParser::new(["completions", "chat", "responses", "messages"])
         .try_map(|name| serde_json::from_value(Value::String(name)))
 }
 

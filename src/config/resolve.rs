@@ -9,8 +9,8 @@ use super::switches::TurnedOff;
 use super::work::{MAX_CELLS, Work, for_one_task, work_of};
 use super::{matrix, stored};
 use crate::backend::BackendSpec;
-use crate::model::Api;
 use crate::model::Cache;
+use crate::model::Route;
 use crate::task::prompt::RowFormat;
 use crate::task::{self, Rows, TaskKind};
 
@@ -234,7 +234,7 @@ fn all_work(flags: &Flags, backends: &[BackendSpec]) -> Result<Vec<Work>> {
         let (task, changes) = task::load(&choice.name, &own_flags.set)?;
         changes_made.extend(changes);
         // These flags are meant for the other tasks.
-        let is_for_others = own_flags.api == Some(Api::Completions)
+        let is_for_others = own_flags.api == Some(Route::Completions)
             || !own_flags.data.is_empty()
             || own_flags.template.is_some();
         if task.optional && flags.task.len() > 1 && is_for_others {

@@ -101,7 +101,7 @@ impl Settings {
                 temperature: flags.temperature.unwrap_or(defaults::TEMPERATURE),
                 top_p: flags.top_p.unwrap_or(defaults::TOP_P),
             },
-            extra_body: flags.extra_body.clone().unwrap_or_default(),
+            extra_body: flags.added_fields(),
             row_sampling: flags.row_sampling,
             token_ids: flags.token_ids,
             logprobs: flags.logprobs,

@@ -176,7 +176,7 @@ fn stored_flags_read_back_alike_beside_those_of_a_later_release() {
     later["new-flag"] = 2.into();
     later["backend"][0]["new-key"] = 8.into();
     later["task"][0]["options"]["new-option"] = json!([2]);
-    later["api"] = "responses".into();
+    later["api"] = "telepathy".into();
 
     let read = from_stored(&later).unwrap();
     assert_eq!(to_stored(&read, &read.backend).unwrap(), stored);

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 
 use super::flags::{TaskChoice, TaskFlags, defaults};
+use crate::model::Route;
 use crate::model::{Api, Chats, Extent, Limits, Load, SampleEntry};
 use crate::task::prompt::{RowFormat, Template};
 use crate::task::scorer::Scoring;
@@ -29,6 +30,9 @@ pub struct Work {
     pub template_file: Option<PathBuf>,
     pub scoring: Scoring,
     pub api: Api,
+    /// Without one, each prompt takes the route of its own form.
+    pub route: Option<Route>,
+    pub adapters: Vec<String>,
     /// A speed workload's forced output length.
     pub output_length: Option<u64>,
     pub max_tokens: u64,
@@ -147,9 +151,11 @@ pub fn work_of(choice: &TaskChoice, task: Task, flags: &TaskFlags) -> Result<Vec
     let has_chats = task.conversation.is_some()
         || (task.rows == RowFormat::Requests && task.generator.is_none());
     let sessions = flags.sessions && has_chats;
-    let api = flags
-        .api
-        .unwrap_or(if sessions { Api::Chat } else { task.api });
+    let own_route = Some(task.api).filter(|route| route.of_agents().is_some());
+    let api = flags.api.map_or(
+        if sessions { Api::Chat } else { task.api.api() },
+        Route::api,
+    );
     if task.is_ladder() {
         // Each rung is prefilled on top of the one before.
         kinds.sort_by_key(TaskKind::length);
@@ -188,6 +194,8 @@ pub fn work_of(choice: &TaskChoice, task: Task, flags: &TaskFlags) -> Result<Vec
                 template_file: flags.template.clone(),
                 scoring: task.scoring(flags.scorer_revision.unwrap_or_default()),
                 api,
+                route: flags.api.or(own_route),
+                adapters: flags.adapters.clone(),
                 output_length,
                 max_tokens: output_length
                     .or(flags.max_tokens)

@@ -1,6 +1,7 @@
 //! What a server can do. Code outside `backend` asks this, and never which engine a server is.
 
 use super::prompt::Api;
+use super::prompt::Route;
 use super::stored::is_default;
 use serde::{Deserialize, Serialize};
 
@@ -21,6 +22,9 @@ pub struct Capabilities {
     /// It decodes each token alone, so that a character of several tokens comes out as U+FFFD.
     #[serde(skip_serializing_if = "is_default")]
     pub garbles_split_characters: bool,
+    /// Its Responses route, and its Messages route, lack the field that keeps the cache cold.
+    #[serde(skip_serializing_if = "is_default")]
+    pub stays_warm_on: [bool; 2],
     /// A request with a seed has been seen to crash a server like it.
     #[serde(skip_serializing_if = "is_default")]
     pub seed_may_crash: bool,
@@ -37,7 +41,17 @@ impl Default for Capabilities {
             speculation: false,
             garbles_split_characters: false,
             seed_may_crash: false,
+            stays_warm_on: [false; 2],
         }
+    }
+}
+
+impl Capabilities {
+    pub fn can_be_cold_on(&self, route: Route) -> bool {
+        self.cold_cache.works_on(route.api())
+            && !route
+                .of_agents()
+                .is_some_and(|place| self.stays_warm_on[place])
     }
 }
 

@@ -13,6 +13,7 @@ use super::limits::{LatencyLimits, Limits};
 use super::load::Load;
 use super::pass::Pass;
 use super::prompt::Api;
+use super::prompt::Route;
 use super::stored::{is_default, or_default};
 
 pub const FORMAT: u32 = 1;
@@ -234,6 +235,9 @@ impl BackendInfo {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Workload {
+    /// The route that was asked for. Without one, each prompt takes that of its own form.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub route: Option<Route>,
     pub task: String,
     pub length: Option<u64>,
     pub output_length: Option<u64>,
@@ -322,6 +326,8 @@ pub enum Freshness {
     Impossible,
     /// They have pictures, whose caches take no salt.
     Pictures,
+    /// Their pictures are ours, and each is changed where no eye would see it.
+    Retouched,
 }
 
 impl Freshness {

@@ -32,8 +32,8 @@ pub use manifest::{
 pub use message::{Message, ToolCall, has_call_markup, with_calls};
 pub use pass::Pass;
 pub use prompt::{
-    Api, ChatRoute, Input, LIMIT_FIELDS, Prompt, SAMPLING_FIELDS, TEMPLATE_FIELDS, Written,
-    template_options,
+    Api, Input, LIMIT_FIELDS, Prompt, Route, SAMPLING_FIELDS, TEMPLATE_FIELDS, THINKING_SWITCHES,
+    Written, template_options, thinking_fields,
 };
 pub use reasoning::{answer_in, ends_in_reasoning, is_part_of_a_marker};
 pub use record::{ClientHealth, Counters, Mark, PassLog, Record, Score};

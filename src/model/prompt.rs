@@ -15,17 +15,34 @@ pub enum Api {
     Chat,
 }
 
-/// The route by which a chat is sent.
+/// The route by which a prompt is sent. All but the first take chats.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum ChatRoute {
+pub enum Route {
+    Completions,
     #[default]
     Chat,
     Responses,
     Messages,
 }
 
-impl std::fmt::Display for ChatRoute {
+impl Route {
+    pub fn api(self) -> Api {
+        match self {
+            Route::Completions => Api::Completions,
+            _ => Api::Chat,
+        }
+    }
+
+    /// Agents use these two. Its place among them, if it is one.
+    pub fn of_agents(self) -> Option<usize> {
+        [Route::Responses, Route::Messages]
+            .iter()
+            .position(|own| *own == self)
+    }
+}
+
+impl std::fmt::Display for Route {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         self.serialize(f)
     }
@@ -34,7 +51,7 @@ impl std::fmt::Display for ChatRoute {
 /// A request that was written for another route than chat. Its prompt is the same as a chat.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Written {
-    pub route: ChatRoute,
+    pub route: Route,
     /// There is none once the prompt has been changed.
     pub body: Option<Map<String, Value>>,
     /// What it has that a chat cannot hold.
@@ -75,13 +92,21 @@ pub const TEMPLATE_FIELDS: [&str; 9] = [
     "continue_final_message",
 ];
 
+/// Chat templates know the switch for reasoning by one of these names.
+pub const THINKING_SWITCHES: [&str; 2] = ["enable_thinking", "thinking"];
+
+pub fn thinking_fields(is_on: bool) -> Map<String, Value> {
+    let switches = Map::from_iter(THINKING_SWITCHES.map(|name| (name.to_owned(), is_on.into())));
+    Map::from_iter([("chat_template_kwargs".to_owned(), switches.into())])
+}
+
 /// The variables that a request's fields give a chat template. Servers turn `reasoning_effort` into
 /// the switches that templates read.
 pub fn template_options(fields: &Map<String, Value>) -> Map<String, Value> {
     let mut options = Map::new();
     if let Some(effort) = fields.get("reasoning_effort").filter(|own| own.is_string()) {
         options.insert("reasoning_effort".into(), effort.clone());
-        for switch in ["enable_thinking", "thinking"] {
+        for switch in THINKING_SWITCHES {
             options.insert(switch.into(), (effort != "none").into());
         }
     }
@@ -153,6 +178,34 @@ impl Prompt {
             Input::Messages(messages) => messages,
             Input::Text(_) | Input::Ids(_) => &[],
         }
+    }
+
+    /// `asked` is the route that the user has named, if any. Text goes to completions in any case.
+    pub fn route(&self, asked: Option<Route>) -> Route {
+        match self.api() {
+            Api::Completions => Route::Completions,
+            Api::Chat => asked
+                .filter(|route| route.api() == Api::Chat)
+                .or(self.written.as_ref().map(|own| own.route))
+                .unwrap_or_default(),
+        }
+    }
+
+    /// The URL of each picture.
+    pub fn pictures(&mut self) -> Vec<&mut String> {
+        let Input::Messages(messages) = &mut self.input else {
+            return Vec::new();
+        };
+        let parts = messages
+            .iter_mut()
+            .filter_map(|turn| turn.content.as_mut()?.as_array_mut())
+            .flatten();
+        parts
+            .filter_map(|part| match part.pointer_mut("/image_url/url")? {
+                Value::String(url) => Some(url),
+                _ => None,
+            })
+            .collect()
     }
 
     pub fn has_media(&self) -> bool {

@@ -97,6 +97,9 @@ pub struct SampleEntry {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reference_hash: Option<Fingerprint>,
     pub max_tokens: u64,
+    /// The adapter that it is for, on a server that lists one of this name.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub model: Option<Box<str>>,
     /// Our own count, where there is a tokenizer.
     pub prompt_tokens: Option<u64>,
     /// Where the needle is, from 0 (first) to 1 (last).

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use super::{salts, windows};
 use crate::config::{Settings, Work};
+use crate::model::Route;
 use crate::model::{Api, Cache, ChatInput, Freshness, Manifest, Pass, SampleEntry};
 use crate::store::Run;
 use crate::{runtime, seed};
@@ -55,13 +56,12 @@ pub fn of(
     if manifest.nonces_reused && baseline.is_some_and(|run| answered_with_nonces(run, work)) {
         return Freshness::Nonce;
     }
-    let route = if settings.token_ids {
-        Api::Completions
-    } else {
-        work.api
+    let route = match work.api {
+        Api::Chat if !settings.token_ids => work.route.unwrap_or_default(),
+        _ => Route::Completions,
     };
     let backends = || manifest.backends.iter().map(|info| info.can());
-    if backends().all(|can| can.cold_cache.works_on(route)) {
+    if backends().all(|can| can.can_be_cold_on(route)) {
         return Freshness::NotNeeded;
     }
     let is_prepared =

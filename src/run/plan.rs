@@ -165,6 +165,7 @@ pub fn plan(
         let mut workload = workload(work, &made, settings);
         let mut entries = made.entries;
         workload.freshness = match made.has_media {
+            true if work.kind.rows().is_none() => Freshness::Retouched,
             true => Freshness::Pictures,
             false => freshness::of(work, &entries, settings, &manifest, baseline),
         };
@@ -275,6 +276,9 @@ fn workload(work: &Work, made: &Made, settings: &Settings) -> Workload {
         length: work.kind.length(),
         output_length: work.output_length,
         api: work.api,
+        route: work
+            .route
+            .filter(|route| route.of_agents().is_some() || work.task.rows == RowFormat::Requests),
         stop: if task.is_speed_workload() {
             Vec::new()
         } else {

@@ -15,6 +15,7 @@ use crate::model::{
     Workload,
 };
 use crate::model::{Freshness, WalkKind};
+use crate::picture::Picture;
 use crate::secret;
 use crate::seed::Fingerprint;
 use crate::store::{Prompts, Run, RunCell};
@@ -175,6 +176,16 @@ impl<'a> RequestMaker<'a> {
                     .map(|hash| Fingerprint::of(format!("{nonce}{hash}")));
             }
         }
+        let is_timed = [Pass::TIMED, Pass::PROFILE].contains(&kind.pass);
+        if is_timed
+            && self.workload.freshness == Freshness::Retouched
+            && self.planned.cell.cache != Cache::Warm
+        {
+            for (place, url) in prompt.pictures().into_iter().enumerate() {
+                let nonce = seed::number(self.nonce_seed, &format!("{occasion} {place}"));
+                *url = Picture::from_url(url)?.retouched(nonce).url()?;
+            }
+        }
         let (forced_length, mut answer_limit) = (self.forced_length(index), None);
         if self.planned.thinks && !kind.filler && kind.max_tokens.is_none() {
             let room = reasoning::room(&self.workload, sample, &prompt, self.window);
@@ -207,6 +218,8 @@ impl<'a> RequestMaker<'a> {
             logprobs: kind.logprobs,
             authorship: authorship(&self.workload),
             pin,
+            route: self.workload.route,
+            model: sample.model.as_deref(),
         })?;
         Ok((label, request))
     }

@@ -62,6 +62,7 @@ pub struct SampleMaker<'a> {
     making: Making,
     tokenizer: Option<&'a Tokenizer>,
     backends: Vec<Capabilities>,
+    infos: Vec<BackendInfo>,
     smallest_window: Option<u64>,
     progress: &'a Progress,
 }
@@ -80,6 +81,7 @@ impl<'a> SampleMaker<'a> {
             tokenizer,
             backends: backends.iter().map(backend::capabilities).collect(),
             smallest_window: windows::smallest(backends),
+            infos: backends.to_vec(),
             progress,
         }
     }
@@ -110,6 +112,19 @@ impl<'a> SampleMaker<'a> {
             let room = generator.room(*length, work.max_tokens);
             return Ok(Made::of(of_nominal_length(work, room, workload), work));
         }
+        for info in self.infos.iter().filter(|info| info.engine.is_some()) {
+            if let Some(name) = work
+                .adapters
+                .iter()
+                .find(|name| !info.adapters.contains(name) && info.model.as_ref() != Some(name))
+            {
+                anyhow::bail!(
+                    "backend {} lists no adapter `{name}`; it has: {}",
+                    info.name,
+                    info.adapters.join(", ")
+                );
+            }
+        }
         let replay = self.replay(work, left_out)?;
         if let (Making::EnoughForADryRun, Some(replay)) = (self.making, &replay) {
             return Ok(Made::of(replay.entries(), work));
@@ -121,7 +136,7 @@ impl<'a> SampleMaker<'a> {
         let (mut entries, mut tested) = (Vec::new(), Vec::new());
         let (remarks, mut fitting) = (Remarks::default(), vec![false; work.scoring.scorers.len()]);
         let has_twins = self.making == Making::Everything && self.settings.has_twins(work.limits);
-        let (mut too_long, mut has_media) = (Vec::new(), false);
+        let (mut unsendable, mut has_media) = (Vec::new(), false);
         let mut openings = HashMap::new();
         let mut skipped =
             self.build(work, replay.as_ref(), most_rows, &remarks, &mut |sample| {
@@ -131,8 +146,21 @@ impl<'a> SampleMaker<'a> {
                     && work.task.rows == RowFormat::Requests
                     && sample.entry.most_tokens() > window
                 {
-                    too_long.push(format!(
+                    unsendable.push(format!(
                         "sample {} is over the window of {window} tokens; the row was skipped",
+                        sample.entry.id
+                    ));
+                    return Ok(());
+                }
+                if let Some(Err(why)) = sample
+                    .body
+                    .prompt
+                    .as_ref()
+                    .map(|prompt| backend::check_can_carry(prompt, work.route))
+                    && self.settings.skip_bad_rows
+                {
+                    unsendable.push(format!(
+                        "sample {}: {why}; the row was skipped",
                         sample.entry.id
                     ));
                     return Ok(());
@@ -147,6 +175,11 @@ impl<'a> SampleMaker<'a> {
                 for mut sample in turns {
                     if work.sessions {
                         numbering.add(&mut sample, self.tokenizer);
+                    }
+                    if !work.adapters.is_empty() {
+                        let turn = entries.len() - sample.entry.turn() as usize;
+                        sample.entry.model =
+                            Some(work.adapters[turn % work.adapters.len()].as_str().into());
                     }
                     self.complete(&mut sample, work, workload)?;
                     if let Some(prompt) = &sample.body.prompt {
@@ -168,11 +201,12 @@ impl<'a> SampleMaker<'a> {
             })?;
         drop(stage);
         ensure!(
-            !entries.is_empty() || too_long.is_empty(),
-            "{}: every row is over the window; lower their output limits",
-            work.label
+            !entries.is_empty() || unsendable.is_empty(),
+            "{}: no row can be sent, and the first says why: {}",
+            work.label,
+            unsendable[0]
         );
-        skipped.extend(too_long);
+        skipped.extend(unsendable);
         if let (TaskKind::Generated(..), Some(count)) = (&work.kind, work.sample_count) {
             let made = entries.len();
             for index in made..count as usize {
@@ -389,6 +423,7 @@ impl<'a> SampleMaker<'a> {
             .as_ref()
             .context("a prepared sample has a prompt")?;
         self.check_can_be_sent(prompt)
+            .and_then(|()| backend::check_can_carry(prompt, work.route))
             .with_context(|| format!("sample {}", entry.id))?;
         entry.workload = workload;
         entry.prompt_hash = Some(Fingerprint::of(serde_json::to_vec(prompt)?));

@@ -12,7 +12,8 @@ use super::prompt::{
 };
 use super::scorer::{Extract, Revision, Scorer, Scoring};
 use crate::lenient;
-use crate::model::{Api, Message};
+use crate::model::Message;
+use crate::model::Route;
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
@@ -23,7 +24,7 @@ pub struct Task {
     /// Raised when the wording or the generator changes, since that unpairs stored baselines.
     #[serde(deserialize_with = "lenient::optional")]
     pub version: Option<u32>,
-    pub api: Api,
+    pub api: Route,
     #[serde(deserialize_with = "lenient::optional_size")]
     pub max_tokens: Option<u64>,
     /// Behind a chat template an answer has no lead-in, and needs more room.

@@ -32,6 +32,7 @@ pub fn may_have_hit_the_cache_unseen(side: CellView) -> bool {
     match side.cell().cache {
         Cache::Warm | Cache::Unknown => false,
         _ if freshness == Freshness::Pictures => were_sent_before,
+        _ if freshness == Freshness::Retouched => sent_again || side.run.manifest.nonces_reused,
         _ if tells_hits(side) => false,
         Cache::Cold | Cache::Flush if side.can_be_kept_cold() => false,
         Cache::Flush => repeats_samples,

@@ -34,6 +34,7 @@ pub struct RequestFacts {
     pub text_hash: u64,
     /// This is equal for equal tool calls.
     pub calls_hash: Option<NonZeroU32>,
+    pub has_reasoning: bool,
     /// It is empty, or holds nothing but reasoning.
     pub lacks_an_answer: bool,
     /// By the headline scorer.
@@ -342,6 +343,7 @@ impl<'a> Scan<'a> {
             text_hash: text_hash(&response.message(workload.whole_messages)),
             calls_hash: calls_hash(response),
             lacks_an_answer: response.lacks_an_answer(),
+            has_reasoning: !response.reasoning.trim().is_empty(),
             score,
         });
         if response.is_ok() {

@@ -24,6 +24,19 @@ pub fn settings_that_differ(sides: [CellView; 2]) -> Vec<SettingDifference> {
     let mut add = |setting: &str, value: &dyn Fn(CellView) -> Option<String>| {
         found.extend(SettingDifference::of(setting, sides.map(value)));
     };
+    add("thinking", &|side| {
+        Some(
+            if side.facts.requests.iter().any(|own| own.has_reasoning) {
+                "on"
+            } else {
+                "off"
+            }
+            .into(),
+        )
+    });
+    add("route", &|side| {
+        Some(side.workload().route.unwrap_or_default().to_string())
+    });
     add("output limit", &|side| {
         Some(
             side.samples()

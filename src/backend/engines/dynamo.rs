@@ -4,11 +4,13 @@
 use anyhow::Result;
 use serde_json::{Value, json};
 
+use super::engine::described_agents_fields;
 use super::engine::{Engine, ModelListing, Outline, is_owned_by};
 use super::vllm::Vllm;
 use crate::backend::request::{Fields, Request, Sampling};
 use crate::backend::server::Server;
 use crate::model::{Api, Capabilities, ColdCache};
+use std::collections::BTreeSet;
 
 const MOST_COMPLETION_LOGPROBS: u32 = 5;
 
@@ -76,6 +78,10 @@ impl Engine for Dynamo {
         if takes_extensions(server) {
             Vllm.ask_for_ids(server, request, leads, outline);
         }
+    }
+
+    fn agents_fields(&self, server: &Server) -> [BTreeSet<String>; 2] {
+        described_agents_fields(server, [""; 2])
     }
 
     fn forcing_fields(&self, pattern: &str) -> Option<Value> {

@@ -10,6 +10,7 @@ use crate::backend::wire::expected::Stopping;
 use crate::backend::wire::format::Wire;
 use crate::backend::wire::openai;
 use crate::model::{Capabilities, Counters};
+use std::collections::BTreeSet;
 
 pub trait Engine: Sync {
     /// Its name in `engine=NAME` and in reports.
@@ -68,6 +69,14 @@ pub trait Engine: Sync {
     fn why_logprobs_would_crash(&self, _: &Server) -> Option<String> {
         None
     }
+
+    /// Those of its own fields that it takes on Responses, and on Messages.
+    fn agents_fields(&self, _: &Server) -> [BTreeSet<String>; 2] {
+        Default::default()
+    }
+
+    /// Puts the template's switch for reasoning into its own terms.
+    fn spell_thinking(&self, _: &mut Fields) {}
 
     /// Sends a request to one data-parallel rank.
     fn pin(&self, _rank: u64, _: &mut Outline) {}
@@ -167,4 +176,21 @@ pub fn is_owned_by(models: Option<&[Value]>, owner: &str) -> bool {
     models
         .and_then(<[Value]>::first)
         .is_some_and(|model| model["owned_by"] == owner)
+}
+
+/// For an engine that describes its routes. Without a description, it is taken to know `usual`.
+pub fn described_agents_fields(server: &Server, usual: [&str; 2]) -> [BTreeSet<String>; 2] {
+    const OURS: &str = "cache_salt ignore_eos top_k min_p repetition_penalty presence_penalty frequency_penalty seed skip_special_tokens";
+    let listed = server.fields_of([
+        ("/v1/responses", "ResponsesRequest"),
+        ("/v1/messages", "AnthropicMessagesRequest"),
+    ]);
+    [0, 1].map(|route| match &listed[route] {
+        Some(known) => OURS
+            .split(' ')
+            .filter(|name| known.contains(*name))
+            .map(String::from)
+            .collect(),
+        None => usual[route].split_whitespace().map(String::from).collect(),
+    })
 }

@@ -9,6 +9,7 @@ use crate::backend::server::{Server, check_admitted};
 use crate::backend::wire::format::Wire;
 use crate::backend::wire::openai;
 use crate::model::{Capabilities, ColdCache, Counters};
+use std::collections::BTreeSet;
 
 pub struct Llamacpp;
 
@@ -115,6 +116,12 @@ impl Engine for Llamacpp {
                 "response_fields": wanted
             }),
         );
+    }
+
+    /// It passes all fields of Responses on to its chat route, and only a few of Messages.
+    fn agents_fields(&self, _: &Server) -> [BTreeSet<String>; 2] {
+        let all = "cache_prompt ignore_eos top_k min_p typical_p repeat_penalty dry_multiplier xtc_probability mirostat presence_penalty frequency_penalty seed";
+        [all, "top_k"].map(|names| names.split(' ').map(String::from).collect())
     }
 
     /// llama.cpp returns no ids, but `verbose` shows the prompt as the model saw it.

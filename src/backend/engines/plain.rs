@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use super::engine::{Engine, ModelListing, usual_fields};
 use crate::backend::request::{Fields, Request};
 use crate::backend::server::Server;
+use crate::model::thinking_fields;
 use crate::model::{Api, Capabilities, ColdCache};
 
 /// OpenAI itself allows no more on its completions route.
@@ -35,6 +36,16 @@ impl Engine for Plain {
         // This is Ollama's route.
         server.read_version("api/version");
         Ok(())
+    }
+
+    /// Only OpenAI's own field is sure to be known.
+    fn spell_thinking(&self, fields: &mut Fields) {
+        for (is_on, effort) in [(true, "medium"), (false, "none")] {
+            if fields.get("chat_template_kwargs") == thinking_fields(is_on).values().next() {
+                fields.shift_remove("chat_template_kwargs");
+                fields.entry("reasoning_effort").or_insert(effort.into());
+            }
+        }
     }
 
     fn fields(&self, server: &Server, request: &Request) -> Fields {

@@ -3,12 +3,14 @@
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
+use super::engine::described_agents_fields;
 use super::engine::{Engine, Outline, is_owned_by};
 use crate::backend::request::{Fields, Request, Sampling, add, object, with_extra};
 use crate::backend::server::Server;
 use crate::backend::wire::format::Wire;
 use crate::backend::wire::{openai, sglang};
 use crate::model::{Capabilities, ColdCache, Counters};
+use std::collections::BTreeSet;
 
 pub struct Sglang;
 
@@ -100,6 +102,10 @@ impl Engine for Sglang {
 
     fn pin(&self, rank: u64, outline: &mut Outline) {
         outline.fields.insert("routed_dp_rank".into(), rank.into());
+    }
+
+    fn agents_fields(&self, server: &Server) -> [BTreeSet<String>; 2] {
+        described_agents_fields(server, ["cache_salt"; 2])
     }
 
     fn forcing_fields(&self, pattern: &str) -> Option<Value> {

@@ -3,12 +3,14 @@
 use anyhow::{Result, bail, ensure};
 use serde_json::{Value, json};
 
+use super::engine::described_agents_fields;
 use super::engine::{Engine, Outline, is_owned_by};
 use crate::backend::request::{Fields, Request, Sampling, add};
 use crate::backend::server::Server;
 use crate::backend::wire::expected::Stopping;
 use crate::backend::wire::openai;
 use crate::model::{Api, Capabilities, ColdCache, Counters};
+use std::collections::BTreeSet;
 
 pub struct Trtllm;
 
@@ -109,6 +111,10 @@ impl Engine for Trtllm {
         (server.capabilities.speculation || drafts_tokens()).then(|| {
             format!("logprobs are not supported under speculation, and would crash release {version}, so none were asked for")
         })
+    }
+
+    fn agents_fields(&self, server: &Server) -> [BTreeSet<String>; 2] {
+        described_agents_fields(server, [""; 2])
     }
 
     fn forcing_fields(&self, pattern: &str) -> Option<Value> {

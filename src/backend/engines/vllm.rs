@@ -3,11 +3,13 @@
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
+use super::engine::described_agents_fields;
 use super::engine::{Engine, Outline, is_owned_by};
 use crate::backend::request::{Fields, Request, Sampling, add};
 use crate::backend::server::Server;
 use crate::backend::wire::openai;
 use crate::model::{Capabilities, ColdCache, Counters};
+use std::collections::BTreeSet;
 
 pub struct Vllm;
 
@@ -90,6 +92,10 @@ impl Engine for Vllm {
 
     fn pin(&self, rank: u64, outline: &mut Outline) {
         outline.header = Some(("x-data-parallel-rank", rank));
+    }
+
+    fn agents_fields(&self, server: &Server) -> [BTreeSet<String>; 2] {
+        described_agents_fields(server, ["cache_salt ignore_eos", "cache_salt"])
     }
 
     fn forcing_fields(&self, pattern: &str) -> Option<Value> {

@@ -26,7 +26,14 @@ impl Address {
             without_secrets(text)
         );
         let mut path = root.path().trim_end_matches('/');
-        for route in ["/chat/completions", "/completions", "/v1/models", "/v1"] {
+        for route in [
+            "/chat/completions",
+            "/completions",
+            "/responses",
+            "/messages",
+            "/v1/models",
+            "/v1",
+        ] {
             path = path.strip_suffix(route).unwrap_or(path);
         }
         root.set_path(&format!("{path}/"));

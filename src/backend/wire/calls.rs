@@ -36,6 +36,20 @@ impl From<FunctionPiece> for CallPiece {
     }
 }
 
+impl CallPiece {
+    pub fn of(index: usize, name: Option<&str>, arguments: &str) -> CallPiece {
+        let function = FunctionPiece {
+            name: name.map(String::from),
+            arguments: Some(arguments.into()),
+        };
+        CallPiece {
+            index: Some(index.into()),
+            id: None,
+            function: Some(function),
+        }
+    }
+}
+
 struct Call {
     index: i64,
     id: Option<Value>,

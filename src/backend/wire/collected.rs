@@ -80,6 +80,15 @@ impl Collected {
         self.running_usage && !self.usage_after_finish
     }
 
+    /// For a route on which some servers call every reply complete.
+    pub fn suspect_a_cut(&mut self) {
+        if self.finish == Some(Finish::Stop)
+            && self.usage.output_tokens >= Some(self.expected.max_tokens)
+        {
+            self.finish = Some(Finish::Length);
+        }
+    }
+
     pub fn has_stopped_here(&self) -> bool {
         self.stopped_here
     }

@@ -5,9 +5,12 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::update::Update;
+use super::{agents::SoFar, messages, responses};
 use super::{llamacpp, openai, sglang, triton};
 use crate::backend::request::Fields;
+use crate::backend::request::{Authorship, with_extra};
 use crate::json;
+use crate::model::SAMPLING_FIELDS;
 use crate::model::{Failure, Input, Message};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -15,6 +18,8 @@ use crate::model::{Failure, Input, Message};
 pub enum Wire {
     #[default]
     OpenAi,
+    Responses,
+    Messages,
     LlamacppNative,
     SglangNative {
         cumulative: bool,
@@ -54,6 +59,9 @@ impl Wire {
     /// The prompt is written straight from where it is, since it can be megabytes.
     pub fn body(self, fields: Fields, input: &Input) -> Result<Bytes> {
         let input = match (self, input) {
+            (Wire::Responses | Wire::Messages, Input::Messages(turns)) => {
+                return as_bytes(&self.encode(fields, turns));
+            }
             (Wire::OpenAi, Input::Text(text)) => Keyed::Prompt(text),
             (Wire::OpenAi | Wire::LlamacppNative, Input::Ids(ids)) => Keyed::PromptIds(ids),
             (Wire::OpenAi, Input::Messages(messages)) => Keyed::Messages(messages),
@@ -65,16 +73,34 @@ impl Wire {
                  backend's `engine` in the suite"
             ),
         };
-        let body = serde_json::to_string(&RequestBody { fields, input })?;
-        // The vector has grown to up to twice its length, and many bodies are held at once.
-        Ok(Bytes::copy_from_slice(
-            json::unmark_long_numbers(&body).as_bytes(),
-        ))
+        as_bytes(&RequestBody { fields, input })
+    }
+
+    fn encode(self, fields: Fields, turns: &[Message]) -> Fields {
+        match self {
+            Wire::Responses => responses::encode(fields, turns),
+            _ => messages::encode(fields, turns),
+        }
+    }
+
+    /// A body that was written for this route, with `ours` laid over it. Those are in a chat's terms.
+    pub fn as_written(self, body: &Fields, ours: Fields, authorship: Authorship) -> Result<Bytes> {
+        let mut body = body.clone();
+        body.retain(|name, _| {
+            authorship == Authorship::TheirSampling || !SAMPLING_FIELDS.contains(&name.as_str())
+        });
+        let ours = self.encode(ours, &[]);
+        let is_ours_to_say =
+            |name: &str| !["store", "cache_salt"].contains(&name) || !body.contains_key(name);
+        let ours = Fields::from_iter(ours.into_iter().filter(|(name, _)| is_ours_to_say(name)));
+        as_bytes(&with_extra(body, &ours))
     }
 
     /// Reads a streamed event, or a whole reply.
-    pub fn parse(self, data: &str) -> Result<Update<'_>, Failure> {
+    pub fn parse<'a>(self, data: &'a str, so_far: &mut SoFar) -> Result<Update<'a>, Failure> {
         match self {
+            Wire::Responses => responses::parse(data, so_far),
+            Wire::Messages => messages::parse(data, so_far),
             Wire::OpenAi => openai::parse(data),
             Wire::LlamacppNative => llamacpp::parse(data),
             Wire::SglangNative { .. } => sglang::parse(data),
@@ -85,7 +111,7 @@ impl Wire {
     /// Whether each event repeats all the text so far.
     pub fn is_cumulative(self) -> bool {
         match self {
-            Wire::OpenAi | Wire::LlamacppNative => false,
+            Wire::OpenAi | Wire::Responses | Wire::Messages | Wire::LlamacppNative => false,
             Wire::SglangNative { cumulative } | Wire::Triton { cumulative, .. } => cumulative,
         }
     }
@@ -93,4 +119,12 @@ impl Wire {
     pub fn is_classic_triton(self) -> bool {
         matches!(self, Wire::Triton { layout, .. } if layout == triton::Layout::Classic)
     }
+}
+
+fn as_bytes(body: &impl Serialize) -> Result<Bytes> {
+    let body = serde_json::to_string(body)?;
+    // The vector has grown to up to twice its length, and many bodies are held at once.
+    Ok(Bytes::copy_from_slice(
+        json::unmark_long_numbers(&body).as_bytes(),
+    ))
 }

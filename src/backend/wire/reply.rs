@@ -6,6 +6,7 @@ mod tests;
 
 use std::time::Duration;
 
+use super::agents::SoFar;
 use super::collected::Collected;
 use super::envelope::Envelope;
 use super::expected::Expected;
@@ -36,6 +37,7 @@ pub struct ReplyReader {
     wire: Wire,
     framing: Framing,
     envelope: Envelope,
+    so_far: SoFar,
     collected: Collected,
     bytes_since_token: usize,
     /// The start of the body, to quote if nothing in it can be read.
@@ -136,14 +138,16 @@ impl ReplyReader {
         if !data.trim_start().starts_with('{') {
             return Err(failure::malformed("not a JSON object", data));
         }
-        match self.wire.parse(data) {
+        match self.wire.parse(data, &mut self.so_far) {
             Err(failure) if failure.kind == FailureKind::Malformed => {
                 let Some(mended) = openai::as_plain_json(data).map(|event| event.to_string())
                 else {
                     return Err(failure);
                 };
-                self.collected
-                    .add(self.wire.parse(&mended).or(Err(failure))?, now_us)
+                self.collected.add(
+                    self.wire.parse(&mended, &mut self.so_far).or(Err(failure))?,
+                    now_us,
+                )
             }
             update => self.collected.add(update?, now_us),
         }
@@ -164,6 +168,9 @@ impl ReplyReader {
             }) if self.collected.has_finish_and_usage() => None,
             Err(failure) => Some(failure),
         };
+        if self.wire == Wire::Responses {
+            self.collected.suspect_a_cut();
+        }
         self.collected.into_response(failure, streamed, now_us)
     }
 

@@ -5,6 +5,7 @@ use serde_json::Value;
 
 use super::calls::{CallPiece, Calls};
 use super::sse::{EventName, Splitter, SseEvent};
+use super::{agents::SoFar, format::Wire, update::Update};
 use super::{logprobs, openai, update};
 use crate::backend::http::failure;
 use crate::json::items;
@@ -48,8 +49,11 @@ impl Transcript {
         }
     }
 
-    pub fn read(body: &[u8]) -> Transcript {
-        let mut reader = Reader::default();
+    pub fn read(body: &[u8], wire: Wire) -> Transcript {
+        let mut reader = Reader {
+            wire,
+            ..Reader::default()
+        };
         reader.transcript.was_streamed = !body.trim_ascii_start().starts_with(b"{");
         let read = if reader.transcript.was_streamed {
             let mut splitter = Splitter::default();
@@ -82,6 +86,8 @@ impl Transcript {
 
 #[derive(Default)]
 struct Reader {
+    wire: Wire,
+    so_far: SoFar,
     transcript: Transcript,
     calls: Vec<Calls>,
     /// A finish reason such as `abort` has come.
@@ -92,6 +98,10 @@ impl Reader {
     fn add(&mut self, data: &[u8]) -> Result<(), Failure> {
         let data = str::from_utf8(data)
             .map_err(|error| failure::malformed(error, &String::from_utf8_lossy(data)))?;
+        if self.wire != Wire::OpenAi {
+            let update = self.wire.parse(data, &mut self.so_far)?;
+            return self.add_update(update);
+        }
         let event =
             openai::as_plain_json(data).ok_or_else(|| failure::malformed("it is no JSON", data))?;
         if !event["error"].is_null() || event["object"] == "error" {
@@ -119,6 +129,21 @@ impl Reader {
             first.ids.extend(ids.unwrap_or_default());
         }
         Ok(())
+    }
+
+    /// An event of another route, in a chat's terms.
+    fn add_update(&mut self, update: Update) -> Result<(), Failure> {
+        self.calls.resize_with(1, Calls::default);
+        let own = &mut self.transcript;
+        own.choices.resize(1, ReplyChoice::default());
+        own.prompt_tokens = update.prompt_tokens.or(own.prompt_tokens);
+        own.output_tokens = update.output_tokens.or(own.output_tokens);
+        own.choices[0].text += &update.text;
+        own.choices[0].reasoning += &update.reasoning;
+        if let Some(finish) = update.finish {
+            own.choices[0].finish = crate::model::plain_text(&serde_json::json!(finish));
+        }
+        self.calls[0].add_all(update.calls)
     }
 
     fn add_choice(&mut self, piece: &Value) -> Result<(), String> {
@@ -174,7 +199,7 @@ mod tests {
     fn an_aborted_reply_has_failed() {
         let ending_with = |reason| {
             let body = serde_json::json!({"choices": [{"text": "a", "finish_reason": reason}]});
-            Transcript::read(body.to_string().as_bytes()).failure
+            Transcript::read(body.to_string().as_bytes(), Wire::OpenAi).failure
         };
         assert!(ending_with("abort").is_some());
         assert!(ending_with("stop").is_none());

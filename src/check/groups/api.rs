@@ -351,7 +351,7 @@ fn with_spelled_ids(subject: &Subject, ask: &Ask) -> Result<(Answer, String), St
 }
 
 fn token_ids(subject: &Subject, ask: &Ask) -> Tried {
-    let (answer, text) = with_spelled_ids(subject, &ask.answering_in(8))?;
+    let (answer, text) = with_spelled_ids(subject, &ask.answering_in(TOKENS))?;
     // The ids may also hold special tokens.
     if !ascii_of(&text).contains(ascii_of(&answer.text).trim()) {
         return answer.fails(format!(

@@ -3,15 +3,18 @@
 use anyhow::{Result, ensure};
 
 use super::{api, cache, lengths, prompt, sampling, schema, stress, tools};
+use super::{images, routes};
 use crate::check::rule::Rule;
 use crate::lenient;
 
-pub const RULES: [&[Rule]; 8] = [
+pub const RULES: [&[Rule]; 10] = [
     api::RULES,
     sampling::RULES,
     prompt::RULES,
     tools::RULES,
     schema::RULES,
+    routes::RULES,
+    images::RULES,
     cache::RULES,
     lengths::RULES,
     stress::RULES,

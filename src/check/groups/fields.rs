@@ -15,8 +15,8 @@ pub fn completion_limit(subject: &Subject) -> Tried {
     if subject.ask(&ask)?.reply.output_tokens <= Some(LIMIT) {
         return skip("the model ends its reply at once, or the server counts no tokens");
     }
-    // If the field is ignored, nothing else bounds the reply but this stop string.
-    let fields = json!({"max_tokens": null, "max_completion_tokens": LIMIT, "stop": ["\n\n\n"]});
+    // If the field is ignored, only a line end bounds the reply.
+    let fields = json!({"max_tokens": null, "max_completion_tokens": LIMIT, "stop": ["\n\n"]});
     let answer = subject.ask(&ask.with(fields))?;
     match answer.reply.output_tokens {
         Some(tokens) if tokens > LIMIT => {

@@ -127,12 +127,7 @@ fn json_object(subject: &Subject) -> Tried {
 }
 
 fn with_reasoning(subject: &Subject, is_on: bool) -> Tried {
-    // Templates know the switch by one of these names.
-    let switch = |is_on: bool| {
-        json!({
-            "chat_template_kwargs": {"enable_thinking": is_on, "thinking": is_on},
-        })
-    };
+    let switch = |is_on: bool| Value::from(crate::model::thinking_fields(is_on));
     subject.require(Api::Chat)?;
     subject.once("reasons", || {
         let free = subject.ask(&Ask::chat("What is 17 times 23?", 8).with(switch(true)))?;

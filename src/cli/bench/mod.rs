@@ -4,6 +4,7 @@ mod command;
 mod engine_flags;
 mod measure;
 mod offline;
+mod pictures;
 mod result_file;
 mod sampling;
 mod serve;

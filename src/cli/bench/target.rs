@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail};
 use super::sampling::RequestFields;
 use crate::backend::{self, BackendSpec};
 use crate::config::{self, Flags, TaskFlags, parse};
-use crate::model::Api;
+use crate::model::Route;
 use crate::servers;
 
 const KEY_VARIABLE: &str = "OPENAI_API_KEY";
@@ -31,12 +31,18 @@ pub struct ServerFlags {
     /// openai, vllm, openai-chat or sglang; the engine itself is found by probing
     #[arg(long, alias = "endpoint-type", default_value = "openai")]
     pub backend: String,
-    /// /v1/completions or /v1/chat/completions [default: the task's]
+    /// /v1/completions, /v1/chat/completions, /v1/responses or /v1/messages [default: the task's]
     #[arg(long)]
     endpoint: Option<String>,
     /// [default: the one that is served]
     #[arg(long)]
     model: Option<String>,
+    /// The route, in place of --endpoint
+    #[arg(long, value_parser = parse::api())]
+    api: Option<Route>,
+    /// Deal the requests among these adapters, in turn
+    #[arg(long, value_name = "NAME", num_args = 1..)]
+    lora_modules: Vec<String>,
     /// The name to send, if it is not --model
     #[arg(long, value_name = "NAME")]
     served_model_name: Option<String>,
@@ -81,7 +87,13 @@ impl ServerFlags {
     /// The OpenAI route that --endpoint names, or else nothing.
     fn openai_route(&self) -> &str {
         match &self.endpoint {
-            Some(endpoint) if endpoint.ends_with("/completions") => endpoint,
+            Some(endpoint)
+                if ["/completions", "/responses", "/messages"]
+                    .iter()
+                    .any(|own| endpoint.ends_with(own)) =>
+            {
+                endpoint
+            }
             _ => "",
         }
     }
@@ -134,9 +146,11 @@ impl ServerFlags {
         Ok(spec)
     }
 
-    fn api(&self) -> Result<Option<Api>> {
+    fn api(&self) -> Result<Option<Route>> {
         match (self.backend.as_str(), self.endpoint.as_deref()) {
-            (_, Some(endpoint)) if endpoint.ends_with("/chat/completions") => Ok(Some(Api::Chat)),
+            (_, Some(endpoint)) if endpoint.ends_with("/responses") => Ok(Some(Route::Responses)),
+            (_, Some(endpoint)) if endpoint.ends_with("/messages") => Ok(Some(Route::Messages)),
+            (_, Some(endpoint)) if endpoint.ends_with("/chat/completions") => Ok(Some(Route::Chat)),
             (_, Some(endpoint))
                 if !endpoint.ends_with("/completions") && endpoint != "/generate" =>
             {
@@ -145,7 +159,7 @@ impl ServerFlags {
                      /v1/chat/completions"
                 )
             }
-            ("openai-chat" | "vllm-chat" | "sglang-oai-chat", _) => Ok(Some(Api::Chat)),
+            ("openai-chat" | "vllm-chat" | "sglang-oai-chat", _) => Ok(Some(Route::Chat)),
             // vLLM sends a chat task to this route with its template applied, which is what the
             // chat route does.
             ("openai" | "vllm" | "sglang" | "sglang-oai" | "llama.cpp", _) => Ok(None),
@@ -170,7 +184,8 @@ impl ServerFlags {
             launch: self.launch.clone(),
             tokenizer: self.tokenizer.clone().or(model_as_tokenizer),
             options: TaskFlags {
-                api: self.api()?,
+                api: self.api.or(self.api()?),
+                adapters: self.lora_modules.clone(),
                 ..TaskFlags::default()
             },
             temperature: self.temperature,

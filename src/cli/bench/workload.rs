@@ -5,10 +5,11 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use clap::value_parser;
 
+use super::pictures::PictureFlags;
 use crate::cli::console;
 use crate::config::{Flags, TaskFlags};
 use crate::lenient::size;
-use crate::model::Api;
+use crate::model::Route;
 
 /// What vLLM allows an InstructCoder answer.
 const INSTRUCTCODER_OUTPUT: u64 = 200;
@@ -17,6 +18,8 @@ const INSTRUCTCODER_OUTPUT: u64 = 200;
 #[value(rename_all = "snake_case")]
 enum DatasetName {
     Random,
+    #[value(name = "random-mm")]
+    RandomMm,
     Sharegpt,
     Hf,
     Custom,
@@ -85,6 +88,8 @@ pub struct DatasetFlags {
     disable_shuffle: bool,
     #[arg(long, hide = true)]
     no_stream: bool,
+    #[command(flatten)]
+    pictures: PictureFlags,
 }
 
 impl DatasetFlags {
@@ -112,6 +117,13 @@ impl DatasetFlags {
             DatasetName::PrefixRepetition => {
                 self.random(&mut options, 256, 256, self.prefix_repetition_num_prefixes)
             }
+            DatasetName::RandomMm => {
+                options
+                    .set
+                    .extend(self.pictures.settings(self.input_len.unwrap_or(1024))?);
+                options.output_len.push(self.output_len.unwrap_or(128));
+                "images"
+            }
             DatasetName::Sharegpt => {
                 options.data.extend(self.dataset_path.clone());
                 options.output_len.extend(self.output_len);
@@ -121,7 +133,7 @@ impl DatasetFlags {
             DatasetName::Custom => self.custom(&mut options)?,
         };
         if self.skip_chat_template {
-            options.api.get_or_insert(Api::Completions);
+            options.api.get_or_insert(Route::Completions);
         }
         if self.no_oversample {
             (options.requests, options.waves) = (None, Some(0));

@@ -151,6 +151,10 @@ fn speed(name: &str, measure: Measure) -> PairColumn {
     let entry = move |comparison: &Comparison| {
         let ratio = comparison.speed.as_ref()?.judged_as(measure)?;
         ratio.baseline.or(ratio.candidate)?;
+        // One round gives no change to show, and the headline says so.
+        if ratio.ratio.is_some() && ratio.low.is_none() {
+            return None;
+        }
         Some(entries::speed_change(measure, ratio))
     };
     PairColumn::new(name, entry).about(measure)

@@ -25,9 +25,19 @@ pub fn what_ran(findings: &Findings) -> String {
             if let Some(model) = &info.model {
                 push_new(&mut models, model_name(model).into());
             }
-            engines.push(match info.engine_and_version().as_str() {
+            let thinks = run.has_reasoning(&info.name);
+            let mut facts = vec![
+                info.engine_and_version(),
+                if thinks {
+                    "thinks".into()
+                } else {
+                    String::new()
+                },
+            ];
+            facts.retain(|fact| !fact.is_empty());
+            engines.push(match facts.join(", ").as_str() {
                 "" => format!("{whose}{}", info.name),
-                engine => format!("{whose}{} ({engine})", info.name),
+                facts => format!("{whose}{} ({facts})", info.name),
             });
         }
         if manifest.origin != Origin::Imported {
@@ -43,7 +53,12 @@ pub fn what_ran(findings: &Findings) -> String {
     if !models.is_empty() {
         servers = format!("{} on {servers}", a_few(&models, " and "));
     }
-    let mut parts = vec![servers, rounds.join(" against "), labels.join(", ")];
+    let mut parts = vec![
+        servers,
+        routes(findings),
+        rounds.join(" against "),
+        labels.join(", "),
+    ];
     parts.retain(|part| !part.is_empty());
     let verb = if findings.compared.comparisons.is_empty() {
         "Ran"
@@ -51,6 +66,33 @@ pub fn what_ran(findings: &Findings) -> String {
         "Compared"
     };
     format!("{verb}: {}.", parts.join("; "))
+}
+
+/// It is empty unless an agents' route was asked for.
+fn routes(findings: &Findings) -> String {
+    let asked = findings
+        .subject
+        .manifest()
+        .workloads
+        .iter()
+        .filter_map(|own| own.route);
+    let mut names = Vec::new();
+    for route in asked.filter(|route| route.of_agents().is_some()) {
+        push_new(&mut names, format!("/v1/{route}"));
+    }
+    let has_kl = findings
+        .compared
+        .comparisons
+        .iter()
+        .any(|own| own.kl().is_some());
+    match (names.is_empty(), has_kl) {
+        (true, _) => String::new(),
+        (false, false) => format!("on {}", names.join(" and ")),
+        (false, true) => format!(
+            "on {}, with KL from the same prompts on the routes that give logprobs",
+            names.join(" and ")
+        ),
+    }
 }
 
 /// A model that is served from a folder is known by the folder's name.

@@ -35,6 +35,7 @@ pub struct SampleWalk {
     api: Api,
     max_tokens: usize,
     opens_reasoning: bool,
+    model: Option<Box<str>>,
     /// Its first reply is also the answer that is scored.
     gives_answer: bool,
     /// Its requests share cache entries only with those of the same salt.
@@ -152,6 +153,7 @@ impl<'a> WalkSender<'a> {
             natural: in_form_for_backend(body, self.backend, self.settings)?,
             max_tokens,
             opens_reasoning: sample.opens_reasoning,
+            model: sample.model.clone(),
             gives_answer,
             salt: salts::of_walk(cell, kind, index),
             shares_cache: salts::shares_cache(cell, index),
@@ -368,6 +370,8 @@ impl<'a> WalkSender<'a> {
                 _ => CacheUse::Within(salt),
             },
             logprobs: Some(TOP_LOGPROBS),
+            route: None,
+            model: member.model.as_deref(),
             authorship: if by_ids.is_some() {
                 Authorship::Ours
             } else {

@@ -25,6 +25,7 @@ pub struct RequestRow {
     pub prompt: Prompt,
     pub reference: Reference,
     pub max_tokens: Option<u64>,
+    pub model: Option<String>,
     /// The keys of a batch line that are no part of its request.
     pub beside_body: Vec<String>,
 }
@@ -105,12 +106,14 @@ fn read_fields(row: &Row) -> Result<RequestRow> {
         reference.calls = Some(turn.calls());
     }
 
+    let model = body.get("model").and_then(Value::as_str).map(String::from);
     body.retain(|name, value| {
         let is_unset_limit = value.is_null() && LIMIT_FIELDS.contains(&name.as_str());
         !NOT_SENT.contains(&name.as_str()) && !is_unset_limit
     });
     Ok(RequestRow {
         max_tokens: output_limit(&body)?,
+        model,
         prompt: Prompt {
             input,
             fields: body,

@@ -133,11 +133,11 @@ impl Builder<'_> {
         Ok(notes)
     }
 
-    /// Returns the row's prompt, and its own output limit if it has one.
-    fn request_of(&self, row: &Row) -> Result<(Prompt, Option<u64>)> {
+    /// Returns the row's prompt, and its own output limit and model if it has those.
+    fn request_of(&self, row: &Row) -> Result<(Prompt, Option<u64>, Option<String>)> {
         let request = match self.reader {
-            RowReader::Columns(_) => return Ok((self.render(row)?, None)),
-            RowReader::Bfcl(answers) => return Ok((answers.read(row)?.0, None)),
+            RowReader::Columns(_) => return Ok((self.render(row)?, None, None)),
+            RowReader::Bfcl(answers) => return Ok((answers.read(row)?.0, None, None)),
             RowReader::Requests => request_row::read(row)?,
         };
         let remark = |remark| self.remarks.add(remark, row.number, "");
@@ -157,11 +157,11 @@ impl Builder<'_> {
         for key in request.beside_body {
             remark(Remark::BesideBody(key));
         }
-        Ok((request.prompt, request.max_tokens))
+        Ok((request.prompt, request.max_tokens, request.model))
     }
 
     pub(super) fn of_row(&self, row: &Row, has_needle: bool, room: Option<u64>) -> Result<Sample> {
-        let (prompt, own_limit) = self.request_of(row)?;
+        let (prompt, own_limit, model) = self.request_of(row)?;
         let reference = self.reader.reference(row, self.fields, self.scoring)?;
         if let Some(why) = reference.as_ref().and_then(scorer::unusable_schema) {
             self.remarks.add(
@@ -199,6 +199,7 @@ impl Builder<'_> {
             sample.entry.lost_needle = sample.entry.truncated && !kept;
         }
         sample.entry.max_tokens = max_tokens;
+        sample.entry.model = model.map(Into::into);
         if self.fields.0.contains_key(OUTPUT_TOKENS) {
             let tokens = plain_text(&self.fields.require(row, OUTPUT_TOKENS)?);
             sample.entry.max_tokens =

@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use crate::support::server::Reply;
 use crate::support::server::Server;
 use crate::support::toy_engine::{toy_engine, write_model};
 use crate::support::workspace::{Ran, Workspace, repository};
@@ -47,7 +48,7 @@ fn a_healthy_server_passes_every_rule_within_the_budget() {
         .exits(0)
         .each("backends", "/spent/prompt_tokens");
     assert!(
-        (10_000..50_000).contains(&spent[0].as_u64().unwrap()),
+        (10_000..80_000).contains(&spent[0].as_u64().unwrap()),
         "{spent:?}"
     );
     assert!(
@@ -120,7 +121,12 @@ fn a_crash_is_no_refusal_and_a_lost_server_is_no_pass() {
     let ran = check(&toy_engine("crashes"), "--only api").exits(1);
     assert_eq!(
         ids(&with_verdict(&ran, "fail")),
-        ["api.stop-string", "api.long-prompt"]
+        [
+            "api.stop-string",
+            "api.completion-limit",
+            "api.stop-forms",
+            "api.long-prompt"
+        ]
     );
     check(&toy_engine("is lost"), "--only api")
         .exits(4)
@@ -152,7 +158,7 @@ fn lost_white_space_fails() {
 fn only_a_refusal_of_the_feature_is_a_skip() {
     let ran = check(&toy_engine("is busy"), "--only api")
         .exits(4)
-        .says(&["is incomplete", "slow down"]);
+        .says(&["slow down"]);
     assert_eq!(with_verdict(&ran, "skipped"), [""; 0]);
     check(
         &toy_engine("cannot stream"),
@@ -364,4 +370,18 @@ fn bad_usage_is_refused_before_anything_is_sent() {
         .refuses(&["no scores"]);
     Workspace::new().run("check").refuses(&["no server"]);
     assert_eq!(server.seen().len(), 0);
+}
+
+#[test]
+fn a_server_without_the_agents_routes_or_pictures_has_those_rules_skipped() {
+    let server = Server::vllm(
+        |request| match request.body.to_string().contains("image_url") {
+            true => Reply::error(400, "m is not a multimodal model"),
+            false => request.answer("2"),
+        },
+    );
+    let ran = check(&server, "--only routes,images")
+        .exits(4)
+        .says(&["takes no pictures", "no such route"]);
+    assert_eq!(with_verdict(&ran, "skipped").len(), 10);
 }

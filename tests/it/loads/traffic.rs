@@ -182,7 +182,7 @@ fn azures_csv_is_a_trace_too() {
 fn bad_trace_rows_are_named_or_left_out_on_request() {
     let (workspace, server) = (Workspace::new(), caching());
     for (key, value, cause) in [
-        ("timestamp", json!(-1), "milliseconds from 0"),
+        ("timestamp", json!(-1), "a time from 0"),
         ("output_length", json!("many"), "whole number of tokens"),
         ("hash_ids", json!([1, 2]), "trace.block-tokens"),
         ("input_length", json!(300_000), "window of 200000"),

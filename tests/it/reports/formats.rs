@@ -57,7 +57,7 @@ fn the_stored_run_can_be_scored_again_shown_and_exported() {
     let before = workspace.run("report run --format json").exits(0).out;
     let rescored = workspace.run("score run --format json").exits(0).out;
     assert_eq!(
-        rescored.replace("\"revision\": \"2\"", "\"revision\": \"1\""),
+        rescored.replace("\"revision\": \"3\"", "\"revision\": \"1\""),
         before
     );
     assert_eq!(
@@ -148,7 +148,7 @@ fn hostile_text_stays_text_in_html_and_xml() {
     assert!(
         !page.contains("<img")
             && !page.contains("<i>")
-            && page.matches("</script>").count() == 2
+            && page.matches("</script>").count() == 3
             && page.contains("&lt;img")
     );
     let xml = rendered("gate", "junit");

@@ -72,7 +72,7 @@ fn a_profiled_request_has_a_nonce_of_its_own() {
     Workspace::new()
         .run_on(
             &server,
-            &format!("{PASSKEY} --samples 1 --warmup 0 --profile --cache nonce"),
+            &format!("{PASSKEY} --samples 1 --profile --cache nonce"),
         )
         .exits(0);
     let sent = server.generations();

@@ -5,3 +5,5 @@ mod forms;
 mod parity;
 mod rows;
 mod validity;
+
+mod routes;

@@ -85,6 +85,16 @@ fn assert_says_the_same(released: &Value, ran: Ran, place: &str) {
     let mut output = released["output"].clone();
     // The release left this unknown for replies with calls.
     for comparison in items(&mut output, "comparisons") {
+        // What it left unexplained beside a KL pass, the walks may now explain.
+        if comparison["kl"].is_object() && comparison["parity"]["unexplained"].as_u64() > Some(0) {
+            comparison["parity"]
+                .as_object_mut()
+                .unwrap()
+                .retain(|class, _| !["tie", "diverged", "unexplained"].contains(&class.as_str()));
+            for parted in items(comparison, "parted") {
+                parted.as_object_mut().unwrap().remove("class");
+            }
+        }
         for parted in items(comparison, "parted") {
             parted
                 .as_object_mut()

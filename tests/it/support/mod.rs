@@ -15,3 +15,6 @@ pub mod toy_engine;
 pub mod triton;
 pub mod trtllm;
 pub mod workspace;
+
+pub mod agent_routes;
+pub mod sight;

@@ -7,9 +7,11 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use serde_json::{Map, Value, json};
 
+use super::{agent_routes, sight};
 use crate::support::language_model::chance;
 use crate::support::server::{Ending, Reply, Request, Server};
 use crate::support::workspace::Workspace;
+use std::collections::HashMap;
 
 const BOS: u32 = 256;
 const WINDOW: usize = 4096;
@@ -55,6 +57,8 @@ struct Engine {
     has_died: AtomicBool,
     streams: AtomicUsize,
     in_flight: AtomicUsize,
+    /// By cache salt.
+    first_seen: Mutex<HashMap<String, Option<&'static str>>>,
 }
 
 struct Step {
@@ -141,6 +145,7 @@ impl Engine {
             "/detokenize" => Reply::json(json!({
                 "prompt": text_of(&serde_json::from_value::<Vec<u32>>(body["tokens"].clone()).unwrap()),
             })),
+            _ if agent_routes::is_of_agents(request) => self.for_agents(request),
             _ if !request.generates() => Reply::error(404, "no such route"),
             _ if self.has("refuses all") => Reply::error(400, "not here"),
             _ if self.has("refuses tools") && body["tools"].is_array() => {
@@ -150,9 +155,9 @@ impl Engine {
             _ if self.has("cannot stream") && body["stream"] == true => {
                 Reply::error(400, "list index out of range")
             }
-            _ if self.has("stress.own-marker") => {
+            _ if self.has("stress.own-marker") || self.has("images.batch") => {
                 self.in_flight.fetch_add(1, Ordering::SeqCst);
-                std::thread::sleep(std::time::Duration::from_millis(30));
+                std::thread::sleep(std::time::Duration::from_millis(100));
                 let reply = self.generate(request);
                 self.in_flight.fetch_sub(1, Ordering::SeqCst);
                 reply
@@ -175,6 +180,54 @@ impl Engine {
             }
             _ => self.generate(request),
         }
+    }
+
+    fn for_agents(&self, request: &Request) -> Reply {
+        let mut chat = agent_routes::as_chat(request);
+        match self.fault.as_str() {
+            "routes.turns" => drop(chat.body["messages"].as_array_mut().unwrap().remove(0)),
+            "routes.tools" => chat.body["tools"] = Value::Null,
+            _ => {}
+        }
+        let mut whole: Value = serde_json::from_str(&self.generate(&chat).body).unwrap();
+        let choice = &mut whole["choices"][0];
+        match self.fault.as_str() {
+            "routes.text" => choice["message"]["content"] = "".into(),
+            "routes.limit" => choice["finish_reason"] = "stop".into(),
+            "routes.call" => choice["message"]["tool_calls"] = Value::Null,
+            "routes.reasoning" => {
+                choice["message"] = json!({"content": format!("{}{}", choice["message"]["reasoning"].as_str().unwrap(), choice["message"]["content"].as_str().unwrap())})
+            }
+            _ => {}
+        }
+        agent_routes::reply(request, &whole)
+    }
+
+    /// The colour that it names, if the question is about one.
+    fn seen(&self, body: &Value) -> Option<String> {
+        let mut colours = Vec::from_iter(
+            sight::pictures(body)
+                .iter()
+                .map(|url| sight::look_at(url).2),
+        );
+        if !body.to_string().contains("What color") {
+            return None;
+        }
+        if self.has("images.order") {
+            colours.sort_unstable();
+        }
+        let own = colours.first().copied();
+        let mut first_seen = self.first_seen.lock().unwrap();
+        let earlier = *first_seen
+            .entry(body["cache_salt"].to_string())
+            .or_insert(own);
+        let colour = match self.fault.as_str() {
+            "images.swap" => earlier,
+            "images.no-trace" => own.or(earlier),
+            "images.batch" if self.in_flight.load(Ordering::SeqCst) > 1 => Some("grey"),
+            _ => own,
+        };
+        Some(colour.unwrap_or("none").into())
     }
 
     fn chat_text(&self, body: &Value) -> String {
@@ -234,6 +287,7 @@ impl Engine {
             "prompt.unicode" => text = text.replace('\u{a0}', " "),
             _ => {}
         }
+        text += &"#".repeat(100 * sight::pictures(body).len());
         let openings = if self.has("prompt.one-bos") && body["messages"].is_array() {
             2
         } else {
@@ -404,7 +458,7 @@ impl Engine {
                 Some(" garbled words".into())
             }
             "stress.afterwards" if is_stressed && is_warm => Some(" lost for good".into()),
-            _ => self.fixed_text(request),
+            _ => self.seen(body).or(self.fixed_text(request)),
         };
         while steps.len() < limit {
             let mut logits = match &fixed {

@@ -18,6 +18,7 @@ fn no_task_is_left_out_of_these_tests() {
     let elsewhere = [
         "custom",
         "chats",
+        "images",
         "instructcoder",
         "zeta",
         "editeval",

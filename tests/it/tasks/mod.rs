@@ -9,3 +9,5 @@ mod sandbox;
 mod tokens;
 
 mod labels;
+
+mod images;

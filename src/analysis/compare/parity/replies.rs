@@ -162,7 +162,12 @@ impl Replies {
             .is_some_and(|own| own.class == Class::Unexplained && !own.calls_differ)
         {
             match account {
-                Account::Tie => self.classes.push((places[1], Class::Tie)),
+                // A fault widens the ties too, so this class keeps to the tolerance.
+                Account::Tie
+                    if matches!(pair.account(limits.tie_tolerance(), limits)?, Account::Tie) =>
+                {
+                    self.classes.push((places[1], Class::Tie))
+                }
                 Account::Departs(Departed::OwnTokens(_) | Departed::OtherReply, _)
                     if limits.max_diverged.is_none() =>
                 {

@@ -21,7 +21,8 @@ function card(sample) {
   if (sample.reference !== null) sides.unshift(side("reference", "", sample.reference));
   const title = element("h3", "", sample.title, ...sample.kinds.map((kind) => element("span", "tag", kind)));
   const prompt = element("details", "", element("summary", "", "prompt"), element("pre", "", sample.prompt ?? "(not in this page)"));
-  return element("article", "", title, prompt, element("div", "sides", ...sides));
+  const pictures = sample.pictures.map((src) => Object.assign(element("img", ""), { src, alt: "a picture of the prompt" }));
+  return element("article", "", title, ...pictures, prompt, element("div", "sides", ...sides));
 }
 
 function showMore() {

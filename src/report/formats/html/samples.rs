@@ -15,6 +15,8 @@ const MOST_FILLER: usize = 100;
 /// Reading a long prompt back is slow, and only its ends are shown.
 const MOST_PROMPT_BYTES_READ: u64 = 32 << 20;
 const TEXT_BYTES: usize = 1500;
+const PICTURE_BYTES: usize = 200_000;
+const MOST_PICTURES: usize = 8;
 const FILTERS: [(&str, Trouble); 5] = [
     ("failed", Trouble::Failed),
     ("differ", Trouble::Differ),
@@ -76,7 +78,11 @@ fn for_a_script_element(json: &str) -> String {
     text
 }
 
-fn row(view: &SampleView, body: SampleBody) -> Value {
+fn row(view: &SampleView, mut body: SampleBody) -> Value {
+    // The page asks for nothing from outside, so only pictures that stand in the prompt are shown.
+    let all = body.prompt.iter_mut().flat_map(|prompt| prompt.pictures());
+    let small = all.filter(|url| url.starts_with("data:image/") && url.len() <= PICTURE_BYTES);
+    let pictures = Vec::from_iter(small.take(MOST_PICTURES).map(|url| url.clone()));
     let mut answers = Vec::new();
     for (place, answer) in view.answers.iter().enumerate() {
         let text = answer.text();
@@ -100,6 +106,6 @@ fn row(view: &SampleView, body: SampleBody) -> Value {
         "kinds": Vec::from_iter(kinds.map(|(name, _)| name)),
         "prompt": body.prompt.map(|prompt| without_middle(&prompt.display(), TEXT_BYTES)),
         "reference": (!reference.is_empty()).then(|| without_middle(&reference, TEXT_BYTES)),
-        "answers": answers,
+        "answers": answers, "pictures": pictures,
     })
 }

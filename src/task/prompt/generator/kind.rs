@@ -6,6 +6,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::draw::Draw;
+use super::images::Images;
 use super::{
     code_run, counting, key_value, ladder, math, needles, passkey, recite, structured, variables,
 };
@@ -34,6 +35,7 @@ pub enum Generator {
     Ladder {},
     ToolCalls {},
     JsonSchema {},
+    Images(Images),
     Random(RandomLengths),
 }
 
@@ -45,7 +47,10 @@ impl Generator {
 
     /// Whether its prompts grow to a length that is asked for.
     pub fn has_size(&self) -> bool {
-        !matches!(self, Generator::ToolCalls {} | Generator::JsonSchema {})
+        !matches!(
+            self,
+            Generator::ToolCalls {} | Generator::JsonSchema {} | Generator::Images(_)
+        )
     }
 
     pub fn is_ladder(&self) -> bool {
@@ -82,8 +87,9 @@ impl Generator {
         )
     }
 
-    fn row(&self, mut draw: Draw) -> Value {
-        match self {
+    fn row(&self, mut draw: Draw) -> Result<Value> {
+        Ok(match self {
+            Generator::Images(images) => images.row(draw.index, &mut draw.rng)?,
             Generator::ToolCalls {} => structured::tool_call(draw.index, &mut draw.rng),
             Generator::JsonSchema {} => structured::json_schema(draw.index, &mut draw.rng),
             Generator::Passkey {} => passkey::passkey(draw),
@@ -99,7 +105,7 @@ impl Generator {
             Generator::Recite {} => recite::row(draw),
             Generator::Ladder {} => ladder::row(draw),
             Generator::Random(_) => unreachable!("random prompts are made without rows"),
-        }
+        })
     }
 }
 
@@ -147,20 +153,24 @@ impl Builder<'_> {
                 units: 0,
                 depth: 0.0,
             };
-            let row = self.generated_row(generator, draw);
+            let row = self.generated_row(generator, draw)?;
             sink(self.of_row(&row, false, None)?)?;
         }
         Ok(())
     }
 
-    fn generated_row(&self, generator: &Generator, draw: Draw) -> Row {
-        Row {
+    fn generated_row(&self, generator: &Generator, draw: Draw) -> Result<Row> {
+        Ok(Row {
             place: format!("a generated row of {}", self.task),
             number: draw.index as usize,
-            fields: generator.row(draw).as_object().cloned().unwrap_or_default(),
+            fields: generator
+                .row(draw)?
+                .as_object()
+                .cloned()
+                .unwrap_or_default(),
             only_text: false,
             as_written: None,
-        }
+        })
     }
 
     fn generate_one(
@@ -191,7 +201,7 @@ impl Builder<'_> {
                 units: units as usize,
                 depth,
             };
-            let row = self.generated_row(generator, draw);
+            let row = self.generated_row(generator, draw)?;
             let prompt = self.render(&row)?;
             let tokens = tokenizer.count(&prompt)?;
             Ok(((row, prompt), tokens))

@@ -4,7 +4,7 @@ use anyhow::{Result, bail};
 use serde_json::Value;
 
 use crate::backend::{Fields, object};
-use crate::model::ChatRoute;
+use crate::model::Route;
 
 const KEYS: [&str; 7] = [
     "id",
@@ -34,16 +34,16 @@ pub fn other_keys(row: &Fields) -> Vec<String> {
         .collect()
 }
 
-pub fn request(mut row: Fields) -> Result<(Fields, Option<ChatRoute>)> {
+pub fn request(mut row: Fields) -> Result<(Fields, Option<Route>)> {
     if is_anthropics(&row) {
-        return Ok((object(row["params"].take()), Some(ChatRoute::Messages)));
+        return Ok((object(row["params"].take()), Some(Route::Messages)));
     }
     let url = row.get("url").and_then(Value::as_str);
     let route = match url.map(|url| url.trim_end_matches('/')) {
         None => None,
-        Some(url) if url.ends_with("completions") => Some(ChatRoute::Chat),
-        Some(url) if url.ends_with("responses") => Some(ChatRoute::Responses),
-        Some(url) if url.ends_with("messages") => Some(ChatRoute::Messages),
+        Some(url) if url.ends_with("completions") => Some(Route::Chat),
+        Some(url) if url.ends_with("responses") => Some(Route::Responses),
+        Some(url) if url.ends_with("messages") => Some(Route::Messages),
         Some(url) => bail!(
             "the row is for {url:.80}, and only chat, completions, responses and messages can be sent; remove it, or pass --skip-bad-rows"
         ),

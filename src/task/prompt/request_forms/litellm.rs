@@ -4,7 +4,7 @@ use anyhow::{Result, bail, ensure};
 use serde_json::Value;
 
 use crate::backend::{Fields, object};
-use crate::model::ChatRoute;
+use crate::model::Route;
 
 /// These stand among the request's fields, and are for the proxy.
 const OF_THE_PROXY: [&str; 13] = [
@@ -29,7 +29,7 @@ pub fn is_it(row: &Fields) -> bool {
         .any(|key| row.get(*key).is_some_and(Value::is_object))
 }
 
-pub fn request(row: Fields) -> Result<(Fields, Option<ChatRoute>)> {
+pub fn request(row: Fields) -> Result<(Fields, Option<Route>)> {
     let mut record = Value::Object(row);
     let call_type = record["call_type"]
         .as_str()
@@ -38,8 +38,8 @@ pub fn request(row: Fields) -> Result<(Fields, Option<ChatRoute>)> {
     let (key, route) = match call_type.as_str() {
         "completion" | "acompletion" => ("messages", None),
         "text_completion" | "atext_completion" => ("prompt", None),
-        "responses" | "aresponses" => ("input", Some(ChatRoute::Responses)),
-        "anthropic_messages" => ("messages", Some(ChatRoute::Messages)),
+        "responses" | "aresponses" => ("input", Some(Route::Responses)),
+        "anthropic_messages" => ("messages", Some(Route::Messages)),
         other => bail!(
             "the record is of a call of the type {other:.40}, which generates no text; remove it, or pass --skip-bad-rows"
         ),

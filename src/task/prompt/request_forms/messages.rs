@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use super::chat_parts::{self, content_of, rename};
 use crate::backend::Fields;
 use crate::json::{items, unmark_long_numbers};
+use crate::model::thinking_fields;
 
 /// A body with none of either route's marks means the same on both.
 pub fn is_it(body: &Fields) -> Result<bool> {
@@ -97,9 +98,7 @@ pub fn as_chat(mut body: Fields, beyond: &mut Vec<String>) -> Result<Fields> {
         body.insert("parallel_tool_calls".into(), false.into());
     }
     if let Some(kind) = thinking["type"].as_str() {
-        let is_on = kind != "disabled";
-        body.entry("chat_template_kwargs")
-            .or_insert(json!({"enable_thinking": is_on, "thinking": is_on}));
+        body = crate::backend::with_extra(thinking_fields(kind != "disabled"), &body);
     }
     if output["effort"].is_string() {
         body.insert("reasoning_effort".into(), output["effort"].clone());

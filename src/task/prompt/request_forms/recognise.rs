@@ -4,7 +4,7 @@ use anyhow::{Result, bail};
 
 use super::{batch_line, litellm, messages, responses, sglang};
 use crate::backend::Fields;
-use crate::model::{ChatRoute, Written};
+use crate::model::{Route, Written};
 
 /// Logs have these keys, and no route takes them.
 const OF_LOGS: [&str; 18] = [
@@ -50,7 +50,7 @@ const OPEN_FIELDS: [&str; 6] = [
 pub struct Unwrapped {
     pub body: Fields,
     /// Where the form tells it.
-    pub route: Option<ChatRoute>,
+    pub route: Option<Route>,
     /// The keys of a batch line that are no part of its request.
     pub beside_body: Vec<String>,
 }
@@ -94,18 +94,18 @@ fn refuse_unknown_log(row: &Fields) -> Result<()> {
 }
 
 /// A body of any route as that of a chat or a completion, with what it was written as.
-pub fn as_chat(body: Fields, route: Option<ChatRoute>) -> Result<(Fields, Option<Written>)> {
+pub fn as_chat(body: Fields, route: Option<Route>) -> Result<(Fields, Option<Written>)> {
     let route = match route {
         Some(route) => route,
-        None if responses::is_it(&body) => ChatRoute::Responses,
-        None if messages::is_it(&body)? => ChatRoute::Messages,
-        None => ChatRoute::Chat,
+        None if responses::is_it(&body) => Route::Responses,
+        None if messages::is_it(&body)? => Route::Messages,
+        None => Route::Chat,
     };
     let mut beyond_chat = Vec::new();
     let chat = match route {
-        ChatRoute::Chat => return Ok((body, None)),
-        ChatRoute::Responses => responses::as_chat(body.clone(), &mut beyond_chat)?,
-        ChatRoute::Messages => messages::as_chat(body.clone(), &mut beyond_chat)?,
+        Route::Chat | Route::Completions => return Ok((body, None)),
+        Route::Responses => responses::as_chat(body.clone(), &mut beyond_chat)?,
+        Route::Messages => messages::as_chat(body.clone(), &mut beyond_chat)?,
     };
     Ok((
         chat,
