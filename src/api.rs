@@ -57,10 +57,13 @@ impl Suite {
     /// `spawn_blocking`.
     pub fn run(&self, folder: impl AsRef<Path>) -> Result<Summary, Error> {
         let work = || {
-            let (settings, baseline) = drivers::with_baseline(Flags {
-                out: Some(folder.as_ref().into()),
-                ..self.0.clone()
-            })?;
+            let (settings, baseline) = drivers::with_baseline(
+                Flags {
+                    out: Some(folder.as_ref().into()),
+                    ..self.0.clone()
+                },
+                &Progress::silent(),
+            )?;
             let outcome = drivers::run(
                 &config::ResolvedSuite::resolve(settings)?,
                 baseline.as_ref(),

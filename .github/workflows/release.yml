@@ -54,3 +54,19 @@ jobs:
           GH_TOKEN: ${{ github.token }}
           GH_REPO: ${{ github.repository }}
         run: gh release create "$GITHUB_REF_NAME" release/* --draft --generate-notes
+  # Name this workflow and the environment `pypi` as a trusted publisher on PyPI, and then set the
+  # repository's variable PUBLISH_TO_PYPI to `true`.
+  publish:
+    if: github.ref_type == 'tag' && vars.PUBLISH_TO_PYPI == 'true'
+    needs: build
+    runs-on: ubuntu-24.04
+    environment: pypi
+    permissions:
+      id-token: write
+    steps:
+      - uses: actions/download-artifact@v4
+        with:
+          path: release
+          merge-multiple: true
+      - run: mkdir dist && cp release/*.whl dist
+      - uses: pypa/gh-action-pypi-publish@release/v1

@@ -70,7 +70,9 @@ impl Bench {
         let seeds = set_up.cases.iter().map(|case| self.seeds_of(case));
         let seeds = seeds.max_by_key(|seeds| seeds.len()).unwrap_or_default();
         self.run_on(set_up, &set_up.baseline, seeds, |command, seed| {
-            command.arg("quick-parity").args(set_up.work.split(' '));
+            command
+                .args(["quick-parity", "--task", "ladder"])
+                .args(set_up.work.split(' '));
             command.args(["--tokenizer", model.trim(), "--seed", seed]);
         })?;
         for case in &set_up.cases {

@@ -76,8 +76,8 @@ pub struct Launch {
 }
 
 impl Launch {
-    /// The command with its variables before it, and without secrets.
-    pub fn shown(&self) -> String {
+    /// The command with its variables before it.
+    pub fn with_variables(&self) -> String {
         let mut text = String::new();
         if !self.env.is_empty() {
             text += "export";
@@ -86,7 +86,12 @@ impl Launch {
             }
             text += "; ";
         }
-        secret::hide_in_command(&(text + self.command.trim()))
+        text + self.command.trim()
+    }
+
+    /// The same without secrets.
+    pub fn shown(&self) -> String {
+        secret::hide_in_command(&self.with_variables())
     }
 
     /// Its other keys as a suite file has them, without secrets.

@@ -1,6 +1,6 @@
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 
 use super::console;
 use super::exit::Exit;
@@ -18,8 +18,11 @@ pub struct Baseline {
     /// The run folder
     run: PathBuf,
     /// The folder to make
-    #[arg(long, value_name = "BASELINE")]
-    out: PathBuf,
+    #[arg(long, value_name = "BASELINE", required_unless_present = "store")]
+    out: Option<PathBuf>,
+    /// File it in this store, under the run's label `commit` or else under git's HEAD
+    #[arg(long, value_name = "DIR", conflicts_with = "out")]
+    store: Option<PathBuf>,
     /// Keep only this backend
     #[arg(long, value_name = "NAME", help_heading = "What to keep")]
     backend: Option<String>,
@@ -68,7 +71,21 @@ impl Baseline {
             logprobs: self.logprobs,
             text: self.with_text,
         };
-        store::export_baseline(run, export, &self.out)?;
+        let named = self
+            .store
+            .as_ref()
+            .or(self.out.as_ref())
+            .context("give --out or --store")?;
+        let out = match &self.store {
+            Some(folder) => folder.join(store::commit_of(run)?),
+            None => named.clone(),
+        };
+        ensure!(
+            self.store.is_none() || !out.exists(),
+            "{} holds this commit's baseline already; remove it to record another",
+            out.display()
+        );
+        store::export_baseline(run, export, &out)?;
         if !run.manifest.has(Pass::KL) && run.manifest.greedy {
             console::say(
                 "This baseline has no distributions for a gate to judge; record it with --max-kl auto to have them.",
@@ -84,7 +101,7 @@ impl Baseline {
         }
         console::say(&format!(
             "To gate against it: {command} --baseline {} --gate",
-            quoted_path(&self.out)
+            quoted_path(named)
         ));
         Ok(Exit::Done)
     }

@@ -7,8 +7,8 @@ use clap::{CommandFactory, Parser, Subcommand};
 
 use super::exit::{BISECT_SKIP, Exit};
 use super::{
-    baseline, bench, check, compare, console, demo, history, merge, probe, report, resume, run,
-    score, search, show, tasks,
+    baseline, bench, check, compare, console, demo, explain, history, merge, probe, report, resume,
+    run, score, search, show, tasks,
 };
 use crate::runtime;
 use crate::servers::CannotServe;
@@ -37,6 +37,8 @@ enum Command {
     Run(Box<run::RunArgs>),
     /// Find a server's bugs by rules that hold for any model; no data or second server is needed
     Check(Box<check::CheckArgs>),
+    /// Find the cause of a gate that did not pass, and write a bug report
+    Explain(explain::Explain),
     /// Send what an interrupted run has left
     Resume(resume::Resume),
     /// Render a run again, in any format
@@ -134,6 +136,7 @@ fn execute(command: Command) -> Result<Exit> {
         Command::Demo(_)
             | Command::Run(_)
             | Command::Check(_)
+            | Command::Explain(_)
             | Command::Resume(_)
             | Command::Score(_)
             | Command::Search(_)
@@ -145,6 +148,7 @@ fn execute(command: Command) -> Result<Exit> {
         Command::Demo(demo) => demo.execute(),
         Command::Run(run) => run.execute(),
         Command::Check(check) => check.execute(),
+        Command::Explain(explain) => explain.execute(),
         Command::Resume(resume) => resume.execute(),
         Command::Report(report) => report.execute(),
         Command::Score(score) => score.execute(),

@@ -2,7 +2,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 
-use super::exit::{Bisect, Exit};
+use super::exit::{Exit, ExitFlags};
 use super::output::Output;
 use crate::analysis::{Across, Analysis, Findings};
 use crate::config::LimitFlags;
@@ -54,7 +54,7 @@ pub struct GateArgs {
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
-    pub exit: Bisect,
+    pub exit: ExitFlags,
 }
 
 impl Compare {
@@ -72,7 +72,8 @@ impl Compare {
              or rounds",
             self.runs.run.display()
         );
-        print(&findings, self.output)
+        self.output.print(&findings, Focus::Comparisons)?;
+        Ok(Exit::of(&findings.compared))
     }
 }
 
@@ -93,10 +94,9 @@ impl GateArgs {
         {
             analysis::check_two_sides(baseline.as_ref().map(Analysis::run), run.run())?;
         }
-        print(
-            &Findings::of_gate(baseline, run, self.runs.across, self.limits.into())?,
-            self.output,
-        )
+        let findings = Findings::of_gate(baseline, run, self.runs.across, self.limits.into())?;
+        self.output.print(&findings, Focus::Comparisons)?;
+        Ok(self.exit.report_only.exit(Exit::Done, &findings.compared))
     }
 }
 
@@ -111,9 +111,4 @@ impl Runs {
         };
         Ok((baseline, Analysis::of(run)?))
     }
-}
-
-fn print(findings: &Findings, output: Output) -> Result<Exit> {
-    output.print(findings, Focus::Comparisons)?;
-    Ok(Exit::of(&findings.compared))
 }

@@ -45,7 +45,7 @@ impl Demo {
             gate: true,
             ..Flags::default()
         };
-        flags.options.samples = Some(4);
+
         flags.options.limits.max_kl = Some(KlLimit::Auto);
         flags.options.limits.max_score_drop = Some(ScoreDrop::Significant);
         let suite = ResolvedSuite::resolve(config::built_in("demo", &flags)?)?;
@@ -55,6 +55,8 @@ impl Demo {
             self.output
                 .add_to_summary(&Report::new(findings, Focus::Results))?;
             console::print(&report::demo(&findings.compared, PLANTED))?;
+            let found = drivers::explain_launched(findings, &suite, &progress)?;
+            console::print(&report::demo_finding(&found))?;
             output::sign_off(&outcome)
         } else {
             console::say(PLANTED);

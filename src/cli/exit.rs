@@ -35,8 +35,30 @@ impl Exit {
 }
 
 #[derive(clap::Args)]
-pub struct Bisect {
+pub struct ExitFlags {
     /// Exit as `git bisect run` expects: 0 passed, 1 failed, 125 cannot be judged, 255 bad usage
-    #[arg(long, help_heading = "Output")]
+    #[arg(long, conflicts_with = "report_only", help_heading = "Output")]
     pub bisect: bool,
+    #[command(flatten)]
+    pub report_only: ReportOnly,
+}
+
+#[derive(Clone, Copy, clap::Args)]
+pub struct ReportOnly {
+    /// Exit 0 on a gate that failed or is inconclusive. A broken run still fails
+    #[arg(long, help_heading = "Output")]
+    report_only: bool,
+}
+
+impl ReportOnly {
+    /// `sending` is how the run itself ended.
+    pub fn exit(self, sending: Exit, compared: &Comparisons) -> Exit {
+        match (sending, Exit::of(compared)) {
+            (Exit::Done, _) if self.report_only && compared.is_complete() => Exit::Done,
+            _ if self.report_only => Exit::Incomplete,
+            (_, Exit::GateFailed) => Exit::GateFailed,
+            (Exit::Done, judged) => judged,
+            (incomplete, _) => incomplete,
+        }
+    }
 }

@@ -1,5 +1,6 @@
 //! The commands, a file each. Nothing outside this module prints.
 
+mod backends_again;
 mod baseline;
 mod bench;
 mod check;
@@ -8,6 +9,7 @@ mod compare;
 mod console;
 mod demo;
 mod exit;
+mod explain;
 mod history;
 mod merge;
 mod output;

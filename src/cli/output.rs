@@ -5,7 +5,7 @@ use std::io::{IsTerminal, Write};
 use anyhow::{Context, Result};
 
 use super::console;
-use super::exit::Exit;
+use super::exit::{Exit, ReportOnly};
 use crate::analysis::Findings;
 use crate::drivers::Outcome;
 use crate::model::Origin;
@@ -80,14 +80,10 @@ impl Output {
     }
 
     /// The same for a run that has just been sent, whose verdict is the exit code.
-    pub fn print_judged(&self, outcome: &Outcome) -> Result<Exit> {
+    pub fn print_judged(&self, outcome: &Outcome, report_only: ReportOnly) -> Result<Exit> {
         let findings = &outcome.findings;
         self.print(findings, Focus::Comparisons)?;
-        Ok(match (sign_off(outcome), Exit::of(&findings.compared)) {
-            (_, Exit::GateFailed) => Exit::GateFailed,
-            (Exit::Done, judged) => judged,
-            (incomplete, _) => incomplete,
-        })
+        Ok(report_only.exit(sign_off(outcome), &findings.compared))
     }
 }
 

@@ -1,7 +1,7 @@
 use anyhow::{Result, ensure};
 
 use super::console;
-use super::exit::{Bisect, Exit};
+use super::exit::{Exit, ExitFlags};
 use super::output::Output;
 use crate::config::{Flags, ResolvedSuite};
 use crate::report::Format;
@@ -26,7 +26,7 @@ pub struct RunArgs {
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
-    pub exit: Bisect,
+    pub exit: ExitFlags,
 }
 
 /// `-h` shows these, and `--help` all.
@@ -61,8 +61,10 @@ pub fn settings(suite: Option<&str>, flags: Flags) -> Result<Flags> {
 impl RunArgs {
     pub fn execute(self) -> Result<Exit> {
         self.output.check()?;
-        let (settings, baseline) =
-            drivers::with_baseline(settings(self.suite.as_deref(), self.settings.typed())?)?;
+        let (settings, baseline) = drivers::with_baseline(
+            settings(self.suite.as_deref(), self.settings.typed())?,
+            &console::progress(),
+        )?;
         let suite = ResolvedSuite::resolve(settings)?;
         ensure!(
             !self.exit.bisect || (suite.settings.gate && !self.dry_run),
@@ -97,6 +99,6 @@ impl RunArgs {
             Some(console::command_line()),
             &console::progress(),
         )?;
-        self.output.print_judged(&outcome)
+        self.output.print_judged(&outcome, self.exit.report_only)
     }
 }

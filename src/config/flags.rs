@@ -86,7 +86,7 @@ pub struct Flags {
     #[serde(flatten)]
     pub options: TaskFlags,
 
-    #[arg(help = format!("How often every cell is run [default: {}, or {} with --max-slowdown]", defaults::ROUNDS, defaults::ROUNDS_FOR_SPEED))]
+    #[arg(help = format!("How often every cell is run [default: {}, or {} with a limit on speed]", defaults::ROUNDS, defaults::ROUNDS_FOR_SPEED))]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=1000), help_heading = "Load")]
     pub rounds: Option<u32>,
     #[arg(help = format!("Unmeasured requests before each cell [default: its concurrency, up to {}]", defaults::MOST_WARM_UPS))]
@@ -177,7 +177,7 @@ pub struct Flags {
     /// needs
     #[arg(long, help_heading = "Results")]
     pub stop_early: bool,
-    /// Take tasks, seed and samples from this run, and compare with it
+    /// Take tasks, seed and samples from this run, and compare with it. Of a store, take the nearest ancestor of HEAD
     #[arg(long, value_name = "RUN", help_heading = "Results")]
     pub baseline: Option<PathBuf>,
 
@@ -303,6 +303,9 @@ pub struct LimitFlags {
     /// The loss of throughput, or rise of median TTFT or TPOT, that a pass rules out
     #[arg(long, value_name = "PERCENT", value_parser = parse::non_negative)]
     pub max_slowdown: Option<f64>,
+    /// The gain in throughput that a pass shows at least
+    #[arg(long, value_name = "PERCENT", value_parser = parse::non_negative)]
+    pub min_speedup: Option<f64>,
     /// How many samples of a cell may diverge
     #[arg(long, value_name = "N")]
     pub max_diverged: Option<u64>,
@@ -323,6 +326,7 @@ impl From<LimitFlags> for Limits {
             max_score_drop: flags.max_score_drop,
             max_kl: flags.max_kl,
             max_slowdown: flags.max_slowdown,
+            min_speedup: flags.min_speedup,
             max_diverged: flags.max_diverged,
             min_score: flags.min_score,
             drift: flags.drift,

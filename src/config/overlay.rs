@@ -41,7 +41,9 @@ fn gives_way(name: &str, top: &Map<String, Value>, off: &TurnedOff) -> bool {
             .get("cache")
             .and_then(Value::as_array)
             .is_some_and(|modes| modes.contains(&"nonce".into())),
-        "stop-early" => has("max-slowdown") || has("equal-work") || off.has("gate"),
+        "stop-early" => {
+            has("max-slowdown") || has("min-speedup") || has("equal-work") || off.has("gate")
+        }
         _ => false,
     }
 }

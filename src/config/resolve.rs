@@ -52,7 +52,7 @@ impl ResolvedSuite {
         // What the limits imply is stored too, so that a resumed run or a candidate does the same.
         flags.logprobs |= work.iter().any(|work| work.limits.max_diverged.is_some());
         flags.kl |= work.iter().any(|work| work.limits.checks_kl());
-        if work.iter().any(|work| work.limits.max_slowdown.is_some()) {
+        if work.iter().any(|work| work.limits.checks_speed()) {
             flags.rounds.get_or_insert(defaults::ROUNDS_FOR_SPEED);
             let lacks_lengths = flags.shard.is_some() && flags.baseline.is_none();
             flags.equal_work |= !flags.off.has("equal-work") && !lacks_lengths;
@@ -206,8 +206,8 @@ fn check_can_stop_early(flags: &Flags, work: &[Work]) -> Result<()> {
         "--stop-early ends a run once its gate is decided; add --baseline RUN and --gate"
     );
     ensure!(
-        work.iter().all(|work| work.limits.max_slowdown.is_none()) && !flags.equal_work,
-        "--max-slowdown and --equal-work need whole rounds; leave those out, or --stop-early"
+        work.iter().all(|work| !work.limits.checks_speed()) && !flags.equal_work,
+        "--max-slowdown, --min-speedup and --equal-work need whole rounds; leave those out, or --stop-early"
     );
     ensure!(
         work.iter()
@@ -325,7 +325,7 @@ fn can_go_untimed(settings: &Settings, work: &[Work]) -> bool {
     let asks_about_speed = settings.rounds > 1
         || settings.equal_work
         || settings.goodput.is_some()
-        || work.iter().any(|work| work.limits.max_slowdown.is_some());
+        || work.iter().any(|work| work.limits.checks_speed());
     // Shards deal out walks and timed requests differently, and only timed requests take a nonce.
     let needs_timed_requests = settings.shard.is_some_and(|shard| shard.count > 1)
         || settings.caches.contains(&Cache::Nonce);

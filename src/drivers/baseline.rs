@@ -2,10 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use crate::analysis::{Analysis, Findings};
+use crate::model::BackendInfo;
 use crate::store::{Run, Writer};
+use crate::wording::counted;
 use crate::{run, store};
 
 /// Gives the run a copy of its baseline, scored as the run will be.
@@ -50,4 +52,50 @@ pub fn baseline_for(run: &Run, named: Option<&Path>) -> Result<Option<Analysis>>
 /// What a run asked for: its gate, its comparison, or only its results.
 pub fn findings_of(run: Run) -> Result<Findings> {
     Findings::of_run(baseline_for(&run, None)?, Analysis::of(run)?)
+}
+
+/// The baseline of `HEAD`'s nearest ancestor, and which that is and how old.
+pub fn from_store(folder: &Path) -> Result<(Run, String)> {
+    let ancestor = store::nearest_ancestor(folder)?;
+    let baseline = Run::open(&ancestor.folder)?;
+    let mut which = format!(
+        "{:.7} ({} back",
+        ancestor.commit,
+        counted(ancestor.behind, "commit")
+    );
+    if let Ok(created) = baseline.manifest.created.parse::<jiff::Timestamp>() {
+        let hours = jiff::Timestamp::now()
+            .duration_since(created)
+            .as_hours()
+            .max(0) as u64;
+        let age = match hours {
+            0 => "under an hour".into(),
+            1..48 => counted(hours, "hour"),
+            _ => counted(hours / 24, "day"),
+        };
+        which += &format!(", {age} old");
+    }
+    Ok((baseline, which + ")"))
+}
+
+/// No one chose a baseline that was found by its commit, so nothing says that a change of model is meant.
+pub fn check_same_model(baseline: &Run, backends: &[BackendInfo]) -> Result<()> {
+    for info in backends {
+        let before = baseline
+            .manifest
+            .backend(&info.name)
+            .or(baseline.manifest.backends.first());
+        if let Some((before, now)) = before
+            .and_then(BackendInfo::model_name)
+            .zip(info.model_name())
+        {
+            ensure!(
+                before == now,
+                "the baseline {} is of the model {before}, and backend {} serves {now}; keep a store for each model, or name that folder if the change is meant",
+                baseline.name(),
+                info.name
+            );
+        }
+    }
+    Ok(())
 }

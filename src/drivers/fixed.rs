@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
 
-use super::baseline::keep_copy;
+use super::baseline::{check_same_model, from_store, keep_copy};
 use super::early;
 use super::outcome::{Afterwards, Outcome, finish};
 use super::settle::settle;
@@ -15,7 +15,7 @@ use crate::progress::Progress;
 use crate::run::{Barrier, Failed, Making, Session};
 use crate::servers::{CannotServe, Servers};
 use crate::store::{NewFolder, Run};
-use crate::{analysis, config, report, run, secret};
+use crate::{analysis, config, report, run, secret, store};
 
 /// An error means that nothing was measured, and leaves no folder.
 pub fn run(
@@ -72,6 +72,11 @@ pub(super) fn open<'a>(
             Some(logs) => format!("{error:#}\nThe whole log is in {}.", logs.display()),
             None => format!("{error:#}"),
         }));
+    }
+    if let Some(baseline) =
+        baseline.filter(|own| own.folder.parent() == settings.baseline.as_deref())
+    {
+        check_same_model(baseline, &servers.infos())?;
     }
     let fitted = run::fitted(suite, servers, baseline, Making::Everything)?;
     let (mut planned, tokenizer) = run::plan(
@@ -142,11 +147,18 @@ pub fn dry_run(
 }
 
 /// Lays `flags` over those of the baseline that they name, and returns that baseline too.
-pub fn with_baseline(flags: Flags) -> Result<(Flags, Option<Run>)> {
+pub fn with_baseline(mut flags: Flags, progress: &Progress) -> Result<(Flags, Option<Run>)> {
     let Some(path) = &flags.baseline else {
         return Ok((flags, None));
     };
-    let baseline = Run::open(path)?;
+    let baseline = if store::is_store(path) {
+        let (baseline, which) = from_store(path)?;
+        progress.note(format!("the baseline is that of {which}"));
+        flags.label.push(format!("baseline={which}"));
+        baseline
+    } else {
+        Run::open(path)?
+    };
     if baseline.manifest.origin == Origin::Imported {
         return Ok((flags, Some(baseline)));
     }

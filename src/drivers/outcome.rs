@@ -51,7 +51,7 @@ pub fn conclude(writer: Writer, mut trouble: Option<anyhow::Error>) -> Result<Ou
     })
 }
 
-fn write_derived_files(findings: &Findings) -> Result<()> {
+pub(super) fn write_derived_files(findings: &Findings) -> Result<()> {
     let (folder, worded) = (
         &findings.subject.run().folder,
         Report::new(findings, Focus::Results),

@@ -11,6 +11,9 @@ pub struct Limits {
     pub max_kl: Option<KlLimit>,
     /// In percent.
     pub max_slowdown: Option<f64>,
+    /// In percent of the baseline's throughput.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub min_speedup: Option<f64>,
     pub max_diverged: Option<u64>,
     /// In percent.
     pub min_score: Option<f64>,
@@ -67,6 +70,7 @@ impl Limits {
             max_score_drop: self.max_score_drop.or(fallback.max_score_drop),
             max_kl: self.max_kl.or(fallback.max_kl),
             max_slowdown: self.max_slowdown.or(fallback.max_slowdown),
+            min_speedup: self.min_speedup.or(fallback.min_speedup),
             max_diverged: self.max_diverged.or(fallback.max_diverged),
             min_score: self.min_score.or(fallback.min_score),
             drift: self.drift.or(fallback.drift),
@@ -76,9 +80,13 @@ impl Limits {
 
     pub fn need_a_baseline(&self) -> bool {
         matches!(self.max_score_drop, Some(ScoreDrop::Points(_)))
-            || self.max_slowdown.is_some()
+            || self.checks_speed()
             || self.max_diverged.is_some()
             || self.checks_kl()
+    }
+
+    pub fn checks_speed(&self) -> bool {
+        self.max_slowdown.is_some() || self.min_speedup.is_some()
     }
 
     pub fn checks_score(&self) -> bool {

@@ -219,6 +219,16 @@ impl BackendInfo {
         self.capabilities.unwrap_or_default()
     }
 
+    /// A model that is served from a folder is known by the folder's name.
+    pub fn model_name(&self) -> Option<&str> {
+        let model = self.model.as_deref()?;
+        if model.starts_with('/') {
+            model.trim_end_matches('/').rsplit('/').next()
+        } else {
+            Some(model)
+        }
+    }
+
     /// This is empty if neither is known.
     pub fn engine_and_version(&self) -> String {
         let known: Vec<&str> = self

@@ -4,6 +4,7 @@
 mod capabilities;
 mod cell;
 mod chats;
+mod explanation;
 pub mod ladder;
 mod limits;
 mod load;
@@ -23,6 +24,7 @@ mod walk;
 pub use capabilities::{Capabilities, ChatInput, ColdCache};
 pub use cell::{Cache, Cell, size_label};
 pub use chats::Chats;
+pub use explanation::{Experiment, Explanation, RootCause, Specimen};
 pub use limits::{KlLimit, LatencyLimits, Limits, ScoreDrop};
 pub use load::{Arrivals, Load};
 pub use manifest::{

@@ -32,12 +32,14 @@ pub use cost::{Cost, of_timed_pass};
 pub use doubling::MOST_DOUBLINGS;
 pub use forecast::costs;
 pub use order::steps;
-pub use pass::{Due, Failed};
+pub use pass::{Due, Failed, TOP_LOGPROBS};
 pub use passes::kind_of;
 pub use plan::{fitted, plan, reserve_connections};
 pub use replay::Replay;
+pub use requests::{authorship, in_form_for_backend};
 pub use samples::{Making, tell_skipped};
 pub use scoring::{
     check_code_is_allowed, is_outdated, recall_commands, rescore, rescore_baseline, score_new,
 };
 pub use session::Session;
+pub use walks::Speller;

@@ -116,8 +116,7 @@ fn send_once(
     let mut pacing = pacing(batch.due, cell.load, shard, unsent.time_left);
     // Where speed or a rate is under test, being turned away is the result.
     let workload = run.cell(step.cell).workload();
-    let is_timed =
-        workload.forced || workload.limits.max_slowdown.is_some() || cell.load.is_scheduled();
+    let is_timed = workload.forced || workload.limits.checks_speed() || cell.load.is_scheduled();
     pacing.timeouts.is_patient &= !(is_timed && step.kind.pass == Pass::TIMED);
     let mut stage = match unsent.count {
         Some(0) => None,

@@ -196,7 +196,9 @@ pub fn plan(
             .iter()
             .map(|own| own.samples)
             .fold(first_count, u64::min);
-        if !settings.kl && settings.traces_replies(work.limits) {
+        // KL that was not asked for, or that is shown and not judged, needs only a few samples.
+        let is_only_shown = settings.kl && !work.limits.expects_same_model() && !settings.one_pass;
+        if is_only_shown || (!settings.kl && settings.traces_replies(work.limits)) {
             let most = match baseline {
                 Some(_) => theirs
                     .filter(|cell| cell.has(Pass::KL))
@@ -270,7 +272,7 @@ fn drawn_for_kl(samples: &[SampleEntry], most: u64) -> Vec<u32> {
 
 fn workload(work: &Work, made: &Made, settings: &Settings) -> Workload {
     let (task, scoring) = (&work.task, &made.scoring);
-    let times_nothing = settings.rounds == 1 && work.limits.max_slowdown.is_none();
+    let times_nothing = settings.rounds == 1 && !work.limits.checks_speed();
     Workload {
         task: work.label.clone(),
         length: work.kind.length(),

@@ -80,14 +80,14 @@ fn words(command: &str) -> Vec<String> {
     all
 }
 
-fn is_flag(word: &str) -> bool {
+pub fn is_flag(word: &str) -> bool {
     word.starts_with('-')
         && word
             .trim_start_matches('-')
             .starts_with(char::is_alphabetic)
 }
 
-fn is_variable(name: &str) -> bool {
+pub fn is_variable(name: &str) -> bool {
     let is_allowed = |c: char| c.is_ascii_uppercase() || c.is_ascii_digit() || c == '_';
     !name.is_empty() && name.chars().all(is_allowed)
 }

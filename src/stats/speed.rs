@@ -81,6 +81,14 @@ impl LogRatio {
         }
     }
 
+    /// On the log scale.
+    pub fn less(self, amount: f64) -> LogRatio {
+        LogRatio {
+            estimate: self.estimate - amount,
+            ..self
+        }
+    }
+
     pub fn inverse(self) -> LogRatio {
         LogRatio {
             estimate: -self.estimate,

@@ -16,6 +16,7 @@ pub const PASSES: &str = "passes.jsonl";
 pub const WALKS: &str = "kl.jsonl";
 pub const PROMPT_IDS: &str = "prompt_ids.jsonl";
 pub const BASELINE: &str = "baseline";
+pub const EXPLANATION: &str = "explain.json";
 pub const LOGS: &str = "logs";
 pub const LOCK: &str = ".lock";
 

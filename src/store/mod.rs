@@ -1,6 +1,7 @@
 //! The run folder. `docs/run-folder.md` describes its files.
 
 mod baseline;
+mod by_commit;
 mod files;
 mod find_runs;
 mod index;
@@ -19,7 +20,8 @@ mod tokens;
 mod writer;
 
 pub use baseline::{Export, export_baseline, keep_baseline};
-pub use files::{LOGS, json_line, pretty_json, replace_file};
+pub use by_commit::{commit_of, is_store, nearest_ancestor};
+pub use files::{EXPLANATION, LOGS, json_line, pretty_json, replace_file};
 pub use find_runs::runs_under;
 pub use index::Handle;
 pub use merge::merge;

@@ -172,6 +172,12 @@ impl Run {
             || (folder.is_some() && folder == other.folder.canonicalize().ok())
     }
 
+    /// What `explain` has found, if it has been run.
+    pub fn explanation(&self) -> Option<crate::model::Explanation> {
+        serde_json::from_slice(&std::fs::read(self.folder.join(super::files::EXPLANATION)).ok()?)
+            .ok()
+    }
+
     /// Its folder, for messages.
     pub fn name(&self) -> String {
         self.folder.display().to_string()

@@ -15,11 +15,11 @@ pub const TASKS: &[(&str, &str)] = files!("tasks", ".toml":
     "longbook-sum-eng", "longbook-qa-eng", "longbook-choice-eng", "longbook-qa-chn", "longdialogue-qa-eng",
     "niah-single-1", "niah-single-2", "niah-single-3", "niah-multikey-1", "niah-multikey-2", "niah-multikey-3",
     "niah-multivalue", "niah-multiquery", "variable-tracking", "common-words", "frequent-words", "recite", "ladder", "chats",
-    "requests", "bfcl", "tool-calls", "json-schema", "images",
+    "requests", "bfcl", "tool-calls", "json-schema", "images", "edits",
     "random", "shared-prefix", "sharegpt", "ultrachat", "trace", "custom"
 );
 
-pub const SUITES: &[(&str, &str)] = files!("tasks/suites", ".toml": "demo", "quick-parity", "quick-long-context", "parity", "long-context", "speculative");
+pub const SUITES: &[(&str, &str)] = files!("tasks/suites", ".toml": "demo", "quick-parity", "quick-long-context", "parity", "long-context", "speculative", "quantisation");
 
 const ROWS: &[(&str, &str)] = files!("data", ".jsonl": "instructcoder", "zeta", "chats");
 

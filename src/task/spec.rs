@@ -199,13 +199,10 @@ impl Task {
             "its rows are whole requests, so it takes no template, messages or tools of its own; \
              remove those, or `rows`"
         );
-        let makes_requests = self
-            .generator
-            .as_ref()
-            .map(|generator| !generator.has_size());
+        let makes_requests = self.generator.as_ref().map(Generator::makes_requests);
         ensure!(
             makes_requests.is_none_or(|makes| makes == (self.rows == RowFormat::Requests)),
-            "rows = \"requests\" goes with the generators tool-calls and json-schema, and with no \
+            "rows = \"requests\" goes with the generators tool-calls, json-schema and images, and with no \
              other"
         );
         RowReader::new(RowFormat::Columns, self.request_fields(), None)?;

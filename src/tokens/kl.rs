@@ -40,9 +40,7 @@ pub fn same_prompt(a: &Walk, b: &Walk) -> bool {
 
 /// Compares each position at which both sides had seen the same text.
 pub fn compare(reference: &[TokenLogprobs], candidate: &[TokenLogprobs]) -> ComparedTokens {
-    let naming = Naming {
-        without_space: shows_spaces(reference) != shows_spaces(candidate),
-    };
+    let naming = Naming::between(reference, candidate);
     let rounding = rounding_of(reference) + rounding_of(candidate);
     let mut compared = ComparedTokens::default();
     for (position, ours) in reference.iter().enumerate() {
@@ -76,6 +74,18 @@ pub fn compare(reference: &[TokenLogprobs], candidate: &[TokenLogprobs]) -> Comp
         }
     }
     compared
+}
+
+/// What the two sides list at each position that `compare` takes.
+pub fn overlaps(reference: &[TokenLogprobs], candidate: &[TokenLogprobs]) -> Vec<(usize, Overlap)> {
+    let naming = Naming::between(reference, candidate);
+    let positions = compare(reference, candidate)
+        .tokens
+        .into_iter()
+        .map(|token| token.position);
+    positions
+        .map(|at| (at, naming.overlap(&reference[at].top, &candidate[at].top)))
+        .collect()
 }
 
 /// The largest KL at any token that both reached by the same text, if both list candidates there.
@@ -137,6 +147,12 @@ struct Naming {
 }
 
 impl Naming {
+    fn between(reference: &[TokenLogprobs], candidate: &[TokenLogprobs]) -> Naming {
+        Naming {
+            without_space: shows_spaces(reference) != shows_spaces(candidate),
+        }
+    }
+
     fn text<'a>(&self, token: &'a Token) -> &'a str {
         match token.text.strip_prefix(' ') {
             Some(rest) if self.without_space => rest,

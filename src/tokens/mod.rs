@@ -3,6 +3,7 @@
 pub mod alignment;
 pub mod distribution;
 pub mod following;
+pub mod gap;
 pub mod kl;
 pub mod ties;
 pub mod twins;

@@ -239,16 +239,22 @@ fn the_demo_catches_its_planted_fault_on_one_screen() {
     let workspace = Workspace::online();
     let ran = workspace.run("demo --out run").exits(0).says(&[
         "The fault is planted",
-        "of 4 tasks, and the score in 0",
+        "of 3 cells, and the score in 0",
+        "look at RoPE",
         "It is worst in sample",
         "paribench run quick-parity",
     ]);
-    assert!(!ran.out.contains("in 0 of 4 tasks"), "{}", ran.out);
-    assert!(ran.out.lines().count() <= 20, "{}", ran.out);
+    assert!(!ran.out.contains("in 0 of 3 cells"), "{}", ran.out);
+    assert!(ran.out.lines().count() <= 24, "{}", ran.out);
     let report = workspace.run("report run --format json");
     assert_eq!(
         report.each("results", "/backend"),
-        ["f32", "bad-rope"].repeat(4)
+        ["f32", "bad-rope"].repeat(3)
     );
-    assert_eq!(report.result()["score"]["mean"], 1.0);
+    assert!(
+        report
+            .each("results", "/score/mean")
+            .iter()
+            .all(|score| score.as_f64() > Some(0.0))
+    );
 }

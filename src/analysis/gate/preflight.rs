@@ -149,7 +149,7 @@ pub fn hopeless_checks(plan: &Run, baseline: Option<&Run>) -> BTreeSet<Hopeless>
         if limits.checks_kl() && baseline.is_some_and(|run| !run.manifest.has(Pass::KL)) {
             found.insert(Hopeless::BaselineHasNoKl);
         }
-        if limits.max_slowdown.is_none() {
+        if !limits.checks_speed() {
             continue;
         }
         if baseline

@@ -6,8 +6,8 @@ use super::gather::gate;
 use crate::analysis::recorded::{Recorded, WELL, Went, both, recorded};
 use crate::analysis::{Cause, Comparisons, Concern, Measure, Qualifier, Verdict};
 use crate::model::{
-    Arrivals, Cache, Capabilities, Cell, ClientHealth, ColdCache, Limits, Load, PassLog, Record,
-    ScoreDrop, Timing,
+    Arrivals, Cache, Capabilities, Cell, ClientHealth, ColdCache, KlLimit, Limits, Load, PassLog,
+    Record, ScoreDrop, Timing,
 };
 
 fn gated(run: &Recorded, drift: Option<f64>) -> Comparisons {
@@ -66,6 +66,39 @@ fn lagging(cell: &Cell, lag_ms: f64) -> PassLog {
         client,
         ..PassLog::default()
     }
+}
+
+#[test]
+fn a_gain_that_is_asked_for_must_be_shown() {
+    let twice_as_fast = against_well(&both(), |_| Went {
+        ttft_ms: WELL.ttft_ms / 2.0,
+        tpot_ms: WELL.tpot_ms / 2.0,
+        ..WELL
+    });
+    let verdicts = |run: &Recorded, gain| {
+        let limits = Limits {
+            min_speedup: Some(gain),
+            max_score_drop: Some(ScoreDrop::Off),
+            max_kl: Some(KlLimit::Off),
+            ..Limits::default()
+        };
+        let checks = gate(None, &run.analysis().facts, None, limits)
+            .unwrap()
+            .checks;
+        Vec::from_iter(checks.iter().map(|check| (check.measure, check.verdict)))
+    };
+    assert_eq!(
+        verdicts(&twice_as_fast, 90.0),
+        [(Measure::Throughput, Verdict::Pass)]
+    );
+    assert_eq!(
+        verdicts(&twice_as_fast, 110.0),
+        [(Measure::Throughput, Verdict::Fail)]
+    );
+    assert_eq!(
+        verdicts(&against_well(&both(), |_| WELL), 5.0),
+        [(Measure::Throughput, Verdict::Fail)]
+    );
 }
 
 #[test]

@@ -46,6 +46,7 @@ const SLOWDOWN: Limits = Limits {
     max_slowdown: Some(5.0),
     max_score_drop: None,
     max_kl: None,
+    min_speedup: None,
     max_diverged: None,
     min_score: None,
     drift: None,

@@ -145,7 +145,9 @@ impl ReplyReader {
                     return Err(failure);
                 };
                 self.collected.add(
-                    self.wire.parse(&mended, &mut self.so_far).or(Err(failure))?,
+                    self.wire
+                        .parse(&mended, &mut self.so_far)
+                        .or(Err(failure))?,
                     now_us,
                 )
             }

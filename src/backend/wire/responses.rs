@@ -132,7 +132,8 @@ fn end(response: &Value, so_far: &mut SoFar, update: &mut Update) -> Result<(), 
     if !response["error"].is_null() || response["object"] == "error" {
         return Err(failure::from_event(&response.to_string()));
     }
-    let (had_text, had_reasoning, had_calls) = (so_far.has_text, so_far.has_reasoning, so_far.calls > 0);
+    let (had_text, had_reasoning, had_calls) =
+        (so_far.has_text, so_far.has_reasoning, so_far.calls > 0);
     for item in items(&response["output"]) {
         let parts = items(&item["content"]);
         match item["type"].as_str() {

@@ -59,8 +59,10 @@ impl Transcript {
             let mut splitter = Splitter::default();
             let mut on_event = |event: SseEvent| match event.name {
                 EventName::Error => Err(failure::from_event(&String::from_utf8_lossy(event.data))),
-                EventName::Message if event.data != b"[DONE]" => reader.add(event.data),
-                _ => Ok(()),
+                _ if event.data == b"[DONE]" => Ok(()),
+                // Only the agents' routes name the events of a reply.
+                EventName::Other if wire == Wire::OpenAi => Ok(()),
+                _ => reader.add(event.data),
             };
             splitter
                 .feed(body, &mut on_event)

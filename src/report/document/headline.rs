@@ -12,6 +12,8 @@ use crate::report::wording::{Report, kl, kl_fault, numbers};
 use crate::stats::SIGNIFICANCE;
 use crate::wording::{counted, nats};
 
+/// These are figures of the fault benchmark.
+const KL_SCALE: &str = "for scale, rounding to bfloat16 gives a small model about 0.001, a 4-bit KV cache 0.03, and plain 4-bit weights 0.13";
 const MOST_CAUSES: usize = 2;
 const MOST_FINDINGS: usize = 20;
 
@@ -77,6 +79,7 @@ pub fn of(report: &Report) -> Vec<String> {
             change.beyond_noise && causes.iter().all(|check| check.measure != change.measure)
         });
         sentences.extend(change.map(|change| change.sentence()));
+        sentences.extend(largest_kl(report).filter(|_| is_meant_to_differ(compared)));
         sentences.extend(agreement(compared));
     }
     sentences
@@ -177,11 +180,11 @@ pub fn findings(report: &Report) -> Vec<Finding> {
 
 /// A score can stay as it was while an engine computes something else.
 fn on_scores_alone(compared: &Comparisons) -> Option<String> {
-    if compared
+    let is_judged = compared
         .checks
         .iter()
-        .any(|check| matches!(check.measure, Measure::Kl | Measure::Parity))
-    {
+        .any(|check| matches!(check.measure, Measure::Kl | Measure::Parity));
+    if is_judged || compared.comparisons.iter().any(|own| own.kl().is_some()) {
         return None;
     }
     let mut changed_most = None;
@@ -210,11 +213,18 @@ fn on_scores_alone(compared: &Comparisons) -> Option<String> {
     ))
 }
 
+fn is_meant_to_differ(compared: &Comparisons) -> bool {
+    compared
+        .comparisons
+        .iter()
+        .all(|own| !own.terms.limits.expects_same_model())
+}
+
 /// A change that may be noise comes last.
 fn changes(report: &Report) -> Vec<String> {
     let compared = &report.findings.compared;
     let mut sentences = Vec::new();
-    sentences.extend(bias_or_rounding(compared));
+    sentences.extend(bias_or_rounding(compared).filter(|_| !is_meant_to_differ(compared)));
     sentences.extend(largest_kl(report));
     sentences.extend(agreement(compared));
     if let [limit] = &report.speculation()[..] {
@@ -313,6 +323,12 @@ fn largest_kl(report: &Report) -> Option<String> {
         && kl.twins.is_none()
     {
         text += &format!("; the baseline's own noise is {}", nats(floor));
+    }
+    if !comparison.terms.limits.expects_same_model() {
+        text += &format!(
+            ", where {} of the next tokens are the same. It is not gated; {KL_SCALE}",
+            numbers::percent(kl.top1)
+        );
     }
     Some(text + ".")
 }

@@ -2,7 +2,7 @@
 
 use super::headline;
 use crate::analysis::{Cause, Check, Comparison, Measure, Verdict};
-use crate::model::Pass;
+use crate::model::{Origin, Pass};
 use crate::report::wording::{Report, show_command};
 
 const MOST_NOT_CHECKED: usize = 4;
@@ -20,6 +20,10 @@ pub fn of(report: &Report) -> Option<String> {
             match comparison
                 .and_then(|own| Some(show_command(findings, own, telling_sample(own, check)?)))
             {
+                Some(command) if can_be_explained(report) => format!(
+                    "find the cause with `paribench explain {}`, or see what changed with `{command}`",
+                    report.advisor.folder
+                ),
                 Some(command) => format!("see what changed with `{command}`"),
                 None => "read the answers in the run's report.html".into(),
             }
@@ -32,6 +36,15 @@ pub fn of(report: &Report) -> Option<String> {
             .unwrap_or("remove that obstacle and run again, since this is no pass".into()),
     };
     Some(format!("Next: {step}."))
+}
+
+/// Whether this is the run's own gate, which is the one that `explain` looks into.
+pub fn can_be_explained(report: &Report) -> bool {
+    let (findings, manifest) = (report.findings, report.findings.subject.manifest());
+    let has_prompts = matches!(manifest.origin, Origin::Measured | Origin::Merged);
+    has_prompts
+        && findings.compared.verdict > Some(Verdict::Pass)
+        && (findings.baseline.is_none() || findings.has_own_baseline())
 }
 
 pub fn lists_all_that_is_not_checked(report: &Report) -> bool {

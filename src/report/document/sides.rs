@@ -22,8 +22,8 @@ pub fn what_ran(findings: &Findings) -> String {
         let is_baseline = place + 1 < runs.len();
         let whose = if is_baseline { "the baseline's " } else { "" };
         for info in &manifest.backends {
-            if let Some(model) = &info.model {
-                push_new(&mut models, model_name(model).into());
+            if let Some(model) = info.model_name() {
+                push_new(&mut models, model.into());
             }
             let thinks = run.has_reasoning(&info.name);
             let mut facts = vec![
@@ -92,19 +92,6 @@ fn routes(findings: &Findings) -> String {
             "on {}, with KL from the same prompts on the routes that give logprobs",
             names.join(" and ")
         ),
-    }
-}
-
-/// A model that is served from a folder is known by the folder's name.
-fn model_name(model: &str) -> &str {
-    if model.starts_with('/') {
-        model
-            .trim_end_matches('/')
-            .rsplit('/')
-            .next()
-            .unwrap_or(model)
-    } else {
-        model
     }
 }
 
@@ -242,4 +229,32 @@ pub fn backend(info: &BackendInfo) -> Option<String> {
     }
     facts.retain(|fact| !fact.is_empty());
     (!facts.is_empty()).then(|| format!("{}: {}", info.name, facts.join(", ")))
+}
+
+/// How many tokens each side's KV cache holds, where the servers tell that and it differs.
+pub fn kv_capacity(findings: &Findings) -> Option<String> {
+    let mut parts = Vec::new();
+    for comparison in &findings.compared.comparisons {
+        let of_side = |side: usize| {
+            findings.sides()[side]
+                .run()
+                .cell(comparison.cells[side])
+                .backend()?
+                .kv_tokens
+        };
+        if let Some((before @ 1.., after)) = of_side(0)
+            .zip(of_side(1))
+            .filter(|(before, after)| before != after)
+        {
+            let ([baseline, candidate], change) = (
+                &comparison.labels,
+                100.0 * (after as f64 / before as f64 - 1.0),
+            );
+            push_new(
+                &mut parts,
+                format!("{before} tokens on {baseline} and {after} on {candidate} ({change:+.0}%)"),
+            );
+        }
+    }
+    (!parts.is_empty()).then(|| format!("The KV cache holds {}.", a_few(&parts, "; ")))
 }

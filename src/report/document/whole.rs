@@ -34,6 +34,7 @@ pub fn document(report: &Report, medium: Medium) -> Result<Document> {
     document.context.extend(next_step::of(report));
     document.context.push(sides::what_ran(findings));
     document.context.extend(sides::what_differs(compared));
+    document.context.extend(sides::kv_capacity(findings));
 
     let mut notes = Notes::default();
     let has_overview = medium == Medium::Comment || findings.is_comparison;
@@ -67,6 +68,23 @@ pub fn document(report: &Report, medium: Medium) -> Result<Document> {
         document.add(
             "Warnings",
             Content::Warnings(notes.others(&report.of_results)),
+        );
+    }
+    if let Some(found) = findings
+        .subject
+        .run()
+        .explanation()
+        .filter(|_| next_step::can_be_explained(report))
+    {
+        let experiments = found.experiments.iter().map(|own| own.message.clone());
+        document.add(
+            "What explain found",
+            Content::List(
+                [found.finding.clone()]
+                    .into_iter()
+                    .chain(experiments)
+                    .collect(),
+            ),
         );
     }
     Ok(document)

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use crate::analysis::{Comparison, Findings, every_difference};
+use crate::analysis::{Comparison, Findings, Measure, every_difference};
 use crate::model::FORMAT;
 use crate::report::wording::{Report, note_text};
 
@@ -16,6 +16,17 @@ pub fn as_json(report: &Report) -> Result<Value> {
         for check in &compared.checks {
             let mut own = json!(check);
             own["message"] = report.message(check).into();
+            // A gain is asked of one figure, which the check names by its key.
+            let wants_gain = check.comparison.is_some_and(|place| {
+                compared.comparisons[place]
+                    .terms
+                    .limits
+                    .min_speedup
+                    .is_some()
+            });
+            if wants_gain && check.measure == Measure::Throughput {
+                own["measure"] = "output_tokens_per_s".into();
+            }
             checks.push(own);
         }
         whole["verdict"] = json!(verdict);

@@ -1,6 +1,7 @@
 //! The demo's one screen: scores and KL side by side, and the token at which KL is worst.
 
 use crate::analysis::{Comparison, Comparisons, Verdict};
+use crate::model::Explanation;
 use crate::report::document::{Content, Document, Table};
 use crate::report::formats::terminal;
 use crate::report::wording::{kl, numbers};
@@ -38,7 +39,7 @@ pub fn demo(compared: &Comparisons, planted: &str) -> String {
     let tokens = compared
         .comparisons
         .iter()
-        .filter_map(|own| Some((&own.cell.task, own.kl()?.worst.as_ref()?)));
+        .filter_map(|own| Some((own.cell.work_label(), own.kl()?.worst.as_ref()?)));
     if let Some((task, token)) = tokens.max_by(|a, b| a.1.kl.total_cmp(&b.1.kl)) {
         let lines = vec![
             format!("{healthy}: {}", kl::candidates(&token.baseline, 3)),
@@ -60,7 +61,7 @@ fn row(comparison: &Comparison) -> [String; 7] {
     let (score, kl) = (comparison.scores.score.as_ref(), comparison.kl());
     let twins = kl.and_then(|kl| kl.twins);
     let values = [
-        Some(comparison.cell.task.clone()),
+        Some(comparison.cell.work_label()),
         score.map(|score| numbers::percent(score.baseline)),
         score.map(|score| numbers::percent(score.candidate)),
         kl.map(|kl| nats(kl.mean)),
@@ -84,7 +85,21 @@ fn finding(compared: &Comparisons) -> String {
         );
     }
     format!(
-        "KL catches the fault in {by_kl} of {} tasks, and the score in {by_score}.",
+        "KL catches the fault in {by_kl} of {} cells, and the score in {by_score}.",
         compared.comparisons.len()
+    )
+}
+
+/// What `explain` made of the demo's gate.
+pub fn demo_finding(found: &Explanation) -> String {
+    format!(
+        "\n{}",
+        terminal::paragraph(
+            "",
+            &format!(
+                "Without being told, `paribench explain` finds: {}",
+                found.finding
+            )
+        )
     )
 }

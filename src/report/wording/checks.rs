@@ -360,12 +360,13 @@ with --max-kl auto, or give it a number"
                 if let Some((low, high)) = ratio.low.zip(ratio.high) {
                     text += &format!(" ({} to {})", percent(low), percent(high));
                 }
-                let sign = if measure == Measure::Throughput {
-                    '-'
-                } else {
-                    '+'
-                };
-                format!("{text}, limit {sign}{limit}%")
+                match measure {
+                    Measure::Throughput if limit.is_sign_negative() => {
+                        format!("{text}, at least +{}% wanted", -limit)
+                    }
+                    Measure::Throughput => format!("{text}, limit -{limit}%"),
+                    _ => format!("{text}, limit +{limit}%"),
+                }
             }
         })
     }

@@ -8,4 +8,5 @@ mod walker;
 mod waves;
 
 pub use sender::WalkSender;
+pub use spelling::Speller;
 pub use waves::{begin, unwalked};

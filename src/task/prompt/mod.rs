@@ -28,4 +28,4 @@ pub use template::Template;
 pub use trace::TraceExcerpt;
 pub use trace_row::TraceFormat;
 pub use turns::turns_of_request;
-pub use words::{nonce, shuffle_opening, title, warm_up_text};
+pub use words::{nonce, sentence, shuffle_opening, title, warm_up_text};

@@ -36,7 +36,9 @@ fn ids(results: &[Value]) -> Vec<&str> {
 
 #[test]
 fn a_healthy_server_passes_every_rule_within_the_budget() {
-    let ran = check(&toy_engine(""), "--stress 0.3").exits(0);
+    let ran = check(&toy_engine(""), "--stress 0.3");
+    assert_eq!(with_verdict(&ran, "fail"), [""; 0]);
+    let ran = ran.exits(0);
     assert_eq!(with_verdict(&ran, "skipped"), [""; 0]);
     assert_eq!(
         (&ran.json()["format"], &ran.json()["verdict"]),

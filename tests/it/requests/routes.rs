@@ -56,7 +56,7 @@ fn a_chat_gets_the_same_reply_on_either_route_streamed_and_not() {
     let tools =
         json!([{"type": "function", "function": {"name": "f", "parameters": {"type": "object"}}}]);
     let workspace = with_row(
-        json!({"messages": [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "a b c"}], "tools": tools, "answer": "a b c"}),
+        json!({"messages": [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "a b c"}, {"role": "assistant", "content": "a b c", "tool_calls": [{"function": {"name": "f", "arguments": "{\"a\": 1}"}}]}], "tools": tools}),
     );
     for (place, flags) in [
         "responses",

@@ -145,7 +145,8 @@ fn as_message(chat: &Value) -> (Value, Vec<Value>) {
     }
     for call in items(&message["tool_calls"]) {
         let function = &call["function"];
-        let input: Value = serde_json::from_str(function["arguments"].as_str().unwrap()).unwrap_or(json!({}));
+        let input: Value =
+            serde_json::from_str(function["arguments"].as_str().unwrap()).unwrap_or(json!({}));
         content.push(json!({"type": "tool_use", "name": function["name"], "input": input}));
         events.push(json!({"type": "content_block_start", "content_block": {"type": "tool_use", "name": function["name"], "input": {}}}));
         events.push(json!({"type": "content_block_delta", "delta": {"partial_json": function["arguments"]}}));

@@ -23,6 +23,11 @@ const MOST_TOKENS: usize = 100;
 pub enum Fault {
     None,
     Logits,
+    /// These two leave the logits after one token alone. The first then grows with the context.
+    Positions,
+    Attention,
+    LogitScale,
+    CoarseRounding,
     Garbage,
     Picks,
     EndsEarly,
@@ -227,6 +232,15 @@ impl Engine {
             };
             let error = match fault {
                 Fault::Logits => self.error * chance((recent, id, "fault")),
+                Fault::Positions => {
+                    self.error * chance((recent, id, "fault")) * (context.len() - 1) as f64
+                        / (context.len() + 60) as f64
+                }
+                Fault::Attention if context.len() > 1 => self.error * chance((recent, id, "fault")),
+                Fault::LogitScale => 0.25 * logit,
+                Fault::CoarseRounding if context.len() > 1 => {
+                    self.error * chance((whole, id, "coarse"))
+                }
                 Fault::Garbage if id == 3 + (first + 7) % 13 => 14.0,
                 _ => 0.0,
             };

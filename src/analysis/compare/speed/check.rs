@@ -1,4 +1,4 @@
-//! What `--max-slowdown` makes of one comparison. A measure that could not be compared on equal
+//! What the limits on speed make of one comparison. A measure that could not be compared on equal
 //! work never passes.
 
 use super::ratios::{NotCompared, Ratio, Speed};
@@ -9,9 +9,9 @@ use crate::stats::{LogRatio, least_enough};
 
 pub fn speed_checks(speed: Option<&Speed>, terms: Terms) -> Vec<(Measure, Evidence)> {
     let only = |evidence| vec![(Measure::Throughput, evidence)];
-    let Some(limit) = terms.limits.max_slowdown else {
+    if !terms.limits.checks_speed() {
         return only(Evidence::Skipped(Unchecked::Speed));
-    };
+    }
     if terms.across != Across::Backend {
         return only(undecided(Cause::ComparedWithItself));
     }
@@ -21,9 +21,15 @@ pub fn speed_checks(speed: Option<&Speed>, terms: Terms) -> Vec<(Measure, Eviden
     let mut found = Vec::new();
     for (measure, ratio) in speed.judged() {
         // Without a rate, throughput already tells of every request's whole time.
-        if measure != Measure::E2e || speed.under_rate.is_some() {
-            found.push((measure, speed_check(measure, ratio, limit)));
+        if measure == Measure::E2e && speed.under_rate.is_none() {
+            continue;
         }
+        let limit = match (terms.limits.min_speedup, terms.limits.max_slowdown) {
+            (Some(gain), _) if measure == Measure::Throughput => -gain,
+            (_, Some(loss)) => loss,
+            _ => continue,
+        };
+        found.push((measure, speed_check(measure, ratio, limit)));
     }
     found
 }
@@ -40,7 +46,7 @@ fn without_a_ratio(measure: Measure, ratio: &Ratio) -> Evidence {
     }
 }
 
-/// `limit` is in percent.
+/// `limit` is the loss that is allowed, in percent. One that is negative asks for a gain.
 fn speed_check(measure: Measure, ratio: &Ratio, limit: f64) -> Evidence {
     let Some(log) = ratio.log else {
         return without_a_ratio(measure, ratio);
@@ -53,6 +59,8 @@ fn speed_check(measure: Measure, ratio: &Ratio, limit: f64) -> Evidence {
         Measure::Throughput => (log.inverse(), -(-limit.min(99.999) / 100.0).ln_1p()),
         _ => (log, (limit / 100.0).ln_1p()),
     };
+    // A failure needs a loss that is significant, and a gain that is asked for counts as one if it is missed.
+    let (slower, bound) = (slower.less(bound.min(0.0)), bound.max(0.0));
     let effect = ratio.client_effect.unwrap_or(0.0);
     let over_limit = slower.estimate - effect > bound;
     if ratio.client_effect.is_some() && !over_limit {

@@ -8,7 +8,8 @@ use serde_json::Value;
 use super::draw::Draw;
 use super::images::Images;
 use super::{
-    code_run, counting, key_value, ladder, math, needles, passkey, recite, structured, variables,
+    code_run, counting, edits, key_value, ladder, math, needles, passkey, recite, structured,
+    variables,
 };
 use crate::model::ladder::on_document;
 use crate::model::{Prompt, Sample};
@@ -35,6 +36,7 @@ pub enum Generator {
     Ladder {},
     ToolCalls {},
     JsonSchema {},
+    Edits {},
     Images(Images),
     Random(RandomLengths),
 }
@@ -47,7 +49,12 @@ impl Generator {
 
     /// Whether its prompts grow to a length that is asked for.
     pub fn has_size(&self) -> bool {
-        !matches!(
+        !self.makes_requests() && !matches!(self, Generator::Edits {})
+    }
+
+    /// Whether its rows are whole requests.
+    pub fn makes_requests(&self) -> bool {
+        matches!(
             self,
             Generator::ToolCalls {} | Generator::JsonSchema {} | Generator::Images(_)
         )
@@ -92,6 +99,7 @@ impl Generator {
             Generator::Images(images) => images.row(draw.index, &mut draw.rng)?,
             Generator::ToolCalls {} => structured::tool_call(draw.index, &mut draw.rng),
             Generator::JsonSchema {} => structured::json_schema(draw.index, &mut draw.rng),
+            Generator::Edits {} => edits::row(draw.index, &mut draw.rng),
             Generator::Passkey {} => passkey::passkey(draw),
             Generator::NumberString {} => passkey::number_string(draw),
             Generator::KvRetrieval {} => key_value::row(draw),

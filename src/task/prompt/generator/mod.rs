@@ -4,6 +4,7 @@
 mod code_run;
 mod counting;
 mod draw;
+mod edits;
 mod images;
 mod key_value;
 mod kind;
