@@ -1,4 +1,4 @@
-//! What the client costs, and how exact it is, beside vLLM's Rust client. `docs/scaling.md` has the
+//! What the client costs, and how exact it is, beside vLLM's Rust client. `docs/evidence.md` has the
 //! method.
 
 mod large;

@@ -1,5 +1,5 @@
 //! The fault benchmark: runs the quick gate, with no limit typed, on real engines that are healthy
-//! and on some that are not, and prints the tables of `docs/kl.md`.
+//! and on some that are not, and prints the tables of `docs/evidence.md`.
 //!
 //! `PARIBENCH_FAULTS` names a folder for the runs, and those that are there are kept.
 //! `PARIBENCH_SEEDS` lists the seeds. Arguments choose set-ups or cases: `dense/`, `mixture/chunks`.
