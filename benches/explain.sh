@@ -15,10 +15,11 @@ mkdir -p "$folder"
 
 llama="$engines serve llama.cpp $port"
 for name in "${cases[@]}"; do
+  samples=8
   case $name in
   rope-base) wanted=positions candidate="$llama --rope-freq-base 50000" ;;
   rope-scale) wanted=positions candidate="$llama --rope-freq-scale 0.9" ;;
-  q4-keys) wanted=precision candidate="$llama -ctk q4_0" ;;
+  q4-keys) wanted=precision samples=16 candidate="$llama -ctk q4_0" ;;
   q4-weights) wanted=weights candidate="WEIGHTS=Q4_0 $llama" ;;
   five-flags) wanted=positions candidate="$llama -ub 64 -b 256 --rope-freq-base 50000 -ctv f16 --no-mmap" ;;
   healthy) wanted=none candidate="WEIGHTS=f16 $llama -ub 64" ;;
@@ -28,7 +29,7 @@ for name in "${cases[@]}"; do
 task = "ladder"
 lengths = [128]
 max-tokens = 12
-samples = 8
+samples = $samples
 seed = $seed
 concurrency = 4
 max-kl = "auto"

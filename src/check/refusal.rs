@@ -11,7 +11,7 @@ static LACKING: LazyRegex = LazyRegex::new(
 );
 /// What validators and chat templates say of a request that they do not take.
 static NOT_TAKEN: LazyRegex = LazyRegex::new(
-    r"(?i)not (?:permitted|allowed)|(?:unknown|unrecognized|unexpected|extra|invalid) (?:field|param|key|arg|input|request|value|type)|validation|must |should be|cannot (?:be|exceed|use)|template|roles?\b",
+    r"(?i)not (?:permitted|allowed)|(?:unknown|unrecognized|unexpected|extra|invalid) (?:field|param|key|arg|input|request|value|type)|validation|must |at most |should be|cannot (?:be|exceed|use)|template|roles?\b",
 );
 /// These are crashes, and a parser's failure on what the model wrote, whatever their status.
 static FAULT: LazyRegex = LazyRegex::new(

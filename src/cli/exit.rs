@@ -47,7 +47,7 @@ pub struct ExitFlags {
 pub struct ReportOnly {
     /// Exit 0 on a gate that failed or is inconclusive. A broken run still fails
     #[arg(long, help_heading = "Output")]
-    report_only: bool,
+    pub report_only: bool,
 }
 
 impl ReportOnly {

@@ -59,8 +59,9 @@ pub fn settings(suite: Option<&str>, flags: Flags) -> Result<Flags> {
 }
 
 impl RunArgs {
-    pub fn execute(self) -> Result<Exit> {
+    pub fn execute(mut self) -> Result<Exit> {
         self.output.check()?;
+        self.settings.gate |= self.exit.report_only.report_only;
         let (settings, baseline) = drivers::with_baseline(
             settings(self.suite.as_deref(), self.settings.typed())?,
             &console::progress(),

@@ -10,17 +10,19 @@ use super::{reasoning, salts, windows};
 use crate::backend::{Authorship, Backend, CacheUse, ReadyRequest, Request};
 use crate::config::Settings;
 use crate::executor::{Job, NextTurn};
+use crate::model::Message;
 use crate::model::{
     Api, Cache, ChatInput, Chats, Input, Pass, PlannedCell, Prompt, SampleBody, SampleEntry,
     Workload,
 };
 use crate::model::{Freshness, WalkKind};
-use crate::picture::Picture;
+use crate::picture::{Picture, WHITE};
 use crate::secret;
 use crate::seed::Fingerprint;
 use crate::store::{Prompts, Run, RunCell};
 use crate::task::prompt;
 use crate::{pace, seed};
+use serde_json::json;
 
 pub const WARM_UP_WORDS: u64 = 2048;
 pub const WARM_UP_OUTPUT: u64 = 16;
@@ -299,6 +301,7 @@ impl<'a> RequestMaker<'a> {
     /// with one.
     fn filler(&self, body: SampleBody, like: &SampleEntry, purpose: &str) -> Prompt {
         const BYTES_A_WORD: u64 = 8;
+        let has_pictures = body.prompt.as_ref().is_some_and(Prompt::has_media);
         let (bytes, own_api) = match body.prompt {
             Some(prompt) => (prompt.display().len() as u64, prompt.api()),
             None => (0, self.workload.api),
@@ -313,7 +316,18 @@ impl<'a> RequestMaker<'a> {
         } else {
             Api::Completions
         };
-        Prompt::new(api, prompt::warm_up_text(words, purpose))
+        let text = prompt::warm_up_text(words, purpose);
+        if has_pictures
+            && api == Api::Chat
+            && let Ok(picture) = Picture::draw(256, 256, |_, _| WHITE)
+                .retouched(seed::number(0, purpose))
+                .part()
+        {
+            let mut turn = Message::new("user", String::new());
+            turn.content = Some(json!([picture, {"type": "text", "text": text}]));
+            return Prompt::chat(vec![turn]);
+        }
+        Prompt::new(api, text)
     }
 }
 

@@ -16,22 +16,29 @@ const LEAST_PROBABILITY: f64 = 1e-12;
 pub fn by_token(reference: &[TokenLogprobs], candidate: &[TokenLogprobs]) -> Vec<(usize, f64)> {
     let mut gaps = Vec::new();
     for (position, overlap) in overlaps(reference, candidate) {
-        let Some(mut gap) = of_lists(&overlap) else {
-            continue;
-        };
-        for token in [&reference[position], &candidate[position]] {
-            if shortfall(token) > Limits::DEFAULT_TOLERANCE {
-                gap += shortfall(token).powi(2);
-            }
-        }
-        gaps.push((position, gap));
+        gaps.extend(of_lists(&overlap).map(|gap| (position, gap)));
     }
+    // A wrong pick counts wherever it is, since the texts may have parted before it.
+    gaps.extend(
+        wrong_picks(reference)
+            .chain(wrong_picks(candidate))
+            .map(|(position, nats)| (position, nats * nats)),
+    );
     let broken = |tokens: &[TokenLogprobs]| tokens.iter().position(TokenLogprobs::is_not_a_number);
     if let Some(position) = broken(candidate).or(broken(reference)) {
         gaps.retain(|(own, _)| *own < position);
         gaps.push((position, NOT_A_NUMBER));
     }
     gaps
+}
+
+/// The positions at which greedy decoding passed over the likeliest token, and by how many nats.
+pub fn wrong_picks(tokens: &[TokenLogprobs]) -> impl Iterator<Item = (usize, f64)> {
+    tokens
+        .iter()
+        .map(shortfall)
+        .enumerate()
+        .filter(|(_, nats)| *nats > Limits::DEFAULT_TOLERANCE)
 }
 
 pub fn between(reference: &[TokenLogprobs], candidate: &[TokenLogprobs]) -> Option<f64> {

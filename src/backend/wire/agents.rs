@@ -69,9 +69,12 @@ fn beyond(prompt: &Prompt, route: Route) -> Option<String> {
             return Some("a system message after its first turn".into());
         }
         has_begun |= !is_system;
-        if let Some(name) = ["function_call", "audio", "name"].into_iter().find(|name| {
-            turn.role != "tool" && turn.rest.get(*name).is_some_and(|own| !own.is_null())
-        }) {
+        if let Some(name) = ["function_call", "audio", "name", "refusal"]
+            .into_iter()
+            .find(|name| {
+                turn.role != "tool" && turn.rest.get(*name).is_some_and(|own| !own.is_null())
+            })
+        {
             return Some(format!("a message with `{name}`"));
         }
         kinds.extend(turn.content.iter().flat_map(items));
@@ -159,8 +162,8 @@ mod tests {
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;
 
-    use crate::backend::captures;
     use crate::backend::wire::{expected::Expected, format::Wire, reply::ReplyReader};
+    use crate::backend::{Transcript, captures};
     use crate::model::Response;
 
     /// Each recorded reply of the two routes, with its file's name.
@@ -221,6 +224,23 @@ mod tests {
                 assert_eq!(
                     (reply.message(true), reply.usage.prompt_tokens),
                     (whole.message(true), whole.usage.prompt_tokens),
+                    "{name}"
+                );
+            }
+        }
+    }
+
+    #[test]
+    fn a_call_without_an_id_and_a_last_event_of_another_text_are_faults() {
+        for (name, wire, body) in recorded() {
+            let fails = |body: &str| Transcript::read(body.as_bytes(), wire).failure.is_some();
+            let body = String::from_utf8(body).unwrap();
+            assert!(!fails(&body), "{name}");
+            if name.contains("call") {
+                assert!(fails(&body.replace("id\":", "x\":")), "{name}");
+            } else if name.contains("responses_stream") && name.contains("vllm") {
+                assert!(
+                    fails(&body.replacen("\"delta\":\"", "\"delta\":\"x", 1)),
                     "{name}"
                 );
             }

@@ -90,6 +90,10 @@ impl Wire {
             authorship == Authorship::TheirSampling || !SAMPLING_FIELDS.contains(&name.as_str())
         });
         let ours = self.encode(ours, &[]);
+        // A budget would not go with another type of thinking.
+        if ours.contains_key("thinking") {
+            body.shift_remove("thinking");
+        }
         let is_ours_to_say =
             |name: &str| !["store", "cache_salt"].contains(&name) || !body.contains_key(name);
         let ours = Fields::from_iter(ours.into_iter().filter(|(name, _)| is_ours_to_say(name)));

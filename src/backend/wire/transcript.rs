@@ -102,7 +102,8 @@ impl Reader {
             .map_err(|error| failure::malformed(error, &String::from_utf8_lossy(data)))?;
         if self.wire != Wire::OpenAi {
             let update = self.wire.parse(data, &mut self.so_far)?;
-            return self.add_update(update);
+            self.add_update(update)?;
+            return self.check_agents_event(data);
         }
         let event =
             openai::as_plain_json(data).ok_or_else(|| failure::malformed("it is no JSON", data))?;
@@ -129,6 +130,38 @@ impl Reader {
         if let Some(first) = self.transcript.choices.first_mut() {
             let ids = Vec::<u32>::deserialize(&event["nvext"]["completion_token_ids"]);
             first.ids.extend(ids.unwrap_or_default());
+        }
+        Ok(())
+    }
+
+    /// An agent answers a call by its id, and may read either the pieces or the whole reply that ends them.
+    fn check_agents_event(&self, data: &str) -> Result<(), Failure> {
+        let event = openai::as_plain_json(data).unwrap_or_default();
+        let whole = items(&event["output"])
+            .iter()
+            .chain(items(&event["content"]));
+        for part in whole.chain([&event["item"], &event["content_block"]]) {
+            let id = match part["type"].as_str() {
+                Some("function_call") => &part["call_id"],
+                Some("tool_use") => &part["id"],
+                _ => continue,
+            };
+            if id.as_str().is_none_or(str::is_empty) {
+                return Err(failure::malformed("a call has no id", data));
+            }
+        }
+        if event["type"] == "response.completed" {
+            let repeated = self.wire.parse(data, &mut SoFar::default())?.text;
+            if self.transcript.choices[0]
+                .text
+                .split_whitespace()
+                .ne(repeated.split_whitespace())
+            {
+                return Err(failure::malformed(
+                    "the last event's text is not the one that was streamed",
+                    data,
+                ));
+            }
         }
         Ok(())
     }

@@ -5,10 +5,11 @@ use serde_json::json;
 
 use super::forcing::chat;
 use crate::check::ask::{Answer, Ask, Stop, if_possible, quoted, skip};
+use crate::check::refusal::{self, Reason};
 use crate::check::rule::{Rule, Tried};
 use crate::check::subject::Subject;
 use crate::check::ties::parts_at_a_tie;
-use crate::model::{Api, FailureKind};
+use crate::model::Api;
 use crate::picture::{COLOURS, Picture};
 use crate::runtime;
 use crate::tokens::kl::largest_kl;
@@ -21,8 +22,8 @@ pub const RULES: &[Rule] = &[
     ),
     Rule::new(
         "images.order",
-        |subject| in_turn(subject, &[&[0, 1], &[1, 0]]),
-        "Two pictures are seen in their order",
+        order,
+        "Two pictures are both seen, and in their order",
     ),
     Rule::new(
         "images.batch",
@@ -38,14 +39,26 @@ pub const RULES: &[Rule] = &[
 
 const QUESTION: &str = "What color is the first picture? Answer with one word.";
 
+/// The least that a picture adds to a prompt.
+const FEWEST_TOKENS: u64 = 3;
+
 /// A question on plain pictures of these colours. The same `nonce` gives the same pictures.
 fn asking(subject: &Subject, colours: &[usize], nonce: u64) -> Result<Ask, Stop> {
+    asking_about(subject, "first", colours, nonce)
+}
+
+fn asking_about(
+    subject: &Subject,
+    which: &str,
+    colours: &[usize],
+    nonce: u64,
+) -> Result<Ask, Stop> {
     let mut parts = Vec::new();
     for colour in colours {
         let picture = Picture::draw(64, 64, |_, _| COLOURS[*colour].1).retouched(nonce);
         parts.push(picture.part().or_else(|why| skip(why.to_string()))?);
     }
-    parts.push(json!({"type": "text", "text": QUESTION}));
+    parts.push(json!({"type": "text", "text": QUESTION.replace("first", which)}));
     let ask = Ask::new(chat(&[json!({"role": "user", "content": parts})], None), 6);
     subject.with_room(ask)
 }
@@ -62,9 +75,9 @@ fn require_pictures(subject: &Subject) -> Result<(), Stop> {
             return Err(Stop::Interrupted);
         };
         match &answer.reply.failure {
-            Some(failure) if matches!(failure.kind, FailureKind::Http | FailureKind::ServerError) => skip(format!("the model takes no pictures ({:.200})", failure.message)),
+            Some(failure) if failure.is_refusal() || refusal::reason(failure, &ask) == Reason::LacksFeature => skip(format!("the model takes no pictures ({:.200})", failure.message)),
             Some(_) => subject.ask(&ask).map(drop),
-            None if answer.reply.prompt_tokens.zip(without.reply.prompt_tokens).is_some_and(|(with, without)| with <= without + 2) => {
+            None if answer.reply.prompt_tokens.zip(without.reply.prompt_tokens).is_some_and(|(with, without)| with < without + FEWEST_TOKENS) => {
                 skip("the model takes no pictures: the server accepts one, and counts no tokens for it")
             }
             None => Ok(()),
@@ -128,6 +141,49 @@ fn in_turn(subject: &Subject, turns: &[&[usize]]) -> Tried {
         "{} requests in turn each got their own reply",
         turns.len()
     ))
+}
+
+/// A weak model mixes up two pictures too, but does not swap them in every reply.
+fn order(subject: &Subject) -> Tried {
+    in_turn(subject, &[&[0, 1], &[1, 0]])?;
+    let (one, two) = (fresh(subject, &[0])?.1, fresh(subject, &[0, 1])?.1);
+    if one
+        .reply
+        .prompt_tokens
+        .zip(two.reply.prompt_tokens)
+        .is_some_and(|(one, two)| two < one + FEWEST_TOKENS)
+    {
+        return two.beside(&one).fails(
+            "expected a second picture to add tokens to the prompt, but it adds none".into(),
+        );
+    }
+    let (mut right, mut swapped) = (0, Vec::new());
+    for colours in [[0, 1], [1, 0]] {
+        for (place, word) in ["first", "second"].into_iter().enumerate() {
+            let answer = subject.ask(&asking_about(
+                subject,
+                word,
+                &colours,
+                runtime::unix_micros(),
+            )?)?;
+            let names = |place: usize| {
+                answer
+                    .said()
+                    .to_lowercase()
+                    .contains(COLOURS[colours[place]].0)
+            };
+            match (names(place), names(1 - place)) {
+                (true, false) => right += 1,
+                (false, true) => swapped.push(answer),
+                _ => {}
+            }
+        }
+    }
+    match &swapped[..] {
+        [first, _, _, _] => first.fails("expected the colour of the picture that was asked about, but four replies of four name the other's".into()),
+        _ if right == 4 => Ok("four replies named the colour of the picture that was asked about".into()),
+        _ => skip("the model does not tell a first picture from a second"),
+    }
 }
 
 fn batch(subject: &Subject) -> Tried {

@@ -103,10 +103,17 @@ fn in_count(
     by_chat: &Answer,
     answer: &Answer,
 ) -> Result<Option<String>, Stop> {
-    let counts = by_chat.reply.prompt_tokens.zip(answer.reply.prompt_tokens);
-    Ok(counts
-        .filter(|(wanted, given)| wanted != given)
-        .map(|(wanted, given)| format!("{wanted} prompt tokens, as on chat, but it has {given}")))
+    Ok(
+        match (by_chat.reply.prompt_tokens, answer.reply.prompt_tokens) {
+            (Some(wanted), None) => Some(format!(
+                "{wanted} prompt tokens, as on chat, but it counts none"
+            )),
+            (Some(wanted), Some(given)) if given != wanted => Some(format!(
+                "{wanted} prompt tokens, as on chat, but it has {given}"
+            )),
+            _ => None,
+        },
+    )
 }
 
 fn in_anything(
@@ -134,6 +141,18 @@ fn in_anything(
             "the reasoning {}, as on chat, but it has {}",
             quoted(&by_chat.reasoning),
             quoted(&answer.reasoning)
+        )));
+    }
+    // Routes may differ in whether they count the end token.
+    if let Some(wanted) = by_chat.reply.output_tokens
+        && answer
+            .reply
+            .output_tokens
+            .is_none_or(|given| given.abs_diff(wanted) > 1)
+    {
+        return Ok(Some(format!(
+            "{wanted} output tokens, as on chat, but it counts {}",
+            answer.reply.output_tokens.unwrap_or(0)
         )));
     }
     Ok(in_ending(&by_chat.finish, answer))

@@ -118,6 +118,10 @@ impl DatasetFlags {
                 self.random(&mut options, 256, 256, self.prefix_repetition_num_prefixes)
             }
             DatasetName::RandomMm => {
+                anyhow::ensure!(
+                    self.random_prefix_len.unwrap_or(0) == 0,
+                    "the prompts of random-mm share no prefix; leave out --random-prefix-len"
+                );
                 options
                     .set
                     .extend(self.pictures.settings(self.input_len.unwrap_or(1024))?);

@@ -14,6 +14,11 @@ pub struct Observed {
     pub other_text: bool,
     pub only_under: Option<Condition>,
     pub only_decoded: bool,
+    pub has_wrong_picks: bool,
+    pub only_without_logprobs: bool,
+    /// A request that was meant to be cold hit the cache.
+    pub was_warm: bool,
+    pub lacks_live_baseline: bool,
     /// The longest prompt that agrees, and the shortest that does not.
     pub onset: Option<(u64, u64)>,
     pub logit_factor: Option<f64>,
@@ -49,7 +54,7 @@ struct Signature {
 }
 
 /// The first that fits is the cause.
-const SIGNATURES: [Signature; 11] = [
+const SIGNATURES: [Signature; 15] = [
     Signature {
         cause: RootCause::Prompt,
         fits: |seen| seen.other_prompt,
@@ -79,6 +84,18 @@ const SIGNATURES: [Signature; 11] = [
         fits: |seen| seen.only_decoded,
         does: |_| "agrees on tokens that it prefills and departs on those that it decodes".into(),
         look_at: "decode kernels, graph replay and speculation",
+    },
+    Signature {
+        cause: RootCause::Unknown,
+        fits: |seen| seen.has_wrong_picks,
+        does: |_| "does not pick its own likeliest tokens".into(),
+        look_at: "the sampler, default penalties and the acceptance of drafts",
+    },
+    Signature {
+        cause: RootCause::Unknown,
+        fits: |seen| seen.only_without_logprobs,
+        does: |_| "leaves its own likeliest tokens only when no logprobs are asked for".into(),
+        look_at: "what logprobs turn off, such as speculation or a fused sampler",
     },
     Signature {
         cause: RootCause::Onset,
@@ -125,7 +142,7 @@ const SIGNATURES: [Signature; 11] = [
             "departs on a prompt of one token, where neither positions nor attention can matter"
                 .into()
         },
-        look_at: "the weights, their quantisation, the norms and the activations",
+        look_at: "the weights, their quantisation, the norms, the activations and any cap on the logits",
     },
     Signature {
         cause: RootCause::Attention,
@@ -139,6 +156,20 @@ const SIGNATURES: [Signature; 11] = [
                 .into()
         },
         look_at: "the attention scale, masks and soft caps, and the norms of queries and keys",
+    },
+    Signature {
+        cause: RootCause::Unknown,
+        fits: |seen| seen.was_warm,
+        does: |_| {
+            "departs again, but a server hit its prefix cache although it was asked not to".into()
+        },
+        look_at: "that cache first, by gating with it turned off",
+    },
+    Signature {
+        cause: RootCause::Unknown,
+        fits: |seen| seen.lacks_live_baseline,
+        does: |_| "departs again, alone and cold, and a stored baseline cannot tell why".into(),
+        look_at: "it again with a live one, given as `--backend baseline=URL`",
     },
 ];
 

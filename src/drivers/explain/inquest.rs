@@ -7,7 +7,9 @@ use anyhow::{Result, ensure};
 use super::causes::{Observed, conclusion};
 use super::conditions::{SHOWS, by_logprobs, find_condition, try_prefilled};
 use super::lab::{Lab, OverBudget};
-use super::query::{BASELINE, CANDIDATE, Condition, Query, apart, mean_gap};
+use super::query::{
+    BASELINE, CANDIDATE, Condition, Query, any_was_warm, apart, mean_gap, side_with_wrong_picks,
+};
 use super::replies::{RepliesFound, Rounding};
 use super::suspects::{BadSample, Trail, trail_of, uncached_tokens};
 use super::witness::Witness;
@@ -83,7 +85,7 @@ fn inquire(
         gate_uncached_tokens: uncached_tokens(run)?,
         ..Explanation::default()
     };
-    match trail_of(findings) {
+    match trail_of(findings)? {
         Some(trail) => {
             // Nothing is timed, flushed or profiled here, so the servers need not be able to.
             let settings = Settings {
@@ -347,7 +349,8 @@ impl Inquest<'_, '_> {
             format!("; in the gate it was {}.", apart(gap))
         });
         let level = in_gate.unwrap_or(now);
-        if now < SHOWS * level {
+        let picker = side_with_wrong_picks(&heard);
+        if now < SHOWS * level && picker.is_none() {
             self.seen.note("alone", Some(false), message);
             *self.witness = find_condition(self.lab, self.seen, &queries, level, &by_logprobs)?;
             // Part of it came again, and nothing brought out the rest.
@@ -355,16 +358,29 @@ impl Inquest<'_, '_> {
             return Ok(());
         }
         self.seen.comes_again = true;
-        self.seen.note(
-            "alone",
-            Some(true),
-            message + " So it needs no batch and no cache hit.",
-        );
+        self.seen.was_warm = any_was_warm(&heard);
+        message += if self.seen.was_warm {
+            " But a server reported cache hits."
+        } else {
+            " So it needs no batch and no cache hit."
+        };
+        self.seen.note("alone", Some(true), message);
         *self.witness = Some(Witness {
             queries: queries.clone(),
             condition: Condition::Alone,
             heard: heard.clone(),
         });
+        if let Some(side) = picker
+            && side_with_wrong_picks(&self.lab.ask_both(&queries, Condition::Alone)?) == picker
+        {
+            (self.seen.has_wrong_picks, self.seen.odd_side) = (true, picker);
+            let message = format!(
+                "In two tries, the {} passed over its likeliest token where there was no tie.",
+                ["baseline", "candidate"][side]
+            );
+            self.seen.note("picks", Some(true), message);
+            return Ok(());
+        }
         let longest = queries
             .iter()
             .map(|query| query.sample.most_tokens())
@@ -384,10 +400,11 @@ impl Inquest<'_, '_> {
 
     fn by_shape(&mut self, longest: u64, level: f64) -> Result<()> {
         stored::against_a_third(self.trail, self.suspects, self.seen)?;
-        let noise_share = stored::bias_or_noise(self.findings, self.trail, self.seen);
-        stored::logit_scale(self.findings, self.trail, self.seen)?;
+        let noise_share = stored::bias_or_noise(self.findings, self.trail, self.seen)?;
+        stored::logit_scale(self.findings, self.trail, self.seen, noise_share)?;
         let can_sweep =
             self.lab.has_live_baseline() && self.lab.encode(&Prompt::text("a".into())).is_ok();
+        self.seen.lacks_live_baseline = !self.lab.has_live_baseline();
         if !can_sweep {
             stored::rungs(self.findings, self.trail, self.seen)?;
         } else if let Some(shorter) =

@@ -5,7 +5,8 @@ use anyhow::Result;
 use super::causes::Observed;
 use super::lab::{Lab, OverBudget};
 use super::query::{
-    BASELINE, BothHeard, CANDIDATE, Condition, Query, apart, gap_between, gaps, mean_gap,
+    BASELINE, BothHeard, CANDIDATE, Condition, Query, any_was_warm, apart, gap_between, gaps,
+    mean_gap,
 };
 use super::shape::{self, Rung};
 use super::witness::{Witness, worst_token};
@@ -43,7 +44,9 @@ fn lengths_up_to(top: u64) -> Vec<u64> {
 
 fn queries_of(lab: &mut Lab, length: u64, tokens: u64) -> Result<Vec<Query>> {
     let mut queries = Vec::new();
-    for number in 0..(tokens / length).clamp(1, MOST_TEXTS[usize::from(length > SHORT)]) {
+    for place in 0..(tokens / length).clamp(1, MOST_TEXTS[usize::from(length > SHORT)]) {
+        // No text begins as another does, since a server may ignore the salt.
+        let number = 100 * length + place;
         queries.push(match length {
             // All texts may begin with one special token, so theirs is a word without it.
             1 => {
@@ -102,7 +105,7 @@ pub fn examine(
     seen: &mut Observed,
     longest: u64,
     level: f64,
-    noise_share: f64,
+    noise_share: Option<f64>,
 ) -> Result<Option<Witness>> {
     let (rungs, mut witnesses): (Vec<Rung>, Vec<Witness>) = sweep(lab, longest)?
         .into_iter()
@@ -116,6 +119,15 @@ pub fn examine(
         );
         return Ok(None);
     };
+    if witnesses.iter().any(|own| any_was_warm(&own.heard)) {
+        seen.was_warm = true;
+        seen.note(
+            "lengths",
+            None,
+            "Texts that were meant to be cold hit a server's cache.",
+        );
+        return Ok(None);
+    }
     let long = (top / 4).max(4 * SHORT).min(top);
     let of_long = Vec::from_iter(
         rungs
@@ -226,9 +238,8 @@ fn find_onset(
     }
     let mut ends = [Vec::new(), Vec::new()];
     for number in 1..=(lab.tokens_left() / (8 * departs)).clamp(1, 3) {
-        let ids = lab.own_ids(number, departs)?;
-        ends[0].push(Query::of_ids(&ids[..ids.len().saturating_sub(1)], 1));
-        ends[1].push(Query::of_ids(&ids, 1));
+        ends[0].push(Query::of_ids(&lab.own_ids(2 * number, agrees)?, 1));
+        ends[1].push(Query::of_ids(&lab.own_ids(2 * number + 1, departs)?, 1));
     }
     let mut below = lab.ask_both(&ends.concat(), Condition::Alone)?;
     let above = below.each_mut().map(|all| all.split_off(ends[0].len()));
@@ -241,6 +252,8 @@ fn find_onset(
     );
     if before >= threshold || after < threshold {
         seen.note("onset", None, message + " So the onset is not that sharp.");
+        seen.onset
+            .take_if(|(lowest, _)| before >= threshold && agrees <= *lowest);
         return Ok(None);
     }
     seen.note("onset", Some(true), message);

@@ -134,3 +134,21 @@ pub fn mean_gap(a: &[Heard], b: &[Heard]) -> Option<f64> {
 pub fn apart(gap: f64) -> String {
     crate::wording::nats(gap.sqrt())
 }
+
+/// Whether any of these cold requests was mostly served from a cache.
+pub fn any_was_warm(heard: &BothHeard) -> bool {
+    // A server may keep a few tokens that all prompts begin with.
+    const FEWEST_CACHED: u64 = 8;
+    let live = heard.iter().flatten().filter(|own| own.curl.is_some());
+    live.map(|own| &own.response.usage).any(|usage| {
+        usage.cached_tokens >= Some(FEWEST_CACHED.max(usage.prompt_tokens.unwrap_or(0) / 2))
+    })
+}
+
+/// The side that passed over its likeliest token, the candidate first.
+pub fn side_with_wrong_picks(heard: &BothHeard) -> Option<usize> {
+    let has_any = |own: &Heard| gap::wrong_picks(&own.response.logprobs).next().is_some();
+    [CANDIDATE, BASELINE]
+        .into_iter()
+        .find(|side| heard[*side].iter().any(has_any))
+}

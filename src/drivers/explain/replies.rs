@@ -323,7 +323,10 @@ pub fn examine(
             seen.other_text = true;
             seen.note("text", Some(true), "The two sides pick the same tokens, and a reply's text, end or calls are not what those tokens give.");
         }
-        _ => seen.note("text", None, "A reply follows its server's tokens when logprobs are asked for, and leaves them when none are."),
+        _ => {
+            seen.only_without_logprobs = true;
+            seen.note("text", None, "A reply follows its server's tokens when logprobs are asked for, and leaves them when none are.");
+        }
     }
     seen.odd_side = first.odd_side;
     let again = |lab: &mut Lab, queries: &[Query]| {

@@ -8,8 +8,11 @@ use crate::stats::{SIGNIFICANCE, SignedMean, mean};
 
 /// Float32 leaves less than this gap, so nothing smaller is told apart.
 const LEAST_GAP: f64 = 1e-7;
-/// At an onset the gap steps up by this factor.
+/// At an onset the gap steps up by this factor, or by the second from one level to another.
 const STEP: f64 = 25.0;
+const STEP_BETWEEN_LEVELS: f64 = 5.0;
+/// The gaps of one level lie within this factor.
+const LEVEL: f64 = 3.0;
 /// Before this length a fault of positions rises as steeply as an onset.
 const SHORTEST_ONSET: u64 = 16;
 /// A fault of attention grows about ninefold from two tokens to long prompts, and threefold from a
@@ -17,9 +20,11 @@ const SHORTEST_ONSET: u64 = 16;
 const FROM_TWO_TOKENS: f64 = 25.0;
 const FROM_SHORT_PROMPTS: f64 = 4.0;
 const SHORT_PROMPTS: RangeInclusive<u64> = 8..=24;
-/// At one token, rounding gives up to this many times its usual gap, but no more than the second.
-const ROUNDING_AT_ONE_TOKEN: f64 = 20.0;
-const MOST_ROUNDING_AT_ONE_TOKEN: f64 = 0.1;
+/// Whatever it did before, a fault of positions goes on growing by this factor after short prompts.
+const STILL_GROWS: f64 = 1.5;
+/// At one token, rounding gives up to this many times its usual gap; or where that is not known, the second.
+const ROUNDING_AT_ONE_TOKEN: f64 = 30.0;
+const MOST_ROUNDING_AT_ONE_TOKEN: f64 = 0.5;
 
 /// The gaps of some prompts of one length.
 pub struct Rung {
@@ -41,6 +46,26 @@ fn of_logarithms<'a>(rungs: impl Iterator<Item = &'a Rung>) -> Option<(f64, f64)
 
 /// The place of the first rung after an onset. `rungs` go upwards.
 pub fn onset(rungs: &[Rung]) -> Option<usize> {
+    let between_levels = || (1..rungs.len()).find(|place| parts_two_levels(rungs, *place));
+    steep_step(rungs)
+        .or_else(between_levels)
+        .filter(|place| rungs[*place].tokens >= SHORTEST_ONSET)
+}
+
+fn parts_two_levels(rungs: &[Rung], place: usize) -> bool {
+    let bounds = |rungs: &[Rung]| {
+        let gaps = Vec::from_iter(rungs.iter().filter(|rung| rung.tokens > 1).map(Rung::gap));
+        let (least, most) = (
+            gaps.iter().copied().reduce(f64::min)?,
+            gaps.iter().copied().reduce(f64::max)?,
+        );
+        (gaps.len() >= 2 && most <= LEVEL * least).then_some((least, most))
+    };
+    let levels = bounds(&rungs[..place]).zip(bounds(&rungs[place..]));
+    levels.is_some_and(|((_, before), (after, _))| after >= STEP_BETWEEN_LEVELS * before)
+}
+
+fn steep_step(rungs: &[Rung]) -> Option<usize> {
     let highest = rungs.iter().skip(1).map(Rung::gap).fold(0.0, f64::max);
     // Rounding is large at one token, so that rung is left out.
     let place = rungs
@@ -56,7 +81,7 @@ pub fn onset(rungs: &[Rung]) -> Option<usize> {
     let stays = rungs[place..]
         .iter()
         .all(|rung| rung.gap() >= STEP * before);
-    (stays && rungs[place].tokens >= SHORTEST_ONSET).then_some(place)
+    stays.then_some(place)
 }
 
 /// The least and the most by which the gap can have grown, from the `short` rungs to the `long` ones.
@@ -73,7 +98,8 @@ pub fn growth(rungs: &[Rung], long: u64) -> Option<Growth> {
         factor(rungs, 2..=2, long),
         factor(rungs, SHORT_PROMPTS, long),
     );
-    if from_two.is_some_and(|(least, _)| least >= FROM_TWO_TOKENS)
+    let still_grows = from_short.is_some_and(|(least, most)| (least * most).sqrt() >= STILL_GROWS);
+    if (still_grows && from_two.is_some_and(|(least, _)| least >= FROM_TWO_TOKENS))
         || from_short.is_some_and(|(least, _)| least >= FROM_SHORT_PROMPTS)
     {
         return Some(Growth::Grows);
@@ -87,8 +113,10 @@ pub fn growth(rungs: &[Rung], long: u64) -> Option<Growth> {
 }
 
 /// `level` is the gap of long prompts, and `noise_share` the part of that which is rounding.
-pub fn is_at_one_token(rung: &Rung, level: f64, noise_share: f64) -> Option<bool> {
-    let rounding = MOST_ROUNDING_AT_ONE_TOKEN.min(ROUNDING_AT_ONE_TOKEN * noise_share * level);
+pub fn is_at_one_token(rung: &Rung, level: f64, noise_share: Option<f64>) -> Option<bool> {
+    let rounding = noise_share.map_or(MOST_ROUNDING_AT_ONE_TOKEN, |share| {
+        ROUNDING_AT_ONE_TOKEN * share * level
+    });
     let (low, _) = of_logarithms([rung].into_iter())?;
     if low.exp() > rounding.max(level / 5.0) {
         Some(true)
@@ -141,6 +169,18 @@ mod tests {
     }
 
     #[test]
+    fn a_step_is_no_growth() {
+        assert_eq!(
+            onset(&rungs(&[
+                0.02, 0.017, 0.017, 0.017, 0.017, 0.022, 0.2, 0.15, 0.19, 0.14
+            ])),
+            Some(6)
+        );
+        let early = rungs(&[0.003, 0.003, 0.003, 0.96, 1.3, 0.8, 1.0, 0.8, 1.0, 0.64]);
+        assert_eq!((onset(&early), growth(&early, 128)), (None, None));
+    }
+
+    #[test]
     fn measured_signatures_are_told_apart() {
         let rope_scale = [0.0, 1.3e-4, 0.005, 0.004, 0.009, 0.008, 0.016, 0.019, 0.019];
         let attention_scale = [
@@ -154,10 +194,10 @@ mod tests {
 
     #[test]
     fn rounding_at_one_token_is_not_taken_for_weights() {
-        let at_one = |gap, level, share| is_at_one_token(&rungs(&[gap])[0], level, share);
+        let at_one = |gap, level, share| is_at_one_token(&rungs(&[gap])[0], level, Some(share));
         assert_eq!(
             [
-                at_one(0.02, 0.02, 0.3),
+                at_one(0.41, 0.14, 0.15),
                 at_one(1.5, 0.5, 0.04),
                 at_one(1e-9, 0.02, 0.0)
             ],

@@ -5,9 +5,9 @@ use anyhow::Result;
 use super::causes::Observed;
 use super::query::{BASELINE, CANDIDATE, apart};
 use super::shape::{self, Rung};
-use super::suspects::{BadSample, Trail, cells_of, in_logprobs, length_of, main_walks, places_of};
+use super::suspects::{BadSample, Trail, cells_of, in_logprobs, length_of, main_walks, walks_of};
 use crate::analysis::{Comparison, Findings};
-use crate::model::{Walk, WalkKind};
+use crate::model::WalkKind;
 use crate::stats::{SignedMean, mean};
 use crate::tokens::gap::{self, LogitFit};
 use crate::tokens::twins::Parts;
@@ -17,37 +17,25 @@ use crate::wording::{counted, nats};
 const SURE: f64 = 0.01;
 /// Under this share of noise, even short prompts show the bias and not the rounding.
 const LITTLE_NOISE: f64 = 0.15;
-/// A factor is the cause if it explains this share of the difference, and the two sides' logits are
-/// still much alike.
-const EXPLAINED: f64 = 0.75;
+/// A factor is the cause if it and the noise explain the first share of the difference, and it alone the second.
+const EXPLAINED: f64 = 0.92;
+const LEAST_EXPLAINED: f64 = 0.7;
+/// Under this factor the two sides' logits have little in common.
 const LEAST_FACTOR: f64 = 0.2;
-/// Of each cell, only so many walks are read again.
-const MOST_WALKS: usize = 64;
 
 fn is_same_pair(a: &Comparison, b: &Comparison) -> bool {
     (&a.labels, &a.cell.load, a.cell.cache) == (&b.labels, &b.cell.load, b.cell.cache)
 }
 
-fn walks_of(findings: &Findings, comparison: &Comparison) -> Result<Vec<[Walk; 2]>> {
-    let (cells, mut walks) = (cells_of(findings, comparison), Vec::new());
-    for prompt in comparison
-        .kl()
-        .iter()
-        .flat_map(|kl| &kl.by_prompt)
-        .take(MOST_WALKS)
-    {
-        if let Some(places) = places_of(cells, &prompt.sample) {
-            walks.push(main_walks(cells, places)?);
-        }
-    }
-    Ok(walks)
-}
-
 /// Splits the difference by the gate's twins, and returns the share that is noise.
-pub fn bias_or_noise(findings: &Findings, trail: &Trail, seen: &mut Observed) -> f64 {
+pub fn bias_or_noise(
+    findings: &Findings,
+    trail: &Trail,
+    seen: &mut Observed,
+) -> Result<Option<f64>> {
     let mut parts: Vec<Parts> = Vec::new();
     for (place, comparison) in findings.compared.comparisons.iter().enumerate() {
-        if is_same_pair(comparison, trail.comparison) && !in_logprobs(findings, place).is_empty() {
+        if is_same_pair(comparison, trail.comparison) && !in_logprobs(findings, place)?.is_empty() {
             parts.extend(
                 comparison
                     .kl()
@@ -64,7 +52,7 @@ pub fn bias_or_noise(findings: &Findings, trail: &Trail, seen: &mut Observed) ->
             None,
             "The gate had no twins to tell bias from noise; `--max-kl auto` sends them.",
         );
-        return 1.0;
+        return Ok(None);
     }
     let average = |value: &dyn Fn(&Parts) -> f64| SignedMean::of(parts.iter().map(value));
     // Shares keep one wild prompt from deciding.
@@ -88,11 +76,16 @@ pub fn bias_or_noise(findings: &Findings, trail: &Trail, seen: &mut Observed) ->
         counted(parts.len() as u64, "prompt")
     );
     seen.note("noise", Some(seen.noisy_side.is_some()), message);
-    noise_share
+    Ok(Some(noise_share))
 }
 
 /// Each half of the prompts must give the factor by itself.
-pub fn logit_scale(findings: &Findings, trail: &Trail, seen: &mut Observed) -> Result<()> {
+pub fn logit_scale(
+    findings: &Findings,
+    trail: &Trail,
+    seen: &mut Observed,
+    noise_share: Option<f64>,
+) -> Result<()> {
     let (mut whole, mut halves) = (
         LogitFit::default(),
         [LogitFit::default(), LogitFit::default()],
@@ -104,9 +97,10 @@ pub fn logit_scale(findings: &Findings, trail: &Trail, seen: &mut Observed) -> R
     let Some((factor, share)) = whole.factor() else {
         return Ok(());
     };
+    let wanted = (EXPLAINED - noise_share.unwrap_or(0.0)).max(LEAST_EXPLAINED);
     let explains = |fit: &LogitFit| {
         fit.factor()
-            .is_some_and(|(factor, share)| factor >= LEAST_FACTOR && share >= EXPLAINED)
+            .is_some_and(|(factor, share)| factor >= LEAST_FACTOR && share >= wanted)
     };
     seen.logit_factor = halves.iter().all(explains).then_some(factor);
     let message = format!(

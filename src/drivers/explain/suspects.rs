@@ -3,10 +3,9 @@
 use anyhow::Result;
 
 use super::query::{BASELINE, CANDIDATE, Query, Wanted, Wording};
-use crate::analysis::{
-    Cause, Comparison, Findings, KlGap, Measure, Qualifier, SampleFinder, Verdict,
-};
+use crate::analysis::{Comparison, Findings, KlGap, Measure, SampleFinder, Verdict};
 use crate::model::{KlLimit, Response, Walk, WalkKind};
+use crate::stats::median;
 use crate::store::{Prompts, Run, RunCell};
 use crate::tokens::gap;
 
@@ -15,6 +14,8 @@ const MOST_SUSPECTS: u64 = 4;
 const PREFILLS_A_SUSPECT: u64 = 32;
 /// Only a difference that is this sure is more than rounding.
 const SURE: f64 = 0.01;
+/// Or a prompt's gap is this many times the median.
+const STANDS_OUT: f64 = 8.0;
 
 /// A comparison that did not pass, and shows more than rounding.
 pub struct Trail<'a> {
@@ -51,13 +52,13 @@ pub fn length_of(cell: RunCell) -> u64 {
 
 /// A difference in the logprobs explains one in the replies, so it comes first. Then the shortest
 /// prompts do, since they cost the least.
-pub fn trail_of(findings: &Findings) -> Option<Trail<'_>> {
+pub fn trail_of(findings: &Findings) -> Result<Option<Trail<'_>>> {
     let mut trails = Vec::new();
     for (place, comparison) in findings.compared.comparisons.iter().enumerate() {
         if comparison.verdict == Some(Verdict::Pass) {
             continue;
         }
-        let in_logprobs = in_logprobs(findings, place);
+        let in_logprobs = in_logprobs(findings, place)?;
         let is_in_logprobs = !in_logprobs.is_empty();
         let samples = if is_in_logprobs {
             in_logprobs
@@ -73,17 +74,17 @@ pub fn trail_of(findings: &Findings) -> Option<Trail<'_>> {
             });
         }
     }
-    trails.into_iter().min_by_key(|trail| {
+    Ok(trails.into_iter().min_by_key(|trail| {
         (
             trail.comparison.verdict != Some(Verdict::Fail),
             !trail.is_in_logprobs,
             length_of(trail.cells[CANDIDATE]),
         )
-    })
+    }))
 }
 
 /// The samples whose distributions differ, if the cell shows more than rounding.
-pub fn in_logprobs(findings: &Findings, place: usize) -> Vec<&str> {
+pub fn in_logprobs(findings: &Findings, place: usize) -> Result<Vec<&str>> {
     let comparison = &findings.compared.comparisons[place];
     let mut samples = Vec::from_iter(
         comparison
@@ -98,7 +99,7 @@ pub fn in_logprobs(findings: &Findings, place: usize) -> Vec<&str> {
         .filter(|check| check.comparison == Some(place))
         .find(|check| check.measure == Measure::Kl && check.verdict == Verdict::Fail);
     let Some(kl) = comparison.kl() else {
-        return samples;
+        return Ok(samples);
     };
     let is_beyond_rounding = match kl.twins {
         Some(twins) => {
@@ -120,17 +121,24 @@ pub fn in_logprobs(findings: &Findings, place: usize) -> Vec<&str> {
             kl.low.unwrap_or(kl.mean) > KlLimit::USUAL_ROUNDING.max(5.0 * kl.floor.unwrap_or(0.0))
         }
     };
-    if is_beyond_rounding {
-        let mut prompts = Vec::from_iter(&kl.by_prompt);
-        prompts.sort_by(|a, b| b.alone.total_cmp(&a.alone));
-        samples.extend(prompts.into_iter().map(|prompt| prompt.sample.as_str()));
-    } else if let Some(Cause::Measured(_, Some(Qualifier::Outlier(sample, nats, _)))) =
-        failed.map(|check| &check.cause)
-        && *nats > KlLimit::OUTLIER * KlLimit::USUAL_ROUNDING
-    {
-        samples.push(sample);
+    let mut prompts = Vec::from_iter(&kl.by_prompt);
+    if !is_beyond_rounding {
+        // Rounding gives all prompts much the same gap, and a fault may meet only a few.
+        let walks = walks_of(findings, comparison)?;
+        let gaps = Vec::from_iter(
+            walks
+                .iter()
+                .map(|[a, b]| gap::between(&a.tokens, &b.tokens).unwrap_or(0.0)),
+        );
+        let usual = median(gaps.iter().copied()).unwrap_or(0.0);
+        let standing_out = prompts.into_iter().zip(gaps).filter(|(prompt, gap)| {
+            *gap > STANDS_OUT * usual && prompt.alone > KlLimit::USUAL_ROUNDING
+        });
+        prompts = standing_out.map(|(prompt, _)| prompt).collect();
     }
-    samples
+    prompts.sort_by(|a, b| b.alone.total_cmp(&a.alone));
+    samples.extend(prompts.into_iter().map(|prompt| prompt.sample.as_str()));
+    Ok(samples)
 }
 
 fn in_replies(comparison: &Comparison) -> Vec<&str> {
@@ -236,6 +244,24 @@ pub fn places_of(cells: [RunCell; 2], id: &str) -> Option<[u32; 2]> {
         .position(|sample| *sample.id == *id)?;
     let ours = SampleFinder::new(cells[BASELINE].samples()).find(id, theirs)?;
     Some([ours as u32, theirs as u32])
+}
+
+/// Both sides' walks of a comparison's first prompts, in the order of its `by_prompt`.
+pub fn walks_of(findings: &Findings, comparison: &Comparison) -> Result<Vec<[Walk; 2]>> {
+    const MOST_WALKS: usize = 64;
+    let (cells, mut walks) = (cells_of(findings, comparison), Vec::new());
+    for prompt in comparison
+        .kl()
+        .iter()
+        .flat_map(|kl| &kl.by_prompt)
+        .take(MOST_WALKS)
+    {
+        walks.push(match places_of(cells, &prompt.sample) {
+            Some(places) => main_walks(cells, places)?,
+            None => Default::default(),
+        });
+    }
+    Ok(walks)
 }
 
 /// A walk that was not made is empty.

@@ -5,6 +5,7 @@ use anyhow::Result;
 use super::lab::{Lab, OverBudget};
 use super::query::{
     BASELINE, BothHeard, CANDIDATE, Condition, Heard, Query, Wanted, Wording, gap_between,
+    side_with_wrong_picks,
 };
 use crate::model::{Prompt, SampleBody, Specimen};
 use crate::tokens::kl;
@@ -94,7 +95,7 @@ impl Witness {
     fn clearest(&self) -> usize {
         let clarity = |place: &usize| {
             let [ours, theirs] = self.heard.each_ref().map(|all| &all[*place]);
-            if self.is_of_replies() {
+            if self.is_of_replies() || side_with_wrong_picks(&self.heard).is_some() {
                 return f64::from(ours.response.message(true) != theirs.response.message(true));
             }
             worst_token(ours, theirs)
@@ -137,7 +138,9 @@ impl Witness {
             Wording::Ids(ids) => lab.decode(&ids[ids.len().saturating_sub(TOKENS_SHOWN)..]),
             Wording::AsWritten(_) => None,
         };
-        match worst_token(heard[BASELINE], heard[CANDIDATE]).filter(|_| !self.is_of_replies()) {
+        match worst_token(heard[BASELINE], heard[CANDIDATE])
+            .filter(|_| !self.is_of_replies() && side_with_wrong_picks(&self.heard).is_none())
+        {
             Some((position, _)) => {
                 specimen.position = position;
                 specimen.distributions = Some(heard.map(|own| {

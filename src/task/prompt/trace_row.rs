@@ -182,6 +182,11 @@ fn number(value: &Value) -> Option<f64> {
 
 fn tokens(row: &Row, column: &str) -> Result<u64> {
     let value = row.filled(&[column]).unwrap_or(&Value::Null);
+    let text = value.as_str().unwrap_or_default().trim();
+    ensure!(
+        !text.ends_with(".000"),
+        "the row's `{column}` is {text:.40}, where the point may mark thousands; write it without one"
+    );
     match number(value) {
         Some(count @ 1.0..=MOST_TOKENS) if count.fract() == 0.0 => Ok(count as u64),
         _ => bail!(

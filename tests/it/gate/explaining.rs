@@ -154,7 +154,17 @@ fn a_fault_around_the_model_is_in_the_prompt_or_in_the_text() {
 
 #[test]
 fn what_fits_no_cause_is_unknown() {
-    names(Fault::Picks, Trigger::NoLogprobs, REQUESTS, "unknown");
+    for (trigger, finding) in [
+        (Trigger::NoLogprobs, "only when no logprobs"),
+        (Trigger::Depth(8), "does not pick its own likeliest"),
+    ] {
+        assert!(
+            names(Fault::Picks, trigger, REQUESTS, "unknown")["finding"]
+                .as_str()
+                .unwrap()
+                .contains(finding)
+        );
+    }
 }
 
 #[test]

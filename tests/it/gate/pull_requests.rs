@@ -102,10 +102,7 @@ fn report_only_forgives_a_verdict_and_no_broken_run() {
     let bad = faulty(Fault::Logits, Trigger::Always).serve();
     for flags in ["--out run", "--stop-early"] {
         let ran = workspace
-            .run_on(
-                &bad,
-                &format!("--baseline store --gate --report-only {flags}"),
-            )
+            .run_on(&bad, &format!("--baseline store --report-only {flags}"))
             .exits(0);
         assert_eq!(ran.json()["verdict"], "fail");
     }

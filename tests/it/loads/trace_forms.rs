@@ -99,3 +99,15 @@ fn a_later_turn_adds_to_its_session_unless_it_repeats_its_beginning() {
         [100.0, 310.0, 620.0]
     );
 }
+
+#[test]
+fn a_count_whose_point_may_mark_thousands_is_refused() {
+    let workspace = Workspace::new();
+    workspace.write(
+        "trace.csv",
+        "TIMESTAMP,ContextTokens,GeneratedTokens\n2023-11-16 18:15:46,2.000,4\n",
+    );
+    workspace
+        .run_on(&Server::solving(), "--task trace --data trace.csv")
+        .refuses(&["thousands"]);
+}

@@ -112,8 +112,8 @@ fn as_response(chat: &Value) -> (Value, Vec<Value>) {
     }
     for call in items(&message["tool_calls"]) {
         let function = &call["function"];
-        output.push(json!({"type": "function_call", "name": function["name"], "arguments": function["arguments"]}));
-        events.push(json!({"type": "response.output_item.added", "item": {"type": "function_call", "name": function["name"]}}));
+        output.push(json!({"type": "function_call", "call_id": "c", "name": function["name"], "arguments": function["arguments"]}));
+        events.push(json!({"type": "response.output_item.added", "item": {"type": "function_call", "call_id": "c", "name": function["name"]}}));
         events.push(json!({"type": "response.function_call_arguments.delta", "delta": function["arguments"]}));
     }
     let status = if choice["finish_reason"] == "length" {
@@ -147,8 +147,9 @@ fn as_message(chat: &Value) -> (Value, Vec<Value>) {
         let function = &call["function"];
         let input: Value =
             serde_json::from_str(function["arguments"].as_str().unwrap()).unwrap_or(json!({}));
-        content.push(json!({"type": "tool_use", "name": function["name"], "input": input}));
-        events.push(json!({"type": "content_block_start", "content_block": {"type": "tool_use", "name": function["name"], "input": {}}}));
+        content
+            .push(json!({"type": "tool_use", "id": "c", "name": function["name"], "input": input}));
+        events.push(json!({"type": "content_block_start", "content_block": {"type": "tool_use", "id": "c", "name": function["name"], "input": {}}}));
         events.push(json!({"type": "content_block_delta", "delta": {"partial_json": function["arguments"]}}));
     }
     let reason = match choice["finish_reason"].as_str() {

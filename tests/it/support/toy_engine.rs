@@ -214,9 +214,11 @@ impl Engine {
             return None;
         }
         if self.has("images.order") {
-            colours.sort_unstable();
+            colours.reverse();
         }
-        let own = colours.first().copied();
+        let own = colours
+            .get(usize::from(body.to_string().contains("the second picture")))
+            .copied();
         let mut first_seen = self.first_seen.lock().unwrap();
         let earlier = *first_seen
             .entry(body["cache_salt"].to_string())

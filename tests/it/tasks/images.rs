@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use crate::support::server::Server;
+use crate::support::server::{Server, describe};
 use crate::support::sight::{look_at, pictures};
 use crate::support::workspace::Workspace;
 
@@ -76,4 +76,29 @@ fn sizes_and_numbers_are_those_that_were_asked_for() {
     workspace
         .run("run --task images --set generator.size=9 --dry-run")
         .refuses(&["32 to 4096"]);
+}
+
+#[test]
+fn a_warm_up_has_a_picture_of_its_own() {
+    let server = Server::start(|request| {
+        if request.generates() {
+            request.answer("red")
+        } else {
+            describe("vllm", request)
+        }
+    });
+    Workspace::new()
+        .run_on(&server, "--task images --samples 1 --warmup 2")
+        .exits(0);
+    let sent = Vec::from_iter(
+        server
+            .seen()
+            .iter()
+            .filter(|own| own.generates())
+            .flat_map(|own| pictures(&own.body)),
+    );
+    assert_eq!(
+        (sent.len(), HashSet::<&String>::from_iter(&sent).len()),
+        (3, 3)
+    );
 }

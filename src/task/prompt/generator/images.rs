@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use crate::lenient;
 use crate::picture::{BLACK, COLOURS, Picture, WHITE};
 use crate::seed::Rng;
-use crate::task::prompt::words::warm_up_text;
+use crate::task::prompt::words::{COMMON, pick};
 
 const SIDES: std::ops::RangeInclusive<u32> = 32..=4096;
 const MOST_PICTURES: u64 = 64;
@@ -132,7 +132,7 @@ impl Images {
         let asked = rng.random_range(0..questions.len());
         let mut text = String::new();
         if self.words > 0 {
-            text = warm_up_text(self.words, &format!("images {index}")) + "\n";
+            text = Vec::from_iter((0..self.words).map(|_| pick(COMMON, rng))).join(" ") + "\n";
         }
         if number > 1 {
             text += &format!("Look only at picture {} of {number}. ", asked + 1);

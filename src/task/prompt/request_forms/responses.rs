@@ -23,6 +23,17 @@ pub fn is_it(body: &Fields) -> bool {
 }
 
 pub fn as_chat(mut body: Fields, beyond: &mut Vec<String>) -> Result<Fields> {
+    let is_embedding = body
+        .get("model")
+        .and_then(Value::as_str)
+        .is_some_and(|name| name.contains("embed"))
+        || ["encoding_format", "dimensions"]
+            .iter()
+            .any(|name| body.contains_key(*name));
+    anyhow::ensure!(
+        !is_embedding,
+        "the row asks for embeddings, which are not tested; leave it out, or pass --skip-bad-rows"
+    );
     let mut take = |name: &str| body.shift_remove(name).unwrap_or_default();
     let (instructions, input, tools, choice) = (
         take("instructions"),
