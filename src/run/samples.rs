@@ -2,6 +2,7 @@
 
 use anyhow::{Context, Result, anyhow, ensure};
 
+use crate::picture::Picture;
 use super::turns::ChatNumbering;
 use super::windows;
 use crate::backend;
@@ -467,8 +468,15 @@ impl<'a> SampleMaker<'a> {
             .prompt
             .clone()
             .context("a prepared sample has a prompt")?;
-        match (&mut prompt.input, self.tokenizer) {
-            (Input::Ids(ids), Some(tokenizer)) => *ids = tokenizer.after_text(&title, ids)?,
+        // A title would not reach the rounding of the vision encoder. Only our own pictures can be changed.
+let has_our_pictures = prompt.has_media() && work.kind.rows().is_none();
+match (&mut prompt.input, self.tokenizer) {
+_ if has_our_pictures => {
+    for url in prompt.pictures() {
+        *url = Picture::from_url(url)?.speckled().url()?;
+    }
+}
+(Input::Ids(ids), Some(tokenizer)) => *ids = tokenizer.after_text(&title, ids)?,
             _ => prompt.prepend(&title),
         }
         let mut twin = SampleBody {
