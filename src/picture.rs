@@ -78,14 +78,14 @@ impl Picture {
     }
 
     /// Flips a last bit in every part of the picture. The rounding of a model that looks at it then falls otherwise.
-pub fn speckled(mut self) -> Picture {
-    for value in self.pixels.iter_mut().step_by(23) {
-        *value ^= 1;
+    pub fn speckled(mut self) -> Picture {
+        for value in self.pixels.iter_mut().step_by(23) {
+            *value ^= 1;
+        }
+        self
     }
-    self
-}
 
-pub fn url(&self) -> Result<String> {
+    pub fn url(&self) -> Result<String> {
         let mut bytes = Vec::new();
         let mut encoder = png::Encoder::new(&mut bytes, self.width, self.height);
         encoder.set_color(png::ColorType::Rgb);

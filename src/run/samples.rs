@@ -2,7 +2,6 @@
 
 use anyhow::{Context, Result, anyhow, ensure};
 
-use crate::picture::Picture;
 use super::turns::ChatNumbering;
 use super::windows;
 use crate::backend;
@@ -12,6 +11,7 @@ use crate::model::{
     Api, BackendInfo, Cache, Capabilities, ChatInput, Chats, Input, LIMIT_FIELDS, Prompt,
     SAMPLING_FIELDS, Sample, SampleBody, SampleEntry,
 };
+use crate::picture::Picture;
 use crate::process::Sandbox;
 use crate::progress::Progress;
 use crate::seed::{self, Fingerprint};
@@ -469,14 +469,14 @@ impl<'a> SampleMaker<'a> {
             .clone()
             .context("a prepared sample has a prompt")?;
         // A title would not reach the rounding of the vision encoder. Only our own pictures can be changed.
-let has_our_pictures = prompt.has_media() && work.kind.rows().is_none();
-match (&mut prompt.input, self.tokenizer) {
-_ if has_our_pictures => {
-    for url in prompt.pictures() {
-        *url = Picture::from_url(url)?.speckled().url()?;
-    }
-}
-(Input::Ids(ids), Some(tokenizer)) => *ids = tokenizer.after_text(&title, ids)?,
+        let has_our_pictures = prompt.has_media() && work.kind.rows().is_none();
+        match (&mut prompt.input, self.tokenizer) {
+            _ if has_our_pictures => {
+                for url in prompt.pictures() {
+                    *url = Picture::from_url(url)?.speckled().url()?;
+                }
+            }
+            (Input::Ids(ids), Some(tokenizer)) => *ids = tokenizer.after_text(&title, ids)?,
             _ => prompt.prepend(&title),
         }
         let mut twin = SampleBody {

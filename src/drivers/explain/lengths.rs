@@ -183,6 +183,7 @@ pub fn examine(
         );
         seen.note("one token", seen.is_at_one_token, message);
     }
+    let beyond_rounding = (level / 4.0).min(10.0 * rungs[0].gap());
     let is_clear = |(rung, witness): (&Rung, &Witness)| {
         let mut pairs = witness.heard[BASELINE]
             .iter()
@@ -190,7 +191,7 @@ pub fn examine(
         let is_visible =
             pairs.any(|(a, b)| worst_token(a, b).is_some_and(|(_, kl)| kl >= VISIBLE_KL));
         is_visible
-            && rung.gap() >= level / 4.0
+            && rung.gap() >= beyond_rounding
             && (rung.tokens > 1 || seen.is_at_one_token == Some(true))
     };
     let place = rungs.iter().zip(&witnesses).position(is_clear);

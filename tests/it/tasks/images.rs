@@ -106,11 +106,17 @@ fn a_warm_up_has_a_picture_of_its_own() {
 #[test]
 fn a_twin_has_the_same_text_and_a_picture_that_only_looks_the_same() {
     let workspace = Workspace::new();
-    workspace.run_on(&seeing(), "--task images --samples 1 --warmup 0 --max-kl auto --out run");
-    let stored = zstd::decode_all(std::fs::File::open(workspace.path("run/prompts.jsonl.zst")).unwrap()).unwrap();
+    workspace.run_on(
+        &seeing(),
+        "--task images --samples 1 --warmup 0 --max-kl auto --out run",
+    );
+    let stored =
+        zstd::decode_all(std::fs::File::open(workspace.path("run/prompts.jsonl.zst")).unwrap())
+            .unwrap();
     let body: serde_json::Value = serde_json::from_slice(&stored).unwrap();
     let prompts = [&body["prompt"], &body["twin"]["prompt"]];
     let [own, twin] = prompts.map(|prompt| pictures(prompt).remove(0));
-    let [own_rest, twin_rest] = [(prompts[0], &own), (prompts[1], &twin)].map(|(prompt, url)| prompt.to_string().replace(url, ""));
+    let [own_rest, twin_rest] = [(prompts[0], &own), (prompts[1], &twin)]
+        .map(|(prompt, url)| prompt.to_string().replace(url, ""));
     assert!(own != twin && own_rest == twin_rest && look_at(&own).0 == look_at(&twin).0);
 }
