@@ -114,12 +114,12 @@ fn a_neural_magic_config_may_give_engine_settings_among_its_scripts() {
 #[test]
 fn a_task_that_is_only_named_keeps_what_its_suite_sets() {
     let suite =
-        ResolvedSuite::resolve(built_in("demo", &flags("--task zeta --samples 2")).unwrap())
+        ResolvedSuite::resolve(built_in("demo", &flags("--task passkey --samples 2")).unwrap())
             .unwrap();
     assert_eq!(suite.work.len(), 1);
     assert_eq!(
-        (suite.work[0].max_tokens, suite.work[0].sample_count),
-        (96, Some(2))
+        (suite.work[0].kind.length(), suite.work[0].sample_count),
+        (Some(192), Some(2))
     );
 }
 

@@ -70,7 +70,11 @@ fn gate_and_show_find_the_baseline_and_the_advised_command_can_be_pasted() {
     let workspace = failed_gate();
     let printed = workspace.run("gate 'my run'").exits(1).out;
     assert_eq!(printed, workspace.run("report 'my run'").out);
-    let advised = printed.split('`').nth(1).unwrap();
+    assert_eq!(
+        printed.split('`').nth(1),
+        Some("paribench explain 'my run'")
+    );
+    let advised = printed.split('`').nth(3).unwrap();
     assert!(advised.starts_with("paribench show 'my run' ") && !advised.contains('\n'));
     workspace
         .run(&advised["paribench ".len()..])

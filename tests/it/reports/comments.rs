@@ -38,7 +38,7 @@ fn ten_cells_fit_in_25_lines_that_open_with_the_verdict_its_cause_and_the_next_s
             "❌ **The gate failed 10 of 20 checks.** For echo (c=1), b against a: KL "
         )
     );
-    assert!(lines[1].starts_with("Next: see what changed with"));
+    assert!(lines[1].starts_with("Next: find the cause with"));
     assert!(
         lines[2].ends_with("1 round; commit=4f2a9c1, gpu=H100."),
         "{}",
@@ -49,7 +49,7 @@ fn ten_cells_fit_in_25_lines_that_open_with_the_verdict_its_cause_and_the_next_s
         12
     );
 
-    let advised = lines[1].split('`').nth(1).unwrap();
+    let advised = lines[1].split('`').nth(3).unwrap();
     workspace
         .run(advised.strip_prefix("paribench ").unwrap())
         .exits(0)

@@ -18,6 +18,7 @@ fn no_task_is_left_out_of_these_tests() {
     let elsewhere = [
         "custom",
         "chats",
+        "edits",
         "images",
         "instructcoder",
         "zeta",
@@ -306,4 +307,29 @@ fn a_printed_task_is_a_task_file_with_the_same_prompts() {
             .out
     });
     assert!(built_in == mine && mine.contains("### User Excerpt:"));
+}
+
+#[test]
+fn a_generated_edit_is_the_one_that_its_instruction_dictates() {
+    let editing = |obeys: bool| {
+        Server::start(move |request| {
+            if !request.generates() {
+                return crate::support::server::describe("vllm", request);
+            }
+            let prompt = request.prompt();
+            let (fenced, instruction) = prompt.rsplit_once("```").unwrap();
+            let words = Vec::from_iter(instruction.split('.').next().unwrap().split_whitespace());
+            let (old, new) = match words[..] {
+                ["Replace", ..] => (r"\+".to_owned(), "*"),
+                [.., old, "to", new] => (format!(r"\b{old}\b"), new),
+                _ => unreachable!(),
+            };
+            let edited = regex::Regex::new(&old).unwrap().replace_all(fenced, new);
+            request.answer(&format!("{}```", if obeys { &edited } else { fenced }))
+        })
+    };
+    for (obeys, score) in [(true, 1.0), (false, 0.0)] {
+        let ran = Workspace::new().run_on(&editing(obeys), "--task edits --samples 12 --warmup 0");
+        assert_eq!(ran.exits(0).result()["score"]["mean"], score);
+    }
 }
