@@ -119,7 +119,7 @@ fn a_task_that_is_only_named_keeps_what_its_suite_sets() {
     assert_eq!(suite.work.len(), 1);
     assert_eq!(
         (suite.work[0].kind.length(), suite.work[0].sample_count),
-        (Some(192), Some(2))
+        (Some(128), Some(2))
     );
 }
 

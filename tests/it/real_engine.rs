@@ -239,17 +239,17 @@ fn the_demo_catches_its_planted_fault_on_one_screen() {
     let workspace = Workspace::online();
     let ran = workspace.run("demo --out run").exits(0).says(&[
         "The fault is planted",
-        "of 3 cells, and the score in 0",
+        "of 2 cells, and the score in 0",
         "look at RoPE",
         "It is worst in sample",
         "paribench run quick-parity",
     ]);
-    assert!(!ran.out.contains("in 0 of 3 cells"), "{}", ran.out);
+    assert!(!ran.out.contains("in 0 of 2 cells"), "{}", ran.out);
     assert!(ran.out.lines().count() <= 24, "{}", ran.out);
     let report = workspace.run("report run --format json");
     assert_eq!(
         report.each("results", "/backend"),
-        ["f32", "bad-rope"].repeat(3)
+        ["f32", "bad-rope"].repeat(2)
     );
     assert!(
         report

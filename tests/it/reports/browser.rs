@@ -39,7 +39,7 @@ seen.smallest = Math.min(...[...document.querySelectorAll("svg text:not([transfo
 seen.buttons = [...document.querySelectorAll("pre.commands")].every((own) => own.previousElementSibling.textContent === "Copy");
 seen.words = document.body.innerText;
 const search = document.getElementById("search");
-seen.found = ["n === 0", "Rewrite"].map((text) => {
+seen.found = ["n === 0", "Use strict equality"].map((text) => {
   if (!search) return 0;
   search.value = text;
   search.form.dispatchEvent(new Event("input"));

@@ -280,7 +280,7 @@ fn shared_prefixes_are_shared_even_in_a_cold_run() {
 fn built_in_suites_run_and_flags_override_them() {
     let server = Server::solving();
     for (suite, cells) in [
-        ("demo", 3),
+        ("demo", 2),
         ("parity --lengths 512", 3),
         ("long-context --lengths 300,400", 4),
         ("speculative --data bundled --concurrency 1,2 --rounds 1", 4),
