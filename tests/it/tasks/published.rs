@@ -95,6 +95,7 @@ fn the_published_answers_of_two_engines_differ_in_one_stop() {
             "setup": 0,
             "unexplained": 0,
             "parser": 0,
+            "empty": 0,
         })
     );
     assert_eq!(comparison["parted"][0]["sample"], "7");
