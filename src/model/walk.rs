@@ -58,6 +58,16 @@ pub enum WalkKind {
     Unknown,
 }
 
+impl WalkKind {
+    pub const KNOWN: [WalkKind; 5] = [
+        WalkKind::Main,
+        WalkKind::Twin,
+        WalkKind::Floor,
+        WalkKind::Resend,
+        WalkKind::Reply,
+    ];
+}
+
 /// What a walk cost. Cached tokens are part of the prompt tokens.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]

@@ -69,13 +69,7 @@ impl Untimed {
         let refuses_all = cell
             .walk_handles(WalkKind::Main)
             .all(|handle| handle.failed);
-        for kind in [
-            WalkKind::Main,
-            WalkKind::Twin,
-            WalkKind::Floor,
-            WalkKind::Resend,
-            WalkKind::Reply,
-        ] {
+        for kind in WalkKind::KNOWN {
             for handle in cell.walk_handles(kind) {
                 let Some(walk) = cell.walk(kind, handle.index)? else {
                     continue;

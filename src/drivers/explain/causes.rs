@@ -1,6 +1,6 @@
 //! What the experiments observed, and the table of what that suggests.
 
-use super::query::Condition;
+use super::query::{Condition, SIDE_NAMES};
 use crate::model::{Experiment, RootCause};
 
 /// A field is set only once its experiment has been repeated, or rests on many prompts.
@@ -176,7 +176,7 @@ const SIGNATURES: [Signature; 15] = [
 /// The cause and its sentence. `names` are those of the two sides.
 pub fn conclusion(seen: &Observed, names: &[String; 2]) -> (RootCause, String) {
     let side = seen.odd_side.unwrap_or(1);
-    let who = format!("The {}, {},", ["baseline", "candidate"][side], names[side]);
+    let who = format!("The {}, {},", SIDE_NAMES[side], names[side]);
     if !seen.comes_again {
         let sentence = "The difference did not come again; run the gate once more, and look for what else the servers were doing.";
         return (RootCause::None, sentence.into());

@@ -5,8 +5,8 @@ use anyhow::Result;
 use super::causes::Observed;
 use super::lab::Lab;
 use super::query::{
-    BASELINE, BothHeard, CANDIDATE, Condition, Heard, Query, Wanted, Wording, apart, gap_between,
-    mean_gap, wanting,
+    BASELINE, BothHeard, CANDIDATE, Condition, Heard, Query, SIDE_NAMES, Wanted, Wording, apart,
+    gap_between, mean_gap, wanting,
 };
 use super::witness::{Witness, shrink};
 use crate::model::Response;
@@ -138,7 +138,7 @@ pub fn find_condition(
         }
         message += &format!(
             " So the {} disagrees with itself, and did so twice.",
-            ["baseline", "candidate"][first.side]
+            SIDE_NAMES[first.side]
         );
         seen.note(name, Some(true), message);
         (seen.only_under, seen.odd_side) = (Some(condition), Some(first.side));
@@ -283,7 +283,7 @@ pub fn try_prefilled(
     }
     message += &format!(
         " So the {} disagrees with itself, and did so twice.",
-        ["baseline", "candidate"][found.side]
+        SIDE_NAMES[found.side]
     );
     seen.note("prefilled", Some(false), message);
     (seen.only_decoded, seen.odd_side) = (true, Some(found.side));

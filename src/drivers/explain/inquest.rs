@@ -8,7 +8,8 @@ use super::causes::{Observed, conclusion};
 use super::conditions::{SHOWS, by_logprobs, find_condition, try_prefilled};
 use super::lab::{Lab, OverBudget};
 use super::query::{
-    BASELINE, CANDIDATE, Condition, Query, any_was_warm, apart, mean_gap, side_with_wrong_picks,
+    BASELINE, CANDIDATE, Condition, Query, SIDE_NAMES, any_was_warm, apart, mean_gap,
+    side_with_wrong_picks,
 };
 use super::replies::{RepliesFound, Rounding};
 use super::suspects::{BadSample, Trail, trail_of, uncached_tokens};
@@ -376,7 +377,7 @@ impl Inquest<'_, '_> {
             (self.seen.has_wrong_picks, self.seen.odd_side) = (true, picker);
             let message = format!(
                 "In two tries, the {} passed over its likeliest token where there was no tie.",
-                ["baseline", "candidate"][side]
+                SIDE_NAMES[side]
             );
             self.seen.note("picks", Some(true), message);
             return Ok(());

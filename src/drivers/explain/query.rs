@@ -7,6 +7,7 @@ use crate::tokens::gap;
 
 pub const BASELINE: usize = 0;
 pub const CANDIDATE: usize = 1;
+pub const SIDE_NAMES: [&str; 2] = ["baseline", "candidate"];
 
 #[derive(Clone)]
 pub struct Query {

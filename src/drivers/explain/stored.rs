@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use super::causes::Observed;
-use super::query::{BASELINE, CANDIDATE, apart};
+use super::query::{BASELINE, CANDIDATE, SIDE_NAMES, apart};
 use super::shape::{self, Rung};
 use super::suspects::{BadSample, Trail, cells_of, in_logprobs, length_of, main_walks, walks_of};
 use crate::analysis::{Comparison, Findings};
@@ -190,8 +190,7 @@ pub fn against_tokenizer(trail: &Trail, suspects: &[BadSample], seen: &mut Obser
         seen.odd_side = Some(side);
         let message = format!(
             "The {}'s ids leave those of the model's tokenizer at token {}, and the other side's do not.",
-            ["baseline", "candidate"][side],
-            split.position
+            SIDE_NAMES[side], split.position
         );
         return seen.note("tokenizer", Some(true), message);
     }
@@ -230,7 +229,7 @@ pub fn against_a_third(trail: &Trail, suspects: &[BadSample], seen: &mut Observe
                 third.cell().backend,
                 apart(ours),
                 apart(theirs),
-                ["baseline", "candidate"][side]
+                SIDE_NAMES[side]
             );
             seen.note("third backend", Some(true), message);
             break;

@@ -280,13 +280,7 @@ pub fn main_walks(cells: [RunCell; 2], places: [u32; 2]) -> Result<[Walk; 2]> {
 pub fn uncached_tokens(run: &Run) -> Result<u64> {
     let mut tokens = 0;
     for cell in run.cells() {
-        for kind in [
-            WalkKind::Main,
-            WalkKind::Twin,
-            WalkKind::Floor,
-            WalkKind::Resend,
-            WalkKind::Reply,
-        ] {
+        for kind in WalkKind::KNOWN {
             for handle in cell.walk_handles(kind) {
                 let spent = cell.walk(kind, handle.index)?.unwrap_or_default().spent;
                 tokens += spent
