@@ -31,7 +31,8 @@ elif [[ ${EXPLAIN:-} == true ]] && grep -q '^  "verdict": "fail"' "$folder/summa
     esac
   done
   if paribench explain "$folder" ${again[@]+"${again[@]}"} >&2; then
-    paribench report "$folder" --format markdown >"$comment"
+    # A run with failed requests is reported too, with exit code 3.
+    paribench report "$folder" --format markdown >"$comment" || (($? == 3))
   fi
 fi
 
@@ -39,7 +40,9 @@ fi
 artifact=$folder
 if grep -qs '"is_private": true' "$folder/run.json"; then
   artifact=$work/export
-  paribench baseline "$folder" --out "$artifact" || true
+  # A run that stopped early, or lost requests, has no export.
+  paribench baseline "$folder" --out "$artifact" || mkdir -p "$artifact"
+  cp "$comment" "$artifact"
 fi
 
 cat "$comment" >>"$GITHUB_STEP_SUMMARY"

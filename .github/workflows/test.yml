@@ -20,6 +20,7 @@ jobs:
             target
           key: cargo-${{ hashFiles('Cargo.lock') }}
       - run: cargo fmt --check
+      - run: rustfmt --check --edition 2024 src/backend/engines/*.rs src/run/passes/*.rs
       - run: cargo clippy --locked --all-targets -- -D warnings
       - run: shellcheck action/*.sh benches/*.sh engines/engines .ci/run
       - run: cargo test --locked

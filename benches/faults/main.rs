@@ -23,6 +23,10 @@ struct Bench {
 }
 
 fn main() -> Result<()> {
+    // `cargo test --all-targets` runs this too.
+    if !std::env::args().any(|word| word == "--bench") {
+        return Ok(());
+    }
     let folder = PathBuf::from(std::env::var("PARIBENCH_FAULTS").context("set PARIBENCH_FAULTS")?);
     std::fs::create_dir_all(&folder)?;
     // The benchmark takes hours, and a build in that time must not change what it measures.

@@ -86,8 +86,7 @@ pub fn holds_load(trial: &Analysis, value: f64, attainment: f64) -> Result<bool>
     );
     ensure!(
         result.goodput.is_some() || result.requests.ok == 0,
-        "the server did not stream, so TTFT and TPOT cannot be held to limits; use --goodput \
-         e2e:MS"
+        "the server did not stream, or its cache hides the time of a prefill, so these limits cannot be judged; use --goodput e2e:MS, or --cache warm"
     );
     let share = result.goodput.map_or(0.0, |goodput| goodput.share);
     Ok(share >= attainment - 1e-9 && falls_behind(trial) != Some(true))

@@ -30,4 +30,5 @@ pub use request::{Authorship, CacheUse, Fields, Request, Sampling, add, object, 
 pub use server::NotReady;
 pub use spec::{BackendSpec, Launch};
 pub use wire::check_can_carry;
+pub use wire::openai::unstreamed;
 pub use wire::transcript::{ReplyChoice, Transcript};

@@ -15,7 +15,9 @@ use super::server::Server;
 use super::wire::agents;
 use super::wire::expected::{Expected, Stopping};
 use super::wire::format::Wire;
+use super::wire::openai;
 use crate::model::Route;
+use crate::model::stop_strings;
 use crate::model::thinking_fields;
 use crate::model::{Api, BackendInfo, Capabilities, Counters, Input, Prompt, Response};
 use crate::model::{TEMPLATE_FIELDS, template_options};
@@ -131,16 +133,14 @@ impl Backend {
             engine.pin(pin % server.ranks.unwrap_or(1), &mut outline);
         }
         server.keep_known_fields(request.api(), &mut outline.fields);
+        let is_adapter = |name: &&str| server.info.adapters.iter().any(|own| own == name);
         if let Some(name) = request
             .model
-            .filter(|name| server.info.adapters.iter().any(|own| own == name))
+            .into_iter()
+            .chain([server.model()])
+            .find(is_adapter)
         {
-            let field = if matches!(outline.wire, Wire::SglangNative { .. }) {
-                "lora_path"
-            } else {
-                "model"
-            };
-            outline.fields.insert(field.into(), name.into());
+            engine.name_adapter(server, name, &mut outline);
         }
         let mut written = None;
         if let Some(place) = chat_route.of_agents() {
@@ -160,13 +160,13 @@ impl Backend {
         }
         if written.is_some() {
             let bare = Prompt::chat(Vec::new());
-            Request {
+            let bare = Request {
                 prompt: &bare,
                 ..request.clone()
-            }
-            .add_prompt_fields(&mut outline.fields);
+            };
+            openai::add_prompt_fields(&bare, &mut outline.fields);
         } else if outline.wire == Wire::OpenAi || chat_route.of_agents().is_some() {
-            request.add_prompt_fields(&mut outline.fields);
+            openai::add_prompt_fields(request, &mut outline.fields);
         }
         let mut fields = with_extra(outline.fields, &server.extra_body);
         if request.api() == Api::Chat {
@@ -181,10 +181,10 @@ impl Backend {
         }
         let choices = fields.get("n").and_then(Value::as_u64).unwrap_or(1);
         // The user's own `stop` replaces the task's, and null takes it away.
-        let stop = if server.extra_body.contains_key("stop") {
-            Vec::new()
-        } else {
-            request.stop.to_vec()
+        let stop = match server.extra_body.get("stop") {
+            Some(theirs) if outline.wire == Wire::Responses => stop_strings(theirs),
+            Some(_) => Vec::new(),
+            None => request.stop.to_vec(),
         };
         let expected = Expected {
             api,
@@ -203,7 +203,9 @@ impl Backend {
             url: outline.url,
             header: outline.header,
             body: match written {
-                Some(body) => outline.wire.as_written(body, fields, request.authorship)?,
+                Some(body) => outline
+                    .wire
+                    .as_written(body, fields, request, &server.extra_body)?,
                 None => outline.wire.body(fields, &request.prompt.input)?,
             },
             wire: outline.wire,

@@ -3,7 +3,7 @@
 use serde_json::{Map, Value};
 
 use crate::model::Route;
-use crate::model::{Api, LIMIT_FIELDS, Prompt, SAMPLING_FIELDS};
+use crate::model::{Api, Prompt};
 
 pub type Fields = Map<String, Value>;
 
@@ -116,46 +116,6 @@ impl<'a> Request<'a> {
 
     pub fn api(&self) -> Api {
         self.prompt.api()
-    }
-
-    /// Lays the prompt's own fields over `ours`, for an OpenAI route.
-    pub(super) fn add_prompt_fields(&self, ours: &mut Fields) {
-        let theirs = &self.prompt.fields;
-        let keeps_sampling = self.authorship == Authorship::TheirSampling;
-        if self.authorship != Authorship::Ours {
-            // The server's parsers may need special tokens, so the choice is left to it.
-            if self.keep_tokens.is_empty() {
-                ours.shift_remove("skip_special_tokens");
-            }
-            // In a stream, a parser drops the logprobs of the markup that it takes out.
-            if self.logprobs.is_some() {
-                ours.insert("stream".into(), false.into());
-                ours.shift_remove("stream_options");
-            }
-        }
-        if keeps_sampling {
-            ours.retain(|name, _| !SAMPLING_FIELDS.contains(&name.as_str()) && name != "seed");
-        }
-        if LIMIT_FIELDS.iter().any(|name| theirs.contains_key(*name)) {
-            ours.retain(|name, _| !LIMIT_FIELDS.contains(&name.as_str()));
-        }
-        let own_limit = LIMIT_FIELDS
-            .iter()
-            .find_map(|name| theirs.get(*name)?.as_u64());
-        for (name, value) in theirs {
-            let value = match name.as_str() {
-                "stop" | "ignore_eos" | "min_tokens" if self.forced => continue,
-                "logprobs" | "top_logprobs" if self.logprobs.is_some() => continue,
-                name if SAMPLING_FIELDS.contains(&name) && !keeps_sampling => continue,
-                // A table has a null for every field that a row lacks.
-                name if value.is_null() && ours.contains_key(name) => continue,
-                name if LIMIT_FIELDS.contains(&name) && own_limit != Some(self.max_tokens) => {
-                    self.max_tokens.into()
-                }
-                _ => value.clone(),
-            };
-            ours.insert(name.clone(), value);
-        }
     }
 }
 

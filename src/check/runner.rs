@@ -69,7 +69,7 @@ pub fn run(plan: &Plan, folder: &Path, progress: &Progress) -> Result<Matrix> {
                 let endings = try_all(&plan.rules, &subject, &mut tested, progress)?;
                 for (id, message) in subject.passing_failures.take() {
                     matrix.warnings.push(secret::scrub(&format!(
-                        "{id} failed once on {}, and held in most further tries: {message}",
+                        "{id} failed at first on {}, and then held: {message}",
                         spec.name
                     )));
                 }

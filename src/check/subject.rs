@@ -329,11 +329,7 @@ impl<'a> Subject<'a> {
         }
         let mut changes = ask.changes.clone();
         if !ask.streamed {
-            changes.insert("stream".into(), false.into());
-            changes.insert("stream_options".into(), serde_json::Value::Null);
-        }
-        if self.backend.capabilities().seed_may_crash {
-            changes.insert("seed".into(), serde_json::Value::Null);
+            changes.extend(crate::backend::unstreamed());
         }
         self.backend.prepare_changed(&request, &changes)
     }

@@ -84,7 +84,7 @@ impl CheckArgs {
         // A format that a check lacks is refused before any work.
         report::matrix(&Matrix::default(), self.output.format)?;
         let plan = self.plan()?;
-        let scratch = tempfile::tempdir()?;
+        let scratch = crate::store::scratch_folder()?;
         let _lock = self.out.as_deref().map(claim).transpose()?;
         let matrix = Matrix {
             command: Some(console::command_line()),

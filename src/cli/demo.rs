@@ -13,10 +13,8 @@ use crate::report::{Focus, Format, Report};
 use crate::{config, drivers, report};
 
 const NEXT: &str = "That was a 135M-parameter model on a few samples. Now try your own servers:
-  paribench \
-                    run quick-parity --gate \\
-    --backend vllm=http://localhost:8000 --backend sglang=http://localhost:30000\
-                    ";
+  paribench run quick-parity --gate \\
+    --backend vllm=http://localhost:8000 --backend sglang=http://localhost:30000";
 const PLANTED: &str = "The fault is planted: bad-rope is the same model as f32, with a RoPE base \
                        of 50,000 for 100,000.";
 
@@ -100,8 +98,7 @@ fn variants(progress: &Progress) -> Result<Vec<BackendSpec>> {
 pub struct EmbeddedServer {
     #[arg(long)]
     port: u16,
-    #[arg(long)]
-    quantized: bool,
+
     #[arg(long)]
     rope_base: Option<f32>,
 }
@@ -109,10 +106,7 @@ pub struct EmbeddedServer {
 #[cfg(feature = "engine")]
 impl EmbeddedServer {
     pub fn execute(self) -> Result<Exit> {
-        let variant = crate::demo_server::Variant {
-            quantized: self.quantized,
-            rope_base: self.rope_base,
-        };
-        crate::demo_server::serve(self.port, variant, &console::progress()).map(|()| Exit::Done)
+        crate::demo_server::serve(self.port, self.rope_base, &console::progress())
+            .map(|()| Exit::Done)
     }
 }

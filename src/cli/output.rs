@@ -67,7 +67,15 @@ impl Output {
         self.add_to_summary(&worded)?;
         // On a terminal the table says them itself.
         if self.format != Format::Table || !std::io::stdout().is_terminal() {
-            for warning in worded.warnings() {
+            // What is made for CI ends in its log, which is as public as a comment.
+            let warnings = match self.format {
+                Format::Markdown
+                | Format::Junit
+                | Format::BenchmarkBigger
+                | Format::BenchmarkSmaller => worded.published().warnings(),
+                _ => worded.warnings(),
+            };
+            for warning in warnings {
                 console::say(&format!("warning: {}", warning.message));
             }
         }

@@ -76,7 +76,7 @@ impl RunArgs {
                 matches!(self.output.format, Format::Table | Format::Json),
                 "--dry-run prints --format table or json"
             );
-            let folder = tempfile::tempdir()?;
+            let folder = crate::store::scratch_folder()?;
             let plan = drivers::dry_run(
                 &suite,
                 baseline.as_ref(),

@@ -35,7 +35,7 @@ pub fn read(
     known: Option<&HashMap<String, Reference>>,
     progress: &Progress,
 ) -> Result<(Vec<Prediction>, Vec<String>)> {
-    let fields = ColumnMap([("answer".to_owned(), LABEL.map(String::from).into())].into());
+    let mut unusable = Vec::new();
     let (mut predictions, mut places) = (Vec::new(), HashMap::new());
     let data = Dataset {
         files: vec![DataFile::Path(path.into())],
@@ -49,49 +49,54 @@ pub fn read(
                 row.place
             );
         }
+        if known.is_some() && places.len() == 1 && !row.has_column(&ID) {
+            progress.note(format!(
+                "{} has no `id`, so its rows are paired with the data's by position",
+                path.display()
+            ));
+        }
         let reference = match known {
-            Some(known) => {
-                if predictions.is_empty() && !row.has_column(&ID) {
-                    progress.note(format!(
-                        "{} has no `id`, so its rows are paired with the data's by position",
-                        path.display()
-                    ));
-                }
-                reference_for(&row, &id, known)?
-            }
-            None => {
-                let remedy = "add it, or name the task's rows with --data FILE";
-                let needed = [
-                    (true, &LABEL[..]),
-                    (scoring.needs_original(), &["original"]),
-                    (scoring.executes(), &["test"]),
-                ];
-                for (is_needed, columns) in needed {
-                    if is_needed && row.get(columns).is_none() {
-                        return Err(row.lacks(columns, remedy));
-                    }
-                }
-                let original = if scoring.needs_original() {
-                    row.get(&["original"])
-                } else {
-                    row.filled(&["original"])
-                };
-                let original = original.map(plain_text);
-                Reference {
-                    original,
-                    ..fields.reference(&row, scoring)?.unwrap_or_default()
-                }
-            }
+            Some(known) => reference_for(&row, &id, known),
+            None => own_reference(&row, scoring),
         };
-        predictions.push(Prediction {
-            id,
-            reference,
-            response: response_of(&row, api)?,
-            model: row.filled(&["model_id"]).map(plain_text),
-        });
+        match reference.and_then(|reference| Ok((reference, response_of(&row, api)?))) {
+            Ok((reference, response)) => predictions.push(Prediction {
+                id,
+                reference,
+                response,
+                model: row.filled(&["model_id"]).map(plain_text),
+            }),
+            Err(why) if skip_bad_rows => unusable.push(format!("{why:#}")),
+            Err(why) => return Err(why),
+        }
         Ok(())
     })?;
-    Ok((predictions, skipped))
+    Ok((predictions, [skipped, unusable].concat()))
+}
+
+fn own_reference(row: &Row, scoring: &Scoring) -> Result<Reference> {
+    let fields = ColumnMap([("answer".to_owned(), LABEL.map(String::from).into())].into());
+    let remedy = "add it, or name the task's rows with --data FILE";
+    let needed = [
+        (true, &LABEL[..]),
+        (scoring.needs_original(), &["original"]),
+        (scoring.executes(), &["test"]),
+    ];
+    for (is_needed, columns) in needed {
+        if is_needed && row.get(columns).is_none() {
+            return Err(row.lacks(columns, remedy));
+        }
+    }
+    let original = if scoring.needs_original() {
+        row.get(&["original"])
+    } else {
+        row.filled(&["original"])
+    };
+    let original = original.map(plain_text);
+    Ok(Reference {
+        original,
+        ..fields.reference(row, scoring)?.unwrap_or_default()
+    })
 }
 
 fn reference_for(row: &Row, id: &str, known: &HashMap<String, Reference>) -> Result<Reference> {

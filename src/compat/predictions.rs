@@ -186,12 +186,11 @@ fn references_in_data(
     let reader = task.row_reader(Some(&data))?;
     data.visit_rows(|row| {
         let id = task.fields.id(&row);
-        let earlier = references.insert(
-            id.clone(),
-            reader
-                .reference(&row, &task.fields, scoring)?
-                .unwrap_or_default(),
-        );
+        let reference = match reader.reference(&row, &task.fields, scoring) {
+            Err(_) if given.skip_bad_rows => return Ok(()),
+            reference => reference?.unwrap_or_default(),
+        };
+        let earlier = references.insert(id.clone(), reference);
         ensure!(
             earlier.is_none(),
             "{}: the id `{id}` is used twice; give each row its own id",

@@ -20,7 +20,7 @@ pub fn given(flags: &impl Serialize) -> Result<Map<String, Value>> {
 }
 
 /// Whether a setting of a suite cannot stand beside the flags `top`, which win.
-fn gives_way(name: &str, top: &Map<String, Value>, off: &TurnedOff) -> bool {
+fn gives_way(name: &str, value: &Value, top: &Map<String, Value>, off: &TurnedOff) -> bool {
     let has = |flag: &str| top.contains_key(flag);
     let replaces_load = has("concurrency") || has("rate") || has("batch-size");
 
@@ -33,10 +33,13 @@ fn gives_way(name: &str, top: &Map<String, Value>, off: &TurnedOff) -> bool {
         "duration" => has("requests"),
         "requests" => has("duration"),
         "max-diverged" => off.has("logprobs"),
-        "max-kl" => off.has("kl"),
-        "temperature" | "row-sampling" => ["logprobs", "max-diverged", "kl", "max-kl"]
-            .into_iter()
-            .any(has),
+        "max-kl" => off.has("kl") && value != "off",
+        "temperature" | "row-sampling" => {
+            has("logprobs")
+                || has("max-diverged")
+                || has("kl")
+                || top.get("max-kl").is_some_and(|limit| limit != "off")
+        }
         "token-ids" => top
             .get("cache")
             .and_then(Value::as_array)
@@ -51,7 +54,7 @@ fn gives_way(name: &str, top: &Map<String, Value>, off: &TurnedOff) -> bool {
 /// Going by name means that no flag can be forgotten here.
 fn overlaid<T: Serialize + DeserializeOwned>(base: &T, top: &T, off: &TurnedOff) -> Result<T> {
     let (mut fields, theirs) = (given(base)?, given(top)?);
-    fields.retain(|name, _| !off.has(name) && !gives_way(name, &theirs, off));
+    fields.retain(|name, value| !off.has(name) && !gives_way(name, value, &theirs, off));
     fields.extend(theirs);
     Ok(serde_json::from_value(fields.into())?)
 }

@@ -235,7 +235,11 @@ fn all_work(flags: &Flags, backends: &[BackendSpec]) -> Result<Vec<Work>> {
         changes_made.extend(changes);
         // These flags are meant for the other tasks.
         let is_for_others = own_flags.api == Some(Route::Completions)
-            || !own_flags.data.is_empty()
+            || flags
+                .options
+                .data
+                .iter()
+                .any(|data| for_one_task(data).is_none())
             || own_flags.template.is_some();
         if task.optional && flags.task.len() > 1 && is_for_others {
             continue;

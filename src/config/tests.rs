@@ -181,3 +181,22 @@ fn stored_flags_read_back_alike_beside_those_of_a_later_release() {
     let read = from_stored(&later).unwrap();
     assert_eq!(to_stored(&read, &read.backend).unwrap(), stored);
 }
+
+#[test]
+fn turning_kl_off_changes_nothing_else() {
+    let merged = |base: &str, top: &str| flags(base).overridden_by(&flags(top)).unwrap();
+    assert_eq!(
+        merged("--temperature 0.7", "--max-kl off").temperature,
+        Some(0.7)
+    );
+    assert_eq!(
+        merged("--max-kl off --kl", "--no-kl").options.limits.max_kl,
+        Some(crate::model::KlLimit::Off)
+    );
+}
+
+#[test]
+fn data_for_one_task_keeps_the_optional_ones() {
+    let suite = ResolvedSuite::resolve(flags("--task chats,zeta --data zeta=bundled")).unwrap();
+    assert_eq!(suite.work.len(), 2);
+}

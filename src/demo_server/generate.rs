@@ -13,7 +13,6 @@ use crate::task::tokenizer::LocalTokenizer;
 pub struct Decoder {
     pub model: Model,
     pub tokenizer: LocalTokenizer,
-    pub quantized: bool,
 }
 
 pub struct Generation {

@@ -7,5 +7,4 @@ mod prefix_cache;
 mod routes;
 mod start;
 
-pub use model::Variant;
 pub use start::{download, serve};

@@ -3,8 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use candle_core::quantized::{GgmlDType, QMatMul, QTensor};
-use candle_core::{DType, Device, Module, Tensor};
+use candle_core::{DType, Device, Tensor};
 use candle_nn::kv_cache::KvCache;
 use candle_nn::ops::{rms_norm, softmax_last_dim, swiglu};
 use candle_nn::rotary_emb::rope;
@@ -33,32 +32,12 @@ impl Config {
 }
 
 struct Linear {
-    /// For a quantised model, the rounded weights: over many tokens these multiply faster than the
-    /// packed ones.
     weights: Tensor,
-    packed: Option<QMatMul>,
 }
 
 impl Linear {
-    fn new(weights: Tensor, quantized: bool) -> Result<Linear> {
-        if !quantized {
-            return Ok(Linear {
-                weights,
-                packed: None,
-            });
-        }
-        let packed = QTensor::quantize(&weights, GgmlDType::Q8_0)?;
-        Ok(Linear {
-            weights: packed.dequantize(CPU)?,
-            packed: Some(QMatMul::from_qtensor(packed)?),
-        })
-    }
-
     fn apply(&self, input: &Tensor) -> Result<Tensor> {
-        Ok(match &self.packed {
-            Some(packed) if input.dim(0)? == 1 => packed.forward(input)?,
-            _ => input.matmul(&self.weights.t()?)?,
-        })
+        Ok(input.matmul(&self.weights.t()?)?)
     }
 }
 
@@ -99,20 +78,9 @@ impl SequenceCache {
     }
 }
 
-/// How the model departs from its published form.
-#[derive(Clone, Copy)]
-pub struct Variant {
-    pub quantized: bool,
-    /// A planted fault.
-    pub rope_base: Option<f32>,
-}
-
 impl Model {
-    pub fn load(config: &Path, weights: &Path, variant: Variant) -> Result<Model> {
-        let Variant {
-            quantized,
-            rope_base,
-        } = variant;
+    /// `rope_base` plants a fault.
+    pub fn load(config: &Path, weights: &Path, rope_base: Option<f32>) -> Result<Model> {
         let mut config: Config = serde_json::from_slice(&std::fs::read(config)?)?;
         config.rope_theta = rope_base.unwrap_or(config.rope_theta);
         let tensors = candle_core::safetensors::load(weights, CPU)?;
@@ -127,10 +95,8 @@ impl Model {
         let layer = |number: usize| {
             let own = |name: &&str| tensor(&format!("layers.{number}.{name}"));
             let fused = |names: &[&str]| {
-                Linear::new(
-                    Tensor::cat(&names.iter().map(own).collect::<Result<Vec<_>>>()?, 0)?,
-                    quantized,
-                )
+                let weights = Tensor::cat(&names.iter().map(own).collect::<Result<Vec<_>>>()?, 0)?;
+                anyhow::Ok(Linear { weights })
             };
             Ok(Layer {
                 attention_norm: own(&"input_layernorm")?,
@@ -155,7 +121,9 @@ impl Model {
             .unsqueeze(1)?
             .broadcast_mul(&frequencies.unsqueeze(0)?)?;
         Ok(Model {
-            embedding: Linear::new(tensor("embed_tokens")?, quantized)?,
+            embedding: Linear {
+                weights: tensor("embed_tokens")?,
+            },
             layers: (0..config.num_hidden_layers)
                 .map(layer)
                 .collect::<Result<_>>()?,

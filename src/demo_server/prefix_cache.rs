@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use super::model::SequenceCache;
 
-/// The KL pass has two prompts under way at a time.
+/// Enough for a document and its twin.
 const KEPT: usize = 2;
 
 pub struct CachedPrefix {

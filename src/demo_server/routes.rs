@@ -49,12 +49,11 @@ struct CompletionRequest {
 
 pub fn serve(port: u16, engine: Decoder) -> Result<()> {
     let model = json!({
-        "id": MODEL,
-        "object": "model",
-        "owned_by": "paribench",
-        "max_model_len": engine.model.config.max_position_embeddings,
-        "quantization": engine.quantized.then_some("q8_0"),
-    });
+    "id": MODEL,
+    "object": "model",
+    "owned_by": "paribench",
+    "max_model_len": engine.model.config.max_position_embeddings,
+        });
     let routes = Router::new()
         .route(
             "/v1/models",

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 
 use super::generate::Decoder;
-use super::model::{MODEL, Model, Variant};
+use super::model::{MODEL, Model};
 use super::routes;
 use crate::hub::Repo;
 use crate::progress::Progress;
@@ -21,9 +21,9 @@ pub fn download(progress: &Progress) -> Result<[PathBuf; 2]> {
 }
 
 /// Listens on loopback until the process ends.
-pub fn serve(port: u16, variant: Variant, progress: &Progress) -> Result<()> {
+pub fn serve(port: u16, rope_base: Option<f32>, progress: &Progress) -> Result<()> {
     let [config, weights] = download(progress)?;
-    let model = Model::load(&config, &weights, variant).with_context(|| {
+    let model = Model::load(&config, &weights, rope_base).with_context(|| {
         format!(
             "cannot load {}; delete it, to download it again",
             weights.display()
@@ -34,7 +34,6 @@ pub fn serve(port: u16, variant: Variant, progress: &Progress) -> Result<()> {
         Decoder {
             model,
             tokenizer: LocalTokenizer::load(MODEL, progress)?,
-            quantized: variant.quantized,
         },
     )
 }

@@ -40,7 +40,7 @@ pub fn baseline_for(run: &Run, named: Option<&Path>) -> Result<Option<Analysis>>
     };
     if needs_scoring(&baseline, run) || baseline.manifest.is_sealed {
         // A run's files stay readable for as long as it is open.
-        let scratch = tempfile::tempdir()?;
+        let scratch = store::scratch_folder()?;
         let path = copy_for(run, &baseline, scratch.path(), false)?;
         let folder = baseline.folder;
         baseline = Run::open(&scratch.path().join(path))?;

@@ -39,6 +39,7 @@ pub fn finish(mut session: Session, sent: Result<()>, afterwards: Afterwards) ->
 /// Writes the files that are derived from the records, and lets go of the folder.
 pub fn conclude(writer: Writer, mut trouble: Option<anyhow::Error>) -> Result<Outcome> {
     let (run, _lock) = writer.close();
+    run.forget_explanation();
     let findings = findings_of(run)?;
     if runtime::interrupted() {
         trouble = None;

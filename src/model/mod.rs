@@ -35,7 +35,7 @@ pub use message::{Message, ToolCall, has_call_markup, with_calls};
 pub use pass::Pass;
 pub use prompt::{
     Api, Input, LIMIT_FIELDS, Prompt, Route, SAMPLING_FIELDS, TEMPLATE_FIELDS, THINKING_SWITCHES,
-    Written, template_options, thinking_fields,
+    Written, stop_strings, template_options, thinking_fields,
 };
 pub use reasoning::{answer_in, ends_in_reasoning, is_part_of_a_marker};
 pub use record::{ClientHealth, Counters, Mark, PassLog, Record, Score};

@@ -116,6 +116,14 @@ pub fn template_options(fields: &Map<String, Value>) -> Map<String, Value> {
     options
 }
 
+/// A request's `stop` is one string or a list.
+pub fn stop_strings(stop: &Value) -> Vec<String> {
+    match stop {
+        Value::String(stop) => vec![stop.clone()],
+        list => Vec::deserialize(list).unwrap_or_default(),
+    }
+}
+
 /// A sample's hash is that of this form, so a key that is empty must be left out.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Prompt {
@@ -247,11 +255,10 @@ impl Prompt {
 
     /// Its own stop strings.
     pub fn stop(&self) -> Vec<String> {
-        match self.fields.get("stop") {
-            Some(Value::String(stop)) => vec![stop.clone()],
-            Some(list) => Vec::deserialize(list).unwrap_or_default(),
-            None => Vec::new(),
-        }
+        self.fields
+            .get("stop")
+            .map(stop_strings)
+            .unwrap_or_default()
     }
 
     pub fn template_fields(&self) -> Map<String, Value> {
@@ -260,7 +267,7 @@ impl Prompt {
         fields
     }
 
-    fn forget_written_body(&mut self) {
+    pub fn forget_written_body(&mut self) {
         if let Some(written) = &mut self.written {
             written.body = None;
         }

@@ -44,7 +44,7 @@ pub fn fitted(
         if !is_of_use {
             let shorter = fitted.insert(suite.without_optional_tasks()?);
             shorter.notes.push(format!(
-                "{} is left out, since the baseline takes no chats",
+                "{} is left out, since chats cannot be sent to both sides",
                 work.label
             ));
         }
@@ -74,7 +74,8 @@ fn takes_chats(servers: &Servers, settings: &Settings) -> Result<bool> {
         &Request::greedy(&Prompt::chat(messages), 1),
         settings.timeouts,
     )?;
-    Ok(response.is_ok())
+    // Any other failure may pass, and must not take the chats out of this run and its later gates.
+    Ok(!response.failure.is_some_and(|failure| failure.is_refusal()))
 }
 
 /// Makes every sample in `folder`. Returns the run that is to be, and the tokenizer that sized it.

@@ -7,6 +7,7 @@ use super::passes::kind_of;
 use super::requests::RequestMaker;
 use crate::backend::{Backend, CacheUse, Request};
 use crate::config::Settings;
+use crate::model::Pass;
 use crate::model::{Prompt, SampleBody, WalkKind};
 use crate::store::{Handle, RunCell};
 use crate::{backend, config};
@@ -43,9 +44,15 @@ impl<'a> Replay<'a> {
             let limit = cell.sample_of(record.index).max_tokens;
             return self.by_ids(body, &[], limit, &cell.workload().stop);
         }
+        // Leftovers are stored as the timed pass that they stand in for.
+        let pass = if record.pass == Pass::TIMED && cell.has(Pass::LEFTOVERS) {
+            Pass::LEFTOVERS
+        } else {
+            record.pass
+        };
         let step = Step {
             cell: cell.index,
-            kind: kind_of(record.pass)?,
+            kind: kind_of(pass)?,
             round: record.round,
         };
         let maker = RequestMaker::new(cell.run, step, &self.backend, &self.settings, None);

@@ -268,7 +268,12 @@ impl<'a> Session<'a> {
             {
                 (planned.samples, planned.requests) = (count, Some(count));
             }
-        })
+        })?;
+        let run = self.writer.run();
+        for backend in &run.manifest.backends {
+            windows::check(run, backend)?;
+        }
+        Ok(())
     }
 
     pub fn note(&self, text: String) {

@@ -32,6 +32,7 @@ fn settings(command: &str, port: &str) -> Vec<(String, Vec<String>)> {
     let mut settings = vec![(PROGRAM.to_owned(), Vec::new())];
     let mut current = 0;
     let mut has_ended = false;
+    let is_port = |value: &str| value.split(':').next() == Some(port);
     for word in words(command) {
         // What follows the end of a command is no value of its last flag.
         if std::mem::replace(&mut has_ended, word.ends_with(';'))
@@ -44,7 +45,7 @@ fn settings(command: &str, port: &str) -> Vec<(String, Vec<String>)> {
             Some((name, value)) if is_flag(name) || is_variable(name) => (name, Some(value)),
             _ if is_flag(&word) => (word.as_str(), None),
             _ => {
-                if word != "export" && word != port {
+                if word != "export" && !is_port(&word) {
                     settings[current].1.push(word);
                 }
                 continue;
@@ -57,7 +58,9 @@ fn settings(command: &str, port: &str) -> Vec<(String, Vec<String>)> {
                 settings.len() - 1
             }
         };
-        settings[place].1.extend(value.map(String::from));
+        settings[place]
+            .1
+            .extend(value.filter(|own| !is_port(own)).map(String::from));
         if is_flag(name) {
             current = place;
         }
@@ -124,5 +127,12 @@ mod tests {
                 ("--eager", None, Some("")),
             ]
         );
+    }
+
+    #[test]
+    fn a_port_is_no_setting_in_any_spelling() {
+        let [a, b] =
+            ["8000", "8001"].map(|port| format!("PORT={port} run -p {port}:80 --http-port={port}"));
+        assert!(launch_differences([&a, &b], ["8000", "8001"]).is_empty());
     }
 }

@@ -1,7 +1,8 @@
 //! The names of a run folder's files, and safe ways to write them.
 
-use std::fs::{File, TryLockError};
+use std::fs::{File, Permissions, TryLockError};
 use std::io::{BufWriter, Seek, Write};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
@@ -109,4 +110,12 @@ pub fn json_line(item: &impl Serialize) -> Result<Vec<u8>> {
     let mut line = serde_json::to_vec(item)?;
     line.push(b'\n');
     Ok(line)
+}
+
+/// A folder that only we can read, since it may get prompts and replies. It is removed when dropped.
+pub fn scratch_folder() -> Result<tempfile::TempDir> {
+    let mut builder = tempfile::Builder::new();
+    Ok(builder
+        .permissions(Permissions::from_mode(0o700))
+        .tempdir()?)
 }

@@ -21,7 +21,7 @@ mod writer;
 
 pub use baseline::{Export, export_baseline, keep_baseline};
 pub use by_commit::{commit_of, is_store, nearest_ancestor};
-pub use files::{EXPLANATION, LOGS, json_line, pretty_json, replace_file};
+pub use files::{EXPLANATION, LOGS, json_line, pretty_json, replace_file, scratch_folder};
 pub use find_runs::runs_under;
 pub use index::Handle;
 pub use merge::merge;

@@ -178,6 +178,11 @@ impl Run {
             .ok()
     }
 
+    /// For when the records or scores that were explained have changed.
+    pub fn forget_explanation(&self) {
+        std::fs::remove_file(self.folder.join(super::files::EXPLANATION)).ok();
+    }
+
     /// Its folder, for messages.
     pub fn name(&self) -> String {
         self.folder.display().to_string()

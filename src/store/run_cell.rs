@@ -7,6 +7,7 @@ use super::run::Run;
 use super::tokens::WalkHandle;
 use crate::model::Api;
 use crate::model::Cache;
+use crate::model::Route;
 use crate::model::{
     BackendInfo, Cell, Chats, Pass, PassLog, PlannedCell, Record, SampleEntry, Tokenized, Walk,
     WalkKind, Workload,
@@ -157,13 +158,12 @@ impl<'a> RunCell<'a> {
 
     /// Whether a request can keep its server from using the prefix cache.
     pub fn can_be_kept_cold(&self) -> bool {
-        let route = if self.run.manifest.token_ids {
-            Api::Completions
-        } else {
-            self.workload().api
+        let route = match self.workload().api {
+            Api::Chat if !self.run.manifest.token_ids => self.workload().route.unwrap_or_default(),
+            _ => Route::Completions,
         };
         self.backend()
-            .is_none_or(|info| info.can().cold_cache.works_on(route))
+            .is_none_or(|info| info.can().can_be_cold_on(route))
     }
 
     /// Whether its timed prompts were changed, to be new to a cache.

@@ -154,8 +154,7 @@ impl Writer {
         Ok(())
     }
 
-    /// Changes what the manifest says of backends and scoring, and stores it. Its cells must stay
-    /// as they are.
+    /// Changes the manifest and stores it. No cell may be added, removed or renamed.
     pub fn update_manifest(&mut self, change: impl FnOnce(&mut Manifest)) -> Result<()> {
         change(&mut self.run.manifest);
         self.run.prompt_ids.store()?;

@@ -4,8 +4,9 @@
 //! measure it well, and texts of different kinds and lengths can be compared by it.
 
 use super::kl::{overlaps, shortfall};
+use super::overlap::Overlap;
 use crate::model::{Limits, TokenLogprobs};
-use crate::stats::{Overlap, mean};
+use crate::stats::mean;
 
 /// Stands for a token at which a logprob is not a number.
 pub const NOT_A_NUMBER: f64 = 25.0;

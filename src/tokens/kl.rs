@@ -1,8 +1,9 @@
 //! The KL between two servers' candidates along one text.
 
 use super::distribution::rounding_of;
+use super::overlap::Overlap;
 use crate::model::{KlLimit, Token, TokenLogprobs, Walk};
-use crate::stats::{Overlap, mean, quantile};
+use crate::stats::{mean, quantile};
 
 pub struct TokenKl {
     pub position: usize,

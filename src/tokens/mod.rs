@@ -5,6 +5,7 @@ pub mod distribution;
 pub mod following;
 pub mod gap;
 pub mod kl;
+mod overlap;
 pub mod ties;
 pub mod twins;
 

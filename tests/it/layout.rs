@@ -165,18 +165,17 @@ fn analysis_reads_no_flag_and_words_no_finding() {
 
 #[test]
 fn the_manual_has_every_kind_of_warning_and_no_other() {
-    let names = |file: &str, pattern: &str| {
-        let text = std::fs::read_to_string(repository(file)).unwrap();
-        BTreeSet::from_iter(
-            Regex::new(pattern)
-                .unwrap()
-                .captures_iter(&text)
-                .map(|found| found[1].to_owned()),
-        )
-    };
-    let kinds = names("src/analysis/reasons/concern.rs", r"(?m)^    (\w+):");
+    let code = std::fs::read_to_string(repository("src/analysis/reasons/concern.rs")).unwrap();
+    let kind = Regex::new(r"(?m)^    (\w+):").unwrap();
+    let kinds = BTreeSet::from_iter(kind.captures_iter(&code).map(|found| found[1].to_owned()));
     assert!(kinds.contains("drift"));
-    assert_eq!(kinds, names("docs/warnings.md", r"(?m)^\| `(\w+)`"));
+    let manual = std::fs::read_to_string(repository("docs/warnings.md")).unwrap();
+    let mut listed = BTreeSet::new();
+    for row in manual.split("| Kind |").nth(1).unwrap().lines() {
+        let first_cell = row.split('|').nth(1).unwrap_or_default();
+        listed.extend(first_cell.split('`').skip(1).step_by(2).map(String::from));
+    }
+    assert_eq!(kinds, listed);
 }
 
 #[test]
@@ -191,4 +190,20 @@ fn only_the_backend_module_knows_engines() {
         }
     }
     assert_eq!(knowing, BTreeSet::from(["backend".into()]));
+}
+
+/// Readers of users' files know these names only so as to leave them out, and the demo's server speaks the format.
+#[test]
+fn only_the_backend_module_knows_how_requests_and_replies_are_framed() {
+    let framing = Regex::new(r#""(choices|delta|stream_options|completion_tokens)""#).unwrap();
+    let mut knowing = BTreeSet::new();
+    for (path, code) in modules() {
+        if framing.is_match(&code) && !path.join("/").starts_with("task/prompt/request") {
+            knowing.insert(path[0].clone());
+        }
+    }
+    assert_eq!(
+        knowing,
+        BTreeSet::from(["backend".into(), "demo_server".into()])
+    );
 }

@@ -182,7 +182,7 @@ pub fn result_of(view: CellView) -> CellSummary {
         arrival_clock: facts.arrival_clock,
         cache_hits: cache_hits(&rounds),
         chats: facts.chats,
-        by_turn: by_turn(turns_of(&rounds), view.of),
+        by_turn: by_turn(turns_of(&rounds), view.of, is_known(view, Latency::Ttft)),
         ttft_ms: latency(Latency::Ttft),
         tpot_ms: latency(Latency::Tpot),
         e2e_ms: latency(Latency::E2e),
@@ -191,17 +191,21 @@ pub fn result_of(view: CellView) -> CellSummary {
         first_answer_ms: latency(Latency::FirstAnswer),
         first_call_ms: latency(Latency::FirstCall),
         e2e_from_due_ms: latency(Latency::E2eFromDue),
-        batch_ms: Distribution::of(batch_times_ms(view)),
+        batch_ms: Distribution::of(batch_times_ms(view)).filter(|_| has_rates),
         offered_rate: offered_rate(view)
             .map(|rate| rate / f64::from(view.run.shard().count.max(1))),
         concurrency_achieved: concurrency(facts),
-        goodput: goodput(view, &rounds),
+        goodput: goodput(view, &rounds).filter(|_| has_rates),
         speculation: speculation(facts),
         preemptions: total(facts.logs.iter().map(|log| log.counters.preemptions))
             .or(facts.preemptions),
         client: facts.client_health(),
         untimed_lost: facts.untimed.failed + facts.untimed.missing,
-        kl_pass: facts.untimed.kl_spent,
+        // A server that gives no usage leaves the cost unknown.
+        kl_pass: facts
+            .untimed
+            .kl_spent
+            .filter(|spent| spent.prompt_tokens > 0),
         warm_rounds: facts
             .rounds
             .iter()
@@ -281,7 +285,8 @@ fn is_unmeasured(limits: LatencyLimits, rounds: &[&Round]) -> bool {
 
 fn goodput(view: CellView, rounds: &[&Round]) -> Option<Goodput> {
     let (limits, seconds) = (view.run.manifest.goodput?, seconds(rounds.iter().copied())?);
-    if is_unmeasured(limits, rounds) {
+    if is_unmeasured(limits, rounds) || (limits.ttft_ms.is_some() && !is_known(view, Latency::Ttft))
+    {
         return None;
     }
     let (mut sent, mut good, mut right) = (0, 0, 0);

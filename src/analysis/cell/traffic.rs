@@ -90,7 +90,11 @@ pub struct TurnResult {
 }
 
 /// Nothing for traffic in which no chat has a second turn.
-pub fn by_turn(tallies: BTreeMap<u32, TurnTally>, cell: RunCell) -> Vec<TurnResult> {
+pub fn by_turn(
+    tallies: BTreeMap<u32, TurnTally>,
+    cell: RunCell,
+    is_ttft_known: bool,
+) -> Vec<TurnResult> {
     let mut results = Vec::new();
     if !has_chats(cell) {
         return results;
@@ -102,7 +106,7 @@ pub fn by_turn(tallies: BTreeMap<u32, TurnTally>, cell: RunCell) -> Vec<TurnResu
             input_tokens: tally.prompt_tokens,
             cached_tokens: tally.cached_tokens,
             cache_hits: tally.hits(tally.cached_tokens),
-            ttft_ms: Distribution::of(tally.ttfts_ms),
+            ttft_ms: Distribution::of(tally.ttfts_ms).filter(|_| is_ttft_known),
         });
     }
     results

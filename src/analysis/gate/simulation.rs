@@ -414,11 +414,10 @@ fn table_row(name: &str, columns: Vec<[f64; 3]>) -> String {
 
 fn assert_in_manual(tables: &[String]) {
     let manual =
-        std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/statistics.md"))
-            .unwrap();
+        std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/evidence.md")).unwrap();
     assert!(
         tables.iter().all(|table| manual.contains(table)),
-        "docs/statistics.md should have:\n{}",
+        "docs/evidence.md should have:\n{}",
         tables.join("\n")
     );
 }

@@ -276,6 +276,13 @@ impl History {
                 }
             }
             let prompts = seed::hash(hashes);
+            let answered: u64 = run
+                .facts
+                .view(cell)
+                .facts
+                .timed_rounds()
+                .map(|round| round.ok)
+                .sum();
             let stopped_early = run.run().manifest.cells[cell].stopped_at.is_some();
             for (of, value, samples) in values(result, kl, stopped_early) {
                 let mut kinds = Vec::new();
@@ -308,9 +315,7 @@ impl History {
                     },
                     samples,
                     prompts: prompts.clone(),
-                    reply_tokens: result
-                        .output_tokens
-                        .map(|all| all as f64 / result.requests.ok as f64),
+                    reply_tokens: result.output_tokens.map(|all| all as f64 / answered as f64),
                     coverage,
                     warnings: kinds,
                 });

@@ -78,6 +78,11 @@ pub trait Engine: Sync {
     /// Puts the template's switch for reasoning into its own terms.
     fn spell_thinking(&self, _: &mut Fields) {}
 
+    /// Sends a request to an adapter that the server lists.
+    fn name_adapter(&self, _: &Server, name: &str, outline: &mut Outline) {
+        outline.fields.insert("model".into(), name.into());
+    }
+
     /// Sends a request to one data-parallel rank.
     fn pin(&self, _rank: u64, _: &mut Outline) {}
 

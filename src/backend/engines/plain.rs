@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::engine::{Engine, ModelListing, usual_fields};
 use crate::backend::request::{Fields, Request};
 use crate::backend::server::Server;
-use crate::model::thinking_fields;
+use crate::model::THINKING_SWITCHES;
 use crate::model::{Api, Capabilities, ColdCache};
 
 /// OpenAI itself allows no more on its completions route.
@@ -40,11 +40,25 @@ impl Engine for Plain {
 
     /// Only OpenAI's own field is sure to be known.
     fn spell_thinking(&self, fields: &mut Fields) {
-        for (is_on, effort) in [(true, "medium"), (false, "none")] {
-            if fields.get("chat_template_kwargs") == thinking_fields(is_on).values().next() {
-                fields.shift_remove("chat_template_kwargs");
-                fields.entry("reasoning_effort").or_insert(effort.into());
-            }
+        let Some(Value::Object(options)) = fields.get_mut("chat_template_kwargs") else {
+            return;
+        };
+        // Only --thinking sets both switches.
+        let [Some(is_on), Some(_)] = THINKING_SWITCHES.map(|name| options.get(name)?.as_bool())
+        else {
+            return;
+        };
+        options.retain(|name, _| !THINKING_SWITCHES.contains(&name.as_str()));
+        if options.is_empty() {
+            fields.shift_remove("chat_template_kwargs");
+        }
+        if !is_on {
+            fields.insert("reasoning_effort".into(), "none".into());
+        } else if fields
+            .get("reasoning_effort")
+            .is_none_or(|own| own == "none")
+        {
+            fields.insert("reasoning_effort".into(), "medium".into());
         }
     }
 

@@ -82,6 +82,9 @@ impl Engine for Sglang {
     fn fields(&self, server: &Server, request: &Request) -> Fields {
         let mut fields = openai::fields(server.model(), &server.limit_field, request);
         openai::add_common_extensions(&mut fields, request);
+        if server.capabilities.seed_may_crash {
+            fields.shift_remove("seed");
+        }
         if let Some(salt) = request.cache.salt() {
             add(&mut fields, json!({"cache_salt": salt}));
         }
@@ -98,6 +101,15 @@ impl Engine for Sglang {
         outline.url = server.http.address.route("generate");
         outline.wire = Wire::SglangNative { cumulative: false };
         outline.fields = with_extra(sglang::fields(request), &own);
+    }
+
+    /// It lists its adapters as models, but answers their bare names with the base model.
+    fn name_adapter(&self, server: &Server, name: &str, outline: &mut Outline) {
+        let (field, value) = match outline.wire {
+            Wire::SglangNative { .. } => ("lora_path", name.to_owned()),
+            _ => ("model", format!("{}:{name}", server.model())),
+        };
+        outline.fields.insert(field.into(), value.into());
     }
 
     fn pin(&self, rank: u64, outline: &mut Outline) {

@@ -50,8 +50,18 @@ impl Engine for SglangNative {
         server.http.address.route("generate")
     }
 
-    fn fields(&self, _: &Server, request: &Request) -> Fields {
-        sglang::fields(request)
+    fn fields(&self, server: &Server, request: &Request) -> Fields {
+        let mut fields = sglang::fields(request);
+        if server.capabilities.seed_may_crash
+            && let Some(Value::Object(params)) = fields.get_mut("sampling_params")
+        {
+            params.shift_remove("sampling_seed");
+        }
+        fields
+    }
+
+    fn name_adapter(&self, server: &Server, name: &str, outline: &mut Outline) {
+        Sglang.name_adapter(server, name, outline);
     }
 
     fn pin(&self, rank: u64, outline: &mut Outline) {

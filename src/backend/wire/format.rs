@@ -8,6 +8,7 @@ use super::update::Update;
 use super::{agents::SoFar, messages, responses};
 use super::{llamacpp, openai, sglang, triton};
 use crate::backend::request::Fields;
+use crate::backend::request::Request;
 use crate::backend::request::{Authorship, with_extra};
 use crate::json;
 use crate::model::SAMPLING_FIELDS;
@@ -84,11 +85,21 @@ impl Wire {
     }
 
     /// A body that was written for this route, with `ours` laid over it. Those are in a chat's terms.
-    pub fn as_written(self, body: &Fields, ours: Fields, authorship: Authorship) -> Result<Bytes> {
+    pub fn as_written(
+        self,
+        body: &Fields,
+        ours: Fields,
+        request: &Request,
+        extra_body: &Fields,
+    ) -> Result<Bytes> {
         let mut body = body.clone();
-        body.retain(|name, _| {
-            authorship == Authorship::TheirSampling || !SAMPLING_FIELDS.contains(&name.as_str())
-        });
+        if request.authorship != Authorship::TheirSampling {
+            body.retain(|name, _| !SAMPLING_FIELDS.contains(&name.as_str()));
+        }
+        if request.forced {
+            body.shift_remove("stop_sequences");
+        }
+        body.retain(|name, _| extra_body.get(name) != Some(&serde_json::Value::Null));
         let ours = self.encode(ours, &[]);
         // A budget would not go with another type of thinking.
         if ours.contains_key("thinking") {

@@ -10,8 +10,10 @@ use super::calls::{CallPiece, FunctionPiece};
 use super::update::{Text, Update, finish_from};
 use super::{logprobs, sglang};
 use crate::backend::http::failure;
+use crate::backend::request::{Authorship, with_extra};
 use crate::backend::request::{Fields, Request, Sampling, add, object};
 use crate::model::{Api, Drafts, Failure};
+use crate::model::{LIMIT_FIELDS, SAMPLING_FIELDS};
 
 pub fn route(api: Api) -> &'static str {
     match api {
@@ -70,6 +72,50 @@ pub fn add_common_extensions(fields: &mut Fields, request: &Request) {
     fields.insert("skip_special_tokens".into(), skips.into());
     if request.forced {
         add(fields, json!({"ignore_eos": true}));
+    }
+}
+
+/// The changes that make a request ask for its reply in one piece.
+pub fn unstreamed() -> Fields {
+    object(json!({"stream": false, "stream_options": null}))
+}
+
+/// Lays the prompt's own fields over `ours`.
+pub fn add_prompt_fields(request: &Request, ours: &mut Fields) {
+    let theirs = &request.prompt.fields;
+    let keeps_sampling = request.authorship == Authorship::TheirSampling;
+    if request.authorship != Authorship::Ours {
+        // The server's parsers may need special tokens, so the choice is left to it.
+        if request.keep_tokens.is_empty() {
+            ours.shift_remove("skip_special_tokens");
+        }
+        // In a stream, a parser drops the logprobs of the markup that it takes out.
+        if request.logprobs.is_some() {
+            *ours = with_extra(std::mem::take(ours), &unstreamed());
+        }
+    }
+    if keeps_sampling {
+        ours.retain(|name, _| !SAMPLING_FIELDS.contains(&name.as_str()) && name != "seed");
+    }
+    if LIMIT_FIELDS.iter().any(|name| theirs.contains_key(*name)) {
+        ours.retain(|name, _| !LIMIT_FIELDS.contains(&name.as_str()));
+    }
+    let own_limit = LIMIT_FIELDS
+        .iter()
+        .find_map(|name| theirs.get(*name)?.as_u64());
+    for (name, value) in theirs {
+        let value = match name.as_str() {
+            "stop" | "ignore_eos" | "min_tokens" if request.forced => continue,
+            "logprobs" | "top_logprobs" if request.logprobs.is_some() => continue,
+            name if SAMPLING_FIELDS.contains(&name) && !keeps_sampling => continue,
+            // A table has a null for every field that a row lacks.
+            name if value.is_null() && ours.contains_key(name) => continue,
+            name if LIMIT_FIELDS.contains(&name) && own_limit != Some(request.max_tokens) => {
+                request.max_tokens.into()
+            }
+            _ => value.clone(),
+        };
+        ours.insert(name.clone(), value);
     }
 }
 

@@ -112,11 +112,13 @@ impl ReplyReader {
         if event.name == EventName::Error {
             return Err(failure::from_event(&String::from_utf8_lossy(event.data)));
         }
+        // A named event, such as a ping, may hold anything. But the agents' routes name all of theirs.
+        let is_aside = event.name == EventName::Other
+            && !(matches!(self.wire, Wire::Responses | Wire::Messages)
+                && event.data.starts_with(b"{"));
         match self.add(event.data, now_us) {
             Ok(true) => self.bytes_since_token = 0,
-            Err(failure)
-                if failure.kind != FailureKind::Malformed || event.name != EventName::Other =>
-            {
+            Err(failure) if failure.kind != FailureKind::Malformed || !is_aside => {
                 return Err(failure);
             }
             _ => {}

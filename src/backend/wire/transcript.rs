@@ -1,4 +1,4 @@
-//! A reply on an OpenAI route as any client would read it: with every choice, and nothing mended.
+//! A reply as a strict client would read it: with every choice, and nothing mended on chat or completions.
 
 use serde::Deserialize;
 use serde_json::Value;

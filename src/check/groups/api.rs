@@ -16,6 +16,11 @@ use crate::tokens::ties::{skeleton, spelled};
 
 pub const RULES: &[Rule] = &[
     Rule::new(
+        "api.content",
+        |subject| repeating(subject, content),
+        "Generated tokens come back as content",
+    ),
+    Rule::new(
         "api.stream",
         |subject| repeating(subject, stream),
         "A streamed reply equals the unstreamed one",
@@ -167,6 +172,32 @@ fn compare_with_stream(subject: &Subject, ask: &Ask, whole: &Answer) -> Result<(
         ));
     }
     Ok(())
+}
+
+fn content(subject: &Subject, ask: &Ask) -> Tried {
+    let is_reasoning = |answer: &Answer| {
+        answer.was_cut() && answer.text.trim().is_empty() && !answer.reasoning.is_empty()
+    };
+    for ask in [ask.streamed(false), ask.streamed(true)] {
+        let mut answer = subject.ask(&ask)?;
+        if is_reasoning(&answer) {
+            answer = subject.ask(&ask.limited_to(2048))?;
+        }
+        if !answer.text.trim().is_empty() {
+            continue;
+        }
+        if is_reasoning(&answer) {
+            return skip("the model does not end its reasoning");
+        }
+        if answer.reply.output_tokens.is_some_and(|tokens| tokens <= 2) {
+            return skip("the model ends its reply at once");
+        }
+        return answer.fails(format!(
+            "expected content in the {} reply, but it has none",
+            ask.mode()
+        ));
+    }
+    Ok("it has content, streamed and not".into())
 }
 
 fn stream(subject: &Subject, ask: &Ask) -> Tried {
@@ -519,9 +550,16 @@ fn refuses_long_prompt(subject: &Subject, ask: &Ask) -> Tried {
              it was answered{counted}"
         ));
     };
-    let names_the_length = ["context", "length", "too long", "exceed"]
-        .iter()
-        .any(|word| failure.message.to_lowercase().contains(word));
+    // A gateway's "context deadline exceeded" is no such refusal.
+    let names_the_length = [
+        "too long",
+        "context window",
+        "context size",
+        "input length",
+        "prompt length",
+    ]
+    .iter()
+    .any(|words| failure.message.to_lowercase().contains(words));
     match (failure.kind, failure.status) {
         (FailureKind::OverWindow, _) | (_, Some(400 | 413 | 422)) => {
             Ok(format!("{words} words were refused"))

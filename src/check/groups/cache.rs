@@ -51,7 +51,7 @@ fn is_beyond_noise(subject: &Subject, ask: &Ask, answer: &Answer, kl: f64) -> Re
 fn can_be_cold(subject: &Subject) -> bool {
     matches!(
         subject.backend.capabilities().cold_cache,
-        ColdCache::Salt | ColdCache::Switch
+        ColdCache::Salt | ColdCache::Switch | ColdCache::NoCache
     )
 }
 

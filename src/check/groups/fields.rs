@@ -5,6 +5,7 @@ use serde_json::json;
 use crate::check::ask::{Ask, if_possible, quoted, skip};
 use crate::check::rule::Tried;
 use crate::check::subject::Subject;
+use crate::model::stop_strings;
 use crate::model::{Api, Prompt};
 
 const COUNTING: &str = "one two three four one two three four one two";
@@ -35,9 +36,13 @@ pub fn stop_forms(subject: &Subject, ask: &Ask) -> Tried {
     let [early, late] = [8..11, 13..16].map(|span| String::from_iter(&letters[span]));
     for stop in [json!(early), json!(["never said", late, early])] {
         let cut = subject.ask(&ask.with(json!({"stop": stop})))?;
-        if cut.text.contains(&early) {
+        let stops = stop_strings(&stop);
+        let end = stops.iter().filter_map(|own| full.text.find(own)).min();
+        let (wanted, given) = (full.text[..end.unwrap_or(0)].trim(), cut.text.trim());
+        let is_too_short = given != wanted && wanted.starts_with(given);
+        if cut.text.contains(&early) || is_too_short {
             return cut.fails(format!(
-                "expected the reply to end before {}, given the stop {stop}, but it is {}",
+                "expected the reply to end just before {}, given the stop {stop}, but it is {}",
                 quoted(&early),
                 quoted(&cut.text)
             ));

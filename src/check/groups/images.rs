@@ -116,11 +116,11 @@ fn require_same(
 fn require_difference(a: &Answer, b: &Answer) -> Result<(), Stop> {
     match largest_kl(&a.logprobs, &b.logprobs) {
         _ if a.said() != b.said() => Ok(()),
-        Some(kl) if kl > 1e-5 => skip("the model says the same of different pictures"),
-        _ => b.beside(a).fails(format!(
+        Some(kl) if kl <= 1e-5 => b.beside(a).fails(format!(
             "expected different pictures to get different replies, but both got {}",
             quoted(&a.said())
         )),
+        _ => skip("the model says the same of different pictures"),
     }
 }
 

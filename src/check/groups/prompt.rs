@@ -146,10 +146,12 @@ fn compare_texts(subject: &Subject, texts: &[&str]) -> Tried {
 
 /// Skips if a plain chat already differs, so that one cause does not fail every rule on chats.
 fn require_same_template(subject: &Subject) -> Result<(), Stop> {
-    match subject.once("same template", || Ok(compare(subject, &greeting(), &[])))? {
-        Err(Stop::Fail { .. }) => skip("even a plain chat differs, as `prompt.chat` shows"),
-        other => other.map(drop),
-    }
+    subject.once("same template", || {
+        match compare(subject, &greeting(), &[]) {
+            Err(Stop::Fail { .. }) => skip("even a plain chat differs, as `prompt.chat` shows"),
+            other => other.map(drop),
+        }
+    })
 }
 
 fn compare_chat(subject: &Subject, prompt: &Prompt) -> Tried {

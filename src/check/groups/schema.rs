@@ -2,15 +2,17 @@
 
 use serde_json::{Value, json};
 
+use crate::backend::Fields;
 use crate::check::ask::{Answer, Ask, Stop, quoted, skip};
 use crate::check::rule::{Rule, Tried};
 use crate::check::subject::Subject;
 use crate::model::Api;
+use crate::model::thinking_fields;
 
 pub const RULES: &[Rule] = &[
     Rule::new(
         "schema.fits",
-        |subject| judge_both_ways(subject, json!({})),
+        |subject| judge_both_ways(subject, Fields::new()),
         "A reply fits its JSON schema, streamed and not",
     ),
     Rule::new(
@@ -98,14 +100,15 @@ fn judge(subject: &Subject, ask: &Ask, mut answer: Answer, schema: &Value) -> Re
 
 fn conclude(whole: usize, all: usize) -> Tried {
     match whole {
-        0 => skip("the model began JSON, but did not end it"),
+        0 => skip("the model did not end its JSON"),
         _ => Ok(format!("{whole} of {all} replies ended, and fit")),
     }
 }
 
-fn judge_both_ways(subject: &Subject, fields: Value) -> Tried {
+fn judge_both_ways(subject: &Subject, fields: Fields) -> Tried {
     let schema = &schema("bird");
-    let ask = asking_for(subject, schema)?.with(fields);
+    let mut ask = asking_for(subject, schema)?;
+    ask.prompt.fields.extend(fields);
     let mut whole = 0;
     for ask in [ask.streamed(false), ask.streamed(true)] {
         whole += usize::from(judge(subject, &ask, subject.ask(&ask)?, schema)?);
@@ -127,16 +130,16 @@ fn json_object(subject: &Subject) -> Tried {
 }
 
 fn with_reasoning(subject: &Subject, is_on: bool) -> Tried {
-    let switch = |is_on: bool| Value::from(crate::model::thinking_fields(is_on));
     subject.require(Api::Chat)?;
     subject.once("reasons", || {
-        let free = subject.ask(&Ask::chat("What is 17 times 23?", 8).with(switch(true)))?;
-        if free.reasoning.is_empty() {
+        let mut ask = Ask::chat("What is 17 times 23?", 8);
+        ask.prompt.fields = thinking_fields(true);
+        if subject.ask(&ask)?.reasoning.is_empty() {
             return skip("the model gives no reasoning, or the server has no parser for it");
         }
         Ok(())
     })?;
-    judge_both_ways(subject, switch(is_on))
+    judge_both_ways(subject, thinking_fields(is_on))
 }
 
 fn batch(subject: &Subject) -> Tried {

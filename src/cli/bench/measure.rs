@@ -39,7 +39,13 @@ pub fn measure(
     let outcome = drivers::run(&suite, None, command, &console::progress())?;
     let exit = Output::default().print_outcome(&outcome)?;
     // Half a run must not pass for a result in a dashboard.
-    if !crate::runtime::interrupted() {
+    let is_whole = outcome
+        .findings
+        .subject
+        .results
+        .iter()
+        .all(|result| result.missing == 0);
+    if is_whole && outcome.trouble.is_none() && !crate::runtime::interrupted() {
         save(&VllmResult::new(&outcome.findings)?)?;
     }
     Ok(exit)

@@ -8,6 +8,8 @@ use crate::model::{Experiment, RootCause};
 pub struct Observed {
     pub experiments: Vec<Experiment>,
     pub comes_again: bool,
+    /// An experiment gave nothing to judge, so the fault cannot be said to be gone.
+    pub was_cut_short: bool,
     /// The side that disagrees with itself, with the tokenizer or with two others.
     pub odd_side: Option<usize>,
     pub other_prompt: bool,
@@ -177,6 +179,10 @@ const SIGNATURES: [Signature; 15] = [
 pub fn conclusion(seen: &Observed, names: &[String; 2]) -> (RootCause, String) {
     let side = seen.odd_side.unwrap_or(1);
     let who = format!("The {}, {},", SIDE_NAMES[side], names[side]);
+    if !seen.comes_again && seen.was_cut_short {
+        let sentence = "The difference could not be tried again; the experiments say why.";
+        return (RootCause::Unknown, sentence.into());
+    }
     if !seen.comes_again {
         let sentence = "The difference did not come again; run the gate once more, and look for what else the servers were doing.";
         return (RootCause::None, sentence.into());

@@ -13,10 +13,14 @@ use crate::servers::{differing_settings, setting_of, with_setting_of};
 use crate::wording::counted;
 use crate::{runtime, secret};
 
-fn still_shows(witness: &Witness, now: &[Heard]) -> bool {
+/// `None` if the server gave nothing to judge by.
+fn still_shows(witness: &Witness, now: &[Heard]) -> Option<bool> {
     let [ours, theirs] = &witness.heard;
     if !witness.is_of_replies() {
-        return mean_gap(ours, now) >= mean_gap(ours, theirs).map(|gap| SHOWS * gap);
+        return Some(mean_gap(ours, now)? >= SHOWS * mean_gap(ours, theirs)?);
+    }
+    if now.iter().all(|heard| !heard.response.is_ok()) {
+        return None;
     }
     // Another flag may turn a tie, so a reply need only be more like the faulty one.
     let likeness = |before: &[Heard]| {
@@ -28,7 +32,7 @@ fn still_shows(witness: &Witness, now: &[Heard]) -> bool {
         }
         sum
     };
-    likeness(theirs) > likeness(ours)
+    Some(likeness(theirs) > likeness(ours))
 }
 
 fn in_words(name: &str, [baseline, candidate]: &[Launch; 2]) -> String {
@@ -76,10 +80,14 @@ pub fn needed(lab: &mut Lab, seen: &mut Observed, witness: &Witness) -> Result<V
                 &lab.ask(CANDIDATE, &witness.queries, witness.condition)?,
             ))
         };
-        if shows()? || shows()? {
-            faulty = changed;
-        } else {
-            needed.push(in_words(name, &launches));
+        let mut is_there = shows()?;
+        if is_there != Some(true) {
+            is_there = shows()?;
+        }
+        match is_there {
+            Some(true) => faulty = changed,
+            Some(false) => needed.push(in_words(name, &launches)),
+            None => untried.push(in_words(name, &launches)),
         }
     }
     let differ = format!(
@@ -87,6 +95,7 @@ pub fn needed(lab: &mut Lab, seen: &mut Observed, witness: &Witness) -> Result<V
         counted(names.len() as u64, "setting")
     );
     let mut message = match &needed[..] {
+        [] if untried.len() == names.len() => differ,
         [] => format!("{differ} The fault stays when the candidate takes the baseline's values."),
         all => {
             let others = if all.len() + untried.len() < names.len() {
@@ -102,10 +111,11 @@ pub fn needed(lab: &mut Lab, seen: &mut Observed, witness: &Witness) -> Result<V
     };
     if !untried.is_empty() {
         message += &format!(
-            " It could not be started with the baseline's value for `{}`.",
+            " It could not be tried with the baseline's value for `{}`.",
             untried.join("` or `")
         );
     }
-    seen.note("flags", Some(!needed.is_empty()), message);
+    let was_tried = untried.len() < names.len();
+    seen.note("flags", was_tried.then_some(!needed.is_empty()), message);
     Ok(needed)
 }

@@ -185,7 +185,7 @@ fn specs_of(
         ));
     }
     if let Some(mut spec) = live.take() {
-        spec.extra_body = stored.extra_body.clone().unwrap_or_default();
+        spec.extra_body = stored.added_fields();
         specs[BASELINE] = Some(spec);
     }
     Ok(specs)
@@ -250,8 +250,7 @@ fn follow(
                 None,
                 format!("The next experiment was left out, since {error}."),
             );
-            // What was not tried to its end cannot be said to be gone.
-            seen.comes_again = true;
+            seen.was_cut_short = true;
         }
         outcome => outcome?,
     }
@@ -326,7 +325,7 @@ impl Inquest<'_, '_> {
         });
         let heard = self.lab.ask_both(&queries, Condition::Alone)?;
         let Some(now) = mean_gap(&heard[BASELINE], &heard[CANDIDATE]) else {
-            self.seen.comes_again = true;
+            self.seen.was_cut_short = true;
             self.seen.note(
                 "alone",
                 None,

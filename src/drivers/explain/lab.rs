@@ -71,12 +71,18 @@ impl<'a> Lab<'a> {
             servers: Servers::new(settings, progress),
             settings,
             progress,
-            log: File::create(&path).with_context(|| format!("cannot write {}", path.display()))?,
+            log: File::options()
+                .create(true)
+                .append(true)
+                .open(&path)
+                .with_context(|| format!("cannot write {}", path.display()))?,
             next_salt: runtime::unix_micros(),
             is_altered: false,
         };
         lab.connect()?;
         lab.backend(CANDIDATE)?;
+        // Only now, so that a server which is down does not cost the last explanation its requests.
+        lab.log.set_len(0)?;
         lab.tokenizer = lab.servers.find_tokenizer().unwrap_or_default();
         Ok(lab)
     }
@@ -351,8 +357,7 @@ impl<'a> Lab<'a> {
             ..request
         };
         if query.wants == Wanted::UnstreamedReply && backend.has_openai_routes() {
-            let unstreamed = backend::object(json!({"stream": false, "stream_options": null}));
-            return backend.prepare_changed(&request, &unstreamed);
+            return backend.prepare_changed(&request, &backend::unstreamed());
         }
         backend.prepare(&request)
     }

@@ -2,6 +2,7 @@
 
 use super::headline;
 use crate::analysis::{Cause, Check, Comparison, Measure, Verdict};
+use crate::model::Limits;
 use crate::model::{Origin, Pass};
 use crate::report::wording::{Report, show_command};
 
@@ -44,6 +45,7 @@ pub fn can_be_explained(report: &Report) -> bool {
     let has_prompts = matches!(manifest.origin, Origin::Measured | Origin::Merged);
     has_prompts
         && findings.compared.verdict > Some(Verdict::Pass)
+        && findings.compared.given_limits == Limits::default()
         && (findings.baseline.is_none() || findings.has_own_baseline())
 }
 

@@ -67,7 +67,7 @@ pub fn document(report: &Report, medium: Medium) -> Result<Document> {
     } else {
         document.add(
             "Warnings",
-            Content::Warnings(notes.others(&report.of_results)),
+            Content::Warnings(notes.all_warnings(&report.of_results)),
         );
     }
     if let Some(found) = findings

@@ -157,6 +157,7 @@ fn comparison_fields(
         by_metric(&json["other_scores"], "change"),
     );
     fields.add("load_speedup", cell.map(|cell| cell.load.speedup()));
+    fields.copy(&json, &["parity"], &["empty"]);
     fields
 }
 

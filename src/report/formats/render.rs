@@ -25,7 +25,7 @@ pub fn render(report: &Report, format: Format) -> Result<String> {
         Format::Csv => csv::cells(report),
         Format::CsvRequests => csv::requests(findings),
         Format::Predictions => predictions::render(findings),
-        Format::BenchmarkBigger => benchmark_action::bigger_is_better(report),
-        Format::BenchmarkSmaller => benchmark_action::smaller_is_better(report),
+        Format::BenchmarkBigger => benchmark_action::bigger_is_better(&report.published()),
+        Format::BenchmarkSmaller => benchmark_action::smaller_is_better(&report.published()),
     }
 }

@@ -1,5 +1,6 @@
 //! The demo's one screen: scores and KL side by side, and the token at which KL is worst.
 
+use crate::analysis::Measure;
 use crate::analysis::{Comparison, Comparisons, Verdict};
 use crate::model::Explanation;
 use crate::report::document::{Content, Document, Table};
@@ -73,9 +74,13 @@ fn row(comparison: &Comparison) -> [String; 7] {
 }
 
 fn finding(compared: &Comparisons) -> String {
-    let (mut by_kl, mut by_score) = (0, 0);
+    let by_kl = compared
+        .checks
+        .iter()
+        .filter(|check| check.measure == Measure::Kl && check.verdict == Verdict::Fail)
+        .count();
+    let mut by_score = 0;
     for comparison in &compared.comparisons {
-        by_kl += usize::from(comparison.verdict == Some(Verdict::Fail));
         by_score += usize::from(
             comparison
                 .scores

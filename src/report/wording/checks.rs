@@ -40,7 +40,7 @@ impl Quoting<'_> {
         let (advisor, speed) = (self.advisor, self.speed_name());
         let in_calls = |samples: &[String], what: &str| {
             format!(
-                "in {}, {what}; `paribench report {} --format csv-requests` has the calls",
+                "in {}, {what}; `paribench report {} --format predictions` has the calls",
                 listed(samples),
                 advisor.folder
             )
@@ -118,7 +118,9 @@ impl Quoting<'_> {
                 format!("none of {all} replies is found to leave the baseline's")
             }
             Cause::RepliesAgree(all, ties) => {
-                format!("of {all} replies, {ties} leave the baseline's, each at a tie")
+                format!(
+                    "none of {all} replies is found to leave the baseline's but at a tie, as {ties} did"
+                )
             }
             Cause::NoAnswers(empty, all) => format!(
                 "in {empty} of {all} pairs of replies neither has an answer, being empty or cut in mid-thought, so they show nothing; check the prompts and the output limit"

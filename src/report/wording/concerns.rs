@@ -30,6 +30,7 @@ pub fn concern_text(concern: &Concern, advisor: &Advisor) -> String {
         SameServer { backends: [a, b] } => {
             format!("{a} and {b} are one server at one URL, so it is compared with itself")
         }
+        RowsLeftOut { .. } if advisor.withholds_text => "some rows were not sent or scored as written; the run's page says which".into(),
         RowsLeftOut { what } => what.clone(),
         ShardsApart => "the shards' times did not overlap, so the server never saw the whole \
                         load; scores hold, speeds do not"

@@ -29,6 +29,7 @@ pub fn read(text: &mut dyn BufRead, visit: Visit) -> Result<()> {
             String::new()
         }
     };
+    let (mut has_received, mut has_finished) = (false, false);
     json::read_lines(text, &only_events, &mut |(line, fields)| {
         let event = fields
             .as_ref()
@@ -41,8 +42,17 @@ pub fn read(text: &mut dyn BufRead, visit: Visit) -> Result<()> {
                 return Ok(());
             }
             Some("request.received") | None => {}
-            Some(_) => return Ok(()),
+            Some(other) => {
+                has_finished |= other == "request.finished";
+                return Ok(());
+            }
         }
+        has_received = true;
         visit((line, fields))
-    })
+    })?;
+    anyhow::ensure!(
+        has_received || !has_finished,
+        "this log of SGLang has only `request.finished` lines; keep the `request.received` ones, which are those that are sent"
+    );
+    Ok(())
 }

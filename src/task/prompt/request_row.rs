@@ -4,6 +4,7 @@ use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Map, Value};
 
 use super::request_forms;
+use super::request_forms::BATCH_KEYS;
 use crate::model::{Input, LIMIT_FIELDS, Message, Prompt, Reference};
 use crate::task::dataset::Row;
 use crate::wording::some_of;
@@ -18,7 +19,7 @@ const NOT_SENT: [&str; 7] = [
     "stream",
     "stream_options",
 ];
-const BATCH_KEYS: [&str; 6] = ["id", "custom_id", "answer", "method", "url", "body"];
+
 const ALWAYS_TEXT: [&str; 6] = ["id", "custom_id", "answer", "prompt", "completion", "user"];
 
 pub struct RequestRow {

@@ -141,7 +141,10 @@ impl TraceExcerpt {
         Ok(match format.turns {
             Some(said) => said,
             None if pairs().all(|(_, after)| after.own_name.is_some()) => TurnLengths::Whole,
-            None if begins_anew > shares_beginning => TurnLengths::New,
+            // One retry among many growing turns tells nothing.
+            None if begins_anew > shares_beginning && 4 * begins_anew >= pairs().count() as u64 => {
+                TurnLengths::New
+            }
             None if shares_beginning > 0 => TurnLengths::Whole,
             None => bail!(
                 "nothing in {} tells whether a later turn's `input_length` is its whole prompt or only what is new; say which, with --set trace.turns=whole or =new",

@@ -211,7 +211,7 @@ fn milliseconds(
         Some(TimeUnit::Ms) => Ok(count),
         Some(TimeUnit::Us) => Ok(count / 1000.0),
         None => bail!(
-            "the row's `{column}` is a number, where this form has a date; say its unit, as in --set trace.time-unit=s"
+            "the row's `{column}` is a number, where this form has a date; save it as a date, or say its unit, as in --set trace.time-unit=s"
         ),
     };
     match number(value).map(in_ms).transpose()? {

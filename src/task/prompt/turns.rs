@@ -19,6 +19,7 @@ pub fn turns_of_request(whole: Sample, tokenizer: Option<&Tokenizer>) -> Vec<Sam
             }
             let mut prompt = prompt.clone();
             prompt.input = Input::Messages(messages[..place].to_vec());
+            prompt.forget_written_body();
             prompt
                 .fields
                 .retain(|name, _| !FOR_THE_LAST_TURN.contains(&name.as_str()));

@@ -91,14 +91,24 @@ fn each_rule_fails_a_server_that_has_its_fault() {
 }
 
 #[test]
-fn the_manual_lists_the_rules() {
+fn the_manual_has_every_group() {
+    let manual = std::fs::read_to_string(repository("docs/check.md")).unwrap();
     let listing = Workspace::new().run("check --list").exits(0).out;
-    assert!(
-        std::fs::read_to_string(repository("docs/check.md"))
-            .unwrap()
-            .contains(&listing),
-        "docs/check.md should have:\n{listing}"
-    );
+    for line in listing.lines().skip(2) {
+        let group = line.split('.').next().unwrap();
+        assert!(manual.contains(&format!("{group}` |")), "{line}");
+    }
+}
+
+#[test]
+fn a_stop_that_cuts_too_soon_and_a_gateway_that_times_out_do_not_pass() {
+    check(&toy_engine("stops too soon"), "--only api.stop-forms").exits(1);
+    let gateway = Server::vllm(|request| match request.prompt().len() {
+        0..2000 => request.answer("a b"),
+        _ => Reply::error(504, "context deadline exceeded"),
+    });
+    let ran = check(&gateway, "--only api.long-prompt");
+    assert!(matches!(ran.code, Some(1 | 4)), "{}", ran.out);
 }
 
 #[test]

@@ -32,8 +32,9 @@ fn a_comment_on_own_requests_quotes_none_of_them() {
         &format!("{REQUESTS} --gate --out run"),
     )
     .exits(3);
-    for format in ["markdown", "junit"] {
-        let shown = workspace.run(&format!("report run --format {format}")).out;
+    for format in ["markdown", "junit", "benchmark-bigger"] {
+        let ran = workspace.run(&format!("report run --format {format}"));
+        let shown = ran.out + &ran.err;
         assert!(
             !["patient", "case-", " w1"]
                 .iter()

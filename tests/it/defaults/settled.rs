@@ -140,3 +140,15 @@ fn an_undecided_early_stop_looks_only_a_few_dozen_times() {
     assert_eq!(ran.result()["requests"]["ok"], 1500);
     assert!(workspace.read("run/passes.jsonl").lines().count() < 30);
 }
+
+#[test]
+fn a_passing_failure_does_not_take_the_chats_out() {
+    let flaking = crate::support::server::Server::vllm(|request| {
+        if request.prompt().contains("Be brief.") && request.max_tokens() == 1 {
+            return crate::support::server::Reply::error(500, "try again");
+        }
+        request.answer("a b")
+    });
+    let ran = workspace().run_on(&flaking, "quick-parity --lengths 64");
+    assert!(ran.each("results", "/task").contains(&"chats".into()));
+}

@@ -94,6 +94,12 @@ fn a_later_turn_adds_to_its_session_unless_it_repeats_its_beginning() {
     assert_eq!(planned(&whole, "", "/prompt_tokens"), [600.0, 700.0, 800.0]);
     let either = session([100, 200, 300].map(|tokens| (tokens, json!([]))));
     replay(&either, "").2.refuses(&["trace.turns"]);
+    let mut with_a_retry = [100, 200, 300, 300, 400, 500]
+        .map(|tokens| json!({"session_id": "s", "input_length": tokens, "output_length": 10}));
+    with_a_retry[0]["timestamp"] = 0.into();
+    replay(&lines(&with_a_retry), "")
+        .2
+        .refuses(&["trace.turns"]);
     assert_eq!(
         planned(&either, "--set trace.turns=new", "/prompt_tokens"),
         [100.0, 310.0, 620.0]

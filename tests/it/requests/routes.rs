@@ -239,3 +239,104 @@ fn an_adapter_is_asked_for_only_where_it_is_listed() {
         .run(&format!("{bench} tax"))
         .refuses(&["no adapter `tax`"]);
 }
+
+#[test]
+fn sglang_is_told_an_adapter_in_its_own_way_and_no_seed_on_a_cpu() {
+    let server = Server::start(|request| match request.path.as_str() {
+        "/v1/models" => Reply::json(
+            json!({"data": [{"id": "m", "owned_by": "sglang"}, {"id": "sql", "parent": "m"}]}),
+        ),
+        "/server_info" => Reply::json(json!({"device": "cpu"})),
+        _ if request.generates() => request.answer("a b"),
+        _ => describe("sglang", request),
+    });
+    let workspace = with_row(json!({"prompt": "Hi"}));
+    workspace
+        .run_on(
+            &server,
+            &format!("{REQUESTS} --adapters sql --temperature 0.7"),
+        )
+        .exits(0);
+    let body = last_sent(&server).1;
+    assert_eq!((&body["model"], body.get("seed")), (&json!("m:sql"), None));
+    workspace
+        .run(&format!(
+            "run --backend a={},model=sql {REQUESTS}",
+            server.url
+        ))
+        .exits(0);
+    assert!(
+        last_sent(&server).1["model"]
+            .as_str()
+            .unwrap()
+            .ends_with(":sql")
+    );
+}
+
+#[test]
+fn a_damaged_event_fails_its_request_on_either_route() {
+    let damaged = Server::start(|request| {
+        if !agent_routes::is_of_agents(request) {
+            return describe("vllm", request);
+        }
+        let events = "event: delta\ndata: {\"type\": \n\nevent: end\ndata: {\"status\": \"completed\", \"stop_reason\": \"end_turn\"}\n\n";
+        Reply::text(200, events)
+    });
+    let workspace = with_row(json!({"messages": [{"role": "user", "content": "Hi"}]}));
+    for route in ["responses", "messages"] {
+        let ran = workspace
+            .run_on(&damaged, &format!("{REQUESTS} --api {route}"))
+            .exits(3);
+        assert_eq!(ran.result()["failures"], json!({"malformed": 1}));
+    }
+}
+
+#[test]
+fn a_written_row_obeys_sessions_and_removed_fields() {
+    let turn = |role: &str, text: &str| json!({"role": role, "content": text});
+    let row = json!({"input": [turn("user", "one"), turn("assistant", "two"), turn("user", "three")], "truncation": "auto"});
+    let (workspace, server) = (with_row(row), echoing());
+    workspace
+        .run_on(
+            &server,
+            &format!("{REQUESTS} --sessions --extra-body '{{\"truncation\":null}}'"),
+        )
+        .exits(0);
+    let mut sent = server.seen();
+    sent.retain(|own| own.body["input"].is_array());
+    assert_eq!(
+        Vec::from_iter(
+            sent.iter()
+                .map(|own| own.body["input"].as_array().unwrap().len())
+        ),
+        [1, 3]
+    );
+    assert!(sent.iter().all(|own| own.body.get("truncation").is_none()));
+}
+
+#[test]
+fn the_client_cuts_at_a_users_stop_where_the_route_has_none() {
+    let workspace = with_row(json!({"messages": [{"role": "user", "content": "one two three"}]}));
+    workspace
+        .run_on(
+            &echoing(),
+            &format!("{REQUESTS} --api responses --extra-body '{{\"stop\":\" two\"}}' --out run"),
+        )
+        .exits(0);
+    assert_eq!(workspace.timed_records("run")[0]["output"], "one");
+}
+
+#[test]
+fn thinking_off_stands_over_a_rows_own_effort() {
+    let workspace = with_row(
+        json!({"messages": [{"role": "user", "content": "Hi"}], "reasoning_effort": "high"}),
+    );
+    let server = echoing();
+    workspace
+        .run(&format!(
+            "run --backend a={},engine=openai {REQUESTS} --thinking off",
+            server.url
+        ))
+        .exits(0);
+    assert_eq!(last_sent(&server).1["reasoning_effort"], "none");
+}

@@ -544,6 +544,7 @@ impl Engine {
         let mut text = String::from_utf8_lossy(&bytes).into_owned();
         match self.fault.as_str() {
             "api.stream" if streams => text = text.replacen('"', "", 1),
+            "api.content" if body["messages"].is_array() => text.clear(),
             "no spaces" => text.retain(|c| c != ' '),
             "no line ends" => text.retain(|c| c != '\n'),
             "flakes" if streams && self.streams.fetch_add(1, Ordering::SeqCst) % 12 == 11 => {
@@ -556,6 +557,9 @@ impl Engine {
                     .collect()
             }
             _ => {}
+        }
+        if self.has("stops too soon") && body["stop"].is_string() {
+            text.truncate(2);
         }
         if let Some((place, stop)) = self
             .stops(body)

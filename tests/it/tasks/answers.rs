@@ -207,3 +207,23 @@ fn a_template_is_found_as_transformers_finds_it_or_left_to_the_server() {
         .run_on(&without_route, line)
         .refuses(&["no chat template"]);
 }
+
+#[test]
+fn a_prediction_without_a_label_can_be_skipped() {
+    let workspace = Workspace::new();
+    workspace.write_rows(
+        "a.jsonl",
+        [
+            json!({"id": 0, "pred": "12", "label": "12"}),
+            json!({"id": 1, "pred": "7", "label": null}),
+        ],
+    );
+    workspace
+        .run("score --task passkey a=a.jsonl")
+        .refuses(&["--skip-bad-rows"]);
+    let ran = workspace.run("score --task passkey a=a.jsonl --skip-bad-rows --format json");
+    assert_eq!(
+        ran.exits(0).warns("rows_left_out").result()["requests"]["total"],
+        1
+    );
+}

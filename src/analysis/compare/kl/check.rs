@@ -106,7 +106,7 @@ impl KlComparison {
         terms: Terms,
         test_of: impl Fn(&[PromptKl], f64) -> Test,
     ) -> Test {
-        if self.looks.is_empty() {
+        if self.looks.is_empty() || self.looks == [self.walked] {
             return test_of(&kl.by_prompt, 1.0);
         }
         let looks = self.looks.len() as f64;

@@ -312,6 +312,10 @@ impl Tally {
         ) else {
             return Ok(());
         };
+        // A title can take a prompt over a window. Other failures make the run incomplete.
+        if ours.failure.is_some() || theirs.failure.is_some() {
+            return Ok(());
+        }
         self.note_trouble([&ours, &theirs], tolerance);
         let compared = kl::compare(&ours.tokens, &theirs.tokens);
         self.untold[1] += compared.untold;

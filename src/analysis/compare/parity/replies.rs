@@ -131,6 +131,11 @@ impl Replies {
                 .is_some_and(|told| told.checked && told.departure.is_none());
             if !is_right || request.prompt_tokens.map(u64::from) != sample.prompt_tokens {
                 self.other_counts.push(sample.id.to_string());
+            } else if partners
+                .iter()
+                .all(|own| own.text_hash != request.text_hash)
+            {
+                self.untraced.push(sample.id.to_string());
             }
             return Ok(());
         }

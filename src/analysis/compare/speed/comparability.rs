@@ -24,8 +24,7 @@ fn differ(a: f64, b: f64) -> bool {
 pub struct Comparability<'a> {
     /// The rounds that speeds may be taken from.
     pub rounds: [Vec<&'a Round>; 2],
-    /// The rounds that each side's own result is made from.
-    pub timed_rounds: [Vec<&'a Round>; 2],
+
     /// The sides alternated within each round, so their rounds pair.
     pub interleaved: bool,
     /// The ways in which the work of those rounds differed, each with the speeds that it spoils.
@@ -61,7 +60,6 @@ impl<'a> Comparability<'a> {
 
         Comparability {
             rounds,
-            timed_rounds: sides.map(|side| side.facts.timed_rounds().collect()),
             interleaved,
             unequal_work,
             output_inequality,

@@ -227,7 +227,7 @@ fn ratio(
         _ => Latency::E2e,
     };
     let own = |side: usize| {
-        value(&comparable.timed_rounds[side]).filter(|_| is_known(comparable.sides[side], kind))
+        value(&comparable.rounds[side]).filter(|_| is_known(comparable.sides[side], kind))
     };
     let (baseline, candidate) = (before.and(own(0)), after.and(own(1)));
     let ratio = log

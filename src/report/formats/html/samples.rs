@@ -1,4 +1,4 @@
-//! The sample browser. Its samples travel as JSON, and `page.js` shows them as text.
+//! The sample browser. Its samples travel as JSON, and `samples.js` shows them as text.
 
 use anyhow::Result;
 use serde::Serialize;

@@ -6,7 +6,7 @@ use serde_json::Value;
 use crate::backend::{Fields, object};
 use crate::model::Route;
 
-const KEYS: [&str; 7] = [
+pub const BATCH_KEYS: [&str; 7] = [
     "id",
     "custom_id",
     "answer",
@@ -29,7 +29,7 @@ pub fn is_it(row: &Fields) -> bool {
 
 pub fn other_keys(row: &Fields) -> Vec<String> {
     row.keys()
-        .filter(|key| !KEYS.contains(&key.as_str()))
+        .filter(|key| !BATCH_KEYS.contains(&key.as_str()))
         .cloned()
         .collect()
 }

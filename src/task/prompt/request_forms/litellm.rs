@@ -58,7 +58,11 @@ pub fn request(row: Fields) -> Result<(Fields, Option<Route>)> {
         let whole = &record["proxy_server_request"];
         object(whole.get("body").unwrap_or(whole).clone())
     };
-    body.retain(|name, _| !OF_THE_PROXY.contains(&name.as_str()) && !name.starts_with("litellm_"));
+    body.retain(|name, _| {
+        !OF_THE_PROXY.contains(&name.as_str())
+            && !name.starts_with("litellm_")
+            && !crate::secret::is_secret_name(name)
+    });
     let text = Value::from(body.clone()).to_string();
     ensure!(
         !text.contains("redacted-by-litellm") && !text.contains("litellm_truncated"),

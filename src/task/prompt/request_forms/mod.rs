@@ -9,4 +9,5 @@ mod recognise;
 mod responses;
 mod sglang;
 
+pub use batch_line::BATCH_KEYS;
 pub use recognise::{as_chat, unwrapped};

@@ -48,11 +48,10 @@ pub fn as_chat(mut body: Fields, beyond: &mut Vec<String>) -> Result<Fields> {
             "the row's `{name}` refers to what only its own server knows; write the whole conversation under `input`"
         );
     }
-    let is_embedding = !take("encoding_format").is_null() || !take("dimensions").is_null();
     let is_conversation =
         input.is_string() || (input.is_array() && items(&input).iter().all(Value::is_object));
     ensure!(
-        is_conversation && !is_embedding,
+        is_conversation,
         "the row asks for embeddings, or its `input` is no text and no list of items; remove it, or pass --skip-bad-rows"
     );
     body.retain(|name, _| !NOT_ASKED.contains(&name.as_str()));

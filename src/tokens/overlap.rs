@@ -1,16 +1,7 @@
-//! KL between two lists of likeliest tokens, and an interval on its mean over prompts.
-
-use statrs::distribution::{ContinuousCDF, StudentsT};
-
-use super::quantile::{mean, squares_around};
+//! KL between two lists of likeliest tokens.
 
 /// Servers compute in float32, which cannot tell smaller masses from 0.
 const LEAST_MASS: f64 = 1e-7;
-
-/// A small sample from a skewed distribution has usually missed its tail, and then understates both
-/// its mean and its spread. So the upper end is this many times as far away as the t test would put
-/// it.
-const SKEW_ALLOWANCE: f64 = 2.0;
 
 /// The probabilities that two sides gave their listed tokens, once those have been matched.
 #[derive(Default)]
@@ -87,63 +78,4 @@ fn kl_over(groups: &[(f64, f64)]) -> f64 {
         totals = (totals.0 + p, totals.1 + q);
     }
     (sum / totals.0 + (totals.1 / totals.0).ln()).max(0.0)
-}
-
-/// The mean of values that are skewed and never negative, with its error on the log scale.
-#[derive(Clone, Copy, Debug)]
-pub struct SkewedMean {
-    pub mean: f64,
-    pub count: u64,
-    /// The standard deviation over the mean.
-    variation: f64,
-}
-
-impl SkewedMean {
-    pub fn of(values: &[f64]) -> Option<SkewedMean> {
-        let mean = mean(values)?;
-        let squares = squares_around(mean, values);
-        let mut variation = 0.0;
-        if mean > 0.0 && values.len() > 1 {
-            variation = (squares / (values.len() - 1) as f64).sqrt() / mean;
-        }
-        Some(SkewedMean {
-            mean,
-            count: values.len() as u64,
-            variation,
-        })
-    }
-
-    /// The same estimate, as it would probably stand with this many values.
-    pub fn with_count(self, count: u64) -> SkewedMean {
-        SkewedMean { count, ..self }
-    }
-
-    /// The standard error of the mean's logarithm, and its distribution. One value gives neither.
-    fn error(&self) -> Option<(f64, StudentsT)> {
-        let freedom = (self.count as f64 - 1.0).min(1000.0);
-        Some((
-            self.variation / (self.count as f64).sqrt(),
-            StudentsT::new(0.0, 1.0, freedom).ok()?,
-        ))
-    }
-
-    /// Each end is wrong in about `alpha` of cases.
-    pub fn interval(&self, alpha: f64) -> Option<(f64, f64)> {
-        let (error, t) = self.error()?;
-        let reach = t.inverse_cdf(1.0 - alpha) * error;
-        Some((
-            self.mean / reach.exp(),
-            self.mean * (SKEW_ALLOWANCE * reach).exp(),
-        ))
-    }
-
-    /// One-sided, for a mean above `limit`.
-    pub fn p_above(&self, limit: f64) -> f64 {
-        match self.error() {
-            Some((error, t)) if self.mean > limit => {
-                t.sf(((self.mean / limit).ln() / error).min(1e12))
-            }
-            _ => 1.0,
-        }
-    }
 }
