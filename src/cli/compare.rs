@@ -18,7 +18,7 @@ struct Runs {
     run: PathBuf,
     /// The run to hold against that baseline
     run2: Option<PathBuf>,
-    /// What to pair within one run [default: the first of these that it has several of]
+    /// What to pair within one run [default: backends, or else loads and cache modes; a gate pairs rounds only when told]
     #[arg(long)]
     across: Option<Across>,
 }

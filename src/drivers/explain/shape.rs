@@ -1,4 +1,4 @@
-//! Reads how a gap depends on the prompt's length. `docs/explain.md` has the signatures.
+//! Reads how a gap depends on the prompt's length. `docs/evidence.md` has the signatures.
 
 use std::ops::RangeInclusive;
 
