@@ -56,7 +56,8 @@ pub fn read(
             ));
         }
         let reference = match known {
-            Some(known) => reference_for(&row, &id, known),
+            // The wrong data is no bad row.
+            Some(known) => Ok(reference_for(&row, &id, known)?),
             None => own_reference(&row, scoring),
         };
         match reference.and_then(|reference| Ok((reference, response_of(&row, api)?))) {

@@ -219,7 +219,8 @@ impl Fork {
             return skip(format!("its engine is not known to take `{field}`"));
         }
         let mut near = self.top.clone();
-        near.retain(|(_, logprob)| *logprob > self.top[1].1 - 2.0 * ROUNDING);
+        // In bfloat16 a batch moves the gap between two logits by two steps of an eighth.
+        near.retain(|(_, logprob)| *logprob > self.top[1].1 - NEAR_TIE);
         if near.len() == self.top.len() {
             return skip("too many of the model's next tokens are equally likely");
         }

@@ -397,3 +397,24 @@ fn a_server_without_the_agents_routes_or_pictures_has_those_rules_skipped() {
         .says(&["takes no pictures", "no such route"]);
     assert_eq!(with_verdict(&ran, "skipped").len(), 10);
 }
+
+/// The logprobs are those of SGLang in bfloat16, where a batch brought the fourth token a quarter of a nat nearer.
+#[test]
+fn rounding_in_a_batch_does_not_break_min_p() {
+    let drawing = |drawn: [&'static str; 4]| {
+        Server::vllm(move |request| {
+            if request.body["logprobs"].is_null() {
+                return request.answer(drawn[request.number % 4]);
+            }
+            let top = json!({"man": -2.24, "young": -3.115, "new": -3.365, "person": -3.49, "child": -3.865});
+            let logprobs =
+                json!({"tokens": ["man"], "token_logprobs": [-2.24], "top_logprobs": [top]});
+            Reply::json(
+                json!({"choices": [{"text": "man", "logprobs": logprobs, "finish_reason": "length"}]}),
+            )
+        })
+    };
+    let only = "--only sampling.min-p";
+    check(&drawing(["man", "young", "man", "person"]), only).exits(0);
+    check(&drawing(["man", "young", "man", "child"]), only).exits(1);
+}

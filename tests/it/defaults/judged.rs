@@ -63,7 +63,7 @@ fn a_baseline_without_kl_still_has_the_candidates_replies_held_against_it() {
             "--baseline base --gate",
         )
     };
-    gate(Fault::None).exits(0).says(&["each at a tie"]);
+    gate(Fault::None).exits(0).says(&["but at a tie"]);
     gate(Fault::Garbage).exits(1);
 }
 

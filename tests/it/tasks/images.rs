@@ -104,7 +104,7 @@ fn a_warm_up_has_a_picture_of_its_own() {
 }
 
 #[test]
-fn a_twin_has_a_title_and_a_picture_that_only_looks_the_same() {
+fn a_twin_has_the_same_text_and_a_picture_that_only_looks_the_same() {
     let workspace = Workspace::new();
     workspace.run_on(
         &seeing(),
@@ -118,6 +118,6 @@ fn a_twin_has_a_title_and_a_picture_that_only_looks_the_same() {
     let [own, twin] = prompts.map(|prompt| pictures(prompt).remove(0));
     let [own_rest, twin_rest] = [(prompts[0], &own), (prompts[1], &twin)]
         .map(|(prompt, url)| prompt.to_string().replace(url, ""));
-    assert!(own != twin && twin_rest.len() > own_rest.len());
+    assert!(own != twin && twin_rest == own_rest);
     assert_eq!(look_at(&own), look_at(&twin));
 }
