@@ -5,10 +5,7 @@ use std::io::Cursor;
 use anyhow::{Context, Result};
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
-use rand::RngExt;
 use serde_json::{Value, json};
-
-use crate::seed;
 
 const URL_START: &str = "data:image/png;base64,";
 
@@ -80,25 +77,10 @@ impl Picture {
         self
     }
 
-    /// Covers it with a faint grain. A change of last bits would be lost in a model's rounding, which
-    /// would then fall the same way again.
-    pub fn grainy(mut self) -> Picture {
-        const GRAIN_PIXELS: usize = 4;
-        const MOST_LEVELS: u8 = 16;
-        let width = self.width as usize;
-        let grains_in_a_row = width.div_ceil(GRAIN_PIXELS);
-        let mut rng = seed::rng(0, "grain");
-        for band in self.pixels.chunks_mut(3 * width * GRAIN_PIXELS) {
-            let levels =
-                Vec::from_iter((0..grains_in_a_row).map(|_| rng.random_range(0..MOST_LEVELS)));
-            for (place, value) in band.iter_mut().enumerate() {
-                let level = levels[place / 3 % width / GRAIN_PIXELS];
-                *value = if *value < 128 {
-                    *value + level
-                } else {
-                    *value - level
-                };
-            }
+    /// Flips a last bit in every part of the picture. The rounding of a model that looks at it then falls otherwise.
+    pub fn speckled(mut self) -> Picture {
+        for value in self.pixels.iter_mut().step_by(23) {
+            *value ^= 1;
         }
         self
     }

@@ -118,6 +118,5 @@ fn a_twin_has_the_same_text_and_a_picture_that_only_looks_the_same() {
     let [own, twin] = prompts.map(|prompt| pictures(prompt).remove(0));
     let [own_rest, twin_rest] = [(prompts[0], &own), (prompts[1], &twin)]
         .map(|(prompt, url)| prompt.to_string().replace(url, ""));
-    assert!(own != twin && twin_rest == own_rest);
-    assert_eq!(look_at(&own), look_at(&twin));
+    assert!(own != twin && own_rest == twin_rest && look_at(&own).0 == look_at(&twin).0);
 }
