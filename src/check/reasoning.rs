@@ -14,6 +14,14 @@ fn share_of_reasoning(answer: &Answer) -> f64 {
 }
 
 impl Subject<'_> {
+    /// Asks again with a high limit if `answer` has reasoning and was cut.
+    pub fn past_reasoning(&self, ask: &Ask, answer: Answer) -> Result<Answer, Stop> {
+        if answer.was_cut() && !answer.reasoning.is_empty() {
+            return self.ask(&ask.limited_to(2048));
+        }
+        Ok(answer)
+    }
+
     /// `ask` with as much room as the model's reasoning on it takes. Without reasoning, or where no
     /// room is enough, it stays as it is.
     pub fn with_room(&self, ask: Ask) -> Result<Ask, Stop> {

@@ -98,7 +98,6 @@ fn variants(progress: &Progress) -> Result<Vec<BackendSpec>> {
 pub struct EmbeddedServer {
     #[arg(long)]
     port: u16,
-
     #[arg(long)]
     rope_base: Option<f32>,
 }

@@ -68,12 +68,10 @@ impl Output {
         // On a terminal the table says them itself.
         if self.format != Format::Table || !std::io::stdout().is_terminal() {
             // What is made for CI ends in its log, which is as public as a comment.
-            let warnings = match self.format {
-                Format::Markdown
-                | Format::Junit
-                | Format::BenchmarkBigger
-                | Format::BenchmarkSmaller => worded.published().warnings(),
-                _ => worded.warnings(),
+            let warnings = if self.format.is_published() {
+                worded.published().warnings()
+            } else {
+                worded.warnings()
             };
             for warning in warnings {
                 console::say(&format!("warning: {}", warning.message));

@@ -175,18 +175,15 @@ fn compare_with_stream(subject: &Subject, ask: &Ask, whole: &Answer) -> Result<(
 }
 
 fn content(subject: &Subject, ask: &Ask) -> Tried {
-    let is_reasoning = |answer: &Answer| {
-        answer.was_cut() && answer.text.trim().is_empty() && !answer.reasoning.is_empty()
-    };
     for ask in [ask.streamed(false), ask.streamed(true)] {
         let mut answer = subject.ask(&ask)?;
-        if is_reasoning(&answer) {
-            answer = subject.ask(&ask.limited_to(2048))?;
+        if answer.text.trim().is_empty() {
+            answer = subject.past_reasoning(&ask, answer)?;
         }
         if !answer.text.trim().is_empty() {
             continue;
         }
-        if is_reasoning(&answer) {
+        if answer.was_cut() && !answer.reasoning.is_empty() {
             return skip("the model does not end its reasoning");
         }
         if answer.reply.output_tokens.is_some_and(|tokens| tokens <= 2) {

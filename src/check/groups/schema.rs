@@ -66,13 +66,11 @@ fn asking_for(subject: &Subject, schema: &Value) -> Result<Ask, Stop> {
 }
 
 /// Returns whether the reply was whole. One that was cut must still be the start of JSON.
-fn judge(subject: &Subject, ask: &Ask, mut answer: Answer, schema: &Value) -> Result<bool, Stop> {
+fn judge(subject: &Subject, ask: &Ask, answer: Answer, schema: &Value) -> Result<bool, Stop> {
     let is_reasoning = |answer: &Answer| {
         answer.text.trim().is_empty() && !answer.reasoning.trim_start().starts_with('{')
     };
-    if answer.was_cut() && !answer.reasoning.is_empty() {
-        answer = subject.ask(&ask.limited_to(2048))?;
-    }
+    let answer = subject.past_reasoning(ask, answer)?;
     let fault = match serde_json::from_str::<Value>(&answer.text) {
         Ok(value) if jsonschema::is_valid(schema, &value) => return Ok(true),
         Ok(_) => "does not fit the schema",

@@ -13,10 +13,7 @@ const ONLY_VALUE: &str = "qz7";
 
 /// Skips the rule if the model is still writing when even a long limit ends.
 pub fn to_the_end(subject: &Subject, ask: &Ask) -> Result<Answer, Stop> {
-    let mut answer = subject.ask(ask)?;
-    if answer.was_cut() && !answer.reasoning.is_empty() {
-        answer = subject.ask(&ask.limited_to(2048))?;
-    }
+    let answer = subject.past_reasoning(ask, subject.ask(ask)?)?;
     if answer.was_cut() {
         return skip("the model did not finish a call");
     }

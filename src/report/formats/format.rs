@@ -23,3 +23,13 @@ pub enum Format {
     /// For github-action-benchmark's customSmallerIsBetter
     BenchmarkSmaller,
 }
+
+impl Format {
+    /// Comments, CI systems and dashboards get no text of the user's own requests.
+    pub fn is_published(self) -> bool {
+        matches!(
+            self,
+            Format::Markdown | Format::Junit | Format::BenchmarkBigger | Format::BenchmarkSmaller
+        )
+    }
+}

@@ -24,7 +24,6 @@ fn differ(a: f64, b: f64) -> bool {
 pub struct Comparability<'a> {
     /// The rounds that speeds may be taken from.
     pub rounds: [Vec<&'a Round>; 2],
-
     /// The sides alternated within each round, so their rounds pair.
     pub interleaved: bool,
     /// The ways in which the work of those rounds differed, each with the speeds that it spoils.
