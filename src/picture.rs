@@ -5,7 +5,10 @@ use std::io::Cursor;
 use anyhow::{Context, Result};
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
+use rand::RngExt;
 use serde_json::{Value, json};
+
+use crate::seed;
 
 const URL_START: &str = "data:image/png;base64,";
 
@@ -77,10 +80,22 @@ impl Picture {
         self
     }
 
-    /// Flips a last bit in every part of the picture. The rounding of a model that looks at it then falls otherwise.
-    pub fn speckled(mut self) -> Picture {
-        for value in self.pixels.iter_mut().step_by(23) {
-            *value ^= 1;
+    /// Covers it with a faint grain, so that the rounding of a model that looks at it falls otherwise.
+    /// A change of single pixels would be lost when the picture is scaled.
+    pub fn grainy(mut self) -> Picture {
+        const GRAIN_PIXELS: usize = 4;
+        const LEVELS: u8 = 4;
+        let width = self.width as usize;
+        let mut rng = seed::rng(0, "grain");
+        for band in self.pixels.chunks_mut(3 * width * GRAIN_PIXELS) {
+            let mut grains: Vec<Colour> = Vec::new();
+            for _ in 0..width.div_ceil(GRAIN_PIXELS) {
+                grains.push([(); 3].map(|()| rng.random_range(0..LEVELS)));
+            }
+            for (place, value) in band.iter_mut().enumerate() {
+                let column = place / 3 % width;
+                *value ^= grains[column / GRAIN_PIXELS][place % 3];
+            }
         }
         self
     }
@@ -118,5 +133,13 @@ mod tests {
             .zip(&other.pixels)
             .map(|(a, b)| a.abs_diff(*b));
         assert_eq!(Vec::from_iter(changes.filter(|change| *change > 0)), [1, 1]);
+    }
+
+    #[test]
+    fn a_grain_is_faint_and_reaches_most_of_a_picture_of_any_size() {
+        let grainy = Picture::draw(37, 33, |_, _| WHITE).grainy();
+        let changed = grainy.pixels.iter().filter(|value| **value != 255).count();
+        assert!(3 * changed > 2 * grainy.pixels.len());
+        assert_eq!(grainy.pixels.iter().min(), Some(&252));
     }
 }

@@ -468,14 +468,13 @@ impl<'a> SampleMaker<'a> {
             .prompt
             .clone()
             .context("a prepared sample has a prompt")?;
-        // A title would not reach the rounding of the vision encoder. Only our own pictures can be changed.
-        let has_our_pictures = prompt.has_media() && work.kind.rows().is_none();
-        match (&mut prompt.input, self.tokenizer) {
-            _ if has_our_pictures => {
-                for url in prompt.pictures() {
-                    *url = Picture::from_url(url)?.speckled().url()?;
-                }
+        // A title does not reach the rounding of the vision encoder. Only our own pictures can be changed.
+        if work.kind.rows().is_none() {
+            for url in prompt.pictures() {
+                *url = Picture::from_url(url)?.grainy().url()?;
             }
+        }
+        match (&mut prompt.input, self.tokenizer) {
             (Input::Ids(ids), Some(tokenizer)) => *ids = tokenizer.after_text(&title, ids)?,
             _ => prompt.prepend(&title),
         }

@@ -25,14 +25,23 @@ pub fn look_at(url: &str) -> (u32, u32, &'static str) {
     let mut pixels = vec![0; reader.output_buffer_size().unwrap()];
     let frame = reader.next_frame(&mut pixels).unwrap();
     let middle = 3 * (frame.height / 2 * frame.width + frame.width / 2) as usize;
-    let name = match pixels[middle..middle + 3] {
-        [220, 20, 20] => "red",
-        [20, 50, 220] => "blue",
-        [20, 160, 40] => "green",
-        [250, 230, 20] => "yellow",
-        [130, 30, 170] => "purple",
-        [250, 130, 10] => "orange",
-        _ => "plain",
+    let colours = [
+        ([220, 20, 20], "red"),
+        ([20, 50, 220], "blue"),
+        ([20, 160, 40], "green"),
+        ([250, 230, 20], "yellow"),
+        ([130, 30, 170], "purple"),
+        ([250, 130, 10], "orange"),
+    ];
+    let is_near = |colour: &[u8; 3]| {
+        colour
+            .iter()
+            .zip(&pixels[middle..])
+            .all(|(a, b)| a.abs_diff(*b) < 4)
     };
+    let name = colours
+        .iter()
+        .find(|own| is_near(&own.0))
+        .map_or("plain", |own| own.1);
     (frame.width, frame.height, name)
 }

@@ -104,7 +104,7 @@ fn a_warm_up_has_a_picture_of_its_own() {
 }
 
 #[test]
-fn a_twin_has_the_same_text_and_a_picture_that_only_looks_the_same() {
+fn a_twin_has_a_title_and_a_picture_that_only_looks_the_same() {
     let workspace = Workspace::new();
     workspace.run_on(
         &seeing(),
@@ -116,7 +116,9 @@ fn a_twin_has_the_same_text_and_a_picture_that_only_looks_the_same() {
     let body: serde_json::Value = serde_json::from_slice(&stored).unwrap();
     let prompts = [&body["prompt"], &body["twin"]["prompt"]];
     let [own, twin] = prompts.map(|prompt| pictures(prompt).remove(0));
-    let [own_rest, twin_rest] = [(prompts[0], &own), (prompts[1], &twin)]
-        .map(|(prompt, url)| prompt.to_string().replace(url, ""));
-    assert!(own != twin && own_rest == twin_rest && look_at(&own).0 == look_at(&twin).0);
+    assert_ne!(own, twin);
+    assert_eq!(look_at(&own), look_at(&twin));
+    let [own_parts, twin_parts] = prompts.map(|prompt| &prompt["messages"][0]["content"]);
+    assert!(twin_parts[0]["text"].as_str().unwrap().ends_with("\n\n"));
+    assert_eq!(twin_parts[2], own_parts[1]);
 }
