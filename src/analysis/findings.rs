@@ -25,21 +25,15 @@ impl Findings {
     /// What the run asked for: its gate, a comparison with its baseline, or else its own results with
     /// its first backend held against the others.
     pub fn of_run(baseline: Option<Analysis>, subject: Analysis) -> Result<Findings> {
-        let (manifest, limits) = (subject.manifest(), Limits::default());
+        let limits = Limits::default();
         let baseline = baseline.filter(|own| pairing::between(own.run(), subject.run()).is_ok());
-        let compared = match (manifest.gate, baseline.is_some()) {
-            (true, false) if manifest.baseline.is_some() => {
-                let compared = without_its_baseline(subject.run());
-                return Ok(Findings::with_warnings(None, subject, compared));
-            }
-            (true, false) if manifest.is_recording => {
-                let compared = of_minimum(&subject.facts);
-                return Ok(Findings::with_warnings(None, subject, compared));
-            }
-            (true, _) => return Findings::of_gate(baseline, subject, None, limits),
-            (false, true) => return Findings::of_comparison(baseline, subject, None, limits),
-            (false, false) => Comparisons::of(None, &subject.facts, Some(Across::Backend), limits)?,
-        };
+        if let Some(gated) = own_gate(baseline.as_ref(), &subject)? {
+            return Ok(Findings::with_warnings(baseline, subject, gated));
+        }
+        if baseline.is_some() {
+            return Findings::of_comparison(baseline, subject, None, limits);
+        }
+        let compared = Comparisons::of(None, &subject.facts, Some(Across::Backend), limits)?;
         Ok(Findings {
             baseline,
             subject,
@@ -107,6 +101,22 @@ impl Findings {
             .as_ref()
             .is_some_and(|run| Some(&run.run().folder) == own.as_ref())
     }
+}
+
+/// The gate that a run asked for, if it did.
+pub fn own_gate(baseline: Option<&Analysis>, subject: &Analysis) -> Result<Option<Comparisons>> {
+    let manifest = subject.manifest();
+    if !manifest.gate {
+        return Ok(None);
+    }
+    Ok(Some(match baseline {
+        None if manifest.baseline.is_some() => without_its_baseline(subject.run()),
+        None if manifest.is_recording => of_minimum(&subject.facts),
+        _ => {
+            let facts = baseline.map(|run| &run.facts);
+            gate(facts, &subject.facts, None, Limits::default())?
+        }
+    }))
 }
 
 /// The verdict on one cell of a run that is still being sent.

@@ -9,9 +9,8 @@ use serde::Serialize;
 use super::reference::{CellKl, kl_by_cell};
 use crate::analysis::cell::CellSummary;
 use crate::analysis::compare::{Across, Comparisons, Coverage, pairing};
-use crate::analysis::gate::gate;
-use crate::analysis::reasons::Verdict;
-use crate::analysis::reasons::{Measure, by_cell};
+use crate::analysis::findings::own_gate;
+use crate::analysis::reasons::{Measure, Verdict, by_cell};
 use crate::analysis::summary::Analysis;
 use crate::model::{Cell, FORMAT, KlLimit, Limits, Pass};
 use crate::seed;
@@ -174,17 +173,7 @@ pub fn history(folders: &[PathBuf], baseline: Option<&Analysis>) -> Result<Histo
 }
 
 fn has_failed(run: &Analysis, baseline: Option<&Analysis>) -> bool {
-    let verdict = || {
-        gate(
-            baseline.map(|own| &own.facts),
-            &run.facts,
-            None,
-            Limits::default(),
-        )
-        .ok()?
-        .verdict
-    };
-    run.manifest().gate && verdict() == Some(Verdict::Fail)
+    matches!(own_gate(baseline, run), Ok(Some(gated)) if gated.verdict == Some(Verdict::Fail))
 }
 
 /// The folders' own names, or their whole paths if two would share one.
