@@ -35,6 +35,9 @@ const ROPE_50K: &str =
     r#"--hf-overrides '{"rope_parameters":{"rope_theta":50000,"rope_type":"default"}}'"#;
 const ROPE_90K: &str =
     r#"--hf-overrides '{"rope_parameters":{"rope_theta":90000,"rope_type":"default"}}'"#;
+const WINDOW_8K: &str =
+    r#"--hf-overrides '{"architectures":["MistralForCausalLM"],"sliding_window":8192}'"#;
+const WINDOW_8K_IN_CHUNKS: &str = r#"--max-num-batched-tokens 1536 --hf-overrides '{"architectures":["MistralForCausalLM"],"sliding_window":8192}'"#;
 
 fn server(
     name: &'static str,
@@ -66,7 +69,7 @@ fn faulty(label: &'static str, server: Server) -> Case {
     }
 }
 
-pub fn set_ups() -> [SetUp; 6] {
+pub fn set_ups() -> [SetUp; 8] {
     [
         dense(),
         to_2k(dense(), "dense-2k"),
@@ -74,6 +77,8 @@ pub fn set_ups() -> [SetUp; 6] {
         to_2k(mixture(), "mixture-2k"),
         four_bit_keys(),
         four_bit_keys_at_4k(),
+        two_layers(),
+        two_layers_to_128k(),
     ]
 }
 
@@ -184,4 +189,45 @@ fn four_bit_keys_at_4k() -> SetUp {
     };
     set_up.cases.retain(|case| case.server.name == "rope-50k");
     set_up
+}
+
+fn two_layers() -> SetUp {
+    let float32 = "MODEL=thin CONTEXT=40960";
+    let bfloat16 = "MODEL=thin CONTEXT=40960 DTYPE=bfloat16";
+    SetUp {
+        name: "thin",
+        label: "Two layers on float32 vLLM, to 32k",
+        work: "--lengths 64,1k,8k,16k,32k --concurrency 2",
+        baseline: server("baseline", "vllm", float32, ""),
+        cases: vec![
+            healthy(
+                "Bfloat16, and another chunk size",
+                server(
+                    "bfloat16",
+                    "vllm",
+                    bfloat16,
+                    "--max-num-batched-tokens 1536",
+                ),
+            ),
+            faulty(
+                "A window of 8,192, wrongly applied",
+                server("window", "vllm", float32, WINDOW_8K),
+            ),
+        ],
+    }
+}
+
+/// A sliding window on both sides makes these lengths affordable.
+fn two_layers_to_128k() -> SetUp {
+    let vllm = |name, flags| server(name, "vllm", "MODEL=thin CONTEXT=131072", flags);
+    SetUp {
+        name: "thin-128k",
+        label: "The same with that window on both sides, to 128k",
+        work: "--lengths 16,32,64,128,256,512,1k,2k,4k,8k,16k,32k,64k,128k --concurrency 2",
+        baseline: vllm("baseline", WINDOW_8K),
+        cases: vec![healthy(
+            "Another chunk size",
+            vllm("chunks", WINDOW_8K_IN_CHUNKS),
+        )],
+    }
 }
