@@ -17,8 +17,8 @@ mod warnings;
 pub use cell::{CacheHits, CellSummary, Distribution, Latency, ScoreSummary, TurnResult};
 pub use compare::{
     Across, Comparison, Comparisons, Coverage, Difference, FEWEST_PROMPTS, FLOORS_ALLOWED,
-    FirstDifference, Kl, Note, Parity, Ratio, SampleFinder, SampleKl, ScoreChange,
-    SpeculationLimit, Speed, TwinSummary, WorstToken, compares_anything,
+    FirstDifference, Kl, Note, Overall, Parity, Ratio, SampleFinder, SampleKl, ScoreChange,
+    SpeculationLimit, Speed, TwinFinding, TwinSummary, WorstToken, compares_anything, overall,
 };
 pub use examples::{Example, ScoreMove, every_difference, examples};
 pub use findings::{Findings, verdict_so_far};

@@ -4,6 +4,7 @@ mod comparison;
 mod differences;
 pub mod evidence;
 pub mod kl;
+mod overall;
 pub mod pairing;
 mod parity;
 mod runs;
@@ -16,6 +17,7 @@ pub use evidence::{Evidence, Terms, Test, undecided};
 pub use kl::{
     Coverage, Difference, FEWEST_PROMPTS, FLOORS_ALLOWED, Kl, SampleKl, TwinSummary, WorstToken,
 };
+pub use overall::{Overall, TwinFinding, overall};
 pub use pairing::{Across, SampleFinder, SamplePairs, compares_anything};
 pub use parity::{
     Class, DifferingPair, FirstDifference, Note, Parity, first_difference, ids_may_help, other_ids,

@@ -88,6 +88,7 @@ pub enum Qualifier {
     BaselineTooNoisy,
     BaselineRoundsCoarsely,
     NoTwins,
+    TwinsPartEarly,
     /// A sample, its KL, and its KL when it was resent.
     Outlier(String, f64, Option<f64>),
     MayHaveDrifted,

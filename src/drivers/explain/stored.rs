@@ -6,7 +6,7 @@ use super::causes::Observed;
 use super::query::{BASELINE, CANDIDATE, SIDE_NAMES, apart};
 use super::shape::{self, Rung};
 use super::suspects::{BadSample, Trail, cells_of, in_logprobs, length_of, main_walks, walks_of};
-use crate::analysis::{Comparison, Findings};
+use crate::analysis::{Comparison, Findings, TwinSummary};
 use crate::model::WalkKind;
 use crate::stats::{SignedMean, mean};
 use crate::tokens::gap::{self, LogitFit};
@@ -65,14 +65,25 @@ pub fn bias_or_noise(
     let noise_share =
         (average(&Parts::both_noises).mean / average(&Parts::kl).mean).clamp(0.0, 1.0);
     seen.is_nearly_all_bias = noise_share <= LITTLE_NOISE;
-    let [bias, ours, theirs] = [
-        average(&|own| own.bias),
-        average(&|own| own.noise[BASELINE]),
-        average(&|own| own.noise[CANDIDATE]),
-    ]
-    .map(|own| nats(own.mean.max(0.0)));
+    let Some(twins) = TwinSummary::of(&parts) else {
+        return Ok(None);
+    };
+    let shown = |part: f64| nats(part.max(0.0));
+    let noises = if twins.split_is_blurred() && seen.noisy_side.is_none() {
+        format!(
+            " and a noise of {} on both sides together",
+            shown(twins.both_noises())
+        )
+    } else {
+        format!(
+            ", the baseline's noise of {} and the candidate's of {}",
+            shown(twins.noise().baseline),
+            shown(twins.noise().candidate)
+        )
+    };
+    let bias = shown(twins.bias().mean);
     let message = format!(
-        "Over the gate's {} and their twins, KL is a bias of {bias}, the baseline's noise of {ours} and the candidate's of {theirs}.",
+        "Over the gate's {} and their twins, KL is a bias of {bias}{noises}.",
         counted(parts.len() as u64, "prompt")
     );
     seen.note("noise", Some(seen.noisy_side.is_some()), message);

@@ -5,11 +5,12 @@ use std::collections::{BTreeSet, HashSet};
 use super::blocks::Finding;
 use super::entries;
 use super::{measures, ranking};
-use crate::analysis::{Analysis, Check, Comparison, Comparisons, Coverage, Measure, Verdict};
-use crate::model::ladder::FEWEST_WITHOUT_CACHE;
+use crate::analysis::{
+    Analysis, Check, Comparison, Comparisons, Coverage, Measure, Overall, TwinFinding, Verdict,
+    overall,
+};
 use crate::model::size_label;
 use crate::report::wording::{Report, kl, kl_fault, numbers};
-use crate::stats::SIGNIFICANCE;
 use crate::wording::{counted, nats};
 
 /// These are figures of the fault benchmark.
@@ -239,40 +240,29 @@ fn changes(report: &Report) -> Vec<String> {
 
 /// What the twins say of all comparisons together, if that is clear.
 fn bias_or_rounding(compared: &Comparisons) -> Option<String> {
-    let mut all = Vec::new();
-    for comparison in &compared.comparisons {
-        if let Some(kl) = comparison.kl() {
-            all.push((comparison, kl.twins?));
+    let Overall {
+        worst,
+        twins,
+        finding,
+    } = overall(&compared.comparisons)?;
+    let could_miss = match finding {
+        TwinFinding::Rounding { could_miss } => could_miss,
+        TwinFinding::Differs(difference) => {
+            return Some(format!(
+                "On {}, {} {}.",
+                worst.cell.conditions_label(),
+                worst.labels[1],
+                kl::difference(&twins, Some(difference))
+            ));
         }
-    }
-    let (worst, twins) = all
-        .iter()
-        .min_by(|a, b| a.1.suspect().1.total_cmp(&b.1.suspect().1))?;
-    let (difference, p) = twins.suspect();
-    if p * all.len() as f64 <= SIGNIFICANCE {
-        let finding = kl::difference(twins, Some(difference));
-        return Some(format!(
-            "On {}, {} {finding}.",
-            worst.cell.conditions_label(),
-            worst.labels[1]
-        ));
-    }
+    };
 
-    let (mut could_miss, mut names, mut rungs) = (0.0_f64, BTreeSet::new(), BTreeSet::new());
-    for (comparison, twins) in &all {
-        let own = &comparison.distributions;
-        let is_whole = own.gap.is_none()
-            && own.faults == [None, None]
-            && twins.prompts >= FEWEST_WITHOUT_CACHE;
-        if !is_whole
-            || !twins.is_rounding(SIGNIFICANCE)
-            || twins.baseline_is_too_noisy(SIGNIFICANCE)
-        {
-            return None;
+    let (mut names, mut rungs) = (BTreeSet::new(), BTreeSet::new());
+    for comparison in &compared.comparisons {
+        if comparison.kl().is_some() {
+            names.insert(comparison.labels[1].as_str());
+            rungs.extend(comparison.cell.length);
         }
-        could_miss = could_miss.max(twins.could_miss(SIGNIFICANCE)?);
-        names.insert(comparison.labels[1].as_str());
-        rungs.extend(comparison.cell.length);
     }
     let subject = match Vec::from_iter(names)[..] {
         [name] => name,
@@ -288,7 +278,7 @@ fn bias_or_rounding(compared: &Comparisons) -> Option<String> {
     };
     Some(format!(
         "{subject} {}{reach}; a bias under {} could have been missed.",
-        kl::difference(twins, None),
+        kl::difference(&twins, None),
         nats(could_miss)
     ))
 }

@@ -93,9 +93,9 @@ fn table(
             },
         ];
         for (number, line) in lines(comparison).into_iter().enumerate() {
-            let (mut change, mut gate) = (Entry::default(), Entry::default());
+            let (mut change, mut gate) = (line.change, Entry::default());
             if let Some(measure) = line.measure {
-                change = notes.mark(line.change, warnings.about(place), measure);
+                change = notes.mark(change, warnings.about(place), measure);
                 // A check that names no metric is about all of them.
                 let [own, common] =
                     [line.metric, None].map(|metric| verdicts.get(&(place, measure, metric)));
@@ -175,11 +175,16 @@ fn lines(comparison: &Comparison) -> Vec<MeasureLine> {
                 ..MeasureLine::default()
             });
             let noise = twins.noise();
-            lines.push(MeasureLine {
+            let mut line = MeasureLine {
                 name: "noise".into(),
-                values: [noise.baseline, noise.candidate].map(kl::part),
                 ..MeasureLine::default()
-            });
+            };
+            if twins.split_is_blurred() {
+                line.change = format!("{} together", kl::part(twins.both_noises())).into();
+            } else {
+                line.values = [noise.baseline, noise.candidate].map(kl::part);
+            }
+            lines.push(line);
         }
         lines.push(MeasureLine {
             name: "KL at p99".into(),

@@ -286,6 +286,11 @@ faults; make a more exact server the baseline"
 with --max-kl auto, or give it a number"
                     .into()
             }
+            Qualifier::TwinsPartEarly => {
+                "most of this KL lies at tokens that the twins' replies did not reach, so it cannot be \
+told from rounding; give --max-kl a number"
+                    .into()
+            }
             Qualifier::Outlier(sample, kl, Some(resent)) => format!(
                 "sample {sample} has {}, and {} when resent",
                 nats(*kl),

@@ -103,12 +103,25 @@ pub fn coarser(own: f64, other: f64) -> String {
 
 /// The numbers behind a verdict of `auto`.
 pub fn parts(twins: &TwinSummary) -> String {
-    let noise = twins.noise();
     format!(
-        "bias {} ({}), limit {}; noise {} against the baseline's {}, limit {}",
+        "bias {} ({}), limit {}; noise {}",
         part(twins.bias().mean),
         bias_interval(twins),
         nats(twins.bias_limit()),
+        noises(twins)
+    )
+}
+
+fn noises(twins: &TwinSummary) -> String {
+    if twins.split_is_blurred() {
+        return format!(
+            "{} on both sides together, which the twins cannot split",
+            nats(twins.both_noises().max(0.0))
+        );
+    }
+    let noise = twins.noise();
+    format!(
+        "{} against the baseline's {}, limit {}",
         nats(noise.candidate.max(0.0)),
         nats(noise.baseline.max(0.0)),
         nats(twins.noise_limit())

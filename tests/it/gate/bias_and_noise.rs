@@ -4,7 +4,7 @@ use std::sync::OnceLock;
 
 use serde_json::json;
 
-use crate::support::language_model::{Dialect, Told, model_with, respond, tokenize};
+use crate::support::language_model::{Dialect, Told, chance, model_with, respond, tokenize, told};
 use crate::support::rounding_model::{BASELINE, BFLOAT16, Engine, HEALTHY};
 use crate::support::server::{Request, Server};
 use crate::support::workspace::{Ran, Workspace, is_unknown};
@@ -61,6 +61,52 @@ fn a_fault_on_a_fine_model_fails_with_less_kl_than_a_coarse_model_passes_with() 
     assert!(figure(&coarse, "/kl/mean") > 2.0 * figure(&faulty, "/kl/mean"));
     assert!(figure(&coarse, "/kl/bias/high") < 0.3 * figure(&coarse, "/kl/mean"));
     assert!(figure(&faulty, "/kl/bias/low") > 0.5 * figure(&faulty, "/kl/mean"));
+}
+
+#[test]
+fn the_table_of_measures_gives_the_bias_beside_its_interval() {
+    let (workspace, served) = (Workspace::new(), [BASELINE, FAULTY].map(Engine::serve));
+    let flags = format!(
+        "{WORK} --backend b={} --gate --out run",
+        served[1].server.url
+    );
+    workspace.run_on(&served[0].server, &flags).exits(1);
+    let report = workspace.run("gate run").out;
+    let mut rows = report
+        .lines()
+        .map(|line| Vec::from_iter(line.split_whitespace()));
+    assert!(
+        rows.any(|row| matches!(row[..], ["bias", _, _, "to", _])),
+        "{report}"
+    );
+}
+
+#[test]
+fn a_fault_behind_the_point_where_a_twins_reply_parts_is_no_rounding() {
+    // The title changes the first word, and pictures keep a server from being put back on a text.
+    let with_factor = |factor: f64| {
+        model_with(Dialect::Vllm, move |request, context| {
+            let written = context.iter().filter(|id| **id < 16).count();
+            let parts = request.body["messages"][0]["content"].as_array();
+            let first_word = parts.map_or(0, Vec::len) as u32;
+            told(|id| match written {
+                0 => 12.0 * f64::from(id == first_word),
+                _ => factor * 4.0 * chance((written, id)),
+            })
+        })
+    };
+    let gate = |factor| {
+        let (baseline, candidate) = (with_factor(1.0), with_factor(factor));
+        let work = "--task images --set generator.size=32 --samples 8 --max-score-drop off";
+        Workspace::new().run_on(
+            &baseline,
+            &format!("{work} --gate --backend b={}", candidate.url),
+        )
+    };
+    gate(1.0).exits(0);
+    gate(1.5)
+        .exits(4)
+        .says(&["the twins' replies did not reach"]);
 }
 
 #[test]

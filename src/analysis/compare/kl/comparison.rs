@@ -410,7 +410,10 @@ pub fn estimate(prompts: &[PromptKl]) -> Option<SkewedMean> {
 pub fn summary_of_twins(prompts: &[PromptKl]) -> Option<TwinSummary> {
     let parts: Vec<Parts> = prompts.iter().filter_map(|own| own.parts).collect();
     let lacking = prompts.len() - parts.len();
-    TwinSummary::of(&parts).filter(|_| lacking as f64 <= MOST_UNTOLD * prompts.len() as f64)
+    if lacking as f64 > MOST_UNTOLD * prompts.len() as f64 {
+        return None;
+    }
+    Some(TwinSummary::of(&parts)?.within(estimate(prompts)?.mean))
 }
 
 fn fault(walk: &Walk, tolerance: f64) -> Option<KlFault> {

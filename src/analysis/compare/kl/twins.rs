@@ -24,6 +24,9 @@ pub const LARGEST_BIAS_MISSED: f64 = 0.01;
 /// Two sides with more noise than this agree on too little to show that they compute the same.
 const MOST_NOISE: f64 = 0.2;
 
+/// No noise is below 0. One that is so at this level shows that something else drives the split.
+const SURELY_NEGATIVE: f64 = 0.005;
+
 #[derive(Clone, Copy, Debug, Serialize)]
 pub struct Bias {
     pub mean: f64,
@@ -51,6 +54,8 @@ pub struct TwinSummary {
     bias: SignedMean,
     noise: [SignedMean; 2],
     kl: SkewedMean,
+    /// How much more KL all tokens have than those that the twins reached.
+    unsplit: f64,
     /// A limit is the larger of two, and is exceeded only if both are.
     over_bias_limit: [Excess; 2],
     over_noise_limit: [[Excess; 2]; 2],
@@ -98,12 +103,24 @@ impl TwinSummary {
             bias: SignedMean::of(prompts.iter().map(|own| own.bias)),
             noise: [0, 1].map(|side| SignedMean::of(prompts.iter().map(|own| own.noise[side]))),
             kl: SkewedMean::of(&Vec::from_iter(prompts.iter().map(Parts::kl)))?,
+            unsplit: 0.0,
             over_bias_limit: [
                 Excess::of(prompts, |own| own.bias - LEAST_BIAS),
                 Excess::of(prompts, |own| own.bias - BIAS_OF_NOISE * own.both_noises()),
             ],
             over_noise_limit: [0, 1].map(over_noise_limit),
         })
+    }
+
+    /// The same, beside the mean KL over all tokens.
+    pub fn within(self, whole: f64) -> TwinSummary {
+        let unsplit = (whole - self.kl.mean).max(0.0);
+        TwinSummary { unsplit, ..self }
+    }
+
+    /// A twin's reply can leave its prompt's before the tokens at which the servers differ.
+    pub fn miss_most_of_kl(&self) -> bool {
+        self.unsplit > KlLimit::USUAL_ROUNDING.max(self.kl.mean)
     }
 
     /// The same estimates, as they would probably stand with this many prompts.
@@ -120,14 +137,48 @@ impl TwinSummary {
         }
     }
 
+    /// The sum of the noises is more exact than their split, so neither gets more than the sum.
     pub fn noise(&self) -> Noise {
+        let both = self.both_noises();
+        let [baseline, candidate] = self.noise.map(|own| {
+            if both > 0.0 {
+                own.mean.clamp(0.0, both)
+            } else {
+                own.mean
+            }
+        });
         Noise {
-            baseline: self.noise[0].mean,
-            candidate: self.noise[1].mean,
+            baseline,
+            candidate,
         }
     }
 
-    fn both_noises(&self) -> f64 {
+    /// A twin that moves the distributions far leaves it open which side the noise is on.
+    pub fn split_is_blurred(&self) -> bool {
+        let is_wide = self.noise[1]
+            .interval(SIGNIFICANCE)
+            .is_some_and(|(low, high)| high - low > self.both_noises().abs());
+        let is_one_sided = self.p_of_noise(0).min(self.p_of_noise(1)) <= SIGNIFICANCE;
+        self.split_is_impossible() || (is_wide && !is_one_sided)
+    }
+
+    /// A factor on one side's logits also scales the twin's effect, which passes for that side's noise.
+    fn split_is_impossible(&self) -> bool {
+        self.noise.iter().any(|own| {
+            own.interval(SURELY_NEGATIVE)
+                .is_some_and(|(_, high)| high < -LEAST_BIAS)
+        })
+    }
+
+    /// That this side's noise is over its limit.
+    fn p_of_noise(&self, side: usize) -> f64 {
+        if self.both_noises() <= KlLimit::USUAL_ROUNDING || self.split_is_impossible() {
+            return 1.0;
+        }
+        self.p_over(self.over_noise_limit[side])
+    }
+
+    pub fn both_noises(&self) -> f64 {
         self.noise[0].mean + self.noise[1].mean
     }
 
@@ -136,7 +187,7 @@ impl TwinSummary {
     }
 
     pub fn noise_limit(&self) -> f64 {
-        KlLimit::USUAL_ROUNDING.max(NOISE_RATIO * self.noise[0].mean)
+        KlLimit::USUAL_ROUNDING.max(NOISE_RATIO * self.noise().baseline)
     }
 
     fn p_over(&self, [first, second]: [Excess; 2]) -> f64 {
@@ -146,7 +197,7 @@ impl TwinSummary {
     /// The difference for which there is more evidence, and the p-value of there being either.
     pub fn suspect(&self) -> (Difference, f64) {
         let of_bias = self.p_over(self.over_bias_limit);
-        let of_noise = self.p_over(self.over_noise_limit[1]);
+        let of_noise = self.p_of_noise(1);
         let difference = if of_noise < of_bias {
             Difference::Noise
         } else {
@@ -156,12 +207,12 @@ impl TwinSummary {
     }
 
     pub fn is_over_a_limit(&self) -> bool {
-        self.bias.mean > self.bias_limit() || self.noise[1].mean > self.noise_limit()
+        self.bias.mean > self.bias_limit() || self.noise().candidate > self.noise_limit()
     }
 
     /// The baseline's rounding widens the limit on bias, so far more of it would excuse a fault.
     pub fn baseline_is_too_noisy(&self, alpha: f64) -> bool {
-        self.p_over(self.over_noise_limit[0]) <= alpha || self.both_noises() > MOST_NOISE
+        self.p_of_noise(0) <= alpha || self.both_noises() > MOST_NOISE
     }
 
     /// The upper end of a part's interval. No part is more than the whole.
@@ -174,18 +225,76 @@ impl TwinSummary {
     /// The largest bias that these prompts could have missed.
     pub fn could_miss(&self, alpha: f64) -> Option<f64> {
         let limit = self.bias_limit().min(LARGEST_BIAS_MISSED);
-        Some(self.at_most(self.bias, alpha)?.max(limit))
+        Some((self.at_most(self.bias, alpha)? + self.unsplit).max(limit))
+    }
+
+    /// Only as much of the baseline's noise as is sure excuses the candidate's. Otherwise a coarse
+    /// candidate would pass whenever a blurred split put its noise on the other side.
+    fn sure_noise_limit(&self, alpha: f64) -> f64 {
+        let interval = self.noise[0].with_count(self.prompts).interval(alpha);
+        let least = interval.map_or(0.0, |(low, _)| low);
+        (NOISE_RATIO * least).clamp(KlLimit::USUAL_ROUNDING, self.noise_limit())
     }
 
     /// Nothing points to a fault, and a clear one is ruled out at this level.
     pub fn is_rounding(&self, alpha: f64) -> bool {
         let is_within = |part, most| self.at_most(part, alpha).is_some_and(|high| high <= most);
         self.suspect().1 > 2.0 * SIGNIFICANCE
-            && self.noise[1].mean <= self.noise_limit()
+            && (self.both_noises() <= KlLimit::USUAL_ROUNDING || !self.split_is_impossible())
+            && self.noise().candidate <= self.noise_limit()
             && is_within(
                 self.bias,
                 LARGEST_BIAS_MISSED.min(BIAS_RULED_OUT * self.bias_limit()),
             )
-            && is_within(self.noise[1], NOISE_RULED_OUT * self.noise_limit())
+            && is_within(
+                self.noise[1],
+                NOISE_RULED_OUT * self.sure_noise_limit(alpha),
+            )
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn with_noises(baseline: f64, candidate: f64, blur: f64) -> TwinSummary {
+        let prompts = Vec::from_iter((0..16).map(|prompt| {
+            let blur = if prompt % 2 == 0 { blur } else { -blur };
+            Parts {
+                bias: 0.0,
+                noise: [baseline - blur, candidate + blur],
+            }
+        }));
+        TwinSummary::of(&prompts).unwrap()
+    }
+
+    #[test]
+    fn a_blurred_split_gives_neither_side_more_noise_than_both_have() {
+        let usual = with_noises(-0.002, 0.004, 0.01);
+        assert_eq!(usual.noise().baseline, 0.0);
+        assert!((usual.noise().candidate - 0.002).abs() < 1e-12);
+        assert!(usual.is_rounding(SIGNIFICANCE));
+        assert!(!with_noises(-0.002, 0.006, 0.01).is_rounding(SIGNIFICANCE));
+    }
+
+    #[test]
+    fn much_noise_passes_only_where_the_baseline_surely_has_its_share() {
+        let [clear, blurred] = [0.005, 0.05].map(|blur| with_noises(0.01, 0.01, blur));
+        assert!(!clear.split_is_blurred() && clear.is_rounding(SIGNIFICANCE));
+        assert!(blurred.split_is_blurred() && !blurred.is_rounding(SIGNIFICANCE));
+    }
+
+    #[test]
+    fn a_negative_noise_on_one_side_is_no_evidence_against_the_other() {
+        let small = with_noises(-0.02, 0.0202, 0.001);
+        assert!(small.is_rounding(SIGNIFICANCE));
+        for [baseline, candidate] in [[-0.01, 0.02], [0.02, -0.01]] {
+            let scaled = with_noises(baseline, candidate, 0.001);
+            assert!(scaled.split_is_blurred() && scaled.suspect().1 == 1.0);
+            assert!(!scaled.baseline_is_too_noisy(SIGNIFICANCE));
+            assert!(!scaled.is_rounding(SIGNIFICANCE));
+        }
+        let coarse = with_noises(0.0, 0.02, 0.001);
+        assert!(!coarse.split_is_blurred() && coarse.suspect().1 < SIGNIFICANCE);
     }
 }
