@@ -23,7 +23,6 @@ mod show;
 mod tasks;
 #[cfg(test)]
 mod tests;
-
 mod time_left;
 
 pub use commands::main;

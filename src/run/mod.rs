@@ -2,9 +2,7 @@
 
 mod barrier;
 mod cost;
-mod doubling;
 mod forecast;
-mod freshness;
 mod ladder;
 mod order;
 mod pass;
@@ -17,27 +15,23 @@ mod recorder;
 mod replay;
 mod requests;
 mod salts;
-mod samples;
 mod scoring;
 mod session;
 #[cfg(test)]
 mod tests;
-mod turns;
 mod unsent;
 mod walks;
 mod windows;
 
 pub use barrier::Barrier;
 pub use cost::{Cost, of_timed_pass};
-pub use doubling::MOST_DOUBLINGS;
 pub use forecast::costs;
 pub use order::steps;
 pub use pass::{Due, Failed, TOP_LOGPROBS};
 pub use passes::kind_of;
-pub use plan::{fitted, plan, reserve_connections};
+pub use plan::{MOST_DOUBLINGS, Making, fitted, plan, reserve_connections, tell_skipped};
 pub use replay::Replay;
 pub use requests::{authorship, in_form_for_backend};
-pub use samples::{Making, tell_skipped};
 pub use scoring::{
     check_code_is_allowed, is_outdated, recall_commands, rescore, rescore_baseline, score_new,
 };

@@ -5,9 +5,9 @@ use std::collections::HashSet;
 use anyhow::{Result, anyhow, bail};
 
 use super::barrier::Barrier;
-use super::doubling::{Source, more_samples};
 use super::order::{steps, with_preparations};
 use super::pass::{Batch, Due, Failed, Step, When};
+use super::plan::{Source, more_samples};
 use super::prompt_ids::IdsInquiry;
 use super::{forecast, scoring, windows};
 use crate::config::Settings;

@@ -3,7 +3,6 @@
 use anyhow::{Context, Result, anyhow, ensure};
 
 use super::turns::ChatNumbering;
-use super::windows;
 use crate::backend;
 use crate::config::{Settings, Work};
 use crate::model::ends_in_reasoning;
@@ -14,6 +13,7 @@ use crate::model::{
 use crate::picture::Picture;
 use crate::process::Sandbox;
 use crate::progress::Progress;
+use crate::run::windows;
 use crate::seed::{self, Fingerprint};
 use crate::store::StoreSample;
 use crate::task::dataset::Dataset;

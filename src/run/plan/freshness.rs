@@ -2,10 +2,10 @@
 
 use std::path::Path;
 
-use super::{salts, windows};
 use crate::config::{Settings, Work};
 use crate::model::Route;
 use crate::model::{Api, Cache, ChatInput, Freshness, Manifest, Pass, SampleEntry};
+use crate::run::{salts, windows};
 use crate::store::Run;
 use crate::{runtime, seed};
 
