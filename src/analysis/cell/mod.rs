@@ -7,6 +7,7 @@ mod facts;
 mod hit_counts;
 mod result;
 mod round;
+mod scan;
 mod scores;
 mod steady;
 mod traffic;
