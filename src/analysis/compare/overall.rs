@@ -50,12 +50,8 @@ fn could_miss(all: &[(&Comparison, TwinSummary)]) -> Option<f64> {
         let own = &comparison.distributions;
         let is_whole = own.gap.is_none()
             && own.faults == [None, None]
-            && !twins.miss_most_of_kl()
             && twins.prompts >= FEWEST_WITHOUT_CACHE;
-        if !is_whole
-            || !twins.is_rounding(SIGNIFICANCE)
-            || twins.baseline_is_too_noisy(SIGNIFICANCE)
-        {
+        if !is_whole || !twins.is_rounding(SIGNIFICANCE) || twins.doubt(SIGNIFICANCE).is_some() {
             return None;
         }
         largest = largest.max(twins.could_miss(SIGNIFICANCE)?);

@@ -8,6 +8,7 @@ use super::shape::{self, Rung};
 use super::suspects::{BadSample, Trail, cells_of, in_logprobs, length_of, main_walks, walks_of};
 use crate::analysis::{Comparison, Findings, TwinSummary};
 use crate::model::WalkKind;
+use crate::report::noises;
 use crate::stats::{SignedMean, mean};
 use crate::tokens::gap::{self, LogitFit};
 use crate::tokens::twins::Parts;
@@ -68,23 +69,14 @@ pub fn bias_or_noise(
     let Some(twins) = TwinSummary::of(&parts) else {
         return Ok(None);
     };
-    let shown = |part: f64| nats(part.max(0.0));
-    let noises = if twins.split_is_blurred() && seen.noisy_side.is_none() {
-        format!(
-            " and a noise of {} on both sides together",
-            shown(twins.both_noises())
-        )
-    } else {
-        format!(
-            ", the baseline's noise of {} and the candidate's of {}",
-            shown(twins.noise().baseline),
-            shown(twins.noise().candidate)
-        )
-    };
-    let bias = shown(twins.bias().mean);
     let message = format!(
-        "Over the gate's {} and their twins, KL is a bias of {bias}{noises}.",
-        counted(parts.len() as u64, "prompt")
+        "Over the gate's {} and their twins, KL is a bias of {} and a noise of {}.",
+        counted(parts.len() as u64, "prompt"),
+        nats(twins.bias().mean.max(0.0)),
+        noises(
+            &twins,
+            twins.split_is_blurred() && seen.noisy_side.is_none()
+        )
     );
     seen.note("noise", Some(seen.noisy_side.is_some()), message);
     Ok(Some(noise_share))

@@ -103,17 +103,23 @@ pub fn coarser(own: f64, other: f64) -> String {
 
 /// The numbers behind a verdict of `auto`.
 pub fn parts(twins: &TwinSummary) -> String {
-    format!(
+    let is_blurred = twins.split_is_blurred();
+    let mut text = format!(
         "bias {} ({}), limit {}; noise {}",
         part(twins.bias().mean),
         bias_interval(twins),
         nats(twins.bias_limit()),
-        noises(twins)
-    )
+        noises(twins, is_blurred)
+    );
+    if !is_blurred {
+        text += &format!(", limit {}", nats(twins.noise_limit()));
+    }
+    text
 }
 
-fn noises(twins: &TwinSummary) -> String {
-    if twins.split_is_blurred() {
+/// The candidate's noise beside the baseline's, or else their sum.
+pub fn noises(twins: &TwinSummary, as_one: bool) -> String {
+    if as_one {
         return format!(
             "{} on both sides together, which the twins cannot split",
             nats(twins.both_noises().max(0.0))
@@ -121,9 +127,8 @@ fn noises(twins: &TwinSummary) -> String {
     }
     let noise = twins.noise();
     format!(
-        "{} against the baseline's {}, limit {}",
+        "{} against the baseline's {}",
         nats(noise.candidate.max(0.0)),
-        nats(noise.baseline.max(0.0)),
-        nats(twins.noise_limit())
+        nats(noise.baseline.max(0.0))
     )
 }

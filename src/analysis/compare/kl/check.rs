@@ -93,12 +93,7 @@ impl KlComparison {
         let test = self.at_each_look(kl, terms, |prompts, looks| {
             of_parts(summary_of_twins(prompts).unwrap_or(all), fewest, looks)
         });
-        let doubt = if all.miss_most_of_kl() {
-            Some(Qualifier::TwinsPartEarly)
-        } else {
-            let is_too_noisy = all.baseline_is_too_noisy(SIGNIFICANCE / terms.tests as f64);
-            is_too_noisy.then_some(Qualifier::BaselineRoundsCoarsely)
-        };
+        let doubt = all.doubt(SIGNIFICANCE / terms.tests as f64);
         self.with_outliers_and_gaps(kl, test, far_over, KlLimit::Auto, doubt)
     }
 

@@ -2,6 +2,7 @@
 
 use serde::Serialize;
 
+use crate::analysis::reasons::Qualifier;
 use crate::model::KlLimit;
 use crate::stats::{SIGNIFICANCE, SignedMean, SkewedMean};
 use crate::tokens::twins::Parts;
@@ -118,9 +119,16 @@ impl TwinSummary {
         TwinSummary { unsplit, ..self }
     }
 
-    /// A twin's reply can leave its prompt's before the tokens at which the servers differ.
-    pub fn miss_most_of_kl(&self) -> bool {
-        self.unsplit > KlLimit::USUAL_ROUNDING.max(self.kl.mean)
+    /// What prevents a pass, whatever the split says.
+    pub fn doubt(&self, alpha: f64) -> Option<Qualifier> {
+        // A twin's reply can leave its prompt's before the tokens at which the servers differ.
+        if self.unsplit > KlLimit::USUAL_ROUNDING.max(self.kl.mean) {
+            Some(Qualifier::TwinsPartEarly)
+        } else if self.baseline_is_too_noisy(alpha) {
+            Some(Qualifier::BaselineRoundsCoarsely)
+        } else {
+            None
+        }
     }
 
     /// The same estimates, as they would probably stand with this many prompts.
@@ -172,10 +180,15 @@ impl TwinSummary {
 
     /// That this side's noise is over its limit.
     fn p_of_noise(&self, side: usize) -> f64 {
-        if self.both_noises() <= KlLimit::USUAL_ROUNDING || self.split_is_impossible() {
+        if self.has_usual_noise() || self.split_is_impossible() {
             return 1.0;
         }
         self.p_over(self.over_noise_limit[side])
+    }
+
+    /// Then neither side can be over its limit, however the noise is split.
+    fn has_usual_noise(&self) -> bool {
+        self.both_noises() <= KlLimit::USUAL_ROUNDING
     }
 
     pub fn both_noises(&self) -> f64 {
@@ -240,7 +253,7 @@ impl TwinSummary {
     pub fn is_rounding(&self, alpha: f64) -> bool {
         let is_within = |part, most| self.at_most(part, alpha).is_some_and(|high| high <= most);
         self.suspect().1 > 2.0 * SIGNIFICANCE
-            && (self.both_noises() <= KlLimit::USUAL_ROUNDING || !self.split_is_impossible())
+            && (self.has_usual_noise() || !self.split_is_impossible())
             && self.noise().candidate <= self.noise_limit()
             && is_within(
                 self.bias,
