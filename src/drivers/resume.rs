@@ -9,19 +9,46 @@ use super::backends::{backends, check_same_spec};
 use super::baseline::keep_copy;
 use super::fixed::send_all;
 use super::outcome::{Afterwards, Outcome, finish};
-use super::settle::settle;
+use super::settle::{lacks_walks, settle};
 use crate::config::{Flags, Settings};
 use crate::model::{Origin, Pass};
 use crate::progress::Progress;
 use crate::run::{Due, Failed, Session};
 use crate::servers::{Servers, check_same_server};
 use crate::store::{Prompts, Run, Writer};
-use crate::{config, run, seed};
+use crate::{config, run, runtime, seed};
+
+/// Which backends must be up.
+#[derive(Clone, Copy, PartialEq)]
+enum Needed {
+    Unfinished,
+    All,
+}
 
 /// `flags` may give backends again: those that have moved, and those whose settings were too secret
 /// to store.
 pub fn resume(
     folder: &Path,
+    failed: Failed,
+    suite_file: Option<&str>,
+    flags: &Flags,
+    progress: &Progress,
+) -> Result<Outcome> {
+    let go_on = |needed, failed| go_on(folder, needed, failed, suite_file, flags, progress);
+    let outcome = go_on(Needed::Unfinished, failed)?;
+    if outcome.trouble.is_some() || runtime::interrupted() || !lacks_walks(&outcome.findings) {
+        return Ok(outcome);
+    }
+    progress.note("KL is undecided, so every backend is asked for more samples");
+    go_on(Needed::All, Failed::Keep).or_else(|error| {
+        progress.note(format!("no more samples were drawn: {error:#}"));
+        Ok(outcome)
+    })
+}
+
+fn go_on(
+    folder: &Path,
+    needed: Needed,
     failed: Failed,
     suite_file: Option<&str>,
     flags: &Flags,
@@ -37,16 +64,15 @@ pub fn resume(
     run::check_code_is_allowed(run, flags.allow_code)?;
 
     let baseline = baseline_to_go_on_with(run)?;
-    // A backend with nothing left to do need not be up.
-    let mut needed = HashSet::new();
+    let mut unfinished = HashSet::new();
     for step in run::steps(&run.manifest, false) {
         if Due::whole(step, baseline.as_ref(), &settings, failed).has_unsent(run)? {
-            needed.insert(&run.cell(step.cell).cell().backend);
+            unfinished.insert(&run.cell(step.cell).cell().backend);
         }
     }
 
     let mut specs = backends(&stored, suite_file, flags)?;
-    specs.retain(|spec| needed.contains(&spec.name));
+    specs.retain(|spec| needed == Needed::All || unfinished.contains(&spec.name));
     for spec in &specs {
         check_same_spec(&stored, spec)?;
     }

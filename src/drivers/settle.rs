@@ -7,39 +7,28 @@ use anyhow::Result;
 use super::baseline::findings_of;
 use crate::analysis::{Cause, Check, Findings, Measure, Qualifier, Verdict};
 use crate::config::Work;
+use crate::model::Manifest;
 use crate::run::{Failed, MOST_DOUBLINGS, Session};
 use crate::stats::KL_LOOKS;
 use crate::store::{Run, RunCell};
 
+/// What an undecided gate lacks, by the places of its workloads.
+#[derive(Default)]
+struct Lacking {
+    /// How many samples the KL pass is to take.
+    to_walk: BTreeMap<usize, u64>,
+    to_double: BTreeSet<usize>,
+}
+
 /// Samples are doubled only for `work` that is at hand, which a resumed run's is not.
 pub fn settle(session: &mut Session, work: &[Work]) -> Result<()> {
-    let manifest = &session.run().manifest;
-    let can_grow = manifest
-        .workloads
-        .iter()
-        .any(|own| own.may_double || !own.drawn_for_kl.is_empty());
-    if !manifest.gate || manifest.stop_early || !can_grow {
+    if !can_grow(&session.run().manifest) {
         return Ok(());
     }
     loop {
         session.score()?;
         let findings = findings_of(Run::open(&session.run().folder)?)?;
-        if findings.compared.verdict != Some(Verdict::Inconclusive)
-            || !findings.subject.is_complete()
-        {
-            return Ok(());
-        }
-        let (mut to_walk, mut to_double) = (BTreeMap::new(), BTreeSet::new());
-        for check in &findings.compared.checks {
-            let Some(cell) = lacking_samples(&findings, check) else {
-                continue;
-            };
-            if check.measure == Measure::Kl {
-                to_walk.extend(next_look(cell).map(|count| (cell.planned().workload, count)));
-            } else if check.measure == Measure::Score && can_be_doubled(cell, check) {
-                to_double.insert(cell.planned().workload);
-            }
-        }
+        let Lacking { to_walk, to_double } = lacking(&findings);
         let mut has_grown = !to_walk.is_empty();
         for (workload, count) in to_walk {
             session.walk_more(workload, count)?;
@@ -65,6 +54,39 @@ pub fn settle(session: &mut Session, work: &[Work]) -> Result<()> {
             session.send(step, Failed::Keep)?;
         }
     }
+}
+
+pub fn lacks_walks(findings: &Findings) -> bool {
+    can_grow(findings.subject.manifest()) && !lacking(findings).to_walk.is_empty()
+}
+
+fn can_grow(manifest: &Manifest) -> bool {
+    let has_more = manifest
+        .workloads
+        .iter()
+        .any(|own| own.may_double || !own.drawn_for_kl.is_empty());
+    manifest.gate && !manifest.stop_early && has_more
+}
+
+fn lacking(findings: &Findings) -> Lacking {
+    let mut lacking = Lacking::default();
+    if findings.compared.verdict != Some(Verdict::Inconclusive) || !findings.subject.is_complete() {
+        return lacking;
+    }
+    for check in &findings.compared.checks {
+        let Some(cell) = lacking_samples(findings, check) else {
+            continue;
+        };
+        let workload = cell.planned().workload;
+        if check.measure == Measure::Kl {
+            lacking
+                .to_walk
+                .extend(next_look(cell).map(|count| (workload, count)));
+        } else if check.measure == Measure::Score && can_be_doubled(cell, check) {
+            lacking.to_double.insert(workload);
+        }
+    }
+    lacking
 }
 
 /// The candidate's cell of a check that more samples could decide.

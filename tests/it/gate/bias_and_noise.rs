@@ -6,7 +6,7 @@ use serde_json::json;
 
 use crate::support::language_model::{Dialect, Told, chance, model_with, respond, tokenize, told};
 use crate::support::rounding_model::{BASELINE, BFLOAT16, Engine, HEALTHY};
-use crate::support::server::{Request, Server};
+use crate::support::server::{Request, Server, free_port};
 use crate::support::workspace::{Ran, Workspace, is_unknown};
 
 const WORK: &str = "quick-parity --task ladder --lengths 64 --max-tokens 8";
@@ -195,6 +195,39 @@ fn twins_resume_and_shard_to_the_same_result() {
         ran.exits(1).each("comparisons", "/kl/bias")
     });
     assert!(whole[0]["mean"].is_f64() && whole == cut && whole == merged);
+}
+
+#[test]
+fn a_resumed_gate_draws_more_samples_also_of_a_backend_that_had_finished() {
+    let work =
+        "--task recite --lengths 200 --max-tokens 8 --samples 64 --max-score-drop off --gate";
+    // Sixteen prompts leave this fault undecided.
+    let slight = Engine {
+        fault: 0.168,
+        ..HEALTHY
+    };
+    let (workspace, a, b) = (Workspace::new(), BASELINE.serve(), slight.serve());
+    let run = |b: &Server, out| {
+        let flags = format!("{work} --backend b={} --out {out}", b.url);
+        workspace.run_on(&a.server, &flags)
+    };
+    let whole = run(&b.server, "whole").exits(1);
+    assert!(figure(&whole, "/kl/prompts") > 16.0);
+    run(&slight.serve_until(70).server, "cut").exits(3);
+    let resume = format!(
+        "resume cut --retry-failed --format json --backend b={}",
+        b.server.url
+    );
+
+    let gone = format!("http://127.0.0.1:{}", free_port());
+    let without_a = workspace.run(&format!("{resume} --backend a={gone}"));
+    let without_a = without_a.exits(4).says(&["no more samples were drawn"]);
+    assert_eq!(figure(&without_a, "/kl/prompts"), 16.0);
+    let resumed = workspace.run(&resume).exits(1);
+    assert_eq!(
+        figure(&resumed, "/kl/prompts"),
+        figure(&whole, "/kl/prompts")
+    );
 }
 
 #[test]

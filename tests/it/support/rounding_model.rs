@@ -77,9 +77,19 @@ impl Engine {
     }
 
     pub fn serve(self) -> Served {
+        self.serve_until(usize::MAX)
+    }
+
+    /// It fails every request from this one on.
+    pub fn serve_until(self, end: usize) -> Served {
         let cache = Arc::new(Mutex::new(Cache::default()));
         let shared = cache.clone();
-        let server = Server::start(move |request| self.reply(request, &shared));
+        let server = Server::start(move |request| {
+            if request.number >= end {
+                return Reply::error(500, "gone");
+            }
+            self.reply(request, &shared)
+        });
         Served { server, cache }
     }
 
