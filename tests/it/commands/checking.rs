@@ -395,7 +395,7 @@ fn a_server_without_the_agents_routes_or_pictures_has_those_rules_skipped() {
     let ran = check(&server, "--only routes,images")
         .exits(4)
         .says(&["takes no pictures", "no such route"]);
-    assert_eq!(with_verdict(&ran, "skipped").len(), 10);
+    assert_eq!(with_verdict(&ran, "skipped").len(), 11);
 }
 
 /// The logprobs are those of SGLang in bfloat16, where a batch brought the fourth token a quarter of a nat nearer.

@@ -56,6 +56,9 @@ pub fn as_chat(request: &Request) -> Request {
     let mut body = request.body.clone();
     body["messages"] = turns(&request.body).into();
     body["stream"] = false.into();
+    if let Some(stop) = request.body.get("stop_sequences") {
+        body["stop"] = stop.clone();
+    }
     body["max_tokens"] = request
         .body
         .get("max_output_tokens")

@@ -186,6 +186,7 @@ impl Engine {
         let mut chat = agent_routes::as_chat(request);
         match self.fault.as_str() {
             "routes.turns" => drop(chat.body["messages"].as_array_mut().unwrap().remove(0)),
+            "routes.stop" => chat.body["stop"] = Value::Null,
             "routes.tools" => chat.body["tools"] = Value::Null,
             _ => {}
         }
