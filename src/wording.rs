@@ -5,6 +5,12 @@ pub fn counted(count: u64, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
+/// The same with a verb, given as its singular and its plural.
+pub fn counted_with(count: u64, noun: &str, [one, many]: [&str; 2]) -> String {
+    let verb = if count == 1 { one } else { many };
+    format!("{} {verb}", counted(count, noun))
+}
+
 /// A few of many names, for a message.
 pub fn some_of<Name: ToString>(names: &[Name]) -> String {
     const SHOWN: usize = 8;

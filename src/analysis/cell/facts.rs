@@ -94,6 +94,8 @@ pub struct CellFacts {
     pub failure_kinds: BTreeMap<FailureKind, u64>,
     pub retried: u64,
     pub resends: u64,
+    /// Prompts whose tokens both the server and we counted.
+    pub counted_by_both: u64,
     pub miscounted: Occurrences<Miscount>,
     /// Replies that should have reached their limit and did not, with the tokens given and those
     /// asked for.

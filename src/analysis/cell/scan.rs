@@ -278,7 +278,9 @@ impl<'a> Scan<'a> {
 
     fn note_counts(&mut self, handle: Handle, record: &Record) {
         let (sample, usage) = (self.cell.sample_of(record.index), &record.response.usage);
-        if let (Some(theirs), Some(ours)) = (usage.prompt_tokens, sample.prompt_tokens)
+        let counts = usage.prompt_tokens.zip(sample.prompt_tokens);
+        self.facts.counted_by_both += u64::from(counts.is_some());
+        if let Some((theirs, ours)) = counts
             && theirs != ours
         {
             let miscount = Miscount {

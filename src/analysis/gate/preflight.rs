@@ -10,7 +10,7 @@ use crate::analysis::compare::{FEWEST_PROMPTS, pairing};
 use crate::model::{Limits, Origin, Pass};
 use crate::stats::PairedScores;
 use crate::store::Run;
-use crate::wording::{sample_ids, some_of};
+use crate::wording::{counted_with, sample_ids, some_of};
 
 pub fn check_prompts_pair(baseline: &Run, plan: &Run) -> Result<()> {
     for pair in pairing::between(baseline, plan)?.pairs {
@@ -36,10 +36,14 @@ pub fn check_prompts_pair(baseline: &Run, plan: &Run) -> Result<()> {
             "the data has changed"
         };
         bail!(
-            "{}: {} samples no longer pair with {} ({}): {cause}. Restore that, or record a new \
+            "{}: {} with {} ({}): {cause}. Restore that, or record a new \
              baseline",
             after.cell().work_label(),
-            ids.len(),
+            counted_with(
+                ids.len() as u64,
+                "sample",
+                ["no longer pairs", "no longer pair"]
+            ),
             baseline.name(),
             sample_ids(&ids)
         );

@@ -71,7 +71,13 @@ concerns! {
     output_short: EndedEarly { count: u64, given: u64, asked: u64, forced: bool } [E2e, Throughput];
     paired_by_id: PairedById [Score, Parity];
     prompt_tokens_differ:
-        Miscounted { count: u64, sample: String, counts: [u64; 2], api: Api } [Ttft],
+        Miscounted {
+            count: u64,
+            is_every_prompt: bool,
+            sample: String,
+            counts: [u64; 2],
+            api: Api,
+        } [Ttft],
         LeavesTokenizer { count: u64, sample: String, split: Split } [Score],
         IdsDiffer { ids: Box<OtherIds> } [Score],
         CountsDiffer {

@@ -141,6 +141,7 @@ fn tokens(view: CellView, result: &CellSummary, found: &mut Vec<Concern>) {
     {
         found.push(Concern::Miscounted {
             count: facts.miscounted.count,
+            is_every_prompt: facts.miscounted.count == facts.counted_by_both,
             sample: case.sample.clone(),
             counts: [case.theirs, case.ours],
             api: view.workload().api,

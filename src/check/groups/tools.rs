@@ -10,6 +10,7 @@ use crate::check::rule::{Rule, Tried};
 use crate::check::subject::Subject;
 use crate::model::{Api, Prompt, ToolCall, answer_in, with_calls};
 use crate::tokens::ties::skeleton;
+use crate::wording::counted;
 
 pub const RULES: &[Rule] = &[
     Rule::new(
@@ -443,7 +444,13 @@ fn at_most(subject: &Subject, texts: &[&str], fields: &Value, most: usize) -> Tr
         let ask = ask.streamed(streamed).with(fields.clone());
         let answer = subject.ask(&ask)?;
         if answer.calls.len() > most || (most == 0 && answer.finish == "tool_calls") {
-            return answer.fails(format!("expected at most {most} calls with {fields}, but the {} reply has {} and ends with `{}`", ask.mode(), answer.calls.len(), answer.finish));
+            return answer.fails(format!(
+                "expected at most {} with {fields}, but the {} reply has {} and ends with `{}`",
+                counted(most as u64, "call"),
+                ask.mode(),
+                answer.calls.len(),
+                answer.finish
+            ));
         }
     }
     Ok("the surplus was not delivered as calls, streamed and not".into())

@@ -31,6 +31,7 @@ fn completeness(run: &Analysis) -> String {
             "The run is incomplete: the logprobs or KL pass lacks {}.",
             counted(untimed, "sample")
         ),
+        (0, 0) if sent == 1 => "The one request was answered.".into(),
         (0, 0) => format!("All {sent} requests were answered."),
         (_, 0) => format!("{failed} of {sent} requests failed."),
         _ => format!(

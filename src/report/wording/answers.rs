@@ -19,7 +19,7 @@ pub fn facts_of(answer: &SampleAnswer) -> String {
         facts.push(format!("{name} {}", numbers::points(score)));
     }
     if let Some(tokens) = response.usage.output_tokens {
-        facts.push(format!("{tokens} tokens"));
+        facts.push(counted(tokens, "token"));
     }
     if response.finish == Some(Finish::Length) {
         facts.push("reached its limit".into());

@@ -11,7 +11,7 @@ use crate::analysis::{
 use crate::analysis::{Departed, Departure};
 use crate::model::KlLimit;
 use crate::stats::SIGNIFICANCE;
-use crate::wording::{counted, nats, sample_ids};
+use crate::wording::{counted, counted_with, nats, sample_ids};
 
 /// A check, with what its words may quote.
 struct Quoting<'a> {
@@ -58,7 +58,11 @@ impl Quoting<'_> {
                     true => advisor.how_to_go_on(" --retry-failed"),
                     false => "finish the baseline, and gate against it again".into(),
                 };
-                format!("{failed} requests failed and {missing} are missing; {advice}")
+                format!(
+                    "{} failed and {missing} {} missing; {advice}",
+                    counted(*failed, "request"),
+                    if *missing == 1 { "is" } else { "are" }
+                )
             }
             Cause::CellMissing => {
                 "the baseline has this cell, and the candidate run lacks it".into()
@@ -72,8 +76,8 @@ impl Quoting<'_> {
                 "its other limits need a baseline; give that run before this one".into()
             }
             Cause::Unpaired(samples) => format!(
-                "{} samples do not pair ({}); a run with --baseline sends the baseline's",
-                samples.len(),
+                "{} not pair ({}); a run with --baseline sends the baseline's",
+                counted_with(samples.len() as u64, "sample", ["does", "do"]),
                 sample_ids(samples)
             ),
 

@@ -9,7 +9,7 @@ use super::obstacles::{
 };
 use crate::analysis::Concern::{self, *};
 use crate::model::Api;
-use crate::wording::{counted, sample_ids, some_of};
+use crate::wording::{counted, counted_with, sample_ids, some_of};
 
 const IDS_ADVICE: &str = "; --token-ids rules out tokenizers and templates";
 
@@ -71,11 +71,11 @@ pub fn concern_text(concern: &Concern, advisor: &Advisor) -> String {
         ),
         WorkMissing { count, are_rounds } => {
             let what = if *are_rounds {
-                "rounds did not run to their end"
+                counted_with(*count, "round", ["did not run to its end", "did not run to their end"])
             } else {
-                "requests were not sent"
+                counted_with(*count, "request", ["was not sent", "were not sent"])
             };
-            format!("{count} {what}; {}", advisor.how_to_go_on(""))
+            format!("{what}; {}", advisor.how_to_go_on(""))
         }
         UntimedFailed { count, first } => format!(
             "{} of the logprobs or KL pass failed, the first with \"{:.300}\"",
@@ -87,7 +87,7 @@ pub fn concern_text(concern: &Concern, advisor: &Advisor) -> String {
             advisor.how_to_go_on("")
         ),
         Retried { count } => {
-            format!("{count} requests were retried, and are left out of the latencies")
+            format!("{} left out of the latencies", counted_with(*count, "request", ["was retried, and is", "were retried, and are"]))
         }
         Resent { count } => format!(
             "{}, after the server had closed a connection without replying",
@@ -106,7 +106,7 @@ ChatsResent => "a round was resumed and its open chats were sent again, so its t
 
         // Answers and scores.
         NotScored { count } => {
-            format!("{count} answers are not scored yet; run `paribench score {folder}`")
+            format!("{} not scored yet; run `paribench score {folder}`", counted_with(*count, "answer", ["is", "are"]))
         }
         CutOff { share } => format!(
             "{} of answers reached the output limit without being right; if they needed more \
@@ -132,8 +132,8 @@ ChatsResent => "a round was resumed and its open chats were sent again, so its t
         LoadDependent { drop, easier } => dependence("load", *drop, easier, folder),
         CacheDependent { drop, easier } => dependence("cache", *drop, easier, folder),
         Unpaired { samples } => format!(
-            "{} samples do not pair, having another prompt or answer, or only one side ({})",
-            samples.len(),
+            "{} not pair, having another prompt or answer, or only one side ({})",
+            counted_with(samples.len() as u64, "sample", ["does", "do"]),
             sample_ids(samples)
         ),
         PairedById => "imported files have no prompts, so samples are paired by id alone".into(),
@@ -145,13 +145,14 @@ ChatsResent => "a round was resumed and its open chats were sent again, so its t
         // Tokens.
         Miscounted {
             count,
+            is_every_prompt,
             sample,
             counts,
             api,
         } => {
             let [theirs, ours] = *counts;
             let cause = match (theirs * 10 < ours * 9, api) {
-                _ if theirs == ours + 1 => "a second BOS token, perhaps",
+                _ if *is_every_prompt && theirs == ours + 1 => "a second BOS token, perhaps",
                 (true, Api::Chat) if flags.chat_template.is_none() && !flags.token_ids => {
                     "the server may have cut the prompt, or has another template, which \
                      --chat-template names"
@@ -160,8 +161,7 @@ ChatsResent => "a round was resumed and its open chats were sent again, so its t
                 (false, _) => "another tokenizer or chat template",
             };
             format!(
-                "the server counted {count} prompts differently from us, sample {sample} as \
-                 {theirs} tokens against {ours} ({cause}); its counts are reported"
+                "the server counted {} differently from us, sample {sample} as {theirs} tokens against {ours} ({cause}); its counts are reported", counted(*count, "prompt")
             )
         }
         LeavesTokenizer {
@@ -186,7 +186,7 @@ ChatsResent => "a round was resumed and its open chats were sent again, so its t
         } => {
             let ids = ids.as_ref().map(|ids| format!("; {}", different_ids(ids, advisor)));
             format!(
-                "the servers saw different prompts for {samples} samples{}{}",
+                "the servers saw different prompts for {}{}{}", counted(*samples, "sample"),
                 ids.unwrap_or_default(),
                 only_if(ids_may_help, IDS_ADVICE)
             )
@@ -198,8 +198,7 @@ ChatsResent => "a round was resumed and its open chats were sent again, so its t
             counts: [a, b],
             ids_may_help,
         } => format!(
-            "{first} and {other} saw different prompts in {requests} requests (sample {sample}: \
-             {a} tokens against {b}){}",
+            "{first} and {other} saw different prompts in {} (sample {sample}: {a} tokens against {b}){}", counted(*requests, "request"),
             only_if(ids_may_help, IDS_ADVICE)
         ),
         TokensEstimated { is_counted: true } => "the server did not count all tokens, so they are estimated from the tokenizer".into(),

@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 
 use super::case::Case;
 use crate::process::{Group, shell};
+use crate::wording::counted;
 use crate::{runtime, secret};
 
 const TIME_LIMIT: Duration = Duration::from_secs(3600);
@@ -60,9 +61,9 @@ pub fn score(command: &str, cases: &[Case]) -> Result<Vec<f64>> {
         .collect();
     ensure!(
         lines.len() == cases.len(),
-        "the scorer `{command}` wrote {} lines for {} answers; write one for each",
-        lines.len(),
-        cases.len()
+        "the scorer `{command}` wrote {} for {}; write one for each",
+        counted(lines.len() as u64, "line"),
+        counted(cases.len() as u64, "answer")
     );
     let read = |line: &&str| {
         let value: Value = serde_json::from_str(line).unwrap_or_default();

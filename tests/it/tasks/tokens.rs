@@ -44,6 +44,18 @@ fn a_template_with_its_own_bos_sends_only_one() {
 }
 
 #[test]
+fn one_token_more_in_only_some_prompts_is_no_second_bos() {
+    let workspace = Workspace::new();
+    let server = counting(|request| 100 + usize::from(request.number == 1));
+    let flags = "--task random --input-len 100 --output-len 2 --samples 4 --warmup 0";
+    let ran = workspace.run_on(&server, flags).exits(0);
+    ran.says(&[
+        "counted 1 prompt differently",
+        "(another tokenizer or chat template)",
+    ]);
+}
+
+#[test]
 fn random_prompts_are_exact_whatever_the_tokenizer() {
     let workspace = Workspace::new();
     write_tokenizer(&workspace);
