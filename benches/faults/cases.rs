@@ -29,8 +29,8 @@ const WORK: &str = "--lengths 32,512";
 const CHUNKS: &str = "--max-num-batched-tokens 96 --max-num-seqs 3";
 const VLLM_NGRAM: &str =
     r#"--speculative-config '{"method":"ngram","num_speculative_tokens":4,"prompt_lookup_max":4}'"#;
-const LLAMA_NGRAM: &str = "-ctk q4_0 --spec-type ngram-simple --spec-ngram-simple-size-n 3 \
-     --spec-ngram-simple-size-m 6";
+const LLAMA_NGRAM: &str =
+    "-ctk q4_0 --spec-type ngram-simple --spec-ngram-simple-size-n 3 --spec-ngram-simple-size-m 6";
 const ROPE_50K: &str =
     r#"--hf-overrides '{"rope_parameters":{"rope_theta":50000,"rope_type":"default"}}'"#;
 const ROPE_90K: &str =

@@ -86,7 +86,8 @@ pub fn holds_load(trial: &Analysis, value: f64, attainment: f64) -> Result<bool>
     );
     ensure!(
         result.goodput.is_some() || result.requests.ok == 0,
-        "the server did not stream, or its cache hides the time of a prefill, so these limits cannot be judged; use --goodput e2e:MS, or --cache warm"
+        "the server did not stream, or its cache hides the time of a prefill, so these limits \
+         cannot be judged; use --goodput e2e:MS, or --cache warm"
     );
     let share = result.goodput.map_or(0.0, |goodput| goodput.share);
     Ok(share >= attainment - 1e-9 && falls_behind(trial) != Some(true))

@@ -88,7 +88,8 @@ impl Baseline {
         store::export_baseline(run, export, &out)?;
         if !run.manifest.has(Pass::KL) && run.manifest.greedy {
             console::say(
-                "This baseline has no distributions for a gate to judge; record it with --max-kl auto to have them.",
+                "This baseline has no distributions for a gate to judge; record it with --max-kl \
+                 auto to have them.",
             );
         }
         let mut command = String::from("paribench run");

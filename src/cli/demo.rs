@@ -13,8 +13,10 @@ use crate::report::{Focus, Format, Report};
 use crate::{config, drivers, report};
 
 const NEXT: &str = "That was a 135M-parameter model on a few samples. Now try your own servers:
-  paribench run quick-parity --gate \\
-    --backend vllm=http://localhost:8000 --backend sglang=http://localhost:30000";
+  paribench \
+                    run quick-parity --gate \\
+    --backend vllm=http://localhost:8000 --backend sglang=http://localhost:30000\
+                    ";
 const PLANTED: &str = "The fault is planted: bad-rope is the same model as f32, with a RoPE base \
                        of 50,000 for 100,000.";
 

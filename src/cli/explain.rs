@@ -12,7 +12,8 @@ use crate::{drivers, report};
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "For a stored baseline, --backend baseline=URL gives a live server of the same build.\n\nExample:\n  paribench explain reports/nightly"
+    after_help = "For a stored baseline, --backend baseline=URL gives a live server of the same \
+                  build.\n\nExample:\n  paribench explain reports/nightly"
 )]
 pub struct Explain {
     /// The run folder of a gate that did not pass

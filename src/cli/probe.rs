@@ -39,14 +39,21 @@ impl Probe {
             Duration::from_secs(10),
         )?;
         let info = backend.info();
+        let patient = Settings::of(&Flags {
+            timeout: Some(60.0),
+            ..Flags::default()
+        });
         let facts = json!({
             "url": info.url,
             "engine": info.engine,
             "version": info.version,
             "model": info.model,
-            "context": info.context, "kv_tokens": info.kv_tokens, "adapters": info.adapters,
+            "context": info.context,
+            "kv_tokens": info.kv_tokens,
+            "adapters": info.adapters,
             "settings": info.settings,
-            "thinks": backend.thinks(Settings::of(&Flags { timeout: Some(60.0), ..Flags::default() }).timeouts), "chat_route": backend.capabilities().chat == ChatInput::Messages,
+            "thinks": backend.thinks(patient.timeouts),
+            "chat_route": backend.capabilities().chat == ChatInput::Messages,
             "tokenize_route": backend.tokenize(&Prompt::text("a".into())).is_ok(),
             "counters": backend.counters().is_some(),
             "cold_cache_by": cold_cache_means(backend.capabilities().cold_cache),

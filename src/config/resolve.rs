@@ -115,8 +115,12 @@ impl ResolvedSuite {
             );
         }
         if settings.row_sampling {
+            let has_requests = self
+                .work
+                .iter()
+                .any(|work| work.task.rows == RowFormat::Requests && work.kind.rows().is_some());
             ensure!(
-                self.work.iter().any(|work| work.task.rows == RowFormat::Requests && work.kind.rows().is_some()),
+                has_requests,
                 "--row-sampling is for rows that are requests; leave it out, or use --task requests"
             );
             ensure!(
@@ -207,7 +211,8 @@ fn check_can_stop_early(flags: &Flags, work: &[Work]) -> Result<()> {
     );
     ensure!(
         work.iter().all(|work| !work.limits.checks_speed()) && !flags.equal_work,
-        "--max-slowdown, --min-speedup and --equal-work need whole rounds; leave those out, or --stop-early"
+        "--max-slowdown, --min-speedup and --equal-work need whole rounds; leave those out, or \
+         --stop-early"
     );
     ensure!(
         work.iter()

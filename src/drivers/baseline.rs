@@ -91,7 +91,8 @@ pub fn check_same_model(baseline: &Run, backends: &[BackendInfo]) -> Result<()> 
         {
             ensure!(
                 before == now,
-                "the baseline {} is of the model {before}, and backend {} serves {now}; keep a store for each model, or name that folder if the change is meant",
+                "the baseline {} is of the model {before}, and backend {} serves {now}; keep a \
+                 store for each model, or name that folder if the change is meant",
                 baseline.name(),
                 info.name
             );

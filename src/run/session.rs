@@ -128,7 +128,8 @@ impl<'a> Session<'a> {
                 Ending::NotFound(message) => {
                     let advice = match self.run().cell(step.cell).workload().api {
                         Api::Completions => {
-                            "if it has only the chat route, pass --api chat; else check its URL and model=NAME"
+                            "if it has only the chat route, pass --api chat; else check its URL \
+                             and model=NAME"
                         }
                         Api::Chat => "check its URL and model=NAME",
                     };

@@ -150,7 +150,8 @@ mod tests {
             ),
             (
                 "REDIS_PW=77 MY_THING=open VLLM_ATTENTION_BACKEND=FLASH run.sh --extra=open open",
-                "REDIS_PW=[hidden] MY_THING=[hidden] VLLM_ATTENTION_BACKEND=FLASH run.sh --extra=[hidden] [hidden]",
+                "REDIS_PW=[hidden] MY_THING=[hidden] VLLM_ATTENTION_BACKEND=FLASH run.sh \
+                 --extra=[hidden] [hidden]",
             ),
             (
                 "mysql -popensesame; echo open | sudo -S true",
@@ -161,7 +162,8 @@ mod tests {
         }
         for command in [
             "llama-server -m f32.gguf --rope-freq-base 50000 -ctk q4_0 -np 4",
-            "docker run --gpus all -p 8000:8000 vllm/vllm-openai:v0.9 --kv-cache-dtype fp8 --enforce-eager",
+            "docker run --gpus all -p 8000:8000 vllm/vllm-openai:v0.9 --kv-cache-dtype fp8 \
+             --enforce-eager",
             r#"exec vllm serve smol --speculative-config '{"method": "ngram"}' --port $PORT > log.txt 2>&1"#,
         ] {
             assert_eq!(hide_in_command(command), command);

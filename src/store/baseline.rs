@@ -41,7 +41,13 @@ pub fn export_baseline(run: &Run, export: Export, out: &Path) -> Result<()> {
     let is_readable = !manifest.is_sealed && manifest.workloads.iter().any(|own| own.is_private);
     let mut private = Private::Keep;
     if is_readable && !export.text {
-        private = Private::Seal(Keys::of(run).with_context(|| format!("{} has no prompts to seal its replies with; export the run that it came from, or pass --with-text", run.name()))?);
+        private = Private::Seal(Keys::of(run).with_context(|| {
+            format!(
+                "{} has no prompts to seal its replies with; export the run that it came from, or \
+                 pass --with-text",
+                run.name()
+            )
+        })?);
         manifest.is_sealed = true;
     }
     copy(run, &manifest, &private, out)

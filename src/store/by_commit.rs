@@ -48,10 +48,18 @@ pub fn commit_of(run: &Run) -> Result<String> {
         ])
     };
     match run.manifest.labels.get("commit") {
-        None => full_hash("HEAD").context("the run has no label `commit`, and there is no HEAD here; run this inside the repository"),
+        None => full_hash("HEAD").context(
+            "the run has no label `commit`, and there is no HEAD here; run this inside the \
+             repository",
+        ),
         Some(label) => match full_hash(label) {
             Err(_) if is_hash(label) => Ok(label.to_ascii_lowercase()),
-            found => found.with_context(|| format!("the run's label commit={label} is no commit here; run this inside the repository, or label runs with a hash")),
+            found => found.with_context(|| {
+                format!(
+                    "the run's label commit={label} is no commit here; run this inside the \
+                     repository, or label runs with a hash"
+                )
+            }),
         },
     }
 }
@@ -71,8 +79,13 @@ pub fn is_store(path: &Path) -> bool {
 /// `HEAD` itself counts. No commit is listed before its descendants, so after a merge the later baseline wins.
 pub fn nearest_ancestor(store: &Path) -> Result<Ancestor> {
     let stored = commits_in(store);
-    let history = git(&["rev-list", "--date-order", "HEAD"])
-        .with_context(|| format!("{} holds baselines by commit, so run this inside the repository, or name one of its folders", store.display()))?;
+    let history = git(&["rev-list", "--date-order", "HEAD"]).with_context(|| {
+        format!(
+            "{} holds baselines by commit, so run this inside the repository, or name one of its \
+             folders",
+            store.display()
+        )
+    })?;
     for commit in history.lines() {
         if let Some(name) = stored
             .iter()

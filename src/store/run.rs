@@ -91,7 +91,8 @@ impl Run {
         });
         anyhow::ensure!(
             !path.is_file() || (is_of_a_run && folder.join(super::files::MANIFEST).exists()),
-            "{} is a file, and not a run folder; if it is an archive, unpack it and give the folder",
+            "{} is a file, and not a run folder; if it is an archive, unpack it and give the \
+             folder",
             path.display()
         );
         let StoredManifest {

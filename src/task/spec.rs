@@ -202,8 +202,8 @@ impl Task {
         let makes_requests = self.generator.as_ref().map(Generator::makes_requests);
         ensure!(
             makes_requests.is_none_or(|makes| makes == (self.rows == RowFormat::Requests)),
-            "rows = \"requests\" goes with the generators tool-calls, json-schema and images, and with no \
-             other"
+            "rows = \"requests\" goes with the generators tool-calls, json-schema and images, and \
+             with no other"
         );
         RowReader::new(RowFormat::Columns, self.request_fields(), None)?;
         ensure!(

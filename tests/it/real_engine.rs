@@ -140,8 +140,8 @@ fn the_quick_gate_passes_speculation_and_fails_a_wrong_rope_base() {
     let launch = format!("--launch '{} -np 2 --no-kv-unified'", serve_command(port));
     workspace
         .run(&format!(
-            "run quick-long-context --task ladder --lengths 256 --samples 8 --max-tokens 24 --concurrency 1 \
-             --backend f32=localhost:{port} {launch} --out reference"
+            "run quick-long-context --task ladder --lengths 256 --samples 8 --max-tokens 24 \
+             --concurrency 1 --backend f32=localhost:{port} {launch} --out reference"
         ))
         .exits(0);
     workspace.run("baseline reference --out stored").exits(0);

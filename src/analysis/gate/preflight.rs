@@ -36,8 +36,7 @@ pub fn check_prompts_pair(baseline: &Run, plan: &Run) -> Result<()> {
             "the data has changed"
         };
         bail!(
-            "{}: {} with {} ({}): {cause}. Restore that, or record a new \
-             baseline",
+            "{}: {} with {} ({}): {cause}. Restore that, or record a new baseline",
             after.cell().work_label(),
             counted_with(
                 ids.len() as u64,
@@ -56,7 +55,8 @@ pub fn check_baseline_is_whole(baseline: &Run) -> Result<()> {
         let (_, missing) = CellFacts::read(cell, None)?.lost();
         ensure!(
             missing == 0,
-            "the baseline {} lacks records, scores or walks of {}, so no gate could pass against it; copy its whole folder, or finish it with `paribench resume`",
+            "the baseline {} lacks records, scores or walks of {}, so no gate could pass against \
+             it; copy its whole folder, or finish it with `paribench resume`",
             baseline.name(),
             cell.cell()
         );
@@ -84,7 +84,8 @@ pub fn check_two_sides(baseline: Option<&Run>, run: &Run) -> Result<()> {
                 first.engine == other.engine && own.asks_alike([&first.name, &other.name]);
             ensure!(
                 !(is_asked_alike && pairing::are_one_server(own, [first, other])),
-                "{} and {} are one server and model, and would be sent the same requests; correct one of the URLs",
+                "{} and {} are one server and model, and would be sent the same requests; correct \
+                 one of the URLs",
                 first.name,
                 other.name
             );

@@ -185,7 +185,8 @@ pub fn is_owned_by(models: Option<&[Value]>, owner: &str) -> bool {
 
 /// For an engine that describes its routes. Without a description, it is taken to know `usual`.
 pub fn described_agents_fields(server: &Server, usual: [&str; 2]) -> [BTreeSet<String>; 2] {
-    const OURS: &str = "cache_salt ignore_eos top_k min_p repetition_penalty presence_penalty frequency_penalty seed skip_special_tokens";
+    const OURS: &str = "cache_salt ignore_eos top_k min_p repetition_penalty presence_penalty \
+                        frequency_penalty seed skip_special_tokens";
     let listed = server.fields_of([
         ("/v1/responses", "ResponsesRequest"),
         ("/v1/messages", "AnthropicMessagesRequest"),

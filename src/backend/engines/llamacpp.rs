@@ -120,7 +120,8 @@ impl Engine for Llamacpp {
 
     /// It passes all fields of Responses on to its chat route, and only a few of Messages.
     fn agents_fields(&self, _: &Server) -> [BTreeSet<String>; 2] {
-        let all = "cache_prompt ignore_eos top_k min_p typical_p repeat_penalty dry_multiplier xtc_probability mirostat presence_penalty frequency_penalty seed";
+        let all = "cache_prompt ignore_eos top_k min_p typical_p repeat_penalty dry_multiplier \
+                   xtc_probability mirostat presence_penalty frequency_penalty seed";
         [all, "top_k"].map(|names| names.split(' ').map(String::from).collect())
     }
 

@@ -104,12 +104,20 @@ impl Engine for Trtllm {
         }
         let drafts_tokens = || {
             let prompt = "one two three four ".repeat(8);
-            let body = json!({"model": server.model(), "prompt": prompt, "max_tokens": 24, "temperature": 0});
+            let body = json!({
+                "model": server.model(),
+                "prompt": prompt,
+                "max_tokens": 24,
+                "temperature": 0,
+            });
             let reply = server.ask("v1/completions", &body).unwrap_or_default();
             reply["choices"][0]["avg_decoded_tokens_per_iter"].as_f64() > Some(1.0)
         };
         (server.capabilities.speculation || drafts_tokens()).then(|| {
-            format!("logprobs are not supported under speculation, and would crash release {version}, so none were asked for")
+            format!(
+                "logprobs are not supported under speculation, and would crash release {version}, \
+                 so none were asked for"
+            )
         })
     }
 

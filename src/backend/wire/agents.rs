@@ -44,7 +44,8 @@ pub fn check_can_carry(prompt: &Prompt, asked: Option<Route>) -> Result<()> {
     };
     match what {
         Some(what) => bail!(
-            "it has {what}, which the route `{route}` cannot carry; leave out --api, or pass --skip-bad-rows"
+            "it has {what}, which the route `{route}` cannot carry; leave out --api, or pass \
+             --skip-bad-rows"
         ),
         None => Ok(()),
     }

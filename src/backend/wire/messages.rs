@@ -47,7 +47,10 @@ pub fn encode(mut fields: Fields, turns: &[Message]) -> Fields {
             Some(last) if turn.role == "tool" && last["content"][0]["type"] == "tool_result" => {
                 last["content"] = [items(&last["content"]), items(&blocks)].concat().into();
             }
-            _ => messages.push(json!({"role": if turn.role == "assistant" { "assistant" } else { "user" }, "content": blocks})),
+            _ => messages.push(json!({
+                "role": if turn.role == "assistant" { "assistant" } else { "user" },
+                "content": blocks,
+            })),
         }
     }
     if !turns.is_empty() {
@@ -144,7 +147,12 @@ fn blocks(turn: &Message) -> Value {
     }
     for call in calls {
         let input = ToolCall::read(call).map(|own| own.arguments);
-        blocks.push(json!({"type": "tool_use", "id": call["id"], "name": call["function"]["name"], "input": input}));
+        blocks.push(json!({
+            "type": "tool_use",
+            "id": call["id"],
+            "name": call["function"]["name"],
+            "input": input,
+        }));
     }
     blocks.into()
 }

@@ -60,26 +60,46 @@ fn flat(nested: &Value) -> Value {
 fn add_items(turn: &Message, place: usize, input: &mut Vec<Value>) {
     let rest = Value::from(turn.rest.clone());
     if turn.role == "tool" {
-        return input.push(json!({"type": "function_call_output", "call_id": rest["tool_call_id"], "output": content(turn)}));
+        return input.push(json!({
+            "type": "function_call_output",
+            "call_id": rest["tool_call_id"],
+            "output": content(turn),
+        }));
     }
     if let Some(text) = rest["reasoning"]
         .as_str()
         .or(rest["reasoning_content"].as_str())
     {
         let content = json!([{"type": "reasoning_text", "text": text}]);
-        input.push(json!({"type": "reasoning", "id": format!("rs_{place}"), "summary": [], "content": content}));
+        input.push(json!({
+            "type": "reasoning",
+            "id": format!("rs_{place}"),
+            "summary": [],
+            "content": content,
+        }));
     }
     let calls = items(&rest["tool_calls"]);
     if turn.role != "assistant" {
         input.push(json!({"type": "message", "role": turn.role, "content": content(turn)}));
     } else if calls.is_empty() || !turn.text().is_empty() {
         let content = json!([{"type": "output_text", "text": turn.text(), "annotations": []}]);
-        input.push(json!({"type": "message", "id": format!("msg_{place}"), "status": "completed", "role": "assistant", "content": content}));
+        input.push(json!({
+            "type": "message",
+            "id": format!("msg_{place}"),
+            "status": "completed",
+            "role": "assistant",
+            "content": content,
+        }));
     }
     for call in calls {
         let function = &call["function"];
         let arguments = crate::model::plain_text(&function["arguments"]);
-        input.push(json!({"type": "function_call", "call_id": call["id"], "name": function["name"], "arguments": arguments}));
+        input.push(json!({
+            "type": "function_call",
+            "call_id": call["id"],
+            "name": function["name"],
+            "arguments": arguments,
+        }));
     }
 }
 
@@ -90,7 +110,11 @@ fn content(turn: &Message) -> Value {
     let part = |part: &Value| match &part["image_url"] {
         Value::Null => json!({"type": "input_text", "text": part.get("text").unwrap_or(part)}),
         image => {
-            json!({"type": "input_image", "image_url": image.get("url").unwrap_or(image), "detail": image["detail"].as_str().unwrap_or("auto")})
+            json!({
+                "type": "input_image",
+                "image_url": image.get("url").unwrap_or(image),
+                "detail": image["detail"].as_str().unwrap_or("auto"),
+            })
         }
     };
     parts.iter().map(part).collect()

@@ -160,14 +160,14 @@ fn compare_with_stream(subject: &Subject, ask: &Ask, whole: &Answer) -> Result<(
         ));
     } else if whole.text.trim().is_empty() != streamed.text.trim().is_empty() {
         return streamed.beside(whole).fails(format!(
-            "expected {} in the same field both ways, but it is reasoning in one and content \
-                 in the other",
+            "expected {} in the same field both ways, but it is reasoning in one and content in \
+             the other",
             quoted(&wanted)
         ));
     } else if whole.finish != streamed.finish {
         return streamed.beside(whole).fails(format!(
-            "expected the stream to end with `{}`, as the unstreamed reply does, but it ends \
-                 with `{}`",
+            "expected the stream to end with `{}`, as the unstreamed reply does, but it ends with \
+             `{}`",
             whole.finish, streamed.finish
         ));
     }
@@ -354,8 +354,8 @@ fn usage(subject: &Subject, ask: &Ask) -> Tried {
         _ => "none, though `include_usage` asks for them".into(),
     };
     streamed.beside(&whole).fails(format!(
-        "expected the stream to count {prompt} and {output} tokens, as the unstreamed reply \
-             does, but it counts {given}"
+        "expected the stream to count {prompt} and {output} tokens, as the unstreamed reply does, \
+         but it counts {given}"
     ))
 }
 

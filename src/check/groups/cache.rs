@@ -109,7 +109,7 @@ fn warm(subject: &Subject) -> Tried {
             if is_beyond_noise(subject, &ask, cold, kl)? {
                 return warm.beside(&primer).beside(cold).fails(format!(
                     "expected the same candidates after a shared prefix of {} tokens, but the \
-                         warm reply {} has a KL of {} from the cold one, {}",
+                     warm reply {} has a KL of {} from the cold one, {}",
                     edge - 1 + more,
                     quoted(&warm.said()),
                     nats(kl),
@@ -168,7 +168,7 @@ fn decode(subject: &Subject) -> Tried {
         if is_beyond_noise(subject, &ask, &prefilled, kl)? {
             return prefilled.beside(&decoded).fails(format!(
                 "expected token {place} of a reply to have the same candidates decoded and \
-                     prefilled, but their KL is {}",
+                 prefilled, but their KL is {}",
                 nats(kl)
             ));
         }

@@ -135,8 +135,8 @@ impl Fork {
         let shown = draws.iter().find(|draw| is_first(draw) == is_too_common);
         let shown = shown.unwrap_or(&draws[0]);
         shown.beside(&self.answer).fails(format!(
-            "expected {} in {:.0}% to {:.0}% of draws with {setting}, by its logprob, but it \
-                 came in {count} of {all}",
+            "expected {} in {:.0}% to {:.0}% of draws with {setting}, by its logprob, but it came \
+             in {count} of {all}",
             quoted(first),
             shares.least * 100.0,
             shares.most * 100.0

@@ -69,16 +69,37 @@ fn require_pictures(subject: &Subject) -> Result<(), Stop> {
     subject.once("pictures", || {
         let without = subject.ask(&Ask::chat(QUESTION, 1))?;
         let mut ask = Ask::chat(QUESTION, 1);
-        let part = Picture::draw(64, 64, |_, _| COLOURS[0].1).part().or_else(|why| skip(why.to_string()))?;
-        ask.prompt = chat(&[json!({"role": "user", "content": [part, {"type": "text", "text": QUESTION}]})], None);
+        let part = Picture::draw(64, 64, |_, _| COLOURS[0].1)
+            .part()
+            .or_else(|why| skip(why.to_string()))?;
+        ask.prompt = chat(
+            &[json!({"role": "user", "content": [part, {"type": "text", "text": QUESTION}]})],
+            None,
+        );
         let Some(answer) = subject.send(std::slice::from_ref(&ask))?.remove(0) else {
             return Err(Stop::Interrupted);
         };
         match &answer.reply.failure {
-            Some(failure) if failure.is_refusal() || refusal::reason(failure, &ask) == Reason::LacksFeature => skip(format!("the model takes no pictures ({:.200})", failure.message)),
+            Some(failure)
+                if failure.is_refusal()
+                    || refusal::reason(failure, &ask) == Reason::LacksFeature =>
+            {
+                skip(format!(
+                    "the model takes no pictures ({:.200})",
+                    failure.message
+                ))
+            }
             Some(_) => subject.ask(&ask).map(drop),
-            None if answer.reply.prompt_tokens.zip(without.reply.prompt_tokens).is_some_and(|(with, without)| with < without + FEWEST_TOKENS) => {
-                skip("the model takes no pictures: the server accepts one, and counts no tokens for it")
+            None if answer
+                .reply
+                .prompt_tokens
+                .zip(without.reply.prompt_tokens)
+                .is_some_and(|(with, without)| with < without + FEWEST_TOKENS) =>
+            {
+                skip(
+                    "the model takes no pictures: the server accepts one, and counts no tokens \
+                     for it",
+                )
             }
             None => Ok(()),
         }
@@ -180,8 +201,14 @@ fn order(subject: &Subject) -> Tried {
         }
     }
     match &swapped[..] {
-        [first, _, _, _] => first.fails("expected the colour of the picture that was asked about, but four replies of four name the other's".into()),
-        _ if right == 4 => Ok("four replies named the colour of the picture that was asked about".into()),
+        [first, _, _, _] => first.fails(
+            "expected the colour of the picture that was asked about, but four replies of four \
+             name the other's"
+                .into(),
+        ),
+        _ if right == 4 => {
+            Ok("four replies named the colour of the picture that was asked about".into())
+        }
         _ => skip("the model does not tell a first picture from a second"),
     }
 }

@@ -125,7 +125,7 @@ fn sweep(subject: &Subject, retrieval: &Retrieval, ranges: &[RangeInclusive<u64>
                 });
                 return answer.beside(before).fails(format!(
                     "expected the code {} alike at both lengths, but got {first} and \
-                         {second}{how}; two other codes jump there too",
+                     {second}{how}; two other codes jump there too",
                     retrieval.code
                 ));
             }

@@ -60,8 +60,8 @@ pub fn penalty(subject: &Subject, field: &str, cost: fn(usize) -> f64) -> Tried 
             judge_spares_new_token(subject, &ask, &plain, &penalised, lost)?;
         } else if skeleton(&penalised.said()) == spelled(&plain.logprobs[..=place]) {
             return penalised.beside(&plain).fails(format!(
-                "expected {field} {value} to change the reply, since the repeated {} leads {} \
-                     by only {lead:.2}, but it is still {}",
+                "expected {field} {value} to change the reply, since the repeated {} leads {} by \
+                 only {lead:.2}, but it is still {}",
                 quoted(&plain.logprobs[place].chosen.text),
                 quoted(rival),
                 quoted(&penalised.said())

@@ -14,7 +14,8 @@ pub const RULES: &[Rule] = &[
     Rule::new(
         "routes.text",
         text,
-        "A reply that ends by itself has the same prompt count, text and ending on Responses and Messages as on chat",
+        "A reply that ends by itself has the same prompt count, text and ending on Responses and \
+         Messages as on chat",
     ),
     Rule::new(
         "routes.limit",
@@ -266,7 +267,11 @@ fn tools(subject: &Subject) -> Tried {
     let function = json!({"name": "save_note", "arguments": "{\"text\": \"one\"}"});
     let turns = [
         turn("user", "Save it."),
-        json!({"role": "assistant", "content": "Saving.", "tool_calls": [{"id": "call00001", "type": "function", "function": function}]}),
+        json!({
+            "role": "assistant",
+            "content": "Saving.",
+            "tool_calls": [{"id": "call00001", "type": "function", "function": function}],
+        }),
         json!({"role": "tool", "tool_call_id": "call00001", "content": "saved"}),
     ];
     let ask = Ask::new(

@@ -230,8 +230,7 @@ fn logit_bias(subject: &Subject) -> Tried {
         });
         if biased.said().trim() != wanted.trim() && !(wanted == first && is_near_first) {
             return biased.beside(&fork.answer).fails(format!(
-                "expected {} with a bias of {bias:.2} on {}, which is {gap:.2} behind, but \
-                     got {}",
+                "expected {} with a bias of {bias:.2} on {}, which is {gap:.2} behind, but got {}",
                 quoted(wanted),
                 quoted(second),
                 quoted(&biased.said())

@@ -81,7 +81,10 @@ pub fn strict(subject: &Subject) -> Tried {
         return skip("no call came, which `tools.named` judges");
     };
     if call.arguments != json!({"text": ONLY_VALUE}) {
-        return answer.fails(format!("expected the only text that the schema allows, {ONLY_VALUE:?}, but the call is `{call}`"));
+        return answer.fails(format!(
+            "expected the only text that the schema allows, {ONLY_VALUE:?}, but the call is \
+             `{call}`"
+        ));
     }
     Ok("the call had the only value that its schema allows".into())
 }

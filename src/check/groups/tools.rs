@@ -384,7 +384,14 @@ fn plan_tool() -> Value {
 }
 
 fn types(subject: &Subject) -> Tried {
-    let arguments = json!({"hour": -7, "share": 0.5, "loud": false, "label": null, "days": [1, 2], "place": {"room": "7"}});
+    let arguments = json!({
+        "hour": -7,
+        "share": 0.5,
+        "loud": false,
+        "label": null,
+        "days": [1, 2],
+        "place": {"room": "7"},
+    });
     Turn::of([ToolCall::new("plan_note", &arguments.to_string())]).judge_forced(subject)
 }
 
@@ -412,7 +419,11 @@ fn ids(subject: &Subject) -> Tried {
         let answer = with_calls_made(subject, &ask, 1)?;
         let (calls, ids) = (answer.calls.len(), answer.call_ids.len());
         if calls != ids {
-            return answer.fails(format!("expected {calls} different ids in the {} reply, one for each call, but it has {ids}", ask.mode()));
+            return answer.fails(format!(
+                "expected {calls} different ids in the {} reply, one for each call, but it has \
+                 {ids}",
+                ask.mode()
+            ));
         }
     }
     Ok("each call had one, streamed and not".into())
@@ -430,7 +441,12 @@ fn cut(subject: &Subject) -> Tried {
         let (limit, ask) = (tokens - 12, ask.streamed(streamed));
         let answer = subject.ask(&ask.limited_to(limit))?;
         if !answer.was_cut() && answer.reply.output_tokens >= Some(limit) {
-            return answer.fails(format!("expected the {} reply, which is cut inside its call, to end with `length`, but it ends with `{}`", ask.mode(), answer.finish));
+            return answer.fails(format!(
+                "expected the {} reply, which is cut inside its call, to end with `length`, but \
+                 it ends with `{}`",
+                ask.mode(),
+                answer.finish
+            ));
         }
     }
     Ok("it ended with `length`, streamed and not".into())

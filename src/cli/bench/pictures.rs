@@ -35,7 +35,8 @@ impl PictureFlags {
             if weight > 0.0 {
                 ensure!(
                     &bucket[3] == "1",
-                    "--random-mm-bucket-config asks for video, and only pictures can be sent; give that bucket 0"
+                    "--random-mm-bucket-config asks for video, and only pictures can be sent; \
+                     give that bucket 0"
                 );
                 sizes.push(format!("{}x{}", &bucket[2], &bucket[1]));
                 weights.push(weight);

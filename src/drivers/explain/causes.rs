@@ -105,7 +105,8 @@ const SIGNATURES: [Signature; 15] = [
         does: |seen| match seen.onset.unwrap_or_default() {
             (agrees, departs) if agrees + 1 == departs => {
                 format!(
-                    "agrees up to {agrees} tokens and departs from token {departs} on, alone and cold"
+                    "agrees up to {agrees} tokens and departs from token {departs} on, alone and \
+                     cold"
                 )
             }
             (agrees, departs) => {
@@ -123,7 +124,8 @@ const SIGNATURES: [Signature; 15] = [
                 seen.logit_factor.unwrap_or(1.0)
             )
         },
-        look_at: "the scale on the logits, the final norm, and a temperature that is applied to logprobs",
+        look_at: "the scale on the logits, the final norm, and a temperature that is applied to \
+                  logprobs",
     },
     Signature {
         cause: RootCause::Precision,
@@ -144,7 +146,8 @@ const SIGNATURES: [Signature; 15] = [
             "departs on a prompt of one token, where neither positions nor attention can matter"
                 .into()
         },
-        look_at: "the weights, their quantisation, the norms, the activations and any cap on the logits",
+        look_at: "the weights, their quantisation, the norms, the activations and any cap on the \
+                  logits",
     },
     Signature {
         cause: RootCause::Attention,
@@ -184,7 +187,8 @@ pub fn conclusion(seen: &Observed, names: &[String; 2]) -> (RootCause, String) {
         return (RootCause::Unknown, sentence.into());
     }
     if !seen.comes_again {
-        let sentence = "The difference did not come again; run the gate once more, and look for what else the servers were doing.";
+        let sentence = "The difference did not come again; run the gate once more, and look for \
+                        what else the servers were doing.";
         return (RootCause::None, sentence.into());
     }
     match SIGNATURES.iter().find(|signature| (signature.fits)(seen)) {
@@ -195,7 +199,8 @@ pub fn conclusion(seen: &Observed, names: &[String; 2]) -> (RootCause, String) {
         None => (
             RootCause::Unknown,
             format!(
-                "{who} departs again, in a way that fits no cause that we know; the experiments say what was ruled out."
+                "{who} departs again, in a way that fits no cause that we know; the experiments \
+                 say what was ruled out."
             ),
         ),
     }

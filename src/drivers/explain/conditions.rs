@@ -253,7 +253,8 @@ pub fn try_prefilled(
     };
     let is_gone = |own: &Rescored| own.prefilled <= GONE * own.decoded.min(level);
     let mut message = format!(
-        "The logprobs are {} nats apart at the worst decoded tokens, and {} when the same tokens are prefilled.",
+        "The logprobs are {} nats apart at the worst decoded tokens, and {} when the same tokens \
+         are prefilled.",
         apart(found.decoded),
         apart(found.prefilled)
     );

@@ -104,7 +104,8 @@ pub fn needed(lab: &mut Lab, seen: &mut Observed, witness: &Witness) -> Result<V
                 ""
             };
             format!(
-                "{differ} The fault goes when the candidate takes the baseline's value for `{}`{others}.",
+                "{differ} The fault goes when the candidate takes the baseline's value for \
+                 `{}`{others}.",
                 all.join("` or `")
             )
         }

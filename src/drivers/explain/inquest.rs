@@ -131,11 +131,13 @@ fn without_a_trail(findings: &Findings) -> (RootCause, String) {
     let (cause, sentence) = match failed.map(|check| check.measure) {
         Some(measure) if Measure::SPEEDS.contains(&measure) => (
             RootCause::Unknown,
-            "The gate failed on speed, and the outputs agree; run it again with --profile to see where the time goes.",
+            "The gate failed on speed, and the outputs agree; run it again with --profile to see \
+             where the time goes.",
         ),
         Some(Measure::Score | Measure::Requests) => (
             RootCause::Unknown,
-            "The gate failed, but not on greedy replies that differ between two sides, so there is nothing to ask again; read the answers in report.html.",
+            "The gate failed, but not on greedy replies that differ between two sides, so there \
+             is nothing to ask again; read the answers in report.html.",
         ),
         _ if findings.compared.verdict == Some(Verdict::Pass) => (
             RootCause::None,
@@ -143,7 +145,8 @@ fn without_a_trail(findings: &Findings) -> (RootCause, String) {
         ),
         _ => (
             RootCause::None,
-            "Nothing that this run measured differs by more than rounding could explain; the gate's report says why it did not pass.",
+            "Nothing that this run measured differs by more than rounding could explain; the \
+             gate's report says why it did not pass.",
         ),
     };
     (cause, sentence.into())

@@ -317,7 +317,12 @@ impl<'a> Lab<'a> {
                 .prompt_tokens
                 .unwrap_or(query.tokens())
                 .saturating_sub(usage.cached_tokens.unwrap_or(0));
-            let line = json!({"backend": backend.name(), "sample": query.sample.id, "curl": backend.curl(request), "response": response});
+            let line = json!({
+                "backend": backend.name(),
+                "sample": query.sample.id,
+                "curl": backend.curl(request),
+                "response": response,
+            });
             self.log
                 .write_all(&store::json_line(&line)?)
                 .with_context(|| format!("cannot write {REQUESTS}"))?;

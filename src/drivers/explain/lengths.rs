@@ -141,7 +141,13 @@ pub fn examine(
         shape::in_words(&rungs)
     );
     if !shows {
-        seen.note("lengths", Some(false), message + " That is far less than on the samples, so the fault needs something that they have.");
+        seen.note(
+            "lengths",
+            Some(false),
+            message
+                + " That is far less than on the samples, so the fault needs something that they \
+                   have.",
+        );
         return Ok(None);
     }
     seen.note("lengths", Some(true), message);
@@ -247,7 +253,8 @@ fn find_onset(
     let before = mean_gap(&below[BASELINE], &below[CANDIDATE]).unwrap_or(0.0);
     let after = mean(&gaps(&above[BASELINE], &above[CANDIDATE])).unwrap_or(0.0);
     let message = format!(
-        "Bisecting one text led to token {departs}. On other texts, cold, the logprobs are {} nats apart after {agrees} tokens and {} after {departs}.",
+        "Bisecting one text led to token {departs}. On other texts, cold, the logprobs are {} \
+         nats apart after {agrees} tokens and {} after {departs}.",
         apart(before),
         apart(after)
     );

@@ -76,7 +76,10 @@ impl Judge {
     }
 
     fn has_tie(&self, tokens: &[TokenLogprobs]) -> bool {
-        tokens.iter().any(|token| matches!(&token.top[..], [first, second, ..] if first.logprob - second.logprob <= self.rounding.tie))
+        tokens.iter().any(|token| match &token.top[..] {
+            [first, second, ..] => first.logprob - second.logprob <= self.rounding.tie,
+            _ => false,
+        })
     }
 
     /// Whether a reply is unlike the `traced` one, with no tie to account for it.
@@ -321,11 +324,21 @@ pub fn examine(
         Parting::InPrompt => seen.other_prompt = true,
         Parting::InText => {
             seen.other_text = true;
-            seen.note("text", Some(true), "The two sides pick the same tokens, and a reply's text, end or calls are not what those tokens give.");
+            seen.note(
+                "text",
+                Some(true),
+                "The two sides pick the same tokens, and a reply's text, end or calls are not \
+                 what those tokens give.",
+            );
         }
         _ => {
             seen.only_without_logprobs = true;
-            seen.note("text", None, "A reply follows its server's tokens when logprobs are asked for, and leaves them when none are.");
+            seen.note(
+                "text",
+                None,
+                "A reply follows its server's tokens when logprobs are asked for, and leaves them \
+                 when none are.",
+            );
         }
     }
     seen.odd_side = first.odd_side;

@@ -116,7 +116,8 @@ pub fn logit_scale(
 
 /// For a baseline that cannot be asked.
 pub fn rungs(findings: &Findings, trail: &Trail, seen: &mut Observed) -> Result<()> {
-    const LIVE: &str = "A live baseline, given as `--backend baseline=URL`, would add every length from one token up, an onset to the token and a shorter prompt.";
+    const LIVE: &str = "A live baseline, given as `--backend baseline=URL`, would add every \
+                        length from one token up, an onset to the token and a shorter prompt.";
     let mut rungs = Vec::new();
     for comparison in &findings.compared.comparisons {
         if is_same_pair(comparison, trail.comparison)
@@ -192,7 +193,8 @@ pub fn against_tokenizer(trail: &Trail, suspects: &[BadSample], seen: &mut Obser
         };
         seen.odd_side = Some(side);
         let message = format!(
-            "The {}'s ids leave those of the model's tokenizer at token {}, and the other side's do not.",
+            "The {}'s ids leave those of the model's tokenizer at token {}, and the other side's \
+             do not.",
             SIDE_NAMES[side], split.position
         );
         return seen.note("tokenizer", Some(true), message);
@@ -228,7 +230,8 @@ pub fn against_a_third(trail: &Trail, suspects: &[BadSample], seen: &mut Observe
             let side = if ours > theirs { BASELINE } else { CANDIDATE };
             seen.odd_side = seen.odd_side.or(Some(side));
             let message = format!(
-                "{} is {} nats from the baseline and {} from the candidate, so the {} is the odd one of the three.",
+                "{} is {} nats from the baseline and {} from the candidate, so the {} is the odd \
+                 one of the three.",
                 third.cell().backend,
                 apart(ours),
                 apart(theirs),

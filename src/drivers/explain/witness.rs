@@ -131,7 +131,8 @@ impl Witness {
             ..Specimen::default()
         };
         if !query.is_our_own() && lab.cells[CANDIDATE].workload().is_private {
-            specimen.description += ". It is one of your own requests, so only explain.jsonl has its commands and replies";
+            specimen.description += ". It is one of your own requests, so only explain.jsonl has \
+                                     its commands and replies";
             return (specimen, None);
         }
         specimen.prompt = match &query.wording {

@@ -14,7 +14,8 @@ use crate::report::wording::{Report, kl, kl_fault, numbers};
 use crate::wording::{counted, nats};
 
 /// These are typical of the fault benchmark.
-const KL_SCALE: &str = "for scale, rounding to bfloat16 gives a small model about 0.001, a 4-bit KV cache 0.03, and plain 4-bit weights 0.13";
+const KL_SCALE: &str = "for scale, rounding to bfloat16 gives a small model about 0.001, a 4-bit \
+                        KV cache 0.03, and plain 4-bit weights 0.13";
 const MOST_CAUSES: usize = 2;
 const MOST_FINDINGS: usize = 20;
 

@@ -22,7 +22,8 @@ pub fn of(report: &Report) -> Option<String> {
                 .and_then(|own| Some(show_command(findings, own, telling_sample(own, check)?)))
             {
                 Some(command) if can_be_explained(report) => format!(
-                    "find the cause with `paribench explain {}`, or see what changed with `{command}`",
+                    "find the cause with `paribench explain {}`, or see what changed with \
+                     `{command}`",
                     report.advisor.folder
                 ),
                 Some(command) => format!("see what changed with `{command}`"),

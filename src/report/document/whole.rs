@@ -10,7 +10,8 @@ use crate::analysis;
 use crate::analysis::Verdict;
 use crate::report::wording::Report;
 
-const LEGEND: &str = "Changes are from the baseline, with 90% intervals, and only those beyond noise are called better or worse. Latencies are medians over all rounds.";
+const LEGEND: &str = "Changes are from the baseline, with 90% intervals, and only those beyond \
+                      noise are called better or worse. Latencies are medians over all rounds.";
 const MOST_DIFFS: usize = 20;
 
 #[derive(Clone, Copy, PartialEq)]

@@ -52,8 +52,10 @@ fn document(matrix: &Matrix, folds: bool) -> Document {
         }),
         headline: headline(matrix),
         commands: matrix.command.iter().cloned().collect(),
-        legend: "A statistical rule fails only if its failure repeats. One that is skipped or inconclusive was not judged.".into(),
-..Document::default()
+        legend: "A statistical rule fails only if its failure repeats. One that is skipped or \
+                 inconclusive was not judged."
+            .into(),
+        ..Document::default()
     };
     document.add("Failed", failures(matrix, RuleVerdict::Fail));
     document.add(

@@ -71,7 +71,9 @@ fn document(found: &Explanation, format: Format) -> Document {
         );
     }
     document.legend = format!(
-        "The experiments are what was observed, and the first sentence is what that suggests. A distance in nats is the root mean square of the differences between the two sides' listed logprobs. paribench {} prefilled {} for this, and {} for the gate.",
+        "The experiments are what was observed, and the first sentence is what that suggests. A \
+         distance in nats is the root mean square of the differences between the two sides' \
+         listed logprobs. paribench {} prefilled {} for this, and {} for the gate.",
         env!("CARGO_PKG_VERSION"),
         counted(found.uncached_tokens, "token"),
         found.gate_uncached_tokens

@@ -110,11 +110,13 @@ impl Quoting<'_> {
             Cause::NothingScored => "no sample was scored on both sides".into(),
 
             Cause::OtherIds(ids) => format!(
-                "{}. Their replies cannot be compared; --token-ids leaves tokenizers out of the gate",
+                "{}. Their replies cannot be compared; --token-ids leaves tokenizers out of the \
+                 gate",
                 different_ids(ids, advisor)
             ),
             Cause::OtherCounts(samples) => format!(
-                "the servers saw different prompts in {}, as after a second BOS or another chat template; --token-ids leaves those out of the gate",
+                "the servers saw different prompts in {}, as after a second BOS or another chat \
+                 template; --token-ids leaves those out of the gate",
                 listed(samples)
             ),
             Cause::Departures(all) => departures(all, &self.comparison.labels),
@@ -123,14 +125,17 @@ impl Quoting<'_> {
             }
             Cause::RepliesAgree(all, ties) => {
                 format!(
-                    "none of {all} replies is found to leave the baseline's but at a tie, as {ties} did"
+                    "none of {all} replies is found to leave the baseline's but at a tie, as \
+                     {ties} did"
                 )
             }
             Cause::NoAnswers(empty, all) => format!(
-                "in {empty} of {all} pairs of replies neither has an answer, being empty or cut in mid-thought, so they show nothing; check the prompts and the output limit"
+                "in {empty} of {all} pairs of replies neither has an answer, being empty or cut \
+                 in mid-thought, so they show nothing; check the prompts and the output limit"
             ),
             Cause::RepliesUnexplained(samples) => format!(
-                "the replies differ in {}, and without labels or logprobs nothing tells a tie from a fault",
+                "the replies differ in {}, and without labels or logprobs nothing tells a tie \
+                 from a fault",
                 listed(samples)
             ),
             Cause::LoadNotReached(slots) => {
@@ -242,8 +247,15 @@ impl Quoting<'_> {
         };
         Some(match qualifier {
             Qualifier::TooFew { .. } => match self.check.needed {
-                Some(_) if self.check.measure == Measure::Score && self.comparison.terms.doublings > Some(0) => "more samples were drawn, and did not decide it; give --samples for a larger draw".into(),
-Some(needed) => format!("about {needed} {unit} would decide it"),
+                Some(_)
+                    if self.check.measure == Measure::Score
+                        && self.comparison.terms.doublings > Some(0) =>
+                {
+                    "more samples were drawn, and did not decide it; give --samples for a larger \
+                     draw"
+                        .into()
+                }
+                Some(needed) => format!("about {needed} {unit} would decide it"),
                 None => format!("no practical number of {unit} would decide it at this limit"),
             },
             Qualifier::DecidedAfter(count) => {
@@ -280,21 +292,17 @@ Some(needed) => format!("about {needed} {unit} would decide it"),
                                             limit would hide real faults; find out why, or give \
                                             --max-kl a number"
                 .into(),
-            Qualifier::BaselineRoundsCoarsely => {
-                "the baseline's rounding is so coarse that it would hide real \
-faults; make a more exact server the baseline"
-                    .into()
-            }
-            Qualifier::NoTwins => {
-                "without twins this cannot be told from rounding; record both sides \
-with --max-kl auto, or give it a number"
-                    .into()
-            }
-            Qualifier::TwinsPartEarly => {
-                "most of this KL lies at tokens that the twins' replies did not reach, so it cannot be \
-told from rounding; give --max-kl a number"
-                    .into()
-            }
+            Qualifier::BaselineRoundsCoarsely => "the baseline's rounding is so coarse that it \
+                                                  would hide real faults; make a more exact \
+                                                  server the baseline"
+                .into(),
+            Qualifier::NoTwins => "without twins this cannot be told from rounding; record both \
+                                   sides with --max-kl auto, or give it a number"
+                .into(),
+            Qualifier::TwinsPartEarly => "most of this KL lies at tokens that the twins' replies \
+                                          did not reach, so it cannot be told from rounding; give \
+                                          --max-kl a number"
+                .into(),
             Qualifier::Outlier(sample, kl, Some(resent)) => format!(
                 "sample {sample} has {}, and {} when resent",
                 nats(*kl),
@@ -450,7 +458,8 @@ fn departures(all: &[Departure], [baseline, candidate]: &[String; 2]) -> String 
             worst.sample
         ),
         Departed::BaselinesTokens(at) => format!(
-            "the replies cannot be judged, since those of {baseline} leave its own likeliest tokens, in sample {} at token {at}",
+            "the replies cannot be judged, since those of {baseline} leave its own likeliest \
+             tokens, in sample {} at token {at}",
             worst.sample
         ),
         Departed::OtherReply => format!("the replies of {candidate} leave those of {baseline}"),

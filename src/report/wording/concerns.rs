@@ -26,11 +26,15 @@ pub fn concern_text(concern: &Concern, advisor: &Advisor) -> String {
     let (folder, flags) = (&advisor.folder, &advisor.flags);
     match concern {
         // A whole run.
-        GaveUp { backend, why } => format!("{backend} was given up on: {}", advisor.server_said(why)),
+        GaveUp { backend, why } => {
+            format!("{backend} was given up on: {}", advisor.server_said(why))
+        }
         SameServer { backends: [a, b] } => {
             format!("{a} and {b} are one server at one URL, so it is compared with itself")
         }
-        RowsLeftOut { .. } if advisor.withholds_text => "some rows were not sent or scored as written; the run's page says which".into(),
+        RowsLeftOut { .. } if advisor.withholds_text => {
+            "some rows were not sent or scored as written; the run's page says which".into()
+        }
         RowsLeftOut { what } => what.clone(),
         ShardsApart => "the shards' times did not overlap, so the server never saw the whole \
                         load; scores hold, speeds do not"
@@ -56,7 +60,8 @@ pub fn concern_text(concern: &Concern, advisor: &Advisor) -> String {
             let kinds = kinds.iter().map(|(kind, count)| format!("{count} {kind}"));
             format!(
                 "{failed} of {sent} requests failed ({}), the first with \"{:.300}\".{}",
-                Vec::from_iter(kinds).join(", "), advisor.server_said(first),
+                Vec::from_iter(kinds).join(", "),
+                advisor.server_said(first),
                 only_if(count_as_wrong, " They count as wrong in the score.")
             )
         }
@@ -71,7 +76,11 @@ pub fn concern_text(concern: &Concern, advisor: &Advisor) -> String {
         ),
         WorkMissing { count, are_rounds } => {
             let what = if *are_rounds {
-                counted_with(*count, "round", ["did not run to its end", "did not run to their end"])
+                counted_with(
+                    *count,
+                    "round",
+                    ["did not run to its end", "did not run to their end"],
+                )
             } else {
                 counted_with(*count, "request", ["was not sent", "were not sent"])
             };
@@ -79,7 +88,8 @@ pub fn concern_text(concern: &Concern, advisor: &Advisor) -> String {
         }
         UntimedFailed { count, first } => format!(
             "{} of the logprobs or KL pass failed, the first with \"{:.300}\"",
-            counted(*count, "request"), advisor.server_said(first)
+            counted(*count, "request"),
+            advisor.server_said(first)
         ),
         UntimedMissing { count } => format!(
             "the logprobs or KL pass lacks {}; {}",
@@ -87,14 +97,23 @@ pub fn concern_text(concern: &Concern, advisor: &Advisor) -> String {
             advisor.how_to_go_on("")
         ),
         Retried { count } => {
-            format!("{} left out of the latencies", counted_with(*count, "request", ["was retried, and is", "were retried, and are"]))
+            format!(
+                "{} left out of the latencies",
+                counted_with(
+                    *count,
+                    "request",
+                    ["was retried, and is", "were retried, and are"]
+                )
+            )
         }
         Resent { count } => format!(
             "{}, after the server had closed a connection without replying",
             counted(*count, "resend")
         ),
-        SentInLooks => "the samples were sent in parts, between looks at the gate, so any load had to build up again".into(),
-ChatsResent => "a round was resumed and its open chats were sent again, so its throughput \
+        SentInLooks => "the samples were sent in parts, between looks at the gate, so any load \
+                        had to build up again"
+            .into(),
+        ChatsResent => "a round was resumed and its open chats were sent again, so its throughput \
                         is unknown"
             .into(),
         Resumed => "a round was resumed; throughput leaves out the pause, but any load had to \
@@ -106,7 +125,10 @@ ChatsResent => "a round was resumed and its open chats were sent again, so its t
 
         // Answers and scores.
         NotScored { count } => {
-            format!("{} not scored yet; run `paribench score {folder}`", counted_with(*count, "answer", ["is", "are"]))
+            format!(
+                "{} not scored yet; run `paribench score {folder}`",
+                counted_with(*count, "answer", ["is", "are"])
+            )
         }
         CutOff { share } => format!(
             "{} of answers reached the output limit without being right; if they needed more \
@@ -161,7 +183,9 @@ ChatsResent => "a round was resumed and its open chats were sent again, so its t
                 (false, _) => "another tokenizer or chat template",
             };
             format!(
-                "the server counted {} differently from us, sample {sample} as {theirs} tokens against {ours} ({cause}); its counts are reported", counted(*count, "prompt")
+                "the server counted {} differently from us, sample {sample} as {theirs} tokens \
+                 against {ours} ({cause}); its counts are reported",
+                counted(*count, "prompt")
             )
         }
         LeavesTokenizer {
@@ -184,9 +208,12 @@ ChatsResent => "a round was resumed and its open chats were sent again, so its t
             ids,
             ids_may_help,
         } => {
-            let ids = ids.as_ref().map(|ids| format!("; {}", different_ids(ids, advisor)));
+            let ids = ids
+                .as_ref()
+                .map(|ids| format!("; {}", different_ids(ids, advisor)));
             format!(
-                "the servers saw different prompts for {}{}{}", counted(*samples, "sample"),
+                "the servers saw different prompts for {}{}{}",
+                counted(*samples, "sample"),
                 ids.unwrap_or_default(),
                 only_if(ids_may_help, IDS_ADVICE)
             )
@@ -198,12 +225,19 @@ ChatsResent => "a round was resumed and its open chats were sent again, so its t
             counts: [a, b],
             ids_may_help,
         } => format!(
-            "{first} and {other} saw different prompts in {} (sample {sample}: {a} tokens against {b}){}", counted(*requests, "request"),
+            "{first} and {other} saw different prompts in {} (sample {sample}: {a} tokens against \
+             {b}){}",
+            counted(*requests, "request"),
             only_if(ids_may_help, IDS_ADVICE)
         ),
-        TokensEstimated { is_counted: true } => "the server did not count all tokens, so they are estimated from the tokenizer".into(),
-TokensEstimated { is_counted: false } => format!("nothing counted the output tokens, so TPOT and throughput are unknown{}", advisor.tokenizer()),
-EndedEarly {
+        TokensEstimated { is_counted: true } => {
+            "the server did not count all tokens, so they are estimated from the tokenizer".into()
+        }
+        TokensEstimated { is_counted: false } => format!(
+            "nothing counted the output tokens, so TPOT and throughput are unknown{}",
+            advisor.tokenizer()
+        ),
+        EndedEarly {
             count,
             given,
             asked,
@@ -226,8 +260,9 @@ EndedEarly {
             how_to_stay_cold(means)
         ),
         HitsUnseen { means } => format!(
-            "the prompts may have come from a cache, unseen, so their time to the first token is unknown; {}",
-how_to_stay_cold(means)
+            "the prompts may have come from a cache, unseen, so their time to the first token is \
+             unknown; {}",
+            how_to_stay_cold(means)
         ),
         NotWarm { share } => format!(
             "only {} of prompt tokens came from the prefix cache; it may be off, or too small for \
@@ -251,9 +286,7 @@ how_to_stay_cold(means)
             "{}; the cache may be off or too small, or a router may be scattering the requests",
             hits(share, Some(allowed))
         ),
-        EitherMayHaveHit => {
-            "prompts may have hit a cache, so only TPOT is compared".into()
-        }
+        EitherMayHaveHit => "prompts may have hit a cache, so only TPOT is compared".into(),
         HitsDiffer { shares: [a, b] } => format!(
             "{} of prompt tokens were cached against {}, so only TPOT is compared",
             percent(a),
@@ -271,8 +304,10 @@ how_to_stay_cold(means)
 
         // The speeds of one cell.
         NotStreamed => "the server did not stream, so TTFT and TPOT are unknown".into(),
-        LoadNotReached { slots } => format!("there were too few requests to keep {slots} in flight; raise --requests"),
-ClientLagged { lag_ms, cpu_share } => {
+        LoadNotReached { slots } => {
+            format!("there were too few requests to keep {slots} in flight; raise --requests")
+        }
+        ClientLagged { lag_ms, cpu_share } => {
             let cpu = cpu_share.map(|share| format!(" and used {} of its cores", percent(&share)));
             let advice = match (flags.stagger, flags.shard) {
                 (None, None) => "--stagger or --shard",

@@ -34,10 +34,12 @@ pub fn kl_gap(gap: &KlGap, advisor: &Advisor) -> String {
             sample_ids(samples)
         ),
         KlGap::Unusable(backend, Unusable::NoProbabilities) => format!(
-            "the logprobs of {backend} are no distribution, and may be raw logits; have it give log-probabilities"
+            "the logprobs of {backend} are no distribution, and may be raw logits; have it give \
+             log-probabilities"
         ),
         KlGap::Unusable(backend, Unusable::OnlyThePick) => format!(
-            "{backend} lists no candidate but its pick, which is no distribution; have it give logprobs from before sampling"
+            "{backend} lists no candidate but its pick, which is no distribution; have it give \
+             logprobs from before sampling"
         ),
         KlGap::TooFewTokens(0) => "no token was compared".into(),
         KlGap::TooFewTokens(tokens) => format!(
@@ -53,7 +55,8 @@ pub fn kl_fault(fault: &KlFault, advisor: &Advisor) -> String {
         (None, _) => format!("a logprob of sample {sample} is not a number"),
         (Some(at), None) => format!("the logprob at token {at} of sample {sample} is not a number"),
         (Some(at), Some((_, _, nats))) if advisor.withholds_text => format!(
-            "at token {at} of sample {sample} greedy decoding picked a token at least {nats:.2} nats below the server's own likeliest"
+            "at token {at} of sample {sample} greedy decoding picked a token at least {nats:.2} \
+             nats below the server's own likeliest"
         ),
         (Some(at), Some((pick, likeliest, nats))) => format!(
             "at token {at} of sample {sample} greedy decoding picked {pick:?}, at least {nats:.2} \
@@ -143,17 +146,21 @@ pub fn parting(sample: &str, split: &Split, names: [&str; 2], advisor: &Advisor)
 pub fn how_to_stay_cold(means: &CacheMeans) -> &'static str {
     match means.mode {
         _ if means.freshness == Freshness::Pictures => {
-            "no salt avoids a cache of pictures, so only TPOT is given; send each picture once, to a server that --launch starts"
+            "no salt avoids a cache of pictures, so only TPOT is given; send each picture once, to \
+             a server that --launch starts"
         }
         _ if means.nonces_reused => {
-            "the baseline's nonces were sent again so that replies can be compared, so restart the server, or gate with --max-slowdown"
+            "the baseline's nonces were sent again so that replies can be compared, so restart the \
+             server, or gate with --max-slowdown"
         }
         Cache::Flush => {
-            "a flush cannot keep the requests of one pass from sharing their openings, so use --cache cold"
+            "a flush cannot keep the requests of one pass from sharing their openings, so use \
+             --cache cold"
         }
         _ if means.can_reset => "use --cache flush",
         _ if means.freshness == Freshness::Impossible => {
-            "these prompts may not be changed, so turn the server's prefix cache off, or have it tell its cached tokens"
+            "these prompts may not be changed, so turn the server's prefix cache off, or have it \
+             tell its cached tokens"
         }
         _ => "restart the server, or turn its prefix cache off",
     }

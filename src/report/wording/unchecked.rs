@@ -56,14 +56,16 @@ pub fn not_checked_text(skipped: &NotChecked, advisor: &Advisor) -> String {
 pub fn hopeless_text(hopeless: &Hopeless) -> String {
     match hopeless {
         Hopeless::TooFewForScore(work, samples, Some(fewest)) => format!(
-            "{work}: {} cannot pass the gate even if none changes; that takes at least {fewest} (--samples)",
+            "{work}: {} cannot pass the gate even if none changes; that takes at least {fewest} \
+             (--samples)",
             counted(*samples, "sample")
         ),
         Hopeless::TooFewForScore(work, _, None) => format!(
             "{work}: no number of samples can rule out so small a drop; raise --max-score-drop"
         ),
         Hopeless::TooFewForKl(work, samples) => format!(
-            "{work}: {} cannot pass the check of KL; that takes at least {FEWEST_PROMPTS} (--samples)",
+            "{work}: {} cannot pass the check of KL; that takes at least {FEWEST_PROMPTS} \
+             (--samples)",
             counted(*samples, "sample")
         ),
         Hopeless::BaselineHasNoKl => "the check of KL cannot pass, since the baseline was \

@@ -52,7 +52,8 @@ pub fn read(text: &mut dyn BufRead, visit: Visit) -> Result<()> {
     })?;
     anyhow::ensure!(
         has_received || !has_finished,
-        "this log of SGLang has only `request.finished` lines; keep the `request.received` ones, which are those that are sent"
+        "this log of SGLang has only `request.finished` lines; keep the `request.received` ones, \
+         which are those that are sent"
     );
     Ok(())
 }

@@ -116,7 +116,8 @@ impl TraceExcerpt {
             && span < LEAST_PLAUSIBLE_GAP_MS * (times.len() - 1) as f64;
         ensure!(
             !is_flood && !(1e9..1e10).contains(&first),
-            "the times of {} look like seconds, where Mooncake's form has milliseconds; say which, with --set trace.time-unit=s or =ms",
+            "the times of {} look like seconds, where Mooncake's form has milliseconds; say \
+             which, with --set trace.time-unit=s or =ms",
             data.name()
         );
         Ok(())
@@ -147,7 +148,8 @@ impl TraceExcerpt {
             }
             None if shares_beginning > 0 => TurnLengths::Whole,
             None => bail!(
-                "nothing in {} tells whether a later turn's `input_length` is its whole prompt or only what is new; say which, with --set trace.turns=whole or =new",
+                "nothing in {} tells whether a later turn's `input_length` is its whole prompt or \
+                 only what is new; say which, with --set trace.turns=whole or =new",
                 data.name()
             ),
         })

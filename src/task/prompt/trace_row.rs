@@ -185,7 +185,8 @@ fn tokens(row: &Row, column: &str) -> Result<u64> {
     let text = value.as_str().unwrap_or_default().trim();
     ensure!(
         !text.ends_with(".000"),
-        "the row's `{column}` is {text:.40}, where the point may mark thousands; write it without one"
+        "the row's `{column}` is {text:.40}, where the point may mark thousands; write it without \
+         one"
     );
     match number(value) {
         Some(count @ 1.0..=MOST_TOKENS) if count.fract() == 0.0 => Ok(count as u64),
@@ -211,7 +212,8 @@ fn milliseconds(
         Some(TimeUnit::Ms) => Ok(count),
         Some(TimeUnit::Us) => Ok(count / 1000.0),
         None => bail!(
-            "the row's `{column}` is a number, where this form has a date; save it as a date, or say its unit, as in --set trace.time-unit=s"
+            "the row's `{column}` is a number, where this form has a date; save it as a date, or \
+             say its unit, as in --set trace.time-unit=s"
         ),
     };
     match number(value).map(in_ms).transpose()? {

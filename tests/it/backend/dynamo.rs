@@ -8,8 +8,9 @@ use crate::support::server::{Reply, Server};
 use crate::support::workspace::repository;
 
 /// The fields that it was seen to take.
-const KNOWN: &str = "model prompt stream stream_options max_tokens temperature top_p presence_penalty frequency_penalty ignore_eos logprobs stop \
-    cache_salt skip_special_tokens top_k min_p repetition_penalty return_tokens_as_token_ids";
+const KNOWN: &str = "model prompt stream stream_options max_tokens temperature top_p \
+                     presence_penalty frequency_penalty ignore_eos logprobs stop cache_salt \
+                     skip_special_tokens top_k min_p repetition_penalty return_tokens_as_token_ids";
 
 fn recorded(name: &str, status: u16) -> Reply {
     let reply = std::fs::read_to_string(repository(&format!(
@@ -37,7 +38,8 @@ fn dynamo() -> Server {
 fn it_is_sent_what_vllm_is_and_its_kl_covers_every_token() {
     let (vllm, dynamo) = (model(Dialect::Vllm, 0.0), dynamo());
     let flags = format!(
-        "--backend b={} --task recite --lengths 100 --samples 8 --max-tokens 6 --max-kl 0.003 --max-score-drop off --warmup 0",
+        "--backend b={} --task recite --lengths 100 --samples 8 --max-tokens 6 --max-kl 0.003 \
+         --max-score-drop off --warmup 0",
         dynamo.url
     );
     let ran = workspace().run_on(&vllm, &flags).exits(0);

@@ -12,7 +12,8 @@ fn healthy(dialect: Dialect, request: &Request) -> Reply {
 }
 
 fn gate(candidate: &Server) -> Ran {
-    let work = "--task recite --lengths 100 --samples 8 --max-tokens 6 --max-kl 0.003 --max-score-drop off --warmup 0";
+    let work = "--task recite --lengths 100 --samples 8 --max-tokens 6 --max-kl 0.003 \
+                --max-score-drop off --warmup 0";
     workspace().run_on(
         &model(Dialect::Vllm, 0.0),
         &format!("--backend b={} {work}", candidate.url),

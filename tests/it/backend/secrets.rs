@@ -143,7 +143,8 @@ fn a_secret_is_hidden_however_its_name_is_cased_or_nested() {
     workspace.write(
         "suite.toml",
         format!(
-            "[[backend]]\nname = 'a'\nurl = '{url}'\n{own}\n[[backend]]\nname = 'b'\nurl = '{other}'"
+            "[[backend]]\nname = 'a'\nurl = '{url}'\n{own}\n[[backend]]\nname = 'b'\nurl = \
+             '{other}'"
         ),
     );
     let body = r#"{"accessToken": "hush-3", "auth": {"user": ["hush-4"]}, "X-API-KEY": "hush-5"}"#;

@@ -11,7 +11,8 @@ const ANSWER: &str = " The answer is 答案是四十二 café 🙂 18\n#### 18\n
 fn asked(server: &Server, keys: &str) -> (Ran, String) {
     let workspace = workspace();
     let line = format!(
-        "run --backend a={}{keys} --task echo.toml --set stop=Question: --cache warm --format json --out run",
+        "run --backend a={}{keys} --task echo.toml --set stop=Question: --cache warm --format \
+         json --out run",
         server.url
     );
     let ran = workspace.run(&line).exits(0);

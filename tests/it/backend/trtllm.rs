@@ -124,7 +124,9 @@ fn dynamo_and_tritons_front_end_are_recognised_and_forced_to_length() {
             "triton-openai",
         ),
     ] {
-        let mut known = "model prompt stream stream_options max_tokens temperature top_p presence_penalty frequency_penalty ignore_eos".to_owned();
+        let mut known = "model prompt stream stream_options max_tokens temperature top_p \
+                         presence_penalty frequency_penalty ignore_eos"
+            .to_owned();
         if engine == "dynamo" {
             known += " cache_salt skip_special_tokens top_k min_p repetition_penalty";
         }

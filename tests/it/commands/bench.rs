@@ -184,8 +184,8 @@ fn a_ramp_is_named_in_the_result_and_measures_replace_metadata() {
     let (server, workspace) = (Server::solving(), Workspace::new());
     let flags = "--input-len 8 --output-len 2 --num-prompts 3 --ramp-up-strategy linear \
                  --ramp-up-start-rps 200 --ramp-up-end-rps 400 --metadata errors=none \
-                 --save-detailed --append-result --label night --max-concurrency 2 \
-                 --result-dir out";
+                 --save-detailed --append-result --label night --max-concurrency 2 --result-dir \
+                 out";
     workspace
         .run(&format!("bench serve --base-url {} {flags}", server.url))
         .exits(0);

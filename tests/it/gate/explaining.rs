@@ -278,7 +278,8 @@ fn the_one_flag_that_matters_is_found_among_five() {
     workspace.write("serve.sh", format!("{choice}\n{}", launcher::command(port)));
     let backend = |name: &str, flags: &str| {
         format!(
-            "[[backend]]\nname = '{name}'\nurl = 'localhost:{port}'\nlaunch.command = 'sh serve.sh {flags}'\n"
+            "[[backend]]\nname = '{name}'\nurl = 'localhost:{port}'\nlaunch.command = 'sh \
+             serve.sh {flags}'\n"
         )
     };
     let work = "task = 'ladder'\nlengths = [300]\nconcurrency = 8\ngate = true\n";

@@ -207,7 +207,8 @@ fn labels_join_those_of_a_suite_and_keep_no_secret() {
 fn failing_nights_another_model_and_a_moved_baseline_are_told_and_a_copy_is_not_counted() {
     use crate::support::language_model::{Dialect, model, next_token, respond};
     let workspace = Workspace::new();
-    let work = "--task recite --lengths 100 --samples 8 --max-tokens 4 --max-kl 0.003 --max-score-drop off";
+    let work = "--task recite --lengths 100 --samples 8 --max-tokens 4 --max-kl 0.003 \
+                --max-score-drop off";
     workspace
         .run_on(&model(Dialect::Vllm, 0.0), &format!("{work} --out base"))
         .exits(0);

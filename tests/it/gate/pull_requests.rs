@@ -22,7 +22,8 @@ fn shell(workspace: &Workspace, script: &str) -> Ran {
 
 /// Returns the new commit.
 fn commit(workspace: &Workspace) -> String {
-    let script = "git -c user.name=test -c user.email=test@example.com commit -q --allow-empty -m $RANDOM; git rev-parse HEAD";
+    let script = "git -c user.name=test -c user.email=test@example.com commit -q --allow-empty -m \
+                  $RANDOM; git rev-parse HEAD";
     shell(workspace, script).exits(0).out.trim().into()
 }
 
@@ -132,7 +133,8 @@ fn quantisation_shows_kl_on_a_few_samples_and_does_not_gate_on_it() {
         [SOUND, faulty(Fault::Logits, Trigger::Always)].map(Engine::serve),
     );
     let flags = format!(
-        "quantisation --task passkey,edits --lengths 200 --samples 24 --min-speedup 10 --backend b={} --out run",
+        "quantisation --task passkey,edits --lengths 200 --samples 24 --min-speedup 10 --backend \
+         b={} --out run",
         b.url
     );
     let found = workspace.run_on(&a, &flags).json();
@@ -182,7 +184,8 @@ fn step(workspace: &Workspace, script: &str, variables: &str) -> Ran {
     )
     .unwrap();
     let runner = format!(
-        "export PATH=$PWD/bin:$(dirname {BINARY}):$PATH RUNNER_TEMP=$PWD GITHUB_OUTPUT=output GITHUB_STEP_SUMMARY=summary GITHUB_REPOSITORY=o/r NUMBER=7"
+        "export PATH=$PWD/bin:$(dirname {BINARY}):$PATH RUNNER_TEMP=$PWD GITHUB_OUTPUT=output \
+         GITHUB_STEP_SUMMARY=summary GITHUB_REPOSITORY=o/r NUMBER=7"
     );
     shell(
         workspace,

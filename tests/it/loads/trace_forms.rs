@@ -17,7 +17,13 @@ fn replay(text: &str, flags: &str) -> (Workspace, Server, Ran) {
     );
     write_tokenizer(&workspace);
     workspace.write("trace", text);
-    let ran = workspace.run_on(&server, &format!("--task trace --data trace --tokenizer tokenizer --warmup 0 --speedup 1000 --out run {flags}"));
+    let ran = workspace.run_on(
+        &server,
+        &format!(
+            "--task trace --data trace --tokenizer tokenizer --warmup 0 --speedup 1000 --out run \
+             {flags}"
+        ),
+    );
     (workspace, server, ran)
 }
 
@@ -52,7 +58,8 @@ fn a_time_has_the_unit_of_its_form_or_is_refused() {
         [0.0, 16.0, 16.0]
     );
 
-    let burst = "Timestamp,Model,Request tokens,Response tokens,Total tokens,Log Type\n5,GPT-4,20,3,23,API log\n6,GPT-4,9,0,9,API log\n7,GPT-4,30,2,32,API log\n";
+    let burst = "Timestamp,Model,Request tokens,Response tokens,Total tokens,Log \
+                 Type\n5,GPT-4,20,3,23,API log\n6,GPT-4,9,0,9,API log\n7,GPT-4,30,2,32,API log\n";
     assert_eq!(planned(burst, "", "/traffic/at_ms"), [0.0, 2000.0]);
     replay(
         "TIMESTAMP,ContextTokens,GeneratedTokens\n0,9,2\n1,9,2\n",

@@ -11,7 +11,8 @@ fn backends_that_differ_in_their_fields_are_told_apart_by_those() {
     let (workspace, url) = (Workspace::new(), Server::solving().url);
     let backend = |name, is_on| {
         format!(
-            "[[backend]]\nname = '{name}'\nurl = '{url}'\nextra-body = {{ options = {{ fast = {is_on} }} }}\n"
+            "[[backend]]\nname = '{name}'\nurl = '{url}'\nextra-body = {{ options = {{ fast = \
+             {is_on} }} }}\n"
         )
     };
     workspace.write("suite.toml", backend("a", true) + &backend("b", false));

@@ -222,7 +222,8 @@ fn an_adapter_is_asked_for_only_where_it_is_listed() {
     );
     workspace.run_on(&server, REQUESTS).exits(0);
     let bench = format!(
-        "bench serve --base-url {} --dataset-name custom --dataset-path rows.jsonl --num-prompts 2 --max-concurrency 1 --lora-modules",
+        "bench serve --base-url {} --dataset-name custom --dataset-path rows.jsonl --num-prompts \
+         2 --max-concurrency 1 --lora-modules",
         server.url
     );
     workspace.run(&format!("{bench} law sql")).exits(0);
@@ -279,7 +280,8 @@ fn a_damaged_event_fails_its_request_on_either_route() {
         if !agent_routes::is_of_agents(request) {
             return describe("vllm", request);
         }
-        let events = "event: delta\ndata: {\"type\": \n\nevent: end\ndata: {\"status\": \"completed\", \"stop_reason\": \"end_turn\"}\n\n";
+        let events = "event: delta\ndata: {\"type\": \n\nevent: end\ndata: {\"status\": \
+                      \"completed\", \"stop_reason\": \"end_turn\"}\n\n";
         Reply::text(200, events)
     });
     let workspace = with_row(json!({"messages": [{"role": "user", "content": "Hi"}]}));

@@ -42,7 +42,8 @@ fn launched_server() {
 /// The server is a grandchild, as a real engine's workers are.
 pub fn command(port: u16) -> String {
     format!(
-        "echo starting; FORWARD=\"{port} $TARGET\" {} --exact support::launcher::launched_server & wait",
+        "echo starting; FORWARD=\"{port} $TARGET\" {} --exact support::launcher::launched_server \
+         & wait",
         std::env::current_exe().unwrap().display()
     )
 }

@@ -27,7 +27,8 @@ impl Schema {
                 "messages top_logprobs max_completion_tokens chat_template_kwargs"
             }
             (true, Schema::Newer) => {
-                "messages top_logprobs max_completion_tokens chat_template_kwargs cache_salt tools tool_choice response_format reasoning_effort"
+                "messages top_logprobs max_completion_tokens chat_template_kwargs cache_salt tools \
+                 tool_choice response_format reasoning_effort"
             }
         };
         format!("{both} {own}")
@@ -87,7 +88,8 @@ pub fn respond(schema: Schema, request: &Request, text: &str) -> Reply {
     }
     if body["tool_choice"].is_object() {
         return failure(
-            "tool_choice with a named function requires the server to be started with a guided decoding backend",
+            "tool_choice with a named function requires the server to be started with a guided \
+             decoding backend",
         );
     }
     if schema == Schema::Older && !is_chat && body["logprobs"].is_number() {

@@ -20,7 +20,13 @@ fn seeing() -> Server {
 fn a_colour_is_the_label_and_no_cold_run_repeats_a_picture() {
     let (workspace, server) = (Workspace::new(), seeing());
     for out in ["first", "second"] {
-        let ran = workspace.run_on(&server, &format!("--task images --samples 8 --set generator.size=64 --warmup 0 --rounds 2 --out {out}"));
+        let ran = workspace.run_on(
+            &server,
+            &format!(
+                "--task images --samples 8 --set generator.size=64 --warmup 0 --rounds 2 --out \
+                 {out}"
+            ),
+        );
         // It can answer only the one question in four that is about a circle's colour.
         assert_eq!(ran.exits(0).result()["score"]["mean"], 0.25);
     }
@@ -60,7 +66,8 @@ fn sizes_and_numbers_are_those_that_were_asked_for() {
         .exits(0);
     assert_eq!(sizes_sent(), [(96, 48); 3]);
     let bench = format!(
-        "bench serve --base-url {} --backend openai-chat --dataset-name random-mm --num-prompts 2 --random-input-len 9 --random-output-len 1 --random-mm-bucket-config",
+        "bench serve --base-url {} --backend openai-chat --dataset-name random-mm --num-prompts 2 \
+         --random-input-len 9 --random-output-len 1 --random-mm-bucket-config",
         server.url
     );
     workspace

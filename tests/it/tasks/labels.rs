@@ -49,7 +49,8 @@ fn the_whole_code_is_scored_and_not_a_snippet_or_a_use_of_it() {
         "def total(items):\n    n = 0\n    for item in items:\n        n += item\n    return n",
     );
     let reply = format!(
-        "Change this:\n```python\nn += item\n```\nIn full:\n```python\n{after}\n```\nUse:\n```python\nprint(total([1, 2]))\n```"
+        "Change this:\n```python\nn += item\n```\nIn \
+         full:\n```python\n{after}\n```\nUse:\n```python\nprint(total([1, 2]))\n```"
     );
     let workspace = Workspace::new();
     workspace.write_rows(

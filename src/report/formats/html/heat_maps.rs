@@ -118,7 +118,8 @@ fn map(
     HeatMap {
         title,
         across: "depth of the needle",
-        key: "The darker, the higher the score. In a difference, blue is a gain and orange a loss. n counts samples.",
+        key: "The darker, the higher the score. In a difference, blue is a gain and orange a \
+              loss. n counts samples.",
         bands,
         rows,
     }
@@ -163,7 +164,10 @@ pub fn of_bias(compared: &Comparisons) -> Vec<HeatMap> {
                 cell.task,
                 cell.load_label()
             ),
-            across: "tokens from the passage to the question", key: "No colour is a bias within its limit, and the darkest is eight times that. n counts prompts.", bands: (0..width).map(distance_label).collect(),
+            across: "tokens from the passage to the question",
+            key: "No colour is a bias within its limit, and the darkest is eight times that. n \
+                  counts prompts.",
+            bands: (0..width).map(distance_label).collect(),
             rows,
         });
     }

@@ -15,7 +15,8 @@ pub fn row(index: u64, rng: &mut Rng) -> Value {
     let new_number = rng.random_range(100..1000);
     let code = |first: &str, number: u32, function: &str, sign: char| {
         format!(
-            "{first} = {number}\n{second} = {other}\n\ndef {function}():\n    return {first} {sign} {second}"
+            "{first} = {number}\n{second} = {other}\n\ndef {function}():\n    return {first} \
+             {sign} {second}"
         )
     };
     let (instruction, edited) = match index % 4 {
@@ -36,5 +37,9 @@ pub fn row(index: u64, rng: &mut Rng) -> Value {
             code(first, number, function, '*'),
         ),
     };
-    json!({"input": code(first, number, function, '+'), "instruction": instruction, "output": edited})
+    json!({
+        "input": code(first, number, function, '+'),
+        "instruction": instruction,
+        "output": edited,
+    })
 }

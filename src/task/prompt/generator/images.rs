@@ -143,9 +143,11 @@ impl Images {
             .map(|own| own.picture.part())
             .collect::<Result<Vec<_>>>()?;
         parts.push(json!({"type": "text", "text": text}));
-        Ok(
-            json!({"id": index, "messages": [{"role": "user", "content": parts}], "answer": questions[asked].answers}),
-        )
+        Ok(json!({
+            "id": index,
+            "messages": [{"role": "user", "content": parts}],
+            "answer": questions[asked].answers,
+        }))
     }
 }
 

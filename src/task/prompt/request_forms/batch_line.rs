@@ -45,7 +45,8 @@ pub fn request(mut row: Fields) -> Result<(Fields, Option<Route>)> {
         Some(url) if url.ends_with("responses") => Some(Route::Responses),
         Some(url) if url.ends_with("messages") => Some(Route::Messages),
         Some(url) => bail!(
-            "the row is for {url:.80}, and only chat, completions, responses and messages can be sent; remove it, or pass --skip-bad-rows"
+            "the row is for {url:.80}, and only chat, completions, responses and messages can be \
+             sent; remove it, or pass --skip-bad-rows"
         ),
     };
     Ok((object(row["body"].take()), route))

@@ -41,7 +41,8 @@ pub fn request(row: Fields) -> Result<(Fields, Option<Route>)> {
         "responses" | "aresponses" => ("input", Some(Route::Responses)),
         "anthropic_messages" => ("messages", Some(Route::Messages)),
         other => bail!(
-            "the record is of a call of the type {other:.40}, which generates no text; remove it, or pass --skip-bad-rows"
+            "the record is of a call of the type {other:.40}, which generates no text; remove it, \
+             or pass --skip-bad-rows"
         ),
     };
     let mut body = if record["model_parameters"].is_object() {
@@ -66,7 +67,8 @@ pub fn request(row: Fields) -> Result<(Fields, Option<Route>)> {
     let text = Value::from(body.clone()).to_string();
     ensure!(
         !text.contains("redacted-by-litellm") && !text.contains("litellm_truncated"),
-        "LiteLLM has redacted or cut this record's request; log whole messages, or pass --skip-bad-rows"
+        "LiteLLM has redacted or cut this record's request; log whole messages, or pass \
+         --skip-bad-rows"
     );
     Ok((body, route))
 }

@@ -31,7 +31,8 @@ pub fn is_it(body: &Fields) -> Result<bool> {
         || !field("response_format").is_null();
     ensure!(
         !(has_own_marks && has_chats_marks),
-        "the row mixes Anthropic's form, such as a `system` field or `input_schema`, with OpenAI's; write it in one of them"
+        "the row mixes Anthropic's form, such as a `system` field or `input_schema`, with \
+         OpenAI's; write it in one of them"
     );
     Ok(has_own_marks && !turns.is_empty())
 }
@@ -135,7 +136,11 @@ fn add_turn(turn: &Value, turns: &mut Vec<Value>, beyond: &mut Vec<String>) {
                             .collect(),
                     ),
                 };
-                turns.push(json!({"role": "tool", "tool_call_id": block["tool_use_id"], "content": content}));
+                turns.push(json!({
+                    "role": "tool",
+                    "tool_call_id": block["tool_use_id"],
+                    "content": content,
+                }));
             }
             Some("thinking") => reasoning += block["thinking"].as_str().unwrap_or_default(),
             _ => parts.extend(part(block, beyond)),

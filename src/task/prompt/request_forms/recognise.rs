@@ -78,7 +78,8 @@ pub fn unwrapped(row: Fields) -> Result<Unwrapped> {
 }
 
 fn refuse_unknown_log(row: &Fields) -> Result<()> {
-    const REMEDY: &str = "so it looks like the record of a log whose form is not known; write only the request's body";
+    const REMEDY: &str = "so it looks like the record of a log whose form is not known; write \
+                          only the request's body";
     for (name, value) in row.iter().filter(|(_, value)| !value.is_null()) {
         if OF_LOGS.contains(&name.as_str()) {
             bail!("the row has `{name}`, which is no field of a request, {REMEDY}");
@@ -86,7 +87,8 @@ fn refuse_unknown_log(row: &Fields) -> Result<()> {
         let nested = SETTINGS.iter().find(|setting| value.get(setting).is_some());
         if let Some(setting) = nested.filter(|_| !OPEN_FIELDS.contains(&name.as_str())) {
             bail!(
-                "the row has `{setting}` under `{name:.40}`, where no server would read it, {REMEDY}"
+                "the row has `{setting}` under `{name:.40}`, where no server would read it, \
+                 {REMEDY}"
             );
         }
     }

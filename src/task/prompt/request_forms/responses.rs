@@ -45,14 +45,16 @@ pub fn as_chat(mut body: Fields, beyond: &mut Vec<String>) -> Result<Fields> {
     for name in ["previous_response_id", "conversation"] {
         ensure!(
             take(name).is_null(),
-            "the row's `{name}` refers to what only its own server knows; write the whole conversation under `input`"
+            "the row's `{name}` refers to what only its own server knows; write the whole \
+             conversation under `input`"
         );
     }
     let is_conversation =
         input.is_string() || (input.is_array() && items(&input).iter().all(Value::is_object));
     ensure!(
         is_conversation,
-        "the row asks for embeddings, or its `input` is no text and no list of items; remove it, or pass --skip-bad-rows"
+        "the row asks for embeddings, or its `input` is no text and no list of items; remove it, \
+         or pass --skip-bad-rows"
     );
     body.retain(|name, _| !NOT_ASKED.contains(&name.as_str()));
 
@@ -133,7 +135,11 @@ fn add_item(item: &Value, turns: &mut Vec<Value>, beyond: &mut Vec<String>) {
             turn["tool_calls"] = [items(&turn["tool_calls"]), &[call]].concat().into();
         }
         "function_call_output" => {
-            turns.push(json!({"role": "tool", "tool_call_id": item["call_id"], "content": content(&item["output"], beyond)}));
+            turns.push(json!({
+                "role": "tool",
+                "tool_call_id": item["call_id"],
+                "content": content(&item["output"], beyond),
+            }));
         }
         other => beyond.push(format!("an item of the type {other:?}")),
     }

@@ -26,7 +26,8 @@ pub fn request(mut row: Fields) -> Result<Fields> {
     let logged = row["obj"].take();
     ensure!(
         !is_cut(&logged),
-        "SGLang has cut the middle out of this request; log with --log-requests-level 3, or pass --skip-bad-rows"
+        "SGLang has cut the middle out of this request; log with --log-requests-level 3, or pass \
+         --skip-bad-rows"
     );
     let is_native = ["messages", "prompt", "input"]
         .iter()
@@ -51,7 +52,8 @@ fn of_native_route(mut logged: Value) -> Result<Fields> {
         .any(|key| !logged[key].is_null());
     ensure!(
         !has_media,
-        "the request has media for SGLang's own route, which no other can be given; pass --skip-bad-rows"
+        "the request has media for SGLang's own route, which no other can be given; pass \
+         --skip-bad-rows"
     );
     let prompt = ["text", "input_ids"]
         .into_iter()
