@@ -10,7 +10,7 @@ use crate::check::filler::Filler;
 use crate::check::rule::{Rule, Tried};
 use crate::check::subject::{Subject, route_name};
 use crate::check::ties::parts_at_a_tie;
-use crate::model::Api;
+use crate::model::{Api, Route};
 use crate::tokens::kl::shows_spaces;
 use crate::tokens::ties::{skeleton, spelled};
 
@@ -92,7 +92,7 @@ pub const RULES: &[Rule] = &[
     ),
 ];
 
-const TOKENS: u64 = 20;
+pub const TOKENS: u64 = 20;
 
 /// Tries `test` on each route. It holds if it does on one, and fails on neither.
 fn on_each_route(subject: &Subject, asks: Vec<Ask>, test: fn(&Subject, &Ask) -> Tried) -> Tried {
@@ -120,11 +120,14 @@ fn on_each_route(subject: &Subject, asks: Vec<Ask>, test: fn(&Subject, &Ask) -> 
 
 /// Any model goes on with a repeated line, far from ties, and n-gram speculation drafts it. The reply
 /// soon reaches a line end.
-fn repeating(subject: &Subject, test: fn(&Subject, &Ask) -> Tried) -> Tried {
+pub fn repeated_lines() -> String {
     let opening = "She said, \"Six boats came back,\" and it's";
-    let lines = format!("{opening} true.\n").repeat(3);
+    format!("{opening} true.\n").repeat(3) + opening
+}
+
+fn repeating(subject: &Subject, test: fn(&Subject, &Ask) -> Tried) -> Tried {
     let mut asks = Vec::new();
-    for ask in subject.on_each_route(&format!("{lines}{opening}"), TOKENS)? {
+    for ask in subject.on_each_route(&repeated_lines(), TOKENS)? {
         asks.push(subject.with_room(ask)?);
     }
     on_each_route(subject, asks, test)
@@ -253,7 +256,11 @@ fn limit(subject: &Subject, ask: &Ask) -> Tried {
     Ok(format!("{tried} limits were kept"))
 }
 
-fn stop_string(subject: &Subject, ask: &Ask) -> Tried {
+pub fn stop_string(subject: &Subject, ask: &Ask) -> Tried {
+    let field = match ask.route {
+        Some(Route::Messages) => "stop_sequences",
+        _ => "stop",
+    };
     let full = subject.ask(ask)?;
     let letters: Vec<char> = full.text.chars().collect();
     if letters.len() < 16 {
@@ -271,7 +278,7 @@ fn stop_string(subject: &Subject, ask: &Ask) -> Tried {
         }
         tried += 1;
         for streamed in [false, true] {
-            let stopping = ask.streamed(streamed).with(json!({"stop": [stop]}));
+            let stopping = ask.streamed(streamed).with(json!({field: [stop]}));
             let cut = subject.ask(&stopping)?;
             // A chat's parser may trim the content.
             let is_cut_there = cut.text == wanted

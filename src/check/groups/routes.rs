@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use super::api;
 use super::forcing::{chat, note_tool};
 use super::tool_choice::to_the_end;
 use crate::check::ask::{Answer, Ask, Stop, quoted, skip};
@@ -30,7 +31,7 @@ pub const RULES: &[Rule] = &[
     Rule::new(
         "routes.stop",
         stop_string,
-        "A stop string cuts a reply on Messages where it does on chat; Responses takes none",
+        "A stop string cuts exactly on Messages too; Responses takes none",
     ),
     Rule::new("routes.call", call, "A forced call comes back alike"),
     Rule::new(
@@ -188,13 +189,9 @@ fn text(subject: &Subject) -> Tried {
     judge(subject, &ask, &by_chat, in_anything)
 }
 
-/// OpenAI's own route takes no lower limit.
-fn counting(subject: &Subject) -> Result<Ask, Stop> {
-    subject.continuing_in_chat(&"one two three four ".repeat(12), 16)
-}
-
 fn limit(subject: &Subject) -> Tried {
-    let ask = counting(subject)?;
+    // OpenAI's own route takes no lower limit.
+    let ask = subject.continuing_in_chat(&"one two three four ".repeat(12), 16)?;
     let by_chat = subject.ask(&ask)?;
     if !by_chat.was_cut() {
         return skip("the model ended its reply before the limit");
@@ -203,21 +200,10 @@ fn limit(subject: &Subject) -> Tried {
 }
 
 fn stop_string(subject: &Subject) -> Tried {
-    let mut ask = subject.with_room(counting(subject)?)?;
-    let full = subject.ask(&ask)?;
-    // A server also stops inside reasoning.
-    let is_new =
-        |word: &&str| !full.text.trim().starts_with(word) && !full.reasoning.contains(word);
-    let Some(word) = full.text.split_whitespace().skip(2).find(is_new) else {
-        return skip("the model's reply has too little plain text to stop in");
-    };
-    ask.prompt.fields.insert("stop".into(), json!([word]));
-    let by_chat = subject.ask(&ask)?;
-    if by_chat.was_cut() || by_chat.text.contains(word) {
-        return skip("chat did not stop, which `api.stop-string` judges");
-    }
-    on_route(subject, &ask, &by_chat, Route::Messages, in_anything)?;
-    Ok(format!("{} cut it, streamed and not", quoted(word)))
+    let ask =
+        subject.with_room(subject.continuing_in_chat(&api::repeated_lines(), api::TOKENS)?)?;
+    let route = Some(Route::Messages);
+    api::stop_string(subject, &Ask { route, ..ask })
 }
 
 fn turn(role: &str, content: &str) -> Value {
