@@ -41,7 +41,9 @@ pub fn resume(
     }
     progress.note("KL is undecided, so every backend is asked for more samples");
     go_on(Needed::All, Failed::Keep).or_else(|error| {
-        progress.note(format!("no more samples were drawn: {error:#}"));
+        progress.note(format!(
+            "no more samples were drawn, and another resume can draw them: {error:#}"
+        ));
         Ok(outcome)
     })
 }
@@ -87,7 +89,7 @@ fn go_on(
     run::reserve_connections(run)?;
     let mut tokenizer = None;
     if specs.is_empty() {
-        progress.note("nothing is left to send");
+        progress.note("every planned request has been sent");
     } else {
         // Only estimates of token counts depend on it now.
         tokenizer = servers.find_tokenizer().unwrap_or_default();

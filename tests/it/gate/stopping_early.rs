@@ -57,7 +57,7 @@ fn each_cell_stops_once_it_has_passed_and_the_run_at_its_first_failure() {
     workspace
         .run("resume broken")
         .exits(1)
-        .says(&["nothing is left to send"]);
+        .says(&["every planned request has been sent"]);
 }
 
 #[test]

@@ -152,7 +152,7 @@ fn failures_are_sent_again_only_when_asked() {
     workspace
         .run("resume run")
         .exits(3)
-        .says(&["nothing is left to send"]);
+        .says(&["every planned request has been sent"]);
     let result = workspace
         .run("resume run --retry-failed --format json")
         .exits(0)
